@@ -1,0 +1,154 @@
+# Checked calls: what _core hands to a device. Every step is in bytes, and is 0 on an axis of
+# length 1. An operand that is not `present` is neither read nor written.
+from libc.stdint cimport int64_t, uint8_t
+
+
+cdef enum:
+    MAX_RANK = 64
+
+cdef enum Kind:
+    FLOAT32
+    FLOAT64
+    FLOAT16
+    BFLOAT16
+    OPAQUE  # any other type; it is only moved
+
+cdef struct View:
+    bint present
+    char* data
+    Kind kind
+    int64_t itemsize
+    int rank
+    int64_t shape[MAX_RANK]
+    int64_t step[MAX_RANK]
+
+# Axes [batch, channel, depth, height, width] in every layout; a filter's are
+# [out channel, in channel of its group, depth, height, width]. Missing spatial axes come first
+# and have length 1.
+cdef struct Image:
+    bint present
+    char* data
+    Kind kind
+    int64_t shape[5]
+    int64_t step[5]
+
+# One value per channel, of any float kind.
+cdef struct Vector:
+    bint present
+    char* data
+    Kind kind
+    int64_t step
+
+# Output o reads input o * stride - before + tap * dilation. A missing axis has 1 everywhere but
+# in `before`. `kernel` and `output` are at least 1; `input` may be 0 under padding.
+cdef struct Axis:
+    int64_t input
+    int64_t output
+    int64_t kernel
+    int64_t stride
+    int64_t dilation
+    int64_t before
+
+cdef struct Geometry:
+    int64_t batch
+    int64_t groups
+    int64_t in_channels  # per group
+    int64_t out_channels  # per group
+    Axis axis[3]
+
+# conv writes y and adds a bias per channel of y; conv_transpose does the same to x.
+cdef struct ConvProblem:
+    Geometry geometry
+    Image x
+    Image w
+    Image y
+    Vector bias
+    bint direct_only
+    bint accumulate
+
+# x is present if dw is, and w if dx is. dw and dbias have dy's kind, or FLOAT32 for 16-bit data.
+cdef struct ConvGradProblem:
+    Geometry geometry
+    Image x
+    Image w
+    Image dy
+    Image dx
+    Image dw
+    Vector dbias
+    bint direct_only
+    bint accumulate
+
+# `geometry` has one group, and the volume's channels (0 is valid) as `in_channels`.
+cdef struct ColumnsProblem:
+    Geometry geometry
+    Image vol
+    char* col
+    int64_t col_step[8]  # [batch, channel, kd, kh, kw, od, oh, ow]
+    int64_t itemsize
+    bint accumulate
+
+# dy has dx's rank: dx[start + i * stride] = dy[i] along each axis. Strides are at least 1, so a
+# reversed slice arrives as a reversed dy; an axis where dy has under 2 entries has stride 1.
+cdef struct SliceProblem:
+    View dx
+    View dy
+    int64_t start[MAX_RANK]
+    int64_t stride[MAX_RANK]
+    bint accumulate
+
+cdef enum PreluMode:
+    PRELU_ALL
+    PRELU_CHANNEL
+    PRELU_ELEMENT
+
+# `result` is y, or dx where dy is present; it may be exactly x or dy. alpha has any float kind.
+# alpha and dalpha have the shape x.shape[1:] in PRELU_ELEMENT; otherwise any shape, read in C order.
+cdef struct PreluProblem:
+    View x
+    View alpha
+    View dy
+    View result
+    View dalpha
+    PreluMode mode
+    int channel_axis
+    bint accumulate
+
+cdef enum UnitMode:
+    UNIT_TRAIN
+    UNIT_FROZEN
+    UNIT_INFER
+
+# A convolution and its batch norm. `conv`, `mean` and `invstd` are the saved state: written going
+# forward, read going backward, absent in UNIT_INFER. `conv` is dense, with its channels either
+# first or last in memory, and in the same order in both branches.
+cdef struct Branch:
+    Geometry geometry
+    Image x
+    Image w
+    Vector scale
+    Vector bias  # forward only, like the running statistics
+    Vector running_mean
+    Vector running_var
+    Image conv
+    Vector mean
+    Vector invstd
+    Image dx  # backward only, from here on
+    Image dw
+    Vector dscale
+    Vector dbias
+
+# Bit i % 8 of mask[i / 8] belongs to the i-th element of branch[0].conv in memory. The mask has
+# ceil(elements / 8) bytes, and is NULL without ReLU or in UNIT_INFER.
+cdef struct UnitProblem:
+    int branches  # 2 with a shortcut, whose x is the call's z
+    Branch branch[2]
+    Image z  # the added input; forward only
+    Image y  # y going forward, dy going backward
+    Image dz  # the added input's gradient
+    uint8_t* mask
+    UnitMode mode
+    bint relu
+    bint direct_only
+    bint accumulate
+    double momentum
+    double eps

@@ -1,0 +1,7 @@
+from convgrad._core.abi cimport convgrad_context, convgrad_status
+from convgrad._core.problem cimport ConvGradProblem, ConvProblem
+
+
+cdef convgrad_status run_conv(convgrad_context* context, const ConvProblem* problem) noexcept nogil
+cdef convgrad_status run_conv_transpose(convgrad_context* context, const ConvProblem* problem) noexcept nogil
+cdef convgrad_status run_conv_grad(convgrad_context* context, const ConvGradProblem* problem) noexcept nogil

@@ -1,0 +1,53 @@
+"""Builds one extension per .pyx file; the vector leaves are linked into `_cpu.machine`."""
+
+import os
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+SOURCE = Path("pyx")
+CPU = SOURCE / "convgrad" / "_cpu"
+SIMD = CPU / "simd"
+
+# -ffp-contract=fast turns a * b + c into an FMA. Never add -ffast-math or -march=native.
+COMPILE_FLAGS = ["-O2", "-g0", "-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-fvisibility=hidden"]
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": False,
+    "wraparound": False,
+    "cdivision": True,
+    "auto_pickle": False,
+}
+
+
+def extension(path: Path) -> Extension:
+    openmp = ["-fopenmp"] if path.parent == CPU else []
+    sources = [path]
+    headers = [Path("include/convgrad.h"), *path.parent.glob("*.h")]
+    if path.parent == CPU:
+        headers.append(SIMD / "leaves.h")
+    if path == CPU / "machine.pyx":
+        sources += sorted(SIMD.glob("*.c"))
+        headers += SIMD.glob("*.h")
+    return Extension(
+        ".".join(path.relative_to(SOURCE).with_suffix("").parts),
+        [str(source) for source in sources],
+        depends=[str(header) for header in headers],
+        include_dirs=["include", str(path.parent), str(CPU)],
+        define_macros=[("Py_LIMITED_API", "0x030B0000")],
+        py_limited_api=True,
+        extra_compile_args=COMPILE_FLAGS + openmp,
+        extra_link_args=openmp,
+    )
+
+
+setup(
+    ext_modules=cythonize(
+        [extension(path) for path in sorted(SOURCE.rglob("*.pyx"))],
+        build_dir="build/cython",
+        include_path=[str(SOURCE)],
+        compiler_directives=DIRECTIVES,
+    ),
+    options={"bdist_wheel": {"py_limited_api": "cp311"}, "build_ext": {"parallel": os.cpu_count()}},
+)
