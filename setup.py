@@ -12,6 +12,11 @@ SIMD = CPU / "simd"
 
 # -ffp-contract=fast turns a * b + c into an FMA. Never add -ffast-math or -march=native.
 COMPILE_FLAGS = ["-O2", "-g0", "-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-fvisibility=hidden"]
+LINK_FLAGS = []
+if os.environ.get("CONVGRAD_SANITIZE") == "1":
+    LINK_FLAGS += ["-fsanitize=address,undefined"]
+    # Python's own flags include -fwrapv, which would hide signed overflow.
+    COMPILE_FLAGS += [*LINK_FLAGS, "-fno-sanitize-recover=all", "-fno-wrapv", "-fno-omit-frame-pointer", "-O1", "-g1"]
 DIRECTIVES = {
     "language_level": 3,
     "boundscheck": False,
@@ -38,7 +43,7 @@ def extension(path: Path) -> Extension:
         define_macros=[("Py_LIMITED_API", "0x030B0000")],
         py_limited_api=True,
         extra_compile_args=COMPILE_FLAGS + openmp,
-        extra_link_args=openmp,
+        extra_link_args=LINK_FLAGS + openmp,
     )
 
 

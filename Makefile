@@ -1,0 +1,90 @@
+# Needs Python 3.11 or later and a C compiler. Everything else is installed into .venv on first use.
+
+PYTHON ?= python3
+BIN := .venv/bin
+
+SANITIZED := build/sanitize
+TYPED := pyx setup.py benchmarks examples tools
+CYTHON_FILES := $(shell find pyx -name '*.pyx' -o -name '*.px[di]')
+C_FILES := $(shell find include pyx -name '*.[ch]')
+LEAVES := $(wildcard pyx/convgrad/_cpu/simd/*.c)
+WARNINGS := -Wall -Wextra -Werror
+
+# The stamps of the named dependency groups of pyproject.toml.
+groups = $(patsubst %,.venv/%.installed,$(1))
+
+.PHONY: build demo test test-large test-peers test-all sanitize bench lint format clean
+.DELETE_ON_ERROR:
+# Two runs of pip, or of Cython, would write the same files. The build uses every core by itself.
+.NOTPARALLEL:
+
+build: $(call groups,build) .venv/checkout.linked
+	$(BIN)/python setup.py --quiet build_ext --inplace
+
+demo: $(call groups,demo) build
+	$(BIN)/python examples/digits.py
+
+test: $(call groups,test) build
+	$(BIN)/pytest $(ARGS)
+
+test-large: $(call groups,test) build
+	$(BIN)/pytest -m large $(ARGS)
+
+test-peers: $(call groups,test peers) build
+	$(BIN)/pytest -m peers $(if $(SHAPES),--shapes="$(SHAPES)") $(ARGS)
+
+test-all: $(call groups,test) build
+	$(BIN)/pytest --thorough $(ARGS)
+	$(MAKE) test-large test-peers sanitize
+
+sanitize: $(call groups,build test)
+	CONVGRAD_SANITIZE=1 $(BIN)/python setup.py --quiet build --build-base $(SANITIZED) --build-lib $(SANITIZED)/lib
+	$(BIN)/python tools/sanitize.py $(SANITIZED)/lib -m "not large and not peers and not no_sanitizer" $(ARGS)
+
+bench: $(call groups,peers) build
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lint: $(call groups,build test lint) $(LEAVES:%.c=build/lint/%.o)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint $(CYTHON_FILES)
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	$(CC) -x c -std=c99 -pedantic $(WARNINGS) -fsyntax-only include/convgrad.h
+ifneq ($(shell command -v $(firstword $(CXX))),)
+	$(CXX) -x c++ -std=c++11 -pedantic $(WARNINGS) -fsyntax-only include/convgrad.h
+endif
+	$(BIN)/mypy $(TYPED)
+
+format: $(call groups,lint)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(C_FILES)
+
+clean:
+	rm -rf build dist pyx/*.egg-info .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	find pyx -name '*.so' -delete
+	find . -name .venv -prune -o -name __pycache__ -prune -exec rm -rf {} +
+
+# Some warnings come only from the optimiser, so the leaves are compiled in full.
+build/lint/%.o: %.c $(filter %.h,$(C_FILES))
+	@mkdir -p $(@D)
+	$(CC) -std=gnu11 -O2 $(WARNINGS) -Iinclude -Ipyx/convgrad/_cpu -c $< -o $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Set PYTHON to Python 3.11 or later.")'
+	$(PYTHON) -m venv .venv
+
+# The pip that comes with Python may be too old for --group.
+.venv/%.installed: pyproject.toml | $(BIN)/pip
+	@$(BIN)/python -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["dependency-groups"]["$*"], sep="\n")' \
+		< $< > .venv/$*.txt
+	$(BIN)/pip install --quiet --disable-pip-version-check --requirement .venv/$*.txt
+	@touch $@
+
+# Does what an editable install would, without its second build.
+.venv/checkout.linked: | $(BIN)/pip pyx/convgrad/include
+	echo "$(CURDIR)/pyx" > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/convgrad.pth"
+	@touch $@
+
+pyx/convgrad/include:
+	ln -s ../../include $@
