@@ -1,0 +1,23 @@
+"""The fused unit under torch.compile."""
+
+import torch
+import torch._functorch.config
+
+from benchmarks.cases import Case
+from benchmarks.contenders import Forms, with_torch
+from benchmarks.layers import Unit
+from benchmarks.operands import Operands
+
+
+def start(threads: int) -> str:
+    torch._functorch.config.donated_buffer = False  # or the backward pass could run only once per forward pass
+    return with_torch.start(threads)
+
+
+def resnet_unit(case: Case, layer: Unit, operands: Operands) -> Forms:
+    torch.compiler.reset()  # past its limit on recompiles, PyTorch would quietly run eagerly
+    form = with_torch.unit_form(case, layer, operands, lambda unit: torch.compile(unit, dynamic=False, fullgraph=True))
+    return {"inductor": form}
+
+
+resnet_unit_grad = resnet_unit

@@ -1,0 +1,39 @@
+"""Seeded operands, which every process makes for itself at the speed of a copy."""
+
+import zlib
+from functools import cache
+from math import prod
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks.cases import Case
+from benchmarks.layers import Shape
+
+Array = NDArray[Any]
+Operands = dict[str, Array]
+
+PERIOD = 262_147  # a prime, so that the repeats line up with no axis
+ALIGNMENT = 64
+
+
+@cache
+def _noise(name: str, dtype: str) -> Array:
+    values = np.random.default_rng(zlib.crc32(name.encode())).standard_normal(PERIOD)
+    return values.astype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
+
+
+def _repeat(noise: Array, shape: Shape) -> Array:
+    size = prod(shape) * noise.itemsize
+    raw = np.empty(size + ALIGNMENT, np.uint8)
+    offset = -raw.ctypes.data % ALIGNMENT
+    flat = raw[offset : offset + size].view(noise.dtype)
+    for start in range(0, flat.size, PERIOD):
+        flat[start : start + PERIOD] = noise[: flat.size - start]
+    return flat.reshape(shape)
+
+
+def make_operands(case: Case) -> Operands:
+    return {name: _repeat(_noise(name, case.dtype), shape) for name, shape in case.operand_shapes().items()}
