@@ -1,7 +1,8 @@
 """Runs suites: picks the entries of each case, races them, and records a row."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import astuple, dataclass, replace
+from itertools import groupby
 
 from benchmarks.cases import Case
 from benchmarks.measure.machine import measure_limits
@@ -40,27 +41,26 @@ class Session:
 
     def measure(self, cases: list[Case]) -> Iterator[Row]:
         """Adds a row per case to the run, and yields it."""
-        limits = {row.dtype: row.limits for row in self._saved.values() if row.suite == self._suite.name and row.limits}
-        probing = not limits
-        if probing:
-            limits = measure_limits(self._run.threads, self._suite.avx2)
-        for case in cases:
-            row = self._empty_row(case)
-            row.limits = limits[case.dtype]
-            if self._suite.name == "pieces":
-                self._count_pieces(case, row)
-            else:
-                self._race(case, row)
-            self._run.rows.append(row)
-            yield row
-        if probing:
-            self._probe_again(limits)
+        # A virtual machine's bandwidth drifts over minutes, so each operation is judged by the probes around it.
+        for _, group in groupby(cases, key=lambda case: case.operation):
+            rows = {case: self._empty_row(case) for case in group}
+            self._probe(rows.values())
+            for case, row in rows.items():
+                if self._suite.name == "pieces":
+                    self._count_pieces(case, row)
+                else:
+                    self._race(case, row)
+                self._run.rows.append(row)
+                yield row
+            self._probe(rows.values())
 
-    def _probe_again(self, limits: dict[str, Limits]) -> None:
-        """Raises, in place, the limits that the rows share: a disturbed probe reads low, which flatters every share."""
-        for dtype, again in measure_limits(self._run.threads, self._suite.avx2).items():
-            limits[dtype].flops_per_second = max(limits[dtype].flops_per_second, again.flops_per_second)
-            limits[dtype].bytes_per_second = max(limits[dtype].bytes_per_second, again.bytes_per_second)
+    def _probe(self, rows: Iterable[Row]) -> None:
+        """Only ever raises a row's limits: a disturbed probe reads low, which would flatter the share."""
+        unsaved = [row for row in rows if row.key not in self._saved]
+        limits = measure_limits(self._run.threads, self._suite.avx2) if unsaved else {}
+        for row in unsaved:
+            new, old = limits[row.dtype], row.limits or limits[row.dtype]
+            row.limits = Limits(*map(max, astuple(new), astuple(old)))
 
     def _contender(self, library: str, role: str = "race", threads: int | None = None) -> Contender:
         setup = Setup(library, threads or self._run.threads, self._suite.avx2, role)
@@ -101,7 +101,7 @@ class Session:
         entries = make_first_calls(self._entries(case))
         if saved := self._saved.get(row.key):
             row.timings = {peer: saved.timings[peer] for peer in self._options.peers if peer in saved.timings}
-            row.borrowed = bool(row.timings)
+            row.borrowed, row.limits = bool(row.timings), saved.limits
         row.reference = saved.reference if saved else self._reference(case, entries)
         for entry in entries:
             if entry.name == TENFOLD:

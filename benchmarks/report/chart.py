@@ -62,7 +62,7 @@ def draw_chart(run: Run, path: Path) -> bool:
     by_layer, by_operation = figure.subplots(1, 2)
     _draw_layers(by_layer, next(iter(group_rows(raced).values())))
     _draw_means(by_operation, raced)
-    figure.suptitle("convgrad's speed-up on the fastest peer in each case", fontsize=14, fontweight="bold", color=INK)
+    figure.suptitle("convgrad's speed-up over the fastest peer in each case", fontsize=14, fontweight="bold", color=INK)
     caveat = "\nTuning mode: the peers' times come from an earlier run" if any(row.borrowed for row in raced) else ""
     figure.supxlabel(f"{run.processor}, {run.threads} threads\n{run.contenders}{caveat}", fontsize=8.5, color=FAINT_INK)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -93,7 +93,13 @@ def summary(rows: list[Row]) -> list[Table]:
     notes = [BORROWED_NOTE] if any(row.borrowed for row in rows) else []
     header = ["work", "cases", "mean", "target", "worst", "floor", "worst case", "of limit", "verdict"]
     tables = [
-        Table("Speed-up on the fastest peer per case (geometric mean)", header, speed, notes, label_columns=1),
+        Table(
+            "Speed-up over the fastest peer per case, unless another rival is named (geometric mean)",
+            header,
+            speed,
+            notes,
+            label_columns=1,
+        ),
         Table("Other targets", ["what", "target", "measured", "verdict"], others, label_columns=4),
     ]
     return [table for table in tables if table.rows]
