@@ -1,5 +1,5 @@
 # The declarations of convgrad.h.
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
 
 
 cdef extern from "convgrad.h" nogil:
@@ -21,3 +21,122 @@ cdef extern from "convgrad.h" nogil:
         int (*poll)(void* poll_argument) noexcept nogil
         void* poll_argument
         char message[CONVGRAD_MESSAGE_BYTES]
+
+    enum:
+        CONVGRAD_DEVICE_CPU
+        CONVGRAD_DEVICE_CUDA
+        CONVGRAD_DEVICE_CUDA_HOST
+
+    enum:
+        CONVGRAD_INT
+        CONVGRAD_UINT
+        CONVGRAD_FLOAT
+        CONVGRAD_OPAQUE
+        CONVGRAD_BFLOAT
+        CONVGRAD_COMPLEX
+        CONVGRAD_BOOL
+
+    ctypedef struct convgrad_device:
+        int32_t device_type
+        int32_t device_id
+
+    ctypedef struct convgrad_dtype:
+        uint8_t code
+        uint8_t bits
+        uint16_t lanes
+
+    enum: CONVGRAD_MAX_RANK
+
+    ctypedef struct convgrad_tensor:
+        void* data
+        convgrad_device device
+        int32_t ndim
+        convgrad_dtype dtype
+        int64_t* shape
+        int64_t* strides
+        uint64_t byte_offset
+
+    ctypedef struct convgrad_shape:
+        int32_t ndim
+        int64_t shape[8]
+
+    enum:
+        CONVGRAD_CHANNELS_FIRST
+        CONVGRAD_CHANNELS_LAST
+
+    enum:
+        CONVGRAD_ALGORITHM_AUTO
+        CONVGRAD_ALGORITHM_DIRECT
+
+    enum:
+        CONVGRAD_PRELU_AUTO
+        CONVGRAD_PRELU_ALL
+        CONVGRAD_PRELU_CHANNEL
+        CONVGRAD_PRELU_ELEMENT
+
+    enum:
+        CONVGRAD_UNIT_TRAIN
+        CONVGRAD_UNIT_FROZEN
+        CONVGRAD_UNIT_INFER
+
+    ctypedef struct convgrad_window:
+        int64_t stride[3]
+        int64_t dilation[3]
+        int64_t before[3]
+        int64_t after[3]
+        int32_t same
+
+    ctypedef struct convgrad_conv_options:
+        size_t size
+        convgrad_window window
+        int64_t groups
+        int32_t layout
+        int32_t algorithm
+        int32_t accumulate
+
+    ctypedef struct convgrad_columns_options:
+        size_t size
+        convgrad_window window
+        int32_t axes
+        int32_t layout
+        int32_t accumulate
+
+    ctypedef struct convgrad_slice_options:
+        size_t size
+        const int64_t* start
+        const int64_t* step
+        int32_t accumulate
+
+    ctypedef struct convgrad_prelu_options:
+        size_t size
+        int32_t mode
+        int32_t layout
+        int32_t accumulate
+
+    ctypedef struct convgrad_branch:
+        size_t size
+        convgrad_window window
+        int64_t groups
+        const convgrad_tensor* x
+        const convgrad_tensor* w
+        const convgrad_tensor* scale
+        const convgrad_tensor* bias
+        const convgrad_tensor* running_mean
+        const convgrad_tensor* running_var
+        const convgrad_tensor* conv
+        const convgrad_tensor* mean
+        const convgrad_tensor* invstd
+        const convgrad_tensor* dx
+        const convgrad_tensor* dw
+        const convgrad_tensor* dscale
+        const convgrad_tensor* dbias
+
+    ctypedef struct convgrad_unit_options:
+        size_t size
+        double momentum
+        double eps
+        int32_t mode
+        int32_t relu
+        int32_t layout
+        int32_t algorithm
+        int32_t accumulate

@@ -1,0 +1,35 @@
+from libc.stdint cimport int32_t
+
+from convgrad._core.abi cimport convgrad_context, convgrad_shape, convgrad_tensor
+from convgrad._core.status cimport Verdict
+from convgrad._core.tensor cimport Operand
+
+
+cdef enum:
+    MAX_OPERANDS = 24  # the fused unit's gradient, with a shortcut, has 23
+    NO_DEVICE = 0  # for planning: data pointers are ignored
+
+# How a call uses a tensor. OPTIONAL, added to another, lets it be NULL.
+cdef enum:
+    SHAPE_ONLY = 0
+    READ = 1
+    WRITE = 2
+    OPTIONAL = 4
+
+cdef struct Call:
+    Verdict verdict
+    int32_t device  # the DLPack device type that every operand must have
+    int count
+    Operand operand[MAX_OPERANDS]
+
+cdef Verdict* open_call(Call* call, convgrad_context* context, int32_t device) noexcept nogil
+
+# Never NULL, even after a refusal.
+cdef Operand* take(Call* call, const char* name, const convgrad_tensor* tensor, int use) noexcept nogil
+
+cdef void expect_no_overlap(Call* call) noexcept nogil
+
+# Ends a shape query, for a result of `model`'s type.
+cdef void answer_shape(
+    Verdict* verdict, convgrad_shape shape, const Operand* model, convgrad_shape* answer
+) noexcept nogil

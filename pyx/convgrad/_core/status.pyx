@@ -1,0 +1,101 @@
+"""A call's status, and the message that explains it."""
+
+from libc.stdio cimport snprintf
+
+from convgrad._core.abi cimport (
+    CONVGRAD_BFLOAT, CONVGRAD_BOOL, CONVGRAD_COMPLEX, CONVGRAD_FLOAT, CONVGRAD_INT, CONVGRAD_MESSAGE_BYTES,
+    CONVGRAD_OK, CONVGRAD_UINT, CONVGRAD_VALUE_ERROR,
+)
+
+
+cdef extern from "<stdarg.h>" nogil:
+    ctypedef struct va_list:
+        pass
+    void va_start(va_list arguments, const char* last_named)
+    void va_end(va_list arguments)
+
+cdef extern from "<stdio.h>" nogil:
+    int vsnprintf(char* text, size_t size, const char* format, va_list arguments)
+
+cdef enum:
+    LONGEST_ENTRY = 32  # ", ", an int64, and room to close the shape
+
+
+cdef void open_verdict(Verdict* verdict, convgrad_context* context) noexcept nogil:
+    verdict.context = NULL
+    verdict.status = CONVGRAD_OK
+    if context == NULL:
+        return
+    if context.size != sizeof(convgrad_context):
+        # A struct of unknown size has no known place for a message.
+        verdict.status = CONVGRAD_VALUE_ERROR
+        return
+    verdict.context = context
+    context.message[0] = 0
+    if context.threads < 0:
+        refuse(verdict, CONVGRAD_VALUE_ERROR, "context.threads is %d; expected 0 or more", context.threads)
+    if context.scratch == NULL and context.scratch_bytes != 0:
+        refuse(verdict, CONVGRAD_VALUE_ERROR, "context.scratch is NULL; expected %zu bytes", context.scratch_bytes)
+
+
+cdef void refuse(Verdict* verdict, convgrad_status status, const char* format, ...) noexcept nogil:
+    cdef va_list arguments
+    if verdict.status != CONVGRAD_OK:
+        return
+    verdict.status = status
+    if verdict.context != NULL:
+        va_start(arguments, format)
+        vsnprintf(verdict.context.message, CONVGRAD_MESSAGE_BYTES, format, arguments)
+        va_end(arguments)
+
+
+cdef void expect_struct(Verdict* verdict, const char* name, const void* sized, size_t size) noexcept nogil:
+    """`sized` must point to a struct whose first field holds `size`."""
+    if sized == NULL:
+        refuse(verdict, CONVGRAD_VALUE_ERROR, "%s is NULL; expected a struct", name)
+    elif (<const size_t*>sized)[0] != size:
+        refuse(verdict, CONVGRAD_VALUE_ERROR, "%s.size is %zu; expected %zu", name, (<const size_t*>sized)[0], size)
+
+
+cdef void expect_choice(Verdict* verdict, const char* name, int32_t choice, int32_t last) noexcept nogil:
+    if not 0 <= choice <= last:
+        refuse(verdict, CONVGRAD_VALUE_ERROR, "%s is %d; expected 0 to %d", name, choice, last)
+
+
+cdef Text shape_text(int rank, const int64_t* shape) noexcept nogil:
+    """Writes a shape as Python does, cut short if it is very long."""
+    cdef Text text
+    cdef size_t used = snprintf(text.chars, sizeof(text.chars), "(")
+    cdef const char* ending = b",)" if rank == 1 else b")"
+    cdef int axis
+    for axis in range(rank):
+        if used + LONGEST_ENTRY > sizeof(text.chars):
+            ending = ", ...)"
+            break
+        if axis > 0:
+            used += snprintf(text.chars + used, sizeof(text.chars) - used, ", ")
+        used += snprintf(text.chars + used, sizeof(text.chars) - used, "%lld", <long long>shape[axis])
+    snprintf(text.chars + used, sizeof(text.chars) - used, "%s", ending)
+    return text
+
+
+cdef Text dtype_text(convgrad_dtype dtype) noexcept nogil:
+    cdef Text text
+    cdef const char* family = "opaque"
+    if dtype.code == CONVGRAD_INT:
+        family = "int"
+    elif dtype.code == CONVGRAD_UINT:
+        family = "uint"
+    elif dtype.code == CONVGRAD_FLOAT:
+        family = "float"
+    elif dtype.code == CONVGRAD_BFLOAT:
+        family = "bfloat"
+    elif dtype.code == CONVGRAD_COMPLEX:
+        family = "complex"
+    if dtype.lanes != 1:
+        snprintf(text.chars, sizeof(text.chars), "%s%dx%d", family, <int>dtype.bits, <int>dtype.lanes)
+    elif dtype.code == CONVGRAD_BOOL:
+        snprintf(text.chars, sizeof(text.chars), "bool")
+    else:
+        snprintf(text.chars, sizeof(text.chars), "%s%d", family, <int>dtype.bits)
+    return text
