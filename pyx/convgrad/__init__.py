@@ -1,0 +1,66 @@
+"""Convolution-network training kernels for NumPy arrays, with no framework behind them.
+
+These rules hold for every function.
+
+Arrays
+    NumPy arrays, anything with ``__dlpack__``, the buffer protocol or ``__array__``, and nested lists. Any strides
+    work without a copy. An image result has the memory order of the first image operand.
+Types
+    float32, float64, float16 and bfloat16. The 16-bit types accumulate in float32 and round once. Mixed operands are
+    promoted by ``np.result_type``, and integers alone to float64. ``bias``, ``alpha`` and batch-norm arrays take no
+    part in that.
+layout
+    ``"channels_first"`` or ``"channels_last"``, or a name such as ``"NCHW"`` or ``"NHWC"``. It names the axes of
+    images; speed follows their order in memory. Filters are always ``[C_out, C_in / groups, *kernel]``.
+stride, dilation
+    An int, or one per spatial axis.
+padding
+    An int; one int per axis; one ``(before, after)`` pair per axis, nested or flat; ``"valid"``; or ``"same"``,
+    which gives ``ceil(size / stride)`` outputs and puts an odd cell after.
+algorithm
+    ``"direct"`` is a plain sum of products. ``"auto"`` may trade a little accuracy for speed.
+wrt
+    The gradients wanted. A tuple of names returns a tuple in that order, and one name returns one array.
+out, accumulate
+    ``out`` receives the result and is returned; for several results it is a tuple, whose ``None`` entries are
+    allocated. It has the result's exact shape and type and overlaps no other argument. The ``w``, ``bias`` and
+    ``alpha`` gradients of 16-bit data may also go into float32. ``accumulate=True`` adds to ``out``.
+Errors
+    Bad input raises ``ValueError``, ``TypeError``, ``IndexError`` or ``MemoryError`` before anything is written.
+"""
+
+from convgrad import phi
+from convgrad.ops.columns import col2vol, vol2col
+from convgrad.ops.config import get_include, show_config
+from convgrad.ops.conv import conv, conv_grad, conv_transpose
+from convgrad.ops.explain import explain
+from convgrad.ops.prelu import prelu, prelu_grad
+from convgrad.ops.slices import slice_array_grad, slice_grad
+from convgrad.ops.threads import get_num_threads, set_num_threads, threads
+from convgrad.ops.unit import resnet_unit, resnet_unit_grad
+from convgrad.ops.unit_parts import BatchNorm, Shortcut
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BatchNorm",
+    "Shortcut",
+    "col2vol",
+    "conv",
+    "conv_grad",
+    "conv_transpose",
+    "explain",
+    "get_include",
+    "get_num_threads",
+    "phi",
+    "prelu",
+    "prelu_grad",
+    "resnet_unit",
+    "resnet_unit_grad",
+    "set_num_threads",
+    "show_config",
+    "slice_array_grad",
+    "slice_grad",
+    "threads",
+    "vol2col",
+]

@@ -1,0 +1,157 @@
+"""Reads array arguments: whatever the user holds becomes an ndarray that the kernels can address."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from convgrad._core.dlpack import import_capsule
+from convgrad.ops._types import Array, DType
+
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+FLOATS = frozenset({FLOAT32, FLOAT64, np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)})
+
+_FLOAT_NAMES = "float32, float64, float16 or bfloat16"
+_DLPACK_HOST_DEVICES = (1, 3)  # ordinary and page-locked memory
+
+
+def read_array(name: str, value: Any) -> Array:
+    """`value` as an ndarray of its own type, in its own memory if it has any."""
+    if type(value) is np.ndarray:
+        return value
+    borrowed = _borrow(name, value)
+    if borrowed is not None:
+        return borrowed
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is a {type(value).__name__} with no regular shape; expected an array") from error
+    except (RuntimeError, TypeError) as error:
+        raise _unreadable(name, value, error) from error
+    if array.ndim == 0 and not _is_numeric(array.dtype):
+        raise TypeError(f"{name} is of type {type(value).__name__}; expected an array of numbers")
+    return array
+
+
+def read_writable(name: str, value: Any) -> Array:
+    """An ndarray through which `value` itself is written."""
+    array = value if type(value) is np.ndarray else _borrow(name, value)
+    if array is None:
+        try:
+            array = np.asarray(value, copy=False)
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise TypeError(
+                f"{name} is of type {type(value).__name__}; expected an array that can be written in place"
+            ) from error
+    if not array.flags.writeable:
+        raise ValueError(f"{name} is read-only; expected a writable array")
+    if array.dtype not in FLOATS:
+        _expect_numeric(name, array)
+        if not array.dtype.isnative:
+            raise ValueError(f"{name} is byte-swapped ({array.dtype.str}); expected native byte order")
+    if not _is_aligned(array):
+        raise ValueError(f"{name} is misaligned; expected an address and strides that are multiples of its item size")
+    return array
+
+
+def common_type(**operands: Array | None) -> DType:
+    """The type that these operands are promoted to."""
+    shared = None
+    for array in operands.values():
+        if array is not None:
+            if shared is not None and array.dtype is not shared:
+                break
+            shared = array.dtype
+    else:
+        if shared is not None and shared in FLOATS:
+            return shared
+    return _promote({name: array.dtype for name, array in operands.items() if array is not None})
+
+
+def convert(array: Array, dtype: DType) -> Array:
+    """`array` itself if it has this type and is aligned, else a copy that has and is."""
+    if (array.dtype is dtype or array.dtype == dtype) and array.flags.aligned:
+        return array
+    return array.astype(dtype)
+
+
+def read_parameter(name: str, value: Any) -> Array:
+    """A bias, slope or batch-norm array: it keeps any of the four float types."""
+    array = read_array(name, value)
+    return convert(array, array.dtype if array.dtype in FLOATS else _promote({name: array.dtype}))
+
+
+def read_movable(name: str, value: Any) -> Array:
+    """An array that is only moved, and so keeps any numeric type."""
+    array = read_array(name, value)
+    _expect_numeric(name, array)
+    if array.dtype.isnative and _is_aligned(array):
+        return array
+    return array.astype(array.dtype.newbyteorder("="))
+
+
+def _borrow(name: str, value: Any) -> Array | None:
+    """A view of an ndarray subclass or a DLPack producer; None for any other host object."""
+    if isinstance(value, np.ndarray):
+        return np.asarray(value)
+    has_dlpack = hasattr(value, "__dlpack__")
+    try:
+        device = int(value.__dlpack_device__()[0]) if has_dlpack and hasattr(value, "__dlpack_device__") else None
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise _unreadable(name, value, error) from error
+    if hasattr(value, "__cuda_array_interface__") if device is None else device not in _DLPACK_HOST_DEVICES:
+        raise TypeError(f"{name} is a {type(value).__name__} in device memory; expected an array in host memory")
+    if not has_dlpack:
+        return None
+    try:
+        return import_capsule(_export(value))
+    except (BufferError, RuntimeError, TypeError) as error:
+        # A producer may refuse an array that DLPack cannot describe, yet offer it another way.
+        if hasattr(value, "__array__") and not getattr(value, "requires_grad", False):
+            return None
+        raise _unreadable(name, value, error) from error
+
+
+def _export(producer: Any) -> object:
+    try:
+        return producer.__dlpack__(max_version=(1, 0))
+    except TypeError:  # it predates versioned capsules
+        return producer.__dlpack__()
+
+
+def _unreadable(name: str, value: object, reason: Exception) -> TypeError:
+    return TypeError(f"{name} is a {type(value).__name__} that cannot be read ({reason}); expected a host array")
+
+
+def _is_numeric(dtype: DType) -> bool:
+    return dtype.kind in "biufc" or dtype.type.__module__ == "ml_dtypes"
+
+
+def _expect_numeric(name: str, array: Array) -> None:
+    if not _is_numeric(array.dtype):
+        raise TypeError(f"{name} has type {array.dtype}; expected a numeric or bool type")
+
+
+def _is_aligned(array: Array) -> bool:
+    if array.dtype.alignment == array.itemsize:
+        return array.flags.aligned
+    # NumPy lets a complex array step by half an element, which strides in elements cannot express.
+    whole = all(stride % array.itemsize == 0 or n < 2 for n, stride in zip(array.shape, array.strides, strict=True))
+    return whole and array.flags.aligned
+
+
+def _promote(dtypes: dict[str, DType]) -> DType:
+    for name, dtype in dtypes.items():
+        if not _is_numeric(dtype) or dtype.kind == "c":
+            raise TypeError(f"{name} has type {dtype}; expected {_FLOAT_NAMES}, or integers")
+    if all(dtype.kind in "biu" for dtype in dtypes.values()):
+        return FLOAT64
+    try:
+        promoted = np.result_type(*(dtype.newbyteorder("=") for dtype in dtypes.values()))
+    except TypeError:
+        promoted = None
+    if promoted is None or promoted not in FLOATS:
+        found = ", ".join(f"{name} has type {dtype}" for name, dtype in dtypes.items())
+        raise TypeError(f"{found}; expected types that np.result_type promotes to {_FLOAT_NAMES}")
+    return np.dtype(promoted.type)

@@ -1,0 +1,110 @@
+"""What the fused unit keeps for its gradient."""
+
+import math
+from typing import TypeAlias
+
+import numpy as np
+
+from convgrad.ops._memory import Order, inverse
+from convgrad.ops._options import Window
+from convgrad.ops._types import Array
+
+UnitOptions: TypeAlias = tuple[float, float, int, bool, int, int]  # momentum, eps, mode, relu, layout, algorithm
+
+
+class Branch:
+    """A convolution and its batch norm, with the fields of convgrad_branch."""
+
+    bias: Array | None = None
+    running_mean: Array | None = None
+    running_var: Array | None = None
+    conv: Array | None = None
+    mean: Array | None = None
+    invstd: Array | None = None
+    dx: Array | None = None
+    dw: Array | None = None
+    dscale: Array | None = None
+    dbias: Array | None = None
+
+    def __init__(self, window: Window, groups: int, x: Array, w: Array, scale: Array) -> None:
+        self.window = window
+        self.groups = groups
+        self.x = x
+        self.w = w
+        self.scale = scale
+
+
+class SavedBranch:
+    """The part of a branch that the gradient reads."""
+
+    def __init__(self, branch: Branch, conv: Array, mean: Array, invstd: Array, order: tuple[int, ...]) -> None:
+        self.window, self.groups = branch.window, branch.groups
+        self.x, self.w, self.scale = branch.x, branch.w, branch.scale
+        self.mean, self.invstd = mean, invstd
+        # The mask follows this memory order. Held C-contiguous, it survives copying and pickling.
+        self.conv_in_memory = conv.transpose(order)
+        self.axes = inverse(order)
+
+    @property
+    def conv(self) -> Array:
+        return self.conv_in_memory.transpose(self.axes)
+
+
+class Saved:
+    """What `resnet_unit` keeps for `resnet_unit_grad`. It can be used more than once.
+
+    It refers to the operands, which must stay unchanged until the gradient is taken, but not to the output.
+    """
+
+    def __init__(
+        self, branches: list[SavedBranch], mask: Array | None, adds_z: bool, order: Order, options: UnitOptions
+    ) -> None:
+        self._branches = branches
+        self._mask = mask
+        self._adds_z = adds_z
+        self._order = order
+        self._options = options
+
+    @property
+    def conv(self) -> Array:
+        """The convolution of ``x``, before normalisation."""
+        return self._branches[0].conv
+
+    @property
+    def mean(self) -> Array:
+        """The mean that each channel was normalised with."""
+        return self._branches[0].mean
+
+    @property
+    def invstd(self) -> Array:
+        """``1 / sqrt(variance + eps)`` of each channel."""
+        return self._branches[0].invstd
+
+    @property
+    def conv_z(self) -> Array | None:
+        """The shortcut's `conv`, or None without one."""
+        return self._branches[1].conv if len(self._branches) > 1 else None
+
+    @property
+    def mean_z(self) -> Array | None:
+        """The shortcut's `mean`, or None without one."""
+        return self._branches[1].mean if len(self._branches) > 1 else None
+
+    @property
+    def invstd_z(self) -> Array | None:
+        """The shortcut's `invstd`, or None without one."""
+        return self._branches[1].invstd if len(self._branches) > 1 else None
+
+    @property
+    def mask(self) -> Array | None:
+        """One bit per output, in a private order; None without ReLU."""
+        return self._mask
+
+    def unpack_mask(self) -> Array:
+        """``y > 0``, as a new bool array of the output's shape."""
+        if self._mask is None:
+            raise ValueError('saved has no mask; expected a unit that ran with act="relu"')
+        main = self._branches[0]
+        shape = main.conv_in_memory.shape
+        bits = np.unpackbits(self._mask, count=math.prod(shape), bitorder="little")
+        return bits.view(np.bool_).reshape(shape).transpose(main.axes)

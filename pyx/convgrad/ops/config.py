@@ -1,0 +1,27 @@
+"""Facts about this installation."""
+
+import os
+
+import convgrad
+from convgrad._cpu import machine, team
+
+
+def get_include() -> str:
+    """Return the folder that holds ``convgrad.h``."""
+    package = os.path.dirname(os.path.abspath(convgrad.__file__))
+    installed = os.path.join(package, "include")
+    if os.path.isfile(os.path.join(installed, "convgrad.h")):
+        return installed
+    # In a source checkout the header lies beside pyx/.
+    return os.path.join(os.path.dirname(os.path.dirname(package)), "include")
+
+
+def show_config() -> None:
+    """Print the version, the instruction set, the thread count, the OpenMP runtime and the GPU."""
+    caches = ", ".join(f"L{level} {size // 1024} KiB" for level, size in enumerate(machine.cache_bytes(), 1))
+    print(f"convgrad {convgrad.__version__}")
+    print(f"instruction set: {machine.instruction_set()} (available: {', '.join(machine.instruction_sets())})")
+    print(f"caches: {caches}")
+    print(f"threads: {team.thread_count()}")
+    print(f"OpenMP runtime: {team.openmp_runtime()}")
+    print("GPU: not supported in this version")

@@ -1,0 +1,98 @@
+"""Describes how a convolution would run, without running it."""
+
+from typing import Any
+
+import numpy as np
+
+from convgrad import _bind
+from convgrad._cpu import machine
+from convgrad.ops._arrays import FLOAT32, common_type
+from convgrad.ops._memory import Order, memory_order
+from convgrad.ops._options import count_spatial_axes, read_conv_options
+from convgrad.ops._types import Array, ArrayInput, DType, Ints, Padding, Shape
+from convgrad.ops.conv import read_array_or_shape
+
+_Outline = tuple[Shape, tuple[int, ...], DType]  # shape, strides in elements, type
+
+
+def explain(
+    x: ArrayInput,
+    w: ArrayInput,
+    *,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    layout: str = "channels_first",
+    algorithm: str = "auto",
+) -> str:
+    """Describe the plan for a convolution and its gradients: algorithm, tiles, pieces of work and scratch.
+
+    The text is for people. Its wording is free to change in any release, so do not parse it.
+
+    Parameters
+    ----------
+    x, w : array or shape tuple
+        A shape stands for a C-contiguous float32 array. No values are read.
+    stride, padding, dilation, groups, layout, algorithm
+        As for `conv`.
+    """
+    plans = _plans(
+        x, w, stride=stride, padding=padding, dilation=dilation, groups=groups, layout=layout, algorithm=algorithm
+    )
+    lines = [f"instruction set: {machine.instruction_set()}"]
+    for plan in plans:
+        lines += [
+            f"{plan['pass']}: {plan['algorithm']}",
+            f"  tile: {plan['tile']}",
+            f"  block: {plan['block']}",
+            f"  pieces: {plan['pieces']}, threads: {plan['threads']}, scratch: {-(-plan['scratch'] // 1024):,} KiB",
+        ]
+    return "\n".join(lines)
+
+
+def _plans(
+    x: ArrayInput,
+    w: ArrayInput,
+    *,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    layout: str = "channels_first",
+    algorithm: str = "auto",
+) -> list[dict[str, Any]]:
+    """One dict per pass, with the keys pass, algorithm, tile, block, pieces, threads and scratch (in bytes)."""
+    x_array, x_shape = read_array_or_shape("x", x)
+    w_array, w_shape = read_array_or_shape("w", w)
+    stand_in = np.empty(0, FLOAT32)
+    dtype = common_type(x=stand_in if x_array is None else x_array, w=stand_in if w_array is None else w_array)
+    axes = count_spatial_axes("x", x_shape)
+    options = read_conv_options(axes, stride, padding, dilation, groups, layout, algorithm, False)
+    y_shape = _bind.conv_shape(x_shape, w_shape, options)
+    order = None if x_array is None else memory_order(x_array, options[2])
+    return _bind.conv_plans(
+        _operand_outline(x_array, x_shape, dtype, options[2]),
+        _operand_outline(w_array, w_shape, dtype, options[2]),
+        _dense_outline(y_shape, dtype, order),
+        _dense_outline(x_shape, dtype, order),
+        _dense_outline(w_shape, dtype, None),
+        options,
+    )
+
+
+def _operand_outline(array: Array | None, shape: Shape, dtype: DType, layout: int) -> _Outline:
+    if array is None:
+        return _dense_outline(shape, dtype, None)
+    if array.dtype == dtype and array.flags.aligned:
+        return shape, tuple(stride // dtype.itemsize for stride in array.strides), dtype
+    return _dense_outline(shape, dtype, memory_order(array, layout))
+
+
+def _dense_outline(shape: Shape, dtype: DType, order: Order) -> _Outline:
+    strides = [0] * len(shape)
+    stride = 1
+    for axis in reversed(order or range(len(shape))):
+        strides[axis] = stride
+        stride *= shape[axis]
+    return shape, tuple(strides), dtype

@@ -1,0 +1,44 @@
+"""How many threads a call uses."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from convgrad._cpu import team
+from convgrad.ops._options import read_int
+
+# OpenMP ends the process when it cannot start a thread, so an absurd count is refused here.
+_MOST_THREADS = 4096
+
+
+def set_num_threads(n: int) -> None:
+    """Set the number of threads that calls use by default, for the whole process.
+
+    Results have the same bits at every thread count.
+    """
+    team.set_process_threads(_read_count(n))
+
+
+def get_num_threads() -> int:
+    """Return the number of threads that a call from this thread would use."""
+    return team.thread_count()
+
+
+def threads(n: int) -> AbstractContextManager[None]:
+    """Use `n` threads for this thread's calls inside a ``with`` block. Other threads are not affected."""
+    return _override(_read_count(n))
+
+
+@contextmanager
+def _override(count: int) -> Iterator[None]:
+    previous = team.set_caller_threads(count)
+    try:
+        yield
+    finally:
+        team.set_caller_threads(previous)
+
+
+def _read_count(n: int) -> int:
+    count = read_int("n", n)
+    if not 1 <= count <= _MOST_THREADS:
+        raise ValueError(f"n is {count}; expected 1 to {_MOST_THREADS} threads")
+    return count

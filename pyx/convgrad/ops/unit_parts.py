@@ -1,0 +1,73 @@
+"""What a caller hands to the fused unit: a batch norm, and a projection shortcut."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from convgrad.ops._arrays import FLOAT32, FLOAT64, FLOATS
+from convgrad.ops._options import read_int, shown
+from convgrad.ops._types import Ints, Padding
+
+
+@dataclass(eq=False)
+class BatchNorm:
+    """The arrays of one batch normalisation, each with one value per output channel.
+
+    They are held as given, never copied. Training updates `mean` and `var` in place, so those two must then be
+    writable, float32 or float64, and share memory with no other argument.
+
+    Attributes
+    ----------
+    scale, bias : array
+        The learned parameters.
+    mean, var : array
+        The running statistics.
+    """
+
+    __module__ = "convgrad"  # pickles must outlive a move of this file
+
+    scale: Any
+    bias: Any
+    mean: Any
+    var: Any
+
+    @classmethod
+    def identity(cls, channels: int, dtype: DTypeLike = np.float32, device: str = "cpu") -> Self:
+        """A new batch norm with scale 1, bias 0, mean 0 and variance 1.
+
+        With a 16-bit `dtype` the running statistics are float32, so that training can update them.
+        """
+        count = read_int("channels", channels)
+        if count < 1:
+            raise ValueError(f"channels is {count}; expected at least 1")
+        if np.dtype(dtype) not in FLOATS:
+            raise TypeError(f"dtype is {np.dtype(dtype)}; expected float32, float64, float16 or bfloat16")
+        if device != "cpu":
+            raise ValueError(f'device is {shown(device)}; expected "cpu", as this version has no GPU support')
+        running = FLOAT64 if np.dtype(dtype) == FLOAT64 else FLOAT32
+        return cls(np.ones(count, dtype), np.zeros(count, dtype), np.zeros(count, running), np.ones(count, running))
+
+
+@dataclass(eq=False)
+class Shortcut:
+    """A projection shortcut: the fused unit adds ``BN(conv(z, w))``, under these statistics and this geometry.
+
+    Attributes
+    ----------
+    w : array
+        ``[C_out, C_z / groups, *kernel]``.
+    bn : BatchNorm
+    stride, padding, dilation, groups
+        As for `conv`.
+    """
+
+    __module__ = "convgrad"
+
+    w: Any
+    bn: BatchNorm
+    stride: Ints = 1
+    padding: Padding = 0
+    dilation: Ints = 1
+    groups: int = 1
