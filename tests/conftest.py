@@ -1,0 +1,61 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
+
+pytest.register_assert_rewrite("support")
+
+EXAMPLES = 150
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="run ten times as many Hypothesis examples")
+    parser.addoption("--shapes", type=Path, metavar="FILE", help="JSON file of further cases for -m peers")
+
+
+def pytest_configure(config):
+    settings.register_profile(
+        "seeded",
+        max_examples=EXAMPLES * (10 if config.getoption("thorough") else 1),
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=[HealthCheck.too_slow, HealthCheck.filter_too_much],
+    )
+    settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("no_sanitizer") and "asan" in os.environ.get("LD_PRELOAD", ""):
+        pytest.skip("cannot work under AddressSanitizer")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def single_threaded_blas():
+    """The reference's idle BLAS threads would spin against the kernels' own."""
+    with threadpool_limits(1, user_api="blas"):
+        yield
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def instruction_set(request):
+    from support.machine import using_instruction_set
+
+    with using_instruction_set(request.param):
+        yield request.param
+
+
+def pytest_generate_tests(metafunc):
+    """A test that uses the `instruction_set` fixture runs once on each set that this processor has."""
+    if "instruction_set" in metafunc.fixturenames:
+        from support.machine import INSTRUCTION_SETS
+
+        metafunc.parametrize("instruction_set", INSTRUCTION_SETS, indirect=True)

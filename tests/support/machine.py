@@ -1,0 +1,38 @@
+"""Runs a check on every instruction set and thread count."""
+
+from contextlib import contextmanager
+
+import convgrad
+from convgrad._cpu import machine
+from support.accuracy import same_bits
+
+INSTRUCTION_SETS = tuple(machine.instruction_sets())
+THREAD_COUNTS = (1, 2, 7)
+
+
+@contextmanager
+def using_instruction_set(name):
+    previous = machine.instruction_set()
+    machine.use_instruction_set(name)
+    try:
+        yield
+    finally:
+        machine.use_instruction_set(previous)
+
+
+def check_everywhere(run, check, thread_counts=THREAD_COUNTS):
+    """`run()` gives a dict of arrays. On each instruction set they must pass `check` and not depend on the threads."""
+    for instruction_set in INSTRUCTION_SETS:
+        first = None
+        for count in thread_counts:
+            try:
+                with using_instruction_set(instruction_set), convgrad.threads(count):
+                    results = run()
+                if first is None:
+                    check(first := results)
+                else:
+                    changed = [name for name in first if not same_bits(first[name], results[name])]
+                    assert not changed, f"the bits differ from those at {thread_counts[0]} threads"
+            except Exception as error:
+                error.add_note(f"on {instruction_set} with {count} threads")
+                raise

@@ -1,0 +1,32 @@
+"""Runs Python in a fresh process, for whatever is settled at import or would outlive a test."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from textwrap import dedent
+
+import convgrad
+
+# Only ends a hang; no test comes near it.
+TIMEOUT_SECONDS = 120
+IMPORT_PATH = os.pathsep.join(str(Path(file).resolve().parents[1]) for file in (convgrad.__file__, __file__))
+
+
+def start_python(source, cwd=None, **variables):
+    """The finished process. The caller's choice of instruction set and threads is not passed on."""
+    inherited = {name: value for name, value in os.environ.items() if name not in ("CONVGRAD_ISA", "OMP_NUM_THREADS")}
+    return subprocess.run(
+        [sys.executable, "-c", dedent(source)],
+        env=inherited | {"PYTHONPATH": IMPORT_PATH, "OPENBLAS_NUM_THREADS": "1"} | variables,
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=TIMEOUT_SECONDS,
+    )
+
+
+def python_output(source, cwd=None, **variables):
+    process = start_python(source, cwd, **variables)
+    assert process.returncode == 0, process.stderr
+    return process.stdout.strip()

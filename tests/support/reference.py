@@ -1,0 +1,144 @@
+"""Every operation in plain float64 NumPy, on channels-first arrays. Nothing here imports convgrad."""
+
+from itertools import product
+from types import SimpleNamespace
+
+import numpy as np
+
+
+def per_axis(value, rank):
+    return (value,) * rank if isinstance(value, int) else tuple(value)
+
+
+def per_channel(values, ndim):
+    return np.reshape(values, (-1,) + (1,) * (ndim - 2))
+
+
+def sum_per_channel(array):
+    return array.sum(axis=(0, *range(2, array.ndim)))
+
+
+def float64(array):
+    return np.asarray(array).astype(np.float64, order="C", copy=False)
+
+
+class Window:
+    """A kernel sliding over an input of spatial `size`."""
+
+    def __init__(self, size, kernel, stride=1, padding=0, dilation=1):
+        rank = len(size)
+        self.size, self.kernel = tuple(size), tuple(kernel)
+        self.stride, self.dilation = per_axis(stride, rank), per_axis(dilation, rank)
+        spans = [(k - 1) * d + 1 for k, d in zip(kernel, self.dilation, strict=True)]
+        axes = list(zip(size, spans, self.stride, strict=True))
+        if padding == "same":
+            totals = [max(0, (-(-n // s) - 1) * s + span - n) for n, span, s in axes]
+            padding = [(total // 2, total - total // 2) for total in totals]
+        self.padding = tuple(per_axis(pair, 2) for pair in per_axis(0 if padding == "valid" else padding, rank))
+        self.output = tuple((n + sum(p) - span) // s + 1 for (n, span, s), p in zip(axes, self.padding, strict=True))
+
+    def _axis_taps(self, axis):
+        stride = self.stride[axis]
+        for tap in range(self.kernel[axis]):
+            shift = tap * self.dilation[axis] - self.padding[axis][0]
+            first = max(0, -(shift // stride))
+            last = min(self.output[axis] - 1, (self.size[axis] - 1 - shift) // stride)
+            if first <= last:
+                yield tap, slice(first, last + 1), slice(first * stride + shift, last * stride + shift + 1, stride)
+
+    def taps(self):
+        """Three indices for each tap: the tap, the outputs for which it is not in the padding, and their inputs."""
+        for axes in product(*map(self._axis_taps, range(len(self.size)))):
+            yield tuple((..., *index) for index in zip(*axes, strict=True))
+
+
+def _grouped(image, groups):
+    """[N, C, *size] as [N, groups, C / groups, pixels]."""
+    return image.reshape(len(image), groups, image.shape[1] // groups, np.prod(image.shape[2:]))
+
+
+def conv(x, w, bias=None, *, groups=1, **geometry):
+    x, w = float64(x), float64(w)
+    window = Window(x.shape[2:], w.shape[2:], **geometry)
+    y = np.zeros((len(x), len(w), *window.output))
+    for tap, outputs, inputs in window.taps():
+        matrices = w[tap].copy().reshape(groups, -1, w.shape[1])
+        y[outputs] += (matrices @ _grouped(x[inputs], groups)).reshape(y[outputs].shape)
+    return y if bias is None else y + per_channel(float64(bias), y.ndim)
+
+
+def conv_dx(x_shape, w, dy, *, groups=1, **geometry):
+    w, dy = float64(w), float64(dy)
+    dx = np.zeros(x_shape)
+    for tap, outputs, inputs in Window(x_shape[2:], w.shape[2:], **geometry).taps():
+        matrices = w[tap].copy().reshape(groups, -1, w.shape[1]).mT
+        dx[inputs] += (matrices @ _grouped(dy[outputs], groups)).reshape(dx[inputs].shape)
+    return dx
+
+
+def conv_dw(x, w_shape, dy, *, groups=1, **geometry):
+    x, dy = float64(x), float64(dy)
+    dw = np.zeros(w_shape)
+    for tap, outputs, inputs in Window(x.shape[2:], w_shape[2:], **geometry).taps():
+        dw[tap] = (_grouped(dy[outputs], groups) @ _grouped(x[inputs], groups).mT).sum(axis=0).reshape(w_shape[:2])
+    return dw
+
+
+def vol2col(vol, kernel, **geometry):
+    """Keeps the type, as the product does. Any axes before the last len(kernel) are carried along."""
+    rank = len(kernel)
+    window = Window(vol.shape[-rank:], kernel, **geometry)
+    col = np.zeros((*vol.shape[:-rank], *kernel, *window.output), vol.dtype)
+    for tap, outputs, inputs in window.taps():
+        col[(*tap, *outputs[1:])] = vol[inputs]
+    return col
+
+
+def col2vol(col, size, **geometry):
+    col, rank = float64(col), len(size)
+    vol = np.zeros((*col.shape[: -2 * rank], *size))
+    for tap, outputs, inputs in Window(size, col.shape[-2 * rank : -rank], **geometry).taps():
+        vol[inputs] += col[(*tap, *outputs[1:])]
+    return vol
+
+
+def slice_grad(dy, shape, index):
+    dx = np.zeros(shape, dy.dtype)
+    dx[index] = dy
+    return dx
+
+
+def prelu(x, alpha):
+    """`alpha` broadcasts against `x`."""
+    x = float64(x)
+    return np.where(x > 0, x, float64(alpha) * x)
+
+
+def prelu_grad(x, alpha, dy):
+    x, alpha, dy = float64(x), float64(alpha), float64(dy)
+    shape = (1,) * (x.ndim - alpha.ndim) + alpha.shape
+    shared = tuple(axis for axis, extent in enumerate(shape) if extent == 1)
+    return np.where(x > 0, dy, alpha * dy), np.where(x > 0, 0, x * dy).sum(axis=shared).reshape(alpha.shape)
+
+
+def batch_norm(c, scale, bias, mean, var, *, train, momentum=0.9, eps=1e-5):
+    scale, bias, mean, var = map(float64, (scale, bias, mean, var))
+    norm = SimpleNamespace(train=train, count=c.size // c.shape[1], running_mean=mean, running_var=var)
+    if train:
+        mean = sum_per_channel(c) / norm.count
+        var = sum_per_channel((c - per_channel(mean, c.ndim)) ** 2) / norm.count
+        norm.running_mean = momentum * norm.running_mean + (1 - momentum) * mean
+        norm.running_var = momentum * norm.running_var + (1 - momentum) * var * norm.count / (norm.count - 1)
+    norm.conv, norm.mean, norm.invstd = c, mean, (var + eps) ** -0.5
+    norm.gain = per_channel(scale * norm.invstd, c.ndim)
+    norm.unit = (c - per_channel(mean, c.ndim)) * per_channel(norm.invstd, c.ndim)
+    norm.y = norm.unit * per_channel(scale, c.ndim) + per_channel(bias, c.ndim)
+    return norm
+
+
+def batch_norm_grad(norm, dy):
+    """The gradients of the input, the scale and the bias; `norm` is what batch_norm returned."""
+    dscale, dbias = sum_per_channel(dy * norm.unit), sum_per_channel(dy)
+    if norm.train:
+        dy = dy - (per_channel(dbias, dy.ndim) + norm.unit * per_channel(dscale, dy.ndim)) / norm.count
+    return norm.gain * dy, dscale, dbias

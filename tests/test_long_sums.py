@@ -1,0 +1,65 @@
+"""Sums of so many terms that one running float32 total would miss the bound."""
+
+import numpy as np
+import pytest
+
+import convgrad
+from support.accuracy import BOUNDS, Expected
+from support.arrays import BFLOAT16, FLOAT32, FLOAT64, LAYOUTS, Storage, normals
+from support.conv_trial import ConvTrial, images_in
+from support.layers import Layer
+from support.machine import check_everywhere
+from support.reference import per_channel, prelu_grad
+from support.unit_trial import UnitTrial
+
+LONG_SUMS = {
+    "dw over one large image": (Layer((1, 4, 523, 531), (17, 4, 1, 2)), ("dw", "dbias")),
+    "dw over many small images": (Layer((35003, 5, 3, 3), (16, 5, 2, 2)), ("dw", "dbias")),
+    "dw of few channels": (Layer((2, 2, 500_009), (3, 2, 11)), ("dw", "dbias")),
+    "dw of a depthwise layer": (Layer((2, 8, 331, 337), (8, 1, 3, 3), padding=1), ("dw", "dbias")),
+    "dw of narrow groups": (Layer((1, 32, 140_009), (32, 2, 2)), ("dw", "dbias")),
+    "y over many channels": (Layer((1, 140_009, 5), (17, 140_009, 1)), ("y",)),
+    "y of few channels over many taps": (Layer((1, 2, 265, 279), (2, 2, 263, 267)), ("y",)),
+    "depthwise y over many taps": (Layer((1, 4, 20_031), (4, 1, 20_011)), ("y",)),
+    "dx over many channels": (Layer((1, 17, 5), (140_009, 17, 1)), ("dx",)),
+}
+
+
+@pytest.mark.parametrize("order", LAYOUTS)
+@pytest.mark.parametrize("name", LONG_SUMS)
+def test_convolutions(name, order):
+    layer, results = LONG_SUMS[name]
+    ConvTrial(layer, FLOAT32, normals, images_in(order)).verify("direct", results, thread_counts=[2, 7])
+
+
+@pytest.mark.parametrize("order", LAYOUTS)
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64, BFLOAT16], ids=str)
+@pytest.mark.parametrize("channels", [1, 3, 17])
+def test_terms_of_one_sign_do_not_stall(instruction_set, channels, dtype, order):
+    """Past 2^24, adding 1 to a float32 total changes nothing."""
+    count = 2**24 + 2**22 if channels == 1 else 2**18
+    x = np.broadcast_to(Storage(order).place(np.ones((1, channels, 4096), dtype)), (count // 4096, channels, 4096))
+    dw, dbias = convgrad.conv_grad(x, (channels, 1, 1), x, groups=channels, wrt=("w", "bias"))
+    assert np.all(dw == count)
+    assert np.all(dbias == count)
+
+
+@pytest.mark.parametrize("order", LAYOUTS)
+@pytest.mark.parametrize("slopes", [1, 3])
+def test_prelu_slope_gradient(rng, slopes, order):
+    x, dy = (Storage(order).place(normals(rng, (3, 3, 300_007))) for _ in range(2))
+    alpha = normals(rng, slopes)
+    broadcast = per_channel(alpha, 3)
+    expected = Expected(
+        prelu_grad(x, broadcast, dy)[1].ravel(), lambda: -prelu_grad(x * abs(x), broadcast, dy**2)[1].ravel()
+    )
+    check_everywhere(
+        lambda: {"dalpha": convgrad.prelu_grad(x, alpha, dy, wrt="alpha")},
+        lambda results: expected.assert_within(BOUNDS["direct"][FLOAT32], results["dalpha"]),
+    )
+
+
+@pytest.mark.parametrize("order", LAYOUTS)
+def test_batch_statistics(order):
+    storages = {name: Storage(order) for name in ("x", "y", "dy", "dx")}
+    UnitTrial(Layer((2, 3, 200_003), (2, 3, 1)), FLOAT32, "train", "plain", storages).verify("direct", None, [2, 7])

@@ -1,0 +1,128 @@
+"""Thread controls, concurrent callers and fork."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import convgrad
+from support.accuracy import same_bits
+from support.arrays import FLOAT32, LAYOUTS, normals
+from support.conv_trial import ConvTrial, images_in
+from support.layers import FAMILY_LAYERS
+from support.processes import python_output
+
+
+def test_threads_nests_and_restores():
+    default = convgrad.get_num_threads()
+    with convgrad.threads(5):
+        with convgrad.threads(3):
+            assert convgrad.get_num_threads() == 3
+        assert convgrad.get_num_threads() == 5
+    assert convgrad.get_num_threads() == default >= 1
+
+
+def test_threads_restores_after_an_error():
+    default = convgrad.get_num_threads()
+    with pytest.raises(KeyError), convgrad.threads(default + 1):
+        raise KeyError
+    assert convgrad.get_num_threads() == default
+
+
+def test_threads_holds_for_the_calling_thread_only():
+    default = convgrad.get_num_threads()
+    with convgrad.threads(default + 1), ThreadPoolExecutor(1) as pool:
+        assert pool.submit(convgrad.get_num_threads).result() == default
+
+
+def test_set_num_threads_holds_for_the_whole_process():
+    output = python_output("""
+        from concurrent.futures import ThreadPoolExecutor
+        import convgrad
+
+        convgrad.set_num_threads(5)
+        with convgrad.threads(3):
+            inside = convgrad.get_num_threads()
+        print(inside, convgrad.get_num_threads(), ThreadPoolExecutor(1).submit(convgrad.get_num_threads).result())
+    """)
+    assert output == "3 5 5"
+
+
+def test_the_default_follows_openmp_and_threadpoolctl():
+    source = """
+        import convgrad, threadpoolctl
+
+        with threadpoolctl.threadpool_limits(1):
+            limited = convgrad.get_num_threads()
+        print(limited, convgrad.get_num_threads())
+    """
+    assert python_output(source, OMP_NUM_THREADS="3") == "1 3"
+
+
+@pytest.mark.parametrize("count", [0, -1, 1.5, "2"], ids=repr)
+def test_bad_thread_counts(count):
+    default = convgrad.get_num_threads()
+    with pytest.raises((ValueError, TypeError)):
+        convgrad.set_num_threads(count)
+    with pytest.raises((ValueError, TypeError)), convgrad.threads(count):
+        pass
+    assert convgrad.get_num_threads() == default
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads in /proc")
+def test_calls_start_as_many_threads_as_asked():
+    output = python_output("""
+        import os
+        import numpy as np
+        import convgrad
+
+        x, w = np.ones((16, 32, 40, 40), np.float32), np.ones((32, 32, 2, 2), np.float32)
+        others = len(os.listdir("/proc/self/task")) - 1
+        for count in (1, 3):
+            with convgrad.threads(count):
+                convgrad.conv(x, w)
+            print(len(os.listdir("/proc/self/task")) - others)
+    """)
+    assert output.split() == ["1", "3"]
+
+
+@pytest.mark.parametrize("order", LAYOUTS)
+@pytest.mark.parametrize("name", FAMILY_LAYERS)
+def test_64_threads_give_the_same_bits(name, order):
+    trial = ConvTrial(FAMILY_LAYERS[name], FLOAT32, normals, images_in(order))
+    trial.verify("auto", ("y", "dx", "dw", "dbias"), thread_counts=[1, 64])
+
+
+def test_concurrent_callers_do_not_disturb_each_other():
+    trials = [ConvTrial(layer, FLOAT32, normals, {}) for layer in FAMILY_LAYERS.values()]
+
+    def run(trial):
+        return list(trial.run("auto", ("y", "dx", "dw")).values())
+
+    alone = list(map(run, trials))
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(run, trials * 4))
+    for expected, results in zip(alone * 4, together, strict=True):
+        assert all(map(same_bits, expected, results))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_parent_and_child_both_work_after_a_fork():
+    output = python_output("""
+        import os, signal
+        import numpy as np
+        import convgrad
+
+        def is_right():
+            x, w = np.ones((16, 32, 40, 40), np.float32), np.ones((32, 32, 2, 2), np.float32)
+            return bool(np.all(convgrad.conv(x, w, algorithm="direct") == 128))
+
+        convgrad.set_num_threads(2)
+        assert is_right()
+        child = os.fork()
+        if child == 0:
+            signal.alarm(60)  # a child that hangs must not outlive the test
+            os._exit(0 if is_right() else 1)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), is_right())
+    """)
+    assert output == "0 True"
