@@ -24,7 +24,7 @@ def read_array(name: str, value: Any) -> Array:
     if borrowed is not None:
         return borrowed
     try:
-        array = np.asarray(value)
+        array = np.asarray(memoryview(value) if type(value) is bytes else value)
     except ValueError as error:
         raise ValueError(f"{name} is a {type(value).__name__} with no regular shape; expected an array") from error
     except (RuntimeError, TypeError) as error:
@@ -44,7 +44,7 @@ def read_writable(name: str, value: Any) -> Array:
             raise TypeError(
                 f"{name} is of type {type(value).__name__}; expected an array that can be written in place"
             ) from error
-    if not array.flags.writeable:
+    if not array.flags.writeable or (not isinstance(value, np.ndarray) and _is_immutable(value)):
         raise ValueError(f"{name} is read-only; expected a writable array")
     if array.dtype not in FLOATS:
         _expect_numeric(name, array)
@@ -104,6 +104,9 @@ def _borrow(name: str, value: Any) -> Array | None:
         raise TypeError(f"{name} is a {type(value).__name__} in device memory; expected an array in host memory")
     if not has_dlpack:
         return None
+    if hasattr(value, "is_neg") and value.is_neg():
+        # PyTorch exports a lazily negated view without its sign.
+        raise TypeError(f"{name} is a lazily negated {type(value).__name__}; expected {name}.resolve_neg()")
     try:
         return import_capsule(_export(value))
     except (BufferError, RuntimeError, TypeError) as error:
@@ -118,6 +121,16 @@ def _export(producer: Any) -> object:
         return producer.__dlpack__(max_version=(1, 0))
     except TypeError:  # it predates versioned capsules
         return producer.__dlpack__()
+
+
+def _is_immutable(value: Any) -> bool:
+    """An unversioned capsule, such as JAX's, cannot say that it is read-only. The buffer protocol can."""
+    try:
+        return memoryview(value).readonly
+    except TypeError:  # it has no such protocol
+        return False
+    except (BufferError, ValueError):
+        return True
 
 
 def _unreadable(name: str, value: object, reason: Exception) -> TypeError:
