@@ -41,8 +41,9 @@ def _order_of(shape: Shape, strides: tuple[int, ...], layout: int) -> Order:
     return tuple(next(remaining) if axis in telling else axis for axis in range(len(shape)))
 
 
-def inverse(order: tuple[int, ...]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
+@functools.lru_cache(maxsize=256)
+def inverse(order: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
 def allocate(shape: Shape, dtype: DType, order: Order = None, zeroed: bool = False) -> Array:

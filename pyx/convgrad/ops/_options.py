@@ -84,11 +84,20 @@ def read_lengths(name: str, value: Any, axes: int) -> Shape:
 
 
 def read_window(axes: int, stride: Any, padding: Any, dilation: Any, owner: str = "") -> Window:
-    if type(stride) is type(padding) is type(dilation) is int and 0 <= stride | padding | dilation < 2**31:
+    if _are_plain(axes, stride, padding, dilation):
         return stride, dilation, padding, padding, False
     before, after, same = _read_padding(owner + "padding", padding, axes)
     stride = read_per_axis(owner + "stride", stride, axes)
     return stride, read_per_axis(owner + "dilation", dilation, axes), before, after, same
+
+
+def _are_plain(axes: int, *options: Any) -> bool:
+    """Whether each is a modest Python int, or a tuple of one per axis: the usual spellings, which need no reading."""
+    for option in options:
+        for entry in option if type(option) is tuple and len(option) == axes else (option,):
+            if type(entry) is not int or not 0 <= entry < 2**30:
+                return False
+    return True
 
 
 def _read_padding(name: str, padding: Any, axes: int) -> tuple[PerAxis, PerAxis, bool]:

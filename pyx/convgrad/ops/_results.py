@@ -45,12 +45,13 @@ def read_wrt(wrt: Any, known: tuple[str, ...]) -> tuple[str, ...]:
 class Gradients:
     """The results of one gradient call: the caller's `out` entries, and arrays allocated for the rest."""
 
-    __slots__ = ("_results", "_single", "accumulate", "names")
+    __slots__ = ("_out", "_results", "_single", "accumulate", "names")
 
     def __init__(self, wrt: Any, known: tuple[str, ...], out: Any, accumulate: Any) -> None:
         self.names = read_wrt(wrt, known)
         self.accumulate = read_accumulate(accumulate, out)
         self._single = isinstance(wrt, str)
+        self._out = out
         self._results: dict[str, Any] = dict.fromkeys(self.names) if out is None else self._match(out)
 
     def _match(self, out: Any) -> dict[str, Any]:
@@ -74,4 +75,8 @@ class Gradients:
 
     def deliver(self) -> Array | tuple[Array, ...]:
         results: tuple[Array, ...] = tuple(self._results.values())
-        return results[0] if self._single else results
+        if self._single:
+            return results[0]
+        if isinstance(self._out, tuple) and all(entry is not None for entry in self._out):
+            return self._out
+        return results
