@@ -237,8 +237,8 @@ class _UnitResult(_UnitFields):
     """The named tuple that `resnet_unit` returns. Outside its fields it carries what the gradient needs."""
 
     _saved: Saved
-    _vector_shapes: dict[str, Shape]  # of the scales and biases as they were passed, by name in `wrt`
-    _filters_channels_last: set[str]
+    _vector_shapes: dict[str, Shape]  # of the batch-norm arrays as they were passed, by name in `wrt`
+    _filters_channels_last: dict[str, bool]
 
 
 def resnet_unit(
@@ -294,15 +294,21 @@ def resnet_unit(
     x = _arrays.read_array("x", x)
     z = _arrays.read_array("z", z) if uses_z else None
     w, moved = _read_filter("filter_x", filter_x, x, group, layout)
-    filters_channels_last = {"w"} if moved else set()
-    bn, shapes = _read_batch_norm("x", scale_x, bias_x, mean_x, var_x, frozen)
-    vector_shapes = dict(zip(("scale", "bias"), shapes, strict=True))
-    shortcut = None
+    w_z, moved_z = None, False
+    vectors = _read_batch_norm("x", scale_x, bias_x, mean_x, var_x, frozen)
     if has_shortcut and z is not None:
-        w_z, moved = _read_filter("filter_z", filter_z, z, group, layout)
-        filters_channels_last |= {"w_z"} if moved else set()
-        bn_z, shapes = _read_batch_norm("z", scale_z, bias_z, mean_z, var_z, frozen)
-        vector_shapes.update(zip(("scale_z", "bias_z"), shapes, strict=True))
+        w_z, moved_z = _read_filter("filter_z", filter_z, z, group, layout)
+        vectors |= _read_batch_norm("z", scale_z, bias_z, mean_z, var_z, frozen)
+    flat = {name: array.reshape(-1) for name, array in vectors.items()}
+    # Running statistics with no flat view are updated in a copy, whose original the core cannot check.
+    updated = [] if frozen else [name for name in vectors if name.startswith(("mean", "var"))]
+    copied = [name for name in updated if not np.may_share_memory(vectors[name], flat[name])]
+    for name in copied:
+        _expect_own_memory(name, vectors[name], {"x": x, "z": z, "filter_x": w, "filter_z": w_z, **vectors})
+    bn = _unit_parts.BatchNorm(flat["scale_x"], flat["bias_x"], flat["mean_x"], flat["var_x"])
+    shortcut = None
+    if w_z is not None:
+        bn_z = _unit_parts.BatchNorm(flat["scale_z"], flat["bias_z"], flat["mean_z"], flat["var_z"])
         shortcut = _unit_parts.Shortcut(w_z, bn_z, stride_z, padding, dilation, group)
 
     y, saved = _unit.resnet_unit(
@@ -321,7 +327,9 @@ def resnet_unit(
         eps=epsilon,
         layout=layout,
     )
-    shape = vector_shapes["scale"]
+    for name in copied:
+        vectors[name][...] = flat[name].reshape(vectors[name].shape)
+    shape = vectors["scale_x"].shape
     result = _UnitResult(
         out=y,
         bit_mask=saved.mask,
@@ -336,7 +344,9 @@ def resnet_unit(
         running_mean_z=mean_z if has_shortcut else None,
         running_var_z=var_z if has_shortcut else None,
     )
-    result._saved, result._vector_shapes, result._filters_channels_last = saved, vector_shapes, filters_channels_last
+    result._saved = saved
+    result._vector_shapes = {_UNIT_ALIASES.get(name, name): array.shape for name, array in vectors.items()}
+    result._filters_channels_last = {"w": moved, "w_z": moved_z}
     return result
 
 
@@ -358,7 +368,7 @@ def resnet_unit_grad(
     names = known if wrt is None else _read_wrt(wrt, known, _UNIT_ALIASES)
     grads = []
     for name, grad in zip(names, _unit.resnet_unit_grad(result._saved, out_grad, wrt=names), strict=True):
-        if name in result._filters_channels_last:
+        if result._filters_channels_last.get(name):
             grads.append(np.ascontiguousarray(np.moveaxis(grad, 1, -1)))
         else:
             grads.append(grad.reshape(result._vector_shapes[name]) if name in result._vector_shapes else grad)
@@ -436,13 +446,21 @@ def _read_filter(name: str, value: ArrayInput | None, image: Array, group: int, 
 
 def _read_batch_norm(
     branch: str, scale: object, bias: object, mean: object, var: object, frozen: bool
-) -> tuple[_unit_parts.BatchNorm, tuple[Shape, Shape]]:
-    """Flat views of the four arrays, and the shapes of `scale` and `bias`."""
-    scales, biases = _arrays.read_array(f"scale_{branch}", scale), _arrays.read_array(f"bias_{branch}", bias)
-    running = []
-    for name, value in ((f"mean_{branch}", mean), (f"var_{branch}", var)):
-        array = _arrays.read_array(name, value) if frozen else _arrays.read_writable(name, value)
-        running.append(array.reshape(-1))
-        if not frozen and array.size > 0 and not np.may_share_memory(array, running[-1]):
-            raise ValueError(f"{name} has strides {array.strides}; expected evenly spaced elements, to update in place")
-    return _unit_parts.BatchNorm(scales.reshape(-1), biases.reshape(-1), *running), (scales.shape, biases.shape)
+) -> dict[str, Array]:
+    """The four arrays in the shapes they were passed in, by argument name."""
+    read_running = _arrays.read_array if frozen else _arrays.read_writable
+    parameters = {f"scale_{branch}": scale, f"bias_{branch}": bias}
+    running = {f"mean_{branch}": mean, f"var_{branch}": var}
+    return {
+        **{name: _arrays.read_array(name, value) for name, value in parameters.items()},
+        **{name: read_running(name, value) for name, value in running.items()},
+    }
+
+
+def _expect_own_memory(name: str, array: Array, arguments: dict[str, Array | None]) -> None:
+    offsets = np.tensordot(array.strides, np.indices(array.shape), 1)
+    if np.unique(offsets).size != array.size:
+        raise ValueError(f"{name} has elements that overlap in memory; expected each to have its own place")
+    for other_name, other in arguments.items():
+        if other_name != name and other is not None and np.shares_memory(array, other):
+            raise ValueError(f"{name} shares memory with {other_name}; expected running statistics to overlap nothing")
