@@ -81,7 +81,7 @@ cdef void resolve_transposed(
     elif size == NULL and not verdict.status:
         choose_size(verdict, &options.window, frame.axes, found, &w.view.shape[2], default_size)
         size = default_size
-        size_name = "the result"
+        size_name = "the default size"
     if verdict.status:
         return
     geometry.batch = y.view.shape[0]
@@ -93,9 +93,9 @@ cdef void resolve_transposed(
     for axis in range(y.view.rank):
         if y.view.shape[axis] != wanted.shape[axis]:
             refuse(verdict, CONVGRAD_VALUE_ERROR,
-                   "y has shape %s; expected %s, which this stride, padding and dilation give for %s, of spatial "
-                   "size %s", shape_text(y.view.rank, y.view.shape).chars,
-                   shape_text(wanted.ndim, wanted.shape).chars, size_name, shape_text(frame.axes, size).chars)
+                   "y has shape %s; expected %s, which this stride, padding and dilation give for the spatial "
+                   "size %s, taken from %s", shape_text(y.view.rank, y.view.shape).chars,
+                   shape_text(wanted.ndim, wanted.shape).chars, shape_text(frame.axes, size).chars, size_name)
 
 
 cdef convgrad_status conv_shape(

@@ -77,7 +77,7 @@ cdef Image take_output_image(Unit* unit, const char* name, const convgrad_tensor
     cdef Operand* operand = take(&unit.call, name, tensor, use)
     expect_shape(verdict, operand, unit.shape.ndim, unit.shape.shape, "that of the unit's output")
     expect_type_of(verdict, operand, unit.x)
-    operand.view.present = operand.view.present and not verdict.status
+    operand.view.present = operand.view.present and not verdict.status  # a wrong rank cannot be lifted
     return as_image(&operand.view, unit.frame)
 
 
@@ -85,13 +85,14 @@ cdef Operand* take_per_channel(Unit* unit, const char* name, const convgrad_tens
     cdef Verdict* verdict = &unit.call.verdict
     cdef Operand* operand = take(&unit.call, name, tensor, use)
     expect_shape(verdict, operand, 1, &unit.shape.shape[unit.frame.channel_axis], "one value per output channel")
-    expect_float(verdict, operand)
     operand.view.present = operand.view.present and not verdict.status
     return operand
 
 
 cdef Vector take_parameter(Unit* unit, const char* name, const convgrad_tensor* tensor) noexcept nogil:
-    return as_vector(&take_per_channel(unit, name, tensor, READ).view)
+    cdef Operand* operand = take_per_channel(unit, name, tensor, READ)
+    expect_float(&unit.call.verdict, operand)
+    return as_vector(&operand.view)
 
 
 cdef Vector take_statistic(Unit* unit, const char* name, const convgrad_tensor* tensor, int use) noexcept nogil:
@@ -102,17 +103,13 @@ cdef Vector take_statistic(Unit* unit, const char* name, const convgrad_tensor* 
 
 cdef Vector take_running(Unit* unit, const char* name, const convgrad_tensor* tensor) noexcept nogil:
     cdef bint training = unit.options.mode == CONVGRAD_UNIT_TRAIN
-    cdef Operand* operand
+    cdef Operand* operand = take_per_channel(unit, name, tensor, WRITE if training else READ)
     if not training:
-        return take_parameter(unit, name, tensor)
-    operand = take(&unit.call, name, tensor, WRITE)
-    if operand.view.present and operand.view.kind != FLOAT32 and operand.view.kind != FLOAT64:
+        expect_float(&unit.call.verdict, operand)
+    elif operand.view.present and operand.view.kind != FLOAT32 and operand.view.kind != FLOAT64:
         refuse(&unit.call.verdict, CONVGRAD_TYPE_ERROR,
                "%s has type %s; expected float32 or float64, as training updates it in place",
                name, dtype_text(operand.dtype).chars)
-    expect_shape(&unit.call.verdict, operand, 1, &unit.shape.shape[unit.frame.channel_axis],
-                 "one value per output channel")
-    operand.view.present = operand.view.present and not unit.call.verdict.status
     return as_vector(&operand.view)
 
 
