@@ -94,7 +94,7 @@ def summary(rows: list[Row]) -> list[Table]:
     header = ["work", "cases", "mean", "target", "worst", "floor", "worst case", "of limit", "verdict"]
     tables = [
         Table(
-            "Speed-up over the fastest peer per case, unless another rival is named (geometric mean)",
+            "Speed-up over the fastest peer per case, or the rival named (geometric mean)",
             header,
             speed,
             notes,
