@@ -26,7 +26,7 @@ class Timing:
 class Pieces:
     name: str
     algorithm: str
-    planned: int
+    planned: list[int]  # per pass of the call
     executed: int
 
 

@@ -18,17 +18,18 @@ def count_pieces(case: Case, threads: int) -> list[Pieces]:
     assert isinstance(case.layer, Conv)
     operands, options = make_operands(case), conv_options(case, case.layer)
     x, w, dy = operands["x"], operands["w"], operands["dy"]
-    calls: dict[str, Callable[[], object]] = {
-        "forward": partial(convgrad.conv, x, w, **options),
-        "x": partial(convgrad.conv_grad, x, w, dy, wrt="x", **options),
-        "w": partial(convgrad.conv_grad, x, w, dy, wrt="w", **options),
-    }
+    calls: list[tuple[str, Callable[[], object], tuple[str, ...]]] = [
+        ("conv", partial(convgrad.conv, x, w, **options), ("y",)),
+        ("conv_grad", partial(convgrad.conv_grad, x, w, dy, **options), ("dx", "dw")),
+    ]
     counts = []
     with convgrad.threads(threads):
-        plans = _plans(x, w, **options)
-        for name, call in calls.items():
+        # A dx that is made in dw's pass has no pieces of its own.
+        plans = [plan for plan in _plans(x, w, **options) if not plan["with_dw"]]
+        for name, call, passes in calls:
             call()
-            steps = [plan for plan in plans if plan["pass"] == name]
-            algorithm = ", ".join(dict.fromkeys(str(step["algorithm"]) for step in steps))
-            counts.append(Pieces(name, algorithm, sum(step["pieces"] for step in steps), pieces_run()))
+            executed = pieces_run()
+            steps = [plan for plan in plans if plan["pass"] in passes]
+            algorithm = ", ".join(dict.fromkeys(step["algorithm"] for step in steps))
+            counts.append(Pieces(name, algorithm, [step["pieces"] for step in steps], executed))
     return counts

@@ -49,11 +49,11 @@ def _pieces_lines(rows: list[Row]) -> Iterator[list[str]]:
     if not calls:
         return
     complete = not any(map(has_failed, rows))
-    fewest, where = min((pieces.planned, place) for pieces, place in calls)
-    enough = sum(pieces.planned >= PLANNED_THREADS for pieces, _ in calls)
+    fewest, where = min((min(pieces.planned), place) for pieces, place in calls)
+    enough = sum(min(pieces.planned) >= PLANNED_THREADS for pieces, _ in calls)
     figure = f"{enough} of {len(calls)} calls; fewest {fewest} ({where})"
-    yield ["pieces at batch 1", f"at least {PLANNED_THREADS}", figure, _verdict(complete and enough == len(calls))]
-    agreeing = sum(pieces.planned == pieces.executed for pieces, _ in calls)
+    yield ["pieces at batch 1", f"{PLANNED_THREADS} per pass", figure, _verdict(complete and enough == len(calls))]
+    agreeing = sum(sum(pieces.planned) == pieces.executed for pieces, _ in calls)
     figure = f"{agreeing} of {len(calls)} calls"
     yield ["pieces executed", "as planned", figure, _verdict(complete and agreeing == len(calls))]
 

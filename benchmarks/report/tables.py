@@ -87,9 +87,9 @@ def _timing_table(suite: str, operation: str, rows: list[Row]) -> Table:
 
 def _pieces_table(rows: list[Row]) -> Table:
     lines = [
-        [row.layer, short_layout(row.layout), pieces.name, pieces.algorithm, str(pieces.planned), str(pieces.executed)]
+        [row.layer, short_layout(row.layout), p.name, p.algorithm, " + ".join(map(str, p.planned)), str(p.executed)]
         for row in rows
-        for pieces in row.pieces
+        for p in row.pieces
     ]
     header = ["layer", "channels", "call", "algorithm", "planned", "executed"]
     return Table("Pieces of work for 64 threads", header, lines, _notes(rows), label_columns=4)
