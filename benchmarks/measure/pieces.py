@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 
-from convgrad.ops.explain import _plans
-
 import convgrad
 from benchmarks.cases import Case
 from benchmarks.contenders.with_convgrad import conv_options
@@ -12,6 +10,7 @@ from benchmarks.layers import Conv
 from benchmarks.operands import make_operands
 from benchmarks.results import Pieces
 from convgrad._cpu.team import pieces_run
+from convgrad.ops.explain import _plans
 
 
 def count_pieces(case: Case, threads: int) -> list[Pieces]:
