@@ -11,7 +11,8 @@ from convgrad._core.problem cimport (
 )
 from convgrad._core.slices cimport check_slice_grad
 from convgrad._core.unit cimport check_unit, check_unit_grad
-from convgrad._cpu.columns cimport run_col2vol, run_vol2col
+from convgrad._cpu.col2vol cimport run_col2vol
+from convgrad._cpu.vol2col cimport run_vol2col
 from convgrad._cpu.conv cimport run_conv, run_conv_grad, run_conv_transpose
 from convgrad._cpu.prelu cimport run_prelu
 from convgrad._cpu.slices cimport run_slice_grad

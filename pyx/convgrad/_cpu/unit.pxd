@@ -1,5 +1,9 @@
 from convgrad._core.abi cimport convgrad_context, convgrad_status
-from convgrad._core.problem cimport UnitProblem
+from convgrad._core.problem cimport Image, UnitProblem
+from convgrad._cpu.flat cimport Flat
+from convgrad._cpu.sweep cimport Sweep
 
 
+cdef void plan_unit_sweep(Sweep* sweep, const UnitProblem* problem) noexcept nogil
+cdef void flatten_like_conv(Flat* flat, const Image* image, const UnitProblem* problem) noexcept nogil
 cdef convgrad_status run_unit(convgrad_context* context, const UnitProblem* problem) noexcept nogil

@@ -3,4 +3,3 @@ from convgrad._core.problem cimport ColumnsProblem
 
 
 cdef convgrad_status run_vol2col(convgrad_context* context, const ColumnsProblem* problem) noexcept nogil
-cdef convgrad_status run_col2vol(convgrad_context* context, const ColumnsProblem* problem) noexcept nogil

@@ -1,0 +1,8 @@
+from libc.stdint cimport int64_t
+
+from convgrad._cpu.field cimport Box
+from convgrad._cpu.plan cimport Plan, Worker
+
+
+cdef void pack_direct_filter(const Plan* plan, int64_t piece, char* shared, char* own) noexcept nogil
+cdef void direct_block(Worker* worker, const Box* box) noexcept nogil

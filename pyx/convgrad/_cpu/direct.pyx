@@ -1,0 +1,293 @@
+"""One block of y or dx as a plain sum of products.
+
+    block[pixel][out] = sum over in, tap of window[pixel + tap][in] * filter[in][tap][out]
+
+dx is one such sum per phase of the stride, so nothing is scattered. Under channel lanes the tile's
+rows are pixels and its vectors output channels. Under group lanes each entry is a vector of groups.
+Under pixel lanes the rows are output channels, and the vectors run along the window's flattened planes.
+"""
+
+from libc.stdint cimport int64_t
+from libc.string cimport memcmp, memset
+
+from convgrad._cpu.field cimport (
+    BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, OUT, PACK, UNPACK, WIDTH, Box, Field, field_at, field_in, move,
+    pixels_of, set_real, vector_bytes,
+)
+from convgrad._cpu.integers cimport ceil_div, even_size
+from convgrad._cpu.leaves cimport ADD, DOT, STREAM, WRITE, Leaves, Term, Tile
+from convgrad._cpu.lookahead cimport clear_lookahead, expect, expect_only, pace
+from convgrad._cpu.machine cimport cache_size, knob
+from convgrad._cpu.plan cimport CHANNEL_LANES, FOLD_RUNS, PIXEL_LANES, RUN_TERMS, Plan, Worker
+from convgrad._cpu.product cimport (
+    borrow_window, list_pixels, list_taps, list_terms, multiply, output_field, pack_pairs, partner_of,
+)
+from convgrad._cpu.sink cimport deliver
+from convgrad._cpu.team cimport keep_going
+from convgrad._cpu.window cimport Phase, expect_window, find_phase, leaves_gaps, pack_window, phase_count, phase_field
+
+
+cdef inline int64_t summed_channels(const Plan* plan) noexcept nogil:
+    return ceil_div(plan.ins, 2) if plan.product == DOT else plan.ins
+
+
+cdef void pack_direct_filter(const Plan* plan, int64_t piece, char* shared, char* own) noexcept nogil:
+    # A piece is one window's worth of input channels of one panel.
+    cdef int64_t depths = ceil_div(summed_channels(plan), plan.depth)
+    cdef int64_t panels = ceil_div(plan.outs, plan.panel)
+    cdef int64_t panel = piece // depths
+    cdef Box box, partner
+    cdef int axis
+    box.start[OUT], box.start[GROUP] = panel % panels * plan.panel, panel // panels * plan.chunk_groups
+    box.start[CHANNEL] = piece % depths * plan.depth
+    box.count[OUT] = min(plan.panel, plan.outs - box.start[OUT])
+    box.count[GROUP] = min(plan.chunk_groups, plan.job.geometry.groups - box.start[GROUP])
+    box.count[CHANNEL] = min(plan.depth, summed_channels(plan) - box.start[CHANNEL])
+    for axis in range(3):
+        box.start[DEPTH + axis], box.count[DEPTH + axis] = 0, plan.job.geometry.axis[axis].kernel
+    cdef Field packed = field_in(
+        &plan.filter, shared + panel * plan.panel_bytes + box.start[CHANNEL] * plan.filter.step[CHANNEL])
+    cdef Field w = field_at(&plan.w, box.start)
+    cdef int64_t rows = box.count[OUT] if plan.algorithm == PIXEL_LANES else 1
+    cdef int64_t row_bytes = box.count[CHANNEL] * plan.filter.step[CHANNEL]
+    cdef int64_t row
+    if plan.algorithm != PIXEL_LANES and box.count[OUT] * box.count[GROUP] < plan.panel * plan.chunk_groups:
+        memset(packed.data, 0, row_bytes)
+    move(plan.leaves, &w, &packed, box.count, PACK, WRITE)
+    if plan.product != DOT:
+        return
+    cdef Field spare = field_in(&plan.filter, own + plan.at.filter)
+    if plan.algorithm == PIXEL_LANES:
+        spare.step[OUT] = row_bytes
+    partner = partner_of(&box, CHANNEL, plan.ins)
+    w = field_at(&plan.w, partner.start)
+    memset(spare.data, 0, rows * row_bytes)
+    move(plan.leaves, &w, &spare, partner.count, PACK, WRITE)
+    for row in range(rows):
+        plan.leaves.pair(packed.data + row * packed.step[OUT], packed.data + row * packed.step[OUT],
+                         spare.data + row * row_bytes, row_bytes // sizeof(float))
+
+
+cdef inline Box source_part(const Plan* plan, const Box* box, int64_t first) noexcept nogil:
+    cdef Box read = box[0]
+    read.start[CHANNEL], read.count[CHANNEL] = first, min(plan.depth, summed_channels(plan) - first)
+    return read
+
+
+cdef const char* open_window(Worker* worker, const Box* box, const Box* read) noexcept nogil:
+    # Packs a window, and queues the next one for prefetching while this one is multiplied.
+    cdef const Plan* plan = worker.plan
+    cdef const char* window = worker.own + plan.at.window
+    cdef Box following, partner
+    if plan.reads_in_place:
+        window = borrow_window(&plan.window, plan.source, read)
+    elif plan.product == DOT:
+        partner = partner_of(read, CHANNEL, plan.ins)
+        pack_pairs(plan.leaves, &plan.window, plan.source, read, &partner, worker.own + plan.at.window,
+                   worker.own + plan.at.second_window, worker.filled)
+    else:
+        pack_window(plan.leaves, &plan.window, plan.source, read, worker.own + plan.at.window, worker.filled)
+    clear_lookahead(&worker.ahead)
+    cdef bint is_last = read.start[CHANNEL] + plan.depth >= summed_channels(plan)
+    if not is_last or worker.next.count[BATCH]:
+        following = source_part(plan, &worker.next, 0) if is_last else source_part(
+            plan, box, read.start[CHANNEL] + plan.depth)
+        if knob(13, 1):
+            expect_window(&worker.ahead, &plan.window, plan.source, &following)
+        if plan.product == DOT:
+            partner = partner_of(&following, CHANNEL, plan.ins)
+            expect_window(&worker.ahead, &plan.window, plan.source, &partner)
+    if is_last and plan.job.sink.mode != STREAM and knob(14, 1) and not plan.writes_in_place:
+        expect(&worker.ahead, &plan.job.sink.field, box)
+    cdef double work = <double>pixels_of(box.count) * box.count[GROUP] * box.count[CHANNEL] * read.count[CHANNEL]
+    cdef int axis
+    for axis in range(3):
+        if plan.window.backward:
+            work /= plan.window.axis[axis].conv.stride
+    pace(&worker.ahead, work * plan.taps / plan.leaves.lanes)
+    return window
+
+
+cdef inline const char* panel_at(const Worker* worker, const Box* box, const Box* read) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    cdef int64_t panel = (box.start[GROUP] // plan.chunk_groups * ceil_div(plan.outs, plan.panel)
+                          + box.start[CHANNEL] // plan.panel)
+    return worker.shared + panel * plan.panel_bytes + read.start[CHANNEL] * plan.filter.step[CHANNEL]
+
+
+cdef void list_rows(Worker* worker, const Field* result, const Box* box, const Phase* phase) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    cdef int64_t* a_rows = <int64_t*>(worker.own + plan.at.a_rows)
+    cdef int64_t* c_rows = <int64_t*>(worker.own + plan.at.c_rows)
+    cdef const int64_t* count = phase.box.count
+    cdef Field cells
+    cdef int64_t size[4]
+    cdef int64_t out
+    size[:] = [count[BATCH], count[DEPTH], count[HEIGHT], count[WIDTH]]
+    if plan.algorithm == PIXEL_LANES:
+        for out in range(box.count[CHANNEL]):
+            a_rows[out], c_rows[out] = out * plan.filter.step[OUT], out * result.step[CHANNEL]
+    elif memcmp(size, worker.tabled, sizeof(size)):
+        worker.tabled = size
+        cells = output_field(&plan.window)
+        list_pixels(a_rows, 1, &cells, count)
+        list_pixels(c_rows, 1, result, count)
+
+
+cdef void multiply_channels(Worker* worker, Tile* tile, const Field* result, const Phase* phase) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    cdef int64_t per_vector = plan.leaves.lanes if plan.algorithm == CHANNEL_LANES else 1
+    cdef int64_t rows = pixels_of(phase.box.count)
+    cdef int64_t outs = phase.box.count[CHANNEL]
+    cdef int64_t first = 0
+    cdef int64_t vectors
+    cdef Tile part = tile[0]
+    while first < outs:
+        part.c = result.data + first * result.step[CHANNEL]
+        vectors = ceil_div(min(plan.panel, outs - first), per_vector)
+        first += plan.panel
+        if first < outs and plan.shared_bytes > cache_size(2) // 2 and knob(15, 1) and not plan.window.backward:
+            expect_only(&worker.soon, part.b + plan.panel_bytes + part.terms[0].b,
+                        part.count * plan.filter.step[WIDTH], rows * vectors * part.count)
+        multiply(worker, &part, rows, vectors)
+        part.b += plan.panel_bytes
+
+
+cdef void multiply_span(Worker* worker, const Tile* tile, int64_t outs, int64_t first, int64_t end) noexcept nogil:
+    # Vectors `first` to `end` of the flattened planes.
+    cdef const Leaves* leaves = worker.plan.leaves
+    cdef int64_t widest = leaves.tile_vectors
+    cdef int64_t vectors
+    cdef Tile part = tile[0]
+    if ceil_div(outs, leaves.tile_rows[widest]) == 2 and outs <= leaves.tile_rows[widest - 1]:
+        widest -= 1
+    while first < end:
+        vectors = even_size(end - first, widest, 1)
+        part.b, part.c = tile.b + first * vector_bytes(leaves), tile.c + first * vector_bytes(leaves)
+        multiply(worker, &part, outs, vectors)
+        first += vectors
+
+
+cdef void multiply_pixels(Worker* worker, Tile* tile, const Field* result, const Phase* phase) noexcept nogil:
+    # Takes each vector that holds a cell of the phase once, skipping the halo between the planes.
+    cdef const Field* cells = &worker.plan.phases
+    cdef const int64_t* count = phase.box.count
+    cdef int64_t vector = vector_bytes(worker.plan.leaves)
+    cdef int64_t plane_bytes = (count[HEIGHT] - 1) * cells.step[HEIGHT] + count[WIDTH] * cells.itemsize
+    cdef int64_t first = 0
+    cdef int64_t end = 0
+    cdef int64_t image, deep, start
+    tile.c = result.data
+    for image in range(count[BATCH]):
+        for deep in range(count[DEPTH]):
+            start = image * cells.step[BATCH] + deep * cells.step[DEPTH]
+            if start // vector > end:
+                multiply_span(worker, tile, count[CHANNEL], first, end)
+                first = start // vector
+            end = ceil_div(start + plane_bytes, vector)
+    multiply_span(worker, tile, count[CHANNEL], first, end)
+
+
+cdef inline char* sums_of(const Worker* worker) noexcept nogil:
+    return worker.own + (worker.plan.at.phases if worker.plan.algorithm == PIXEL_LANES else worker.plan.at.block)
+
+
+cdef void fold_sums(Worker* worker) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    plan.leaves.fold(<double*>(worker.own + plan.at.totals), sums_of(worker), plan.sums_bytes // plan.block.itemsize)
+
+
+cdef void add_phase(Worker* worker, const Box* box, const Box* read, const char* window,
+                    int64_t index) noexcept nogil:
+    # Adds one window's terms to one phase of the block.
+    cdef const Plan* plan = worker.plan
+    cdef bint by_pixel = plan.algorithm == PIXEL_LANES
+    cdef Term* taps = <Term*>(worker.own + plan.at.taps)
+    cdef Term* terms = <Term*>(worker.own + plan.at.terms)
+    cdef Phase phase
+    cdef Field result
+    if not find_phase(&plan.window, box, index, &phase):
+        return
+    if by_pixel and not plan.writes_in_place:
+        result = field_in(&plan.phases, sums_of(worker) + index * plan.phase_bytes)
+    else:
+        result = (field_at(&plan.job.sink.field, box.start) if plan.writes_in_place
+                  else field_in(&plan.block, sums_of(worker)))
+        result = phase_field(&result, &phase)
+    list_rows(worker, &result, box, &phase)
+    cdef int64_t tap_count = list_taps(taps, &plan.window, box, &phase, &plan.filter)
+    cdef int64_t total = tap_count * read.count[CHANNEL]
+    cdef int64_t longest = even_size(total, RUN_TERMS, 1)
+    cdef int64_t first = 0
+    cdef Tile tile
+    tile.a, tile.b = window, panel_at(worker, box, read)
+    if by_pixel:
+        tile.a, tile.b = tile.b, tile.a
+    tile.a_rows, tile.c_rows = <int64_t*>(worker.own + plan.at.a_rows), <int64_t*>(worker.own + plan.at.c_rows)
+    tile.terms = terms
+    while first < total and (first == 0 or keep_going(worker.team, worker.thread)):
+        tile.count = min(longest, total - first)
+        tile.mode = ADD if first or read.start[CHANNEL] or plan.long_sums else WRITE
+        if plan.writes_in_place:
+            tile.mode = plan.job.sink.mode
+        list_terms(terms, first, tile.count, taps, tap_count,
+                   Term(plan.window.layout.step[CHANNEL], plan.filter.step[CHANNEL]), by_pixel)
+        if by_pixel:
+            multiply_pixels(worker, &tile, &result, &phase)
+        else:
+            multiply_channels(worker, &tile, &result, &phase)
+        first += tile.count
+        if plan.long_sums and first < total and first % (longest * FOLD_RUNS) == 0:
+            fold_sums(worker)
+
+
+cdef Field weave_phases(Worker* worker, const Box* box) noexcept nogil:
+    # Gathers the phases of pixel lanes into one dense block, unless the only phase is one already.
+    cdef const Plan* plan = worker.plan
+    cdef Field block = field_in(&plan.block, worker.own + plan.at.block)
+    cdef Field sums = field_in(&plan.phases, sums_of(worker))
+    cdef Field target
+    cdef Phase phase
+    cdef int64_t index
+    if phase_count(&plan.window) == 1 and not leaves_gaps(&plan.window) and (
+            sums.step[HEIGHT] == block.step[HEIGHT] or plan.job.sink.mode != STREAM):
+        return sums
+    for index in range(phase_count(&plan.window)):
+        if find_phase(&plan.window, box, index, &phase):
+            target = phase_field(&block, &phase)
+            move(plan.leaves, &target, &sums, phase.box.count, UNPACK, WRITE)
+        sums.data += plan.phase_bytes
+    return block
+
+
+cdef void direct_block(Worker* worker, const Box* box) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    cdef Field block = field_in(&plan.block, worker.own + plan.at.block)
+    cdef double* totals = <double*>(worker.own + plan.at.totals)
+    cdef int64_t first = 0
+    cdef int64_t index
+    cdef const char* window
+    cdef Box read
+    if leaves_gaps(&plan.window):
+        memset(block.data, 0, plan.block_bytes)
+    if plan.long_sums:
+        memset(sums_of(worker), 0, plan.sums_bytes)
+        memset(totals, 0, plan.sums_bytes // block.itemsize * sizeof(double))
+    while first < summed_channels(plan):
+        if first and not keep_going(worker.team, worker.thread):
+            return
+        read = source_part(plan, box, first)
+        window = open_window(worker, box, &read)
+        for index in range(phase_count(&plan.window)):
+            add_phase(worker, box, &read, window, index)
+        first += plan.depth
+        if plan.long_sums:
+            fold_sums(worker)
+    if plan.writes_in_place:
+        return
+    if plan.long_sums:
+        for index in range(plan.sums_bytes // block.itemsize):
+            set_real(plan.leaves, sums_of(worker), index, totals[index])
+    if plan.algorithm == PIXEL_LANES:
+        block = weave_phases(worker, box)
+    deliver(plan.leaves, &plan.job.sink, box, &block, worker.moments)

@@ -1,0 +1,115 @@
+"""Adds one block of pixels to a chunk of dw, as a plain sum of products.
+
+    sums[in][tap][out] += sum over pixel of window[pixel + tap][in] * dy[pixel][out]
+
+It is the forward tile with its two tables exchanged: the rows are taps and the terms are pixels.
+"""
+
+from libc.stdint cimport int64_t
+from libc.string cimport memcmp
+
+from convgrad._cpu.field cimport BATCH, CHANNEL, DEPTH, HEIGHT, OUT, WIDTH, Box, Field, pixels_of
+from convgrad._cpu.integers cimport ceil_div, even_size
+from convgrad._cpu.leaves cimport ADD, DOT, WRITE, Term, Tile
+from convgrad._cpu.lookahead cimport clear_lookahead, pace
+from convgrad._cpu.machine cimport knob
+from convgrad._cpu.plan cimport CHANNEL_LANES, Plan, Worker
+from convgrad._cpu.product cimport borrow_window, list_pixels, multiply, output_field, pack_pairs, partner_of
+from convgrad._cpu.source cimport Source
+from convgrad._cpu.window cimport Filled, Window, expect_window, pack_window, tap_offset
+
+cdef enum:
+    RUN_PIXELS = 256
+
+
+cdef inline Box source_part(const Plan* plan, const Box* box, int64_t first_row, int64_t rows) noexcept nogil:
+    cdef Box read = box[0]
+    read.start[CHANNEL] = first_row // plan.taps
+    read.count[CHANNEL] = ceil_div(first_row + rows, plan.taps) - read.start[CHANNEL]
+    return read
+
+
+cdef const char* open_window(Worker* worker, const Window* window, const Source* source, const Box* box,
+                             const Box* following, int64_t place, int64_t spare, Filled* filled) noexcept nogil:
+    # Packs a window, and queues the next block's for prefetching.
+    cdef const Plan* plan = worker.plan
+    cdef Box partner
+    if following.count[BATCH] and knob(13, 1):
+        expect_window(&worker.ahead, window, source, following)
+        if plan.product == DOT:
+            partner = partner_of(following, BATCH, plan.job.geometry.batch)
+            expect_window(&worker.ahead, window, source, &partner)
+    if window.size == 0:
+        return borrow_window(window, source, box)
+    if plan.product == DOT:
+        partner = partner_of(box, BATCH, plan.job.geometry.batch)
+        pack_pairs(plan.leaves, window, source, box, &partner, worker.own + place, worker.own + spare, filled)
+    else:
+        pack_window(plan.leaves, window, source, box, worker.own + place, filled)
+    return worker.own + place
+
+
+cdef void list_rows(Worker* worker) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    cdef int64_t* a_rows = <int64_t*>(worker.own + plan.at.a_rows)
+    cdef int64_t* c_rows = <int64_t*>(worker.own + plan.at.c_rows)
+    cdef int64_t row, rest, kernel
+    cdef int axis
+    for row in range(worker.rows):
+        c_rows[row] = row * plan.sums.step[WIDTH]
+        if row >= plan.taps:
+            a_rows[row] = a_rows[row - plan.taps] + plan.window.layout.step[CHANNEL]
+            continue
+        rest, a_rows[row] = worker.first_row % plan.taps + row, 0
+        for axis in range(2, -1, -1):
+            kernel = plan.window.axis[axis].conv.kernel
+            a_rows[row] += tap_offset(&plan.window, axis, 0, rest % kernel)
+            rest //= kernel
+        a_rows[row] += rest * plan.window.layout.step[CHANNEL]
+
+
+cdef void list_pixel_terms(Worker* worker, const int64_t* count) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    cdef Term* terms = <Term*>(worker.own + plan.at.terms)
+    cdef Field cells = output_field(&plan.window)
+    cdef int64_t size[4]
+    size[:] = [count[BATCH], count[DEPTH], count[HEIGHT], count[WIDTH]]
+    if worker.tabled[0] == 0:
+        list_rows(worker)
+    if memcmp(size, worker.tabled, sizeof(size)):
+        worker.tabled = size
+        list_pixels(&terms[0].a, 2, &cells, count)
+        list_pixels(&terms[0].b, 2, &plan.dy_window.layout, count)
+
+
+cdef void direct_filter_block(Worker* worker, const Box* box) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    cdef int64_t per_vector = plan.leaves.lanes if plan.algorithm == CHANNEL_LANES else 1
+    cdef int64_t outs = box.count[CHANNEL]
+    cdef int64_t pixels = pixels_of(box.count)
+    cdef int64_t longest = even_size(pixels, <int64_t>knob(16, RUN_PIXELS), 1)
+    cdef int64_t first_pixel = 0
+    cdef int64_t first_out
+    cdef Box read = source_part(plan, box, worker.first_row, worker.rows)
+    cdef Box following = worker.next
+    cdef Tile tile
+    if following.count[BATCH]:
+        following = source_part(plan, &worker.next, worker.next_row, worker.next_rows)
+    clear_lookahead(&worker.ahead)
+    tile.a = open_window(worker, &plan.window, plan.source, &read, &following, plan.at.window, plan.at.second_window,
+                         &worker.filled[0])
+    cdef const char* dy = open_window(worker, &plan.dy_window, &plan.job.dy, box, &worker.next, plan.at.dy_window,
+                                      plan.at.second_dy_window, &worker.filled[2])
+    pace(&worker.ahead, <double>pixels * worker.rows * ceil_div(outs, per_vector))
+    list_pixel_terms(worker, box.count)
+    tile.a_rows, tile.c_rows = <int64_t*>(worker.own + plan.at.a_rows), <int64_t*>(worker.own + plan.at.c_rows)
+    while first_pixel < pixels:
+        tile.terms, tile.count = <Term*>(worker.own + plan.at.terms) + first_pixel, min(longest, pixels - first_pixel)
+        tile.mode = WRITE if worker.fresh and first_pixel == 0 else ADD
+        first_out = 0
+        while first_out < outs:
+            tile.b = dy + first_out * plan.sums.step[OUT]
+            tile.c = worker.own + plan.at.sums + first_out * plan.sums.step[OUT]
+            multiply(worker, &tile, worker.rows, ceil_div(min(plan.panel, outs - first_out), per_vector))
+            first_out += plan.panel
+        first_pixel += longest

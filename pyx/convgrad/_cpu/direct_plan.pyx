@@ -1,0 +1,282 @@
+"""Plans the direct convolution: what goes in the lanes, the size of a block, and the scratch."""
+
+from libc.stdint cimport int64_t, uintptr_t
+
+from convgrad._core.problem cimport BFLOAT16, Axis
+from convgrad._cpu.field cimport (
+    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, DEPTH, GROUP, GROUPS_ADJACENT, OUT, PLANAR, WIDTH, Field, Order, is_planar,
+    lay_out, pixels_of, real_kind, vector_bytes,
+)
+from convgrad._cpu.grid cimport fit_grid
+from convgrad._cpu.integers cimport LINE, carve, ceil_div, clamp, even_size, odd_lines, round_up
+from convgrad._cpu.leaves cimport DOT, LANEWISE, Leaves, Term
+from convgrad._cpu.machine cimport cache_size, dot_tile, knob
+from convgrad._cpu.plan cimport (
+    CHANNEL_LANES, FOLD_RUNS, GROUP_LANES, PIXEL_LANES, RUN_TERMS, Plan, begin_grid, block_extent, count_chunks, cut_sum,
+    share_filter, share_image,
+)
+from convgrad._cpu.product cimport borrow_layout, can_borrow, is_pointwise, panel_size
+from convgrad._cpu.sink cimport is_plain
+from convgrad._cpu.window cimport lay_out_window, leaves_gaps, phase_count, shape_plain_window, shape_window
+
+
+cdef inline double filled_share(double count, int64_t lanes) noexcept nogil:
+    return count / round_up(<int64_t>min(count, 1e9), lanes) if count < 1e9 else 1
+
+
+cdef bint prefers_groups(const Plan* plan) noexcept nogil:
+    cdef int64_t lanes = plan.leaves.lanes
+    cdef int64_t groups = plan.job.geometry.groups
+    return 2 * groups >= lanes and 0.8 * filled_share(groups, lanes) > filled_share(plan.outs, lanes)
+
+
+cdef bint prefers_pixels(const Plan* plan) noexcept nogil:
+    # Compares the shares of the lanes that do useful work, less what unaligned loads and transposing cost.
+    cdef const Axis* axes = plan.job.geometry.axis
+    cdef int64_t lanes = plan.leaves.lanes
+    cdef double terms = <double>plan.ins * plan.taps / (axes[0].stride if plan.window.backward else 1)
+    cdef double halo = <double>(axes[2].kernel - 1) * axes[2].dilation / axes[2].stride
+    cdef double plane = axes[1].output * (axes[2].output + halo) - halo
+    cdef double pixels = axes[2].output / (axes[2].output + halo) * filled_share(plane, lanes)
+    cdef double channels = filled_share(plan.outs, lanes)
+    if 2 * plan.outs < lanes:
+        return True
+    if not is_planar(&plan.job.sink.field):
+        return False
+    if plan.taps == 1:
+        pixels = filled_share(plane * axes[0].output * plan.job.geometry.batch, lanes)
+    else:
+        pixels *= knob(1, 0.9)
+    if axes[0].stride * axes[1].stride > 1 or axes[2].stride > 1:
+        pixels *= knob(2, 0.9)
+    return pixels > channels * terms / (terms + 8)
+
+
+cdef double dot_gain(const Plan* plan) noexcept nogil:
+    # How much faster the bfloat16 tile is than widening: it takes two terms at once, from the two halves
+    # of the input channels or, for dw, of the batch. The fused unit's dy is wider than bfloat16.
+    cdef int64_t summed = plan.job.geometry.batch if plan.for_filter else plan.ins
+    if plan.job.kind != BFLOAT16 or not dot_tile() or plan.job.dy.norm or prefers_groups(plan):
+        return 1
+    return <double>summed / ceil_div(summed, 2)
+
+
+cdef void choose_product(Plan* plan) noexcept nogil:
+    if plan.algorithm == GROUP_LANES:
+        plan.product, plan.tile = LANEWISE, plan.leaves.tile[<int>LANEWISE]
+        plan.chunk_groups = plan.leaves.lanes
+    elif dot_gain(plan) > 1.3:
+        plan.product, plan.tile = DOT, dot_tile()
+
+
+cdef Order window_order(const Plan* plan) noexcept nogil:
+    # A window that is only broadcast from keeps its source's order, so packing it transposes nothing.
+    if plan.algorithm == GROUP_LANES:
+        return GROUPS_ADJACENT
+    return PLANAR if plan.algorithm == PIXEL_LANES or is_planar(&plan.source.field) else CHANNELS_ADJACENT
+
+
+cdef void place_window(Plan* plan, const int64_t* extent) noexcept nogil:
+    cdef Order order = window_order(plan)
+    shape_window(&plan.window, plan.job.geometry.axis, plan.window.backward, plan.algorithm == PIXEL_LANES, extent)
+    lay_out_window(&plan.window, &plan.block, order, extent, 1 if order == CHANNELS_ADJACENT else plan.leaves.lanes)
+    plan.window.padded_lanes = order == GROUPS_ADJACENT
+    if plan.reads_in_place:
+        borrow_layout(&plan.window, plan.source)
+    plan.at.window = carve(&plan.own_bytes, plan.window.size + LINE)
+    if plan.product == DOT:
+        plan.at.second_window = carve(&plan.own_bytes, plan.window.size + LINE)
+
+
+cdef bint has_whole_rows(const Plan* plan, const Field* field) noexcept nogil:
+    # Whether a block of pixel lanes is a whole number of vectors that lie side by side in the field.
+    cdef const int64_t* size = plan.grid.size
+    return (field.step[WIDTH] == field.itemsize and size[WIDTH] % plan.leaves.lanes == 0
+            and pixels_of(plan.grid.extent) == plan.grid.extent[WIDTH] and plan.job.geometry.axis[2].stride == 1)
+
+
+cdef inline bint crowds_sets(int64_t step) noexcept nogil:
+    # Rows this far apart share a few of L2's sets.
+    return step % 8192 == 0
+
+
+cdef void choose_in_place(Plan* plan) noexcept nogil:
+    cdef const Field* source = &plan.source.field
+    cdef const Field* result = &plan.job.sink.field
+    cdef int64_t vector = vector_bytes(plan.leaves)
+    cdef int axis
+    plan.reads_in_place = is_pointwise(plan) and can_borrow(plan, plan.source) and knob(3, 1)
+    plan.writes_in_place = (is_plain(&plan.job.sink) and result.kind == real_kind(plan.leaves) and knob(4, 1)
+                            and plan.depth * plan.taps <= RUN_TERMS and plan.ins <= plan.depth
+                            and <uintptr_t>result.data % vector == 0)
+    if plan.algorithm == PIXEL_LANES:
+        plan.reads_in_place &= has_whole_rows(plan, source) and not crowds_sets(source.step[CHANNEL])
+        plan.writes_in_place &= is_pointwise(plan) and has_whole_rows(plan, result)
+    else:
+        plan.reads_in_place &= plan.algorithm == CHANNEL_LANES and source.step[CHANNEL] == source.itemsize
+        plan.writes_in_place &= (plan.algorithm == CHANNEL_LANES and result.step[CHANNEL] == result.itemsize
+                                 and plan.outs % plan.leaves.lanes == 0)
+    for axis in range(AXES):
+        if axis != (WIDTH if plan.algorithm == PIXEL_LANES else CHANNEL) and result.step[axis] % vector:
+            plan.writes_in_place = False
+
+
+cdef void lay_out_filter(Plan* plan, int64_t ins) noexcept nogil:
+    # Pixel lanes: [out][in][tap], one row for each of the tile's. Otherwise panels of [in][tap][out],
+    # where an entry is a vector of groups under group lanes.
+    cdef const Axis* axes = plan.job.geometry.axis
+    cdef Field* filter = &plan.filter
+    cdef int64_t size = filter.itemsize
+    cdef int axis
+    if plan.algorithm == GROUP_LANES:
+        filter.step[GROUP] = size
+        size *= plan.leaves.lanes
+    if plan.algorithm != PIXEL_LANES:
+        filter.step[OUT] = size
+        size *= plan.panel
+    for axis in range(2, -1, -1):
+        filter.step[DEPTH + axis] = size
+        size *= axes[axis].kernel
+    filter.step[CHANNEL] = size
+    size *= ins
+    if plan.algorithm == PIXEL_LANES:
+        filter.step[OUT] = odd_lines(size) if size > 8 * LINE else size
+        size = filter.step[OUT] * plan.panel
+    plan.panel_bytes = size
+    cdef int64_t panels = plan.group_chunks * ceil_div(plan.outs, plan.panel)
+    plan.filter_pieces = panels * ceil_div(ins, plan.depth)
+    plan.shared_bytes = panels * plan.panel_bytes + LINE
+
+
+cdef void plan_direct(Plan* plan, int64_t threads, const int64_t* given_extent) noexcept nogil:
+    # With `given_extent`, another pass will hand over blocks of at most that size, with all their channels.
+    cdef const Leaves* leaves = plan.leaves
+    cdef const Axis* axes = plan.job.geometry.axis
+    cdef int64_t size = leaves.real_bytes
+    cdef int64_t phase_taps = 1
+    cdef int64_t quantum[3]
+    cdef int64_t extent[AXES]
+    cdef int axis
+    plan.algorithm = GROUP_LANES if prefers_groups(plan) else PIXEL_LANES if prefers_pixels(plan) else CHANNEL_LANES
+    choose_product(plan)
+    cdef int64_t per_vector = leaves.lanes if plan.algorithm == CHANNEL_LANES else 1
+    cdef int64_t ins = ceil_div(plan.ins, 2) if plan.product == DOT else plan.ins
+    for axis in range(3):
+        quantum[axis] = axes[axis].stride if plan.window.backward and axes[axis].stride <= 4 else 1
+        phase_taps *= ceil_div(axes[axis].kernel, quantum[axis])
+    if plan.algorithm == PIXEL_LANES and plan.taps == 1:
+        quantum[2] *= leaves.lanes * leaves.tile_vectors
+    # A window takes one run's worth of channels, but a whole line of them while that is still small.
+    cdef int64_t unit = LINE // size if plan.algorithm != GROUP_LANES and plan.taps <= 128 else 1
+    plan.depth = min(ins, even_size(ins, min(<int64_t>knob(5, RUN_TERMS) // phase_taps, 512) // unit * unit, unit))
+    plan.long_sums = <double>ins * plan.taps > RUN_TERMS * FOLD_RUNS
+    if not given_extent:
+        plan.chunk_outs = even_size(plan.outs, <int64_t>knob(6, 256) // plan.chunk_groups, per_vector)
+
+    begin_grid(plan, plan.window.backward, quantum)
+    plan.footprint.per_source = plan.depth * plan.chunk_groups * size * (2 if plan.product == DOT else 1)
+    plan.footprint.per_output = plan.chunk_outs * plan.chunk_groups * size + sizeof(Term)
+    if given_extent:
+        for axis in range(AXES):
+            plan.grid.extent[axis] = given_extent[axis]
+        count_chunks(plan)
+    else:
+        fit_grid(&plan.grid, &plan.footprint, knob(7, 0.35) * cache_size(2))
+        share_image(plan, threads, plan.chunk_groups, per_vector)
+    if plan.algorithm == PIXEL_LANES:
+        plan.panel = plan.chunk_outs
+    else:
+        plan.panel = panel_size(leaves, plan.chunk_outs, per_vector)
+        plan.chunk_outs = round_up(plan.chunk_outs, plan.panel)
+        count_chunks(plan)
+    lay_out_filter(plan, ins)
+    if not given_extent:
+        choose_in_place(plan)
+
+    block_extent(plan, plan.depth, extent)
+    place_window(plan, extent)
+    plan.writes_in_place &= not (leaves_gaps(&plan.window) or plan.product == DOT)
+    extent[CHANNEL] = plan.chunk_outs
+    cdef Order order = (PLANAR if plan.algorithm == PIXEL_LANES else
+                        GROUPS_ADJACENT if plan.algorithm == GROUP_LANES else CHANNELS_ADJACENT)
+    plan.block_bytes = lay_out(&plan.block, order, extent, leaves.lanes)
+    plan.at.block = carve(&plan.own_bytes, 0 if plan.writes_in_place else plan.block_bytes)
+    cdef int64_t summed_bytes = plan.block_bytes
+    cdef int64_t rows = pixels_of(extent)
+    if plan.algorithm == PIXEL_LANES:
+        # Each phase is summed at the window's pitch, and its cells between the rows are thrown away.
+        rows = plan.chunk_outs
+        plan.phases = plan.block if plan.reads_in_place else plan.window.layout
+        plan.phases.step[CHANNEL] = odd_lines(plan.phases.step[BATCH] * extent[BATCH])
+        plan.phases.step[GROUP] = plan.phase_bytes = plan.phases.step[CHANNEL] * plan.chunk_outs
+        summed_bytes = plan.phase_bytes * phase_count(&plan.window)
+        plan.at.phases = carve(&plan.own_bytes, summed_bytes)
+    plan.sums_bytes = summed_bytes
+    if plan.long_sums:
+        plan.at.totals = carve(&plan.own_bytes, summed_bytes // size * sizeof(double))
+    plan.at.a_rows = carve(&plan.own_bytes, rows * sizeof(int64_t))
+    plan.at.c_rows = carve(&plan.own_bytes, rows * sizeof(int64_t))
+    plan.at.taps = carve(&plan.own_bytes, plan.taps * sizeof(Term))
+    plan.at.terms = carve(&plan.own_bytes, min(plan.depth * plan.taps, <int64_t>RUN_TERMS) * sizeof(Term))
+    if plan.product == DOT:
+        plan.at.filter = carve(&plan.own_bytes, plan.panel * plan.depth * plan.taps * size)
+
+
+cdef void plan_direct_filter(Plan* plan, int64_t threads) noexcept nogil:
+    # The sums are [row][out], with the output channels or the groups in the lanes.
+    cdef const Leaves* leaves = plan.leaves
+    cdef const Field* dy = &plan.job.dy.field
+    cdef int64_t size = leaves.real_bytes
+    cdef int64_t rows = plan.ins * plan.taps
+    cdef int64_t quantum[3]
+    cdef int64_t extent[AXES]
+    quantum[:] = [1, 1, leaves.lanes if plan.taps == 1 else 1]
+    plan.algorithm = GROUP_LANES if prefers_groups(plan) else CHANNEL_LANES
+    choose_product(plan)
+    cdef int64_t per_vector = leaves.lanes if plan.algorithm == CHANNEL_LANES else 1
+    plan.chunk_outs = even_size(plan.outs, <int64_t>knob(8, 256) // plan.chunk_groups, per_vector)
+    cdef int64_t row_bytes = plan.chunk_outs * plan.chunk_groups * size
+    cdef int64_t most_rows = min(<int64_t>(knob(9, 0.3) * cache_size(2)) // row_bytes, 256 * plan.taps)
+    # Whole lines of channels if they fit, else whole channels, else some of one channel's taps.
+    cdef int64_t row_unit = plan.taps * (LINE // size)
+    if row_unit > 2 * most_rows or rows < 2 * row_unit:
+        row_unit = plan.taps if plan.taps <= most_rows else 8
+    plan.chunk_rows = min(rows, even_size(rows, most_rows, row_unit))
+
+    begin_grid(plan, False, quantum)
+    if plan.product == DOT:
+        plan.grid.extent[BATCH] = plan.grid.size[BATCH] = ceil_div(plan.grid.size[BATCH], 2)
+    cdef int64_t copies = 2 if plan.product == DOT else 1
+    plan.footprint.per_source = ceil_div(plan.chunk_rows, plan.taps) * plan.chunk_groups * size * copies
+    plan.footprint.per_output = row_bytes * copies + sizeof(Term)
+    fit_grid(&plan.grid, &plan.footprint, knob(10, 0.3) * cache_size(2))
+    cut_sum(plan, <double>pixels_of(plan.grid.size), ceil_div(plan.job.geometry.groups, plan.chunk_groups)
+            * ceil_div(plan.outs, per_vector) * ceil_div(rows, row_unit))
+    share_filter(plan, threads, plan.chunk_groups, per_vector, row_unit)
+    plan.panel = panel_size(leaves, plan.chunk_outs, per_vector)
+    plan.depth = min(plan.ins, ceil_div(plan.chunk_rows, plan.taps) + (plan.chunk_rows % plan.taps != 0))
+    plan.stretch = clamp(FOLD_RUNS * 256 // pixels_of(plan.grid.extent), 1, FOLD_RUNS)
+
+    cdef bint pointwise = is_pointwise(plan) and plan.algorithm == CHANNEL_LANES
+    plan.reads_in_place = (pointwise and can_borrow(plan, plan.source) and knob(11, 1)
+                           and plan.source.field.step[CHANNEL] == size and plan.source.field.step[WIDTH] % 1024 != 0)
+    block_extent(plan, plan.depth, extent)
+    place_window(plan, extent)
+    extent[CHANNEL] = plan.chunk_outs
+    shape_plain_window(&plan.dy_window, plan.job.geometry.axis)
+    lay_out_window(&plan.dy_window, &plan.block, GROUPS_ADJACENT if plan.algorithm == GROUP_LANES else CHANNELS_ADJACENT,
+                   extent, leaves.lanes)
+    if (plan.algorithm == CHANNEL_LANES and can_borrow(plan, &plan.job.dy) and dy.step[CHANNEL] == size and knob(12, 1)
+            and plan.outs % leaves.lanes == 0 and dy.step[WIDTH] % 1024 != 0):
+        borrow_layout(&plan.dy_window, &plan.job.dy)
+    plan.at.dy_window = carve(&plan.own_bytes, plan.dy_window.size + LINE)
+    if plan.product == DOT:
+        plan.at.second_dy_window = carve(&plan.own_bytes, plan.dy_window.size + LINE)
+    plan.sums.step[GROUP] = size if plan.algorithm == GROUP_LANES else 0
+    plan.sums.step[OUT] = size * plan.chunk_groups
+    plan.sums.step[WIDTH] = odd_lines(plan.sums.step[OUT] * plan.chunk_outs)
+    plan.sums_bytes = plan.sums.step[WIDTH] * plan.chunk_rows
+    plan.at.sums = carve(&plan.own_bytes, plan.sums_bytes)
+    plan.at.a_rows = carve(&plan.own_bytes, plan.chunk_rows * sizeof(int64_t))
+    plan.at.c_rows = carve(&plan.own_bytes, plan.chunk_rows * sizeof(int64_t))
+    plan.at.terms = carve(&plan.own_bytes, pixels_of(extent) * sizeof(Term))

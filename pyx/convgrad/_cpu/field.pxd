@@ -1,0 +1,106 @@
+from libc.stdint cimport int64_t
+
+from convgrad._core.problem cimport FLOAT32, FLOAT64, OPAQUE, Image, Kind, Vector
+from convgrad._cpu.leaves cimport Leaves, Mode
+from convgrad._cpu.nest cimport Nest
+
+
+# The axes of a field. A filter keeps its output channels where an image has its batch.
+cdef enum:
+    BATCH = 0
+    OUT = 0
+    GROUP = 1
+    CHANNEL = 2
+    DEPTH = 3
+    HEIGHT = 4
+    WIDTH = 5
+    AXES = 6
+
+# An image, a filter or a packed block of either, with its channels split by group. Steps are in bytes.
+cdef struct Field:
+    char* data
+    Kind kind
+    int64_t itemsize
+    int64_t step[AXES]
+
+cdef struct Box:
+    int64_t start[AXES]
+    int64_t count[AXES]
+
+# The axis whose neighbours are adjacent in a packed block.
+cdef enum Order:
+    CHANNELS_ADJACENT  # [batch][depth][height][width][group][channel]
+    GROUPS_ADJACENT  # [batch][depth][height][width][channel][group]
+    PLANAR  # [group][channel][batch][depth][height][width]
+
+cdef enum Direction:
+    PACK
+    UNPACK
+
+cdef Field image_field(const Image* image, int64_t groups) noexcept nogil
+cdef Field filter_field(const Image* image, int64_t groups) noexcept nogil
+cdef Field packed_field(const Leaves* leaves, char* data) noexcept nogil
+cdef int64_t lay_out(Field* field, Order order, const int64_t* count, int64_t lanes) noexcept nogil
+cdef bint is_planar(const Field* field) noexcept nogil
+cdef void move_nest(const Leaves* leaves, Nest* nest, const Field* tensor, const Field* packed, Direction direction,
+                    Mode mode) noexcept nogil
+cdef void move(const Leaves* leaves, const Field* tensor, const Field* packed, const int64_t* count,
+               Direction direction, Mode mode) noexcept nogil
+cdef double read_value(const Vector* vector, int64_t index) noexcept nogil
+cdef void write_value(const Vector* vector, int64_t index, double value, bint accumulate) noexcept nogil
+
+
+cdef inline int64_t itemsize_of(Kind kind) noexcept nogil:
+    return 8 if kind == FLOAT64 else 4 if kind == FLOAT32 else 2
+
+
+cdef inline Kind real_kind(const Leaves* leaves) noexcept nogil:
+    return FLOAT64 if leaves.real_bytes == 8 else FLOAT32
+
+
+cdef inline int64_t vector_bytes(const Leaves* leaves) noexcept nogil:
+    return leaves.lanes * leaves.real_bytes
+
+
+cdef inline void set_real(const Leaves* leaves, char* reals, int64_t index, double value) noexcept nogil:
+    if leaves.real_bytes == 8:
+        (<double*>reals)[index] = value
+    else:
+        (<float*>reals)[index] = <float>value
+
+
+cdef inline double get_real(const Leaves* leaves, const char* reals, int64_t index) noexcept nogil:
+    return (<const double*>reals)[index] if leaves.real_bytes == 8 else (<const float*>reals)[index]
+
+
+cdef inline int64_t offset_of(const Field* field, const int64_t* index) noexcept nogil:
+    cdef int64_t offset = 0
+    cdef int axis
+    for axis in range(AXES):
+        offset += index[axis] * field.step[axis]
+    return offset
+
+
+cdef inline Field field_at(const Field* field, const int64_t* index) noexcept nogil:
+    cdef Field moved = field[0]
+    moved.data += offset_of(field, index)
+    return moved
+
+
+cdef inline Field field_in(const Field* layout, char* data) noexcept nogil:
+    cdef Field placed = layout[0]
+    placed.data = data
+    return placed
+
+
+cdef inline int64_t pixels_of(const int64_t* count) noexcept nogil:
+    return count[BATCH] * count[DEPTH] * count[HEIGHT] * count[WIDTH]
+
+
+cdef inline int64_t volume_of(const int64_t* count) noexcept nogil:
+    return pixels_of(count) * count[GROUP] * count[CHANNEL]
+
+
+cdef inline Kind kind_to_copy(int64_t itemsize) noexcept nogil:
+    # Loading and storing leave a float's bits alone, so its vector moves serve any type of its size.
+    return FLOAT64 if itemsize == 8 else FLOAT32 if itemsize == 4 else OPAQUE

@@ -1,0 +1,153 @@
+"""Strided operands, packed blocks, and the one routine that copies between them."""
+
+from libc.stdint cimport int64_t, uint16_t
+from libc.stdlib cimport llabs
+
+from convgrad._core.problem cimport FLOAT32, FLOAT64, OPAQUE, Image, Kind, Vector
+from convgrad._cpu.integers cimport LINE, odd_lines, round_up
+from convgrad._cpu.leaves cimport WRITE, Leaves, Mode, Move, MoveLeaf
+from convgrad._cpu.machine cimport leaves_for
+from convgrad._cpu.nest cimport Loop, Nest, add_loop, advance, begin_nest, find_loop, merge_loops, take_loop
+
+
+cdef Field field_of(const Image* image) noexcept nogil:
+    cdef Field field
+    cdef int axis
+    field.data, field.kind, field.itemsize = image.data, image.kind, itemsize_of(image.kind)
+    field.step[BATCH], field.step[GROUP] = image.step[0], 0
+    for axis in range(CHANNEL, AXES):
+        field.step[axis] = image.step[axis - 1]
+    return field
+
+
+cdef Field image_field(const Image* image, int64_t groups) noexcept nogil:
+    cdef Field field = field_of(image)
+    if groups > 1:
+        field.step[GROUP] = image.shape[1] // groups * image.step[1]
+    return field
+
+
+cdef Field filter_field(const Image* image, int64_t groups) noexcept nogil:
+    cdef Field field = field_of(image)
+    if groups > 1:
+        field.step[GROUP] = image.shape[0] // groups * image.step[0]
+    return field
+
+
+cdef Field packed_field(const Leaves* leaves, char* data) noexcept nogil:
+    cdef Field field
+    cdef int axis
+    field.data, field.kind, field.itemsize = data, real_kind(leaves), leaves.real_bytes
+    for axis in range(AXES):
+        field.step[axis] = 0
+    return field
+
+
+cdef int64_t lay_out(Field* field, Order order, const int64_t* count, int64_t lanes) noexcept nogil:
+    # Sets the steps of a packed block and returns its size. Adjacent channels or groups, or a plane,
+    # are padded to a multiple of `lanes`.
+    cdef int64_t size = field.itemsize
+    cdef int inner = GROUP if order == GROUPS_ADJACENT else CHANNEL
+    cdef int outer = GROUP + CHANNEL - inner
+    cdef int axis
+    if order != PLANAR:
+        field.step[inner] = size
+        field.step[outer] = size * round_up(count[inner], lanes)
+        size = field.step[outer] * count[outer]
+        if size % (8 * LINE) == 0:
+            size += LINE
+    for axis in range(WIDTH, CHANNEL, -1):
+        field.step[axis] = size
+        size *= count[axis]
+    field.step[BATCH] = size
+    size *= count[BATCH]
+    if order != PLANAR:
+        return size
+    field.step[CHANNEL] = odd_lines(size) if lanes > 1 else size
+    field.step[GROUP] = field.step[CHANNEL] * count[CHANNEL]
+    return field.step[GROUP] * count[GROUP]
+
+
+cdef bint is_planar(const Field* field) noexcept nogil:
+    # Whether a pixel's neighbours lie closer in memory than its other channels.
+    cdef int64_t channel_step = llabs(field.step[CHANNEL] or field.step[GROUP])
+    cdef int axis
+    for axis in range(DEPTH, AXES):
+        if field.step[axis] and (channel_step == 0 or llabs(field.step[axis]) < channel_step):
+            return True
+    return False
+
+
+cdef double read_scalar(char* place, Kind kind) noexcept nogil:
+    cdef float value
+    cdef Move one = Move(<char*>&value, 0, place, 0, sizeof(uint16_t), 1, 1, sizeof(uint16_t), WRITE)
+    if kind == FLOAT64:
+        return (<double*>place)[0]
+    if kind == FLOAT32:
+        return (<float*>place)[0]
+    leaves_for(kind).load[<int>kind](&one)
+    return value
+
+
+cdef void write_scalar(char* place, Kind kind, double value) noexcept nogil:
+    cdef float narrowed = <float>value
+    cdef Move one = Move(<char*>&narrowed, 0, place, 0, sizeof(uint16_t), 1, 1, sizeof(uint16_t), WRITE)
+    if kind == FLOAT64:
+        (<double*>place)[0] = value
+    elif kind == FLOAT32:
+        (<float*>place)[0] = narrowed
+    else:
+        leaves_for(kind).store[<int>kind](&one)
+
+
+cdef double read_value(const Vector* vector, int64_t index) noexcept nogil:
+    return read_scalar(vector.data + index * vector.step, vector.kind)
+
+
+cdef void write_value(const Vector* vector, int64_t index, double value, bint accumulate) noexcept nogil:
+    if accumulate:
+        value += read_value(vector, index)
+    write_scalar(vector.data + index * vector.step, vector.kind, value)
+
+
+cdef void move_nest(const Leaves* leaves, Nest* nest, const Field* tensor, const Field* packed, Direction direction,
+                    Mode mode) noexcept nogil:
+    # The nest's operands are the tensor, then the packed block. A leaf takes the block's adjacent axis
+    # and the tensor's nearest other one, and transposes if that is the tensor's adjacent axis.
+    cdef MoveLeaf leaf
+    if tensor.kind == OPAQUE:
+        leaf = leaves.load_opaque if direction == PACK else leaves.store_opaque
+    else:
+        leaf = leaves.load[<int>tensor.kind] if direction == PACK else leaves.store[<int>tensor.kind]
+    if not leaf:
+        # Only alpha, which takes no part in promotion, can be of a type with other sums than the data's.
+        while True:
+            write_scalar(packed.data + nest.offset[1], packed.kind,
+                         read_scalar(tensor.data + nest.offset[0], tensor.kind))
+            if not advance(nest):
+                return
+    merge_loops(nest)
+    cdef Loop columns = take_loop(nest, find_loop(nest, 1, packed.itemsize))
+    cdef Loop rows = take_loop(nest, 0)
+    cdef Move task
+    task.pitch, task.row_step, task.rows = rows.step[1], rows.step[0], rows.count
+    task.column_step, task.columns = columns.step[0] if columns.count > 1 else tensor.itemsize, columns.count
+    task.itemsize, task.mode = tensor.itemsize, mode
+    while True:
+        task.tensor, task.packed = tensor.data + nest.offset[0], packed.data + nest.offset[1]
+        leaf(&task)
+        if not advance(nest):
+            return
+
+
+cdef void move(const Leaves* leaves, const Field* tensor, const Field* packed, const int64_t* count,
+               Direction direction, Mode mode) noexcept nogil:
+    # Both fields point at the first element to move.
+    cdef Nest nest
+    cdef int axis
+    begin_nest(&nest)
+    for axis in range(AXES - 1, -1, -1):
+        if count[axis] <= 0:
+            return
+        add_loop(&nest, count[axis], tensor.step[axis], packed.step[axis])
+    move_nest(leaves, &nest, tensor, packed, direction, mode)

@@ -1,0 +1,6 @@
+from convgrad._cpu.plan cimport Job, Plan
+from convgrad._cpu.team cimport Team
+
+
+cdef void plan_filter_pass(Plan* plan, Plan* companion, const Job* job, Team* team) noexcept nogil
+cdef bint run_filter_pass(const Plan* plan, Team* team) noexcept nogil

@@ -1,0 +1,310 @@
+"""The pass that sums dw and the bias gradient over the pixels, and makes dx too where memory is the limit.
+
+Each cut leaves a partial dw, [cut][group][out][row], and partial bias sums, [cut][channel], in shared
+scratch. They are added in the order of the cuts, so the bits do not depend on the threads.
+"""
+
+from cython.parallel cimport prange, threadid
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from convgrad._core.problem cimport Axis, Geometry
+from convgrad._cpu.depthwise cimport depthwise_block, pack_depthwise_filter, plan_depthwise, suits_depthwise
+from convgrad._cpu.direct cimport direct_block
+from convgrad._cpu.direct_filter cimport direct_filter_block
+from convgrad._cpu.direct_plan cimport dot_gain, plan_direct, plan_direct_filter
+from convgrad._cpu.field cimport (
+    AXES, BATCH, CHANNEL, DEPTH, GROUP, OUT, UNPACK, WIDTH, Box, Field, field_at, field_in, move,
+    packed_field, pixels_of, set_real, volume_of, write_value,
+)
+from convgrad._cpu.flat cimport Flat, add_axis, begin_flat, is_dense, move_range
+from convgrad._cpu.grid cimport fit_grid
+from convgrad._cpu.image_pass cimport pack_filter
+from convgrad._cpu.integers cimport LINE, carve, ceil_div, even_size, round_up
+from convgrad._cpu.leaves cimport ADD, DOT, WRITE, Mode, Move
+from convgrad._cpu.machine cimport cache_size, knob
+from convgrad._cpu.plan cimport (
+    BIAS_ONLY, CHANNEL_LANES, DEPTHWISE_CHANNEL_LANES, DEPTHWISE_ROW_LANES, WINOGRAD, Job, Plan, Worker, begin_grid,
+    begin_plan, begin_worker, chunks_of, count_chunks, cut_sum, enter_block, first_block, pieces_per_turn,
+)
+from convgrad._cpu.product cimport partner_of
+from convgrad._cpu.source cimport sum_channels
+from convgrad._cpu.team cimport (
+    Team, begin_piece, count_pieces, end_piece, keep_going, raise_flag, reserve, threads_for, useful_threads,
+)
+from convgrad._cpu.tiling cimport choose_tiling
+from convgrad._cpu.winograd_filter cimport collect_winograd_filter, plan_winograd_filter, winograd_filter_block
+
+
+cdef extern from "never_gil.h":
+    pass
+
+cdef enum:
+    MERGED_AT_ONCE = 2048
+    # With fewer products than this for each element of dy, reading it twice takes a real share of the time.
+    MEMORY_BOUND_PRODUCTS = 64
+
+
+cdef inline bint is_depthwise(const Plan* plan) noexcept nogil:
+    return plan.algorithm == DEPTHWISE_CHANNEL_LANES or plan.algorithm == DEPTHWISE_ROW_LANES
+
+
+cdef inline int64_t filter_size(const Job* job) noexcept nogil:
+    cdef const Geometry* shape = &job.geometry
+    return (shape.groups * shape.out_channels * shape.in_channels
+            * shape.axis[0].kernel * shape.axis[1].kernel * shape.axis[2].kernel)
+
+
+cdef Flat flat_dw(const Job* job) noexcept nogil:
+    cdef Flat flat
+    cdef int axis
+    begin_flat(&flat, &job.dw)
+    add_axis(&flat, job.geometry.groups, job.dw.step[GROUP])
+    add_axis(&flat, job.geometry.out_channels, job.dw.step[OUT])
+    add_axis(&flat, job.geometry.in_channels, job.dw.step[CHANNEL])
+    for axis in range(3):
+        add_axis(&flat, job.geometry.axis[axis].kernel, job.dw.step[DEPTH + axis])
+    return flat
+
+
+cdef bint skips_partials(const Plan* plan) noexcept nogil:
+    # A single cut goes straight to a dense dw, unless it may have to be taken back.
+    cdef Flat flat = flat_dw(plan.job)
+    return plan.cuts == 1 and is_dense(&flat) and not (plan.checks_finite and plan.job.accumulate)
+
+
+cdef inline int64_t bias_bytes(const Plan* plan) noexcept nogil:
+    cdef const Geometry* shape = &plan.job.geometry
+    return round_up(plan.cuts * shape.groups * shape.out_channels * sizeof(double), LINE) if plan.job.dbias.present else 0
+
+
+cdef void plan_bias_only(Plan* plan) noexcept nogil:
+    cdef int64_t quantum[3]
+    quantum[:] = [1, 1, 1]
+    plan.algorithm, plan.stretch = BIAS_ONLY, 1
+    plan.cycles /= 1 + plan.ins * plan.taps / 10.0
+    plan.ins = plan.taps = plan.chunk_rows = 1
+    plan.chunk_outs = even_size(plan.outs, 1024, 1)
+    plan.chunk_groups = even_size(plan.job.geometry.groups, 1024 // plan.chunk_outs, 1)
+    begin_grid(plan, False, quantum)
+    plan.footprint.per_output = plan.chunk_groups * plan.chunk_outs * plan.leaves.real_bytes
+    fit_grid(&plan.grid, &plan.footprint, cache_size(2))
+    cut_sum(plan, <double>pixels_of(plan.grid.size), 1)
+    count_chunks(plan)
+
+
+cdef void plan_companion(Plan* plan, Plan* companion) noexcept nogil:
+    # dx follows each block of dy, over the pixels of x that the block's strides start from.
+    cdef const Job* job = plan.job
+    cdef const Axis* conv
+    cdef int64_t extent[AXES]
+    cdef int axis
+    if not (job.wants_image and plan.algorithm == CHANNEL_LANES and plan.product != DOT and chunks_of(plan) == 1
+            and plan.ins * plan.taps <= knob(17, MEMORY_BOUND_PRODUCTS)):
+        return
+    extent = plan.grid.extent
+    for axis in range(3):
+        conv = &job.geometry.axis[axis]
+        if conv.stride > 2 or conv.input == 0 or conv.input - conv.output * conv.stride > 4:
+            return
+        extent[DEPTH + axis] = min(conv.input, extent[DEPTH + axis] * conv.stride
+                                   + max(conv.input - conv.output * conv.stride, 0))
+    begin_plan(companion, job, True)
+    if choose_tiling(companion, dot_gain(companion)):
+        return
+    plan_direct(companion, 1, extent)
+    plan.companion, plan.writes_image = companion, True
+    companion.shared_at = carve(&plan.shared_bytes, companion.shared_bytes)
+    plan.at.companion = carve(&plan.own_bytes, companion.own_bytes)
+
+
+cdef void plan_filter_pass(Plan* plan, Plan* companion, const Job* job, Team* team) noexcept nogil:
+    # The batch is not empty. Without a companion the plan is the plain sum, for dw alone.
+    cdef bint depthwise = companion and job.wants_dw and suits_depthwise(job)
+    begin_plan(plan, job, depthwise)
+    plan.for_filter = True
+    if not job.wants_dw:
+        plan_bias_only(plan)
+    elif depthwise:
+        plan.writes_image = job.wants_image
+        plan_depthwise(plan, useful_threads(team, plan.cycles))
+    elif companion and choose_tiling(plan, dot_gain(plan)):
+        plan_winograd_filter(plan, useful_threads(team, plan.cycles))
+    else:
+        plan_direct_filter(plan, useful_threads(team, plan.cycles))
+    plan.shared_bytes = bias_bytes(plan)
+    if job.wants_dw and not skips_partials(plan):
+        carve(&plan.shared_bytes, plan.cuts * filter_size(job) * job.leaves.real_bytes)
+    plan.long_sums = ceil_div(plan.grid.blocks, plan.cuts) > plan.stretch or plan.algorithm == DEPTHWISE_ROW_LANES
+    if plan.long_sums:
+        plan.at.totals = carve(&plan.own_bytes, plan.sums_bytes // job.leaves.real_bytes * sizeof(double))
+    if companion:
+        plan_companion(plan, companion)
+    reserve(team, plan.shared_bytes, plan.own_bytes)
+
+
+cdef Box across_stride(const Plan* plan, const Box* box, bint to_x) noexcept nogil:
+    # The pixels of x that go with a block of dy, or the reverse. Either way the results tile the image.
+    cdef Box other = box[0]
+    cdef const Axis* conv
+    cdef int64_t size, start, end
+    cdef int axis
+    for axis in range(DEPTH, AXES):
+        conv = &plan.job.geometry.axis[axis - DEPTH]
+        size, start, end = conv.input if to_x else conv.output, box.start[axis], box.start[axis] + box.count[axis]
+        other.start[axis] = min(start * conv.stride if to_x else start // conv.stride, size)
+        if end < plan.grid.size[axis]:
+            size = min(end * conv.stride if to_x else end // conv.stride, size)
+        other.count[axis] = size - other.start[axis]
+    other.start[CHANNEL], other.count[CHANNEL] = 0, plan.ins
+    return other
+
+
+cdef void add_to_bias(const Plan* plan, const Box* box, double* totals) noexcept nogil:
+    cdef Box part = across_stride(plan, box, False) if is_depthwise(plan) else box[0]
+    sum_channels(plan.leaves, &plan.job.dy.field, &part, totals, plan.job.geometry.out_channels)
+    if plan.product == DOT:
+        part = partner_of(box, BATCH, plan.job.geometry.batch)
+        sum_channels(plan.leaves, &plan.job.dy.field, &part, totals, plan.job.geometry.out_channels)
+
+
+cdef void add_block(Worker* worker, Worker* companion, const Box* box) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    cdef Box pixels
+    if plan.algorithm == WINOGRAD:
+        winograd_filter_block(worker, box)
+    elif is_depthwise(plan):
+        depthwise_block(worker, box)
+    elif plan.algorithm != BIAS_ONLY:
+        direct_filter_block(worker, box)
+    if plan.companion:
+        pixels = across_stride(plan, box, True)
+        if volume_of(pixels.count) > 0:
+            direct_block(companion, &pixels)
+
+
+cdef void unfold_totals(const Plan* plan, const double* totals, char* sums) noexcept nogil:
+    # Row lanes add up each vector, into its first lane.
+    cdef int64_t lanes = plan.leaves.lanes if plan.algorithm == DEPTHWISE_ROW_LANES else 1
+    cdef int64_t index, lane
+    cdef double total
+    for index in range(plan.sums_bytes // plan.sums.itemsize // lanes):
+        total = 0
+        for lane in range(lanes):
+            total += totals[index * lanes + lane]
+        set_real(plan.leaves, sums, index * lanes, total)
+
+
+cdef bint deposit(const Worker* worker, const Box* box, int64_t cut) noexcept nogil:
+    # Stores a piece's sums, and returns whether they are finite or need not be.
+    cdef const Plan* plan = worker.plan
+    cdef const Job* job = plan.job
+    cdef Field sums = field_in(&plan.sums, worker.own + plan.at.sums)
+    cdef Field target = packed_field(
+        plan.leaves, worker.shared + bias_bytes(plan) + cut * filter_size(job) * sums.itemsize)
+    cdef Mode mode = WRITE
+    cdef Box part
+    if skips_partials(plan):
+        target, mode = job.dw, ADD if job.accumulate else WRITE
+    part.start[:] = [box.start[CHANNEL], box.start[GROUP], 0, 0, 0, worker.first_row]
+    part.count[:] = [box.count[CHANNEL], box.count[GROUP], 1, 1, 1, worker.rows]
+    if is_depthwise(plan):
+        part.count[OUT], part.count[WIDTH] = job.geometry.out_channels, plan.taps
+    target.step[WIDTH] = target.itemsize
+    target.step[OUT] = target.itemsize * job.geometry.in_channels * plan.taps
+    target.step[GROUP] = target.step[OUT] * job.geometry.out_channels
+    target = field_at(&target, part.start)
+    move(plan.leaves, &target, &sums, part.count, UNPACK, mode)
+    return not plan.checks_finite or plan.leaves.all_finite(sums.data, plan.sums_bytes // sums.itemsize)
+
+
+cdef int64_t filter_piece(const Plan* plan, Team* team, int64_t piece, int thread, int* spoilt) noexcept nogil:
+    cdef char* own = begin_piece(team, thread)
+    if not own:
+        return 0
+    cdef const Geometry* shape = &plan.job.geometry
+    cdef int64_t cut = piece // chunks_of(plan)
+    cdef int64_t first = first_block(plan, cut)
+    cdef int64_t end = first_block(plan, cut + 1)
+    cdef double* totals = <double*>(own + plan.at.totals)
+    cdef int64_t block
+    cdef Worker worker, companion
+    cdef Box box
+    begin_worker(&worker, plan, team, thread, own)
+    if plan.companion:
+        begin_worker(&companion, plan.companion, team, thread, own + plan.at.companion)
+        companion.next.count[BATCH] = 0
+    if plan.long_sums:
+        memset(totals, 0, plan.sums_bytes // plan.sums.itemsize * sizeof(double))
+    if plan.long_sums or (plan.checks_finite and plan.chunk_rows * plan.chunk_outs * chunks_of(plan) != filter_size(plan.job)):
+        memset(own + plan.at.sums, 0, plan.sums_bytes)  # a ragged chunk leaves some unwritten
+    for block in range(first, end):
+        enter_block(&worker, piece, block, &box)
+        if block == first and is_depthwise(plan) and plan.writes_image:
+            pack_depthwise_filter(&worker, &box)
+        add_block(&worker, &companion, &box)
+        if plan.job.dbias.present and worker.first_row == 0:
+            add_to_bias(plan, &box, <double*>worker.shared + cut * shape.groups * shape.out_channels)
+        worker.fresh = (block + 1 - first) % plan.stretch == 0 or block + 1 == end
+        if worker.fresh and plan.algorithm == WINOGRAD:
+            collect_winograd_filter(&worker, &box)
+        if worker.fresh and plan.long_sums:
+            plan.leaves.fold(totals, own + plan.at.sums, plan.sums_bytes // plan.sums.itemsize)
+        if not keep_going(team, thread):
+            break
+    else:
+        if plan.long_sums:
+            unfold_totals(plan, totals, own + plan.at.sums)
+        if plan.job.wants_dw and not deposit(&worker, &box, cut):
+            raise_flag(spoilt)
+    end_piece(team, thread)
+    return 1
+
+
+cdef void merge_piece(const Plan* plan, Team* team, const Flat* dw, int64_t piece, int thread) noexcept nogil:
+    if not begin_piece(team, thread):
+        return
+    cdef int64_t size = plan.leaves.real_bytes
+    cdef int64_t total = filter_size(plan.job)
+    cdef int64_t first = piece * MERGED_AT_ONCE
+    cdef int64_t count = min(<int64_t>MERGED_AT_ONCE, total - first)
+    cdef char* sums = team.shared + bias_bytes(plan) + first * size
+    cdef Move later_cuts = Move(sums, 0, sums + total * size, total * size, size, plan.cuts - 1, count, size, ADD)
+    plan.leaves.load[<int>plan.sums.kind](&later_cuts)
+    move_range(plan.leaves, dw, first, count, sums, UNPACK, ADD if plan.job.accumulate else WRITE)
+    end_piece(team, thread)
+
+
+cdef void merge_bias(const Plan* plan, const double* partials) noexcept nogil:
+    cdef int64_t channels = plan.job.geometry.groups * plan.job.geometry.out_channels
+    cdef int64_t channel, cut
+    cdef double total
+    for channel in range(channels):
+        total = 0
+        for cut in range(plan.cuts):
+            total += partials[cut * channels + channel]
+        write_value(&plan.job.dbias, channel, total, plan.job.accumulate)
+
+
+cdef bint run_filter_pass(const Plan* plan, Team* team) noexcept nogil:
+    # Returns False if dw is still to be made: the fast kernels can spread a NaN or Inf to taps that never met it.
+    cdef int threads = threads_for(team, min(plan.pieces, useful_threads(team, plan.cycles)))
+    cdef int turn = pieces_per_turn(plan, team)
+    cdef int spoilt = False
+    cdef int64_t done = 0
+    cdef int64_t piece
+    cdef Flat dw
+    memset(team.shared, 0, bias_bytes(plan))
+    if plan.companion:
+        pack_filter(plan.companion, team)
+    for piece in prange(plan.pieces, num_threads=threads, schedule="dynamic", chunksize=turn):
+        done += filter_piece(plan, team, piece, threadid(), &spoilt)
+    count_pieces(done)
+    if plan.job.dbias.present:
+        merge_bias(plan, <double*>team.shared)
+    if plan.job.wants_dw and not spoilt and not skips_partials(plan):
+        dw = flat_dw(plan.job)
+        threads = threads_for(team, plan.shared_bytes >> 16)
+        for piece in prange(ceil_div(filter_size(plan.job), MERGED_AT_ONCE), num_threads=threads, schedule="static"):
+            merge_piece(plan, team, &dw, piece, threadid())
+    return not spoilt

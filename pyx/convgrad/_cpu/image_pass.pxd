@@ -1,0 +1,10 @@
+from libc.stdint cimport int64_t
+
+from convgrad._cpu.plan cimport Job, Plan
+from convgrad._cpu.sink cimport Moments
+from convgrad._cpu.team cimport Team
+
+
+cdef void plan_image_pass(Plan* plan, const Job* job, Team* team) noexcept nogil
+cdef void pack_filter(const Plan* plan, Team* team) noexcept nogil
+cdef void run_image_pass(const Plan* plan, Team* team, Moments* moments) noexcept nogil

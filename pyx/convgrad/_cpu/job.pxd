@@ -1,0 +1,19 @@
+from convgrad._core.problem cimport Geometry, Image
+from convgrad._cpu.plan cimport Job, Plan
+from convgrad._cpu.sink cimport Moments
+from convgrad._cpu.team cimport Team
+
+
+# A job with the plans of all its passes. It points into itself, so it is never copied.
+cdef struct Schedule:
+    Job job
+    Job plain_job  # dw alone, for when `filter` meets a NaN or Inf
+    bint has_image, has_filter
+    Plan image, filter, plain
+
+cdef void begin_job(Job* job, const Geometry* geometry, const Image* x, const Image* w, const Image* y, bint backward,
+                    bint direct_only) noexcept nogil
+cdef void want_image(Job* job, const Image* result, bint accumulate) noexcept nogil
+cdef void want_dw(Job* job, const Image* dw) noexcept nogil
+cdef void plan_job(Schedule* schedule, Team* team) noexcept nogil
+cdef void run_job(const Schedule* schedule, Team* team, Moments* moments) noexcept nogil

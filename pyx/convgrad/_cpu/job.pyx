@@ -1,0 +1,110 @@
+"""Turns a checked convolution into the passes that compute it, and runs them in order."""
+
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from convgrad._core.problem cimport Axis, Geometry, Image
+from convgrad._cpu.field cimport (
+    AXES, CHANNEL, DEPTH, GROUP, OUT, UNPACK, WIDTH, Field, filter_field, image_field, move, packed_field, write_value,
+)
+from convgrad._cpu.filter_pass cimport plan_filter_pass, run_filter_pass
+from convgrad._cpu.image_pass cimport plan_image_pass, run_image_pass
+from convgrad._cpu.leaves cimport WRITE
+from convgrad._cpu.machine cimport leaves_for, write_mode
+from convgrad._cpu.plan cimport Job
+from convgrad._cpu.sink cimport Moments
+from convgrad._cpu.team cimport Team
+
+
+cdef void begin_job(Job* job, const Geometry* geometry, const Image* x, const Image* w, const Image* y, bint backward,
+                    bint direct_only) noexcept nogil:
+    # Takes the operands that are read: x going forward, y as dy going backward, and x again for dw.
+    memset(job, 0, sizeof(Job))
+    job.geometry, job.backward, job.direct_only = geometry[0], backward, direct_only
+    job.kind = y.kind if backward else x.kind
+    job.leaves = leaves_for(job.kind)
+    if x and x.present:
+        job.x.field = image_field(x, geometry.groups)
+    if w.present:
+        job.w = filter_field(w, geometry.groups)
+    if backward:
+        job.dy.field = image_field(y, geometry.groups)
+
+
+cdef void want_image(Job* job, const Image* result, bint accumulate) noexcept nogil:
+    job.sink.field = image_field(result, job.geometry.groups)
+    job.sink.channels = result.shape[1] // job.geometry.groups
+    cdef double size = job.sink.field.itemsize
+    cdef int axis
+    for axis in range(5):
+        size *= result.shape[axis]
+    job.sink.mode, job.wants_image = write_mode(size, accumulate), size > 0
+
+
+cdef void want_dw(Job* job, const Image* dw) noexcept nogil:
+    job.dw, job.wants_dw = filter_field(dw, job.geometry.groups), True
+
+
+cdef inline bint maps_straight(const Axis* conv) noexcept nogil:
+    return conv.kernel == 1 and conv.stride == 1 and conv.input == conv.output and conv.before == 0
+
+
+cdef void join_rows(Job* job) noexcept nogil:
+    # Where a pixel reads only itself and every image's rows follow on, they are one long row.
+    cdef Axis* axes = job.geometry.axis
+    cdef const Field* images[4]
+    cdef int axis, image
+    images[:] = [&job.x.field, &job.dy.field, &job.sink.field, &job.sink.residual]
+    if not maps_straight(&axes[2]) or axes[2].input < 2:
+        return
+    for axis in range(1, -1, -1):
+        if not maps_straight(&axes[axis]):
+            return
+        for image in range(4):
+            if axes[axis].input > 1 and images[image].step[DEPTH + axis] != images[image].step[WIDTH] * axes[2].input:
+                return
+        axes[2].input = axes[2].output = axes[2].input * axes[axis].input
+        axes[axis].input = axes[axis].output = 1
+
+
+cdef void plan_job(Schedule* schedule, Team* team) noexcept nogil:
+    cdef Job* job = &schedule.job
+    cdef const Geometry* shape = &job.geometry
+    team.filter_bytes += (shape.groups * shape.out_channels * shape.in_channels * job.leaves.real_bytes
+                          * shape.axis[0].kernel * shape.axis[1].kernel * shape.axis[2].kernel)
+    join_rows(job)
+    schedule.has_filter = (job.wants_dw or job.dbias.present) and shape.batch > 0
+    schedule.has_image = job.wants_image
+    if schedule.has_filter:
+        plan_filter_pass(&schedule.filter, &schedule.image, job, team)
+        schedule.has_image &= not schedule.filter.writes_image
+        if schedule.filter.checks_finite:
+            schedule.plain_job = job[0]
+            schedule.plain_job.wants_image = schedule.plain_job.dbias.present = False
+            plan_filter_pass(&schedule.plain, NULL, &schedule.plain_job, team)
+    if schedule.has_image:
+        plan_image_pass(&schedule.image, job, team)
+
+
+cdef void write_zero_gradients(const Job* job) noexcept nogil:
+    cdef const Geometry* shape = &job.geometry
+    cdef double zero = 0
+    cdef Field zeros = packed_field(job.leaves, <char*>&zero)
+    cdef int64_t count[AXES]
+    cdef int64_t channel
+    count[OUT], count[GROUP], count[CHANNEL] = shape.out_channels, shape.groups, shape.in_channels
+    for channel in range(3):
+        count[DEPTH + channel] = shape.axis[channel].kernel
+    if job.wants_dw:
+        move(job.leaves, &job.dw, &zeros, count, UNPACK, WRITE)
+    for channel in range(shape.groups * shape.out_channels if job.dbias.present else 0):
+        write_value(&job.dbias, channel, 0, False)
+
+
+cdef void run_job(const Schedule* schedule, Team* team, Moments* moments) noexcept nogil:
+    if schedule.job.geometry.batch == 0 and not schedule.job.accumulate:
+        write_zero_gradients(&schedule.job)
+    if schedule.has_filter and not run_filter_pass(&schedule.filter, team):
+        run_filter_pass(&schedule.plain, team)
+    if schedule.has_image:
+        run_image_pass(&schedule.image, team, moments)

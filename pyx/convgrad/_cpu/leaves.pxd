@@ -1,0 +1,129 @@
+# The declarations of simd/leaves.h and platform.h, which describe them.
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+
+
+cdef extern from "platform.h" nogil:
+    ctypedef enum Mode:
+        WRITE
+        ADD
+        STREAM
+
+    ctypedef enum Product:
+        BROADCAST
+        LANEWISE
+        DOT
+
+    ctypedef struct Term:
+        int64_t a, b
+
+    ctypedef struct Tile:
+        const char* a
+        const int64_t* a_rows
+        const char* b
+        char* c
+        const int64_t* c_rows
+        const Term* terms
+        int64_t count
+        Mode mode
+
+    ctypedef struct Run:
+        int64_t window, weight, length
+
+    ctypedef struct Stencil:
+        const char* window
+        int64_t window_step
+        const Run* runs
+        int64_t run_count
+        const char* weights
+        char* sums
+        int64_t tap_step, weight_step
+        const char* x
+        int64_t x_step
+        char* out
+        int64_t out_step
+        int64_t lanes
+        Mode mode
+
+    ctypedef struct Move:
+        char* packed
+        int64_t pitch
+        char* tensor
+        int64_t row_step, column_step, rows, columns, itemsize
+        Mode mode
+
+    ctypedef struct Transform:
+        char* to
+        int64_t to_row, to_column
+        const char* source "from"
+        int64_t from_row, from_column, vectors
+
+    ctypedef enum Scheme:
+        F4X4_3X3
+        F2X2_3X3
+        F2X2_5X5
+        F4_3
+        F2_5
+        SCHEME_COUNT
+
+    ctypedef enum Stage:
+        FROM_INPUT
+        FROM_FILTER
+        FROM_OUTPUT
+        TO_OUTPUT
+        TO_FILTER
+
+    ctypedef struct Row:
+        char* out
+        const char* x
+        const char* other
+        const char* coefficients[4]
+        char* sums[3]
+        uint8_t* mask
+        int64_t first_bit, count
+        bint each
+        Mode mode
+
+    ctypedef void (*TileLeaf)(const Tile*, int rows, int vectors) noexcept nogil
+    ctypedef void (*MoveLeaf)(const Move*) noexcept nogil
+    ctypedef void (*RoundLeaf)(char* values, int64_t count) noexcept nogil
+
+    ctypedef struct Leaves:
+        int64_t real_bytes, lanes, tile_vectors
+        int64_t tile_rows[5]
+        int64_t stencil_positions, stencil_run
+        TileLeaf tile[3]
+        int64_t (*stencil)(const Stencil*, int64_t positions) noexcept nogil
+        bint (*transform)(const Transform*, Scheme, Stage) noexcept nogil
+        MoveLeaf load[4]
+        MoveLeaf store[4]
+        MoveLeaf load_opaque, store_opaque
+        void (*pair)(char* pairs, const char* first, const char* second, int64_t count) noexcept nogil
+        RoundLeaf round[4]
+        void (*fold)(double* totals, char* sums, int64_t count) noexcept nogil
+        void (*sum_columns)(double*, const char*, int64_t pitch, int64_t rows, int64_t columns) noexcept nogil
+        double (*sum_row)(const char* values, int64_t count) noexcept nogil
+        void (*column_moments)(double*, double*, const char*, int64_t, int64_t, int64_t) noexcept nogil
+        void (*row_moments)(double* mean, double* squares, const char* values, int64_t count) noexcept nogil
+        bint (*all_finite)(const char* values, int64_t count) noexcept nogil
+        void (*mend)(char* values, const char* replacements, int64_t count) noexcept nogil
+        void (*prelu)(const Row*) noexcept nogil
+        void (*prelu_grad)(const Row*) noexcept nogil
+        void (*normalize)(const Row*) noexcept nogil
+        void (*rectify)(const Row*) noexcept nogil
+        void (*gate)(const Row*) noexcept nogil
+        void (*norm_sums)(const Row*) noexcept nogil
+        void (*norm_grad)(const Row*) noexcept nogil
+
+    ctypedef struct InstructionSet:
+        const char* name
+        const Leaves* float32
+        const Leaves* float64
+        TileLeaf dot_tile
+
+    void emulated_dot_tile(const Tile*, int rows, int vectors)
+    int find_instruction_sets(InstructionSet* sets)
+    int64_t find_cache_bytes(int level)
+    uint64_t get_float_mode()
+    void set_float_mode(uint64_t mode)
+    void finish_streaming()
+    void prefetch_to_l2(const char* address)

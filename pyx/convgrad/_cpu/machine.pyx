@@ -1,0 +1,82 @@
+"""The processor: its instruction set, chosen at import, and its caches."""
+
+import os
+
+from libc.stdint cimport int64_t
+
+from convgrad._core.problem cimport FLOAT64, Kind
+from convgrad._cpu.integers cimport clamp
+from convgrad._cpu.leaves cimport (
+    ADD, STREAM, WRITE, InstructionSet, Leaves, Mode, TileLeaf, emulated_dot_tile, find_cache_bytes,
+    find_instruction_sets,
+)
+
+cdef InstructionSet available[4]
+cdef int available_count = find_instruction_sets(available)
+cdef InstructionSet chosen = available[0]
+
+# Virtual machines report no cache, or a whole socket's; the limits keep blocks sensible either way.
+cdef int64_t caches[3]
+caches[0] = clamp(find_cache_bytes(1), 32 << 10, 128 << 10)
+caches[1] = clamp(find_cache_bytes(2), 512 << 10, 2 << 20)
+caches[2] = clamp(find_cache_bytes(3), 8 << 20, 32 << 20)
+
+
+cdef const Leaves* leaves_for(Kind kind) noexcept nogil:
+    return chosen.float64 if kind == FLOAT64 else chosen.float32
+
+
+cdef TileLeaf dot_tile() noexcept nogil:
+    return chosen.dot_tile
+
+
+cdef int64_t cache_size(int level) noexcept nogil:
+    return caches[level - 1]
+
+
+cdef Mode write_mode(double result_bytes, bint accumulate) noexcept nogil:
+    # A result that would not stay in the cache beside its inputs is written without being fetched first.
+    if accumulate:
+        return ADD
+    return STREAM if result_bytes > caches[2] // 4 else WRITE
+
+
+def instruction_sets():
+    return [available[index].name.decode() for index in range(available_count)]
+
+
+def instruction_set():
+    return chosen.name.decode()
+
+
+def cache_bytes():
+    return caches[0], caches[1], caches[2]
+
+
+def use_instruction_set(name):
+    """Switches the whole process. No call may be running."""
+    global chosen
+    names = instruction_sets()
+    if name not in names:
+        raise ValueError(f"CONVGRAD_ISA is {name!r}; expected one that this processor has: {', '.join(names)}")
+    chosen = available[<int>names.index(name)]
+
+
+def emulate_dot_tile():
+    """Switches to the baseline with a software bfloat16 dot product, for tests."""
+    use_instruction_set("baseline")
+    chosen.dot_tile = emulated_dot_tile
+
+
+use_instruction_set(os.environ.get("CONVGRAD_ISA", "").strip().lower() or instruction_set())
+
+
+cdef double knobs[64]
+
+
+cdef double knob(int index, double default) noexcept nogil:
+    return knobs[index] - 1 if knobs[index] else default
+
+
+def set_knob(int index, value):
+    knobs[index] = 0 if value is None else value + 1

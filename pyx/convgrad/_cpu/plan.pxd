@@ -1,0 +1,129 @@
+from libc.stdint cimport int64_t
+
+from convgrad._core.problem cimport Geometry, Kind, Vector
+from convgrad._cpu.field cimport Box, Field
+from convgrad._cpu.grid cimport Footprint, Grid
+from convgrad._cpu.leaves cimport Leaves, Product, Scheme, TileLeaf
+from convgrad._cpu.lookahead cimport Lookahead
+from convgrad._cpu.sink cimport Moments, Sink
+from convgrad._cpu.source cimport Source
+from convgrad._cpu.team cimport Team
+from convgrad._cpu.window cimport Filled, Window
+
+
+cdef enum:
+    RUN_TERMS = 640  # the most terms that an accumulator takes before it starts again
+    FOLD_RUNS = 256  # the most runs that are added up before their sum moves to float64
+    MOST_CUTS = 64
+
+# The operands of one convolution or of its gradients.
+cdef struct Job:
+    Geometry geometry
+    const Leaves* leaves
+    Kind kind
+    bint backward  # the image result is dx, not y
+    bint wants_image, wants_dw
+    bint direct_only, accumulate
+    Source x, dy
+    Field w, dw
+    Sink sink
+    Vector dbias
+
+# What a pass keeps in the lanes of its vectors, and which kernel it runs.
+cdef enum Algorithm:
+    CHANNEL_LANES
+    PIXEL_LANES
+    GROUP_LANES
+    DEPTHWISE_CHANNEL_LANES
+    DEPTHWISE_ROW_LANES
+    WINOGRAD
+    BIAS_ONLY
+
+# An axis that Winograd leaves alone has tiles of 1, and its taps are summed between the transforms.
+cdef struct Tiling:
+    Scheme scheme
+    int down, across  # the transformed axes, 0 to 2; `down` is -1 in one dimension
+    int64_t size[3]
+    int64_t positions, summed_taps
+    bint keeps_filter  # transformed once for all blocks, not in each
+    Field sources, results  # one position's
+    int64_t source_step, result_step, filter_step  # from one position to the next
+
+# Offsets into a thread's scratch.
+cdef struct Places:
+    int64_t window, second_window, dy_window, second_dy_window
+    int64_t block, phases, totals
+    int64_t a_rows, c_rows, taps, terms
+    int64_t weights, sums
+    int64_t sources, results, filter
+    int64_t companion
+
+# One pass over a job. A piece of work is one chunk of channels over one cut, a run of the grid's blocks.
+# The shape alone fixes whatever orders a sum; only chunks, and blocks that no sum crosses, follow the threads.
+cdef struct Plan:
+    const Job* job
+    const Leaves* leaves
+    Algorithm algorithm
+    bint for_filter  # the result is dw
+    bint writes_image
+    const Source* source  # of the window
+    Field w  # with the channels that the pass writes as OUT
+    int64_t ins, outs, taps  # per group
+    double cycles  # an estimate, on one core
+
+    Grid grid
+    Footprint footprint
+    int64_t chunk_groups, chunk_outs, chunk_rows  # a row of dw is one tap of one input channel
+    int64_t group_chunks, out_chunks, row_chunks, cuts, pieces
+
+    Product product
+    TileLeaf tile
+    int64_t panel  # output channels per tile
+    int64_t depth  # input channels per window
+    bint reads_in_place, writes_in_place, long_sums, checks_finite
+    Window window, dy_window
+    Field block, phases, filter, sums
+    int64_t block_bytes, phase_bytes, panel_bytes, sums_bytes
+    int64_t filter_pieces  # that pack the filter into shared scratch first
+    int64_t stretch  # blocks of dw between folds
+    Tiling tiling
+    const Plan* companion  # makes dx while dy is in cache
+
+    Places at
+    int64_t shared_at, shared_bytes, own_bytes
+
+# A thread at work on one piece.
+cdef struct Worker:
+    const Plan* plan
+    Team* team
+    int thread
+    char* own
+    char* shared
+    Filled filled[4]
+    Lookahead ahead, soon  # for the next block, and for the next panel
+    Box next  # the block after this one; no pixels if there is none
+    int64_t first_row, rows, next_row, next_rows
+    bint fresh  # no block has been added to the sums
+    int64_t tabled[4]  # the block size that the row tables are for
+    Moments* moments
+
+cdef void begin_plan(Plan* plan, const Job* job, bint backward) noexcept nogil
+cdef void begin_grid(Plan* plan, bint of_input, const int64_t* quantum) noexcept nogil
+cdef void count_chunks(Plan* plan) noexcept nogil
+cdef void share_image(Plan* plan, int64_t threads, int64_t group_unit, int64_t out_unit) noexcept nogil
+cdef void cut_sum(Plan* plan, double terms, int64_t finest_chunks) noexcept nogil
+cdef void share_filter(Plan* plan, int64_t threads, int64_t group_unit, int64_t out_unit,
+                       int64_t row_unit) noexcept nogil
+cdef void block_extent(const Plan* plan, int64_t channels, int64_t* extent) noexcept nogil
+cdef void begin_worker(Worker* worker, const Plan* plan, Team* team, int thread, char* own) noexcept nogil
+cdef int64_t first_block(const Plan* plan, int64_t cut) noexcept nogil
+cdef void enter_block(Worker* worker, int64_t piece, int64_t block, Box* box) noexcept nogil
+
+
+cdef inline int64_t chunks_of(const Plan* plan) noexcept nogil:
+    return plan.group_chunks * plan.out_chunks * plan.row_chunks
+
+
+cdef inline int pieces_per_turn(const Plan* plan, const Team* team) noexcept nogil:
+    # A thread takes several pieces in a row, so that it can prefetch across them.
+    return <int>max(1, min(plan.pieces // (8 * team.size), <int64_t>(1e8 * plan.pieces / plan.cycles), 1 << 20))

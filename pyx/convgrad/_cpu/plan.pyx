@@ -1,0 +1,183 @@
+"""What every algorithm's plan has in common: how a pass is cut into pieces, and where a piece lies."""
+
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from convgrad._core.problem cimport Axis
+from convgrad._cpu.field cimport AXES, BATCH, CHANNEL, GROUP, OUT, Box, packed_field, pixels_of
+from convgrad._cpu.grid cimport cut_grid, place_block, whole_grid
+from convgrad._cpu.integers cimport ceil_div, clamp, even_size, share_start
+from convgrad._cpu.leaves cimport BROADCAST
+from convgrad._cpu.lookahead cimport clear_lookahead
+from convgrad._cpu.machine cimport knob
+from convgrad._cpu.team cimport Team
+
+cdef enum:
+    PARTIAL_BYTES = 16 << 20  # for the cuts' partial results
+    CYCLES_PER_CUT = 20000
+    TERMS_PER_CUT = 1024  # storing and merging a cut then costs about 1% of computing it
+    CYCLES_BETWEEN_POLLS = 100000000
+
+
+cdef void begin_plan(Plan* plan, const Job* job, bint backward) noexcept nogil:
+    # `backward` says that windows are cut from dy.
+    cdef const Axis* axes = job.geometry.axis
+    memset(plan, 0, sizeof(Plan))
+    plan.job, plan.leaves, plan.w = job, job.leaves, job.w
+    plan.source = &job.dy if backward else &job.x
+    plan.window.backward = backward
+    plan.ins, plan.outs = job.geometry.in_channels, job.geometry.out_channels
+    if backward:
+        plan.ins, plan.outs = plan.outs, plan.ins
+        plan.w.step[OUT], plan.w.step[CHANNEL] = job.w.step[CHANNEL], job.w.step[OUT]
+    plan.taps = axes[0].kernel * axes[1].kernel * axes[2].kernel
+    # Two FMAs a cycle, and some twenty operations' worth of copying for each element.
+    plan.cycles = 1 + (<double>job.geometry.batch * axes[0].output * axes[1].output * axes[2].output
+                       * job.geometry.groups * (<double>plan.ins * plan.outs * plan.taps + 10 * (plan.ins + plan.outs))
+                       / (2 * job.leaves.lanes))
+    plan.product, plan.tile = BROADCAST, job.leaves.tile[<int>BROADCAST]
+    plan.block = plan.phases = plan.filter = plan.sums = packed_field(job.leaves, NULL)
+    plan.chunk_groups, plan.chunk_outs, plan.chunk_rows = 1, plan.outs, plan.ins * plan.taps
+
+
+cdef void begin_grid(Plan* plan, bint of_input, const int64_t* quantum) noexcept nogil:
+    # One block over x or over y, and the reach of its window; the caller adds the bytes per pixel.
+    cdef const Axis* conv
+    cdef int64_t size[3]
+    cdef int axis
+    for axis in range(3):
+        conv = &plan.job.geometry.axis[axis]
+        size[axis] = conv.input if of_input else conv.output
+        plan.footprint.taps[axis] = conv.kernel
+        plan.footprint.density[axis] = 1.0 / conv.stride if of_input else min(conv.stride, conv.kernel * conv.dilation)
+        plan.footprint.halo[axis] = <double>(conv.kernel - 1) * conv.dilation / (conv.stride if of_input else 1)
+    whole_grid(&plan.grid, plan.job.geometry.batch, size, quantum)
+
+
+cdef void count_chunks(Plan* plan) noexcept nogil:
+    plan.group_chunks = ceil_div(plan.job.geometry.groups, plan.chunk_groups)
+    plan.out_chunks = ceil_div(plan.outs, plan.chunk_outs)
+    plan.row_chunks = ceil_div(plan.ins * plan.taps, plan.chunk_rows)
+    plan.pieces = plan.cuts * chunks_of(plan)
+
+
+cdef inline bint is_uneven(int64_t pieces, int64_t threads) noexcept nogil:
+    # Whether threads would stand idle for long. Large teams settle for a piece each.
+    return pieces < threads or (threads <= 8 and pieces < 6 * threads and pieces % threads != 0)
+
+
+cdef inline bint shrink(int64_t* chunk, int64_t total, int64_t unit) noexcept nogil:
+    if chunk[0] <= unit or total <= unit:
+        return False
+    cdef int64_t parts = ceil_div(total, chunk[0])
+    chunk[0] = min(even_size(total, ceil_div(total, parts + max(parts // 2, 1)), unit), (chunk[0] - 1) // unit * unit)
+    return True
+
+
+cdef inline bint shrink_channels(Plan* plan, int64_t group_unit, int64_t out_unit) noexcept nogil:
+    return (shrink(&plan.chunk_groups, plan.job.geometry.groups, group_unit)
+            or shrink(&plan.chunk_outs, plan.outs, out_unit))
+
+
+cdef void share_image(Plan* plan, int64_t threads, int64_t group_unit, int64_t out_unit) noexcept nogil:
+    # Cuts a pass that writes y or dx into enough pieces. More blocks mean reading the filter more often,
+    # and more chunks mean packing the source more often, so the longer side is cut.
+    cdef bint measures = plan.job.sink.measures
+    cdef int64_t channels = plan.job.geometry.groups * plan.outs
+    cdef bint by_channel
+    if measures:
+        # Statistics are sums over blocks, so these cannot follow the threads.
+        while plan.grid.blocks < 8 and pixels_of(plan.grid.extent) > 512 and plan.cycles > 8 * CYCLES_PER_CUT:
+            cut_grid(&plan.grid, &plan.footprint, 2)
+    plan.cuts = plan.grid.blocks
+    count_chunks(plan)
+    while is_uneven(plan.pieces, threads):
+        by_channel = measures or pixels_of(plan.grid.extent) < 2 * plan.chunk_outs * plan.chunk_groups
+        if not (by_channel and shrink_channels(plan, group_unit, out_unit)
+                or not measures and cut_grid(&plan.grid, &plan.footprint, max(<double>threads / plan.pieces, 1.0))
+                or shrink_channels(plan, group_unit, out_unit)):
+            break
+        plan.cuts = plan.grid.blocks
+        count_chunks(plan)
+    if measures:
+        plan.cuts = clamp(PARTIAL_BYTES // (channels * <int64_t>sizeof(Moments)), 1, min(plan.cuts, 4 * MOST_CUTS))
+    else:
+        plan.cuts = min(plan.cuts, ceil_div(
+            max(8 * threads, <int64_t>min(plan.cycles / CYCLES_BETWEEN_POLLS, 1e9)), chunks_of(plan)))
+    count_chunks(plan)
+
+
+cdef void cut_sum(Plan* plan, double terms, int64_t finest_chunks) noexcept nogil:
+    # Fixes, from the shape alone, where dw's sum of `terms` terms is cut: as often as is nearly free,
+    # and often enough for a large team where the filter is too small to share out.
+    cdef double cut_bytes = plan.job.geometry.groups * (
+        <double>plan.ins * plan.outs * plan.taps * plan.leaves.real_bytes + 8 * plan.job.geometry.out_channels)
+    cdef double wanted = max(terms / knob(0, TERMS_PER_CUT), <double>(2 * ceil_div(MOST_CUTS, finest_chunks) - 1))
+    wanted = min(wanted, <double>MOST_CUTS, plan.cycles / CYCLES_PER_CUT, PARTIAL_BYTES / cut_bytes)
+    plan.cuts = 1
+    while 2 * plan.cuts <= wanted:
+        plan.cuts *= 2
+    while plan.grid.blocks < plan.cuts and cut_grid(&plan.grid, &plan.footprint, <double>plan.cuts / plan.grid.blocks):
+        pass
+    if plan.grid.blocks < 2 * plan.cuts:
+        plan.cuts = plan.grid.blocks
+
+
+cdef void share_filter(Plan* plan, int64_t threads, int64_t group_unit, int64_t out_unit,
+                       int64_t row_unit) noexcept nogil:
+    # Shares out the entries of dw until there are enough pieces.
+    cdef int64_t rows = plan.ins * plan.taps
+    count_chunks(plan)
+    while is_uneven(plan.pieces, threads):
+        if not (plan.chunk_rows > plan.chunk_outs * plan.taps and shrink(&plan.chunk_rows, rows, row_unit)
+                or shrink_channels(plan, group_unit, out_unit) or shrink(&plan.chunk_rows, rows, row_unit)):
+            break
+        count_chunks(plan)
+
+
+cdef void block_extent(const Plan* plan, int64_t channels, int64_t* extent) noexcept nogil:
+    cdef int axis
+    for axis in range(AXES):
+        extent[axis] = plan.grid.extent[axis]
+    extent[GROUP], extent[CHANNEL] = plan.chunk_groups, channels
+
+
+cdef void begin_worker(Worker* worker, const Plan* plan, Team* team, int thread, char* own) noexcept nogil:
+    cdef int index
+    worker.plan, worker.team, worker.thread, worker.own = plan, team, thread, own
+    worker.shared = team.shared + plan.shared_at
+    worker.fresh, worker.moments = True, NULL
+    for index in range(4):
+        worker.filled[index].known = False
+        worker.tabled[index] = 0
+    clear_lookahead(&worker.ahead)
+    clear_lookahead(&worker.soon)
+
+
+cdef int64_t first_block(const Plan* plan, int64_t cut) noexcept nogil:
+    return share_start(plan.grid.blocks, plan.cuts, cut)
+
+
+cdef void locate(const Plan* plan, int64_t piece, int64_t block, Box* box, int64_t* row, int64_t* rows) noexcept nogil:
+    cdef int64_t chunk = piece % chunks_of(plan)
+    place_block(&plan.grid, block, box)
+    row[0] = chunk % plan.row_chunks * plan.chunk_rows
+    rows[0] = min(plan.chunk_rows, plan.ins * plan.taps - row[0])
+    chunk //= plan.row_chunks
+    box.start[CHANNEL] = chunk % plan.out_chunks * plan.chunk_outs
+    box.count[CHANNEL] = min(plan.chunk_outs, plan.outs - box.start[CHANNEL])
+    box.start[GROUP] = chunk // plan.out_chunks * plan.chunk_groups
+    box.count[GROUP] = min(plan.chunk_groups, plan.job.geometry.groups - box.start[GROUP])
+
+
+cdef void enter_block(Worker* worker, int64_t piece, int64_t block, Box* box) noexcept nogil:
+    # Finds a block of a piece, and the one that this thread will most likely do next.
+    cdef const Plan* plan = worker.plan
+    locate(plan, piece, block, box, &worker.first_row, &worker.rows)
+    block += 1
+    if block == first_block(plan, piece // chunks_of(plan) + 1):
+        piece += 1
+        block = first_block(plan, piece // chunks_of(plan))
+    worker.next.count[BATCH] = 0
+    if piece < plan.pieces:
+        locate(plan, piece, block, &worker.next, &worker.next_row, &worker.next_rows)

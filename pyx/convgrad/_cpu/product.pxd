@@ -1,0 +1,24 @@
+from libc.stdint cimport int64_t
+
+from convgrad._cpu.field cimport Box, Field
+from convgrad._cpu.leaves cimport Leaves, Term, Tile
+from convgrad._cpu.plan cimport Plan, Worker
+from convgrad._cpu.source cimport Source
+from convgrad._cpu.window cimport Filled, Phase, Window
+
+
+cdef int64_t panel_size(const Leaves* leaves, int64_t outs, int64_t per_vector) noexcept nogil
+cdef void multiply(Worker* worker, const Tile* whole, int64_t rows, int64_t vectors) noexcept nogil
+cdef int64_t list_pixels(int64_t* offsets, int64_t spacing, const Field* field, const int64_t* count) noexcept nogil
+cdef Field output_field(const Window* window) noexcept nogil
+cdef int64_t list_taps(Term* taps, const Window* window, const Box* box, const Phase* phase,
+                       const Field* filter) noexcept nogil
+cdef void list_terms(Term* terms, int64_t first, int64_t count, const Term* taps, int64_t tap_count,
+                     Term channel_step, bint swapped) noexcept nogil
+cdef bint is_pointwise(const Plan* plan) noexcept nogil
+cdef bint can_borrow(const Plan* plan, const Source* source) noexcept nogil
+cdef void borrow_layout(Window* window, const Source* source) noexcept nogil
+cdef const char* borrow_window(const Window* window, const Source* source, const Box* box) noexcept nogil
+cdef Box partner_of(const Box* box, int axis, int64_t total) noexcept nogil
+cdef void pack_pairs(const Leaves* leaves, const Window* window, const Source* source, const Box* box,
+                     const Box* partner, char* buffer, char* spare, Filled* filled) noexcept nogil

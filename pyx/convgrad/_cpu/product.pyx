@@ -1,0 +1,142 @@
+"""Drives the register tile over a matrix product whose rows and terms are tables of offsets."""
+
+from libc.stdint cimport int64_t
+from libc.string cimport memcmp, memset
+
+from convgrad._core.problem cimport Axis
+from convgrad._cpu.field cimport AXES, BATCH, DEPTH, HEIGHT, WIDTH, Box, Field, offset_of, real_kind, volume_of
+from convgrad._cpu.integers cimport ceil_div, even_size
+from convgrad._cpu.leaves cimport Leaves, Term, Tile
+from convgrad._cpu.lookahead cimport note_work
+from convgrad._cpu.plan cimport Plan, Worker
+from convgrad._cpu.source cimport Source
+from convgrad._cpu.window cimport Filled, Phase, Window, output_step, pack_window, tap_offset
+
+
+cdef int64_t panel_size(const Leaves* leaves, int64_t outs, int64_t per_vector) noexcept nogil:
+    return even_size(outs, leaves.tile_vectors * per_vector, per_vector)
+
+
+cdef void multiply(Worker* worker, const Tile* whole, int64_t rows, int64_t vectors) noexcept nogil:
+    # Tiles differ in height by at most 1, which leaves no thin remainder.
+    cdef Tile tile = whole[0]
+    cdef int64_t tiles = ceil_div(rows, worker.plan.leaves.tile_rows[vectors])
+    cdef int64_t shortest = rows // tiles
+    cdef int64_t taller = rows - shortest * tiles
+    cdef int64_t index, height
+    for index in range(tiles):
+        height = shortest + (index < taller)
+        note_work(&worker.soon, height * vectors * tile.count)
+        note_work(&worker.ahead, height * vectors * tile.count)
+        worker.plan.tile(&tile, <int>height, <int>vectors)
+        tile.a_rows += height
+        tile.c_rows += height
+
+
+cdef int64_t list_pixels(int64_t* offsets, int64_t spacing, const Field* field, const int64_t* count) noexcept nogil:
+    # Writes each pixel's offset to every spacing-th entry, and returns their number.
+    cdef int64_t step = field.step[WIDTH]
+    cdef int64_t width = count[WIDTH]
+    cdef int64_t listed = 0
+    cdef int64_t image, deep, down, across, row
+    for image in range(count[BATCH]):
+        for deep in range(count[DEPTH]):
+            for down in range(count[HEIGHT]):
+                row = image * field.step[BATCH] + deep * field.step[DEPTH] + down * field.step[HEIGHT]
+                for across in range(width):
+                    offsets[(listed + across) * spacing] = row + across * step
+                listed += width
+    return listed
+
+
+cdef Field output_field(const Window* window) noexcept nogil:
+    # The window with steps from one output's cell to the next's.
+    cdef Field field = window.layout
+    cdef int axis
+    for axis in range(3):
+        field.step[DEPTH + axis] = output_step(window, axis)
+    return field
+
+
+cdef int64_t list_taps(Term* taps, const Window* window, const Box* box, const Phase* phase,
+                       const Field* filter) noexcept nogil:
+    # Each tap of a phase as its offsets in the window (a) and in the filter (b). Returns their number.
+    cdef int64_t count = 1
+    cdef int64_t index, tap, inner, a, b
+    cdef int axis
+    taps[0] = Term(0, 0)
+    for axis in range(2, -1, -1):
+        for index in range(phase.taps[axis] - 1, -1, -1):
+            tap = phase.first_tap[axis] + index * window.axis[axis].tap_spacing
+            a, b = tap_offset(window, axis, box.start[DEPTH + axis], tap), tap * filter.step[DEPTH + axis]
+            for inner in range(count):
+                taps[index * count + inner] = Term(taps[inner].a + a, taps[inner].b + b)
+        count *= phase.taps[axis]
+    return count
+
+
+cdef void list_terms(Term* terms, int64_t first, int64_t count, const Term* taps, int64_t tap_count,
+                     Term channel_step, bint swapped) noexcept nogil:
+    # A run of the terms of a sum over channels, and within each over taps.
+    cdef int64_t channel = first // tap_count
+    cdef int64_t tap = first % tap_count
+    cdef int64_t index, a, b
+    for index in range(count):
+        a, b = channel * channel_step.a + taps[tap].a, channel * channel_step.b + taps[tap].b
+        terms[index] = Term(b, a) if swapped else Term(a, b)
+        tap += 1
+        if tap == tap_count:
+            channel, tap = channel + 1, 0
+
+
+cdef bint is_pointwise(const Plan* plan) noexcept nogil:
+    # One tap, which never reads padding.
+    cdef const Axis* conv
+    cdef int axis
+    for axis in range(3):
+        conv = &plan.job.geometry.axis[axis]
+        if conv.kernel > 1 or conv.before or (conv.output - 1) * conv.stride >= conv.input:
+            return False
+    return True
+
+
+cdef bint can_borrow(const Plan* plan, const Source* source) noexcept nogil:
+    return source.field.kind == real_kind(plan.leaves) and not source.norm
+
+
+cdef void borrow_layout(Window* window, const Source* source) noexcept nogil:
+    # Makes a window of one tap a view of its source.
+    cdef int axis
+    window.layout, window.size = source.field, 0
+    for axis in range(3):
+        window.layout.step[DEPTH + axis] *= window.axis[axis].spacing
+
+
+cdef const char* borrow_window(const Window* window, const Source* source, const Box* box) noexcept nogil:
+    cdef Box corner = box[0]
+    cdef int64_t stride
+    cdef int axis
+    for axis in range(DEPTH, AXES):
+        stride = window.axis[axis - DEPTH].conv.stride
+        corner.start[axis] = ceil_div(box.start[axis], stride) if window.backward else box.start[axis] * stride
+    return source.field.data + offset_of(&source.field, corner.start)
+
+
+cdef Box partner_of(const Box* box, int axis, int64_t total) noexcept nogil:
+    # The DOT tile pairs index i of the axis that it sums over with i + ceil(total / 2).
+    cdef Box partner = box[0]
+    partner.start[axis] += ceil_div(total, 2)
+    partner.count[axis] = min(box.count[axis], total - partner.start[axis])
+    return partner
+
+
+cdef void pack_pairs(const Leaves* leaves, const Window* window, const Source* source, const Box* box,
+                     const Box* partner, char* buffer, char* spare, Filled* filled) noexcept nogil:
+    # `filled` has an entry for each buffer. What has no partner is paired with 0.
+    pack_window(leaves, window, source, box, buffer, &filled[0])
+    if memcmp(box.count, partner.count, sizeof(box.count)):
+        memset(spare, 0, window.size)
+        filled[1].known = False
+    if volume_of(partner.count) > 0:
+        pack_window(leaves, window, source, partner, spare, &filled[1])
+    leaves.pair(buffer, buffer, spare, window.size // sizeof(float))

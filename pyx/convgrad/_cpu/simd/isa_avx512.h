@@ -1,0 +1,59 @@
+/* What the leaves need from AVX-512 (F, BW, DQ, VL). isa_baseline.h says what each function does. */
+#include <immintrin.h>
+
+#define VECTOR_BYTES 64
+#define REGISTERS 32
+#include "vector.h"
+
+#if REAL_BYTES == 4
+#define OP(name) _mm512_##name##_ps
+#define QUADS _mm512_shuffle_f32x4
+#define COMPARE _mm512_cmp_ps_mask
+#define LANE_NUMBERS ((flags){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15})
+#else
+#define OP(name) _mm512_##name##_pd
+#define QUADS _mm512_shuffle_f64x2
+#define COMPARE _mm512_cmp_pd_mask
+#define LANE_NUMBERS ((flags){0, 1, 2, 3, 4, 5, 6, 7})
+#endif
+
+INLINE uint32_t first_bits(int64_t count) { return (1u << count) - 1; }
+
+INLINE vec fused(vec a, vec b, vec c) { return OP(fmadd)(a, b, c); }
+INLINE vec load_first(const char *from, int64_t count) { return OP(maskz_loadu)(first_bits(count), from); }
+INLINE void store_first(char *to, vec value, int64_t count) { OP(mask_storeu)(to, first_bits(count), value); }
+INLINE void stream(char *to, vec value) { OP(stream)((void *)to, value); }
+
+INLINE void copy_short(char *to, const char *from, int64_t bytes) {
+    __mmask64 wanted = ((uint64_t)1 << bytes) - 1;
+    _mm512_mask_storeu_epi8(to, wanted, _mm512_maskz_loadu_epi8(wanted, from));
+}
+
+INLINE vec zip_low(vec a, vec b) { return OP(unpacklo)(a, b); }
+INLINE vec zip_high(vec a, vec b) { return OP(unpackhi)(a, b); }
+INLINE vec even_quads(vec a, vec b) { return QUADS(a, b, 0x88); }
+INLINE vec odd_quads(vec a, vec b) { return QUADS(a, b, 0xdd); }
+INLINE vec even_lanes(vec a, vec b) { return OP(permutex2var)(a, (__m512i)(LANE_NUMBERS * 2), b); }
+
+INLINE void store_spaced(char *to, vec value, int64_t count) {
+    uint32_t wanted = 0x55555555u >> (32 - 2 * count);
+    OP(mask_storeu)(to, wanted, OP(permutexvar)((__m512i)(LANE_NUMBERS / 2), value));
+    OP(mask_storeu)(to + VECTOR_BYTES, wanted >> LANES, OP(permutexvar)((__m512i)((LANE_NUMBERS + LANES) / 2), value));
+}
+
+INLINE uint32_t positive_bits(vec value) { return COMPARE(value, (vec){0}, _CMP_GT_OQ); }
+INLINE vec keep_bits(uint32_t bits, vec value) { return OP(maskz_mov)(bits, value); }
+
+#if REAL_BYTES == 4
+INLINE halves load_first_halves(const char *from, int64_t count) {
+    return (halves)_mm256_maskz_loadu_epi16(first_bits(count), from);
+}
+INLINE void store_first_halves(char *to, halves value, int64_t count) {
+    _mm256_mask_storeu_epi16(to, first_bits(count), (__m256i)value);
+}
+INLINE void stream_halves(char *to, halves value) { _mm256_stream_si256((__m256i *)to, (__m256i)value); }
+INLINE words widen(halves value) { return (words)_mm512_cvtepu16_epi32((__m256i)value); }
+INLINE halves narrow(words value) { return (halves)_mm512_cvtepi32_epi16((__m512i)value); }
+INLINE vec from_float16(halves value) { return _mm512_cvtph_ps((__m256i)value); }
+INLINE halves to_float16(vec value) { return (halves)_mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT); }
+#endif

@@ -1,0 +1,92 @@
+/* What the leaves need, in portable 16-byte vectors: SSE2 on x86-64, NEON on aarch64. */
+#define VECTOR_BYTES 16
+#define REGISTERS 16
+#include "vector.h"
+
+INLINE vec fused(vec a, vec b, vec c) { return a * b + c; }
+
+/* The first `count` lanes, from 1 to LANES; memory past them is not touched, and loads as 0. */
+INLINE vec load_first(const char *from, int64_t count) {
+    vec value = {0};
+    UNROLLED for (int lane = 0; lane < LANES; lane++) {
+        if (lane < count) value[lane] = load_real(from + lane * REAL_BYTES);
+    }
+    return value;
+}
+
+INLINE void store_first(char *to, vec value, int64_t count) {
+    UNROLLED for (int lane = 0; lane < LANES; lane++) {
+        if (lane < count) ((unaligned_real *)to)[lane] = value[lane];
+    }
+}
+
+/* An aligned store that need not stay in the cache. */
+INLINE void stream(char *to, vec value) { store(to, value); }
+
+/* Copies less than a vector. */
+INLINE void copy_short(char *to, const char *from, int64_t bytes) { memcpy(to, from, bytes); }
+
+/* The zips interleave the low or high halves of each quad (16 bytes) of two vectors;
+ * even_lanes picks every other lane of the two. */
+#if REAL_BYTES == 4
+INLINE vec zip_low(vec a, vec b) { return (vec){a[0], b[0], a[1], b[1]}; }
+INLINE vec zip_high(vec a, vec b) { return (vec){a[2], b[2], a[3], b[3]}; }
+INLINE vec even_lanes(vec a, vec b) { return (vec){a[0], a[2], b[0], b[2]}; }
+#else
+INLINE vec zip_low(vec a, vec b) { return (vec){a[0], b[0]}; }
+INLINE vec zip_high(vec a, vec b) { return (vec){a[1], b[1]}; }
+INLINE vec even_lanes(vec a, vec b) { return zip_low(a, b); }
+#endif
+
+/* Stores the first `count` lanes in every other element. */
+INLINE void store_spaced(char *to, vec value, int64_t count) {
+    UNROLLED for (int lane = 0; lane < LANES; lane++) {
+        if (lane < count) ((unaligned_real *)to)[2 * lane] = value[lane];
+    }
+}
+
+/* Bit i is whether lane i is above 0. */
+INLINE uint32_t positive_bits(vec value) {
+    uint32_t bits = 0;
+    UNROLLED for (int lane = 0; lane < LANES; lane++) bits |= (uint32_t)(value[lane] > 0) << lane;
+    return bits;
+}
+
+/* Zeroes the lanes whose bit is clear. */
+INLINE vec keep_bits(uint32_t bits, vec value) {
+    flags kept = {0};
+    UNROLLED for (int lane = 0; lane < LANES; lane++) kept[lane] = -(real_bits)(bits >> lane & 1);
+    return (vec)(kept & (flags)value);
+}
+
+#if REAL_BYTES == 4
+INLINE halves load_first_halves(const char *from, int64_t count) {
+    halves value = {0};
+    memcpy(&value, from, 2 * count);
+    return value;
+}
+INLINE void store_first_halves(char *to, halves value, int64_t count) { memcpy(to, &value, 2 * count); }
+INLINE void stream_halves(char *to, halves value) { *(unaligned_halves *)to = value; }
+INLINE words widen(halves value) { return __builtin_convertvector(value, words); }
+INLINE halves narrow(words value) { return __builtin_convertvector(value, halves); }
+
+/* The exponent's bias goes from 15 to 127. A subnormal is its integer value times 2^-24. */
+INLINE vec from_float16(halves value) {
+    words bits = widen(value), size = bits & 0x7fff;
+    vec normal = (vec)((size << 13) + (112u << 23));
+    vec special = (vec)(size << 13 | 0x7f800000);
+    vec subnormal = __builtin_convertvector((flags)size, vec) * 0x1p-24f;
+    vec result = choose(size < 0x400, subnormal, choose(size >= 0x7c00, special, normal));
+    return (vec)((words)result | (bits & 0x8000) << 16);
+}
+
+/* Rounds to nearest even. Adding 0.5 rounds a small value to a multiple of 2^-24. */
+INLINE halves to_float16(vec value) {
+    words size = (words)value & 0x7fffffff;
+    words normal = (size - (112u << 23) + 0xfff + (size >> 13 & 1)) >> 13;
+    words subnormal = (words)((vec)size + 0.5f) - 0x3f000000;
+    words special = 0x7c00 | ((words)(size > 0x7f800000) & 0x200);
+    vec result = choose(size < 113u << 23, (vec)subnormal, choose(size >= 143u << 23, (vec)special, (vec)normal));
+    return narrow((words)result | ((words)value >> 16 & 0x8000));
+}
+#endif

@@ -1,0 +1,137 @@
+/* The vector leaves that the Cython drivers call: one table per instruction set and `real`, the
+ * type that sums are kept in. Every step and offset is in bytes; counts are in elements. */
+#ifndef CONVGRAD_LEAVES_H
+#define CONVGRAD_LEAVES_H
+
+#include <stdint.h>
+
+/* How a leaf treats its destination. STREAM is WRITE past the cache. */
+typedef enum { WRITE, ADD, STREAM } Mode;
+
+/* What the tile multiplies: a scalar of A by a vector of B; a vector by a vector; or a pair of
+ * bfloat16 by a vector of pairs. */
+typedef enum { BROADCAST, LANEWISE, DOT } Product;
+
+typedef struct {
+    int64_t a, b;
+} Term;
+
+/* c[c_rows[m]][n] = sum over k of a[a_rows[m] + terms[k].a] * b[terms[k].b][n] */
+typedef struct {
+    const char *a;
+    const int64_t *a_rows;
+    const char *b;
+    char *c;
+    const int64_t *c_rows;
+    const Term *terms;
+    int64_t count;
+    Mode mode;
+} Tile;
+
+/* `length` taps that lie one position apart in the window and `tap_step` apart in the weights. */
+typedef struct {
+    int64_t window, weight, length;
+} Run;
+
+/* With v = window[p + tap][lane]:  out[p][lane] = sum over taps of weights[tap] * v,
+ * and  sums[tap] += sum over p of x[p][lane] * v.  `out` or `x` may be NULL. */
+typedef struct {
+    const char *window;
+    int64_t window_step;
+    const Run *runs;
+    int64_t run_count;
+    const char *weights;
+    char *sums;
+    int64_t tap_step;
+    int64_t weight_step; /* from one vector of lanes to the next; 0 if they share a filter */
+    const char *x;
+    int64_t x_step;
+    char *out;
+    int64_t out_step;
+    int64_t lanes;
+    Mode mode;
+} Stencil;
+
+/* Moves packed[row * pitch][column] from or to tensor[row * row_step + column * column_step]. */
+typedef struct {
+    char *packed;
+    int64_t pitch;
+    char *tensor;
+    int64_t row_step, column_step;
+    int64_t rows, columns;
+    int64_t itemsize; /* the tensor's */
+    Mode mode;
+} Move;
+typedef void (*MoveLeaf)(const Move *);
+typedef void (*RoundLeaf)(char *values, int64_t count);
+
+/* One Winograd tile of `vectors` adjacent vectors of channels. */
+typedef struct {
+    char *to;
+    int64_t to_row, to_column;
+    const char *from;
+    int64_t from_row, from_column;
+    int64_t vectors;
+} Transform;
+
+typedef enum { F4X4_3X3, F2X2_3X3, F2X2_5X5, F4_3, F2_5, SCHEME_COUNT } Scheme;
+
+/* y = A'[(G w G') * (B' x B)]A  and  dw = G'[(A dy A') * (B' x B)]G */
+typedef enum { FROM_INPUT, FROM_FILTER, FROM_OUTPUT, TO_OUTPUT, TO_FILTER } Stage;
+
+/* A run of elements with their coefficients: one each if `each`, else the same for all. */
+typedef struct {
+    char *out;
+    const char *x;
+    const char *other; /* the residual, or dy */
+    const char *coefficients[4];
+    char *sums[3]; /* one per element if `each`, else one vector */
+    uint8_t *mask;
+    int64_t first_bit;
+    int64_t count;
+    int each;
+    Mode mode;
+} Row;
+
+typedef struct {
+    int64_t real_bytes;
+    int64_t lanes;
+    int64_t tile_vectors; /* the widest tile */
+    int64_t tile_rows[5]; /* the tallest tile of each width */
+    int64_t stencil_positions, stencil_run;
+
+    void (*tile[3])(const Tile *, int rows, int vectors); /* by Product; DOT may be NULL */
+    int64_t (*stencil)(const Stencil *, int64_t positions);
+    int (*transform)(const Transform *, Scheme, Stage);
+
+    MoveLeaf load[4], store[4]; /* by the tensor's kind; NULL where `real` is not its sum type */
+    MoveLeaf load_opaque, store_opaque;
+    void (*pair)(char *pairs, const char *first, const char *second, int64_t count);
+    RoundLeaf round[4];
+
+    void (*fold)(double *totals, char *sums, int64_t count);
+    void (*sum_columns)(double *totals, const char *values, int64_t pitch, int64_t rows, int64_t columns);
+    double (*sum_row)(const char *values, int64_t count);
+    void (*column_moments)(double *means, double *squares, const char *values, int64_t pitch, int64_t rows,
+                           int64_t columns);
+    void (*row_moments)(double *mean, double *squares, const char *values, int64_t count);
+    int (*all_finite)(const char *values, int64_t count);
+    void (*mend)(char *values, const char *replacements, int64_t count);
+
+    void (*prelu)(const Row *);
+    void (*prelu_grad)(const Row *);
+    void (*normalize)(const Row *);
+    void (*rectify)(const Row *);
+    void (*gate)(const Row *);
+    void (*norm_sums)(const Row *);
+    void (*norm_grad)(const Row *);
+} Leaves;
+
+extern const Leaves baseline_float32, baseline_float64;
+#ifdef __x86_64__
+extern const Leaves avx2_float32, avx2_float64, avx512_float32, avx512_float64;
+void avx512_dot_tile(const Tile *, int rows, int vectors);
+#endif
+void emulated_dot_tile(const Tile *, int rows, int vectors);
+
+#endif

@@ -1,0 +1,191 @@
+/* Copies between a strided tensor and a packed buffer of `real`; leaves.h gives the layout. */
+
+/* Transposes within each 16-byte quad by perfect shuffles, then the quads themselves likewise. */
+INLINE void transpose(vec v[LANES]) {
+    enum { QUAD = 16 / REAL_BYTES };
+    vec next[LANES];
+    UNROLLED for (int stage = 1; stage < QUAD; stage *= 2) {
+        UNROLLED for (int i = 0; i < LANES / 2; i++) {
+            int low = i / (QUAD / 2) * QUAD + i % (QUAD / 2);
+            next[2 * i] = zip_low(v[low], v[low + QUAD / 2]);
+            next[2 * i + 1] = zip_high(v[low], v[low + QUAD / 2]);
+        }
+        UNROLLED for (int i = 0; i < LANES; i++) v[i] = next[i];
+    }
+#if VECTOR_BYTES > 16
+    UNROLLED for (int stage = QUAD; stage < LANES; stage *= 2) {
+        UNROLLED for (int i = 0; i < LANES / 2; i++) {
+            int even = i / QUAD * 2 * QUAD + i % QUAD;
+            next[i] = even_quads(v[even], v[even + QUAD]);
+            next[i + LANES / 2] = odd_quads(v[even], v[even + QUAD]);
+        }
+        UNROLLED for (int i = 0; i < LANES; i++) v[i] = next[i];
+    }
+#endif
+}
+
+/* Turns `height` source rows of `width` into `width` destination rows of `height`. */
+INLINE void transpose_square(char *to, int64_t to_step, Storage to_storage, const char *from, int64_t from_step,
+                             Storage from_storage, int64_t height, int64_t width, Mode mode) {
+    vec v[LANES];
+    UNROLLED for (int i = 0; i < LANES; i++) {
+        v[i] = i < height ? read_tensor(from, width, from_storage) : (vec){0};
+        from += from_step;
+        __asm__("" : "+r"(from)); /* one moving pointer, not a spilled offset per row */
+    }
+    transpose(v);
+    UNROLLED for (int i = 0; i < LANES; i++) {
+        if (i < width) write_tensor(to, v[i], height, to_storage, mode);
+        to += to_step;
+        __asm__("" : "+r"(to));
+    }
+}
+
+INLINE vec read_spaced(const char *from, int64_t step, int64_t count, Storage storage) {
+    int64_t size = bytes_of(storage);
+    if (step == 2 * size) {
+        int64_t span = 2 * count - 1;
+        if (span <= LANES) return even_lanes(read_tensor(from, span, storage), (vec){0});
+        return even_lanes(read_tensor(from, LANES, storage), read_tensor(from + LANES * size, span - LANES, storage));
+    }
+    char gathered[VECTOR_BYTES] = {0};
+    _Pragma("GCC unroll 1") for (int64_t i = 0; i < count; i++) memcpy(gathered + i * size, from + i * step, size);
+    return read_tensor(gathered, LANES, storage);
+}
+
+INLINE void write_spaced(char *to, int64_t step, vec value, int64_t count, Storage storage, Mode mode) {
+    int64_t size = bytes_of(storage);
+    if (mode == ADD) value += read_spaced(to, step, count, storage);
+    if (storage == AS_REAL && step == 2 * size) {
+        store_spaced(to, value, count);
+        return;
+    }
+    char converted[VECTOR_BYTES];
+    write_tensor(converted, value, LANES, storage, WRITE);
+    _Pragma("GCC unroll 1") for (int64_t i = 0; i < count; i++) memcpy(to + i * step, converted + i * size, size);
+}
+
+INLINE void load_adjacent(char *to, const char *from, Storage storage, Mode mode, int64_t at, int64_t count) {
+    store_some(to + at * REAL_BYTES, read_tensor(from + at * bytes_of(storage), count, storage), count, mode);
+}
+
+INLINE void load_spaced(char *to, const char *from, int64_t step, Storage storage, Mode mode, int64_t at,
+                        int64_t count) {
+    store_some(to + at * REAL_BYTES, read_spaced(from + at * step, step, count, storage), count, mode);
+}
+
+INLINE void load_rows(const Move *given, Storage storage) {
+    const Move m = *given;
+    int64_t size = bytes_of(storage);
+    Mode mode = m.mode == ADD ? ADD : WRITE;
+    if (m.column_step == size && mode == ADD) {
+        for (int64_t r = 0; r < m.rows; r++)
+            FOR_VECTORS(m.columns, load_adjacent, m.packed + r * m.pitch, m.tensor + r * m.row_step, storage, ADD);
+    } else if (m.column_step == size) {
+        for (int64_t r = 0; r < m.rows; r++)
+            FOR_VECTORS(m.columns, load_adjacent, m.packed + r * m.pitch, m.tensor + r * m.row_step, storage, WRITE);
+    } else if (m.row_step == size && m.rows > 2) {
+        for (int64_t c = 0; c < m.columns; c += LANES) {
+            for (int64_t r = 0; r < m.rows; r += LANES) {
+                char *to = m.packed + r * m.pitch + c * REAL_BYTES;
+                const char *from = m.tensor + r * size + c * m.column_step;
+                int64_t height = least(LANES, m.columns - c), width = least(LANES, m.rows - r);
+                if (height == LANES && width == LANES && mode == WRITE)
+                    transpose_square(to, m.pitch, AS_REAL, from, m.column_step, storage, LANES, LANES, WRITE);
+                else
+                    transpose_square(to, m.pitch, AS_REAL, from, m.column_step, storage, height, width, mode);
+            }
+        }
+    } else {
+        for (int64_t r = 0; r < m.rows; r++)
+            FOR_VECTORS(m.columns, load_spaced, m.packed + r * m.pitch, m.tensor + r * m.row_step, m.column_step,
+                        storage, mode);
+    }
+}
+
+INLINE void store_adjacent(char *to, const char *from, Storage storage, Mode mode, int64_t at, int64_t count) {
+    write_tensor(to + at * bytes_of(storage), load_some(from + at * REAL_BYTES, count), count, storage, mode);
+}
+
+INLINE void store_strided(char *to, int64_t step, const char *from, Storage storage, Mode mode, int64_t at,
+                          int64_t count) {
+    write_spaced(to + at * step, step, load_some(from + at * REAL_BYTES, count), count, storage, mode);
+}
+
+/* Only whole cache lines are streamed: a line that is also written plainly would be fetched back. */
+INLINE void stream_row(char *to, const char *from, int64_t count, Storage storage) {
+    int64_t size = bytes_of(storage), line = 64 / size;
+    int64_t head = least(count, (int64_t)(-(uintptr_t)to % 64) / size), end = head + (count - head) / line * line;
+    FOR_VECTORS(head, store_adjacent, to, from, storage, WRITE);
+    for (int64_t at = head; at < end; at += LANES) store_adjacent(to, from, storage, STREAM, at, LANES);
+    FOR_VECTORS(count - end, store_adjacent, to + end * size, from + end * REAL_BYTES, storage, WRITE);
+}
+
+INLINE void store_rows(const Move *given, Storage storage) {
+    const Move m = *given;
+    int64_t size = bytes_of(storage);
+    if (m.column_step == size) {
+        for (int64_t r = 0; r < m.rows; r++) {
+            char *to = m.tensor + r * m.row_step;
+            const char *from = m.packed + r * m.pitch;
+            if (m.mode == STREAM)
+                stream_row(to, from, m.columns, storage);
+            else if (m.mode == ADD)
+                FOR_VECTORS(m.columns, store_adjacent, to, from, storage, ADD);
+            else
+                FOR_VECTORS(m.columns, store_adjacent, to, from, storage, WRITE);
+        }
+    } else if (m.row_step == size && m.rows > 2) {
+        int streams = m.mode == STREAM && LANES * size == 64 && m.column_step % 64 == 0;
+        /* A short first square brings the rest onto line boundaries. */
+        int64_t head = streams ? (int64_t)(-(uintptr_t)m.tensor % 64) / size : 0;
+        for (int64_t c = 0; c < m.columns; c += LANES) {
+            for (int64_t r = 0, height; r < m.rows; r += height) {
+                char *to = m.tensor + r * size + c * m.column_step;
+                const char *from = m.packed + r * m.pitch + c * REAL_BYTES;
+                int64_t width = least(LANES, m.columns - c);
+                height = least(r == 0 && head ? head : LANES, m.rows - r);
+                if (height < LANES || width < LANES || m.mode == ADD)
+                    transpose_square(to, m.column_step, storage, from, m.pitch, AS_REAL, height, width,
+                                     m.mode == ADD ? ADD : WRITE);
+                else if (streams)
+                    transpose_square(to, m.column_step, storage, from, m.pitch, AS_REAL, LANES, LANES, STREAM);
+                else
+                    transpose_square(to, m.column_step, storage, from, m.pitch, AS_REAL, LANES, LANES, WRITE);
+            }
+        }
+    } else {
+        for (int64_t r = 0; r < m.rows; r++)
+            FOR_VECTORS(m.columns, store_strided, m.tensor + r * m.row_step, m.column_step, m.packed + r * m.pitch,
+                        storage, m.mode);
+    }
+}
+
+static void load_reals(const Move *m) { load_rows(m, AS_REAL); }
+static void store_reals(const Move *m) { store_rows(m, AS_REAL); }
+
+#if REAL_BYTES == 4
+static void load_float16(const Move *m) { load_rows(m, AS_FLOAT16); }
+static void store_float16(const Move *m) { store_rows(m, AS_FLOAT16); }
+static void load_bfloat16(const Move *m) { load_rows(m, AS_BFLOAT16); }
+static void store_bfloat16(const Move *m) { store_rows(m, AS_BFLOAT16); }
+
+INLINE void round_vector(char *values, Storage storage, int64_t at, int64_t count) {
+    char *place = values + at * REAL_BYTES;
+    store_some(place, from_halves(to_halves(load_some(place, count), storage), storage), count, WRITE);
+}
+
+static void round_float16(char *values, int64_t count) { FOR_VECTORS(count, round_vector, values, AS_FLOAT16); }
+static void round_bfloat16(char *values, int64_t count) { FOR_VECTORS(count, round_vector, values, AS_BFLOAT16); }
+
+INLINE void pair_vector(char *pairs, const char *first, const char *second, int64_t at, int64_t count) {
+    words low = (words)load_some(first + at * REAL_BYTES, count) >> 16;
+    words high = second ? (words)load_some(second + at * REAL_BYTES, count) & 0xffff0000 : (words){0};
+    store_some(pairs + at * REAL_BYTES, (vec)(low | high), count, WRITE);
+}
+
+/* Joins two buffers of widened bfloat16 into the DOT tile's pairs. A NULL `second` is all zeros. */
+static void pair(char *pairs, const char *first, const char *second, int64_t count) {
+    FOR_VECTORS(count, pair_vector, pairs, first, second);
+}
+#endif

@@ -1,0 +1,90 @@
+/* The depthwise tile; leaves.h gives its formula. A run of taps slides along the positions, so each
+ * vector of the window is loaded once per run and feeds both the output and the filter's sums. */
+
+#define STENCIL_POSITIONS (REGISTERS == 32 ? 8 : 4)
+#define STENCIL_RUN (REGISTERS == 32 ? 7 : 3)
+
+typedef struct {
+    int positions, has_out, has_sums;
+} StencilForm;
+
+INLINE void stencil_run(const Stencil *s, StencilForm form, int length, const char *window, int64_t weight, vec *out,
+                        const vec *x) {
+    vec weights[STENCIL_RUN], sums[STENCIL_RUN];
+    UNROLLED for (int tap = 0; tap < length; tap++) {
+        if (form.has_out) weights[tap] = load(s->weights + weight + tap * s->tap_step);
+        if (form.has_sums) sums[tap] = load(s->sums + weight + tap * s->tap_step);
+    }
+    UNROLLED for (int at = 0; at < form.positions + length - 1; at++) {
+        vec value = load(window);
+        KEEP_IN_REGISTER(value);
+        window += s->window_step;
+        __asm__("" : "+r"(window)); /* one moving pointer, not a spilled offset per position */
+        UNROLLED for (int tap = 0; tap < length; tap++) {
+            int p = at - tap;
+            if (p < 0 || p >= form.positions) continue;
+            if (form.has_out) out[p] = fused(weights[tap], value, out[p]);
+            if (form.has_sums) sums[tap] = fused(x[p], value, sums[tap]);
+        }
+    }
+    UNROLLED for (int tap = 0; tap < length; tap++) {
+        if (form.has_sums) store(s->sums + weight + tap * s->tap_step, sums[tap]);
+    }
+}
+
+INLINE void stencil_vector(const Stencil *s, StencilForm form, int64_t offset, int64_t weight, int64_t count) {
+    vec out[STENCIL_POSITIONS], x[STENCIL_POSITIONS];
+    UNROLLED for (int p = 0; p < form.positions; p++) out[p] = x[p] = (vec){0};
+    if (form.has_sums && count == LANES) {
+        UNROLLED for (int p = 0; p < form.positions; p++) x[p] = load(s->x + p * s->x_step + offset);
+    } else if (form.has_sums) {
+        UNROLLED for (int p = 0; p < form.positions; p++) x[p] = load_first(s->x + p * s->x_step + offset, count);
+    }
+    for (const Run *run = s->runs; run != s->runs + s->run_count; run++) {
+        const char *window = s->window + run->window + offset;
+        switch (run->length) {
+        case 1: stencil_run(s, form, 1, window, weight + run->weight, out, x); break;
+        case 2: stencil_run(s, form, 2, window, weight + run->weight, out, x); break;
+        case 3: stencil_run(s, form, 3, window, weight + run->weight, out, x); break;
+#if STENCIL_RUN == 7
+        case 5: stencil_run(s, form, 5, window, weight + run->weight, out, x); break;
+        case 7: stencil_run(s, form, 7, window, weight + run->weight, out, x); break;
+#endif
+        }
+    }
+    if (!form.has_out) return;
+    char *to = s->out + offset;
+    if (count == LANES && s->mode == STREAM) {
+        UNROLLED for (int p = 0; p < form.positions; p++) stream(to + p * s->out_step, out[p]);
+    } else if (count == LANES && s->mode == WRITE) {
+        UNROLLED for (int p = 0; p < form.positions; p++) store(to + p * s->out_step, out[p]);
+    } else {
+        UNROLLED for (int p = 0; p < form.positions; p++) store_some(to + p * s->out_step, out[p], count, s->mode);
+    }
+}
+
+INLINE int64_t sized_stencil(const Stencil *given, StencilForm form) {
+    const Stencil s = *given;
+    int64_t weight = 0;
+    for (int64_t lane = 0; lane < s.lanes; lane += LANES, weight += s.weight_step)
+        stencil_vector(&s, form, lane * REAL_BYTES, weight, least(LANES, s.lanes - lane));
+    return form.positions;
+}
+
+INLINE int64_t stencil_of_kind(const Stencil *s, int64_t positions, int has_out, int has_sums) {
+    const int full = STENCIL_POSITIONS;
+    /* Shorter tiles first, where that leaves a whole number of full ones. */
+    int64_t short_tiles = (full - positions % full) % full;
+    if (positions >= full && (short_tiles == 0 || short_tiles * (full - 1) > positions))
+        return sized_stencil(s, (StencilForm){full, has_out, has_sums});
+    if (positions >= full - 1) return sized_stencil(s, (StencilForm){full - 1, has_out, has_sums});
+    if (full > 4 && positions >= 4) return sized_stencil(s, (StencilForm){4, has_out, has_sums});
+    return sized_stencil(s, (StencilForm){1, has_out, has_sums});
+}
+
+/* Does one tile of at most `positions`, and returns how many that was. */
+static int64_t stencil(const Stencil *s, int64_t positions) {
+    if (!s->x) return stencil_of_kind(s, positions, 1, 0);
+    if (!s->out) return stencil_of_kind(s, positions, 0, 1);
+    return stencil_of_kind(s, positions, 1, 1);
+}

@@ -1,0 +1,128 @@
+/* Reductions over packed reals. Callers keep each one to a few hundred terms per lane. */
+
+INLINE double sum_lanes(vec value) {
+    double part[LANES];
+    UNROLLED for (int lane = 0; lane < LANES; lane++) part[lane] = value[lane];
+    UNROLLED for (int half = LANES / 2; half > 0; half /= 2) {
+        UNROLLED for (int lane = 0; lane < half; lane++) part[lane] += part[lane + half];
+    }
+    return part[0];
+}
+
+INLINE void add_lanes(double *totals, vec value, int64_t count) {
+    typedef double wide __attribute__((vector_size(LANES * 8), aligned(8), may_alias));
+    if (is_whole(count))
+        *(wide *)totals += __builtin_convertvector(value, wide);
+    else
+        for (int64_t lane = 0; lane < count; lane++) totals[lane] += value[lane];
+}
+
+INLINE void fold_vector(double *totals, char *sums, int64_t at, int64_t count) {
+    add_lanes(totals + at, load_some(sums + at * REAL_BYTES, count), count);
+    store_some(sums + at * REAL_BYTES, (vec){0}, count, WRITE);
+}
+
+/* totals += sums, and sums start again from 0. */
+static void fold(double *totals, char *sums, int64_t count) { FOR_VECTORS(count, fold_vector, totals, sums); }
+
+/* The sums of (v - centre) and of its square, over `rows` vectors that lie `pitch` apart. */
+INLINE void deviations(vec *sum, vec *squares, vec centre, const char *values, int64_t pitch, int64_t rows,
+                       int64_t count) {
+    vec sums[4] = {{0}}, squared[4] = {{0}};
+    int64_t r = 0;
+    for (; r + 4 <= rows; r += 4) {
+        UNROLLED for (int i = 0; i < 4; i++) {
+            vec deviation = load_some(values + (r + i) * pitch, count) - centre;
+            sums[i] += deviation;
+            squared[i] = fused(deviation, deviation, squared[i]);
+        }
+    }
+    for (; r < rows; r++) {
+        vec deviation = load_some(values + r * pitch, count) - centre;
+        sums[0] += deviation;
+        squared[0] = fused(deviation, deviation, squared[0]);
+    }
+    *sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    *squares = (squared[0] + squared[1]) + (squared[2] + squared[3]);
+}
+
+INLINE vec plain_sum(const char *values, int64_t pitch, int64_t rows, int64_t count) {
+    vec sum, unused;
+    deviations(&sum, &unused, (vec){0}, values, pitch, rows, count);
+    return sum;
+}
+
+INLINE void sum_column_vector(double *totals, const char *values, int64_t pitch, int64_t rows, int64_t at,
+                              int64_t count) {
+    add_lanes(totals + at, plain_sum(values + at * REAL_BYTES, pitch, rows, count), count);
+}
+
+/* totals[column] += the column's sum */
+static void sum_columns(double *totals, const char *values, int64_t pitch, int64_t rows, int64_t columns) {
+    FOR_VECTORS(columns, sum_column_vector, totals, values, pitch, rows);
+}
+
+static double sum_row(const char *values, int64_t count) {
+    vec sum = plain_sum(values, VECTOR_BYTES, count / LANES, LANES);
+    if (count % LANES) sum += load_first(values + count / LANES * VECTOR_BYTES, count % LANES);
+    return sum_lanes(sum);
+}
+
+/* Deviations are taken from a rough mean, and their sum corrects it: nothing large cancels. */
+INLINE void column_moment_vector(double *means, double *squares, const char *values, int64_t pitch, int64_t rows,
+                                 int64_t at, int64_t count) {
+    double share = 1.0 / rows;
+    vec sum, squared, centre = plain_sum(values + at * REAL_BYTES, pitch, rows, count) * (real)share;
+    deviations(&sum, &squared, centre, values + at * REAL_BYTES, pitch, rows, count);
+    for (int64_t lane = 0; lane < count; lane++) {
+        means[at + lane] = centre[lane] + sum[lane] * share;
+        squares[at + lane] = squared[lane] - sum[lane] * share * sum[lane];
+    }
+}
+
+/* Each column's mean, and its sum of squared deviations from that. */
+static void column_moments(double *means, double *squares, const char *values, int64_t pitch, int64_t rows,
+                           int64_t columns) {
+    FOR_VECTORS(columns, column_moment_vector, means, squares, values, pitch, rows);
+}
+
+static void row_moments(double *mean, double *squares, const char *values, int64_t count) {
+    double share = 1.0 / count;
+    real centre = sum_row(values, count) * share;
+    vec sum, squared;
+    deviations(&sum, &squared, splat(centre), values, VECTOR_BYTES, count / LANES, LANES);
+    if (count % LANES) {
+        vec last = load_first(values + count / LANES * VECTOR_BYTES, count % LANES) - centre;
+        last = keep_bits((1u << count % LANES) - 1, last);
+        sum += last;
+        squared = fused(last, last, squared);
+    }
+    double drift = sum_lanes(sum);
+    *mean = centre + drift * share;
+    *squares = sum_lanes(squared) - drift * share * drift;
+}
+
+/* v - v is 0 if v is finite and NaN if not, so these bits keep a NaN's exponent once they see one. */
+INLINE flags taint(flags seen, vec value) { return seen | (flags)(value - value); }
+INLINE int is_clean(flags seen) { return positive_bits(choose((vec)seen == 0, (vec){0}, splat(1))) == 0; }
+
+INLINE void taint_vector(flags *seen, const char *values, int64_t at, int64_t count) {
+    *seen = taint(*seen, load_some(values + at * REAL_BYTES, count));
+}
+
+static int all_finite(const char *values, int64_t count) {
+    flags seen = {0};
+    FOR_VECTORS(count, taint_vector, &seen, values);
+    return is_clean(seen);
+}
+
+INLINE void mend_vector(char *values, const char *replacements, int64_t at, int64_t count) {
+    vec value = load_some(values + at * REAL_BYTES, count);
+    value = choose(value - value == 0, value, load_some(replacements + at * REAL_BYTES, count));
+    store_some(values + at * REAL_BYTES, value, count, WRITE);
+}
+
+/* Replaces the values that are not finite. */
+static void mend(char *values, const char *replacements, int64_t count) {
+    FOR_VECTORS(count, mend_vector, values, replacements);
+}

@@ -1,0 +1,148 @@
+/* Winograd's transforms, one tile at a time, with channels in the lanes.
+ *
+ * Along an axis, a filter and an output tile are polynomials, known by their values at
+ *   6 points: 0, +NEAR, -NEAR, +FAR, -FAR, infinity;   4 points: 0, +1, -1, infinity.
+ * NEAR and FAR are exact in binary and give less rounding error than the customary 1 and 2.
+ * An axis of 1 point is left as it is. */
+
+#define NEAR ((real)0.625)
+#define FAR ((real)1.5)
+
+/* Row i of B' holds the coefficients of the product of (t - p) over the finite points p but the i-th. */
+INLINE void input_line(vec *to, const vec *d, int points) {
+    if (points == 1) {
+        to[0] = d[0];
+    } else if (points == 4) {
+        to[0] = d[2] - d[0];
+        to[1] = d[2] + d[1];
+        to[2] = d[2] - d[1];
+        to[3] = d[3] - d[1];
+    } else {
+        const real near2 = NEAR * NEAR, far2 = FAR * FAR;
+        vec near_even = d[4] - far2 * d[2], near_odd = d[3] - far2 * d[1];
+        vec far_even = d[4] - near2 * d[2], far_odd = d[3] - near2 * d[1];
+        to[0] = near_even - near2 * (d[2] - far2 * d[0]);
+        to[1] = near_even + NEAR * near_odd;
+        to[2] = near_even - NEAR * near_odd;
+        to[3] = far_even + FAR * far_odd;
+        to[4] = far_even - FAR * far_odd;
+        to[5] = (d[5] - far2 * d[3]) - near2 * near_odd;
+    }
+}
+
+/* 1 over that product's value at the i-th point, which goes with the filter. */
+INLINE double point_scale(int i, int points) {
+    const double near2 = (double)NEAR * NEAR, far2 = (double)FAR * FAR;
+    if (i == points - 1) return 1;
+    if (points == 4) return i == 0 ? -1 : 0.5;
+    if (i == 0) return 1 / (near2 * far2);
+    return i < 3 ? 1 / (2 * near2 * (near2 - far2)) : 1 / (2 * far2 * (far2 - near2));
+}
+
+INLINE real pair_point(int pair, int points) { return points == 4 ? 1 : pair == 0 ? NEAR : FAR; }
+
+/* The values at the points of the polynomial with these `length` coefficients. */
+INLINE void evaluate_line(vec *to, const vec *c, int length, int points) {
+    to[0] = c[0];
+    to[points - 1] = c[length - 1];
+    UNROLLED for (int pair = 0; pair < points / 2 - 1; pair++) {
+        real t = pair_point(pair, points);
+        vec even = c[0], odd = c[1];
+        if (length > 2) even += t * t * c[2];
+        if (length > 3) odd += t * t * c[3];
+        if (length > 4) even += t * t * t * t * c[4];
+        to[2 * pair + 1] = even + t * odd;
+        to[2 * pair + 2] = even - t * odd;
+    }
+}
+
+/* The transpose of evaluate_line. */
+INLINE void collect_line(vec *to, const vec *v, int length, int points) {
+    to[0] = v[0];
+    to[length - 1] = v[points - 1];
+    UNROLLED for (int pair = 0; pair < points / 2 - 1; pair++) {
+        vec even = v[2 * pair + 1] + v[2 * pair + 2], odd = v[2 * pair + 1] - v[2 * pair + 2];
+        real power = 1;
+        UNROLLED for (int i = 0; i < length; i++) {
+            vec term = power * (i % 2 ? odd : even);
+            to[i] = pair == 0 && i > 0 && i < length - 1 ? term : to[i] + term;
+            power *= pair_point(pair, points);
+        }
+    }
+}
+
+typedef struct {
+    int points, taps;
+} Line;
+
+INLINE int untransformed(Line line, Stage stage) {
+    if (stage == FROM_INPUT) return line.points;
+    return stage == FROM_FILTER || stage == TO_FILTER ? line.taps : line.points - line.taps + 1;
+}
+
+INLINE int leaves_points(Stage stage) { return stage == TO_OUTPUT || stage == TO_FILTER; }
+INLINE int length_before(Line line, Stage stage) { return leaves_points(stage) ? line.points : untransformed(line, stage); }
+INLINE int length_after(Line line, Stage stage) { return leaves_points(stage) ? untransformed(line, stage) : line.points; }
+
+INLINE void transform_line(vec *to, vec *from, Line line, Stage stage) {
+    UNROLLED for (int i = 0; i < line.points; i++) {
+        if (stage == TO_FILTER) from[i] *= (real)point_scale(i, line.points);
+    }
+    if (stage == FROM_INPUT)
+        input_line(to, from, line.points);
+    else if (leaves_points(stage))
+        collect_line(to, from, untransformed(line, stage), line.points);
+    else
+        evaluate_line(to, from, untransformed(line, stage), line.points);
+    UNROLLED for (int i = 0; i < line.points; i++) {
+        if (stage == FROM_FILTER) to[i] *= (real)point_scale(i, line.points);
+    }
+}
+
+INLINE int transform_tile(const Transform *given, Line down, Line across, Stage stage) {
+    const Transform t = *given;
+    flags seen = {0};
+    for (int64_t offset = 0; offset < t.vectors * VECTOR_BYTES; offset += VECTOR_BYTES) {
+        vec half[6][6], line[6], result[6];
+        const char *from = t.from + offset;
+        char *to = t.to + offset;
+        UNROLLED for (int c = 0; c < length_before(across, stage); c++) {
+            UNROLLED for (int r = 0; r < length_before(down, stage); r++) line[r] = load(from + r * t.from_row);
+            transform_line(result, line, down, stage);
+            UNROLLED for (int r = 0; r < length_after(down, stage); r++) half[r][c] = result[r];
+            from += t.from_column;
+            __asm__("" : "+r"(from)); /* one moving pointer, not 36 spilled offsets */
+        }
+        UNROLLED for (int r = 0; r < length_after(down, stage); r++) {
+            transform_line(result, half[r], across, stage);
+            UNROLLED for (int c = 0; c < length_after(across, stage); c++) {
+                store(to + c * t.to_column, result[c]);
+                if (stage == TO_OUTPUT) seen = taint(seen, result[c]);
+            }
+            to += t.to_row;
+            __asm__("" : "+r"(to));
+        }
+    }
+    return stage != TO_OUTPUT || is_clean(seen);
+}
+
+INLINE int transform_of_scheme(const Transform *t, Line down, Line across, Stage stage) {
+    switch (stage) {
+    case FROM_INPUT: return transform_tile(t, down, across, FROM_INPUT);
+    case FROM_FILTER: return transform_tile(t, down, across, FROM_FILTER);
+    case FROM_OUTPUT: return transform_tile(t, down, across, FROM_OUTPUT);
+    case TO_OUTPUT: return transform_tile(t, down, across, TO_OUTPUT);
+    default: return transform_tile(t, down, across, TO_FILTER);
+    }
+}
+
+/* Returns 0 if a TO_OUTPUT result is not finite. */
+static int transform(const Transform *t, Scheme scheme, Stage stage) {
+    switch (scheme) {
+    case F4X4_3X3: return transform_of_scheme(t, (Line){6, 3}, (Line){6, 3}, stage);
+    case F2X2_3X3: return transform_of_scheme(t, (Line){4, 3}, (Line){4, 3}, stage);
+    case F2X2_5X5: return transform_of_scheme(t, (Line){6, 5}, (Line){6, 5}, stage);
+    case F4_3: return transform_of_scheme(t, (Line){1, 1}, (Line){6, 3}, stage);
+    default: return transform_of_scheme(t, (Line){1, 1}, (Line){6, 5}, stage);
+    }
+}

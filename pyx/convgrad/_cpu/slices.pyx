@@ -1,0 +1,168 @@
+"""The gradient of a slice: dx[start + i * stride] = dy[i], and 0 elsewhere.
+
+dx is put together a cache-sized part at a time, so each of its bytes is written once.
+"""
+
+from cython.parallel cimport prange, threadid
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from convgrad._core.abi cimport CONVGRAD_OK, convgrad_context, convgrad_status
+from convgrad._core.problem cimport MAX_RANK, SliceProblem
+from convgrad._cpu.field cimport PACK, UNPACK, Field, kind_to_copy, move_nest
+from convgrad._cpu.flat cimport Flat, add_axis, begin_flat, move_range, order_axes, read_range, view_field
+from convgrad._cpu.integers cimport LINE, ceil_div, clamp
+from convgrad._cpu.leaves cimport ADD, WRITE, Leaves, Mode
+from convgrad._cpu.machine cimport knob, leaves_for, write_mode
+from convgrad._cpu.nest cimport Nest, add_loop, begin_nest
+from convgrad._cpu.team cimport Team, begin_piece, close_team, end_piece, form_team, open_team, reserve, threads_for
+
+
+cdef extern from "never_gil.h":
+    pass
+
+cdef enum:
+    PART_BYTES = 8192
+    PARTS_PER_PIECE = 32
+
+cdef struct SliceAxis:
+    int64_t size, start, stride, count
+    int64_t dy_step
+
+# Axes are in dx's memory order. A part is `rows` entries of axis `split`, with all of the axes after it.
+cdef struct Slicing:
+    const Leaves* leaves
+    int rank, split
+    SliceAxis axes[MAX_RANK + 1]
+    int64_t rows, row_size, parts_per_line, parts
+    Flat dx, selected, dy
+    Mode mode
+
+
+cdef void plan_slicing(Slicing* task, const SliceProblem* problem) noexcept nogil:
+    cdef Field dx = view_field(&problem.dx)
+    cdef Field dy = view_field(&problem.dy)
+    cdef int order[MAX_RANK]
+    cdef int place, axis
+    if not problem.accumulate:
+        dx.kind = dy.kind = kind_to_copy(dx.itemsize)
+    task.leaves = leaves_for(dx.kind)
+    begin_flat(&task.dx, &dx)
+    begin_flat(&task.selected, &dx)
+    begin_flat(&task.dy, &dy)
+    order_axes(&problem.dx, order)
+    task.rank, task.axes[0] = problem.dx.rank + 1, SliceAxis(1, 0, 1, 1, 0)
+    for place in range(problem.dx.rank):
+        axis = order[place]
+        task.axes[place + 1] = SliceAxis(problem.dx.shape[axis], problem.start[axis], problem.stride[axis],
+                                         problem.dy.shape[axis], problem.dy.step[axis])
+        add_axis(&task.dx, problem.dx.shape[axis], problem.dx.step[axis])
+        add_axis(&task.selected, problem.dy.shape[axis], problem.dx.step[axis] * problem.stride[axis])
+        add_axis(&task.dy, problem.dy.shape[axis], problem.dy.step[axis])
+        task.selected.field.data += problem.start[axis] * problem.dx.step[axis]
+    cdef int64_t most = <int64_t>knob(50, PART_BYTES) // dx.itemsize
+    task.split, task.row_size = task.rank - 1, 1
+    while task.split > 0 and task.axes[task.split].size <= most // task.row_size:
+        task.row_size *= task.axes[task.split].size
+        task.split -= 1
+    task.rows = most // task.row_size
+    task.parts = task.parts_per_line = ceil_div(task.axes[task.split].size, task.rows)
+    for place in range(task.split):
+        task.parts *= task.axes[place].size
+
+
+cdef void place_dy(const Slicing* task, int64_t line, int64_t first_row, int64_t rows, char* part,
+                   char* spare) noexcept nogil:
+    # Copies into a part what dy has of it.
+    cdef const SliceAxis* along
+    cdef Field dy = task.dy.field
+    cdef Field cells = dy
+    cdef Field dense = dy
+    cdef int64_t cell_step = dy.itemsize
+    cdef int64_t dense_step = dy.itemsize
+    cdef int64_t low, high, first, count
+    cdef bint adjacent = task.axes[task.rank - 1].stride == 1
+    cdef Nest reading, spreading
+    cdef int axis
+    cells.data, dense.data = part, spare
+    begin_nest(&reading)
+    begin_nest(&spreading)
+    for axis in range(task.rank - 1, -1, -1):
+        along = &task.axes[axis]
+        low, high = 0, along.size
+        if axis == task.split:
+            low, high = first_row, first_row + rows
+        elif axis < task.split:
+            low, line = line % along.size, line // along.size
+            high = low + 1
+        first = max(ceil_div(low - along.start, along.stride), 0)
+        count = min(ceil_div(high - along.start, along.stride), along.count) - first
+        if count <= 0:
+            return
+        dy.data += first * along.dy_step
+        cells.data += (along.start + first * along.stride - low) * cell_step
+        add_loop(&reading, count, along.dy_step, cell_step * along.stride if adjacent else dense_step)
+        add_loop(&spreading, count, cell_step * along.stride, dense_step)
+        cell_step, dense_step = cell_step * (high - low), dense_step * count
+    move_nest(task.leaves, &reading, &dy, &cells if adjacent else &dense, PACK, WRITE)
+    if not adjacent:
+        move_nest(task.leaves, &spreading, &cells, &dense, UNPACK, WRITE)
+
+
+cdef void write_piece(const Slicing* task, Team* team, int64_t piece, int thread) noexcept nogil:
+    cdef char* own = begin_piece(team, thread)
+    cdef int64_t size = task.axes[task.split].size
+    cdef int64_t part, line, first_row, rows
+    if not own:
+        return
+    for part in range(piece * PARTS_PER_PIECE, min((piece + 1) * PARTS_PER_PIECE, task.parts)):
+        line, first_row = part // task.parts_per_line, part % task.parts_per_line * task.rows
+        rows = min(task.rows, size - first_row)
+        memset(own, 0, rows * task.row_size * task.dx.field.itemsize)
+        place_dy(task, line, first_row, rows, own, own + PART_BYTES * 8)
+        move_range(task.leaves, &task.dx, (line * size + first_row) * task.row_size, rows * task.row_size, own, UNPACK,
+                   task.mode)
+    end_piece(team, thread)
+
+
+cdef void add_piece(const Slicing* task, Team* team, int64_t piece, int64_t total, int thread) noexcept nogil:
+    # Accumulating touches the selected entries alone.
+    cdef char* own = begin_piece(team, thread)
+    cdef int64_t most = PART_BYTES // sizeof(double)
+    cdef int64_t part, count
+    if not own:
+        return
+    for part in range(piece * PARTS_PER_PIECE, min((piece + 1) * PARTS_PER_PIECE, task.parts)):
+        count = min(most, total - part * most)
+        move_range(task.leaves, &task.selected, part * most, count,
+                   <char*>read_range(task.leaves, &task.dy, part * most, count, own), UNPACK, ADD)
+    end_piece(team, thread)
+
+
+cdef convgrad_status run_slice_grad(convgrad_context* context, const SliceProblem* problem) noexcept nogil:
+    cdef int64_t total = 1
+    cdef int64_t piece
+    cdef int axis
+    cdef Slicing task
+    cdef Team team
+    for axis in range(problem.dx.rank):
+        total *= problem.dy.shape[axis] if problem.accumulate else problem.dx.shape[axis]
+    if total == 0:
+        return CONVGRAD_OK
+    plan_slicing(&task, problem)
+    task.mode = write_mode(<double>total * problem.dx.itemsize, False)
+    if problem.accumulate:
+        task.parts = ceil_div(total, PART_BYTES // sizeof(double))
+    form_team(&team, context)
+    reserve(&team, 0, 16 * PART_BYTES)
+    cdef convgrad_status status = open_team(&team)
+    if status != CONVGRAD_OK:
+        return status
+    cdef int64_t pieces = ceil_div(task.parts, PARTS_PER_PIECE)
+    cdef int threads = threads_for(&team, pieces)
+    for piece in prange(pieces, num_threads=threads, schedule="dynamic"):
+        if problem.accumulate:
+            add_piece(&task, &team, piece, total, threadid())
+        else:
+            write_piece(&task, &team, piece, threadid())
+    return close_team(&team)

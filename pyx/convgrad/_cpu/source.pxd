@@ -1,0 +1,24 @@
+from libc.stdint cimport int64_t, uint8_t
+
+from convgrad._cpu.field cimport Box, Field
+from convgrad._cpu.leaves cimport Leaves
+from convgrad._cpu.lookahead cimport Lookahead
+
+
+# Turns the fused unit's dy into its convolution's while it is packed; see norm_grad in simd/rows.h.
+cdef struct NormGrad:
+    Field conv
+    uint8_t* mask
+    bint frozen
+    int64_t channels  # per group
+    char* coefficients[4]
+
+# An image that blocks are packed from.
+cdef struct Source:
+    Field field
+    const NormGrad* norm  # NULL for the field as it is
+
+cdef void fetch(const Leaves* leaves, const Source* source, const Box* box, const Field* packed) noexcept nogil
+cdef void expect_source(Lookahead* ahead, const Source* source, const Box* box) noexcept nogil
+cdef void sum_channels(const Leaves* leaves, const Field* field, const Box* box, double* totals,
+                       int64_t channels) noexcept nogil

@@ -1,0 +1,185 @@
+"""Reads boxes of an image: as they are, through the batch-norm gradient, or into sums per channel."""
+
+from libc.stdint cimport int64_t
+
+from convgrad._cpu.field cimport (
+    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, DEPTH, GROUP, PACK, PLANAR, Box, Field, field_at, is_planar, lay_out, move,
+    offset_of, packed_field, pixels_of, volume_of,
+)
+from convgrad._cpu.integers cimport round_up
+from convgrad._cpu.leaves cimport WRITE, Leaves, Row
+from convgrad._cpu.lookahead cimport Lookahead, expect
+from convgrad._cpu.nest cimport Loop, Nest, add_loop, advance, begin_nest, merge_loops, take_loop
+
+
+# Inlined into a recursive caller, a strip's buffers would stand on the stack once per level.
+cdef extern from *:
+    ctypedef void apart_void "__attribute__((noinline)) void"
+
+cdef enum:
+    STRIP_BYTES = 16384
+    SUMMED_ROWS = 512
+
+# Room for a strip, with lay_out's padding and its alignment.
+cdef struct Strip:
+    char bytes[STRIP_BYTES + 2048 + 64]
+
+
+cdef inline Field strip_field(const Leaves* leaves, Strip* strip, const int64_t* count, bint planar) noexcept nogil:
+    cdef Field field = packed_field(leaves, strip.bytes + (-<size_t>strip.bytes) % 64)
+    lay_out(&field, PLANAR if planar else CHANNELS_ADJACENT, count, 1)
+    return field
+
+
+cdef int axis_to_halve(const Leaves* leaves, const int64_t* count, bint planar) noexcept nogil:
+    # The outermost axis of a box too large for a strip, or -1. Planes stay a vector's worth together,
+    # since they may be transposed next.
+    cdef int axis
+    if volume_of(count) * leaves.real_bytes <= STRIP_BYTES:
+        return -1
+    if count[BATCH] > 1:
+        return BATCH
+    if pixels_of(count) == 1 or (planar and count[GROUP] * count[CHANNEL] > leaves.lanes):
+        return GROUP if count[GROUP] > 1 else CHANNEL
+    for axis in range(DEPTH, AXES):
+        if count[axis] > 1:
+            return axis
+    return -1
+
+
+cdef Box split_off(const Leaves* leaves, Box* box, int axis) noexcept nogil:
+    # Leaves the first half in `box` and returns the second.
+    cdef Box second = box[0]
+    cdef int64_t half = box.count[axis] // 2
+    if box.count[axis] > leaves.lanes:
+        half = round_up(half, leaves.lanes)
+    box.count[axis] = half
+    second.start[axis] += half
+    second.count[axis] -= half
+    return second
+
+
+cdef bint runs_with(const Field* field, const Field* packed, const Field* conv, const int64_t* count) noexcept nogil:
+    # Whether a field holds reals that are adjacent wherever the saved convolution's are.
+    cdef int axis
+    for axis in range(AXES):
+        if count[axis] > 1 and conv.step[axis] == conv.itemsize and field.step[axis] != packed.itemsize:
+            return False
+    return field.kind == packed.kind
+
+
+cdef apart_void fetch_strip(const Leaves* leaves, const Source* source, const Box* box,
+                            const Field* packed) noexcept nogil:
+    # Rows run in the saved convolution's memory order, which is the mask's.
+    cdef const NormGrad* norm = source.norm
+    cdef bint planar = is_planar(&norm.conv)
+    cdef int64_t size = leaves.real_bytes
+    cdef Strip dy_strip, conv_strip
+    cdef Field staged = strip_field(leaves, &dy_strip, box.count, planar)
+    cdef Field dy = field_at(&source.field, box.start)
+    cdef Field conv = field_at(&norm.conv, box.start)
+    cdef Field widened
+    cdef Field out = packed[0] if runs_with(packed, packed, &norm.conv, box.count) else staged
+    if not runs_with(&dy, packed, &norm.conv, box.count):
+        move(leaves, &dy, &staged, box.count, PACK, WRITE)
+        dy = staged
+    if conv.kind != packed.kind and not norm.frozen:
+        widened = strip_field(leaves, &conv_strip, box.count, planar)
+        move(leaves, &conv, &widened, box.count, PACK, WRITE)
+        conv = widened
+
+    cdef Nest nest
+    cdef Loop* loop
+    cdef int axis, which
+    begin_nest(&nest)
+    for axis in range(AXES - 1, -1, -1):
+        loop = add_loop(&nest, box.count[axis], norm.conv.step[axis] // norm.conv.itemsize, out.step[axis])
+        loop.step[2], loop.step[3] = dy.step[axis], 0 if norm.frozen else conv.step[axis]
+        loop.step[4] = size if axis == CHANNEL else size * norm.channels if axis == GROUP else 0
+    merge_loops(&nest)
+    cdef Loop run = take_loop(&nest, 0 if nest.rank and nest.loops[0].step[0] == 1 else -1)
+    cdef int64_t first_bit = offset_of(&norm.conv, box.start) // norm.conv.itemsize
+    cdef int64_t first_channel = (box.start[GROUP] * norm.channels + box.start[CHANNEL]) * size
+    cdef Row row
+    row.mask, row.count, row.each, row.mode = norm.mask, run.count, run.step[4] != 0, WRITE
+    while True:
+        row.first_bit = first_bit + nest.offset[0]
+        row.out, row.other = out.data + nest.offset[1], dy.data + nest.offset[2]
+        row.x = NULL if norm.frozen else conv.data + nest.offset[3]
+        for which in range(4):
+            row.coefficients[which] = norm.coefficients[which] + first_channel + nest.offset[4]
+        leaves.norm_grad(&row)
+        if not advance(&nest):
+            break
+    if out.data != packed.data:
+        move(leaves, &staged, packed, box.count, PACK, WRITE)
+
+
+cdef void fetch(const Leaves* leaves, const Source* source, const Box* box, const Field* packed) noexcept nogil:
+    # `packed` points at the place of the box's first element.
+    cdef Field part
+    cdef Box first, second
+    if not source.norm:
+        part = field_at(&source.field, box.start)
+        move(leaves, &part, packed, box.count, PACK, WRITE)
+        return
+    cdef int axis = axis_to_halve(leaves, box.count, is_planar(&source.norm.conv))
+    if axis < 0:
+        fetch_strip(leaves, source, box, packed)
+        return
+    first, part = box[0], packed[0]
+    second = split_off(leaves, &first, axis)
+    part.data += first.count[axis] * part.step[axis]
+    fetch(leaves, source, &first, packed)
+    fetch(leaves, source, &second, &part)
+
+
+cdef void expect_source(Lookahead* ahead, const Source* source, const Box* box) noexcept nogil:
+    expect(ahead, &source.field, box)
+    if source.norm and not source.norm.frozen:
+        expect(ahead, &source.norm.conv, box)
+
+
+cdef apart_void sum_strip(const Leaves* leaves, const Field* field, const Box* box, double* totals,
+                          int64_t channels) noexcept nogil:
+    cdef Strip strip
+    cdef bint planar = is_planar(field)
+    cdef Field packed = strip_field(leaves, &strip, box.count, planar)
+    cdef Field part = field_at(field, box.start)
+    cdef int64_t pixels = pixels_of(box.count)
+    cdef int64_t pitch = packed.step[AXES - 1]
+    cdef int64_t groups = box.count[GROUP]
+    cdef int64_t columns = box.count[CHANNEL]
+    cdef int64_t group, channel, first
+    cdef char* values
+    move(leaves, &part, &packed, box.count, PACK, WRITE)
+    totals += box.start[GROUP] * channels + box.start[CHANNEL]
+    if columns == channels:
+        groups, columns = 1, groups * columns
+    for group in range(groups):
+        values = packed.data + group * packed.step[GROUP]
+        if planar:
+            for channel in range(columns):
+                totals[group * channels + channel] += leaves.sum_row(values + channel * packed.step[CHANNEL], pixels)
+        else:
+            first = 0
+            while first < pixels:
+                leaves.sum_columns(totals + group * channels, values + first * pitch, pitch,
+                                   min(pixels - first, <int64_t>SUMMED_ROWS), columns)
+                first += SUMMED_ROWS
+
+
+cdef void sum_channels(const Leaves* leaves, const Field* field, const Box* box, double* totals,
+                       int64_t channels) noexcept nogil:
+    # totals[group * channels + channel] += the sum over the box's pixels
+    cdef Box first, second
+    if volume_of(box.count) <= 0:
+        return
+    cdef int axis = axis_to_halve(leaves, box.count, is_planar(field))
+    if axis < 0:
+        sum_strip(leaves, field, box, totals, channels)
+        return
+    first = box[0]
+    second = split_off(leaves, &first, axis)
+    sum_channels(leaves, field, &first, totals, channels)
+    sum_channels(leaves, field, &second, totals, channels)

@@ -1,0 +1,39 @@
+from libc.stdint cimport int64_t
+
+from convgrad._core.abi cimport convgrad_context, convgrad_status
+
+
+cdef extern from * nogil:
+    """
+    #define read_flag(flag) __atomic_load_n(flag, __ATOMIC_RELAXED)
+    #define raise_flag(flag) __atomic_store_n(flag, 1, __ATOMIC_RELAXED)
+    """
+    int read_flag(int* flag)
+    void raise_flag(int* flag)
+
+# The threads and scratch of one call. Scratch is `kept` for the whole call, `shared` by the threads
+# of one pass, or a thread's own.
+cdef struct Team:
+    convgrad_context* context
+    int size
+    int64_t kept_bytes, shared_bytes, own_bytes
+    int64_t filter_bytes  # in the sum type; it widens the memory bound
+    char* borrowed
+    char* kept
+    char* shared
+    char* own
+    unsigned long long float_mode
+    double next_poll
+    int cancelled
+
+cdef void form_team(Team* team, convgrad_context* context) noexcept nogil
+cdef int64_t useful_threads(const Team* team, double cycles) noexcept nogil
+cdef void reserve(Team* team, int64_t shared_bytes, int64_t own_bytes) noexcept nogil
+cdef int64_t fit_team(Team* team) noexcept nogil
+cdef convgrad_status open_team(Team* team) noexcept nogil
+cdef convgrad_status close_team(Team* team) noexcept nogil
+cdef int threads_for(const Team* team, int64_t pieces) noexcept nogil
+cdef char* begin_piece(Team* team, int thread) noexcept nogil
+cdef void end_piece(Team* team, int thread) noexcept nogil
+cdef bint keep_going(Team* team, int thread) noexcept nogil
+cdef void count_pieces(int64_t pieces) noexcept nogil

@@ -1,0 +1,198 @@
+"""The threads of a call: how many, their scratch, their floating-point mode, and cancelling.
+
+A driver plans every pass and reserves its scratch, then opens the team, so that a failed allocation
+comes before the first write. Each pass is a prange whose body stands between begin_piece and end_piece.
+"""
+
+cimport openmp
+from libc.stdint cimport int64_t, uint64_t, uintptr_t
+from libc.stdio cimport snprintf
+from libc.string cimport memset, strstr
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+
+from convgrad._core.abi cimport (
+    CONVGRAD_CANCELLED, CONVGRAD_MEMORY_ERROR, CONVGRAD_MESSAGE_BYTES, CONVGRAD_OK, CONVGRAD_VALUE_ERROR,
+    convgrad_context, convgrad_status,
+)
+from convgrad._cpu.integers cimport LINE, clamp, round_up
+from convgrad._cpu.leaves cimport finish_streaming, get_float_mode, set_float_mode
+from convgrad._cpu.scratch cimport borrow_scratch, return_scratch
+
+
+cdef extern from "<dlfcn.h>" nogil:
+    ctypedef struct Dl_info:
+        const char* dli_fname
+    int dladdr(const void* address, Dl_info* info)
+
+cdef extern from "<pthread.h>" nogil:
+    int pthread_atfork(void (*prepare)() noexcept nogil, void (*parent)() noexcept nogil,
+                       void (*child)() noexcept nogil)
+
+cdef extern from * nogil:
+    """
+    static _Thread_local int caller_threads;
+    static _Thread_local int64_t last_pieces;
+    #define release_pool() omp_pause_resource_all(omp_pause_soft)
+    """
+    int caller_threads
+    int64_t last_pieces
+    void release_pool()
+
+cdef enum:
+    # The documented bound is 64 MiB and 4 MiB a thread; the rest is for page rounding and stacks.
+    CALL_ALLOWANCE = 56 << 20
+    THREAD_ALLOWANCE = (4 << 20) - (256 << 10)
+    FILTER_COPIES = 16
+    LARGEST_TEAM = 1024
+    CYCLES_WORTH_A_THREAD = 15000
+
+cdef double POLL_SECONDS = 0.05
+cdef int process_threads = 0
+
+
+cdef int default_threads() noexcept nogil:
+    # OpenMP's own setting is read on each call, which is how threadpoolctl's limits arrive.
+    return caller_threads or process_threads or openmp.omp_get_max_threads()
+
+
+cdef double seconds_now() noexcept nogil:
+    cdef timespec now
+    clock_gettime(CLOCK_MONOTONIC, &now)
+    return now.tv_sec + 1e-9 * now.tv_nsec
+
+
+cdef void form_team(Team* team, convgrad_context* context) noexcept nogil:
+    global last_pieces
+    memset(team, 0, sizeof(Team))
+    team.context = context
+    team.size = min(context.threads if context.threads > 0 else default_threads(), LARGEST_TEAM)
+    last_pieces = 0
+
+
+cdef int64_t useful_threads(const Team* team, double cycles) noexcept nogil:
+    return max(1, <int64_t>min(<double>team.size, cycles / CYCLES_WORTH_A_THREAD))
+
+
+cdef void reserve(Team* team, int64_t shared_bytes, int64_t own_bytes) noexcept nogil:
+    team.shared_bytes = max(team.shared_bytes, round_up(shared_bytes, LINE))
+    team.own_bytes = max(team.own_bytes, round_up(own_bytes, LINE))
+
+
+cdef inline int64_t own_stride(const Team* team) noexcept nogil:
+    # A thread's first line holds the floating-point mode that it came with.
+    return team.own_bytes + LINE
+
+
+cdef int64_t fit_team(Team* team) noexcept nogil:
+    # Leaves out the threads that the memory bound has no room for, and returns the scratch needed.
+    cdef int64_t common = round_up(team.kept_bytes, LINE) + team.shared_bytes + LINE
+    cdef int64_t room = CALL_ALLOWANCE + <int64_t>THREAD_ALLOWANCE * team.size + FILTER_COPIES * team.filter_bytes
+    team.size = clamp((room - common) // own_stride(team), 1, team.size)
+    return common + team.size * own_stride(team)
+
+
+cdef convgrad_status open_team(Team* team) noexcept nogil:
+    cdef convgrad_context* context = team.context
+    cdef int64_t needed = fit_team(team)
+    cdef char* memory = <char*>context.scratch
+    if not memory:
+        memory = team.borrowed = borrow_scratch(needed)
+    elif context.scratch_bytes < <size_t>needed:
+        snprintf(context.message, CONVGRAD_MESSAGE_BYTES, "scratch has %zu bytes; expected at least %zu",
+                 context.scratch_bytes, <size_t>needed)
+        return CONVGRAD_VALUE_ERROR
+    if not memory:
+        snprintf(context.message, CONVGRAD_MESSAGE_BYTES, "could not allocate %zu bytes of scratch", <size_t>needed)
+        return CONVGRAD_MEMORY_ERROR
+    team.kept = memory + (-<uintptr_t>memory) % LINE
+    team.shared = team.kept + round_up(team.kept_bytes, LINE)
+    team.own = team.shared + team.shared_bytes
+    team.float_mode = get_float_mode()
+    team.next_poll = seconds_now() + POLL_SECONDS
+    return CONVGRAD_OK
+
+
+cdef convgrad_status close_team(Team* team) noexcept nogil:
+    set_float_mode(team.float_mode)
+    if team.borrowed:
+        return_scratch(team.borrowed)
+    if team.cancelled:
+        snprintf(team.context.message, CONVGRAD_MESSAGE_BYTES, "the call was cancelled")
+        return CONVGRAD_CANCELLED
+    return CONVGRAD_OK
+
+
+cdef int threads_for(const Team* team, int64_t pieces) noexcept nogil:
+    # One or all: libgomp ends the threads that a smaller team leaves out, and must start them again.
+    return team.size if pieces > 1 else 1
+
+
+cdef bint keep_going(Team* team, int thread) noexcept nogil:
+    # Thread 0 is the caller, the only one that may poll.
+    if thread == 0 and team.context.poll and not team.cancelled and seconds_now() >= team.next_poll:
+        if team.context.poll(team.context.poll_argument):
+            raise_flag(&team.cancelled)
+        team.next_poll = seconds_now() + POLL_SECONDS
+    return not read_flag(&team.cancelled)
+
+
+cdef char* begin_piece(Team* team, int thread) noexcept nogil:
+    # Returns the thread's scratch, or NULL once the call is cancelled. Workers take the caller's
+    # floating-point mode, or the bits would depend on who ran the piece.
+    cdef char* own = team.own + thread * own_stride(team)
+    if not keep_going(team, thread):
+        return NULL
+    (<uint64_t*>own)[0] = get_float_mode()
+    set_float_mode(team.float_mode)
+    return own + LINE
+
+
+cdef void end_piece(Team* team, int thread) noexcept nogil:
+    finish_streaming()
+    set_float_mode((<uint64_t*>(team.own + thread * own_stride(team)))[0])
+
+
+cdef void count_pieces(int64_t pieces) noexcept nogil:
+    global last_pieces
+    last_pieces += pieces
+
+
+def pieces_run():
+    """The pieces of convolution that this thread's last call executed."""
+    return last_pieces
+
+
+def set_process_threads(int count):
+    global process_threads
+    process_threads = count
+
+
+def set_caller_threads(int count):
+    global caller_threads
+    previous = caller_threads
+    caller_threads = count
+    return previous
+
+
+def thread_count():
+    return default_threads()
+
+
+cdef const char* runtime_path() noexcept nogil:
+    cdef Dl_info info
+    if not dladdr(<void*>openmp.omp_get_max_threads, &info):
+        return "unknown"
+    return info.dli_fname
+
+
+def openmp_runtime():
+    return runtime_path().decode(errors="replace")
+
+
+cdef void before_fork() noexcept nogil:
+    # A child would wait for ever on libgomp's pool, whose threads it does not inherit.
+    release_pool()
+
+
+if strstr(runtime_path(), "libgomp"):
+    pthread_atfork(before_fork, NULL, NULL)

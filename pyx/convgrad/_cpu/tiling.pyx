@@ -1,0 +1,264 @@
+"""Winograd's tiles: which scheme pays, where the tiles of a block lie, and their transforms.
+
+One or two axes are transformed; the taps of the others are summed between the transforms. Under dilation
+d a tile takes every d-th pixel, so d tiles interleave. Transformed operands are
+[position][batch][depth][height][width][channel], counted in tiles, and stay float32 for 16-bit data.
+"""
+
+from libc.stdint cimport int64_t
+
+from convgrad._core.problem cimport Axis
+from convgrad._cpu.field cimport (
+    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, DEPTH, HEIGHT, OUT, WIDTH, Box, Field, lay_out, packed_field,
+)
+from convgrad._cpu.integers cimport LINE, carve, ceil_div, odd_lines, round_up
+from convgrad._cpu.leaves cimport (
+    F2_5, F2X2_3X3, F2X2_5X5, F4X4_3X3, FROM_FILTER, SCHEME_COUNT, TO_OUTPUT, Scheme, Stage, Transform,
+)
+from convgrad._cpu.machine cimport knob
+from convgrad._cpu.plan cimport Plan, Tiling, begin_grid, block_extent
+from convgrad._cpu.window cimport lay_out_window, shape_window
+
+cdef enum:
+    MOST_SUMMED_TAPS = 32
+    MOST_CHANNELS = 4096  # beyond this one row of tiles outgrows a thread's scratch
+    LARGEST_DILATION = 8
+
+# Cycles to transform one vector at one position, and to do so for the filter, which also must be reordered.
+cdef double TRANSFORM_CYCLES = 4
+cdef double FILTER_CYCLES = 4
+
+
+cdef inline int64_t taps_of(Scheme scheme) noexcept nogil:
+    return 5 if scheme == F2X2_5X5 or scheme == F2_5 else 3
+
+
+cdef inline int64_t points_of(Scheme scheme) noexcept nogil:
+    return 4 if scheme == F2X2_3X3 else 6
+
+
+cdef bint fit_scheme(const Plan* plan, Scheme scheme, Tiling* tiling) noexcept nogil:
+    # Gives the scheme the innermost axes that have its number of taps.
+    cdef const Axis* axes = plan.job.geometry.axis
+    cdef bint flat = not (scheme == F4X4_3X3 or scheme == F2X2_3X3 or scheme == F2X2_5X5)
+    cdef int axis
+    tiling.scheme, tiling.down, tiling.across, tiling.positions, tiling.summed_taps = scheme, -1, -1, 1, 1
+    for axis in range(2, -1, -1):
+        tiling.size[axis] = 1
+        if axes[axis].kernel == taps_of(scheme) and (tiling.across < 0 or (tiling.down < 0 and not flat)):
+            tiling.size[axis] = points_of(scheme) - taps_of(scheme) + 1
+            tiling.positions *= points_of(scheme)
+            if tiling.across < 0:
+                tiling.across = axis
+            else:
+                tiling.down = axis
+        else:
+            tiling.summed_taps *= axes[axis].kernel
+    return tiling.across >= 0 and (flat or tiling.down >= 0) and tiling.summed_taps <= MOST_SUMMED_TAPS
+
+
+cdef inline int64_t span_of(const Plan* plan, int axis) noexcept nogil:
+    # The pixels that one set of interleaved tiles covers.
+    return plan.tiling.size[axis] * plan.job.geometry.axis[axis].dilation if plan.tiling.size[axis] > 1 else 1
+
+
+cdef double tile_count(const Plan* plan) noexcept nogil:
+    cdef const Axis* axes = plan.job.geometry.axis
+    cdef double tiles = plan.job.geometry.batch
+    cdef int axis
+    for axis in range(3):
+        tiles *= round_up(axes[axis].input if plan.window.backward else axes[axis].output,
+                          span_of(plan, axis)) // plan.tiling.size[axis]
+    return tiles
+
+
+cdef bint choose_tiling(Plan* plan, double direct_gain) noexcept nogil:
+    # Takes the scheme with the fewest estimated cycles, if that is clearly under the direct sum's.
+    cdef const Axis* axes = plan.job.geometry.axis
+    cdef int64_t lanes = plan.leaves.lanes
+    cdef double in_vectors = ceil_div(plan.ins, lanes)
+    cdef double out_vectors = ceil_div(plan.outs, lanes)
+    cdef double products = plan.ins * out_vectors / 2
+    cdef double least = 0.85 * plan.job.geometry.batch * products * plan.taps / direct_gain
+    cdef double cycles
+    cdef Tiling best
+    cdef int scheme, axis
+    cdef bint found = False
+    if plan.job.direct_only or plan.taps < 3 or plan.ins > MOST_CHANNELS or 2 * min(plan.ins, plan.outs) <= lanes:
+        return False
+    for axis in range(3):
+        if axes[axis].stride > 1 or axes[axis].input == 0 or (
+                axes[axis].kernel > 1 and axes[axis].dilation > LARGEST_DILATION):
+            return False
+        least *= axes[axis].output
+    for scheme in range(<int>SCHEME_COUNT):
+        if not fit_scheme(plan, <Scheme>scheme, &plan.tiling) or knob(30, scheme) != scheme:
+            continue
+        cycles = 2000 + plan.tiling.positions * (
+            tile_count(plan) * (products * plan.tiling.summed_taps + TRANSFORM_CYCLES * (in_vectors + out_vectors))
+            + FILTER_CYCLES * plan.ins * out_vectors * plan.tiling.summed_taps)
+        if cycles < least:
+            found, least, best = True, cycles, plan.tiling
+    if found:
+        plan.tiling, plan.cycles = best, least * plan.job.geometry.groups
+    return found
+
+
+cdef void begin_tiled_grid(Plan* plan) noexcept nogil:
+    cdef int64_t quantum[3]
+    cdef int axis
+    for axis in range(3):
+        quantum[axis] = span_of(plan, axis)
+    begin_grid(plan, plan.window.backward, quantum)
+    for axis in range(3):
+        if plan.tiling.size[axis] > 1:
+            plan.footprint.halo[axis] /= 8  # it is only copied; a summed axis's halo is transformed too
+
+
+cdef Box whole_tiles(const Plan* plan, const Box* box) noexcept nogil:
+    cdef Box rounded = box[0]
+    cdef int axis
+    for axis in range(3):
+        rounded.count[DEPTH + axis] = round_up(box.count[DEPTH + axis], span_of(plan, axis))
+    return rounded
+
+
+cdef void count_tiles(const Plan* plan, const int64_t* pixels, bint with_halo, int64_t* tiles) noexcept nogil:
+    # `pixels` are whole tiles. The source has a halo along the summed axes.
+    cdef int axis
+    for axis in range(AXES):
+        tiles[axis] = pixels[axis]
+    for axis in range(3):
+        tiles[DEPTH + axis] //= plan.tiling.size[axis]
+        if with_halo and plan.tiling.size[axis] == 1:
+            tiles[DEPTH + axis] += plan.window.axis[axis].halo
+
+
+cdef void lay_out_tiles(Plan* plan, int64_t window_channels, int64_t ins, int64_t outs) noexcept nogil:
+    # Places the window, and the transformed source and result of a block, with these many channels.
+    cdef Tiling* tiling = &plan.tiling
+    cdef int64_t lanes = plan.leaves.lanes
+    cdef int64_t tiles[AXES]
+    cdef int64_t endless[AXES]
+    cdef Box box
+    cdef int axis
+    for axis in range(AXES):
+        endless[axis] = 1 << 20  # so that each axis is one segment
+    block_extent(plan, window_channels, box.count)
+    box = whole_tiles(plan, &box)
+    shape_window(&plan.window, plan.job.geometry.axis, plan.window.backward, False, endless)
+    plan.at.window = carve(
+        &plan.own_bytes, lay_out_window(&plan.window, &plan.block, CHANNELS_ADJACENT, box.count, lanes) + LINE)
+    tiling.sources = tiling.results = packed_field(plan.leaves, NULL)
+    box.count[CHANNEL] = ins
+    count_tiles(plan, box.count, True, tiles)
+    tiling.source_step = odd_lines(lay_out(&tiling.sources, CHANNELS_ADJACENT, tiles, lanes))
+    box.count[CHANNEL] = outs
+    count_tiles(plan, box.count, False, tiles)
+    tiling.result_step = odd_lines(lay_out(&tiling.results, CHANNELS_ADJACENT, tiles, lanes))
+    plan.at.sources = carve(&plan.own_bytes, tiling.positions * tiling.source_step)
+    plan.at.results = carve(&plan.own_bytes, tiling.positions * tiling.result_step)
+
+
+cdef inline int64_t tile_corner(const Plan* plan, int axis, int64_t tile) noexcept nogil:
+    cdef int64_t dilation = plan.job.geometry.axis[axis].dilation
+    if dilation == 1 or plan.tiling.size[axis] == 1:
+        return tile * plan.tiling.size[axis]
+    return tile // dilation * span_of(plan, axis) + tile % dilation
+
+
+cdef inline void aim(const Plan* plan, Transform* task, bint transforms, int64_t down, int64_t across,
+                     int64_t position_step) noexcept nogil:
+    # Sets the steps, for a task that goes into the transformed domain or out of it.
+    cdef int64_t row_step = points_of(plan.tiling.scheme) * position_step
+    if transforms:
+        task.from_row, task.from_column, task.to_row, task.to_column = down, across, row_step, position_step
+    else:
+        task.from_row, task.from_column, task.to_row, task.to_column = row_step, position_step, down, across
+
+
+cdef bint transform_tiles(const Plan* plan, Stage stage, const Field* pixels, const Field* tiles, int64_t position_step,
+                          const int64_t* count) noexcept nogil:
+    # `count` is in tiles and channels. Returns False if a result of TO_OUTPUT is not finite.
+    cdef const Axis* axes = plan.job.geometry.axis
+    cdef int down = max(plan.tiling.down, 0)
+    cdef int across = plan.tiling.across
+    cdef bint finite = True
+    cdef int64_t image, deep, row, column
+    cdef char* pixel_row
+    cdef char* tile_row
+    cdef Transform task
+    task.vectors = ceil_div(count[CHANNEL], plan.leaves.lanes)
+    aim(plan, &task, stage != TO_OUTPUT, pixels.step[DEPTH + down] * axes[down].dilation,
+        pixels.step[DEPTH + across] * axes[across].dilation, position_step)
+    for image in range(count[BATCH]):
+        for deep in range(count[DEPTH]):
+            for row in range(count[HEIGHT]):
+                pixel_row = (pixels.data + image * pixels.step[BATCH] + tile_corner(plan, 0, deep) * pixels.step[DEPTH]
+                             + tile_corner(plan, 1, row) * pixels.step[HEIGHT])
+                tile_row = tiles.data + image * tiles.step[BATCH] + deep * tiles.step[DEPTH] + row * tiles.step[HEIGHT]
+                for column in range(count[WIDTH]):
+                    task.source = pixel_row + tile_corner(plan, 2, column) * pixels.step[WIDTH]
+                    task.to = tile_row + column * tiles.step[WIDTH]
+                    if stage == TO_OUTPUT:
+                        task.source, task.to = task.to, <char*>task.source
+                    finite &= plan.leaves.transform(&task, plan.tiling.scheme, stage)
+    return finite
+
+
+cdef int64_t summed_offset(const Plan* plan, int64_t tap, const Field* field, bint in_source) noexcept nogil:
+    cdef const Axis* conv
+    cdef int64_t offset = 0
+    cdef int64_t index
+    cdef int axis
+    for axis in range(2, -1, -1):
+        conv = &plan.job.geometry.axis[axis]
+        if plan.tiling.size[axis] == 1 and conv.kernel > 1:
+            index, tap = tap % conv.kernel, tap // conv.kernel
+            if in_source:
+                index = (conv.kernel - 1 - index if plan.window.backward else index) * conv.dilation
+            offset += index * field.step[DEPTH + axis]
+    return offset
+
+
+cdef int64_t summed_tap_offset(const Plan* plan, int64_t tap) noexcept nogil:
+    # Where a summed tap reads in the transformed source.
+    return summed_offset(plan, tap, &plan.tiling.sources, True)
+
+
+cdef Field taps_field(const Plan* plan, char* data, int64_t row_bytes) noexcept nogil:
+    # An untransformed filter as [in][tap][out].
+    cdef Field field = packed_field(plan.leaves, data)
+    cdef int axis
+    field.step[OUT] = field.itemsize
+    for axis in range(2, -1, -1):
+        field.step[DEPTH + axis] = row_bytes
+        row_bytes *= plan.job.geometry.axis[axis].kernel
+    field.step[CHANNEL] = row_bytes
+    return field
+
+
+cdef void transform_taps(const Plan* plan, Stage stage, const Field* taps, char* transformed, int64_t channels,
+                         int64_t outs) noexcept nogil:
+    # Between a taps_field and [position][in][summed tap][out] with the same rows. dx takes the filter mirrored.
+    cdef const Tiling* tiling = &plan.tiling
+    cdef int64_t row_bytes = taps.step[WIDTH]
+    cdef int64_t down = taps.step[DEPTH + tiling.down] if tiling.down >= 0 else 0
+    cdef int64_t across = taps.step[DEPTH + tiling.across]
+    cdef char* corner = taps.data
+    cdef char* plain
+    cdef int64_t channel, tap, offset
+    cdef Transform task
+    if plan.window.backward:
+        corner += (taps_of(tiling.scheme) - 1) * (down + across)
+        down, across = -down, -across
+    task.vectors = ceil_div(outs, plan.leaves.lanes)
+    aim(plan, &task, stage == FROM_FILTER, down, across, tiling.filter_step)
+    for tap in range(tiling.summed_taps):
+        offset = summed_offset(plan, tap, taps, False)
+        for channel in range(channels):
+            plain = corner + channel * taps.step[CHANNEL] + offset
+            task.source, task.to = plain, transformed + (channel * tiling.summed_taps + tap) * row_bytes
+            if stage != FROM_FILTER:
+                task.source, task.to = task.to, plain
+            plan.leaves.transform(&task, tiling.scheme, stage)

@@ -1,0 +1,201 @@
+"""col[n][c][tap][o] = vol[n][c][o * stride - before + tap * dilation], or 0 outside.
+
+Taps that read the same planes and rows, modulo the stride, form a class. A piece packs one class's window
+for a block of outputs, and then every tap of the class is a plain copy of rows.
+"""
+
+from cython.parallel cimport prange, threadid
+from libc.stdint cimport int64_t, uintptr_t
+
+from convgrad._core.abi cimport CONVGRAD_OK, convgrad_context, convgrad_status
+from convgrad._core.problem cimport Axis, ColumnsProblem
+from convgrad._cpu.field cimport (
+    AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, PLANAR, UNPACK, WIDTH, Box, Field, field_in, image_field, is_planar,
+    kind_to_copy, lay_out, move, offset_of, pixels_of,
+)
+from convgrad._cpu.grid cimport Footprint, Grid, block_bytes, cut_grid, fit_grid, place_block, whole_grid
+from convgrad._cpu.integers cimport LINE, carve, ceil_div, clamp, even_size, gcd
+from convgrad._cpu.leaves cimport STREAM, WRITE, Leaves, Mode
+from convgrad._cpu.machine cimport cache_size, knob, leaves_for, write_mode
+from convgrad._cpu.source cimport Source
+from convgrad._cpu.team cimport (
+    Team, begin_piece, close_team, end_piece, form_team, open_team, reserve, threads_for, useful_threads,
+)
+from convgrad._cpu.window cimport Filled, Window, lay_out_window, pack_window, shape_window, tap_offset
+
+
+cdef extern from "never_gil.h":
+    pass
+
+cdef enum:
+    STAGED_BYTES = 16384
+    MOST_TAPS = 64  # of one axis in a class, which bounds a window
+
+cdef struct Unfolding:
+    const ColumnsProblem* problem
+    const Leaves* leaves
+    Source vol
+    Field col  # without the taps
+    int64_t period[3]  # between the taps of a class
+    int64_t classes[3]
+    int64_t chunk, chunks, pieces
+    Grid grid
+    Window window  # of the first class, which is the largest
+    int64_t staged_at
+    Mode mode
+
+
+cdef int64_t class_axis(const Unfolding* task, int axis, int64_t index, Axis* conv) noexcept nogil:
+    # Makes `conv` the geometry of a class alone, and returns the class's first tap.
+    cdef int64_t period = task.period[axis]
+    cdef int64_t first = index // period * MOST_TAPS * period + index % period
+    conv[0] = task.problem.geometry.axis[axis]
+    conv.kernel = clamp(ceil_div(conv.kernel - first, period), 0, MOST_TAPS)
+    conv.before -= first * conv.dilation
+    conv.dilation *= period
+    return first
+
+
+cdef void plan_unfolding(Unfolding* task, const ColumnsProblem* problem, Team* team) noexcept nogil:
+    cdef int64_t channels = problem.geometry.in_channels
+    cdef int64_t size = problem.itemsize
+    cdef int64_t outputs[3]
+    cdef int64_t quantum[3]
+    cdef double total = <double>problem.geometry.batch * channels * size
+    cdef const Axis* conv
+    cdef Axis first_class[3]
+    cdef Footprint footprint
+    cdef int axis
+    task.problem, task.vol.field, task.vol.norm = problem, image_field(&problem.vol, 1), NULL
+    task.vol.field.kind, task.vol.field.itemsize = kind_to_copy(size), size
+    task.leaves = leaves_for(task.vol.field.kind)
+    task.col = field_in(&task.vol.field, problem.col)
+    task.col.step[BATCH], task.col.step[CHANNEL] = problem.col_step[0], problem.col_step[1]
+    for axis in range(3):
+        conv = &problem.geometry.axis[axis]
+        task.col.step[DEPTH + axis] = problem.col_step[5 + axis]
+        # Along a row the classes share cache lines, so they stay together.
+        task.period[axis] = 1 if axis == 2 else min(conv.stride // gcd(conv.stride, conv.dilation), conv.kernel)
+        task.classes[axis] = task.period[axis] * ceil_div(conv.kernel, task.period[axis] * MOST_TAPS)
+        class_axis(task, axis, 0, &first_class[axis])
+        outputs[axis], quantum[axis] = conv.output, 1
+        footprint.taps[axis] = first_class[axis].kernel
+        footprint.density[axis] = min(conv.stride, first_class[axis].kernel) if axis == 2 else 1
+        footprint.halo[axis] = (<double>(first_class[axis].kernel - 1) * first_class[axis].dilation / conv.stride
+                                * footprint.density[axis])
+        total *= <double>conv.kernel * conv.output
+    task.mode = write_mode(total, False)
+
+    whole_grid(&task.grid, problem.geometry.batch, outputs, quantum)
+    cdef double budget = knob(51, 0.4) * cache_size(2)
+    footprint.per_output, footprint.per_source = 0, size
+    task.chunk = <int64_t>(budget / 4 / block_bytes(&task.grid, &footprint))
+    task.chunk = even_size(channels, max(task.chunk, 1 if is_planar(&task.vol.field) else LINE // size), 1)
+    task.chunks = ceil_div(channels, task.chunk)
+    footprint.per_source *= task.chunk
+    fit_grid(&task.grid, &footprint, budget)
+    cdef int64_t per_block = task.chunks * task.classes[0] * task.classes[1] * task.classes[2]
+    cdef int64_t wanted = useful_threads(team, total / 8)
+    while wanted > 1 and task.grid.blocks * per_block < 8 * wanted and cut_grid(&task.grid, &footprint, 2):
+        pass
+    task.pieces = task.grid.blocks * per_block
+    task.grid.extent[CHANNEL] = task.chunk
+    shape_window(&task.window, first_class, False, True, task.grid.extent)
+    cdef int64_t own_bytes = 0
+    carve(&own_bytes, lay_out_window(&task.window, &task.vol.field, PLANAR, task.grid.extent, LINE))
+    task.staged_at = carve(&own_bytes, STAGED_BYTES)
+    reserve(team, 0, own_bytes)
+
+
+cdef void emit(const Unfolding* task, const Field* col, const Field* cells, const int64_t* count,
+               char* staged) noexcept nogil:
+    # Rows that are not whole lines are first joined, so that they can be streamed.
+    cdef int64_t row_bytes = count[WIDTH] * col.itemsize
+    cdef Box part
+    cdef Field joined, source, target
+    cdef int axis = BATCH if count[BATCH] > 1 else DEPTH if count[DEPTH] > 1 else HEIGHT
+    if (task.mode != STREAM or col.step[HEIGHT] != row_bytes or 8 * row_bytes > STAGED_BYTES
+            or (row_bytes % LINE == 0 and <uintptr_t>col.data % LINE == 0)):
+        move(task.leaves, col, cells, count, UNPACK, task.mode)
+        return
+    cdef int64_t layer_bytes = pixels_of(count) // count[axis] * col.itemsize
+    cdef int64_t first = 0
+    for first in range(AXES):
+        part.count[first] = count[first]
+    first = 0
+    while first < count[axis]:
+        part.count[axis] = clamp(STAGED_BYTES // layer_bytes, 1, count[axis] - first)
+        source = field_in(cells, cells.data + first * cells.step[axis])
+        target = field_in(col, col.data + first * col.step[axis])
+        if layer_bytes > STAGED_BYTES:
+            emit(task, &target, &source, part.count, staged)
+        else:
+            joined = field_in(col, staged)
+            lay_out(&joined, PLANAR, part.count, 1)
+            move(task.leaves, &joined, &source, part.count, UNPACK, WRITE)
+            move(task.leaves, &target, &joined, part.count, UNPACK, STREAM)
+        first += part.count[axis]
+
+
+cdef void emit_taps(const Unfolding* task, const Window* window, const Box* box, const int64_t* first_tap,
+                    char* own) noexcept nogil:
+    cdef const int64_t* tap_step = &task.problem.col_step[2]
+    cdef Box plane = box[0]
+    cdef Field col = task.col
+    cdef Field cells = window.layout
+    cdef int64_t tap[3]
+    cdef int64_t channel, deep, down, across
+    cdef int axis
+    # Short planes go all channels at once, to spread the cost of a call.
+    plane.count[CHANNEL] = box.count[CHANNEL] if task.mode != STREAM and pixels_of(box.count) < 256 else 1
+    for channel in range(box.count[CHANNEL] // plane.count[CHANNEL]):
+        plane.start[CHANNEL] = box.start[CHANNEL] + channel
+        for deep in range(window.axis[0].conv.kernel):
+            for down in range(window.axis[1].conv.kernel):
+                for across in range(window.axis[2].conv.kernel):
+                    tap[:] = [deep, down, across]
+                    col.data = task.col.data + offset_of(&task.col, plane.start)
+                    cells.data = own + channel * cells.step[CHANNEL]
+                    for axis in range(3):
+                        col.data += (first_tap[axis] + tap[axis] * task.period[axis]) * tap_step[axis]
+                        cells.data += tap_offset(window, axis, box.start[DEPTH + axis], tap[axis])
+                    emit(task, &col, &cells, plane.count, own + task.staged_at)
+
+
+cdef void unfold_piece(const Unfolding* task, Team* team, int64_t piece, int thread) noexcept nogil:
+    cdef char* own = begin_piece(team, thread)
+    cdef Window window = task.window
+    cdef int64_t first_tap[3]
+    cdef Filled filled
+    cdef Box box
+    cdef int axis
+    if not own:
+        return
+    box.start[GROUP], box.count[GROUP] = 0, 1
+    box.start[CHANNEL], piece = piece % task.chunks * task.chunk, piece // task.chunks
+    box.count[CHANNEL] = min(task.chunk, task.problem.geometry.in_channels - box.start[CHANNEL])
+    for axis in range(2, -1, -1):
+        first_tap[axis] = class_axis(task, axis, piece % task.classes[axis], &window.axis[axis].conv)
+        piece //= task.classes[axis]
+    place_block(&task.grid, piece, &box)
+    filled.known = window.padded_lanes = False
+    pack_window(task.leaves, &window, &task.vol, &box, own, &filled)
+    emit_taps(task, &window, &box, first_tap, own)
+    end_piece(team, thread)
+
+
+cdef convgrad_status run_vol2col(convgrad_context* context, const ColumnsProblem* problem) noexcept nogil:
+    cdef Unfolding task
+    cdef Team team
+    cdef int64_t piece
+    if problem.geometry.batch == 0 or problem.geometry.in_channels == 0:
+        return CONVGRAD_OK
+    form_team(&team, context)
+    plan_unfolding(&task, problem, &team)
+    cdef convgrad_status status = open_team(&team)
+    if status != CONVGRAD_OK:
+        return status
+    cdef int threads = threads_for(&team, task.pieces)
+    for piece in prange(task.pieces, num_threads=threads, schedule="dynamic"):
+        unfold_piece(&task, &team, piece, threadid())
+    return close_team(&team)

@@ -1,0 +1,9 @@
+from libc.stdint cimport int64_t
+
+from convgrad._cpu.field cimport Box
+from convgrad._cpu.plan cimport Plan, Worker
+
+
+cdef void plan_winograd_filter(Plan* plan, int64_t threads) noexcept nogil
+cdef void winograd_filter_block(Worker* worker, const Box* box) noexcept nogil
+cdef void collect_winograd_filter(Worker* worker, const Box* box) noexcept nogil

@@ -1,0 +1,151 @@
+"""Adds one block of pixels to a chunk of dw by Winograd's method: at each position,
+
+    filter[in][summed tap][out] += sum over tile of sources[tile + tap][in] * results[tile][out]
+
+where `sources` is the transformed x and `results` the transformed dy. The sums return from the
+transformed domain once, after many blocks.
+"""
+
+from libc.stdint cimport int64_t
+
+from convgrad._cpu.field cimport (
+    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, OUT, WIDTH, Box, Field, field_in, pixels_of,
+)
+from convgrad._cpu.grid cimport fit_grid
+from convgrad._cpu.integers cimport LINE, carve, ceil_div, even_size, odd_lines
+from convgrad._cpu.leaves cimport ADD, FROM_INPUT, FROM_OUTPUT, TO_FILTER, WRITE, Leaves, Term, Tile
+from convgrad._cpu.lookahead cimport clear_lookahead, expect_only, pace
+from convgrad._cpu.machine cimport cache_size, knob
+from convgrad._cpu.plan cimport (
+    FOLD_RUNS, RUN_TERMS, WINOGRAD, Plan, Tiling, Worker, block_extent, cut_sum, share_filter,
+)
+from convgrad._cpu.product cimport list_pixels, multiply, panel_size
+from convgrad._cpu.tiling cimport (
+    begin_tiled_grid, count_tiles, lay_out_tiles, summed_tap_offset, taps_field, tile_count, transform_taps,
+    transform_tiles, whole_tiles,
+)
+from convgrad._cpu.window cimport expect_window, lay_out_window, pack_window, shape_plain_window
+
+
+cdef void plan_winograd_filter(Plan* plan, int64_t threads) noexcept nogil:
+    cdef const Leaves* leaves = plan.leaves
+    cdef Tiling* tiling = &plan.tiling
+    cdef int64_t size = leaves.real_bytes
+    cdef int64_t line = LINE // size
+    cdef double tile_pixels = tiling.size[0] * tiling.size[1] * tiling.size[2]
+    plan.algorithm, plan.checks_finite = WINOGRAD, True
+    # Wide chunks transform x and dy less often; narrow ones keep their sums nearer.
+    plan.chunk_outs = even_size(plan.outs, <int64_t>knob(40, 512) // size, leaves.lanes)
+    cdef int64_t ins = even_size(plan.ins, <int64_t>(knob(41, 2.5) * (1 << 20)) // (
+        tiling.positions * tiling.summed_taps * plan.chunk_outs * size) // line * line, line)
+    plan.chunk_rows = min(ins, plan.ins) * plan.taps
+
+    begin_tiled_grid(plan)
+    plan.footprint.per_source = tiling.positions * ins * size / tile_pixels
+    plan.footprint.per_output = tiling.positions * plan.chunk_outs * size / tile_pixels
+    cdef double tile_bytes = (plan.footprint.per_source + plan.footprint.per_output) * tile_pixels
+    fit_grid(&plan.grid, &plan.footprint, min(max(knob(42, 0.5) * cache_size(2), knob(43, 64) * tile_bytes),
+                                              RUN_TERMS * tile_bytes, 4e6))
+    cut_sum(plan, tile_count(plan) * knob(44, 2),
+            plan.job.geometry.groups * ceil_div(plan.outs, leaves.lanes) * ceil_div(plan.ins, line))
+    share_filter(plan, threads, 1, leaves.lanes, line * plan.taps)
+    plan.panel = panel_size(leaves, plan.chunk_outs, leaves.lanes)
+    plan.depth = plan.chunk_rows // plan.taps
+    plan.stretch = FOLD_RUNS // 2
+
+    lay_out_tiles(plan, plan.depth, plan.depth, plan.chunk_outs)
+    cdef Box box
+    block_extent(plan, plan.chunk_outs, box.count)
+    box = whole_tiles(plan, &box)
+    shape_plain_window(&plan.dy_window, plan.job.geometry.axis)
+    plan.at.dy_window = carve(
+        &plan.own_bytes, lay_out_window(&plan.dy_window, &plan.block, CHANNELS_ADJACENT, box.count, leaves.lanes) + LINE)
+    plan.sums.step[OUT], plan.sums.step[WIDTH] = size, plan.chunk_outs * size
+    plan.sums_bytes = plan.chunk_rows * plan.sums.step[WIDTH]
+    plan.at.sums = carve(&plan.own_bytes, plan.sums_bytes)
+    cdef int64_t rows = plan.depth * tiling.summed_taps
+    tiling.filter_step = odd_lines(rows * plan.sums.step[WIDTH])
+    plan.at.filter = carve(&plan.own_bytes, tiling.positions * tiling.filter_step)
+    plan.at.a_rows = carve(&plan.own_bytes, rows * sizeof(int64_t))
+    plan.at.c_rows = carve(&plan.own_bytes, rows * sizeof(int64_t))
+    plan.at.terms = carve(&plan.own_bytes, <int64_t>(pixels_of(box.count) / tile_pixels) * sizeof(Term))
+
+
+cdef inline Box source_part(const Plan* plan, const Box* box, int64_t first_row, int64_t rows) noexcept nogil:
+    cdef Box read = whole_tiles(plan, box)
+    read.start[CHANNEL], read.count[CHANNEL] = first_row // plan.taps, rows // plan.taps
+    return read
+
+
+cdef void transform_operands(Worker* worker, const Box* box, int64_t* tiles) noexcept nogil:
+    # Leaves the count of dy's tiles in `tiles`.
+    cdef const Plan* plan = worker.plan
+    cdef const Tiling* tiling = &plan.tiling
+    cdef Box read = source_part(plan, box, worker.first_row, worker.rows)
+    cdef Field pixels = field_in(&plan.window.layout, worker.own + plan.at.window)
+    cdef Field transformed = field_in(&tiling.sources, worker.own + plan.at.sources)
+    pack_window(plan.leaves, &plan.window, plan.source, &read, pixels.data, &worker.filled[0])
+    count_tiles(plan, read.count, True, tiles)
+    transform_tiles(plan, FROM_INPUT, &pixels, &transformed, tiling.source_step, tiles)
+    read = whole_tiles(plan, box)
+    pixels = field_in(&plan.dy_window.layout, worker.own + plan.at.dy_window)
+    transformed = field_in(&tiling.results, worker.own + plan.at.results)
+    pack_window(plan.leaves, &plan.dy_window, &plan.job.dy, &read, pixels.data, &worker.filled[1])
+    count_tiles(plan, read.count, False, tiles)
+    transform_tiles(plan, FROM_OUTPUT, &pixels, &transformed, tiling.result_step, tiles)
+
+
+cdef void list_rows(Worker* worker, int64_t* a_rows, int64_t* c_rows) noexcept nogil:
+    # Tap by tap, so that a tile's rows share a line of the source.
+    cdef const Plan* plan = worker.plan
+    cdef int64_t ins = worker.rows // plan.taps
+    cdef int64_t tap, channel, offset
+    for tap in range(plan.tiling.summed_taps):
+        offset = summed_tap_offset(plan, tap)
+        for channel in range(ins):
+            a_rows[tap * ins + channel] = offset + channel * plan.sums.itemsize
+            c_rows[tap * ins + channel] = (channel * plan.tiling.summed_taps + tap) * plan.sums.step[WIDTH]
+
+
+cdef void winograd_filter_block(Worker* worker, const Box* box) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    cdef const Tiling* tiling = &plan.tiling
+    cdef int64_t lanes = plan.leaves.lanes
+    cdef int64_t outs = box.count[CHANNEL]
+    cdef int64_t rows = worker.rows // plan.taps * tiling.summed_taps
+    cdef Term* terms = <Term*>(worker.own + plan.at.terms)
+    cdef int64_t tiles[AXES]
+    cdef int64_t position, first
+    cdef Box read
+    cdef Tile tile
+    transform_operands(worker, box, tiles)
+    tile.a_rows, tile.c_rows = <int64_t*>(worker.own + plan.at.a_rows), <int64_t*>(worker.own + plan.at.c_rows)
+    if worker.fresh:
+        list_rows(worker, <int64_t*>tile.a_rows, <int64_t*>tile.c_rows)
+    list_pixels(&terms[0].a, 2, &tiling.sources, tiles)
+    tile.terms, tile.count = terms, list_pixels(&terms[0].b, 2, &tiling.results, tiles)
+    tile.mode = WRITE if worker.fresh else ADD
+    cdef double work = <double>rows * ceil_div(outs, lanes) * tile.count
+    clear_lookahead(&worker.ahead)
+    if worker.next.count[BATCH] and knob(13, 1):
+        read = source_part(plan, &worker.next, worker.next_row, worker.next_rows)
+        expect_window(&worker.ahead, &plan.window, plan.source, &read)
+        expect_window(&worker.ahead, &plan.dy_window, &plan.job.dy, &worker.next)
+        pace(&worker.ahead, work * tiling.positions)
+    for position in range(tiling.positions):
+        tile.a = worker.own + plan.at.sources + position * tiling.source_step
+        if knob(45, 1):
+            expect_only(&worker.soon, worker.own + plan.at.filter + (position + 1) * tiling.filter_step,
+                        tiling.filter_step, work)
+        first = 0
+        while first < outs:
+            tile.b = worker.own + plan.at.results + position * tiling.result_step + first * plan.sums.itemsize
+            tile.c = worker.own + plan.at.filter + position * tiling.filter_step + first * plan.sums.itemsize
+            multiply(worker, &tile, rows, ceil_div(min(plan.panel, outs - first), lanes))
+            first += plan.panel
+
+
+cdef void collect_winograd_filter(Worker* worker, const Box* box) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    cdef Field sums = taps_field(plan, worker.own + plan.at.sums, plan.sums.step[WIDTH])
+    transform_taps(plan, TO_FILTER, &sums, worker.own + plan.at.filter, worker.rows // plan.taps, box.count[CHANNEL])
