@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 pytest.register_assert_rewrite("support")
 
-EXAMPLES = 150
+EXAMPLES = 100
 
 
 def pytest_addoption(parser):

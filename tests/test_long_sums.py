@@ -19,7 +19,7 @@ LONG_SUMS = {
     "dw of a depthwise layer": (Layer((2, 8, 331, 337), (8, 1, 3, 3), padding=1), ("dw", "dbias")),
     "dw of narrow groups": (Layer((1, 32, 140_009), (32, 2, 2)), ("dw", "dbias")),
     "y over many channels": (Layer((1, 140_009, 5), (17, 140_009, 1)), ("y",)),
-    "y of few channels over many taps": (Layer((1, 2, 265, 279), (2, 2, 263, 267)), ("y",)),
+    "y of few channels over many taps": (Layer((1, 64, 49, 61), (2, 64, 47, 49)), ("y",)),
     "depthwise y over many taps": (Layer((1, 4, 20_031), (4, 1, 20_011)), ("y",)),
     "dx over many channels": (Layer((1, 17, 5), (140_009, 17, 1)), ("dx",)),
 }

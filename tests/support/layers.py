@@ -115,7 +115,7 @@ MEDIUM_LAYERS = (
 # One layer of each kernel family, for checks too dear to run on them all.
 FAMILY_LAYERS = {
     name: MEDIUM_LAYERS[name]
-    for name in ("stride 2", "1x1", "three outputs", "groups of 8", "depthwise 3x3", "3x3", "5x5", "3x3x3")
+    for name in ("stride 2", "1x1", "three outputs", "groups of 2", "depthwise 3x3", "3x3", "5x5", "3x3x3")
 }
 
 # In float32, y and dx pass the size from which stores bypass the cache.
