@@ -3,8 +3,8 @@
 from libc.stdint cimport int64_t
 
 from convgrad._cpu.field cimport (
-    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, DEPTH, GROUP, PACK, PLANAR, Box, Field, field_at, is_planar, lay_out, move,
-    offset_of, packed_field, pixels_of, volume_of,
+    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, DEPTH, GROUP, HEIGHT, PACK, PLANAR, WIDTH, Box, Field, field_at, is_planar,
+    lay_out, move, offset_of, packed_field, pixels_of, volume_of,
 )
 from convgrad._cpu.integers cimport round_up
 from convgrad._cpu.leaves cimport WRITE, Leaves, Row
@@ -18,7 +18,8 @@ cdef extern from *:
 
 cdef enum:
     STRIP_BYTES = 16384
-    SUMMED_ROWS = 512
+    SUMMED_PIXELS = 64
+    SUMMED_ROW = 1024
 
 # Room for a strip, with lay_out's padding and its alignment.
 cdef struct Strip:
@@ -31,20 +32,18 @@ cdef inline Field strip_field(const Leaves* leaves, Strip* strip, const int64_t*
     return field
 
 
+cdef inline int outermost_pixel_axis(const int64_t* count) noexcept nogil:
+    return BATCH if count[BATCH] > 1 else DEPTH if count[DEPTH] > 1 else HEIGHT if count[HEIGHT] > 1 else WIDTH
+
+
 cdef int axis_to_halve(const Leaves* leaves, const int64_t* count, bint planar) noexcept nogil:
     # The outermost axis of a box too large for a strip, or -1. Planes stay a vector's worth together,
     # since they may be transposed next.
-    cdef int axis
     if volume_of(count) * leaves.real_bytes <= STRIP_BYTES:
         return -1
-    if count[BATCH] > 1:
-        return BATCH
-    if pixels_of(count) == 1 or (planar and count[GROUP] * count[CHANNEL] > leaves.lanes):
+    if pixels_of(count) == 1 or (planar and count[BATCH] == 1 and count[GROUP] * count[CHANNEL] > leaves.lanes):
         return GROUP if count[GROUP] > 1 else CHANNEL
-    for axis in range(DEPTH, AXES):
-        if count[axis] > 1:
-            return axis
-    return -1
+    return outermost_pixel_axis(count)
 
 
 cdef Box split_off(const Leaves* leaves, Box* box, int axis) noexcept nogil:
@@ -147,10 +146,9 @@ cdef apart_void sum_strip(const Leaves* leaves, const Field* field, const Box* b
     cdef Field packed = strip_field(leaves, &strip, box.count, planar)
     cdef Field part = field_at(field, box.start)
     cdef int64_t pixels = pixels_of(box.count)
-    cdef int64_t pitch = packed.step[AXES - 1]
     cdef int64_t groups = box.count[GROUP]
     cdef int64_t columns = box.count[CHANNEL]
-    cdef int64_t group, channel, first
+    cdef int64_t group, channel
     cdef char* values
     move(leaves, &part, &packed, box.count, PACK, WRITE)
     totals += box.start[GROUP] * channels + box.start[CHANNEL]
@@ -162,11 +160,7 @@ cdef apart_void sum_strip(const Leaves* leaves, const Field* field, const Box* b
             for channel in range(columns):
                 totals[group * channels + channel] += leaves.sum_row(values + channel * packed.step[CHANNEL], pixels)
         else:
-            first = 0
-            while first < pixels:
-                leaves.sum_columns(totals + group * channels, values + first * pitch, pitch,
-                                   min(pixels - first, <int64_t>SUMMED_ROWS), columns)
-                first += SUMMED_ROWS
+            leaves.sum_columns(totals + group * channels, values, packed.step[AXES - 1], pixels, columns)
 
 
 cdef void sum_channels(const Leaves* leaves, const Field* field, const Box* box, double* totals,
@@ -175,7 +169,12 @@ cdef void sum_channels(const Leaves* leaves, const Field* field, const Box* box,
     cdef Box first, second
     if volume_of(box.count) <= 0:
         return
-    cdef int axis = axis_to_halve(leaves, box.count, is_planar(field))
+    # The pixels are cut first, and with no regard to the channels, whose number follows the threads.
+    cdef int axis = -1
+    if pixels_of(box.count) > (SUMMED_ROW if is_planar(field) else SUMMED_PIXELS):
+        axis = outermost_pixel_axis(box.count)
+    elif volume_of(box.count) * leaves.real_bytes > STRIP_BYTES:
+        axis = GROUP if box.count[GROUP] > 1 else CHANNEL
     if axis < 0:
         sum_strip(leaves, field, box, totals, channels)
         return
