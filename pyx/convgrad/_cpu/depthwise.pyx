@@ -8,155 +8,37 @@ Under channel lanes a vector holds channels and the stencil slides along a row; 
 weights and sums are [channel][j][tap][lane].
 """
 
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport INT64_MAX, int64_t
 from libc.string cimport memset
 
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.field cimport (
-    AXES, BATCH, CHANNEL, DEPTH, GROUP, GROUPS_ADJACENT, HEIGHT, OUT, PACK, PLANAR, UNPACK, WIDTH, Box, Field, Order,
-    field_at, field_in, is_planar, lay_out, move, move_nest, pixels_of, real_kind, vector_bytes,
+    AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, OUT, PACK, UNPACK, WIDTH, Box, Field, field_at, field_in, move,
+    move_nest, offset_of, pixels_of, vector_bytes,
 )
-from convgrad._cpu.grid cimport block_bytes, fit_grid
-from convgrad._cpu.integers cimport LINE, carve, ceil_div, clamp, even_size, gcd, odd_lines
-from convgrad._cpu.leaves cimport ADD, STREAM, WRITE, Leaves, Mode, Run, Stencil, Term
-from convgrad._cpu.lookahead cimport clear_lookahead, expect, note_work, pace
-from convgrad._cpu.machine cimport cache_size, knob
+from convgrad._cpu.integers cimport ceil_div, gcd
+from convgrad._cpu.leaves cimport ADD, STREAM, WRITE, Leaves, Mode, Run, Stencil
+from convgrad._cpu.lookahead cimport clear_lookahead, expect, pace, sheet_of
+from convgrad._cpu.machine cimport knob
 from convgrad._cpu.nest cimport Nest, add_loop, begin_nest
-from convgrad._cpu.plan cimport (
-    DEPTHWISE_CHANNEL_LANES, DEPTHWISE_ROW_LANES, MOST_CUTS, Job, Plan, Worker, begin_grid, block_extent, cut_sum,
-    share_filter, share_image,
-)
-from convgrad._cpu.product cimport list_taps
-from convgrad._cpu.sink cimport deliver, is_plain
+from convgrad._cpu.plan cimport Plan, Worker
+from convgrad._cpu.sink cimport deliver
 from convgrad._cpu.window cimport (
-    Phase, expect_window, find_phase, lay_out_window, leaves_gaps, pack_window, phase_count, phase_field, shape_window,
+    Phase, expect_window, find_phase, first_source, leaves_gaps, pack_window, phase_count, phase_field, tap_offset,
 )
 
-cdef enum:
-    MOST_WEIGHTS = 4096  # per input channel; larger filters are summed in runs by the dense tile
-    LONGEST_STRIDE = 8
-    LONGEST_SUM = 2048
 
-
-cdef bint suits_depthwise(const Job* job) noexcept nogil:
-    cdef const Axis* axes = job.geometry.axis
-    cdef int64_t multiplier = job.geometry.out_channels
-    cdef double weights = multiplier
-    cdef int axis
-    for axis in range(3):
-        weights *= axes[axis].kernel
-        if axes[axis].stride > LONGEST_STRIDE or axes[axis].input == 0:
-            return False
-    # A multiplier that fills two vectors by itself keeps the dense tile busy.
-    return (job.geometry.in_channels == 1 and weights <= MOST_WEIGHTS
-            and multiplier < (2 * job.leaves.lanes if job.geometry.groups > 1 else job.leaves.lanes // 2 + 1))
-
-
-cdef inline bint by_rows(const Plan* plan) noexcept nogil:
-    return plan.algorithm == DEPTHWISE_ROW_LANES
-
-
-cdef bint is_in_lane_order(const Plan* plan, const Field* field) noexcept nogil:
-    if field.kind != real_kind(plan.leaves):
-        return False
-    if by_rows(plan):
-        return field.step[WIDTH] == field.itemsize and not (plan.window.backward and plan.window.axis[2].conv.stride > 1)
-    return field.step[GROUP] == field.itemsize
-
-
-cdef bint can_write_in_place(const Plan* plan) noexcept nogil:
-    # A streamed result needs whole, aligned lines; other rows stream from the block.
-    cdef const Field* result = &plan.job.sink.field
-    cdef int lane_axis = WIDTH if by_rows(plan) else GROUP
-    cdef int64_t lanes = plan.grid.extent[WIDTH] if by_rows(plan) else plan.chunk_groups
-    cdef int axis
-    if not (is_plain(&plan.job.sink) and is_in_lane_order(plan, result)) or plan.ins > 1 or leaves_gaps(&plan.window):
-        return False
-    if plan.job.sink.mode != STREAM:
-        return True
-    for axis in range(AXES):
-        if axis != lane_axis and result.step[axis] % LINE:
-            return False
-    return (<uintptr_t>result.data % LINE == 0 and lanes * result.itemsize % LINE == 0 and knob(20, 1)
-            and not (by_rows(plan) and plan.grid.parts[WIDTH] > 1))
-
-
-cdef void lay_out_weights(Plan* plan) noexcept nogil:
-    cdef Field* filter = &plan.filter
-    cdef int64_t size = vector_bytes(plan.leaves) if by_rows(plan) else odd_lines(plan.chunk_groups * filter.itemsize)
-    cdef int axis
-    plan.sums.step[WIDTH] = size
-    for axis in range(2, -1, -1):
-        filter.step[DEPTH + axis] = size
-        size *= plan.job.geometry.axis[axis].kernel
-    plan.sums.step[OUT] = filter.step[OUT] = size
-    size *= plan.job.geometry.out_channels
-    plan.sums.step[GROUP] = filter.step[GROUP] = size if by_rows(plan) else filter.itemsize
-    plan.sums_bytes = size * plan.chunk_groups if by_rows(plan) else size
-    plan.at.weights = carve(&plan.own_bytes, plan.sums_bytes)
-    plan.at.sums = carve(&plan.own_bytes, plan.sums_bytes if plan.for_filter else 0)
-
-
-cdef void plan_depthwise(Plan* plan, int64_t threads) noexcept nogil:
-    cdef const Leaves* leaves = plan.leaves
-    cdef const Axis* axes = plan.job.geometry.axis
-    cdef int64_t groups = plan.job.geometry.groups
-    cdef int64_t size = leaves.real_bytes
-    cdef int64_t weights = plan.taps * plan.job.geometry.out_channels
-    cdef int64_t quantum[3]
-    cdef int64_t extent[AXES]
-    cdef int axis
-    cdef bint rows = is_planar(&plan.source.field) or 2 * groups < leaves.lanes
-    if 2 * axes[2].output < leaves.lanes <= groups:
-        rows = False
-    plan.algorithm = DEPTHWISE_ROW_LANES if rows else DEPTHWISE_CHANNEL_LANES
-    for axis in range(3):
-        quantum[axis] = axes[axis].stride if plan.window.backward else 1
-    begin_grid(plan, plan.window.backward, quantum)
-
-    cdef double budget = cache_size(2) * (knob(21, 0.1) if rows else knob(22, 0.3))
-    cdef int64_t group_unit = 1 if rows else LINE // size
-    cdef double plane_bytes = <double>pixels_of(plan.grid.size) / plan.grid.size[BATCH] * size * (plan.ins + plan.outs)
-    cdef int64_t most_groups = cache_size(2) // 8 // (weights * (vector_bytes(leaves) if rows else size))
-    if rows:
-        most_groups = min(most_groups, <int64_t>(budget / plane_bytes))
-    plan.chunk_groups = even_size(groups, min(most_groups, <int64_t>knob(23, 256)), group_unit)
-    plan.footprint.per_source = plan.chunk_groups * plan.ins * size
-    plan.footprint.per_output = plan.chunk_groups * plan.outs * size
-    if rows and plan.chunk_groups == 1:
-        budget = max(budget, knob(24, 0.25) * cache_size(2))
-    fit_grid(&plan.grid, &plan.footprint, max(budget, 8.0 * plan.taps * plan.footprint.per_source))
-    if plan.for_filter:
-        # One lane of a sum takes a term from each pixel, or from each vector of a row.
-        while pixels_of(plan.grid.extent) > LONGEST_SUM * (leaves.lanes // 2 if rows else 1):
-            fit_grid(&plan.grid, &plan.footprint, 0.75 * block_bytes(&plan.grid, &plan.footprint))
-        cut_sum(plan, <double>pixels_of(plan.grid.size) / (4 * leaves.lanes if rows else 1), ceil_div(groups, group_unit))
-        # Row lanes read across a plane's edge, so what checks_finite sees depends on the chunk.
-        share_filter(plan, clamp(<int64_t>min(plan.cycles / 20000, 1e9), 1, MOST_CUTS) if rows else threads,
-                     group_unit, plan.outs, plan.chunk_rows)
-        plan.stretch = max(1, (leaves.lanes if rows else 1) * 512 // pixels_of(plan.grid.extent))
-        plan.checks_finite = True
-    else:
-        share_image(plan, threads, group_unit, plan.outs)
-
-    cdef Order order = PLANAR if rows else GROUPS_ADJACENT
-    block_extent(plan, plan.ins, extent)
-    shape_window(&plan.window, axes, plan.window.backward, True, extent)
-    plan.at.window = carve(&plan.own_bytes, lay_out_window(&plan.window, &plan.block, order, extent, leaves.lanes) + LINE)
-    extent[CHANNEL] = plan.outs
-    plan.block_bytes = lay_out(&plan.block, order, extent, 1 if rows else leaves.lanes)
-    plan.at.block = carve(&plan.own_bytes, plan.block_bytes)
-    plan.reads_in_place = plan.for_filter and is_in_lane_order(plan, &plan.job.x.field)
-    plan.writes_in_place = plan.writes_image and can_write_in_place(plan)
-    plan.at.second_window = carve(&plan.own_bytes, plan.block_bytes if plan.for_filter else 0)
-    if rows and plan.window.backward and axes[2].stride > 1:
-        for axis in range(3):
-            extent[DEPTH + axis] = ceil_div(extent[DEPTH + axis], axes[axis].stride)
-        plan.phase_bytes = lay_out(&plan.phases, order, extent, 1)
-        plan.at.phases = carve(&plan.own_bytes, plan.phase_bytes)
-    lay_out_weights(plan)
-    plan.at.taps = carve(&plan.own_bytes, plan.taps * sizeof(Term))
-    plan.at.terms = carve(&plan.own_bytes, plan.taps * sizeof(Run))
+# The stencil's way over one phase of a block. The fields point at the phase's first pixel; `x` or `out`
+# may have no data.
+cdef struct Course:
+    Field source, x, out
+    Mode mode
+    const int64_t* count
+    const int64_t* taps
+    Reach* reaches[3]
+    int along  # the spatial axis that it slides on
+    int64_t period  # between the taps of that axis that read neighbouring cells; 0 if none do
+    Stencil stencil
 
 
 cdef void pack_depthwise_filter(Worker* worker, const Box* box) noexcept nogil:
@@ -178,42 +60,95 @@ cdef void pack_depthwise_filter(Worker* worker, const Box* box) noexcept nogil:
     move_nest(plan.leaves, &nest, &w, &packed, PACK, WRITE)
 
 
-cdef void list_runs(Worker* worker, const Box* box, const Phase* phase, int slide, Stencil* stencil) noexcept nogil:
-    # Joins into runs the taps that read neighbouring cells along the axis that the stencil slides on.
-    # In the list of taps those lie `period` apart, in descending order of cell when going backward.
+cdef void list_reaches(Worker* worker, Course* course, const Box* box, const Phase* phase) noexcept nogil:
+    # A packed window has its padding, so there every tap reaches every output. Going backward the taps
+    # are listed last to first, which is the order of their cells.
     cdef const Plan* plan = worker.plan
-    cdef Term* taps = <Term*>(worker.own + plan.at.taps)
-    cdef Run* runs = <Run*>(worker.own + plan.at.terms)
-    cdef const Axis* conv = &plan.window.axis[slide].conv
-    cdef int64_t count = list_taps(taps, &plan.window, box, phase, &plan.filter)
-    cdef int64_t common = gcd(conv.stride, conv.dilation)
-    cdef int64_t period = 1 if plan.window.backward else conv.stride // common
-    cdef int64_t along = phase.taps[slide]
-    cdef int64_t inner = phase.taps[2] if slide == 1 else 1
-    cdef bint joins = (conv.dilation == common and stencil.window_step == plan.window.layout.step[DEPTH + slide]
-                       and plan.window.axis[slide].segments <= period)
-    cdef int64_t outer, residue, done, members, length, index, first
-    stencil.runs, stencil.run_count = runs, 0
-    stencil.tap_step = conv.stride // common * plan.filter.step[DEPTH + slide] * (-1 if plan.window.backward else 1)
-    for outer in range(count // (along * inner)):
-        for index in range(inner):
-            for residue in range(min(period, along)):
-                done, members = 0, ceil_div(along - residue, period)
-                while done < members:
-                    length = min(members - done, plan.leaves.stencil_run) if joins else 1
-                    length = length // 2 if length == 4 or length == 6 else length
-                    first = residue + (done + length - 1 if plan.window.backward else done) * period
-                    first = (outer * along + first) * inner + index
-                    runs[stencil.run_count] = Run(taps[first].a, taps[first].b, length)
-                    stencil.run_count += 1
-                    done += length
+    cdef Reach* reach = <Reach*>(worker.own + plan.at.taps)
+    cdef int64_t index, tap, first, spacing
+    cdef int axis
+    course.source = field_in(&plan.window.layout, worker.own + plan.at.window)
+    if plan.reads_in_place:
+        course.source.data = plan.source.field.data + (
+            box.start[BATCH] * course.source.step[BATCH] + box.start[GROUP] * course.source.step[GROUP])
+    for axis in range(3):
+        course.reaches[axis], spacing = reach, plan.window.axis[axis].spacing
+        for index in range(phase.taps[axis]):
+            tap = phase.first_tap[axis] + plan.window.axis[axis].tap_spacing * (
+                phase.taps[axis] - 1 - index if plan.window.backward else index)
+            reach.weight = tap * plan.filter.step[DEPTH + axis]
+            if plan.reads_in_place:
+                first = first_source(&plan.window, axis, box.start[DEPTH + axis], tap)
+                reach.source, reach.first = first * course.source.step[DEPTH + axis], ceil_div(-first, spacing)
+                reach.end = ceil_div(plan.window.axis[axis].sources - first, spacing)
+            else:
+                reach.source = tap_offset(&plan.window, axis, box.start[DEPTH + axis], tap)
+                reach.first, reach.end = 0, INT64_MAX
+            reach += 1
+        if plan.reads_in_place:
+            course.source.step[DEPTH + axis] *= spacing
+
+
+cdef inline bint reaches(const Reach* reach, int64_t output) noexcept nogil:
+    return reach.first <= output < reach.end
+
+
+cdef int64_t join_taps(const Course* course, Run* runs, int64_t longest, int64_t position, int64_t* end) noexcept nogil:
+    # The runs along the sliding axis at a position. Lowers `end` to where they change.
+    cdef const Reach* taps = course.reaches[course.along]
+    cdef int64_t total = course.taps[course.along]
+    cdef int64_t period = max(course.period, 1)
+    cdef int64_t count = 0
+    cdef int64_t residue, tap, length
+    for tap in range(total):
+        if taps[tap].first > position or taps[tap].end > position:
+            end[0] = min(end[0], taps[tap].first if taps[tap].first > position else taps[tap].end)
+    for residue in range(min(period, total)):
+        tap = residue
+        while tap < total:
+            length = 0
+            while (tap + length * period < total and length < (longest if course.period else 1)
+                   and reaches(&taps[tap + length * period], position)):
+                length += 1
+            if length == 4 or length == 6:
+                length //= 2  # the leaf has runs of 1, 2, 3, 5 and 7
+            if length:
+                runs[count] = Run(taps[tap].source, taps[tap].weight, length)
+                count += 1
+            tap += max(length, 1) * period
+    return count
+
+
+cdef int64_t list_runs(Worker* worker, Course* course, int64_t deep, int64_t down, int64_t position) noexcept nogil:
+    # Gives the stencil its runs at a position of a line, and returns the position where they change.
+    cdef const Plan* plan = worker.plan
+    cdef Run* joined = <Run*>(worker.own + plan.at.terms)
+    cdef int64_t end = course.count[DEPTH + course.along]
+    cdef int64_t count = join_taps(course, joined, plan.leaves.stencil_run, position, &end)
+    cdef Run* run = joined + count
+    cdef int other = 3 - course.along
+    cdef const Reach* plane
+    cdef const Reach* line
+    cdef int64_t first, second, index
+    course.stencil.runs = run
+    for index in range(count):
+        for first in range(course.taps[0]):
+            plane = &course.reaches[0][first]
+            for second in range(course.taps[other] if reaches(plane, deep) else 0):
+                line = &course.reaches[other][second]
+                if reaches(line, down):
+                    run[0] = Run(plane.source + line.source + joined[index].window,
+                                 plane.weight + line.weight + joined[index].weight, joined[index].length)
+                    run += 1
+    course.stencil.run_count = run - course.stencil.runs
+    return end
 
 
 cdef inline void slide(Worker* worker, Stencil* stencil, int64_t positions) noexcept nogil:
     cdef int64_t done
     while positions > 0:
+        stencil.ahead = sheet_of(&worker.ahead)
         done = worker.plan.leaves.stencil(stencil, positions)
-        note_work(&worker.ahead, done * stencil.lanes)
         positions -= done
         stencil.window += done * stencil.window_step
         if stencil.x:
@@ -222,51 +157,74 @@ cdef inline void slide(Worker* worker, Stencil* stencil, int64_t positions) noex
             stencil.out += done * stencil.out_step
 
 
-cdef void sweep_phase(Worker* worker, const Box* box, const Phase* phase, const Field* x, const Field* out,
-                      Mode mode) noexcept nogil:
-    # `x` and `out` point at the phase's first pixel, or have no data.
+cdef void slide_line(Worker* worker, const Course* course, const int64_t* start, int64_t positions) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    cdef const Field* cells = &plan.window.layout
-    cdef const int64_t* count = phase.box.count
-    cdef bint rows = by_rows(plan)
     cdef int64_t lanes = plan.leaves.lanes
-    # With a single row, the stencil's positions are that row's vectors.
-    cdef bint one_row = rows and plan.grid.size[HEIGHT] == 1
-    cdef int along = HEIGHT if rows else WIDTH
-    cdef int across = GROUP if rows else HEIGHT
-    cdef Stencil first, stencil
-    cdef int64_t image, line, deep, multiple, weight
-    first.window_step, first.x_step, first.out_step = cells.step[along], x.step[along], out.step[along]
-    first.lanes, first.weight_step = count[WIDTH] if rows else count[GROUP], 0 if rows else vector_bytes(plan.leaves)
-    if one_row:
-        first.window_step = first.x_step = first.out_step = vector_bytes(plan.leaves)
-    list_runs(worker, box, phase, along - DEPTH, &first)
+    cdef int64_t multiple, weight
+    cdef Stencil stencil
+    for multiple in range(plan.job.geometry.out_channels):
+        stencil = course.stencil
+        weight = multiple * plan.filter.step[OUT] + start[GROUP] * plan.filter.step[GROUP]
+        stencil.weights, stencil.sums = worker.own + plan.at.weights + weight, worker.own + plan.at.sums + weight
+        stencil.window = course.source.data + offset_of(&course.source, start)
+        stencil.x = course.x.data + offset_of(&course.x, start) if course.x.data else NULL
+        stencil.out = course.out.data + offset_of(&course.out, start) if course.out.data else NULL
+        stencil.mode = ADD if plan.window.backward and multiple else course.mode
+        if plan.window.backward:
+            stencil.window += multiple * course.source.step[CHANNEL]
+        else:
+            stencil.out += multiple * course.out.step[CHANNEL]
+        if is_one_row(plan):
+            stencil.lanes = lanes
+            slide(worker, &stencil, course.count[WIDTH] // lanes)
+            stencil.lanes = course.count[WIDTH] % lanes
+        slide(worker, &stencil, positions)
+
+
+cdef inline bint is_one_row(const Plan* plan) noexcept nogil:
+    # The stencil's positions are then that row's vectors.
+    return by_rows(plan) and plan.grid.size[HEIGHT] == 1
+
+
+cdef void set_course(Worker* worker, Course* course, const Box* box, const Phase* phase) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    cdef Stencil* stencil = &course.stencil
+    course.count, course.taps, course.along = phase.box.count, phase.taps, 1 if by_rows(plan) else 2
+    list_reaches(worker, course, box, phase)
+    cdef int axis = DEPTH + course.along
+    cdef const Axis* conv = &plan.window.axis[course.along].conv
+    cdef int64_t common = gcd(conv.stride, conv.dilation)
+    course.period = 1 if plan.window.backward else conv.stride // common
+    stencil.tap_step = conv.stride // common * plan.filter.step[axis] * (-1 if plan.window.backward else 1)
+    stencil.window_step, stencil.x_step, stencil.out_step = (
+        course.source.step[axis], course.x.step[axis], course.out.step[axis])
+    stencil.weight_step = 0 if by_rows(plan) else vector_bytes(plan.leaves)
+    if conv.dilation != common or plan.window.axis[course.along].segments > course.period or is_one_row(plan):
+        course.period = 0
+    if is_one_row(plan):
+        stencil.window_step = stencil.x_step = stencil.out_step = vector_bytes(plan.leaves)
+
+
+cdef void follow_course(Worker* worker, Course* course) noexcept nogil:
+    # Row lanes take a plane of one channel as a line; channel lanes a row of a strip of channels.
+    cdef const Plan* plan = worker.plan
+    cdef const int64_t* count = course.count
+    cdef int64_t strip = 1 if by_rows(plan) else plan.panel
+    cdef int along = DEPTH + course.along
+    cdef int64_t end = list_runs(worker, course, 0, 0, 0)
+    cdef int64_t image, group, deep, down
+    cdef int64_t start[AXES]
     for image in range(count[BATCH]):
-        for deep in range(count[DEPTH]):
-            for line in range(count[across]):
-                for multiple in range(plan.job.geometry.out_channels):
-                    stencil = first
-                    weight = multiple * plan.filter.step[OUT] + (line * plan.filter.step[GROUP] if rows else 0)
-                    stencil.weights = worker.own + plan.at.weights + weight
-                    stencil.sums = worker.own + plan.at.sums + weight
-                    stencil.window = line_at(cells, worker.own + plan.at.window, image, deep, across, line)
-                    stencil.x = line_at(x, x.data, image, deep, across, line) if x.data else NULL
-                    stencil.out = line_at(out, out.data, image, deep, across, line) if out.data else NULL
-                    stencil.mode = ADD if plan.window.backward and multiple else mode
-                    if plan.window.backward:
-                        stencil.window += multiple * cells.step[CHANNEL]
-                    else:
-                        stencil.out += multiple * out.step[CHANNEL]
-                    if one_row:
-                        stencil.lanes = lanes
-                        slide(worker, &stencil, count[WIDTH] // lanes)
-                        stencil.lanes = count[WIDTH] % lanes
-                    slide(worker, &stencil, count[along])
-
-
-cdef inline char* line_at(const Field* field, char* data, int64_t image, int64_t deep, int axis,
-                          int64_t line) noexcept nogil:
-    return data + image * field.step[BATCH] + deep * field.step[DEPTH] + line * field.step[axis]
+        for group in range(ceil_div(count[GROUP], strip)):
+            course.stencil.lanes = count[WIDTH] if by_rows(plan) else min(strip, count[GROUP] - group * strip)
+            for deep in range(count[DEPTH]):
+                for down in range(1 if by_rows(plan) else count[HEIGHT]):
+                    start[:] = [image, group * strip, 0, deep, down, 0]
+                    while start[along] < count[along]:
+                        if plan.reads_in_place:
+                            end = list_runs(worker, course, deep, down, start[along])
+                        slide_line(worker, course, start, end - start[along])
+                        start[along] = end
 
 
 cdef void look_ahead(Worker* worker, const Box* box) noexcept nogil:
@@ -276,12 +234,14 @@ cdef void look_ahead(Worker* worker, const Box* box) noexcept nogil:
     if read.count[BATCH] == 0 or not knob(13, 1):
         return
     read.start[CHANNEL], read.count[CHANNEL] = 0, plan.ins
-    expect_window(&worker.ahead, &plan.window, plan.source, &read)
+    expect_window(&worker.ahead, &plan.window, plan.source, &read, box)
     if plan.for_filter and knob(25, 1):
         expect(&worker.ahead, &plan.job.x.field, &worker.next)
-    if plan.writes_image and plan.job.sink.mode != STREAM and knob(14, 1):
+    if plan.writes_image and plan.mode != STREAM and knob(14, 1):
         expect(&worker.ahead, &plan.job.sink.field, &worker.next)
-    pace(&worker.ahead, <double>pixels_of(box.count) * box.count[GROUP] * plan.job.geometry.out_channels)
+    cdef int lane_axis = WIDTH if by_rows(plan) else GROUP
+    pace(&worker.ahead, <double>pixels_of(box.count) * box.count[GROUP] * plan.job.geometry.out_channels
+         / box.count[lane_axis] * ceil_div(box.count[lane_axis], plan.leaves.lanes))
 
 
 cdef void depthwise_block(Worker* worker, const Box* box) noexcept nogil:
@@ -291,16 +251,18 @@ cdef void depthwise_block(Worker* worker, const Box* box) noexcept nogil:
     cdef Field out = field_at(&plan.job.sink.field, box.start) if plan.writes_in_place else block
     cdef Field x = field_at(&plan.job.x.field, box.start) if plan.for_filter else block
     cdef Field x_copy = field_in(&plan.block, worker.own + plan.at.second_window)
-    cdef Field x_part, out_part, woven
+    cdef Field woven
+    cdef Course course
     cdef Box read = box[0]
     cdef Phase phase
     cdef int64_t index
     read.start[CHANNEL], read.count[CHANNEL] = 0, plan.ins
-    pack_window(leaves, &plan.window, plan.source, &read, worker.own + plan.at.window, worker.filled)
+    if not plan.reads_in_place:
+        pack_window(leaves, &plan.window, plan.source, &read, worker.own + plan.at.window, worker.filled)
     look_ahead(worker, box)
     if plan.for_filter and worker.fresh:
         memset(worker.own + plan.at.sums, 0, plan.sums_bytes)
-    if plan.for_filter and not plan.reads_in_place and not plan.phase_bytes:
+    if plan.for_filter and not plan.reads_x_in_place and not plan.phase_bytes:
         move(leaves, &x, &x_copy, box.count, PACK, WRITE)
         x = x_copy
     if plan.writes_image and leaves_gaps(&plan.window):
@@ -308,20 +270,22 @@ cdef void depthwise_block(Worker* worker, const Box* box) noexcept nogil:
     for index in range(phase_count(&plan.window)):
         if not find_phase(&plan.window, box, index, &phase):
             continue
-        x_part, out_part = phase_field(&x, &phase), phase_field(&out, &phase)
+        course.x, course.out = phase_field(&x, &phase), phase_field(&out, &phase)
         if plan.phase_bytes:
             # The phase's pixels are spaced along the lanes, so they are gathered first and spread after.
-            woven, out_part = out_part, field_in(&plan.phases, worker.own + plan.at.phases)
+            woven, course.out = course.out, field_in(&plan.phases, worker.own + plan.at.phases)
             x_copy = field_in(&plan.phases, x_copy.data)
             if plan.for_filter:
-                move(leaves, &x_part, &x_copy, phase.box.count, PACK, WRITE)
-            x_part = x_copy
+                move(leaves, &course.x, &x_copy, phase.box.count, PACK, WRITE)
+            course.x = x_copy
         if not plan.for_filter:
-            x_part.data = NULL
+            course.x.data = NULL
         if not plan.writes_image:
-            out_part.data = NULL
-        sweep_phase(worker, box, &phase, &x_part, &out_part, plan.job.sink.mode if plan.writes_in_place else WRITE)
+            course.out.data = NULL
+        course.mode = plan.mode if plan.writes_in_place else WRITE
+        set_course(worker, &course, box, &phase)
+        follow_course(worker, &course)
         if plan.phase_bytes and plan.writes_image:
-            move(leaves, &woven, &out_part, phase.box.count, UNPACK, WRITE)
+            move(leaves, &woven, &course.out, phase.box.count, UNPACK, WRITE)
     if plan.writes_image and not plan.writes_in_place:
-        deliver(leaves, &plan.job.sink, box, &block, worker.moments)
+        deliver(leaves, &plan.job.sink, box, &block, plan.mode, worker.moments)

@@ -93,11 +93,11 @@ cdef const char* open_window(Worker* worker, const Box* box, const Box* read) no
         following = source_part(plan, &worker.next, 0) if is_last else source_part(
             plan, box, read.start[CHANNEL] + plan.depth)
         if knob(13, 1):
-            expect_window(&worker.ahead, &plan.window, plan.source, &following)
+            expect_window(&worker.ahead, &plan.window, plan.source, &following, read)
         if plan.product == DOT:
             partner = partner_of(&following, CHANNEL, plan.ins)
-            expect_window(&worker.ahead, &plan.window, plan.source, &partner)
-    if is_last and plan.job.sink.mode != STREAM and knob(14, 1) and not plan.writes_in_place:
+            expect_window(&worker.ahead, &plan.window, plan.source, &partner, read)
+    if is_last and plan.mode != STREAM and knob(14, 1):
         expect(&worker.ahead, &plan.job.sink.field, box)
     cdef double work = <double>pixels_of(box.count) * box.count[GROUP] * box.count[CHANNEL] * read.count[CHANNEL]
     cdef int axis
@@ -229,7 +229,7 @@ cdef void add_phase(Worker* worker, const Box* box, const Box* read, const char*
         tile.count = min(longest, total - first)
         tile.mode = ADD if first or read.start[CHANNEL] or plan.long_sums else WRITE
         if plan.writes_in_place:
-            tile.mode = plan.job.sink.mode
+            tile.mode = plan.mode
         list_terms(terms, first, tile.count, taps, tap_count,
                    Term(plan.window.layout.step[CHANNEL], plan.filter.step[CHANNEL]), by_pixel)
         if by_pixel:
@@ -250,7 +250,7 @@ cdef Field weave_phases(Worker* worker, const Box* box) noexcept nogil:
     cdef Phase phase
     cdef int64_t index
     if phase_count(&plan.window) == 1 and not leaves_gaps(&plan.window) and (
-            sums.step[HEIGHT] == block.step[HEIGHT] or plan.job.sink.mode != STREAM):
+            sums.step[HEIGHT] == block.step[HEIGHT] or plan.mode != STREAM):
         return sums
     for index in range(phase_count(&plan.window)):
         if find_phase(&plan.window, box, index, &phase):
@@ -290,4 +290,4 @@ cdef void direct_block(Worker* worker, const Box* box) noexcept nogil:
             set_real(plan.leaves, sums_of(worker), index, totals[index])
     if plan.algorithm == PIXEL_LANES:
         block = weave_phases(worker, box)
-    deliver(plan.leaves, &plan.job.sink, box, &block, worker.moments)
+    deliver(plan.leaves, &plan.job.sink, box, &block, plan.mode, worker.moments)

@@ -19,7 +19,7 @@ from convgrad._cpu.source cimport Source
 from convgrad._cpu.window cimport Filled, Window, expect_window, pack_window, tap_offset
 
 cdef enum:
-    RUN_PIXELS = 256
+    RUN_PIXELS = 128  # so that their panel of dy stays in L1
 
 
 cdef inline Box source_part(const Plan* plan, const Box* box, int64_t first_row, int64_t rows) noexcept nogil:
@@ -35,10 +35,10 @@ cdef const char* open_window(Worker* worker, const Window* window, const Source*
     cdef const Plan* plan = worker.plan
     cdef Box partner
     if following.count[BATCH] and knob(13, 1):
-        expect_window(&worker.ahead, window, source, following)
+        expect_window(&worker.ahead, window, source, following, box)
         if plan.product == DOT:
             partner = partner_of(following, BATCH, plan.job.geometry.batch)
-            expect_window(&worker.ahead, window, source, &partner)
+            expect_window(&worker.ahead, window, source, &partner, box)
     if window.size == 0:
         return borrow_window(window, source, box)
     if plan.product == DOT:

@@ -181,7 +181,7 @@ cdef void plan_direct(Plan* plan, int64_t threads, const int64_t* given_extent) 
             plan.grid.extent[axis] = given_extent[axis]
         count_chunks(plan)
     else:
-        fit_grid(&plan.grid, &plan.footprint, knob(7, 0.35) * cache_size(2))
+        fit_grid(&plan.grid, &plan.footprint, knob(7, 0.5) * cache_size(2))
         share_image(plan, threads, plan.chunk_groups, per_vector)
     if plan.algorithm == PIXEL_LANES:
         plan.panel = plan.chunk_outs
@@ -196,6 +196,8 @@ cdef void plan_direct(Plan* plan, int64_t threads, const int64_t* given_extent) 
     block_extent(plan, plan.depth, extent)
     place_window(plan, extent)
     plan.writes_in_place &= not (leaves_gaps(&plan.window) or plan.product == DOT)
+    if plan.writes_in_place:
+        plan.mode = plan.job.sink.mode
     extent[CHANNEL] = plan.chunk_outs
     cdef Order order = (PLANAR if plan.algorithm == PIXEL_LANES else
                         GROUPS_ADJACENT if plan.algorithm == GROUP_LANES else CHANNELS_ADJACENT)
@@ -259,7 +261,7 @@ cdef void plan_direct_filter(Plan* plan, int64_t threads) noexcept nogil:
 
     cdef bint pointwise = is_pointwise(plan) and plan.algorithm == CHANNEL_LANES
     plan.reads_in_place = (pointwise and can_borrow(plan, plan.source) and knob(11, 1)
-                           and plan.source.field.step[CHANNEL] == size and plan.source.field.step[WIDTH] % 1024 != 0)
+                           and plan.source.field.step[CHANNEL] == size and plan.source.field.step[WIDTH] % <int64_t>knob(26, 1024) != 0)
     block_extent(plan, plan.depth, extent)
     place_window(plan, extent)
     extent[CHANNEL] = plan.chunk_outs
@@ -267,7 +269,7 @@ cdef void plan_direct_filter(Plan* plan, int64_t threads) noexcept nogil:
     lay_out_window(&plan.dy_window, &plan.block, GROUPS_ADJACENT if plan.algorithm == GROUP_LANES else CHANNELS_ADJACENT,
                    extent, leaves.lanes)
     if (plan.algorithm == CHANNEL_LANES and can_borrow(plan, &plan.job.dy) and dy.step[CHANNEL] == size and knob(12, 1)
-            and plan.outs % leaves.lanes == 0 and dy.step[WIDTH] % 1024 != 0):
+            and plan.outs % leaves.lanes == 0 and (dy.step[WIDTH] % 512 != 0 or rows <= knob(19, 128))):
         borrow_layout(&plan.dy_window, &plan.job.dy)
     plan.at.dy_window = carve(&plan.own_bytes, plan.dy_window.size + LINE)
     if plan.product == DOT:

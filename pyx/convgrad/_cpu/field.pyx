@@ -54,7 +54,7 @@ cdef int64_t lay_out(Field* field, Order order, const int64_t* count, int64_t la
         field.step[inner] = size
         field.step[outer] = size * round_up(count[inner], lanes)
         size = field.step[outer] * count[outer]
-        if size % (8 * LINE) == 0:
+        if size % (2 * LINE) == 0 and size > 4 * LINE:
             size += LINE
     for axis in range(WIDTH, CHANNEL, -1):
         field.step[axis] = size

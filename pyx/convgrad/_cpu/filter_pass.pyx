@@ -9,7 +9,8 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from convgrad._core.problem cimport Axis, Geometry
-from convgrad._cpu.depthwise cimport depthwise_block, pack_depthwise_filter, plan_depthwise, suits_depthwise
+from convgrad._cpu.depthwise cimport depthwise_block, pack_depthwise_filter
+from convgrad._cpu.depthwise_plan cimport plan_depthwise, suits_depthwise
 from convgrad._cpu.direct cimport direct_block
 from convgrad._cpu.direct_filter cimport direct_filter_block
 from convgrad._cpu.direct_plan cimport dot_gain, plan_direct, plan_direct_filter

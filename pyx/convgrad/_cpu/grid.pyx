@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.field cimport AXES, BATCH, CHANNEL, DEPTH, GROUP, WIDTH, Box, pixels_of
+from convgrad._cpu.field cimport AXES, BATCH, DEPTH, WIDTH, Box, pixels_of
 from convgrad._cpu.integers cimport ceil_div, clamp, share_start
 
 
@@ -77,12 +77,11 @@ cdef void fit_grid(Grid* grid, const Footprint* footprint, double budget) noexce
 
 
 cdef void place_block(const Grid* grid, int64_t block, Box* box) noexcept nogil:
-    # Sets the box's batch and pixels.
+    # Sets the box's batch and pixels. Blocks follow each other in depth first, where they share the most.
     cdef int64_t part, units, parts
-    cdef int axis
-    for axis in range(AXES - 1, -1, -1):
-        if axis == GROUP or axis == CHANNEL:
-            continue
+    cdef int place, axis
+    for place in range(4):
+        axis = BATCH if place == 3 else DEPTH + place
         parts = grid.parts[axis]
         box.start[axis], box.count[axis] = 0, grid.size[axis]
         if parts > 1:

@@ -4,7 +4,8 @@ from cython.parallel cimport prange, threadid
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from convgrad._cpu.depthwise cimport depthwise_block, pack_depthwise_filter, plan_depthwise, suits_depthwise
+from convgrad._cpu.depthwise cimport depthwise_block, pack_depthwise_filter
+from convgrad._cpu.depthwise_plan cimport plan_depthwise, suits_depthwise
 from convgrad._cpu.direct cimport direct_block, pack_direct_filter
 from convgrad._cpu.direct_plan cimport dot_gain, plan_direct
 from convgrad._cpu.field cimport Box

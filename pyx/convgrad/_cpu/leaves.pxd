@@ -1,5 +1,5 @@
 # The declarations of simd/leaves.h and platform.h, which describe them.
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t, uintptr_t
 
 
 cdef extern from "platform.h" nogil:
@@ -13,6 +13,10 @@ cdef extern from "platform.h" nogil:
         LANEWISE
         DOT
 
+    ctypedef struct Prefetch:
+        uintptr_t next, run_end
+        int64_t run_bytes, run_step, runs, owed, rate
+
     ctypedef struct Term:
         int64_t a, b
 
@@ -25,6 +29,8 @@ cdef extern from "platform.h" nogil:
         const Term* terms
         int64_t count
         Mode mode
+        Prefetch* ahead
+        Prefetch* soon
 
     ctypedef struct Run:
         int64_t window, weight, length
@@ -43,6 +49,7 @@ cdef extern from "platform.h" nogil:
         int64_t out_step
         int64_t lanes
         Mode mode
+        Prefetch* ahead
 
     ctypedef struct Move:
         char* packed
@@ -91,6 +98,7 @@ cdef extern from "platform.h" nogil:
         int64_t real_bytes, lanes, tile_vectors
         int64_t tile_rows[5]
         int64_t stencil_positions, stencil_run
+        bint stencil_masks
         TileLeaf tile[3]
         int64_t (*stencil)(const Stencil*, int64_t positions) noexcept nogil
         bint (*transform)(const Transform*, Scheme, Stage) noexcept nogil

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 from convgrad._core.problem cimport Geometry, Kind, Vector
 from convgrad._cpu.field cimport Box, Field
 from convgrad._cpu.grid cimport Footprint, Grid
-from convgrad._cpu.leaves cimport Leaves, Product, Scheme, TileLeaf
+from convgrad._cpu.leaves cimport Leaves, Mode, Product, Scheme, TileLeaf
 from convgrad._cpu.lookahead cimport Lookahead
 from convgrad._cpu.sink cimport Moments, Sink
 from convgrad._cpu.source cimport Source
@@ -80,7 +80,8 @@ cdef struct Plan:
     TileLeaf tile
     int64_t panel  # output channels per tile
     int64_t depth  # input channels per window
-    bint reads_in_place, writes_in_place, long_sums, checks_finite
+    bint reads_in_place, reads_x_in_place, writes_in_place, long_sums, checks_finite
+    Mode mode  # of the image's store
     Window window, dy_window
     Field block, phases, filter, sums
     int64_t block_bytes, phase_bytes, panel_bytes, sums_bytes

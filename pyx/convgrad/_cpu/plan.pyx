@@ -7,7 +7,7 @@ from convgrad._core.problem cimport Axis
 from convgrad._cpu.field cimport AXES, BATCH, CHANNEL, GROUP, OUT, Box, packed_field, pixels_of
 from convgrad._cpu.grid cimport cut_grid, place_block, whole_grid
 from convgrad._cpu.integers cimport ceil_div, clamp, even_size, share_start
-from convgrad._cpu.leaves cimport BROADCAST
+from convgrad._cpu.leaves cimport BROADCAST, STREAM, WRITE
 from convgrad._cpu.lookahead cimport clear_lookahead
 from convgrad._cpu.machine cimport knob
 from convgrad._cpu.team cimport Team
@@ -35,6 +35,8 @@ cdef void begin_plan(Plan* plan, const Job* job, bint backward) noexcept nogil:
     plan.cycles = 1 + (<double>job.geometry.batch * axes[0].output * axes[1].output * axes[2].output
                        * job.geometry.groups * (<double>plan.ins * plan.outs * plan.taps + 10 * (plan.ins + plan.outs))
                        / (2 * job.leaves.lanes))
+    # Prefetching the result behind the arithmetic is cheaper than streaming it out afterwards.
+    plan.mode = WRITE if job.sink.mode == STREAM and knob(18, 1) else job.sink.mode
     plan.product, plan.tile = BROADCAST, job.leaves.tile[<int>BROADCAST]
     plan.block = plan.phases = plan.filter = plan.sums = packed_field(job.leaves, NULL)
     plan.chunk_groups, plan.chunk_outs, plan.chunk_rows = 1, plan.outs, plan.ins * plan.taps

@@ -7,7 +7,7 @@ from convgrad._core.problem cimport Axis
 from convgrad._cpu.field cimport AXES, BATCH, DEPTH, HEIGHT, WIDTH, Box, Field, offset_of, real_kind, volume_of
 from convgrad._cpu.integers cimport ceil_div, even_size
 from convgrad._cpu.leaves cimport Leaves, Term, Tile
-from convgrad._cpu.lookahead cimport note_work
+from convgrad._cpu.lookahead cimport sheet_of
 from convgrad._cpu.plan cimport Plan, Worker
 from convgrad._cpu.source cimport Source
 from convgrad._cpu.window cimport Filled, Phase, Window, output_step, pack_window, tap_offset
@@ -26,8 +26,7 @@ cdef void multiply(Worker* worker, const Tile* whole, int64_t rows, int64_t vect
     cdef int64_t index, height
     for index in range(tiles):
         height = shortest + (index < taller)
-        note_work(&worker.soon, height * vectors * tile.count)
-        note_work(&worker.ahead, height * vectors * tile.count)
+        tile.ahead, tile.soon = sheet_of(&worker.ahead), sheet_of(&worker.soon)
         worker.plan.tile(&tile, <int>height, <int>vectors)
         tile.a_rows += height
         tile.c_rows += height

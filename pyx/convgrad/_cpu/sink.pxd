@@ -18,7 +18,7 @@ cdef struct Sink:
     Mode mode
     int64_t channels  # per group
 
-cdef void deliver(const Leaves* leaves, const Sink* sink, const Box* box, const Field* block,
+cdef void deliver(const Leaves* leaves, const Sink* sink, const Box* box, const Field* block, Mode mode,
                   Moments* moments) noexcept nogil
 
 

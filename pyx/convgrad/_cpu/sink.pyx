@@ -6,7 +6,7 @@ from libc.string cimport memcpy
 from convgrad._cpu.field cimport (
     AXES, BATCH, CHANNEL, DEPTH, GROUP, PACK, UNPACK, WIDTH, Box, Field, field_at, move,
 )
-from convgrad._cpu.leaves cimport ADD, WRITE, Leaves, RoundLeaf, Row
+from convgrad._cpu.leaves cimport ADD, WRITE, Leaves, Mode, RoundLeaf, Row
 from convgrad._cpu.nest cimport Loop, Nest, add_loop, advance, begin_nest, merge_loops, take_loop
 
 cdef enum:
@@ -111,7 +111,7 @@ cdef void for_strips(const Leaves* leaves, const Sink* sink, const Box* box, con
             first += strip.count
 
 
-cdef void deliver(const Leaves* leaves, const Sink* sink, const Box* box, const Field* block,
+cdef void deliver(const Leaves* leaves, const Sink* sink, const Box* box, const Field* block, Mode mode,
                   Moments* moments) noexcept nogil:
     cdef Field part
     if sink.normalizes:
@@ -124,4 +124,4 @@ cdef void deliver(const Leaves* leaves, const Sink* sink, const Box* box, const 
     if sink.measures:
         for_strips(leaves, sink, box, block, MEASURE, moments)
     part = field_at(&sink.field, box.start)
-    move(leaves, &part, block, box.count, UNPACK, sink.mode)
+    move(leaves, &part, block, box.count, UNPACK, mode)

@@ -4,15 +4,15 @@ dx is put together a cache-sized part at a time, so each of its bytes is written
 """
 
 from cython.parallel cimport prange, threadid
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memset
 
 from convgrad._core.abi cimport CONVGRAD_OK, convgrad_context, convgrad_status
 from convgrad._core.problem cimport MAX_RANK, SliceProblem
 from convgrad._cpu.field cimport PACK, UNPACK, Field, kind_to_copy, move_nest
-from convgrad._cpu.flat cimport Flat, add_axis, begin_flat, move_range, order_axes, read_range, view_field
+from convgrad._cpu.flat cimport Flat, add_axis, begin_flat, is_dense, move_range, order_axes, read_range, view_field
 from convgrad._cpu.integers cimport LINE, ceil_div, clamp
-from convgrad._cpu.leaves cimport ADD, WRITE, Leaves, Mode
+from convgrad._cpu.leaves cimport ADD, STREAM, WRITE, Leaves, Mode, prefetch_to_l2
 from convgrad._cpu.machine cimport knob, leaves_for, write_mode
 from convgrad._cpu.nest cimport Nest, add_loop, begin_nest
 from convgrad._cpu.team cimport Team, begin_piece, close_team, end_piece, form_team, open_team, reserve, threads_for
@@ -22,8 +22,8 @@ cdef extern from "never_gil.h":
     pass
 
 cdef enum:
-    PART_BYTES = 8192
-    PARTS_PER_PIECE = 32
+    PART_BYTES = 65536
+    PARTS_PER_PIECE = 8
 
 cdef struct SliceAxis:
     int64_t size, start, stride, count
@@ -60,7 +60,7 @@ cdef void plan_slicing(Slicing* task, const SliceProblem* problem) noexcept nogi
         add_axis(&task.selected, problem.dy.shape[axis], problem.dx.step[axis] * problem.stride[axis])
         add_axis(&task.dy, problem.dy.shape[axis], problem.dy.step[axis])
         task.selected.field.data += problem.start[axis] * problem.dx.step[axis]
-    cdef int64_t most = <int64_t>knob(50, PART_BYTES) // dx.itemsize
+    cdef int64_t most = PART_BYTES // dx.itemsize
     task.split, task.row_size = task.rank - 1, 1
     while task.split > 0 and task.axes[task.split].size <= most // task.row_size:
         task.row_size *= task.axes[task.split].size
@@ -105,6 +105,10 @@ cdef void place_dy(const Slicing* task, int64_t line, int64_t first_row, int64_t
         add_loop(&spreading, count, cell_step * along.stride, dense_step)
         cell_step, dense_step = cell_step * (high - low), dense_step * count
     move_nest(task.leaves, &reading, &dy, &cells if adjacent else &dense, PACK, WRITE)
+    if task.mode == STREAM and is_dense(&task.dy) and knob(54, 1):
+        # The next part's dy arrives while this part is streamed out.
+        for first in range(dense_step // LINE + 1):
+            prefetch_to_l2(<const char*>(<uintptr_t>dy.data + <int64_t>knob(54, 1) * dense_step + first * LINE))
     if not adjacent:
         move_nest(task.leaves, &spreading, &cells, &dense, UNPACK, WRITE)
 
@@ -119,7 +123,7 @@ cdef void write_piece(const Slicing* task, Team* team, int64_t piece, int thread
         line, first_row = part // task.parts_per_line, part % task.parts_per_line * task.rows
         rows = min(task.rows, size - first_row)
         memset(own, 0, rows * task.row_size * task.dx.field.itemsize)
-        place_dy(task, line, first_row, rows, own, own + PART_BYTES * 8)
+        place_dy(task, line, first_row, rows, own, own + PART_BYTES + LINE)
         move_range(task.leaves, &task.dx, (line * size + first_row) * task.row_size, rows * task.row_size, own, UNPACK,
                    task.mode)
     end_piece(team, thread)
@@ -154,7 +158,7 @@ cdef convgrad_status run_slice_grad(convgrad_context* context, const SliceProble
     if problem.accumulate:
         task.parts = ceil_div(total, PART_BYTES // sizeof(double))
     form_team(&team, context)
-    reserve(&team, 0, 16 * PART_BYTES)
+    reserve(&team, 0, 2 * (PART_BYTES + LINE))
     cdef convgrad_status status = open_team(&team)
     if status != CONVGRAD_OK:
         return status

@@ -23,7 +23,7 @@ cdef enum:
 
 # Room for a strip, with lay_out's padding and its alignment.
 cdef struct Strip:
-    char bytes[STRIP_BYTES + 2048 + 64]
+    char bytes[STRIP_BYTES + 4096 + 64]
 
 
 cdef inline Field strip_field(const Leaves* leaves, Strip* strip, const int64_t* count, bint planar) noexcept nogil:

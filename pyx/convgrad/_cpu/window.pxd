@@ -45,9 +45,11 @@ cdef void shape_plain_window(Window* window, const Axis* axes) noexcept nogil
 cdef int64_t window_length(const Window* window, int axis, int64_t outputs) noexcept nogil
 cdef int64_t lay_out_window(Window* window, const Field* like, Order order, const int64_t* extent,
                             int64_t lanes) noexcept nogil
-cdef void expect_window(Lookahead* ahead, const Window* window, const Source* source, const Box* box) noexcept nogil
+cdef void expect_window(Lookahead* ahead, const Window* window, const Source* source, const Box* box,
+                        const Box* last) noexcept nogil
 cdef void pack_window(const Leaves* leaves, const Window* window, const Source* source, const Box* box, char* buffer,
                       Filled* filled) noexcept nogil
+cdef int64_t first_source(const Window* window, int axis, int64_t first_output, int64_t tap) noexcept nogil
 cdef int64_t tap_offset(const Window* window, int axis, int64_t first_output, int64_t tap) noexcept nogil
 cdef bint find_phase(const Window* window, const Box* box, int64_t index, Phase* phase) noexcept nogil
 cdef Field phase_field(const Field* block, const Phase* phase) noexcept nogil

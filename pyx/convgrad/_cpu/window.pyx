@@ -90,7 +90,7 @@ cdef int64_t lay_out_window(Window* window, const Field* like, Order order, cons
     return window.size
 
 
-cdef inline int64_t first_source(const Window* window, int axis, int64_t first_output, int64_t tap) noexcept nogil:
+cdef int64_t first_source(const Window* window, int axis, int64_t first_output, int64_t tap) noexcept nogil:
     # What a tap reads for the first output of the block that it reaches.
     cdef const Axis* conv = &window.axis[axis].conv
     if window.backward:
@@ -128,24 +128,37 @@ cdef inline void space_out(Source* source, Box* read, int axis, int64_t spacing)
         read.start[axis] = 0
 
 
-cdef void expect_window(Lookahead* ahead, const Window* window, const Source* source, const Box* box) noexcept nogil:
-    # Queues what pack_window will read, unless its segments lie far apart.
+cdef bint follows(const Box* box, const Box* last, int along) noexcept nogil:
+    cdef int axis
+    for axis in range(AXES):
+        if box.start[axis] != last.start[axis] + (last.count[axis] if axis == along else 0):
+            return False
+    return True
+
+
+cdef void expect_window(Lookahead* ahead, const Window* window, const Source* source, const Box* box,
+                        const Box* last) noexcept nogil:
+    # Queues what pack_window will read, unless its segments lie far apart, less what it shares with `last`.
     cdef Box read = box[0]
     cdef Source spaced = source[0]
+    cdef const WindowAxis* along
     cdef int64_t offset[3]
-    cdef int64_t low, high
+    cdef int64_t low, high, unused
     cdef int axis
     for axis in range(3):
-        if window.axis[axis].segments == 1:
+        along = &window.axis[axis]
+        if along.segments == 1 and along.spacing > 1:
             if not clip_segment(window, axis, box, 0, &read, offset):
                 return
-            space_out(&spaced, &read, DEPTH + axis, window.axis[axis].spacing)
+            space_out(&spaced, &read, DEPTH + axis, along.spacing)
             continue
         find_span(window, axis, box, &low, &high)
-        low, high = max(low, 0), min(high, window.axis[axis].sources)
-        read.start[DEPTH + axis], read.count[DEPTH + axis] = low, high - low
-        if high - low > window.axis[axis].segments * window_length(window, axis, box.count[DEPTH + axis]):
+        if high - low > 2 * along.segments * window_length(window, axis, box.count[DEPTH + axis]):
             return
+        if follows(box, last, DEPTH + axis):
+            find_span(window, axis, last, &unused, &low)
+        low, high = max(low, 0), min(high, along.sources)
+        read.start[DEPTH + axis], read.count[DEPTH + axis] = low, high - low
     expect_source(ahead, &spaced, &read)
 
 

@@ -153,7 +153,7 @@ cdef void transform_source(Worker* worker, const Box* box) noexcept nogil:
 cdef inline Tile tile_of(const Worker* worker) noexcept nogil:
     cdef const Places* at = &worker.plan.at
     return Tile(NULL, <int64_t*>(worker.own + at.a_rows), NULL, NULL, <int64_t*>(worker.own + at.c_rows),
-                <Term*>(worker.own + at.terms), 0, WRITE)
+                <Term*>(worker.own + at.terms), 0, WRITE, NULL, NULL)
 
 
 cdef void list_tables(Worker* worker, const int64_t* tiles) noexcept nogil:
@@ -254,8 +254,8 @@ cdef void winograd_block(Worker* worker, const Box* box) noexcept nogil:
         clear_lookahead(&worker.ahead)
         if panel.start[CHANNEL] + plan.panel >= end and worker.next.count[BATCH] and knob(13, 1):
             read = source_part(plan, &worker.next, 0, plan.ins)
-            expect_window(&worker.ahead, &plan.window, plan.source, &read)
-        if plan.job.sink.mode != STREAM and knob(14, 1):
+            expect_window(&worker.ahead, &plan.window, plan.source, &read, box)
+        if plan.mode != STREAM and knob(14, 1):
             expect(&worker.ahead, &plan.job.sink.field, &panel)
         pace(&worker.ahead, <double>tiling.positions * tiling.summed_taps * plan.ins * rows
              * ceil_div(panel.count[CHANNEL], plan.leaves.lanes))
@@ -263,5 +263,5 @@ cdef void winograd_block(Worker* worker, const Box* box) noexcept nogil:
         if not transform_tiles(plan, TO_OUTPUT, &block, &results, tiling.result_step, tiles):
             mend_panel(worker, &panel)
             list_tables(worker, tiles)
-        deliver(plan.leaves, &plan.job.sink, &panel, &block, worker.moments)
+        deliver(plan.leaves, &plan.job.sink, &panel, &block, plan.mode, worker.moments)
         panel.start[CHANNEL] += plan.panel

@@ -129,8 +129,8 @@ cdef void winograd_filter_block(Worker* worker, const Box* box) noexcept nogil:
     clear_lookahead(&worker.ahead)
     if worker.next.count[BATCH] and knob(13, 1):
         read = source_part(plan, &worker.next, worker.next_row, worker.next_rows)
-        expect_window(&worker.ahead, &plan.window, plan.source, &read)
-        expect_window(&worker.ahead, &plan.dy_window, &plan.job.dy, &worker.next)
+        expect_window(&worker.ahead, &plan.window, plan.source, &read, box)
+        expect_window(&worker.ahead, &plan.dy_window, &plan.job.dy, &worker.next, box)
         pace(&worker.ahead, work * tiling.positions)
     for position in range(tiling.positions):
         tile.a = worker.own + plan.at.sources + position * tiling.source_step

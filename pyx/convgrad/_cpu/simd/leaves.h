@@ -12,6 +12,14 @@ typedef enum { WRITE, ADD, STREAM } Mode;
  * bfloat16 by a vector of pairs. */
 typedef enum { BROADCAST, LANEWISE, DOT } Product;
 
+/* Evenly spaced runs of memory that a leaf prefetches as it works: `rate` lines, in units of 2^-16, for
+ * each vector of products. Prefetches in a burst would stall it, and some would be dropped. */
+typedef struct {
+    uintptr_t next, run_end;
+    int64_t run_bytes, run_step, runs;
+    int64_t owed, rate;
+} Prefetch;
+
 typedef struct {
     int64_t a, b;
 } Term;
@@ -26,6 +34,7 @@ typedef struct {
     const Term *terms;
     int64_t count;
     Mode mode;
+    Prefetch *ahead, *soon;
 } Tile;
 
 /* `length` taps that lie one position apart in the window and `tap_step` apart in the weights. */
@@ -50,6 +59,7 @@ typedef struct {
     int64_t out_step;
     int64_t lanes;
     Mode mode;
+    Prefetch *ahead;
 } Stencil;
 
 /* Moves packed[row * pitch][column] from or to tensor[row * row_step + column * column_step]. */
@@ -99,6 +109,7 @@ typedef struct {
     int64_t tile_vectors; /* the widest tile */
     int64_t tile_rows[5]; /* the tallest tile of each width */
     int64_t stencil_positions, stencil_run;
+    int stencil_masks; /* it reads no lane of the window past `lanes` */
 
     void (*tile[3])(const Tile *, int rows, int vectors); /* by Product; DOT may be NULL */
     int64_t (*stencil)(const Stencil *, int64_t positions);

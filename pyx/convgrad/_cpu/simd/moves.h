@@ -92,10 +92,19 @@ INLINE void load_rows(const Move *given, Storage storage) {
                 int64_t height = least(LANES, m.columns - c), width = least(LANES, m.rows - r);
                 if (height == LANES && width == LANES && mode == WRITE)
                     transpose_square(to, m.pitch, AS_REAL, from, m.column_step, storage, LANES, LANES, WRITE);
+                else if (height == LANES && width == LANES / 2 && mode == WRITE)
+                    transpose_square(to, m.pitch, AS_REAL, from, m.column_step, storage, LANES, LANES / 2, WRITE);
                 else
                     transpose_square(to, m.pitch, AS_REAL, from, m.column_step, storage, height, width, mode);
             }
         }
+    } else if (m.column_step == 2 * size && mode == WRITE) {
+        for (int64_t r = 0; r < m.rows; r++)
+            FOR_VECTORS(m.columns, load_spaced, m.packed + r * m.pitch, m.tensor + r * m.row_step, 2 * size, storage,
+                        WRITE);
+    } else if (storage == AS_REAL && mode == WRITE) {
+        for (int64_t r = 0; r < m.rows; r++)
+            copy_spaced(m.packed + r * m.pitch, size, m.tensor + r * m.row_step, m.column_step, m.columns, size);
     } else {
         for (int64_t r = 0; r < m.rows; r++)
             FOR_VECTORS(m.columns, load_spaced, m.packed + r * m.pitch, m.tensor + r * m.row_step, m.column_step,
@@ -145,7 +154,9 @@ INLINE void store_rows(const Move *given, Storage storage) {
                 const char *from = m.packed + r * m.pitch + c * REAL_BYTES;
                 int64_t width = least(LANES, m.columns - c);
                 height = least(r == 0 && head ? head : LANES, m.rows - r);
-                if (height < LANES || width < LANES || m.mode == ADD)
+                if (height == LANES / 2 && width == LANES && m.mode != ADD)
+                    transpose_square(to, m.column_step, storage, from, m.pitch, AS_REAL, LANES / 2, LANES, WRITE);
+                else if (height < LANES || width < LANES || m.mode == ADD)
                     transpose_square(to, m.column_step, storage, from, m.pitch, AS_REAL, height, width,
                                      m.mode == ADD ? ADD : WRITE);
                 else if (streams)
@@ -154,6 +165,10 @@ INLINE void store_rows(const Move *given, Storage storage) {
                     transpose_square(to, m.column_step, storage, from, m.pitch, AS_REAL, LANES, LANES, WRITE);
             }
         }
+    } else if (m.column_step == 2 * size && storage == AS_REAL && m.mode != ADD) {
+        for (int64_t r = 0; r < m.rows; r++)
+            FOR_VECTORS(m.columns, store_strided, m.tensor + r * m.row_step, 2 * size, m.packed + r * m.pitch, storage,
+                        WRITE);
     } else {
         for (int64_t r = 0; r < m.rows; r++)
             FOR_VECTORS(m.columns, store_strided, m.tensor + r * m.row_step, m.column_step, m.packed + r * m.pitch,

@@ -3,20 +3,21 @@
 
 #define STENCIL_POSITIONS (REGISTERS == 32 ? 8 : 4)
 #define STENCIL_RUN (REGISTERS == 32 ? 7 : 3)
+#define STENCIL_MASKS (VECTOR_BYTES == 64) /* where a masked load costs nothing */
 
 typedef struct {
     int positions, has_out, has_sums;
 } StencilForm;
 
 INLINE void stencil_run(const Stencil *s, StencilForm form, int length, const char *window, int64_t weight, vec *out,
-                        const vec *x) {
+                        const vec *x, int64_t count) {
     vec weights[STENCIL_RUN], sums[STENCIL_RUN];
     UNROLLED for (int tap = 0; tap < length; tap++) {
         if (form.has_out) weights[tap] = load(s->weights + weight + tap * s->tap_step);
         if (form.has_sums) sums[tap] = load(s->sums + weight + tap * s->tap_step);
     }
     UNROLLED for (int at = 0; at < form.positions + length - 1; at++) {
-        vec value = load(window);
+        vec value = STENCIL_MASKS ? load_first(window, count) : load(window);
         KEEP_IN_REGISTER(value);
         window += s->window_step;
         __asm__("" : "+r"(window)); /* one moving pointer, not a spilled offset per position */
@@ -32,25 +33,32 @@ INLINE void stencil_run(const Stencil *s, StencilForm form, int length, const ch
     }
 }
 
+/* Does the runs from `run` on that have this length, and returns the next. */
+INLINE const Run *stencil_runs(const Stencil *s, StencilForm form, int length, const Run *run, const Run *end,
+                               int64_t offset, int64_t weight, vec *out, const vec *x, int64_t count) {
+    do {
+        stencil_run(s, form, length, s->window + run->window + offset, weight + run->weight, out, x, count);
+    } while (++run != end && run->length == length);
+    return run;
+}
+
 INLINE void stencil_vector(const Stencil *s, StencilForm form, int64_t offset, int64_t weight, int64_t count) {
     vec out[STENCIL_POSITIONS], x[STENCIL_POSITIONS];
+    prefetch_for(s->ahead, form.positions);
     UNROLLED for (int p = 0; p < form.positions; p++) out[p] = x[p] = (vec){0};
     if (form.has_sums && count == LANES) {
         UNROLLED for (int p = 0; p < form.positions; p++) x[p] = load(s->x + p * s->x_step + offset);
     } else if (form.has_sums) {
         UNROLLED for (int p = 0; p < form.positions; p++) x[p] = load_first(s->x + p * s->x_step + offset, count);
     }
-    for (const Run *run = s->runs; run != s->runs + s->run_count; run++) {
-        const char *window = s->window + run->window + offset;
-        switch (run->length) {
-        case 1: stencil_run(s, form, 1, window, weight + run->weight, out, x); break;
-        case 2: stencil_run(s, form, 2, window, weight + run->weight, out, x); break;
-        case 3: stencil_run(s, form, 3, window, weight + run->weight, out, x); break;
+    for (const Run *run = s->runs, *end = run + s->run_count; run != end;) {
+        if (run->length == 3) run = stencil_runs(s, form, 3, run, end, offset, weight, out, x, count);
 #if STENCIL_RUN == 7
-        case 5: stencil_run(s, form, 5, window, weight + run->weight, out, x); break;
-        case 7: stencil_run(s, form, 7, window, weight + run->weight, out, x); break;
+        else if (run->length == 7) run = stencil_runs(s, form, 7, run, end, offset, weight, out, x, count);
+        else if (run->length == 5) run = stencil_runs(s, form, 5, run, end, offset, weight, out, x, count);
 #endif
-        }
+        else if (run->length == 2) run = stencil_runs(s, form, 2, run, end, offset, weight, out, x, count);
+        else run = stencil_runs(s, form, 1, run, end, offset, weight, out, x, count);
     }
     if (!form.has_out) return;
     char *to = s->out + offset;

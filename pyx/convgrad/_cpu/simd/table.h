@@ -3,8 +3,8 @@
 #include "access.h"
 #include "tile.h"
 #include "stencil.h"
-#include "moves.h"
 #include "opaque.h"
+#include "moves.h"
 #include "sums.h"
 #include "rows.h"
 #include "transforms.h"
@@ -21,6 +21,7 @@ const Leaves TABLE = {
     .tile_rows = TILE_ROWS,
     .stencil_positions = STENCIL_POSITIONS,
     .stencil_run = STENCIL_RUN,
+    .stencil_masks = STENCIL_MASKS,
     .tile = {broadcast_tile, lanewise_tile, NULL},
     .stencil = stencil,
     .transform = transform,

@@ -26,18 +26,24 @@ INLINE void sized_tile(const Tile *tile, Product product, int rows, int vectors)
     }
     const char *b = tile->b;
     const Term *term = tile->terms, *end = term + tile->count;
-    _Pragma("GCC unroll 1") do {
-        vec right[TILE_VECTORS];
-        UNROLLED for (int n = 0; n < vectors; n++) {
-            right[n] = load(b + term->b + n * VECTOR_BYTES);
-            if (rows > 1) KEEP_IN_REGISTER(right[n]);
-        }
-        UNROLLED for (int m = 0; m < rows; m++) {
-            vec left = product == LANEWISE ? load(a[m] + term->a) : splat_bits(a[m] + term->a);
-            if (vectors > 1) KEEP_IN_REGISTER(left);
-            UNROLLED for (int n = 0; n < vectors; n++) sum[m][n] = multiply_add(left, right[n], sum[m][n], product);
-        }
-    } while (++term != end);
+    const int64_t stretch = 384 / (rows * vectors); /* terms between prefetches */
+    do {
+        const Term *stop = term + least(end - term, stretch);
+        prefetch_for(tile->soon, (stop - term) * rows * vectors);
+        prefetch_for(tile->ahead, (stop - term) * rows * vectors);
+        _Pragma("GCC unroll 1") do {
+            vec right[TILE_VECTORS];
+            UNROLLED for (int n = 0; n < vectors; n++) {
+                right[n] = load(b + term->b + n * VECTOR_BYTES);
+                if (rows > 1) KEEP_IN_REGISTER(right[n]);
+            }
+            UNROLLED for (int m = 0; m < rows; m++) {
+                vec left = product == LANEWISE ? load(a[m] + term->a) : splat_bits(a[m] + term->a);
+                if (vectors > 1) KEEP_IN_REGISTER(left);
+                UNROLLED for (int n = 0; n < vectors; n++) sum[m][n] = multiply_add(left, right[n], sum[m][n], product);
+            }
+        } while (++term != stop);
+    } while (term != end);
 
     char *c = tile->c;
     const int64_t *c_rows = tile->c_rows;
