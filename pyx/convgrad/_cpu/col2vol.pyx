@@ -7,13 +7,13 @@ several along the row, and writes each of its entries of vol once. The sums are
 """
 
 from cython.parallel cimport prange, threadid
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memset
 
 from convgrad._core.abi cimport CONVGRAD_OK, convgrad_context, convgrad_status
 from convgrad._core.problem cimport Axis, ColumnsProblem
 from convgrad._cpu.field cimport (
-    AXES, BATCH, CHANNEL, DEPTH, GROUP, PACK, PLANAR, UNPACK, WIDTH, Box, Field, field_at, field_in, image_field,
+    AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, PACK, PLANAR, UNPACK, WIDTH, Box, Field, field_at, field_in, image_field,
     is_planar, lay_out, move, packed_field, pixels_of, set_real,
 )
 from convgrad._cpu.grid cimport Footprint, Grid, cut_grid, fit_grid, place_block, whole_grid
@@ -74,16 +74,16 @@ cdef void plan_folding(Folding* task, const ColumnsProblem* problem, Team* team)
         read *= <double>conv.kernel * conv.output
         overlaps *= ceil_div(conv.kernel, conv.stride // gcd(conv.stride, conv.dilation))
     task.mode, task.long_sums = write_mode(written, problem.accumulate), overlaps > FOLD_TERMS
-    if task.mode == STREAM and is_planar(&task.vol):
-        task.mode = WRITE  # a piece's rows are short, and few of their lines are whole
+    if task.mode == STREAM and is_planar(&task.vol) and (<uintptr_t>task.vol.data | task.vol.step[HEIGHT]) % LINE:
+        task.mode = WRITE  # a piece's rows are short, and few of their lines would be whole
 
     whole_grid(&task.grid, problem.geometry.batch, cells, quantum)
-    cdef double budget = knob(52, 0.3) * cache_size(2)
+    cdef double budget = knob(52, 0.6) * cache_size(2)
     cdef int64_t cell_bytes = task.residues[2] * task.leaves.real_bytes
     task.chunk = <int64_t>(budget / 8 / cell_bytes / pixels_of(task.grid.size))
     task.chunk = even_size(channels, max(task.chunk, 1 if is_planar(&task.vol) else LINE // problem.itemsize), 1)
     task.chunks = ceil_div(channels, task.chunk)
-    footprint.per_output, footprint.per_source = 0, cell_bytes * task.chunk
+    footprint.per_output, footprint.per_source, footprint.row_cost = 0, cell_bytes * task.chunk, 64
     fit_grid(&task.grid, &footprint, budget)
     cdef int64_t per_block = task.chunks * task.classes[0] * task.classes[1] * task.classes[2]
     cdef int64_t wanted = useful_threads(team, (read + written) / 8)
@@ -95,7 +95,7 @@ cdef void plan_folding(Folding* task, const ColumnsProblem* problem, Team* team)
     extent[GROUP], extent[CHANNEL] = task.residues[2], task.chunk
     if extent[WIDTH] > task.leaves.lanes // 2:
         # A row's last vector would otherwise overlap the next row's first, which then waits for its store.
-        extent[WIDTH] = round_up(extent[WIDTH] + <int64_t>knob(53, 2), task.leaves.lanes)
+        extent[WIDTH] = round_up(extent[WIDTH], task.leaves.lanes)
     task.sums = packed_field(task.leaves, NULL)
     task.sums_bytes = lay_out(&task.sums, PLANAR, extent, task.leaves.lanes)
     cdef int64_t own_bytes = 0
@@ -114,7 +114,9 @@ cdef Taps taps_for(const Axis* conv, int64_t residue) noexcept nogil:
     return taps
 
 
-cdef void add_tap(const Folding* task, const Box* box, const int64_t* tap, char* sums) noexcept nogil:
+cdef void add_tap(const Folding* task, const Box* box, const int64_t* tap, int64_t next_tap,
+                  char* sums) noexcept nogil:
+    # `next_tap` is the distance in col to the tap that follows, which is prefetched meanwhile.
     cdef const Axis* conv
     cdef Field target = field_in(&task.sums, sums)
     cdef Field col = task.col
@@ -131,7 +133,18 @@ cdef void add_tap(const Folding* task, const Box* box, const int64_t* tap, char*
         target.data += (part.start[axis] - first) * target.step[axis]
         col.data += tap[axis - DEPTH] * task.problem.col_step[2 + axis - DEPTH]
     col = field_at(&col, part.start)
+    col.ahead = next_tap
     move(task.leaves, &col, &target, part.count, PACK, ADD)
+
+
+cdef int64_t find_tap(const Folding* task, const Taps* taps, int64_t term, int64_t* tap) noexcept nogil:
+    # Sets the tap of a term, and returns its offset in col.
+    cdef int64_t offset = 0
+    cdef int axis
+    for axis in range(2, -1, -1):
+        tap[axis], term = taps[axis].first + term % taps[axis].count * taps[axis].period, term // taps[axis].count
+        offset += tap[axis] * task.problem.col_step[2 + axis]
+    return offset
 
 
 cdef void add_taps(const Folding* task, const Box* box, const Taps* taps, char* own, int64_t offset) noexcept nogil:
@@ -141,13 +154,12 @@ cdef void add_taps(const Folding* task, const Box* box, const Taps* taps, char* 
     cdef double* totals = <double*>(own + task.totals_at) + offset // size
     cdef int64_t total = taps[0].count * taps[1].count * taps[2].count
     cdef int64_t tap[3]
-    cdef int64_t term, rest
-    cdef int axis
+    cdef int64_t term, next_tap
     for term in range(total):
-        rest = term
-        for axis in range(2, -1, -1):
-            tap[axis], rest = taps[axis].first + rest % taps[axis].count * taps[axis].period, rest // taps[axis].count
-        add_tap(task, box, tap, own + offset)
+        # After the last term comes the first of the next residue, most often one tap further along the row.
+        next_tap = find_tap(task, taps, term + 1, tap) + (task.problem.col_step[4] if term + 1 == total else 0)
+        next_tap -= find_tap(task, taps, term, tap)
+        add_tap(task, box, tap, next_tap, own + offset)
         if task.long_sums and ((term + 1) % FOLD_TERMS == 0 or term + 1 == total):
             task.leaves.fold(totals, own + offset, cells)
     for term in range(cells if task.long_sums else 0):
@@ -169,6 +181,7 @@ cdef void store_sums(const Folding* task, const Box* box, const int64_t* residue
         part.count[DEPTH + axis] = min(box.count[DEPTH + axis], ceil_div(
             axes[axis].input - residue[axis], axes[axis].stride) - box.start[DEPTH + axis])
     vol = field_at(&vol, box.start)
+    vol.ahead = 8 * vol.step[HEIGHT]
     cdef int64_t last_cell = box.start[WIDTH] + part.count[WIDTH] - 1
     part.count[GROUP] = min(residues, axes[2].input - residue[2] - last_cell * axes[2].stride)
     move(task.leaves, &vol, &sums, part.count, UNPACK, task.mode)

@@ -4,23 +4,23 @@
 
 dx is one such sum per phase of the stride, so nothing is scattered. Under channel lanes the tile's
 rows are pixels and its vectors output channels. Under group lanes each entry is a vector of groups.
-Under pixel lanes the rows are output channels, and the vectors run along the window's flattened planes.
+Pixel lanes are described in their own module.
 """
 
 from libc.stdint cimport int64_t
-from libc.string cimport memcmp, memset
+from libc.string cimport memset
 
 from convgrad._cpu.field cimport (
-    BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, OUT, PACK, UNPACK, WIDTH, Box, Field, field_at, field_in, move,
-    pixels_of, set_real, vector_bytes,
+    BATCH, CHANNEL, DEPTH, GROUP, OUT, PACK, WIDTH, Box, Field, field_at, field_in, move, pixels_of, set_real,
 )
 from convgrad._cpu.integers cimport ceil_div, even_size
-from convgrad._cpu.leaves cimport ADD, DOT, STREAM, WRITE, Leaves, Term, Tile
+from convgrad._cpu.leaves cimport ADD, DOT, STREAM, WRITE, Term, Tile
 from convgrad._cpu.lookahead cimport clear_lookahead, expect, expect_only, pace
 from convgrad._cpu.machine cimport cache_size, knob
+from convgrad._cpu.pixel_lanes cimport list_pixel_rows, multiply_pixels, weave_phases
 from convgrad._cpu.plan cimport CHANNEL_LANES, FOLD_RUNS, PIXEL_LANES, RUN_TERMS, Plan, Worker
 from convgrad._cpu.product cimport (
-    borrow_window, list_pixels, list_taps, list_terms, multiply, output_field, pack_pairs, partner_of,
+    borrow_window, list_pixels, list_taps, list_terms, multiply, needs_tables, output_field, pack_pairs, partner_of,
 )
 from convgrad._cpu.sink cimport deliver
 from convgrad._cpu.team cimport keep_going
@@ -115,23 +115,12 @@ cdef inline const char* panel_at(const Worker* worker, const Box* box, const Box
     return worker.shared + panel * plan.panel_bytes + read.start[CHANNEL] * plan.filter.step[CHANNEL]
 
 
-cdef void list_rows(Worker* worker, const Field* result, const Box* box, const Phase* phase) noexcept nogil:
+cdef void list_channel_rows(Worker* worker, const Field* result, const Phase* phase) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    cdef int64_t* a_rows = <int64_t*>(worker.own + plan.at.a_rows)
-    cdef int64_t* c_rows = <int64_t*>(worker.own + plan.at.c_rows)
-    cdef const int64_t* count = phase.box.count
-    cdef Field cells
-    cdef int64_t size[4]
-    cdef int64_t out
-    size[:] = [count[BATCH], count[DEPTH], count[HEIGHT], count[WIDTH]]
-    if plan.algorithm == PIXEL_LANES:
-        for out in range(box.count[CHANNEL]):
-            a_rows[out], c_rows[out] = out * plan.filter.step[OUT], out * result.step[CHANNEL]
-    elif memcmp(size, worker.tabled, sizeof(size)):
-        worker.tabled = size
-        cells = output_field(&plan.window)
-        list_pixels(a_rows, 1, &cells, count)
-        list_pixels(c_rows, 1, result, count)
+    cdef Field cells = output_field(&plan.window)
+    if needs_tables(worker, phase.box.count):
+        list_pixels(<int64_t*>(worker.own + plan.at.a_rows), 1, &cells, phase.box.count)
+        list_pixels(<int64_t*>(worker.own + plan.at.c_rows), 1, result, phase.box.count)
 
 
 cdef void multiply_channels(Worker* worker, Tile* tile, const Field* result, const Phase* phase) noexcept nogil:
@@ -151,41 +140,6 @@ cdef void multiply_channels(Worker* worker, Tile* tile, const Field* result, con
                         part.count * plan.filter.step[WIDTH], rows * vectors * part.count)
         multiply(worker, &part, rows, vectors)
         part.b += plan.panel_bytes
-
-
-cdef void multiply_span(Worker* worker, const Tile* tile, int64_t outs, int64_t first, int64_t end) noexcept nogil:
-    # Vectors `first` to `end` of the flattened planes.
-    cdef const Leaves* leaves = worker.plan.leaves
-    cdef int64_t widest = leaves.tile_vectors
-    cdef int64_t vectors
-    cdef Tile part = tile[0]
-    if ceil_div(outs, leaves.tile_rows[widest]) == 2 and outs <= leaves.tile_rows[widest - 1]:
-        widest -= 1
-    while first < end:
-        vectors = even_size(end - first, widest, 1)
-        part.b, part.c = tile.b + first * vector_bytes(leaves), tile.c + first * vector_bytes(leaves)
-        multiply(worker, &part, outs, vectors)
-        first += vectors
-
-
-cdef void multiply_pixels(Worker* worker, Tile* tile, const Field* result, const Phase* phase) noexcept nogil:
-    # Takes each vector that holds a cell of the phase once, skipping the halo between the planes.
-    cdef const Field* cells = &worker.plan.phases
-    cdef const int64_t* count = phase.box.count
-    cdef int64_t vector = vector_bytes(worker.plan.leaves)
-    cdef int64_t plane_bytes = (count[HEIGHT] - 1) * cells.step[HEIGHT] + count[WIDTH] * cells.itemsize
-    cdef int64_t first = 0
-    cdef int64_t end = 0
-    cdef int64_t image, deep, start
-    tile.c = result.data
-    for image in range(count[BATCH]):
-        for deep in range(count[DEPTH]):
-            start = image * cells.step[BATCH] + deep * cells.step[DEPTH]
-            if start // vector > end:
-                multiply_span(worker, tile, count[CHANNEL], first, end)
-                first = start // vector
-            end = ceil_div(start + plane_bytes, vector)
-    multiply_span(worker, tile, count[CHANNEL], first, end)
 
 
 cdef inline char* sums_of(const Worker* worker) noexcept nogil:
@@ -214,8 +168,11 @@ cdef void add_phase(Worker* worker, const Box* box, const Box* read, const char*
         result = (field_at(&plan.job.sink.field, box.start) if plan.writes_in_place
                   else field_in(&plan.block, sums_of(worker)))
         result = phase_field(&result, &phase)
-    list_rows(worker, &result, box, &phase)
     cdef int64_t tap_count = list_taps(taps, &plan.window, box, &phase, &plan.filter)
+    if by_pixel:
+        tap_count = list_pixel_rows(worker, &result, &phase, taps, tap_count)
+    else:
+        list_channel_rows(worker, &result, &phase)
     cdef int64_t total = tap_count * read.count[CHANNEL]
     cdef int64_t longest = even_size(total, RUN_TERMS, 1)
     cdef int64_t first = 0
@@ -239,25 +196,6 @@ cdef void add_phase(Worker* worker, const Box* box, const Box* read, const char*
         first += tile.count
         if plan.long_sums and first < total and first % (longest * FOLD_RUNS) == 0:
             fold_sums(worker)
-
-
-cdef Field weave_phases(Worker* worker, const Box* box) noexcept nogil:
-    # Gathers the phases of pixel lanes into one dense block, unless the only phase is one already.
-    cdef const Plan* plan = worker.plan
-    cdef Field block = field_in(&plan.block, worker.own + plan.at.block)
-    cdef Field sums = field_in(&plan.phases, sums_of(worker))
-    cdef Field target
-    cdef Phase phase
-    cdef int64_t index
-    if phase_count(&plan.window) == 1 and not leaves_gaps(&plan.window) and (
-            sums.step[HEIGHT] == block.step[HEIGHT] or plan.mode != STREAM):
-        return sums
-    for index in range(phase_count(&plan.window)):
-        if find_phase(&plan.window, box, index, &phase):
-            target = phase_field(&block, &phase)
-            move(plan.leaves, &target, &sums, phase.box.count, UNPACK, WRITE)
-        sums.data += plan.phase_bytes
-    return block
 
 
 cdef void direct_block(Worker* worker, const Box* box) noexcept nogil:

@@ -6,15 +6,16 @@ It is the forward tile with its two tables exchanged: the rows are taps and the 
 """
 
 from libc.stdint cimport int64_t
-from libc.string cimport memcmp
 
-from convgrad._cpu.field cimport BATCH, CHANNEL, DEPTH, HEIGHT, OUT, WIDTH, Box, Field, pixels_of
+from convgrad._cpu.field cimport BATCH, CHANNEL, OUT, WIDTH, Box, Field, pixels_of
 from convgrad._cpu.integers cimport ceil_div, even_size
 from convgrad._cpu.leaves cimport ADD, DOT, WRITE, Term, Tile
 from convgrad._cpu.lookahead cimport clear_lookahead, pace
 from convgrad._cpu.machine cimport knob
 from convgrad._cpu.plan cimport CHANNEL_LANES, Plan, Worker
-from convgrad._cpu.product cimport borrow_window, list_pixels, multiply, output_field, pack_pairs, partner_of
+from convgrad._cpu.product cimport (
+    borrow_window, list_pixels, multiply, needs_tables, output_field, pack_pairs, partner_of,
+)
 from convgrad._cpu.source cimport Source
 from convgrad._cpu.window cimport Filled, Window, expect_window, pack_window, tap_offset
 
@@ -72,12 +73,9 @@ cdef void list_pixel_terms(Worker* worker, const int64_t* count) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef Term* terms = <Term*>(worker.own + plan.at.terms)
     cdef Field cells = output_field(&plan.window)
-    cdef int64_t size[4]
-    size[:] = [count[BATCH], count[DEPTH], count[HEIGHT], count[WIDTH]]
     if worker.tabled[0] == 0:
         list_rows(worker)
-    if memcmp(size, worker.tabled, sizeof(size)):
-        worker.tabled = size
+    if needs_tables(worker, count):
         list_pixels(&terms[0].a, 2, &cells, count)
         list_pixels(&terms[0].b, 2, &plan.dy_window.layout, count)
 

@@ -69,6 +69,23 @@ cdef void choose_product(Plan* plan) noexcept nogil:
         plan.product, plan.tile = DOT, dot_tile()
 
 
+cdef int64_t choose_row_axes(Plan* plan, int64_t terms) noexcept nogil:
+    # Under pixel lanes, makes rows of the innermost taps until the tile is tall, as long as that leaves
+    # its sums long. Returns how many taps that is.
+    cdef const Axis* conv
+    cdef int64_t inner = 1
+    cdef int64_t taps
+    while plan.algorithm == PIXEL_LANES and plan.row_axes < 2 and plan.outs <= 2:
+        conv = &plan.job.geometry.axis[2 - plan.row_axes]
+        taps = ceil_div(conv.kernel, conv.stride)
+        if (conv.dilation > 1 or conv.stride > (4 if plan.window.backward else 1) or not 1 < taps <= 16
+                or terms < 24 * inner * taps):
+            break
+        inner *= taps
+        plan.row_axes += 1
+    return inner
+
+
 cdef Order window_order(const Plan* plan) noexcept nogil:
     # A window that is only broadcast from keeps its source's order, so packing it transposes nothing.
     if plan.algorithm == GROUP_LANES:
@@ -83,7 +100,7 @@ cdef void place_window(Plan* plan, const int64_t* extent) noexcept nogil:
     plan.window.padded_lanes = order == GROUPS_ADJACENT
     if plan.reads_in_place:
         borrow_layout(&plan.window, plan.source)
-    plan.at.window = carve(&plan.own_bytes, plan.window.size + LINE)
+    plan.at.window = carve(&plan.own_bytes, plan.window.size + 3 * LINE)
     if plan.product == DOT:
         plan.at.second_window = carve(&plan.own_bytes, plan.window.size + LINE)
 
@@ -166,6 +183,8 @@ cdef void plan_direct(Plan* plan, int64_t threads, const int64_t* given_extent) 
         phase_taps *= ceil_div(axes[axis].kernel, quantum[axis])
     if plan.algorithm == PIXEL_LANES and plan.taps == 1:
         quantum[2] *= leaves.lanes * leaves.tile_vectors
+    cdef int64_t inner_taps = choose_row_axes(plan, ins * phase_taps)
+    phase_taps //= inner_taps
     # A window takes one run's worth of channels, but a whole line of them while that is still small.
     cdef int64_t unit = LINE // size if plan.algorithm != GROUP_LANES and plan.taps <= 128 else 1
     plan.depth = min(ins, even_size(ins, min(<int64_t>knob(5, RUN_TERMS) // phase_taps, 512) // unit * unit, unit))
@@ -175,7 +194,7 @@ cdef void plan_direct(Plan* plan, int64_t threads, const int64_t* given_extent) 
 
     begin_grid(plan, plan.window.backward, quantum)
     plan.footprint.per_source = plan.depth * plan.chunk_groups * size * (2 if plan.product == DOT else 1)
-    plan.footprint.per_output = plan.chunk_outs * plan.chunk_groups * size + sizeof(Term)
+    plan.footprint.per_output = plan.chunk_outs * plan.chunk_groups * size * inner_taps + sizeof(Term)
     if given_extent:
         for axis in range(AXES):
             plan.grid.extent[axis] = given_extent[axis]
@@ -207,12 +226,14 @@ cdef void plan_direct(Plan* plan, int64_t threads, const int64_t* given_extent) 
     cdef int64_t rows = pixels_of(extent)
     if plan.algorithm == PIXEL_LANES:
         # Each phase is summed at the window's pitch, and its cells between the rows are thrown away.
-        rows = plan.chunk_outs
+        rows = plan.chunk_outs * inner_taps
         plan.phases = plan.block if plan.reads_in_place else plan.window.layout
-        plan.phases.step[CHANNEL] = odd_lines(plan.phases.step[BATCH] * extent[BATCH])
+        plan.phases.step[CHANNEL] = odd_lines(plan.phases.step[BATCH] * extent[BATCH] + 3 * LINE)
         plan.phases.step[GROUP] = plan.phase_bytes = plan.phases.step[CHANNEL] * plan.chunk_outs
         summed_bytes = plan.phase_bytes * phase_count(&plan.window)
         plan.at.phases = carve(&plan.own_bytes, summed_bytes)
+        plan.at.results = carve(&plan.own_bytes, rows * plan.phases.step[CHANNEL] if plan.row_axes else 0)
+        plan.at.shifts = carve(&plan.own_bytes, inner_taps * sizeof(Term))
     plan.sums_bytes = summed_bytes
     if plan.long_sums:
         plan.at.totals = carve(&plan.own_bytes, summed_bytes // size * sizeof(double))

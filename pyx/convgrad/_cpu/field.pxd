@@ -22,6 +22,7 @@ cdef struct Field:
     Kind kind
     int64_t itemsize
     int64_t step[AXES]
+    int64_t ahead  # from an element to the one that the next move will take in its place; 0 if not known
 
 cdef struct Box:
     int64_t start[AXES]

@@ -14,7 +14,7 @@ cdef Field field_of(const Image* image) noexcept nogil:
     cdef Field field
     cdef int axis
     field.data, field.kind, field.itemsize = image.data, image.kind, itemsize_of(image.kind)
-    field.step[BATCH], field.step[GROUP] = image.step[0], 0
+    field.step[BATCH], field.step[GROUP], field.ahead = image.step[0], 0, 0
     for axis in range(CHANNEL, AXES):
         field.step[axis] = image.step[axis - 1]
     return field
@@ -37,7 +37,7 @@ cdef Field filter_field(const Image* image, int64_t groups) noexcept nogil:
 cdef Field packed_field(const Leaves* leaves, char* data) noexcept nogil:
     cdef Field field
     cdef int axis
-    field.data, field.kind, field.itemsize = data, real_kind(leaves), leaves.real_bytes
+    field.data, field.kind, field.itemsize, field.ahead = data, real_kind(leaves), leaves.real_bytes, 0
     for axis in range(AXES):
         field.step[axis] = 0
     return field
@@ -80,7 +80,7 @@ cdef bint is_planar(const Field* field) noexcept nogil:
 
 cdef double read_scalar(char* place, Kind kind) noexcept nogil:
     cdef float value
-    cdef Move one = Move(<char*>&value, 0, place, 0, sizeof(uint16_t), 1, 1, sizeof(uint16_t), WRITE)
+    cdef Move one = Move(<char*>&value, 0, place, 0, sizeof(uint16_t), 1, 1, sizeof(uint16_t), WRITE, 0)
     if kind == FLOAT64:
         return (<double*>place)[0]
     if kind == FLOAT32:
@@ -91,7 +91,7 @@ cdef double read_scalar(char* place, Kind kind) noexcept nogil:
 
 cdef void write_scalar(char* place, Kind kind, double value) noexcept nogil:
     cdef float narrowed = <float>value
-    cdef Move one = Move(<char*>&narrowed, 0, place, 0, sizeof(uint16_t), 1, 1, sizeof(uint16_t), WRITE)
+    cdef Move one = Move(<char*>&narrowed, 0, place, 0, sizeof(uint16_t), 1, 1, sizeof(uint16_t), WRITE, 0)
     if kind == FLOAT64:
         (<double*>place)[0] = value
     elif kind == FLOAT32:
@@ -132,7 +132,7 @@ cdef void move_nest(const Leaves* leaves, Nest* nest, const Field* tensor, const
     cdef Move task
     task.pitch, task.row_step, task.rows = rows.step[1], rows.step[0], rows.count
     task.column_step, task.columns = columns.step[0] if columns.count > 1 else tensor.itemsize, columns.count
-    task.itemsize, task.mode = tensor.itemsize, mode
+    task.itemsize, task.mode, task.ahead = tensor.itemsize, mode, tensor.ahead
     while True:
         task.tensor, task.packed = tensor.data + nest.offset[0], packed.data + nest.offset[1]
         leaf(&task)

@@ -270,7 +270,8 @@ cdef void merge_piece(const Plan* plan, Team* team, const Flat* dw, int64_t piec
     cdef int64_t first = piece * MERGED_AT_ONCE
     cdef int64_t count = min(<int64_t>MERGED_AT_ONCE, total - first)
     cdef char* sums = team.shared + bias_bytes(plan) + first * size
-    cdef Move later_cuts = Move(sums, 0, sums + total * size, total * size, size, plan.cuts - 1, count, size, ADD)
+    cdef Move later_cuts = Move(sums, 0, sums + total * size, total * size, size, plan.cuts - 1, count, size, ADD,
+                                total * size)
     plan.leaves.load[<int>plan.sums.kind](&later_cuts)
     move_range(plan.leaves, dw, first, count, sums, UNPACK, ADD if plan.job.accumulate else WRITE)
     end_piece(team, thread)

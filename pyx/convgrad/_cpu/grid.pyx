@@ -41,8 +41,7 @@ cdef double block_bytes(const Grid* grid, const Footprint* footprint) noexcept n
 
 
 cdef int cheapest_cut(const Grid* grid, const Footprint* footprint) noexcept nogil:
-    # The axis along which one more cut rereads the least, or -1. Short rows are slow to copy and
-    # to prefetch, which counts like a halo.
+    # The axis along which one more cut rereads the least, or -1.
     cdef double cost, extent
     cdef double least = 0
     cdef int axis
@@ -53,7 +52,7 @@ cdef int cheapest_cut(const Grid* grid, const Footprint* footprint) noexcept nog
         if grid.extent[axis] > grid.quantum[axis]:
             extent = grid.extent[axis]
             cost = 2 * cells_along(footprint, axis - DEPTH, extent / 2) / cells_along(footprint, axis - DEPTH, extent)
-            cost += 16 / extent if axis == WIDTH else 1e-9 * axis
+            cost += footprint.row_cost / extent if axis == WIDTH else 1e-9 * axis
             if best < 0 or cost < least:
                 best, least = axis, cost
     return best

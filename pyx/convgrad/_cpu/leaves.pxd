@@ -57,6 +57,7 @@ cdef extern from "platform.h" nogil:
         char* tensor
         int64_t row_step, column_step, rows, columns, itemsize
         Mode mode
+        int64_t ahead
 
     ctypedef struct Transform:
         char* to
@@ -134,4 +135,3 @@ cdef extern from "platform.h" nogil:
     uint64_t get_float_mode()
     void set_float_mode(uint64_t mode)
     void finish_streaming()
-    void prefetch_to_l2(const char* address)

@@ -53,7 +53,7 @@ cdef struct Tiling:
 cdef struct Places:
     int64_t window, second_window, dy_window, second_dy_window
     int64_t block, phases, totals
-    int64_t a_rows, c_rows, taps, terms
+    int64_t a_rows, c_rows, taps, terms, shifts
     int64_t weights, sums
     int64_t sources, results, filter
     int64_t companion
@@ -79,6 +79,7 @@ cdef struct Plan:
     Product product
     TileLeaf tile
     int64_t panel  # output channels per tile
+    int row_axes  # under pixel lanes, the innermost axes whose taps are rows of the tile
     int64_t depth  # input channels per window
     bint reads_in_place, reads_x_in_place, writes_in_place, long_sums, checks_finite
     Mode mode  # of the image's store

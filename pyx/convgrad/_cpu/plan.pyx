@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.field cimport AXES, BATCH, CHANNEL, GROUP, OUT, Box, packed_field, pixels_of
+from convgrad._cpu.field cimport AXES, BATCH, CHANNEL, GROUP, OUT, Box, is_planar, packed_field, pixels_of
 from convgrad._cpu.grid cimport cut_grid, place_block, whole_grid
 from convgrad._cpu.integers cimport ceil_div, clamp, even_size, share_start
 from convgrad._cpu.leaves cimport BROADCAST, STREAM, WRITE
@@ -53,6 +53,7 @@ cdef void begin_grid(Plan* plan, bint of_input, const int64_t* quantum) noexcept
         plan.footprint.taps[axis] = conv.kernel
         plan.footprint.density[axis] = 1.0 / conv.stride if of_input else min(conv.stride, conv.kernel * conv.dilation)
         plan.footprint.halo[axis] = <double>(conv.kernel - 1) * conv.dilation / (conv.stride if of_input else 1)
+    plan.footprint.row_cost = knob(47, 64) if is_planar(&plan.source.field) else 16
     whole_grid(&plan.grid, plan.job.geometry.batch, size, quantum)
 
 

@@ -66,5 +66,3 @@ static inline int64_t find_cache_bytes(int level) {
     return 0;
 #endif
 }
-
-static inline void prefetch_to_l2(const char *address) { __builtin_prefetch(address, 0, 2); }

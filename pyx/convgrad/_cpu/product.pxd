@@ -9,6 +9,7 @@ from convgrad._cpu.window cimport Filled, Phase, Window
 
 cdef int64_t panel_size(const Leaves* leaves, int64_t outs, int64_t per_vector) noexcept nogil
 cdef void multiply(Worker* worker, const Tile* whole, int64_t rows, int64_t vectors) noexcept nogil
+cdef bint needs_tables(Worker* worker, const int64_t* count) noexcept nogil
 cdef int64_t list_pixels(int64_t* offsets, int64_t spacing, const Field* field, const int64_t* count) noexcept nogil
 cdef Field output_field(const Window* window) noexcept nogil
 cdef int64_t list_taps(Term* taps, const Window* window, const Box* box, const Phase* phase,

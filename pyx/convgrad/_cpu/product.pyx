@@ -32,6 +32,16 @@ cdef void multiply(Worker* worker, const Tile* whole, int64_t rows, int64_t vect
         tile.c_rows += height
 
 
+cdef bint needs_tables(Worker* worker, const int64_t* count) noexcept nogil:
+    # Tables of pixels serve for as long as the blocks keep their size.
+    cdef int64_t size[4]
+    size[:] = [count[BATCH], count[DEPTH], count[HEIGHT], count[WIDTH]]
+    if memcmp(size, worker.tabled, sizeof(size)) == 0:
+        return False
+    worker.tabled = size
+    return True
+
+
 cdef int64_t list_pixels(int64_t* offsets, int64_t spacing, const Field* field, const int64_t* count) noexcept nogil:
     # Writes each pixel's offset to every spacing-th entry, and returns their number.
     cdef int64_t step = field.step[WIDTH]

@@ -4,15 +4,15 @@ dx is put together a cache-sized part at a time, so each of its bytes is written
 """
 
 from cython.parallel cimport prange, threadid
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from convgrad._core.abi cimport CONVGRAD_OK, convgrad_context, convgrad_status
 from convgrad._core.problem cimport MAX_RANK, SliceProblem
 from convgrad._cpu.field cimport PACK, UNPACK, Field, kind_to_copy, move_nest
-from convgrad._cpu.flat cimport Flat, add_axis, begin_flat, is_dense, move_range, order_axes, read_range, view_field
+from convgrad._cpu.flat cimport Flat, add_axis, begin_flat, move_range, order_axes, read_range, view_field
 from convgrad._cpu.integers cimport LINE, ceil_div, clamp
-from convgrad._cpu.leaves cimport ADD, STREAM, WRITE, Leaves, Mode, prefetch_to_l2
+from convgrad._cpu.leaves cimport ADD, WRITE, Leaves, Mode
 from convgrad._cpu.machine cimport knob, leaves_for, write_mode
 from convgrad._cpu.nest cimport Nest, add_loop, begin_nest
 from convgrad._cpu.team cimport Team, begin_piece, close_team, end_piece, form_team, open_team, reserve, threads_for
@@ -105,10 +105,6 @@ cdef void place_dy(const Slicing* task, int64_t line, int64_t first_row, int64_t
         add_loop(&spreading, count, cell_step * along.stride, dense_step)
         cell_step, dense_step = cell_step * (high - low), dense_step * count
     move_nest(task.leaves, &reading, &dy, &cells if adjacent else &dense, PACK, WRITE)
-    if task.mode == STREAM and is_dense(&task.dy) and knob(54, 1):
-        # The next part's dy arrives while this part is streamed out.
-        for first in range(dense_step // LINE + 1):
-            prefetch_to_l2(<const char*>(<uintptr_t>dy.data + <int64_t>knob(54, 1) * dense_step + first * LINE))
     if not adjacent:
         move_nest(task.leaves, &spreading, &cells, &dense, UNPACK, WRITE)
 

@@ -87,8 +87,8 @@ cdef void plan_unfolding(Unfolding* task, const ColumnsProblem* problem, Team* t
     task.mode = write_mode(total, False)
 
     whole_grid(&task.grid, problem.geometry.batch, outputs, quantum)
-    cdef double budget = knob(51, 0.4) * cache_size(2)
-    footprint.per_output, footprint.per_source = 0, size
+    cdef double budget = knob(51, 0.6) * cache_size(2)
+    footprint.per_output, footprint.per_source, footprint.row_cost = 0, size, 64
     task.chunk = <int64_t>(budget / 4 / block_bytes(&task.grid, &footprint))
     task.chunk = even_size(channels, max(task.chunk, 1 if is_planar(&task.vol.field) else LINE // size), 1)
     task.chunks = ceil_div(channels, task.chunk)

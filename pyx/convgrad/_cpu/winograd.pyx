@@ -46,7 +46,7 @@ cdef void plan_winograd(Plan* plan, int64_t threads) noexcept nogil:
     plan.algorithm = WINOGRAD
     # A large filter that meets few tiles is transformed as it is needed, and never leaves the cache.
     tiling.keeps_filter = tile_count(plan) > knob(31, 128) or filter_bytes < cache_size(2)
-    cdef int64_t run = 512 if tiling.keeps_filter else <int64_t>knob(32, 32)
+    cdef int64_t run = 512 if tiling.keeps_filter else <int64_t>knob(32, 64)
     plan.depth = min(plan.ins, even_size(plan.ins, max(run // tiling.summed_taps, 1), RAW_CHANNELS))
     plan.chunk_outs = round_up(plan.outs, leaves.lanes)
 
@@ -58,7 +58,7 @@ cdef void plan_winograd(Plan* plan, int64_t threads) noexcept nogil:
     cdef double tile_bytes = (plan.footprint.per_source + plan.footprint.per_output) * tile_pixels
     cdef double fewest_tiles = knob(33, 128) if not tiling.keeps_filter else (
         knob(34, 52) if filter_bytes > cache_size(2) else knob(35, 12))
-    fit_grid(&plan.grid, &plan.footprint, min(max(knob(36, 0.4) * cache_size(2), fewest_tiles * tile_bytes), 6e6))
+    fit_grid(&plan.grid, &plan.footprint, min(max(knob(36, 0.7) * cache_size(2), fewest_tiles * tile_bytes), 6e6))
     share_image(plan, threads, 1, leaves.lanes)
     plan.panel = panel_size(leaves, min(plan.chunk_outs, plan.outs), leaves.lanes)
     plan.chunk_outs = round_up(plan.chunk_outs, plan.panel)

@@ -14,7 +14,7 @@ from convgrad._cpu.field cimport (
 from convgrad._cpu.grid cimport fit_grid
 from convgrad._cpu.integers cimport LINE, carve, ceil_div, even_size, odd_lines
 from convgrad._cpu.leaves cimport ADD, FROM_INPUT, FROM_OUTPUT, TO_FILTER, WRITE, Leaves, Term, Tile
-from convgrad._cpu.lookahead cimport clear_lookahead, expect_only, pace
+from convgrad._cpu.lookahead cimport clear_lookahead, pace
 from convgrad._cpu.machine cimport cache_size, knob
 from convgrad._cpu.plan cimport (
     FOLD_RUNS, RUN_TERMS, WINOGRAD, Plan, Tiling, Worker, block_extent, cut_sum, share_filter,
@@ -46,7 +46,7 @@ cdef void plan_winograd_filter(Plan* plan, int64_t threads) noexcept nogil:
     cdef double tile_bytes = (plan.footprint.per_source + plan.footprint.per_output) * tile_pixels
     fit_grid(&plan.grid, &plan.footprint, min(max(knob(42, 0.5) * cache_size(2), knob(43, 64) * tile_bytes),
                                               RUN_TERMS * tile_bytes, 4e6))
-    cut_sum(plan, tile_count(plan) * knob(44, 2),
+    cut_sum(plan, tile_count(plan) * knob(44, 1),
             plan.job.geometry.groups * ceil_div(plan.outs, leaves.lanes) * ceil_div(plan.ins, line))
     share_filter(plan, threads, 1, leaves.lanes, line * plan.taps)
     plan.panel = panel_size(leaves, plan.chunk_outs, leaves.lanes)
@@ -134,9 +134,6 @@ cdef void winograd_filter_block(Worker* worker, const Box* box) noexcept nogil:
         pace(&worker.ahead, work * tiling.positions)
     for position in range(tiling.positions):
         tile.a = worker.own + plan.at.sources + position * tiling.source_step
-        if knob(45, 1):
-            expect_only(&worker.soon, worker.own + plan.at.filter + (position + 1) * tiling.filter_step,
-                        tiling.filter_step, work)
         first = 0
         while first < outs:
             tile.b = worker.own + plan.at.results + position * tiling.result_step + first * plan.sums.itemsize

@@ -49,6 +49,8 @@ INLINE vec zip_low(vec a, vec b) { return OP(unpacklo)(a, b); }
 INLINE vec zip_high(vec a, vec b) { return OP(unpackhi)(a, b); }
 INLINE vec even_quads(vec a, vec b) { return OP(permute2f128)(a, b, 0x20); }
 INLINE vec odd_quads(vec a, vec b) { return OP(permute2f128)(a, b, 0x31); }
+INLINE vec weave_low(vec a, vec b) { return even_quads(zip_low(a, b), zip_high(a, b)); }
+INLINE vec weave_high(vec a, vec b) { return odd_quads(zip_low(a, b), zip_high(a, b)); }
 
 INLINE vec even_lanes(vec a, vec b) {
 #if REAL_BYTES == 4

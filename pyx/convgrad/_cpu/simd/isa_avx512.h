@@ -35,6 +35,12 @@ INLINE vec even_quads(vec a, vec b) { return QUADS(a, b, 0x88); }
 INLINE vec odd_quads(vec a, vec b) { return QUADS(a, b, 0xdd); }
 INLINE vec even_lanes(vec a, vec b) { return OP(permutex2var)(a, (__m512i)(LANE_NUMBERS * 2), b); }
 
+INLINE vec weave_from(vec a, vec b, int lane) {
+    return OP(permutex2var)(a, (__m512i)(LANE_NUMBERS / 2 + LANE_NUMBERS % 2 * LANES + lane), b);
+}
+INLINE vec weave_low(vec a, vec b) { return weave_from(a, b, 0); }
+INLINE vec weave_high(vec a, vec b) { return weave_from(a, b, LANES / 2); }
+
 INLINE void store_spaced(char *to, vec value, int64_t count) {
     uint32_t wanted = 0x55555555u >> (32 - 2 * count);
     OP(mask_storeu)(to, wanted, OP(permutexvar)((__m512i)(LANE_NUMBERS / 2), value));

@@ -38,6 +38,10 @@ INLINE vec zip_high(vec a, vec b) { return (vec){a[1], b[1]}; }
 INLINE vec even_lanes(vec a, vec b) { return zip_low(a, b); }
 #endif
 
+/* The weaves interleave the low or high halves of two whole vectors. */
+INLINE vec weave_low(vec a, vec b) { return zip_low(a, b); }
+INLINE vec weave_high(vec a, vec b) { return zip_high(a, b); }
+
 /* Stores the first `count` lanes in every other element. */
 INLINE void store_spaced(char *to, vec value, int64_t count) {
     UNROLLED for (int lane = 0; lane < LANES; lane++) {

@@ -71,6 +71,7 @@ typedef struct {
     int64_t rows, columns;
     int64_t itemsize; /* the tensor's */
     Mode mode;
+    int64_t ahead; /* from an element of the tensor to one worth prefetching, or 0 */
 } Move;
 typedef void (*MoveLeaf)(const Move *);
 typedef void (*RoundLeaf)(char *values, int64_t count);

@@ -65,49 +65,62 @@ INLINE void write_spaced(char *to, int64_t step, vec value, int64_t count, Stora
     _Pragma("GCC unroll 1") for (int64_t i = 0; i < count; i++) memcpy(to + i * step, converted + i * size, size);
 }
 
-INLINE void load_adjacent(char *to, const char *from, Storage storage, Mode mode, int64_t at, int64_t count) {
+/* `ahead` is how far on in the tensor the loads will be in a little while. */
+INLINE void load_adjacent(char *to, const char *from, int64_t ahead, Storage storage, Mode mode, int64_t at,
+                          int64_t count) {
+    prefetch(from + at * bytes_of(storage), ahead);
     store_some(to + at * REAL_BYTES, read_tensor(from + at * bytes_of(storage), count, storage), count, mode);
 }
 
-INLINE void load_spaced(char *to, const char *from, int64_t step, Storage storage, Mode mode, int64_t at,
+INLINE void load_spaced(char *to, const char *from, int64_t step, int64_t ahead, Storage storage, Mode mode, int64_t at,
                         int64_t count) {
+    prefetch(from + at * step, ahead);
+    prefetch(from + at * step, ahead + 64);
     store_some(to + at * REAL_BYTES, read_spaced(from + at * step, step, count, storage), count, mode);
+}
+
+INLINE void load_transposed(Move m, Storage storage, Mode mode) {
+    for (int64_t c = 0; c < m.columns; c += LANES) {
+        for (int64_t r = 0; r < m.rows; r += LANES) {
+            char *to = m.packed + r * m.pitch + c * REAL_BYTES;
+            const char *from = m.tensor + r * m.row_step + c * m.column_step;
+            int64_t height = least(LANES, m.columns - c), width = least(LANES, m.rows - r);
+            if (height == LANES && width == LANES && mode == WRITE)
+                transpose_square(to, m.pitch, AS_REAL, from, m.column_step, storage, LANES, LANES, WRITE);
+            else if (height == LANES && width == LANES / 2 && mode == WRITE)
+                transpose_square(to, m.pitch, AS_REAL, from, m.column_step, storage, LANES, LANES / 2, WRITE);
+            else
+                transpose_square(to, m.pitch, AS_REAL, from, m.column_step, storage, height, width, mode);
+        }
+    }
 }
 
 INLINE void load_rows(const Move *given, Storage storage) {
     const Move m = *given;
-    int64_t size = bytes_of(storage);
+    int64_t size = bytes_of(storage), row_bytes = m.columns * m.column_step;
     Mode mode = m.mode == ADD ? ADD : WRITE;
+    int64_t ahead = m.ahead ? m.ahead : m.rows == 1 || row_bytes >= 2048 ? 4096 : m.row_step * (row_bytes >= 512 ? 8 : 16);
     if (m.column_step == size && mode == ADD) {
         for (int64_t r = 0; r < m.rows; r++)
-            FOR_VECTORS(m.columns, load_adjacent, m.packed + r * m.pitch, m.tensor + r * m.row_step, storage, ADD);
+            FOR_VECTORS(m.columns, load_adjacent, m.packed + r * m.pitch, m.tensor + r * m.row_step, ahead, storage, ADD);
     } else if (m.column_step == size) {
         for (int64_t r = 0; r < m.rows; r++)
-            FOR_VECTORS(m.columns, load_adjacent, m.packed + r * m.pitch, m.tensor + r * m.row_step, storage, WRITE);
+            FOR_VECTORS(m.columns, load_adjacent, m.packed + r * m.pitch, m.tensor + r * m.row_step, ahead, storage,
+                        WRITE);
     } else if (m.row_step == size && m.rows > 2) {
-        for (int64_t c = 0; c < m.columns; c += LANES) {
-            for (int64_t r = 0; r < m.rows; r += LANES) {
-                char *to = m.packed + r * m.pitch + c * REAL_BYTES;
-                const char *from = m.tensor + r * size + c * m.column_step;
-                int64_t height = least(LANES, m.columns - c), width = least(LANES, m.rows - r);
-                if (height == LANES && width == LANES && mode == WRITE)
-                    transpose_square(to, m.pitch, AS_REAL, from, m.column_step, storage, LANES, LANES, WRITE);
-                else if (height == LANES && width == LANES / 2 && mode == WRITE)
-                    transpose_square(to, m.pitch, AS_REAL, from, m.column_step, storage, LANES, LANES / 2, WRITE);
-                else
-                    transpose_square(to, m.pitch, AS_REAL, from, m.column_step, storage, height, width, mode);
-            }
-        }
+        load_transposed(m, storage, mode);
     } else if (m.column_step == 2 * size && mode == WRITE) {
         for (int64_t r = 0; r < m.rows; r++)
-            FOR_VECTORS(m.columns, load_spaced, m.packed + r * m.pitch, m.tensor + r * m.row_step, 2 * size, storage,
-                        WRITE);
+            FOR_VECTORS(m.columns, load_spaced, m.packed + r * m.pitch, m.tensor + r * m.row_step, 2 * size, ahead,
+                        storage, WRITE);
     } else if (storage == AS_REAL && mode == WRITE) {
-        for (int64_t r = 0; r < m.rows; r++)
+        for (int64_t r = 0; r < m.rows; r++) {
+            for (int64_t at = 0; at < least(row_bytes, 1024); at += 64) prefetch(m.tensor + r * m.row_step, ahead + at);
             copy_spaced(m.packed + r * m.pitch, size, m.tensor + r * m.row_step, m.column_step, m.columns, size);
+        }
     } else {
         for (int64_t r = 0; r < m.rows; r++)
-            FOR_VECTORS(m.columns, load_spaced, m.packed + r * m.pitch, m.tensor + r * m.row_step, m.column_step,
+            FOR_VECTORS(m.columns, load_spaced, m.packed + r * m.pitch, m.tensor + r * m.row_step, m.column_step, ahead,
                         storage, mode);
     }
 }
@@ -130,6 +143,40 @@ INLINE void stream_row(char *to, const char *from, int64_t count, Storage storag
     FOR_VECTORS(count - end, store_adjacent, to + end * size, from + end * REAL_BYTES, storage, WRITE);
 }
 
+INLINE void store_transposed(Move m, Storage storage) {
+    int64_t size = bytes_of(storage);
+        int streams = m.mode == STREAM && LANES * size == 64 && m.column_step % 64 == 0;
+        /* A short first square brings the rest onto line boundaries. */
+        int64_t head = streams ? (int64_t)(-(uintptr_t)m.tensor % 64) / size : 0;
+        for (int64_t c = 0; c < m.columns; c += LANES) {
+            for (int64_t r = 0, height; r < m.rows; r += height) {
+                char *to = m.tensor + r * size + c * m.column_step;
+                const char *from = m.packed + r * m.pitch + c * REAL_BYTES;
+                int64_t width = least(LANES, m.columns - c);
+                height = least(r == 0 && head ? head : LANES, m.rows - r);
+                for (int64_t i = 0; m.ahead && !streams && i < width; i++) prefetch(to + i * m.column_step, m.ahead);
+                if (height == LANES / 2 && width == LANES && m.mode != ADD)
+                    transpose_square(to, m.column_step, storage, from, m.pitch, AS_REAL, LANES / 2, LANES, WRITE);
+                else if (height < LANES || width < LANES || m.mode == ADD)
+                    transpose_square(to, m.column_step, storage, from, m.pitch, AS_REAL, height, width,
+                                     m.mode == ADD ? ADD : WRITE);
+                else if (streams)
+                    transpose_square(to, m.column_step, storage, from, m.pitch, AS_REAL, LANES, LANES, STREAM);
+                else
+                    transpose_square(to, m.column_step, storage, from, m.pitch, AS_REAL, LANES, LANES, WRITE);
+            }
+        }
+}
+
+/* Two packed rows that take turns in the tensor. */
+INLINE void store_woven(char *to, const char *from, int64_t pitch, Storage storage, Mode mode, int64_t at,
+                        int64_t count) {
+    vec a = load_some(from + at * REAL_BYTES, count), b = load_some(from + pitch + at * REAL_BYTES, count);
+    to += 2 * at * bytes_of(storage);
+    write_tensor(to, weave_low(a, b), least(2 * count, LANES), storage, mode);
+    if (2 * count > LANES) write_tensor(to + LANES * bytes_of(storage), weave_high(a, b), 2 * count - LANES, storage, mode);
+}
+
 INLINE void store_rows(const Move *given, Storage storage) {
     const Move m = *given;
     int64_t size = bytes_of(storage);
@@ -145,26 +192,10 @@ INLINE void store_rows(const Move *given, Storage storage) {
                 FOR_VECTORS(m.columns, store_adjacent, to, from, storage, WRITE);
         }
     } else if (m.row_step == size && m.rows > 2) {
-        int streams = m.mode == STREAM && LANES * size == 64 && m.column_step % 64 == 0;
-        /* A short first square brings the rest onto line boundaries. */
-        int64_t head = streams ? (int64_t)(-(uintptr_t)m.tensor % 64) / size : 0;
-        for (int64_t c = 0; c < m.columns; c += LANES) {
-            for (int64_t r = 0, height; r < m.rows; r += height) {
-                char *to = m.tensor + r * size + c * m.column_step;
-                const char *from = m.packed + r * m.pitch + c * REAL_BYTES;
-                int64_t width = least(LANES, m.columns - c);
-                height = least(r == 0 && head ? head : LANES, m.rows - r);
-                if (height == LANES / 2 && width == LANES && m.mode != ADD)
-                    transpose_square(to, m.column_step, storage, from, m.pitch, AS_REAL, LANES / 2, LANES, WRITE);
-                else if (height < LANES || width < LANES || m.mode == ADD)
-                    transpose_square(to, m.column_step, storage, from, m.pitch, AS_REAL, height, width,
-                                     m.mode == ADD ? ADD : WRITE);
-                else if (streams)
-                    transpose_square(to, m.column_step, storage, from, m.pitch, AS_REAL, LANES, LANES, STREAM);
-                else
-                    transpose_square(to, m.column_step, storage, from, m.pitch, AS_REAL, LANES, LANES, WRITE);
-            }
-        }
+        store_transposed(m, storage);
+    } else if (m.row_step == size && m.column_step == 2 * size && m.rows == 2) {
+        FOR_VECTORS(m.columns, store_woven, m.tensor, m.packed, m.pitch, storage,
+                    m.mode == STREAM && storage != AS_REAL ? WRITE : m.mode);
     } else if (m.column_step == 2 * size && storage == AS_REAL && m.mode != ADD) {
         for (int64_t r = 0; r < m.rows; r++)
             FOR_VECTORS(m.columns, store_strided, m.tensor + r * m.row_step, 2 * size, m.packed + r * m.pitch, storage,

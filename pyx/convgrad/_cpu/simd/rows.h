@@ -44,9 +44,13 @@ INLINE vec gated(const RowState *s, int64_t at, int64_t count) {
     if (!s->row.mask) return dy;
     uint64_t first = s->row.first_bit + at, last = first + count - 1;
     const uint8_t *mask = s->row.mask;
-    /* At most three bytes hold the bits, and none past the last is read. */
-    uint32_t bits = mask[first / 8] | (uint32_t)mask[last / 8] << 8 * (last / 8 - first / 8);
-    if (LANES > 8) bits |= (uint32_t)mask[least(first / 8 + 1, last / 8)] << 8;
+    uint32_t bits = 0;
+    if (at + 32 <= s->row.count) {
+        memcpy(&bits, mask + first / 8, 4); /* the row's own bits fill these bytes */
+    } else {
+        bits = mask[first / 8] | (uint32_t)mask[last / 8] << 8 * (last / 8 - first / 8);
+        if (LANES > 8) bits |= (uint32_t)mask[least(first / 8 + 1, last / 8)] << 8;
+    }
     return keep_bits(bits >> first % 8, dy);
 }
 
@@ -63,9 +67,7 @@ INLINE vec gated(const RowState *s, int64_t at, int64_t count) {
     } while (0)
 
 /* Rows are read once, in order, so the memory just ahead is what comes next. */
-INLINE void look_ahead(const char *values, int64_t at) {
-    __builtin_prefetch((const char *)((uintptr_t)values + at * REAL_BYTES + 2048));
-}
+INLINE void look_ahead(const char *values, int64_t at) { prefetch(values, at * REAL_BYTES + 4096); }
 
 /* out = x > 0 ? x : alpha * x */
 INLINE void prelu_vector(RowState *s, int64_t at, int64_t count) {

@@ -34,6 +34,7 @@ INLINE vec choose(flags which, vec yes, vec no) {
     return (vec)((which & (flags)yes) | (~which & (flags)no));
 }
 INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+INLINE void prefetch(const char *base, int64_t offset) { __builtin_prefetch((const char *)((uintptr_t)base + offset)); }
 INLINE int is_aligned(const char *address) { return (uintptr_t)address % VECTOR_BYTES == 0; }
 
 /* Broadcasts with no arithmetic, which could alter a pair of bfloat16. */

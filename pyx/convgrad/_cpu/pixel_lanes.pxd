@@ -1,0 +1,12 @@
+from libc.stdint cimport int64_t
+
+from convgrad._cpu.field cimport Box, Field
+from convgrad._cpu.leaves cimport Term, Tile
+from convgrad._cpu.plan cimport Worker
+from convgrad._cpu.window cimport Phase
+
+
+cdef int64_t list_pixel_rows(Worker* worker, const Field* result, const Phase* phase, Term* taps,
+                             int64_t tap_count) noexcept nogil
+cdef void multiply_pixels(Worker* worker, const Tile* tile, const Field* result, const Phase* phase) noexcept nogil
+cdef Field weave_phases(Worker* worker, const Box* box) noexcept nogil
