@@ -47,7 +47,7 @@ bench: $(call groups,peers) build
 lint: $(call groups,build test lint) $(LEAVES:%.c=build/lint/%.o)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $(CYTHON_FILES)
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/cython-lint $(CYTHON_FILES)
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	$(CC) -x c -std=c99 -pedantic $(WARNINGS) -fsyntax-only include/convgrad.h
 ifneq ($(shell command -v $(firstword $(CXX))),)

@@ -12,6 +12,8 @@ SIMD = CPU / "simd"
 
 # -ffp-contract=fast turns a * b + c into an FMA. Never add -ffast-math or -march=native.
 COMPILE_FLAGS = ["-O2", "-g0", "-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-fvisibility=hidden"]
+# Cython passes the arrays of a const struct through temporaries that are not const.
+COMPILE_FLAGS += ["-Wno-discarded-qualifiers"]
 LINK_FLAGS = []
 if os.environ.get("CONVGRAD_SANITIZE") == "1":
     LINK_FLAGS += ["-fsanitize=address,undefined"]

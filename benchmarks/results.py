@@ -28,6 +28,7 @@ class Pieces:
     algorithm: str
     planned: list[int]  # per pass of the call
     executed: int
+    largest: float  # the largest piece of any pass, over that pass's mean
 
 
 @dataclass

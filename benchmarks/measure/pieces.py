@@ -30,5 +30,6 @@ def count_pieces(case: Case, threads: int) -> list[Pieces]:
             executed = pieces_run()
             steps = [plan for plan in plans if plan["pass"] in passes]
             algorithm = ", ".join(dict.fromkeys(step["algorithm"] for step in steps))
-            counts.append(Pieces(name, algorithm, [step["pieces"] for step in steps], executed))
+            largest = max(step["largest"] for step in steps)
+            counts.append(Pieces(name, algorithm, [step["pieces"] for step in steps], executed, largest))
     return counts

@@ -53,6 +53,9 @@ def _pieces_lines(rows: list[Row]) -> Iterator[list[str]]:
     enough = sum(min(pieces.planned) >= PLANNED_THREADS for pieces, _ in calls)
     figure = f"{enough} of {len(calls)} calls; fewest {fewest} ({where})"
     yield ["pieces at batch 1", f"{PLANNED_THREADS} per pass", figure, _verdict(complete and enough == len(calls))]
+    largest, where = max((pieces.largest, place) for pieces, place in calls)
+    figure = f"largest {times(largest)} ({where})"
+    yield ["pieces of like size", "at most 2x the mean", figure, _verdict(complete and largest <= 2)]
     agreeing = sum(sum(pieces.planned) == pieces.executed for pieces, _ in calls)
     figure = f"{agreeing} of {len(calls)} calls"
     yield ["pieces executed", "as planned", figure, _verdict(complete and agreeing == len(calls))]

@@ -13,13 +13,13 @@ from libc.string cimport memset
 from convgrad._core.abi cimport CONVGRAD_OK, convgrad_context, convgrad_status
 from convgrad._core.problem cimport Axis, ColumnsProblem
 from convgrad._cpu.field cimport (
-    AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, PACK, PLANAR, UNPACK, WIDTH, Box, Field, field_at, field_in, image_field,
-    is_planar, lay_out, move, packed_field, pixels_of, set_real,
+    AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, PACK, PLANAR, UNPACK, WIDTH, Box, Field, field_at, field_in,
+    image_field, is_planar, lay_out, move, packed_field, pixels_of, set_real,
 )
 from convgrad._cpu.grid cimport Footprint, Grid, cut_grid, fit_grid, place_block, whole_grid
 from convgrad._cpu.integers cimport LINE, carve, ceil_div, even_size, floor_div, gcd, round_up
 from convgrad._cpu.leaves cimport ADD, STREAM, WRITE, Leaves, Mode
-from convgrad._cpu.machine cimport cache_size, knob, leaves_for, write_mode
+from convgrad._cpu.machine cimport cache_size, leaves_for, write_mode
 from convgrad._cpu.team cimport (
     Team, begin_piece, close_team, end_piece, form_team, open_team, reserve, threads_for, useful_threads,
 )
@@ -78,7 +78,7 @@ cdef void plan_folding(Folding* task, const ColumnsProblem* problem, Team* team)
         task.mode = WRITE  # a piece's rows are short, and few of their lines would be whole
 
     whole_grid(&task.grid, problem.geometry.batch, cells, quantum)
-    cdef double budget = knob(52, 0.6) * cache_size(2)
+    cdef double budget = 0.6 * cache_size(2)
     cdef int64_t cell_bytes = task.residues[2] * task.leaves.real_bytes
     task.chunk = <int64_t>(budget / 8 / cell_bytes / pixels_of(task.grid.size))
     task.chunk = even_size(channels, max(task.chunk, 1 if is_planar(&task.vol) else LINE // problem.itemsize), 1)

@@ -19,7 +19,6 @@ from convgrad._cpu.field cimport (
 from convgrad._cpu.integers cimport ceil_div, gcd
 from convgrad._cpu.leaves cimport ADD, STREAM, WRITE, Leaves, Mode, Run, Stencil
 from convgrad._cpu.lookahead cimport clear_lookahead, expect, pace, sheet_of
-from convgrad._cpu.machine cimport knob
 from convgrad._cpu.nest cimport Nest, add_loop, begin_nest
 from convgrad._cpu.plan cimport Plan, Worker
 from convgrad._cpu.sink cimport deliver
@@ -231,13 +230,13 @@ cdef void look_ahead(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef Box read = worker.next
     clear_lookahead(&worker.ahead)
-    if read.count[BATCH] == 0 or not knob(13, 1):
+    if read.count[BATCH] == 0:
         return
     read.start[CHANNEL], read.count[CHANNEL] = 0, plan.ins
     expect_window(&worker.ahead, &plan.window, plan.source, &read, box)
-    if plan.for_filter and knob(25, 1):
+    if plan.for_filter:
         expect(&worker.ahead, &plan.job.x.field, &worker.next)
-    if plan.writes_image and plan.mode != STREAM and knob(14, 1):
+    if plan.writes_image and plan.mode != STREAM:
         expect(&worker.ahead, &plan.job.sink.field, &worker.next)
     cdef int lane_axis = WIDTH if by_rows(plan) else GROUP
     pace(&worker.ahead, <double>pixels_of(box.count) * box.count[GROUP] * plan.job.geometry.out_channels

@@ -5,13 +5,13 @@ from libc.stdint cimport int64_t, uintptr_t
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.depthwise cimport Reach, by_rows
 from convgrad._cpu.field cimport (
-    AXES, BATCH, CHANNEL, DEPTH, GROUP, GROUPS_ADJACENT, OUT, PLANAR, WIDTH, Field, Order, is_planar, lay_out, pixels_of,
-    real_kind, vector_bytes,
+    AXES, BATCH, CHANNEL, DEPTH, GROUP, GROUPS_ADJACENT, OUT, PLANAR, WIDTH, Field, Order, is_planar, lay_out,
+    pixels_of, real_kind, vector_bytes,
 )
 from convgrad._cpu.grid cimport block_bytes, fit_grid
 from convgrad._cpu.integers cimport LINE, carve, ceil_div, clamp, even_size, odd_lines
 from convgrad._cpu.leaves cimport STREAM, Leaves, Run
-from convgrad._cpu.machine cimport cache_size, knob
+from convgrad._cpu.machine cimport cache_size
 from convgrad._cpu.plan cimport (
     DEPTHWISE_CHANNEL_LANES, DEPTHWISE_ROW_LANES, MOST_CUTS, Job, Plan, begin_grid, block_extent, cut_sum, share_filter,
     share_image,
@@ -43,8 +43,10 @@ cdef bint suits_depthwise(const Job* job) noexcept nogil:
 cdef bint is_in_lane_order(const Plan* plan, const Field* field) noexcept nogil:
     if field.kind != real_kind(plan.leaves):
         return False
+    if by_rows(plan) and plan.window.backward and plan.job.geometry.axis[2].stride > 1:
+        return False  # a phase takes only some of a row's pixels
     if by_rows(plan):
-        return field.step[WIDTH] == field.itemsize and not (plan.window.backward and plan.window.axis[2].conv.stride > 1)
+        return field.step[WIDTH] == field.itemsize
     return field.step[GROUP] == field.itemsize
 
 
@@ -65,9 +67,9 @@ cdef void choose_store(Plan* plan) noexcept nogil:
     cdef const Sink* sink = &plan.job.sink
     plan.writes_in_place = (is_plain(sink) and is_in_lane_order(plan, &sink.field) and plan.ins == 1
                             and not leaves_gaps(&plan.window))
-    if sink.mode == STREAM and plan.writes_in_place and has_whole_lines(plan) and knob(20, 1):
+    if sink.mode == STREAM and plan.writes_in_place and has_whole_lines(plan):
         plan.mode = STREAM
-    elif sink.mode == STREAM and knob(27, by_rows(plan) and plan.for_filter):
+    elif sink.mode == STREAM and by_rows(plan) and plan.for_filter:
         plan.mode, plan.writes_in_place = STREAM, False
 
 
@@ -76,7 +78,7 @@ cdef bint can_skip_window(const Plan* plan) noexcept nogil:
     cdef const Axis* across = &plan.job.geometry.axis[2]
     return (not by_rows(plan) and can_borrow(plan, plan.source) and is_in_lane_order(plan, &plan.source.field)
             and (plan.leaves.stencil_masks or plan.job.geometry.groups % plan.leaves.lanes == 0)
-            and knob(28, 1) and (across.kernel <= 3 * across.stride or knob(28, 1) * 16 * across.kernel < across.input))
+            and (across.kernel <= 3 * across.stride or 16 * across.kernel < across.input))
 
 
 cdef void lay_out_weights(Plan* plan) noexcept nogil:
@@ -113,27 +115,29 @@ cdef void plan_depthwise(Plan* plan, int64_t threads) noexcept nogil:
     begin_grid(plan, plan.window.backward, quantum)
     plan.reads_in_place = can_skip_window(plan)
 
-    cdef double budget = cache_size(2) * (knob(21, 0.04) if rows else knob(22, 0.3))
+    # Small planes go a few at a time, for L1; anything larger is cut to a share of L2.
+    cdef double budget = cache_size(2) * (0.04 if rows else 0.3)
     cdef int64_t group_unit = 1 if rows else LINE // size
     cdef double plane_bytes = <double>pixels_of(plan.grid.size) / plan.grid.size[BATCH] * size * (plan.ins + plan.outs)
     cdef int64_t most_groups = cache_size(2) // 8 // (weights * (vector_bytes(leaves) if rows else size))
     if rows:
         most_groups = min(most_groups, <int64_t>(budget / plane_bytes))
-    plan.chunk_groups = even_size(groups, min(most_groups, <int64_t>knob(23, 256)), group_unit)
+    plan.chunk_groups = even_size(groups, min(most_groups, 256), group_unit)
     plan.footprint.per_source = plan.chunk_groups * plan.ins * size
     plan.footprint.per_output = plan.chunk_groups * plan.outs * size
     if plan.reads_in_place:
         # No halo is copied, so a block is a few whole rows, which are the best to prefetch.
         plan.footprint.halo[:] = [0, 0, 0]
-        budget = max(knob(39, 0.3) * cache_size(2) / (1 + axes[0].kernel // 3), 0)
+        budget = budget / (1 + axes[0].kernel // 3)
     if rows and plan.chunk_groups == 1:
-        budget = max(budget, knob(24, 0.25) * cache_size(2))
+        budget = max(budget, 0.25 * cache_size(2))
     fit_grid(&plan.grid, &plan.footprint, max(budget, 8.0 * plan.taps * plan.footprint.per_source))
     if plan.for_filter:
         # One lane of a sum takes a term from each pixel, or from each vector of a row.
         while pixels_of(plan.grid.extent) > LONGEST_SUM * (leaves.lanes // 2 if rows else 1):
             fit_grid(&plan.grid, &plan.footprint, 0.75 * block_bytes(&plan.grid, &plan.footprint))
-        cut_sum(plan, <double>pixels_of(plan.grid.size) / (4 * leaves.lanes if rows else 1), ceil_div(groups, group_unit))
+        cut_sum(plan, <double>pixels_of(plan.grid.size) / (4 * leaves.lanes if rows else 1),
+                ceil_div(groups, group_unit))
         # Row lanes read across a plane's edge, so what checks_finite sees depends on the chunk.
         share_filter(plan, clamp(<int64_t>min(plan.cycles / 20000, 1e9), 1, MOST_CUTS) if rows else threads,
                      group_unit, plan.outs, plan.chunk_rows)
@@ -166,8 +170,8 @@ cdef void plan_depthwise(Plan* plan, int64_t threads) noexcept nogil:
     # With many rows under the kernel, a strip of channels keeps them in L1 from one line to the next.
     cdef int64_t kernel_rows = plan.taps // axes[2].kernel // (axes[0].stride * axes[1].stride)
     plan.panel = plan.chunk_groups
-    if not rows and not plan.reads_in_place and kernel_rows > knob(29, 3):
-        plan.panel = even_size(plan.chunk_groups, <int64_t>(knob(38, 0.6) * cache_size(1)) // (
+    if not rows and not plan.reads_in_place and kernel_rows > 3:
+        plan.panel = even_size(plan.chunk_groups, <int64_t>(0.6 * cache_size(1)) // (
             size * (kernel_rows * plan.grid.extent[WIDTH] + 2 * plan.taps)) // group_unit * group_unit, group_unit)
     plan.at.taps = carve(&plan.own_bytes, (axes[0].kernel + axes[1].kernel + axes[2].kernel) * sizeof(Reach))
     plan.at.terms = carve(&plan.own_bytes, 2 * plan.taps * sizeof(Run))

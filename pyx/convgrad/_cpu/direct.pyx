@@ -16,7 +16,7 @@ from convgrad._cpu.field cimport (
 from convgrad._cpu.integers cimport ceil_div, even_size
 from convgrad._cpu.leaves cimport ADD, DOT, STREAM, WRITE, Term, Tile
 from convgrad._cpu.lookahead cimport clear_lookahead, expect, expect_only, pace
-from convgrad._cpu.machine cimport cache_size, knob
+from convgrad._cpu.machine cimport cache_size
 from convgrad._cpu.pixel_lanes cimport list_pixel_rows, multiply_pixels, weave_phases
 from convgrad._cpu.plan cimport CHANNEL_LANES, FOLD_RUNS, PIXEL_LANES, RUN_TERMS, Plan, Worker
 from convgrad._cpu.product cimport (
@@ -92,12 +92,11 @@ cdef const char* open_window(Worker* worker, const Box* box, const Box* read) no
     if not is_last or worker.next.count[BATCH]:
         following = source_part(plan, &worker.next, 0) if is_last else source_part(
             plan, box, read.start[CHANNEL] + plan.depth)
-        if knob(13, 1):
-            expect_window(&worker.ahead, &plan.window, plan.source, &following, read)
+        expect_window(&worker.ahead, &plan.window, plan.source, &following, read)
         if plan.product == DOT:
             partner = partner_of(&following, CHANNEL, plan.ins)
             expect_window(&worker.ahead, &plan.window, plan.source, &partner, read)
-    if is_last and plan.mode != STREAM and knob(14, 1):
+    if is_last and plan.mode != STREAM:
         expect(&worker.ahead, &plan.job.sink.field, box)
     cdef double work = <double>pixels_of(box.count) * box.count[GROUP] * box.count[CHANNEL] * read.count[CHANNEL]
     cdef int axis
@@ -135,7 +134,7 @@ cdef void multiply_channels(Worker* worker, Tile* tile, const Field* result, con
         part.c = result.data + first * result.step[CHANNEL]
         vectors = ceil_div(min(plan.panel, outs - first), per_vector)
         first += plan.panel
-        if first < outs and plan.shared_bytes > cache_size(2) // 2 and knob(15, 1) and not plan.window.backward:
+        if first < outs and plan.shared_bytes > cache_size(2) // 2 and not plan.window.backward:
             expect_only(&worker.soon, part.b + plan.panel_bytes + part.terms[0].b,
                         part.count * plan.filter.step[WIDTH], rows * vectors * part.count)
         multiply(worker, &part, rows, vectors)

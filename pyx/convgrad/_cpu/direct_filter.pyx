@@ -11,7 +11,6 @@ from convgrad._cpu.field cimport BATCH, CHANNEL, OUT, WIDTH, Box, Field, pixels_
 from convgrad._cpu.integers cimport ceil_div, even_size
 from convgrad._cpu.leaves cimport ADD, DOT, WRITE, Term, Tile
 from convgrad._cpu.lookahead cimport clear_lookahead, pace
-from convgrad._cpu.machine cimport knob
 from convgrad._cpu.plan cimport CHANNEL_LANES, Plan, Worker
 from convgrad._cpu.product cimport (
     borrow_window, list_pixels, multiply, needs_tables, output_field, pack_pairs, partner_of,
@@ -35,7 +34,7 @@ cdef const char* open_window(Worker* worker, const Window* window, const Source*
     # Packs a window, and queues the next block's for prefetching.
     cdef const Plan* plan = worker.plan
     cdef Box partner
-    if following.count[BATCH] and knob(13, 1):
+    if following.count[BATCH]:
         expect_window(&worker.ahead, window, source, following, box)
         if plan.product == DOT:
             partner = partner_of(following, BATCH, plan.job.geometry.batch)
@@ -51,22 +50,26 @@ cdef const char* open_window(Worker* worker, const Window* window, const Source*
 
 
 cdef void list_rows(Worker* worker) noexcept nogil:
+    # Where the window's channels are adjacent the rows go tap by tap, so that a tile's rows share a line.
     cdef const Plan* plan = worker.plan
     cdef int64_t* a_rows = <int64_t*>(worker.own + plan.at.a_rows)
     cdef int64_t* c_rows = <int64_t*>(worker.own + plan.at.c_rows)
-    cdef int64_t row, rest, kernel
+    cdef int64_t channel_step = plan.window.layout.step[CHANNEL]
+    cdef bint by_tap = channel_step == plan.sums.itemsize
+    cdef int64_t listed = 0
+    cdef int64_t first, row, rest, kernel, offset, place
     cdef int axis
-    for row in range(worker.rows):
-        c_rows[row] = row * plan.sums.step[WIDTH]
-        if row >= plan.taps:
-            a_rows[row] = a_rows[row - plan.taps] + plan.window.layout.step[CHANNEL]
-            continue
-        rest, a_rows[row] = worker.first_row % plan.taps + row, 0
+    for first in range(min(plan.taps, worker.rows)):
+        rest, offset = worker.first_row % plan.taps + first, 0
         for axis in range(2, -1, -1):
             kernel = plan.window.axis[axis].conv.kernel
-            a_rows[row] += tap_offset(&plan.window, axis, 0, rest % kernel)
+            offset += tap_offset(&plan.window, axis, 0, rest % kernel)
             rest //= kernel
-        a_rows[row] += rest * plan.window.layout.step[CHANNEL]
+        row, offset = first, offset + rest * channel_step
+        while row < worker.rows:
+            place = listed if by_tap else row
+            a_rows[place], c_rows[place] = offset, row * plan.sums.step[WIDTH]
+            listed, row, offset = listed + 1, row + plan.taps, offset + channel_step
 
 
 cdef void list_pixel_terms(Worker* worker, const int64_t* count) noexcept nogil:
@@ -85,7 +88,7 @@ cdef void direct_filter_block(Worker* worker, const Box* box) noexcept nogil:
     cdef int64_t per_vector = plan.leaves.lanes if plan.algorithm == CHANNEL_LANES else 1
     cdef int64_t outs = box.count[CHANNEL]
     cdef int64_t pixels = pixels_of(box.count)
-    cdef int64_t longest = even_size(pixels, <int64_t>knob(16, RUN_PIXELS), 1)
+    cdef int64_t longest = even_size(pixels, <int64_t>RUN_PIXELS, 1)
     cdef int64_t first_pixel = 0
     cdef int64_t first_out
     cdef Box read = source_part(plan, box, worker.first_row, worker.rows)

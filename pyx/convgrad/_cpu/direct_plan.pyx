@@ -10,14 +10,17 @@ from convgrad._cpu.field cimport (
 from convgrad._cpu.grid cimport fit_grid
 from convgrad._cpu.integers cimport LINE, carve, ceil_div, clamp, even_size, odd_lines, round_up
 from convgrad._cpu.leaves cimport DOT, LANEWISE, Leaves, Term
-from convgrad._cpu.machine cimport cache_size, dot_tile, knob
+from convgrad._cpu.machine cimport cache_size, dot_tile
 from convgrad._cpu.plan cimport (
-    CHANNEL_LANES, FOLD_RUNS, GROUP_LANES, PIXEL_LANES, RUN_TERMS, Plan, begin_grid, block_extent, count_chunks, cut_sum,
-    share_filter, share_image,
+    CHANNEL_LANES, FOLD_RUNS, GROUP_LANES, PIXEL_LANES, RUN_TERMS, Plan, begin_grid, block_extent, count_chunks,
+    cut_sum, share_filter, share_image,
 )
 from convgrad._cpu.product cimport borrow_layout, can_borrow, is_pointwise, panel_size
 from convgrad._cpu.sink cimport is_plain
 from convgrad._cpu.window cimport lay_out_window, leaves_gaps, phase_count, shape_plain_window, shape_window
+
+cdef enum:
+    CHUNK_CHANNELS = 256  # enough to pay for packing the other operand
 
 
 cdef inline double filled_share(double count, int64_t lanes) noexcept nogil:
@@ -46,9 +49,9 @@ cdef bint prefers_pixels(const Plan* plan) noexcept nogil:
     if plan.taps == 1:
         pixels = filled_share(plane * axes[0].output * plan.job.geometry.batch, lanes)
     else:
-        pixels *= knob(1, 0.9)
+        pixels *= 0.9  # for loads that straddle lines
     if axes[0].stride * axes[1].stride > 1 or axes[2].stride > 1:
-        pixels *= knob(2, 0.9)
+        pixels *= 0.9  # for splitting the phases
     return pixels > channels * terms / (terms + 8)
 
 
@@ -86,11 +89,15 @@ cdef int64_t choose_row_axes(Plan* plan, int64_t terms) noexcept nogil:
     return inner
 
 
+cdef Order lane_order(const Plan* plan) noexcept nogil:
+    if plan.algorithm == PIXEL_LANES:
+        return PLANAR
+    return GROUPS_ADJACENT if plan.algorithm == GROUP_LANES else CHANNELS_ADJACENT
+
+
 cdef Order window_order(const Plan* plan) noexcept nogil:
     # A window that is only broadcast from keeps its source's order, so packing it transposes nothing.
-    if plan.algorithm == GROUP_LANES:
-        return GROUPS_ADJACENT
-    return PLANAR if plan.algorithm == PIXEL_LANES or is_planar(&plan.source.field) else CHANNELS_ADJACENT
+    return PLANAR if plan.algorithm == CHANNEL_LANES and is_planar(&plan.source.field) else lane_order(plan)
 
 
 cdef void place_window(Plan* plan, const int64_t* extent) noexcept nogil:
@@ -122,8 +129,8 @@ cdef void choose_in_place(Plan* plan) noexcept nogil:
     cdef const Field* result = &plan.job.sink.field
     cdef int64_t vector = vector_bytes(plan.leaves)
     cdef int axis
-    plan.reads_in_place = is_pointwise(plan) and can_borrow(plan, plan.source) and knob(3, 1)
-    plan.writes_in_place = (is_plain(&plan.job.sink) and result.kind == real_kind(plan.leaves) and knob(4, 1)
+    plan.reads_in_place = is_pointwise(plan) and can_borrow(plan, plan.source)
+    plan.writes_in_place = (is_plain(&plan.job.sink) and result.kind == real_kind(plan.leaves)
                             and plan.depth * plan.taps <= RUN_TERMS and plan.ins <= plan.depth
                             and <uintptr_t>result.data % vector == 0)
     if plan.algorithm == PIXEL_LANES:
@@ -187,10 +194,14 @@ cdef void plan_direct(Plan* plan, int64_t threads, const int64_t* given_extent) 
     phase_taps //= inner_taps
     # A window takes one run's worth of channels, but a whole line of them while that is still small.
     cdef int64_t unit = LINE // size if plan.algorithm != GROUP_LANES and plan.taps <= 128 else 1
-    plan.depth = min(ins, even_size(ins, min(<int64_t>knob(5, RUN_TERMS) // phase_taps, 512) // unit * unit, unit))
+    cdef int64_t most = min(RUN_TERMS // phase_taps, 512)
+    if plan.algorithm == PIXEL_LANES and (ins > 256 or axes[2].stride > 1):
+        most = min(most, 128)  # a panel of the window then stays in L1
+    plan.depth = min(ins, even_size(ins, most // unit * unit, unit))
     plan.long_sums = <double>ins * plan.taps > RUN_TERMS * FOLD_RUNS
     if not given_extent:
-        plan.chunk_outs = even_size(plan.outs, <int64_t>knob(6, 256) // plan.chunk_groups, per_vector)
+        plan.chunk_outs = even_size(plan.outs, CHUNK_CHANNELS * (2 if plan.algorithm == PIXEL_LANES else 1)
+                                    // plan.chunk_groups, per_vector)
 
     begin_grid(plan, plan.window.backward, quantum)
     plan.footprint.per_source = plan.depth * plan.chunk_groups * size * (2 if plan.product == DOT else 1)
@@ -200,7 +211,7 @@ cdef void plan_direct(Plan* plan, int64_t threads, const int64_t* given_extent) 
             plan.grid.extent[axis] = given_extent[axis]
         count_chunks(plan)
     else:
-        fit_grid(&plan.grid, &plan.footprint, knob(7, 0.5) * cache_size(2))
+        fit_grid(&plan.grid, &plan.footprint, 0.5 * cache_size(2))
         share_image(plan, threads, plan.chunk_groups, per_vector)
     if plan.algorithm == PIXEL_LANES:
         plan.panel = plan.chunk_outs
@@ -218,9 +229,7 @@ cdef void plan_direct(Plan* plan, int64_t threads, const int64_t* given_extent) 
     if plan.writes_in_place:
         plan.mode = plan.job.sink.mode
     extent[CHANNEL] = plan.chunk_outs
-    cdef Order order = (PLANAR if plan.algorithm == PIXEL_LANES else
-                        GROUPS_ADJACENT if plan.algorithm == GROUP_LANES else CHANNELS_ADJACENT)
-    plan.block_bytes = lay_out(&plan.block, order, extent, leaves.lanes)
+    plan.block_bytes = lay_out(&plan.block, lane_order(plan), extent, leaves.lanes)
     plan.at.block = carve(&plan.own_bytes, 0 if plan.writes_in_place else plan.block_bytes)
     cdef int64_t summed_bytes = plan.block_bytes
     cdef int64_t rows = pixels_of(extent)
@@ -257,9 +266,9 @@ cdef void plan_direct_filter(Plan* plan, int64_t threads) noexcept nogil:
     plan.algorithm = GROUP_LANES if prefers_groups(plan) else CHANNEL_LANES
     choose_product(plan)
     cdef int64_t per_vector = leaves.lanes if plan.algorithm == CHANNEL_LANES else 1
-    plan.chunk_outs = even_size(plan.outs, <int64_t>knob(8, 256) // plan.chunk_groups, per_vector)
+    plan.chunk_outs = even_size(plan.outs, CHUNK_CHANNELS // plan.chunk_groups, per_vector)
     cdef int64_t row_bytes = plan.chunk_outs * plan.chunk_groups * size
-    cdef int64_t most_rows = min(<int64_t>(knob(9, 0.3) * cache_size(2)) // row_bytes, 256 * plan.taps)
+    cdef int64_t most_rows = min(<int64_t>(0.3 * cache_size(2)) // row_bytes, CHUNK_CHANNELS * plan.taps)
     # Whole lines of channels if they fit, else whole channels, else some of one channel's taps.
     cdef int64_t row_unit = plan.taps * (LINE // size)
     if row_unit > 2 * most_rows or rows < 2 * row_unit:
@@ -272,7 +281,7 @@ cdef void plan_direct_filter(Plan* plan, int64_t threads) noexcept nogil:
     cdef int64_t copies = 2 if plan.product == DOT else 1
     plan.footprint.per_source = ceil_div(plan.chunk_rows, plan.taps) * plan.chunk_groups * size * copies
     plan.footprint.per_output = row_bytes * copies + sizeof(Term)
-    fit_grid(&plan.grid, &plan.footprint, knob(10, 0.3) * cache_size(2))
+    fit_grid(&plan.grid, &plan.footprint, 0.3 * cache_size(2))
     cut_sum(plan, <double>pixels_of(plan.grid.size), ceil_div(plan.job.geometry.groups, plan.chunk_groups)
             * ceil_div(plan.outs, per_vector) * ceil_div(rows, row_unit))
     share_filter(plan, threads, plan.chunk_groups, per_vector, row_unit)
@@ -281,16 +290,16 @@ cdef void plan_direct_filter(Plan* plan, int64_t threads) noexcept nogil:
     plan.stretch = clamp(FOLD_RUNS * 256 // pixels_of(plan.grid.extent), 1, FOLD_RUNS)
 
     cdef bint pointwise = is_pointwise(plan) and plan.algorithm == CHANNEL_LANES
-    plan.reads_in_place = (pointwise and can_borrow(plan, plan.source) and knob(11, 1)
-                           and plan.source.field.step[CHANNEL] == size and plan.source.field.step[WIDTH] % <int64_t>knob(26, 1024) != 0)
+    # Pixels a multiple of many lines apart crowd L1's sets, which packing avoids.
+    plan.reads_in_place = (pointwise and can_borrow(plan, plan.source)
+                           and plan.source.field.step[CHANNEL] == size and plan.source.field.step[WIDTH] % 1024 != 0)
     block_extent(plan, plan.depth, extent)
     place_window(plan, extent)
     extent[CHANNEL] = plan.chunk_outs
     shape_plain_window(&plan.dy_window, plan.job.geometry.axis)
-    lay_out_window(&plan.dy_window, &plan.block, GROUPS_ADJACENT if plan.algorithm == GROUP_LANES else CHANNELS_ADJACENT,
-                   extent, leaves.lanes)
-    if (plan.algorithm == CHANNEL_LANES and can_borrow(plan, &plan.job.dy) and dy.step[CHANNEL] == size and knob(12, 1)
-            and plan.outs % leaves.lanes == 0 and (dy.step[WIDTH] % 512 != 0 or rows <= knob(19, 128))):
+    lay_out_window(&plan.dy_window, &plan.block, lane_order(plan), extent, leaves.lanes)
+    if (plan.algorithm == CHANNEL_LANES and can_borrow(plan, &plan.job.dy) and dy.step[CHANNEL] == size
+            and plan.outs % leaves.lanes == 0 and (dy.step[WIDTH] % 512 != 0 or rows <= 128)):
         borrow_layout(&plan.dy_window, &plan.job.dy)
     plan.at.dy_window = carve(&plan.own_bytes, plan.dy_window.size + LINE)
     if plan.product == DOT:

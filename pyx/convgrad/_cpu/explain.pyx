@@ -5,7 +5,7 @@ from libc.string cimport memset
 from convgrad._core.abi cimport convgrad_context
 from convgrad._core.problem cimport ConvGradProblem
 from convgrad._cpu.conv cimport describe_conv_grad
-from convgrad._cpu.field cimport BATCH, DEPTH, HEIGHT, WIDTH
+from convgrad._cpu.field cimport BATCH, DEPTH, HEIGHT, WIDTH, pixels_of
 from convgrad._cpu.integers cimport ceil_div
 from convgrad._cpu.job cimport Schedule, begin_job, plan_job, want_image
 from convgrad._cpu.leaves cimport DOT
@@ -26,6 +26,13 @@ cdef str describe_tile(const Plan* plan):
     return f"{plan.leaves.tile_rows[vectors]} rows x {vectors} vectors of {plan.leaves.lanes}"
 
 
+cdef double largest_piece(const Plan* plan):
+    # Its size over the mean, at most.
+    cdef double share = <double>ceil_div(plan.grid.blocks, plan.cuts) * pixels_of(plan.grid.extent)
+    share *= min(<double>plan.chunk_groups / plan.job.geometry.groups, 1) * min(<double>plan.chunk_outs / plan.outs, 1)
+    return share * plan.chunk_rows / (plan.ins * plan.taps) / pixels_of(plan.grid.size) * plan.pieces
+
+
 cdef dict describe(str name, const Plan* plan, const Plan* runner, Team* team):
     # `runner` is the pass whose pieces do the plan's work.
     algorithm = f"winograd {SCHEMES[plan.tiling.scheme]}" if plan.algorithm == WINOGRAD else ALGORITHMS[plan.algorithm]
@@ -38,6 +45,7 @@ cdef dict describe(str name, const Plan* plan, const Plan* runner, Team* team):
         "tile": describe_tile(plan),
         "block": block + (", in the pass that sums dw" if name == "dx" and runner.for_filter else ""),
         "pieces": runner.pieces,
+        "largest": largest_piece(runner),
         "threads": min(runner.pieces, team.size) if useful_threads(team, runner.cycles) > 1 else 1,
         "scratch": scratch,
         "with_dw": name == "dx" and runner.for_filter,

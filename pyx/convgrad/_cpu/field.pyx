@@ -55,7 +55,7 @@ cdef int64_t lay_out(Field* field, Order order, const int64_t* count, int64_t la
         field.step[outer] = size * round_up(count[inner], lanes)
         size = field.step[outer] * count[outer]
         if size % (2 * LINE) == 0 and size > 4 * LINE:
-            size += LINE
+            size += LINE  # so that the same channel of many pixels does not crowd a few cache sets
     for axis in range(WIDTH, CHANNEL, -1):
         field.step[axis] = size
         size *= count[axis]
@@ -129,13 +129,18 @@ cdef void move_nest(const Leaves* leaves, Nest* nest, const Field* tensor, const
     merge_loops(nest)
     cdef Loop columns = take_loop(nest, find_loop(nest, 1, packed.itemsize))
     cdef Loop rows = take_loop(nest, 0)
+    cdef Loop layers = take_loop(nest, 0)
+    cdef int64_t _
     cdef Move task
     task.pitch, task.row_step, task.rows = rows.step[1], rows.step[0], rows.count
     task.column_step, task.columns = columns.step[0] if columns.count > 1 else tensor.itemsize, columns.count
     task.itemsize, task.mode, task.ahead = tensor.itemsize, mode, tensor.ahead
     while True:
         task.tensor, task.packed = tensor.data + nest.offset[0], packed.data + nest.offset[1]
-        leaf(&task)
+        for _ in range(layers.count):
+            leaf(&task)
+            task.tensor += layers.step[0]
+            task.packed += layers.step[1]
         if not advance(nest):
             return
 

@@ -23,7 +23,7 @@ from convgrad._cpu.grid cimport fit_grid
 from convgrad._cpu.image_pass cimport pack_filter
 from convgrad._cpu.integers cimport LINE, carve, ceil_div, even_size, round_up
 from convgrad._cpu.leaves cimport ADD, DOT, WRITE, Mode, Move
-from convgrad._cpu.machine cimport cache_size, knob
+from convgrad._cpu.machine cimport cache_size
 from convgrad._cpu.plan cimport (
     BIAS_ONLY, CHANNEL_LANES, DEPTHWISE_CHANNEL_LANES, DEPTHWISE_ROW_LANES, WINOGRAD, Job, Plan, Worker, begin_grid,
     begin_plan, begin_worker, chunks_of, count_chunks, cut_sum, enter_block, first_block, pieces_per_turn,
@@ -76,7 +76,8 @@ cdef bint skips_partials(const Plan* plan) noexcept nogil:
 
 cdef inline int64_t bias_bytes(const Plan* plan) noexcept nogil:
     cdef const Geometry* shape = &plan.job.geometry
-    return round_up(plan.cuts * shape.groups * shape.out_channels * sizeof(double), LINE) if plan.job.dbias.present else 0
+    cdef int64_t channels = shape.groups * shape.out_channels if plan.job.dbias.present else 0
+    return round_up(plan.cuts * channels * sizeof(double), LINE)
 
 
 cdef void plan_bias_only(Plan* plan) noexcept nogil:
@@ -101,7 +102,7 @@ cdef void plan_companion(Plan* plan, Plan* companion) noexcept nogil:
     cdef int64_t extent[AXES]
     cdef int axis
     if not (job.wants_image and plan.algorithm == CHANNEL_LANES and plan.product != DOT and chunks_of(plan) == 1
-            and plan.ins * plan.taps <= knob(17, MEMORY_BOUND_PRODUCTS)):
+            and plan.ins * plan.taps <= MEMORY_BOUND_PRODUCTS):
         return
     extent = plan.grid.extent
     for axis in range(3):
@@ -237,8 +238,8 @@ cdef int64_t filter_piece(const Plan* plan, Team* team, int64_t piece, int threa
         companion.next.count[BATCH] = 0
     if plan.long_sums:
         memset(totals, 0, plan.sums_bytes // plan.sums.itemsize * sizeof(double))
-    if plan.long_sums or (plan.checks_finite and plan.chunk_rows * plan.chunk_outs * chunks_of(plan) != filter_size(plan.job)):
-        memset(own + plan.at.sums, 0, plan.sums_bytes)  # a ragged chunk leaves some unwritten
+    if plan.long_sums or plan.algorithm == WINOGRAD:
+        memset(own + plan.at.sums, 0, plan.sums_bytes)  # a short chunk leaves some unwritten, yet all are read
     for block in range(first, end):
         enter_block(&worker, piece, block, &box)
         if block == first and is_depthwise(plan) and plan.writes_image:

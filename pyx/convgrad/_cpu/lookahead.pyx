@@ -26,9 +26,10 @@ cdef void expect(Lookahead* ahead, const Field* field, const Box* box) noexcept 
     merge_loops(&stream.sheets)
     cdef Loop run = take_loop(&stream.sheets, 0)
     cdef Loop runs = take_loop(&stream.sheets, 0)
-    stream.data, stream.run_bytes = field.data + offset_of(field, box.start), run.count * run.step[0]
+    stream.data = field.data + offset_of(field, box.start)
+    stream.run_bytes = (run.count - 1) * run.step[0] + field.itemsize
     stream.run_step, stream.runs = runs.step[0], runs.count
-    if run.step[0] > LINE or stream.run_bytes < LINE // 2:
+    if not 0 < run.step[0] <= LINE or stream.run_bytes < LINE // 2:
         return
     if 0 < stream.run_step < stream.run_bytes + LINE:
         stream.run_bytes, stream.runs = stream.run_bytes + (runs.count - 1) * stream.run_step, 1

@@ -8,4 +8,3 @@ cdef const Leaves* leaves_for(Kind kind) noexcept nogil
 cdef TileLeaf dot_tile() noexcept nogil
 cdef int64_t cache_size(int level) noexcept nogil
 cdef Mode write_mode(double result_bytes, bint accumulate) noexcept nogil
-cdef double knob(int index, double default) noexcept nogil

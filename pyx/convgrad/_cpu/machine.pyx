@@ -69,14 +69,3 @@ def emulate_dot_tile():
 
 
 use_instruction_set(os.environ.get("CONVGRAD_ISA", "").strip().lower() or instruction_set())
-
-
-cdef double knobs[64]
-
-
-cdef double knob(int index, double default) noexcept nogil:
-    return knobs[index] - 1 if knobs[index] else default
-
-
-def set_knob(int index, value):
-    knobs[index] = 0 if value is None else value + 1

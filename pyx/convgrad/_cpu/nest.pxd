@@ -16,7 +16,7 @@ cdef struct Loop:
 cdef struct Nest:
     int rank
     int64_t offset[OPERANDS]
-    Loop loops[MAX_RANK]
+    Loop loops[MAX_RANK + 1]  # add_loop returns a place even for a loop that it drops
 
 
 cdef inline void begin_nest(Nest* nest) noexcept nogil:

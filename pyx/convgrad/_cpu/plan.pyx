@@ -9,7 +9,6 @@ from convgrad._cpu.grid cimport cut_grid, place_block, whole_grid
 from convgrad._cpu.integers cimport ceil_div, clamp, even_size, share_start
 from convgrad._cpu.leaves cimport BROADCAST, STREAM, WRITE
 from convgrad._cpu.lookahead cimport clear_lookahead
-from convgrad._cpu.machine cimport knob
 from convgrad._cpu.team cimport Team
 
 cdef enum:
@@ -33,10 +32,10 @@ cdef void begin_plan(Plan* plan, const Job* job, bint backward) noexcept nogil:
     plan.taps = axes[0].kernel * axes[1].kernel * axes[2].kernel
     # Two FMAs a cycle, and some twenty operations' worth of copying for each element.
     plan.cycles = 1 + (<double>job.geometry.batch * axes[0].output * axes[1].output * axes[2].output
-                       * job.geometry.groups * (<double>plan.ins * plan.outs * plan.taps + 10 * (plan.ins + plan.outs))
+                       * job.geometry.groups * (<double>plan.ins * plan.outs * plan.taps + 20 * (plan.ins + plan.outs))
                        / (2 * job.leaves.lanes))
     # Prefetching the result behind the arithmetic is cheaper than streaming it out afterwards.
-    plan.mode = WRITE if job.sink.mode == STREAM and knob(18, 1) else job.sink.mode
+    plan.mode = WRITE if job.sink.mode == STREAM else job.sink.mode
     plan.product, plan.tile = BROADCAST, job.leaves.tile[<int>BROADCAST]
     plan.block = plan.phases = plan.filter = plan.sums = packed_field(job.leaves, NULL)
     plan.chunk_groups, plan.chunk_outs, plan.chunk_rows = 1, plan.outs, plan.ins * plan.taps
@@ -53,7 +52,7 @@ cdef void begin_grid(Plan* plan, bint of_input, const int64_t* quantum) noexcept
         plan.footprint.taps[axis] = conv.kernel
         plan.footprint.density[axis] = 1.0 / conv.stride if of_input else min(conv.stride, conv.kernel * conv.dilation)
         plan.footprint.halo[axis] = <double>(conv.kernel - 1) * conv.dilation / (conv.stride if of_input else 1)
-    plan.footprint.row_cost = knob(47, 64) if is_planar(&plan.source.field) else 16
+    plan.footprint.row_cost = 64 if is_planar(&plan.source.field) else 16
     whole_grid(&plan.grid, plan.job.geometry.batch, size, quantum)
 
 
@@ -115,7 +114,7 @@ cdef void cut_sum(Plan* plan, double terms, int64_t finest_chunks) noexcept nogi
     # and often enough for a large team where the filter is too small to share out.
     cdef double cut_bytes = plan.job.geometry.groups * (
         <double>plan.ins * plan.outs * plan.taps * plan.leaves.real_bytes + 8 * plan.job.geometry.out_channels)
-    cdef double wanted = max(terms / knob(0, TERMS_PER_CUT), <double>(2 * ceil_div(MOST_CUTS, finest_chunks) - 1))
+    cdef double wanted = max(terms / TERMS_PER_CUT, <double>(2 * ceil_div(MOST_CUTS, finest_chunks) - 1))
     wanted = min(wanted, <double>MOST_CUTS, plan.cycles / CYCLES_PER_CUT, PARTIAL_BYTES / cut_bytes)
     plan.cuts = 1
     while 2 * plan.cuts <= wanted:

@@ -23,8 +23,10 @@ static inline int find_instruction_sets(InstructionSet *sets) {
                  __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
     if (avx512 && __builtin_cpu_supports("avx512bf16"))
         sets[count++] = (InstructionSet){"avx512_bf16", &avx512_float32, &avx512_float64, avx512_dot_tile};
-    if (avx512) sets[count++] = (InstructionSet){"avx512", &avx512_float32, &avx512_float64, 0};
-    if (avx2) sets[count++] = (InstructionSet){"avx2", &avx2_float32, &avx2_float64, 0};
+    if (avx512)
+        sets[count++] = (InstructionSet){"avx512", &avx512_float32, &avx512_float64, 0};
+    if (avx2)
+        sets[count++] = (InstructionSet){"avx2", &avx2_float32, &avx2_float64, 0};
     sets[count++] = (InstructionSet){"baseline", &baseline_float32, &baseline_float64, 0};
     return count;
 }

@@ -11,9 +11,9 @@ from convgrad._core.abi cimport CONVGRAD_OK, convgrad_context, convgrad_status
 from convgrad._core.problem cimport MAX_RANK, SliceProblem
 from convgrad._cpu.field cimport PACK, UNPACK, Field, kind_to_copy, move_nest
 from convgrad._cpu.flat cimport Flat, add_axis, begin_flat, move_range, order_axes, read_range, view_field
-from convgrad._cpu.integers cimport LINE, ceil_div, clamp
+from convgrad._cpu.integers cimport LINE, ceil_div
 from convgrad._cpu.leaves cimport ADD, WRITE, Leaves, Mode
-from convgrad._cpu.machine cimport knob, leaves_for, write_mode
+from convgrad._cpu.machine cimport leaves_for, write_mode
 from convgrad._cpu.nest cimport Nest, add_loop, begin_nest
 from convgrad._cpu.team cimport Team, begin_piece, close_team, end_piece, form_team, open_team, reserve, threads_for
 

@@ -72,8 +72,8 @@ cdef Span span_of(const Sweep* sweep, int64_t piece) noexcept nogil:
         first = share_start(ceil_div(total, 64), sweep.cuts, cut) * 64
         return Span(first, min(share_start(ceil_div(total, 64), sweep.cuts, cut + 1) * 64, total) - first, 0, 1)
     first = share_start(sweep.outer, sweep.cuts, cut)
-    return Span(first * period + channel * sweep.inner, min(sweep.chunk, sweep.channels - channel) * sweep.inner, period,
-                share_start(sweep.outer, sweep.cuts, cut + 1) - first)
+    return Span(first * period + channel * sweep.inner, min(sweep.chunk, sweep.channels - channel) * sweep.inner,
+                period, share_start(sweep.outer, sweep.cuts, cut + 1) - first)
 
 
 cdef void begin_tally(Tally* tally, const Sweep* sweep, int64_t piece, char* memory, int sum_count) noexcept nogil:

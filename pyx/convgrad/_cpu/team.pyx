@@ -44,7 +44,8 @@ cdef enum:
     THREAD_ALLOWANCE = (4 << 20) - (256 << 10)
     FILTER_COPIES = 16
     LARGEST_TEAM = 1024
-    CYCLES_WORTH_A_THREAD = 15000
+    CYCLES_WORTH_A_TEAM = 30000
+    CYCLES_WORTH_A_THREAD = 5000
 
 cdef double POLL_SECONDS = 0.05
 cdef int process_threads = 0
@@ -70,7 +71,7 @@ cdef void form_team(Team* team, convgrad_context* context) noexcept nogil:
 
 
 cdef int64_t useful_threads(const Team* team, double cycles) noexcept nogil:
-    return max(1, <int64_t>min(<double>team.size, cycles / CYCLES_WORTH_A_THREAD))
+    return 1 if cycles < CYCLES_WORTH_A_TEAM else <int64_t>min(<double>team.size, cycles / CYCLES_WORTH_A_THREAD)
 
 
 cdef void reserve(Team* team, int64_t shared_bytes, int64_t own_bytes) noexcept nogil:

@@ -15,7 +15,6 @@ from convgrad._cpu.integers cimport LINE, carve, ceil_div, odd_lines, round_up
 from convgrad._cpu.leaves cimport (
     F2_5, F2X2_3X3, F2X2_5X5, F4X4_3X3, FROM_FILTER, SCHEME_COUNT, TO_OUTPUT, Scheme, Stage, Transform,
 )
-from convgrad._cpu.machine cimport knob
 from convgrad._cpu.plan cimport Plan, Tiling, begin_grid, block_extent
 from convgrad._cpu.window cimport lay_out_window, shape_window
 
@@ -92,7 +91,7 @@ cdef bint choose_tiling(Plan* plan, double direct_gain) noexcept nogil:
             return False
         least *= axes[axis].output
     for scheme in range(<int>SCHEME_COUNT):
-        if not fit_scheme(plan, <Scheme>scheme, &plan.tiling) or knob(30, scheme) != scheme:
+        if not fit_scheme(plan, <Scheme>scheme, &plan.tiling):
             continue
         cycles = 2000 + plan.tiling.positions * (
             tile_count(plan) * (products * plan.tiling.summed_taps + TRANSFORM_CYCLES * (in_vectors + out_vectors))

@@ -16,7 +16,7 @@ from convgrad._cpu.field cimport (
 from convgrad._cpu.grid cimport Footprint, Grid, block_bytes, cut_grid, fit_grid, place_block, whole_grid
 from convgrad._cpu.integers cimport LINE, carve, ceil_div, clamp, even_size, gcd
 from convgrad._cpu.leaves cimport STREAM, WRITE, Leaves, Mode
-from convgrad._cpu.machine cimport cache_size, knob, leaves_for, write_mode
+from convgrad._cpu.machine cimport cache_size, leaves_for, write_mode
 from convgrad._cpu.source cimport Source
 from convgrad._cpu.team cimport (
     Team, begin_piece, close_team, end_piece, form_team, open_team, reserve, threads_for, useful_threads,
@@ -87,7 +87,7 @@ cdef void plan_unfolding(Unfolding* task, const ColumnsProblem* problem, Team* t
     task.mode = write_mode(total, False)
 
     whole_grid(&task.grid, problem.geometry.batch, outputs, quantum)
-    cdef double budget = knob(51, 0.6) * cache_size(2)
+    cdef double budget = 0.6 * cache_size(2)
     footprint.per_output, footprint.per_source, footprint.row_cost = 0, size, 64
     task.chunk = <int64_t>(budget / 4 / block_bytes(&task.grid, &footprint))
     task.chunk = even_size(channels, max(task.chunk, 1 if is_planar(&task.vol.field) else LINE // size), 1)

@@ -107,7 +107,8 @@ cdef inline int64_t segment_start(const Window* window, int axis, int64_t first_
 cdef int64_t tap_offset(const Window* window, int axis, int64_t first_output, int64_t tap) noexcept nogil:
     cdef const WindowAxis* along = &window.axis[axis]
     cdef int64_t segment = tap % along.segments if along.segments > 1 else 0
-    cdef int64_t shift = first_source(window, axis, first_output, tap) - segment_start(window, axis, first_output, segment)
+    cdef int64_t start = segment_start(window, axis, first_output, segment)
+    cdef int64_t shift = first_source(window, axis, first_output, tap) - start
     return segment * window.segment_step[axis] + ceil_div(shift, along.spacing) * window.layout.step[DEPTH + axis]
 
 

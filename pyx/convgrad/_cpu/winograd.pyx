@@ -18,7 +18,7 @@ from convgrad._cpu.grid cimport fit_grid
 from convgrad._cpu.integers cimport carve, ceil_div, even_size, odd_lines, round_up
 from convgrad._cpu.leaves cimport ADD, FROM_FILTER, FROM_INPUT, STREAM, TO_OUTPUT, WRITE, Leaves, Term, Tile
 from convgrad._cpu.lookahead cimport clear_lookahead, expect, expect_only, pace
-from convgrad._cpu.machine cimport cache_size, knob
+from convgrad._cpu.machine cimport cache_size
 from convgrad._cpu.plan cimport (
     RUN_TERMS, WINOGRAD, Places, Plan, Tiling, Worker, block_extent, count_chunks, share_image,
 )
@@ -34,6 +34,10 @@ from convgrad._cpu.window cimport Phase, expect_window, find_phase, pack_window
 cdef enum:
     WINDOW_CHANNELS = 64
     RAW_CHANNELS = 16  # of the filter, reordered at a time
+    FEW_TILES = 128
+    TILES_PER_FAR_FILTER = 52  # per block, where the filter comes from beyond L2
+    TILES_PER_NEAR_FILTER = 12
+    LARGEST_BLOCK = 6000000
 
 
 cdef void plan_winograd(Plan* plan, int64_t threads) noexcept nogil:
@@ -45,8 +49,8 @@ cdef void plan_winograd(Plan* plan, int64_t threads) noexcept nogil:
     cdef double filter_bytes = <double>tiling.positions * tiling.summed_taps * plan.ins * plan.outs * size
     plan.algorithm = WINOGRAD
     # A large filter that meets few tiles is transformed as it is needed, and never leaves the cache.
-    tiling.keeps_filter = tile_count(plan) > knob(31, 128) or filter_bytes < cache_size(2)
-    cdef int64_t run = 512 if tiling.keeps_filter else <int64_t>knob(32, 64)
+    tiling.keeps_filter = tile_count(plan) > FEW_TILES or filter_bytes < cache_size(2)
+    cdef int64_t run = 512 if tiling.keeps_filter else 64
     plan.depth = min(plan.ins, even_size(plan.ins, max(run // tiling.summed_taps, 1), RAW_CHANNELS))
     plan.chunk_outs = round_up(plan.outs, leaves.lanes)
 
@@ -56,9 +60,10 @@ cdef void plan_winograd(Plan* plan, int64_t threads) noexcept nogil:
     plan.footprint.per_source = tiling.positions * plan.ins * size / tile_pixels
     plan.footprint.per_output = tiling.positions * min(plan.chunk_outs, widest) * size / tile_pixels
     cdef double tile_bytes = (plan.footprint.per_source + plan.footprint.per_output) * tile_pixels
-    cdef double fewest_tiles = knob(33, 128) if not tiling.keeps_filter else (
-        knob(34, 52) if filter_bytes > cache_size(2) else knob(35, 12))
-    fit_grid(&plan.grid, &plan.footprint, min(max(knob(36, 0.7) * cache_size(2), fewest_tiles * tile_bytes), 6e6))
+    cdef double fewest_tiles = FEW_TILES if not tiling.keeps_filter else (
+        TILES_PER_FAR_FILTER if filter_bytes > cache_size(2) else TILES_PER_NEAR_FILTER)
+    fit_grid(&plan.grid, &plan.footprint, min(max(0.7 * cache_size(2), fewest_tiles * tile_bytes),
+                                              <double>LARGEST_BLOCK))
     share_image(plan, threads, 1, leaves.lanes)
     plan.panel = panel_size(leaves, min(plan.chunk_outs, plan.outs), leaves.lanes)
     plan.chunk_outs = round_up(plan.chunk_outs, plan.panel)
@@ -176,8 +181,8 @@ cdef void multiply_panel(Worker* worker, const Box* panel, int64_t rows) noexcep
     cdef const Tiling* tiling = &plan.tiling
     cdef int64_t vectors = ceil_div(panel.count[CHANNEL], plan.leaves.lanes)
     cdef int64_t depths = ceil_div(plan.ins, plan.depth)
-    cdef int64_t slab = (panel.start[GROUP] * ceil_div(plan.outs, plan.panel) + panel.start[CHANNEL] // plan.panel) * depths
-    cdef bint is_far = plan.shared_bytes > knob(37, 0.5) * cache_size(2)
+    cdef int64_t index = panel.start[GROUP] * ceil_div(plan.outs, plan.panel) + panel.start[CHANNEL] // plan.panel
+    cdef bint is_far = plan.shared_bytes > 0.5 * cache_size(2)
     cdef Tile tile = tile_of(worker)
     cdef int64_t depth, position
     cdef Box part, following
@@ -185,7 +190,7 @@ cdef void multiply_panel(Worker* worker, const Box* panel, int64_t rows) noexcep
         part = filter_part(plan, panel.start[GROUP], panel.start[CHANNEL], depth * plan.depth, plan.depth)
         tile.count, tile.mode = part.count[CHANNEL] * tiling.summed_taps, ADD if depth else WRITE
         if tiling.keeps_filter:
-            tile.b = worker.shared + (slab + depth) * plan.panel_bytes
+            tile.b = worker.shared + (index * depths + depth) * plan.panel_bytes
         else:
             tile.b = worker.own + plan.at.filter
             make_slab(plan, &part, worker.own + plan.at.filter, worker.own)
@@ -195,7 +200,8 @@ cdef void multiply_panel(Worker* worker, const Box* panel, int64_t rows) noexcep
             expect(&worker.soon, &plan.w, &following)
             pace(&worker.soon, tiling.positions * rows * vectors * tile.count)
         for position in range(tiling.positions):
-            tile.a = worker.own + plan.at.sources + position * tiling.source_step + part.start[CHANNEL] * plan.block.itemsize
+            tile.a = (worker.own + plan.at.sources + position * tiling.source_step
+                      + part.start[CHANNEL] * plan.block.itemsize)
             tile.c = worker.own + plan.at.results + position * tiling.result_step
             if is_far:
                 expect_only(&worker.soon, tile.b + tiling.filter_step, tiling.filter_step, rows * vectors * tile.count)
@@ -252,10 +258,10 @@ cdef void winograd_block(Worker* worker, const Box* box) noexcept nogil:
     while panel.start[CHANNEL] < end and keep_going(worker.team, worker.thread):
         panel.count[CHANNEL] = tiles[CHANNEL] = min(plan.panel, end - panel.start[CHANNEL])
         clear_lookahead(&worker.ahead)
-        if panel.start[CHANNEL] + plan.panel >= end and worker.next.count[BATCH] and knob(13, 1):
+        if panel.start[CHANNEL] + plan.panel >= end and worker.next.count[BATCH]:
             read = source_part(plan, &worker.next, 0, plan.ins)
             expect_window(&worker.ahead, &plan.window, plan.source, &read, box)
-        if plan.mode != STREAM and knob(14, 1):
+        if plan.mode != STREAM:
             expect(&worker.ahead, &plan.job.sink.field, &panel)
         pace(&worker.ahead, <double>tiling.positions * tiling.summed_taps * plan.ins * rows
              * ceil_div(panel.count[CHANNEL], plan.leaves.lanes))

@@ -15,7 +15,7 @@ from convgrad._cpu.grid cimport fit_grid
 from convgrad._cpu.integers cimport LINE, carve, ceil_div, even_size, odd_lines
 from convgrad._cpu.leaves cimport ADD, FROM_INPUT, FROM_OUTPUT, TO_FILTER, WRITE, Leaves, Term, Tile
 from convgrad._cpu.lookahead cimport clear_lookahead, pace
-from convgrad._cpu.machine cimport cache_size, knob
+from convgrad._cpu.machine cimport cache_size
 from convgrad._cpu.plan cimport (
     FOLD_RUNS, RUN_TERMS, WINOGRAD, Plan, Tiling, Worker, block_extent, cut_sum, share_filter,
 )
@@ -26,6 +26,12 @@ from convgrad._cpu.tiling cimport (
 )
 from convgrad._cpu.window cimport expect_window, lay_out_window, pack_window, shape_plain_window
 
+cdef enum:
+    CHUNK_ROW_BYTES = 512
+    CHUNK_BYTES = 5 << 19  # of transformed sums
+    FEWEST_TILES = 64  # per block, to pay for reading and writing those
+    LARGEST_BLOCK = 4000000
+
 
 cdef void plan_winograd_filter(Plan* plan, int64_t threads) noexcept nogil:
     cdef const Leaves* leaves = plan.leaves
@@ -35,8 +41,8 @@ cdef void plan_winograd_filter(Plan* plan, int64_t threads) noexcept nogil:
     cdef double tile_pixels = tiling.size[0] * tiling.size[1] * tiling.size[2]
     plan.algorithm, plan.checks_finite = WINOGRAD, True
     # Wide chunks transform x and dy less often; narrow ones keep their sums nearer.
-    plan.chunk_outs = even_size(plan.outs, <int64_t>knob(40, 512) // size, leaves.lanes)
-    cdef int64_t ins = even_size(plan.ins, <int64_t>(knob(41, 2.5) * (1 << 20)) // (
+    plan.chunk_outs = even_size(plan.outs, CHUNK_ROW_BYTES // size, leaves.lanes)
+    cdef int64_t ins = even_size(plan.ins, CHUNK_BYTES // (
         tiling.positions * tiling.summed_taps * plan.chunk_outs * size) // line * line, line)
     plan.chunk_rows = min(ins, plan.ins) * plan.taps
 
@@ -44,9 +50,9 @@ cdef void plan_winograd_filter(Plan* plan, int64_t threads) noexcept nogil:
     plan.footprint.per_source = tiling.positions * ins * size / tile_pixels
     plan.footprint.per_output = tiling.positions * plan.chunk_outs * size / tile_pixels
     cdef double tile_bytes = (plan.footprint.per_source + plan.footprint.per_output) * tile_pixels
-    fit_grid(&plan.grid, &plan.footprint, min(max(knob(42, 0.5) * cache_size(2), knob(43, 64) * tile_bytes),
-                                              RUN_TERMS * tile_bytes, 4e6))
-    cut_sum(plan, tile_count(plan) * knob(44, 1),
+    fit_grid(&plan.grid, &plan.footprint, min(max(0.5 * cache_size(2), FEWEST_TILES * tile_bytes),
+                                              RUN_TERMS * tile_bytes, <double>LARGEST_BLOCK))
+    cut_sum(plan, tile_count(plan),
             plan.job.geometry.groups * ceil_div(plan.outs, leaves.lanes) * ceil_div(plan.ins, line))
     share_filter(plan, threads, 1, leaves.lanes, line * plan.taps)
     plan.panel = panel_size(leaves, plan.chunk_outs, leaves.lanes)
@@ -58,8 +64,8 @@ cdef void plan_winograd_filter(Plan* plan, int64_t threads) noexcept nogil:
     block_extent(plan, plan.chunk_outs, box.count)
     box = whole_tiles(plan, &box)
     shape_plain_window(&plan.dy_window, plan.job.geometry.axis)
-    plan.at.dy_window = carve(
-        &plan.own_bytes, lay_out_window(&plan.dy_window, &plan.block, CHANNELS_ADJACENT, box.count, leaves.lanes) + LINE)
+    lay_out_window(&plan.dy_window, &plan.block, CHANNELS_ADJACENT, box.count, leaves.lanes)
+    plan.at.dy_window = carve(&plan.own_bytes, plan.dy_window.size + LINE)
     plan.sums.step[OUT], plan.sums.step[WIDTH] = size, plan.chunk_outs * size
     plan.sums_bytes = plan.chunk_rows * plan.sums.step[WIDTH]
     plan.at.sums = carve(&plan.own_bytes, plan.sums_bytes)
@@ -127,7 +133,7 @@ cdef void winograd_filter_block(Worker* worker, const Box* box) noexcept nogil:
     tile.mode = WRITE if worker.fresh else ADD
     cdef double work = <double>rows * ceil_div(outs, lanes) * tile.count
     clear_lookahead(&worker.ahead)
-    if worker.next.count[BATCH] and knob(13, 1):
+    if worker.next.count[BATCH]:
         read = source_part(plan, &worker.next, worker.next_row, worker.next_rows)
         expect_window(&worker.ahead, &plan.window, plan.source, &read, box)
         expect_window(&worker.ahead, &plan.dy_window, &plan.job.dy, &worker.next, box)

@@ -62,7 +62,7 @@ def _plans(
     layout: str = "channels_first",
     algorithm: str = "auto",
 ) -> list[dict[str, Any]]:
-    """One dict per pass, with the keys pass, algorithm, tile, block, pieces, threads and scratch (in bytes)."""
+    """One dict per pass, as _cpu/explain.pyx makes them."""
     x_array, x_shape = read_array_or_shape("x", x)
     w_array, w_shape = read_array_or_shape("w", w)
     stand_in = np.empty(0, FLOAT32)

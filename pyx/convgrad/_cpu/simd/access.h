@@ -9,7 +9,8 @@ INLINE vec load_some(const char *from, int64_t count) { return is_whole(count) ?
 
 /* STREAM falls back to a plain store for a partial or unaligned vector. */
 INLINE void store_some(char *to, vec value, int64_t count, Mode mode) {
-    if (mode == ADD) value += load_some(to, count);
+    if (mode == ADD)
+        value += load_some(to, count);
     if (!is_whole(count))
         store_first(to, value, count);
     else if (mode == STREAM && is_aligned(to))
@@ -36,8 +37,10 @@ INLINE halves to_halves(vec value, Storage storage) {
 
 INLINE vec read_tensor(const char *from, int64_t count, Storage storage) {
 #if REAL_BYTES == 4
-    if (storage != AS_REAL && is_whole(count)) return from_halves(*(const unaligned_halves *)from, storage);
-    if (storage != AS_REAL) return from_halves(load_first_halves(from, count), storage);
+    if (storage != AS_REAL && is_whole(count))
+        return from_halves(*(const unaligned_halves *)from, storage);
+    if (storage != AS_REAL)
+        return from_halves(load_first_halves(from, count), storage);
 #endif
     (void)storage;
     return load_some(from, count);
@@ -47,7 +50,8 @@ INLINE vec read_tensor(const char *from, int64_t count, Storage storage) {
 INLINE void write_tensor(char *to, vec value, int64_t count, Storage storage, Mode mode) {
 #if REAL_BYTES == 4
     if (storage != AS_REAL) {
-        if (mode == ADD) value += read_tensor(to, count, storage);
+        if (mode == ADD)
+            value += read_tensor(to, count, storage);
         if (!is_whole(count))
             store_first_halves(to, to_halves(value, storage), count);
         else if (mode == STREAM)
@@ -65,6 +69,8 @@ INLINE void write_tensor(char *to, vec value, int64_t count, Storage storage, Mo
 #define FOR_VECTORS(total, step, ...)                                                                                  \
     do {                                                                                                               \
         int64_t at_ = 0, total_ = (total);                                                                             \
-        for (; at_ + LANES <= total_; at_ += LANES) step(__VA_ARGS__, at_, LANES);                                     \
-        if (at_ < total_) step(__VA_ARGS__, at_, total_ - at_);                                                        \
+        for (; at_ + LANES <= total_; at_ += LANES)                                                                    \
+            step(__VA_ARGS__, at_, LANES);                                                                             \
+        if (at_ < total_)                                                                                              \
+            step(__VA_ARGS__, at_, total_ - at_);                                                                      \
     } while (0)

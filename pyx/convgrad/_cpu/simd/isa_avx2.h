@@ -63,7 +63,8 @@ INLINE vec even_lanes(vec a, vec b) {
 
 INLINE void store_spaced(char *to, vec value, int64_t count) {
     UNROLLED for (int lane = 0; lane < LANES; lane++) {
-        if (lane < count) ((unaligned_real *)to)[2 * lane] = value[lane];
+        if (lane < count)
+            ((unaligned_real *)to)[2 * lane] = value[lane];
     }
 }
 
@@ -74,9 +75,11 @@ INLINE vec keep_bits(uint32_t bits, vec value) {
 
 #if REAL_BYTES == 4
 INLINE halves load_first_halves(const char *from, int64_t count) {
-    if (count == LANES) return *(const unaligned_halves *)from;
+    if (count == LANES)
+        return *(const unaligned_halves *)from;
     __m128i value = _mm_maskload_epi32((const int *)from, _mm256_castsi256_si128(first_flags(count / 2)));
-    if (count % 2 == 0) return (halves)value;
+    if (count % 2 == 0)
+        return (halves)value;
     uint16_t last;
     memcpy(&last, from + 2 * (count - 1), 2);
     return (halves)value | ((halves)((halves){0, 1, 2, 3, 4, 5, 6, 7} == (uint16_t)(count - 1)) & last);
@@ -84,7 +87,8 @@ INLINE halves load_first_halves(const char *from, int64_t count) {
 INLINE void store_first_halves(char *to, halves value, int64_t count) {
     UNROLLED for (int lane = 0; lane < LANES; lane++) {
         uint16_t half = value[lane];
-        if (lane < count) memcpy(to + 2 * lane, &half, 2);
+        if (lane < count)
+            memcpy(to + 2 * lane, &half, 2);
     }
 }
 INLINE void stream_halves(char *to, halves value) { _mm_stream_si128((__m128i *)to, (__m128i)value); }

@@ -9,14 +9,16 @@ INLINE vec fused(vec a, vec b, vec c) { return a * b + c; }
 INLINE vec load_first(const char *from, int64_t count) {
     vec value = {0};
     UNROLLED for (int lane = 0; lane < LANES; lane++) {
-        if (lane < count) value[lane] = load_real(from + lane * REAL_BYTES);
+        if (lane < count)
+            value[lane] = load_real(from + lane * REAL_BYTES);
     }
     return value;
 }
 
 INLINE void store_first(char *to, vec value, int64_t count) {
     UNROLLED for (int lane = 0; lane < LANES; lane++) {
-        if (lane < count) ((unaligned_real *)to)[lane] = value[lane];
+        if (lane < count)
+            ((unaligned_real *)to)[lane] = value[lane];
     }
 }
 
@@ -45,7 +47,8 @@ INLINE vec weave_high(vec a, vec b) { return zip_high(a, b); }
 /* Stores the first `count` lanes in every other element. */
 INLINE void store_spaced(char *to, vec value, int64_t count) {
     UNROLLED for (int lane = 0; lane < LANES; lane++) {
-        if (lane < count) ((unaligned_real *)to)[2 * lane] = value[lane];
+        if (lane < count)
+            ((unaligned_real *)to)[2 * lane] = value[lane];
     }
 }
 

@@ -35,7 +35,8 @@ INLINE void transpose_square(char *to, int64_t to_step, Storage to_storage, cons
     }
     transpose(v);
     UNROLLED for (int i = 0; i < LANES; i++) {
-        if (i < width) write_tensor(to, v[i], height, to_storage, mode);
+        if (i < width)
+            write_tensor(to, v[i], height, to_storage, mode);
         to += to_step;
         __asm__("" : "+r"(to));
     }
@@ -45,7 +46,8 @@ INLINE vec read_spaced(const char *from, int64_t step, int64_t count, Storage st
     int64_t size = bytes_of(storage);
     if (step == 2 * size) {
         int64_t span = 2 * count - 1;
-        if (span <= LANES) return even_lanes(read_tensor(from, span, storage), (vec){0});
+        if (span <= LANES)
+            return even_lanes(read_tensor(from, span, storage), (vec){0});
         return even_lanes(read_tensor(from, LANES, storage), read_tensor(from + LANES * size, span - LANES, storage));
     }
     char gathered[VECTOR_BYTES] = {0};
@@ -55,7 +57,8 @@ INLINE vec read_spaced(const char *from, int64_t step, int64_t count, Storage st
 
 INLINE void write_spaced(char *to, int64_t step, vec value, int64_t count, Storage storage, Mode mode) {
     int64_t size = bytes_of(storage);
-    if (mode == ADD) value += read_spaced(to, step, count, storage);
+    if (mode == ADD)
+        value += read_spaced(to, step, count, storage);
     if (storage == AS_REAL && step == 2 * size) {
         store_spaced(to, value, count);
         return;
@@ -99,10 +102,13 @@ INLINE void load_rows(const Move *given, Storage storage) {
     const Move m = *given;
     int64_t size = bytes_of(storage), row_bytes = m.columns * m.column_step;
     Mode mode = m.mode == ADD ? ADD : WRITE;
-    int64_t ahead = m.ahead ? m.ahead : m.rows == 1 || row_bytes >= 2048 ? 4096 : m.row_step * (row_bytes >= 512 ? 8 : 16);
+    int64_t ahead = m.ahead                            ? m.ahead
+                    : m.rows == 1 || row_bytes >= 2048 ? 4096
+                                                       : m.row_step * (row_bytes >= 512 ? 8 : 16);
     if (m.column_step == size && mode == ADD) {
         for (int64_t r = 0; r < m.rows; r++)
-            FOR_VECTORS(m.columns, load_adjacent, m.packed + r * m.pitch, m.tensor + r * m.row_step, ahead, storage, ADD);
+            FOR_VECTORS(m.columns, load_adjacent, m.packed + r * m.pitch, m.tensor + r * m.row_step, ahead, storage,
+                        ADD);
     } else if (m.column_step == size) {
         for (int64_t r = 0; r < m.rows; r++)
             FOR_VECTORS(m.columns, load_adjacent, m.packed + r * m.pitch, m.tensor + r * m.row_step, ahead, storage,
@@ -115,7 +121,8 @@ INLINE void load_rows(const Move *given, Storage storage) {
                         storage, WRITE);
     } else if (storage == AS_REAL && mode == WRITE) {
         for (int64_t r = 0; r < m.rows; r++) {
-            for (int64_t at = 0; at < least(row_bytes, 1024); at += 64) prefetch(m.tensor + r * m.row_step, ahead + at);
+            for (int64_t at = 0; at < least(row_bytes, 1024); at += 64)
+                prefetch(m.tensor + r * m.row_step, ahead + at);
             copy_spaced(m.packed + r * m.pitch, size, m.tensor + r * m.row_step, m.column_step, m.columns, size);
         }
     } else {
@@ -139,33 +146,35 @@ INLINE void stream_row(char *to, const char *from, int64_t count, Storage storag
     int64_t size = bytes_of(storage), line = 64 / size;
     int64_t head = least(count, (int64_t)(-(uintptr_t)to % 64) / size), end = head + (count - head) / line * line;
     FOR_VECTORS(head, store_adjacent, to, from, storage, WRITE);
-    for (int64_t at = head; at < end; at += LANES) store_adjacent(to, from, storage, STREAM, at, LANES);
+    for (int64_t at = head; at < end; at += LANES)
+        store_adjacent(to, from, storage, STREAM, at, LANES);
     FOR_VECTORS(count - end, store_adjacent, to + end * size, from + end * REAL_BYTES, storage, WRITE);
 }
 
 INLINE void store_transposed(Move m, Storage storage) {
     int64_t size = bytes_of(storage);
-        int streams = m.mode == STREAM && LANES * size == 64 && m.column_step % 64 == 0;
-        /* A short first square brings the rest onto line boundaries. */
-        int64_t head = streams ? (int64_t)(-(uintptr_t)m.tensor % 64) / size : 0;
-        for (int64_t c = 0; c < m.columns; c += LANES) {
-            for (int64_t r = 0, height; r < m.rows; r += height) {
-                char *to = m.tensor + r * size + c * m.column_step;
-                const char *from = m.packed + r * m.pitch + c * REAL_BYTES;
-                int64_t width = least(LANES, m.columns - c);
-                height = least(r == 0 && head ? head : LANES, m.rows - r);
-                for (int64_t i = 0; m.ahead && !streams && i < width; i++) prefetch(to + i * m.column_step, m.ahead);
-                if (height == LANES / 2 && width == LANES && m.mode != ADD)
-                    transpose_square(to, m.column_step, storage, from, m.pitch, AS_REAL, LANES / 2, LANES, WRITE);
-                else if (height < LANES || width < LANES || m.mode == ADD)
-                    transpose_square(to, m.column_step, storage, from, m.pitch, AS_REAL, height, width,
-                                     m.mode == ADD ? ADD : WRITE);
-                else if (streams)
-                    transpose_square(to, m.column_step, storage, from, m.pitch, AS_REAL, LANES, LANES, STREAM);
-                else
-                    transpose_square(to, m.column_step, storage, from, m.pitch, AS_REAL, LANES, LANES, WRITE);
-            }
+    int streams = m.mode == STREAM && LANES * size == 64 && m.column_step % 64 == 0;
+    /* A short first square brings the rest onto line boundaries. */
+    int64_t head = streams ? (int64_t)(-(uintptr_t)m.tensor % 64) / size : 0;
+    for (int64_t c = 0; c < m.columns; c += LANES) {
+        for (int64_t r = 0, height; r < m.rows; r += height) {
+            char *to = m.tensor + r * size + c * m.column_step;
+            const char *from = m.packed + r * m.pitch + c * REAL_BYTES;
+            int64_t width = least(LANES, m.columns - c);
+            height = least(r == 0 && head ? head : LANES, m.rows - r);
+            for (int64_t i = 0; m.ahead && !streams && i < width; i++)
+                prefetch(to + i * m.column_step, m.ahead);
+            if (height == LANES / 2 && width == LANES && m.mode != ADD)
+                transpose_square(to, m.column_step, storage, from, m.pitch, AS_REAL, LANES / 2, LANES, WRITE);
+            else if (height < LANES || width < LANES || m.mode == ADD)
+                transpose_square(to, m.column_step, storage, from, m.pitch, AS_REAL, height, width,
+                                 m.mode == ADD ? ADD : WRITE);
+            else if (streams)
+                transpose_square(to, m.column_step, storage, from, m.pitch, AS_REAL, LANES, LANES, STREAM);
+            else
+                transpose_square(to, m.column_step, storage, from, m.pitch, AS_REAL, LANES, LANES, WRITE);
         }
+    }
 }
 
 /* Two packed rows that take turns in the tensor. */
@@ -174,7 +183,8 @@ INLINE void store_woven(char *to, const char *from, int64_t pitch, Storage stora
     vec a = load_some(from + at * REAL_BYTES, count), b = load_some(from + pitch + at * REAL_BYTES, count);
     to += 2 * at * bytes_of(storage);
     write_tensor(to, weave_low(a, b), least(2 * count, LANES), storage, mode);
-    if (2 * count > LANES) write_tensor(to + LANES * bytes_of(storage), weave_high(a, b), 2 * count - LANES, storage, mode);
+    if (2 * count > LANES)
+        write_tensor(to + LANES * bytes_of(storage), weave_high(a, b), 2 * count - LANES, storage, mode);
 }
 
 INLINE void store_rows(const Move *given, Storage storage) {

@@ -5,15 +5,19 @@ INLINE void copy_bytes(char *to, const char *from, int64_t bytes) {
         copy_short(to, from, bytes);
         return;
     }
-    for (int64_t at = 0; at < bytes - VECTOR_BYTES; at += VECTOR_BYTES) store(to + at, load(from + at));
+    for (int64_t at = 0; at < bytes - VECTOR_BYTES; at += VECTOR_BYTES)
+        store(to + at, load(from + at));
     store(to + bytes - VECTOR_BYTES, load(from + bytes - VECTOR_BYTES));
 }
 
 INLINE void stream_bytes(char *to, const char *from, int64_t bytes) {
     int64_t head = least(bytes, -(uintptr_t)to % 64), end = head + (bytes - head) / 64 * 64;
-    if (head) copy_bytes(to, from, head);
-    for (int64_t at = head; at < end; at += VECTOR_BYTES) stream(to + at, load(from + at));
-    if (end < bytes) copy_bytes(to + end, from + end, bytes - end);
+    if (head)
+        copy_bytes(to, from, head);
+    for (int64_t at = head; at < end; at += VECTOR_BYTES)
+        stream(to + at, load(from + at));
+    if (end < bytes)
+        copy_bytes(to + end, from + end, bytes - end);
 }
 
 INLINE void copy_spaced(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t count, int64_t size) {

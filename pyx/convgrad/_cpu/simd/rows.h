@@ -10,14 +10,16 @@ typedef struct {
 INLINE RowState begin_row(const Row *row, int each, int coefficients) {
     RowState state = {.row = *row, .each = each};
     UNROLLED for (int i = 0; i < coefficients; i++) {
-        if (!each) state.shared[i] = splat(load_real(row->coefficients[i]));
+        if (!each)
+            state.shared[i] = splat(load_real(row->coefficients[i]));
     }
     return state;
 }
 
 INLINE void end_row(const RowState *s, int sums) {
     UNROLLED for (int i = 0; i < sums; i++) {
-        if (!s->each && s->row.sums[i]) store_some(s->row.sums[i], s->sums[i], LANES, ADD);
+        if (!s->each && s->row.sums[i])
+            store_some(s->row.sums[i], s->sums[i], LANES, ADD);
     }
 }
 
@@ -41,7 +43,8 @@ INLINE void tally(RowState *s, int which, vec term, int64_t at, int64_t count) {
 /* dy where the mask's bit is set, else 0. */
 INLINE vec gated(const RowState *s, int64_t at, int64_t count) {
     vec dy = element(s->row.other, at, count);
-    if (!s->row.mask) return dy;
+    if (!s->row.mask)
+        return dy;
     uint64_t first = s->row.first_bit + at, last = first + count - 1;
     const uint8_t *mask = s->row.mask;
     uint32_t bits = 0;
@@ -49,7 +52,8 @@ INLINE vec gated(const RowState *s, int64_t at, int64_t count) {
         memcpy(&bits, mask + first / 8, 4); /* the row's own bits fill these bytes */
     } else {
         bits = mask[first / 8] | (uint32_t)mask[last / 8] << 8 * (last / 8 - first / 8);
-        if (LANES > 8) bits |= (uint32_t)mask[least(first / 8 + 1, last / 8)] << 8;
+        if (LANES > 8)
+            bits |= (uint32_t)mask[least(first / 8 + 1, last / 8)] << 8;
     }
     return keep_bits(bits >> first % 8, dy);
 }
@@ -81,8 +85,10 @@ INLINE void prelu_grad_vector(RowState *s, int64_t at, int64_t count) {
     look_ahead(s->row.x, at);
     look_ahead(s->row.other, at);
     vec x = element(s->row.x, at, count), dy = element(s->row.other, at, count);
-    if (s->row.sums[0]) tally(s, 0, choose(x > 0, (vec){0}, x * dy), at, count);
-    if (s->row.out) emit(s, choose(x > 0, dy, coefficient(s, 0, at, count) * dy), at, count);
+    if (s->row.sums[0])
+        tally(s, 0, choose(x > 0, (vec){0}, x * dy), at, count);
+    if (s->row.out)
+        emit(s, choose(x > 0, dy, coefficient(s, 0, at, count) * dy), at, count);
 }
 
 /* out = (x - mean) * gain + bias + other, with the coefficients in that order. `other` may be NULL. */
@@ -101,11 +107,13 @@ INLINE void normalize_vector(RowState *s, int64_t at, int64_t count) {
 INLINE void rectify_vector(RowState *s, int64_t at, int64_t count) {
     vec x = element(s->row.x, at, count);
     emit(s, choose(x <= 0, (vec){0}, x), at, count);
-    if (!s->row.mask) return;
+    if (!s->row.mask)
+        return;
     uint32_t bits = positive_bits(x);
     uint8_t *bytes = s->row.mask + (uint64_t)at / 8;
     bytes[0] = LANES >= 8 || at % 8 == 0 ? bits : bytes[0] | bits << at % 8;
-    if (count > 8) bytes[1] = bits >> 8;
+    if (count > 8)
+        bytes[1] = bits >> 8;
 }
 
 INLINE void gate_vector(RowState *s, int64_t at, int64_t count) { emit(s, gated(s, at, count), at, count); }
@@ -118,7 +126,8 @@ INLINE void norm_sums_vector(RowState *s, int64_t at, int64_t count) {
     tally(s, 0, g, at, count);
     tally(s, 1, g * centred, at, count);
     tally(s, 2, centred, at, count);
-    if (s->row.out) emit(s, g, at, count);
+    if (s->row.out)
+        emit(s, g, at, count);
 }
 
 /* out = gain * g + slope * (x - mean) + offset, with the coefficients mean, gain, slope, offset;

@@ -13,8 +13,10 @@ INLINE void stencil_run(const Stencil *s, StencilForm form, int length, const ch
                         const vec *x, int64_t count) {
     vec weights[STENCIL_RUN], sums[STENCIL_RUN];
     UNROLLED for (int tap = 0; tap < length; tap++) {
-        if (form.has_out) weights[tap] = load(s->weights + weight + tap * s->tap_step);
-        if (form.has_sums) sums[tap] = load(s->sums + weight + tap * s->tap_step);
+        if (form.has_out)
+            weights[tap] = load(s->weights + weight + tap * s->tap_step);
+        if (form.has_sums)
+            sums[tap] = load(s->sums + weight + tap * s->tap_step);
     }
     UNROLLED for (int at = 0; at < form.positions + length - 1; at++) {
         vec value = STENCIL_MASKS ? load_first(window, count) : load(window);
@@ -23,13 +25,17 @@ INLINE void stencil_run(const Stencil *s, StencilForm form, int length, const ch
         __asm__("" : "+r"(window)); /* one moving pointer, not a spilled offset per position */
         UNROLLED for (int tap = 0; tap < length; tap++) {
             int p = at - tap;
-            if (p < 0 || p >= form.positions) continue;
-            if (form.has_out) out[p] = fused(weights[tap], value, out[p]);
-            if (form.has_sums) sums[tap] = fused(x[p], value, sums[tap]);
+            if (p < 0 || p >= form.positions)
+                continue;
+            if (form.has_out)
+                out[p] = fused(weights[tap], value, out[p]);
+            if (form.has_sums)
+                sums[tap] = fused(x[p], value, sums[tap]);
         }
     }
     UNROLLED for (int tap = 0; tap < length; tap++) {
-        if (form.has_sums) store(s->sums + weight + tap * s->tap_step, sums[tap]);
+        if (form.has_sums)
+            store(s->sums + weight + tap * s->tap_step, sums[tap]);
     }
 }
 
@@ -44,7 +50,10 @@ INLINE const Run *stencil_runs(const Stencil *s, StencilForm form, int length, c
 
 INLINE void stencil_vector(const Stencil *s, StencilForm form, int64_t offset, int64_t weight, int64_t count) {
     vec out[STENCIL_POSITIONS], x[STENCIL_POSITIONS];
-    prefetch_for(s->ahead, form.positions);
+    if (s->ahead->rate > 3 << 16)
+        read_ahead_for(s->ahead, form.positions);
+    else
+        prefetch_for(s->ahead, form.positions);
     UNROLLED for (int p = 0; p < form.positions; p++) out[p] = x[p] = (vec){0};
     if (form.has_sums && count == LANES) {
         UNROLLED for (int p = 0; p < form.positions; p++) x[p] = load(s->x + p * s->x_step + offset);
@@ -52,15 +61,21 @@ INLINE void stencil_vector(const Stencil *s, StencilForm form, int64_t offset, i
         UNROLLED for (int p = 0; p < form.positions; p++) x[p] = load_first(s->x + p * s->x_step + offset, count);
     }
     for (const Run *run = s->runs, *end = run + s->run_count; run != end;) {
-        if (run->length == 3) run = stencil_runs(s, form, 3, run, end, offset, weight, out, x, count);
+        if (run->length == 3)
+            run = stencil_runs(s, form, 3, run, end, offset, weight, out, x, count);
 #if STENCIL_RUN == 7
-        else if (run->length == 7) run = stencil_runs(s, form, 7, run, end, offset, weight, out, x, count);
-        else if (run->length == 5) run = stencil_runs(s, form, 5, run, end, offset, weight, out, x, count);
+        else if (run->length == 7)
+            run = stencil_runs(s, form, 7, run, end, offset, weight, out, x, count);
+        else if (run->length == 5)
+            run = stencil_runs(s, form, 5, run, end, offset, weight, out, x, count);
 #endif
-        else if (run->length == 2) run = stencil_runs(s, form, 2, run, end, offset, weight, out, x, count);
-        else run = stencil_runs(s, form, 1, run, end, offset, weight, out, x, count);
+        else if (run->length == 2)
+            run = stencil_runs(s, form, 2, run, end, offset, weight, out, x, count);
+        else
+            run = stencil_runs(s, form, 1, run, end, offset, weight, out, x, count);
     }
-    if (!form.has_out) return;
+    if (!form.has_out)
+        return;
     char *to = s->out + offset;
     if (count == LANES && s->mode == STREAM) {
         UNROLLED for (int p = 0; p < form.positions; p++) stream(to + p * s->out_step, out[p]);
@@ -85,14 +100,18 @@ INLINE int64_t stencil_of_kind(const Stencil *s, int64_t positions, int has_out,
     int64_t short_tiles = (full - positions % full) % full;
     if (positions >= full && (short_tiles == 0 || short_tiles * (full - 1) > positions))
         return sized_stencil(s, (StencilForm){full, has_out, has_sums});
-    if (positions >= full - 1) return sized_stencil(s, (StencilForm){full - 1, has_out, has_sums});
-    if (full > 4 && positions >= 4) return sized_stencil(s, (StencilForm){4, has_out, has_sums});
+    if (positions >= full - 1)
+        return sized_stencil(s, (StencilForm){full - 1, has_out, has_sums});
+    if (full > 4 && positions >= 4)
+        return sized_stencil(s, (StencilForm){4, has_out, has_sums});
     return sized_stencil(s, (StencilForm){1, has_out, has_sums});
 }
 
 /* Does one tile of at most `positions`, and returns how many that was. */
 static int64_t stencil(const Stencil *s, int64_t positions) {
-    if (!s->x) return stencil_of_kind(s, positions, 1, 0);
-    if (!s->out) return stencil_of_kind(s, positions, 0, 1);
+    if (!s->x)
+        return stencil_of_kind(s, positions, 1, 0);
+    if (!s->out)
+        return stencil_of_kind(s, positions, 0, 1);
     return stencil_of_kind(s, positions, 1, 1);
 }

@@ -14,7 +14,8 @@ INLINE void add_lanes(double *totals, vec value, int64_t count) {
     if (is_whole(count))
         *(wide *)totals += __builtin_convertvector(value, wide);
     else
-        for (int64_t lane = 0; lane < count; lane++) totals[lane] += value[lane];
+        for (int64_t lane = 0; lane < count; lane++)
+            totals[lane] += value[lane];
 }
 
 INLINE void fold_vector(double *totals, char *sums, int64_t at, int64_t count) {
@@ -64,7 +65,8 @@ static void sum_columns(double *totals, const char *values, int64_t pitch, int64
 
 static double sum_row(const char *values, int64_t count) {
     vec sum = plain_sum(values, VECTOR_BYTES, count / LANES, LANES);
-    if (count % LANES) sum += load_first(values + count / LANES * VECTOR_BYTES, count % LANES);
+    if (count % LANES)
+        sum += load_first(values + count / LANES * VECTOR_BYTES, count % LANES);
     return sum_lanes(sum);
 }
 

@@ -1,17 +1,21 @@
 /* The register tile behind every dense product; leaves.h gives its formula. The including file
  * defines dot_pairs() if it has a DOT tile. */
+#include "prefetch.h"
 
 #if REGISTERS == 32
 #define TILE_VECTORS 4
 #define TILE_ROWS {0, 8, 8, 8, 6}
+#define TILE_UNROLL _Pragma("GCC unroll 1")
 #else
 #define TILE_VECTORS 2
 #define TILE_ROWS {0, 8, 6, 0, 0}
+#define TILE_UNROLL _Pragma("GCC unroll 4") /* the loop's own instructions would crowd a small tile's */
 #endif
 
 INLINE vec multiply_add(vec a, vec b, vec sum, Product product) {
 #ifdef HAS_DOT_PAIRS
-    if (product == DOT) return dot_pairs(a, b, sum);
+    if (product == DOT)
+        return dot_pairs(a, b, sum);
 #endif
     (void)product;
     return fused(a, b, sum);
@@ -26,23 +30,27 @@ INLINE void sized_tile(const Tile *tile, Product product, int rows, int vectors)
     }
     const char *b = tile->b;
     const Term *term = tile->terms, *end = term + tile->count;
-    const int64_t stretch = 384 / (rows * vectors); /* terms between prefetches */
+    const int64_t stretch = (REGISTERS == 32 ? 384 : 768) / (rows * vectors); /* terms between prefetches */
     do {
         const Term *stop = term + least(end - term, stretch);
         prefetch_for(tile->soon, (stop - term) * rows * vectors);
         prefetch_for(tile->ahead, (stop - term) * rows * vectors);
-        _Pragma("GCC unroll 1") do {
+        TILE_UNROLL do {
             vec right[TILE_VECTORS];
             UNROLLED for (int n = 0; n < vectors; n++) {
                 right[n] = load(b + term->b + n * VECTOR_BYTES);
-                if (rows > 1) KEEP_IN_REGISTER(right[n]);
+                if (rows > 1)
+                    KEEP_IN_REGISTER(right[n]);
             }
             UNROLLED for (int m = 0; m < rows; m++) {
                 vec left = product == LANEWISE ? load(a[m] + term->a) : splat_bits(a[m] + term->a);
-                if (vectors > 1) KEEP_IN_REGISTER(left);
+                if (vectors > 1)
+                    KEEP_IN_REGISTER(left);
                 UNROLLED for (int n = 0; n < vectors; n++) sum[m][n] = multiply_add(left, right[n], sum[m][n], product);
             }
-        } while (++term != stop);
+        }
+        while (++term != stop)
+            ;
     } while (term != end);
 
     char *c = tile->c;
@@ -64,24 +72,50 @@ INLINE void sized_tile(const Tile *tile, Product product, int rows, int vectors)
 INLINE void tile_of_width(const Tile *tile, Product product, int rows, int vectors) {
     const int tallest[] = TILE_ROWS;
     switch (rows) {
-    case 1: sized_tile(tile, product, 1, vectors); break;
-    case 2: sized_tile(tile, product, 2, vectors); break;
-    case 3: sized_tile(tile, product, 3, vectors); break;
-    case 4: sized_tile(tile, product, 4, vectors); break;
-    case 5: sized_tile(tile, product, 5, vectors); break;
-    case 6: sized_tile(tile, product, 6, vectors); break;
-    case 7: if (tallest[vectors] >= 7) sized_tile(tile, product, 7, vectors); break;
-    case 8: if (tallest[vectors] >= 8) sized_tile(tile, product, 8, vectors); break;
+    case 1:
+        sized_tile(tile, product, 1, vectors);
+        break;
+    case 2:
+        sized_tile(tile, product, 2, vectors);
+        break;
+    case 3:
+        sized_tile(tile, product, 3, vectors);
+        break;
+    case 4:
+        sized_tile(tile, product, 4, vectors);
+        break;
+    case 5:
+        sized_tile(tile, product, 5, vectors);
+        break;
+    case 6:
+        sized_tile(tile, product, 6, vectors);
+        break;
+    case 7:
+        if (tallest[vectors] >= 7)
+            sized_tile(tile, product, 7, vectors);
+        break;
+    case 8:
+        if (tallest[vectors] >= 8)
+            sized_tile(tile, product, 8, vectors);
+        break;
     }
 }
 
 INLINE void any_tile(const Tile *tile, Product product, int rows, int vectors) {
     switch (vectors) {
-    case 1: tile_of_width(tile, product, rows, 1); break;
-    case 2: tile_of_width(tile, product, rows, 2); break;
+    case 1:
+        tile_of_width(tile, product, rows, 1);
+        break;
+    case 2:
+        tile_of_width(tile, product, rows, 2);
+        break;
 #if TILE_VECTORS == 4
-    case 3: tile_of_width(tile, product, rows, 3); break;
-    case 4: tile_of_width(tile, product, rows, 4); break;
+    case 3:
+        tile_of_width(tile, product, rows, 3);
+        break;
+    case 4:
+        tile_of_width(tile, product, rows, 4);
+        break;
 #endif
     }
 }

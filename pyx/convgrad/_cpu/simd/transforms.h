@@ -33,9 +33,12 @@ INLINE void input_line(vec *to, const vec *d, int points) {
 /* 1 over that product's value at the i-th point, which goes with the filter. */
 INLINE double point_scale(int i, int points) {
     const double near2 = (double)NEAR * NEAR, far2 = (double)FAR * FAR;
-    if (i == points - 1) return 1;
-    if (points == 4) return i == 0 ? -1 : 0.5;
-    if (i == 0) return 1 / (near2 * far2);
+    if (i == points - 1)
+        return 1;
+    if (points == 4)
+        return i == 0 ? -1 : 0.5;
+    if (i == 0)
+        return 1 / (near2 * far2);
     return i < 3 ? 1 / (2 * near2 * (near2 - far2)) : 1 / (2 * far2 * (far2 - near2));
 }
 
@@ -48,9 +51,12 @@ INLINE void evaluate_line(vec *to, const vec *c, int length, int points) {
     UNROLLED for (int pair = 0; pair < points / 2 - 1; pair++) {
         real t = pair_point(pair, points);
         vec even = c[0], odd = c[1];
-        if (length > 2) even += t * t * c[2];
-        if (length > 3) odd += t * t * c[3];
-        if (length > 4) even += t * t * t * t * c[4];
+        if (length > 2)
+            even += t * t * c[2];
+        if (length > 3)
+            odd += t * t * c[3];
+        if (length > 4)
+            even += t * t * t * t * c[4];
         to[2 * pair + 1] = even + t * odd;
         to[2 * pair + 2] = even - t * odd;
     }
@@ -76,17 +82,23 @@ typedef struct {
 } Line;
 
 INLINE int untransformed(Line line, Stage stage) {
-    if (stage == FROM_INPUT) return line.points;
+    if (stage == FROM_INPUT)
+        return line.points;
     return stage == FROM_FILTER || stage == TO_FILTER ? line.taps : line.points - line.taps + 1;
 }
 
 INLINE int leaves_points(Stage stage) { return stage == TO_OUTPUT || stage == TO_FILTER; }
-INLINE int length_before(Line line, Stage stage) { return leaves_points(stage) ? line.points : untransformed(line, stage); }
-INLINE int length_after(Line line, Stage stage) { return leaves_points(stage) ? untransformed(line, stage) : line.points; }
+INLINE int length_before(Line line, Stage stage) {
+    return leaves_points(stage) ? line.points : untransformed(line, stage);
+}
+INLINE int length_after(Line line, Stage stage) {
+    return leaves_points(stage) ? untransformed(line, stage) : line.points;
+}
 
 INLINE void transform_line(vec *to, vec *from, Line line, Stage stage) {
     UNROLLED for (int i = 0; i < line.points; i++) {
-        if (stage == TO_FILTER) from[i] *= (real)point_scale(i, line.points);
+        if (stage == TO_FILTER)
+            from[i] *= (real)point_scale(i, line.points);
     }
     if (stage == FROM_INPUT)
         input_line(to, from, line.points);
@@ -95,7 +107,8 @@ INLINE void transform_line(vec *to, vec *from, Line line, Stage stage) {
     else
         evaluate_line(to, from, untransformed(line, stage), line.points);
     UNROLLED for (int i = 0; i < line.points; i++) {
-        if (stage == FROM_FILTER) to[i] *= (real)point_scale(i, line.points);
+        if (stage == FROM_FILTER)
+            to[i] *= (real)point_scale(i, line.points);
     }
 }
 
@@ -117,7 +130,8 @@ INLINE int transform_tile(const Transform *given, Line down, Line across, Stage 
             transform_line(result, half[r], across, stage);
             UNROLLED for (int c = 0; c < length_after(across, stage); c++) {
                 store(to + c * t.to_column, result[c]);
-                if (stage == TO_OUTPUT) seen = taint(seen, result[c]);
+                if (stage == TO_OUTPUT)
+                    seen = taint(seen, result[c]);
             }
             to += t.to_row;
             __asm__("" : "+r"(to));
@@ -128,21 +142,31 @@ INLINE int transform_tile(const Transform *given, Line down, Line across, Stage 
 
 INLINE int transform_of_scheme(const Transform *t, Line down, Line across, Stage stage) {
     switch (stage) {
-    case FROM_INPUT: return transform_tile(t, down, across, FROM_INPUT);
-    case FROM_FILTER: return transform_tile(t, down, across, FROM_FILTER);
-    case FROM_OUTPUT: return transform_tile(t, down, across, FROM_OUTPUT);
-    case TO_OUTPUT: return transform_tile(t, down, across, TO_OUTPUT);
-    default: return transform_tile(t, down, across, TO_FILTER);
+    case FROM_INPUT:
+        return transform_tile(t, down, across, FROM_INPUT);
+    case FROM_FILTER:
+        return transform_tile(t, down, across, FROM_FILTER);
+    case FROM_OUTPUT:
+        return transform_tile(t, down, across, FROM_OUTPUT);
+    case TO_OUTPUT:
+        return transform_tile(t, down, across, TO_OUTPUT);
+    default:
+        return transform_tile(t, down, across, TO_FILTER);
     }
 }
 
 /* Returns 0 if a TO_OUTPUT result is not finite. */
 static int transform(const Transform *t, Scheme scheme, Stage stage) {
     switch (scheme) {
-    case F4X4_3X3: return transform_of_scheme(t, (Line){6, 3}, (Line){6, 3}, stage);
-    case F2X2_3X3: return transform_of_scheme(t, (Line){4, 3}, (Line){4, 3}, stage);
-    case F2X2_5X5: return transform_of_scheme(t, (Line){6, 5}, (Line){6, 5}, stage);
-    case F4_3: return transform_of_scheme(t, (Line){1, 1}, (Line){6, 3}, stage);
-    default: return transform_of_scheme(t, (Line){1, 1}, (Line){6, 5}, stage);
+    case F4X4_3X3:
+        return transform_of_scheme(t, (Line){6, 3}, (Line){6, 3}, stage);
+    case F2X2_3X3:
+        return transform_of_scheme(t, (Line){4, 3}, (Line){4, 3}, stage);
+    case F2X2_5X5:
+        return transform_of_scheme(t, (Line){6, 5}, (Line){6, 5}, stage);
+    case F4_3:
+        return transform_of_scheme(t, (Line){1, 1}, (Line){6, 3}, stage);
+    default:
+        return transform_of_scheme(t, (Line){1, 1}, (Line){6, 5}, stage);
     }
 }

@@ -50,28 +50,3 @@ INLINE vec splat_bits(const char *from) {
 #else
 #define KEEP_IN_REGISTER(value) (void)(value)
 #endif
-
-INLINE void prefetch_for(Prefetch *p, int64_t work) {
-    int64_t owed = p->owed + work * p->rate;
-    if (owed >= 4 << 16 && p->runs) {
-        uintptr_t next = p->next, end = p->run_end;
-        int64_t lines = least(owed >> 16, 64);
-        owed -= lines << 16;
-        /* Four at a time while the run lasts, which is the usual case. */
-        for (; lines >= 4 && next + 256 < end; lines -= 4, next += 256) {
-            UNROLLED for (int line = 0; line < 4; line++) __builtin_prefetch((const char *)next + 64 * line, 0, 2);
-        }
-        while (lines && next + 256 >= end) {
-            __builtin_prefetch((const char *)next, 0, 2);
-            lines--;
-            next += 64;
-            if (next < end) continue;
-            if (--p->runs == 0) break;
-            p->run_end = end += p->run_step;
-            next = (end - p->run_bytes) & -64;
-        }
-        p->next = next;
-        owed += lines << 16;
-    }
-    p->owed = owed;
-}

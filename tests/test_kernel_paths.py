@@ -1,0 +1,124 @@
+"""Paths that only particular shapes take. Each test first checks, from the plan, that it gets there."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+import convgrad
+from convgrad._cpu import machine
+from convgrad.ops.explain import _plans
+from support import reference
+from support.accuracy import BOUNDS, Expected
+from support.arrays import FIRST, LAST, integers, normals
+from support.conv_trial import ConvTrial, images_in
+from support.layers import MEDIUM_LAYERS, Layer
+from support.machine import using_instruction_set
+
+FLOAT32, FLOAT64, BFLOAT16 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(bfloat16)
+every_order = pytest.mark.parametrize("order", [FIRST, LAST])
+
+SCHEME_LAYERS = {
+    "F(4x4, 3x3)": Layer((2, 45, 19, 23), (47, 45, 3, 3), padding=1),
+    "F(2x2, 3x3)": Layer((37, 77, 2, 2), (75, 77, 3, 3), padding=1),
+    "F(2x2, 5x5)": Layer((1, 61, 15, 18), (59, 61, 5, 5), padding=2),
+    "F(4, 3)": Layer((2, 77, 103, 2), (75, 77, 3, 1), padding=(1, 0)),
+    "F(2, 5)": Layer((2, 157, 101), (155, 157, 5), padding=4, dilation=2),
+}
+TAPS_AS_ROWS = {
+    "one output": Layer((2, 41, 5, 19, 23), (1, 41, 3, 3, 3), padding=1),
+    "one output of a long filter": Layer((1, 701, 9, 37), (1, 701, 1, 5), padding=(0, 3)),
+    "two inputs at stride 2": Layer((2, 2, 33, 47), (49, 2, 5, 7), stride=2, padding=(1, 3)),
+    "one input at stride 3": Layer((2, 1, 499), (70, 1, 10), stride=3, padding=2),
+}
+DOT_LAYERS = ["stride 2", "many channel chunks", "1x1", "1x1 over 512 channels", "1x1 at stride 2", "three outputs"]
+
+
+def algorithms_of(trial, algorithm="auto"):
+    return {plan["algorithm"] for plan in _plans(trial.x, trial.w, algorithm=algorithm, **trial.layer.options)}
+
+
+@every_order
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
+@pytest.mark.parametrize("scheme", SCHEME_LAYERS)
+def test_every_winograd_scheme(scheme, dtype, order):
+    trial = ConvTrial(SCHEME_LAYERS[scheme], dtype, normals, images_in(order))
+    for name in machine.instruction_sets():
+        with using_instruction_set(name):
+            assert algorithms_of(trial) == {f"winograd {scheme}"}, name
+    trial.verify("auto")
+
+
+@pytest.mark.parametrize("scheme", SCHEME_LAYERS)
+def test_every_winograd_scheme_confines_an_inf(scheme, instruction_set):
+    trial = ConvTrial(SCHEME_LAYERS[scheme], FLOAT32, normals, images_in(LAST))
+    trial.x, trial.dy = trial.x.copy(order="K"), trial.dy.copy(order="K")
+    trial.x.flat[trial.x.size // 3] = trial.dy.flat[trial.dy.size // 2] = np.inf
+    fast, plain = (trial.run(algorithm, ("y", "dx", "dw")) for algorithm in ("auto", "direct"))
+    for name, expected in plain.items():
+        assert 0 < np.isfinite(expected).sum() < expected.size
+        np.testing.assert_allclose(fast[name], expected, atol=5e-3, err_msg=name)
+
+
+@every_order
+def test_large_filter_on_few_tiles_is_transformed_as_it_is_used(order):
+    trial = ConvTrial(Layer((5, 149, 7, 8), (141, 149, 3, 3), padding=1), FLOAT32, normals, images_in(order))
+    assert algorithms_of(trial) == {"winograd F(4x4, 3x3)"}
+    trial.verify("auto")
+
+
+@pytest.mark.no_sanitizer
+def test_winograd_filter_gradient_over_ten_million_pixels(rng):
+    layer, copies = Layer((1, 32, 32, 32), (32, 32, 3, 3), padding=1), 10_000
+    x, dy = normals(rng, layer.x, FLOAT32), normals(rng, layer.y, FLOAT32)
+    many_x, many_dy = (np.broadcast_to(image, (copies, *image.shape[1:])) for image in (x, dy))
+    assert _plans(many_x, layer.w, padding=1)[-1]["algorithm"].startswith("winograd")
+    dw = convgrad.conv_grad(many_x, layer.w, many_dy, padding=1, wrt="w")
+    expected = Expected(copies * reference.conv_dw(x, layer.w, dy, **layer.options), None)
+    expected.assert_within(BOUNDS["auto"][FLOAT32], dw, "dw")
+
+
+@every_order
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64, BFLOAT16], ids=str)
+@pytest.mark.parametrize("name", TAPS_AS_ROWS)
+def test_taps_as_rows_of_the_tile(name, dtype, order):
+    layer = TAPS_AS_ROWS[name]
+    trial = ConvTrial(layer, dtype, integers, images_in(order))
+    assert any(algorithm.startswith("pixel lanes") for algorithm in algorithms_of(trial, "direct"))
+    trial.verify("direct")
+    ConvTrial(layer, dtype, normals, images_in(order)).verify("direct")
+
+
+@every_order
+@pytest.mark.parametrize("name", DOT_LAYERS)
+def test_dot_tile_over_its_software_stand_in(name, order):
+    trial = ConvTrial(MEDIUM_LAYERS[name], BFLOAT16, integers, images_in(order))
+    with using_instruction_set("baseline"):
+        machine.emulate_dot_tile()
+        assert any(algorithm.endswith("bfloat16 dot") for algorithm in algorithms_of(trial, "direct"))
+        results = trial.run("direct", tuple(trial.expected))
+    for result_name, result in results.items():
+        trial.expected[result_name].assert_exact(result, result_name)
+
+
+@every_order
+def test_dx_is_made_in_the_pass_for_dw_where_memory_is_the_limit(order):
+    for name in ("depthwise 3x3", "grey volume"):
+        trial = ConvTrial(MEDIUM_LAYERS[name], FLOAT32, integers, images_in(order))
+        with convgrad.threads(1):
+            plans = _plans(trial.x, trial.w, **trial.layer.options)
+        assert [plan["pass"] for plan in plans if plan["with_dw"]] == ["dx"]
+        trial.verify("direct")
+
+
+@every_order
+def test_depthwise_that_reads_its_next_block_ahead(order):
+    layer = Layer((3, 48, 61, 67), (48, 1, 3, 3), stride=2, padding=1)
+    ConvTrial(layer, FLOAT32, integers, images_in(order)).verify("direct")
+
+
+def test_no_cpu_kernel_can_take_the_gil():
+    extensions = list(Path(machine.__file__).parent.glob("*.so"))
+    assert len(extensions) > 10
+    assert [path.name for path in extensions if b"PyGILState_Ensure\0" in path.read_bytes()] == []
