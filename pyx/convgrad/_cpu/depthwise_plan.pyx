@@ -8,7 +8,7 @@ from convgrad._cpu.field cimport (
     AXES, BATCH, CHANNEL, DEPTH, GROUP, GROUPS_ADJACENT, OUT, PLANAR, WIDTH, Field, Order, is_planar, lay_out,
     pixels_of, real_kind, vector_bytes,
 )
-from convgrad._cpu.grid cimport block_bytes, fit_grid
+from convgrad._cpu.grid cimport cut_grid, fit_grid
 from convgrad._cpu.integers cimport LINE, carve, ceil_div, clamp, even_size, odd_lines
 from convgrad._cpu.leaves cimport STREAM, Leaves, Run
 from convgrad._cpu.machine cimport cache_size
@@ -135,7 +135,7 @@ cdef void plan_depthwise(Plan* plan, int64_t threads) noexcept nogil:
     if plan.for_filter:
         # One lane of a sum takes a term from each pixel, or from each vector of a row.
         while pixels_of(plan.grid.extent) > LONGEST_SUM * (leaves.lanes // 2 if rows else 1):
-            fit_grid(&plan.grid, &plan.footprint, 0.75 * block_bytes(&plan.grid, &plan.footprint))
+            cut_grid(&plan.grid, &plan.footprint, 1.3)
         cut_sum(plan, <double>pixels_of(plan.grid.size) / (4 * leaves.lanes if rows else 1),
                 ceil_div(groups, group_unit))
         # Row lanes read across a plane's edge, so what checks_finite sees depends on the chunk.

@@ -70,6 +70,12 @@ cdef bint cut_grid(Grid* grid, const Footprint* footprint, double factor) noexce
 
 
 cdef void fit_grid(Grid* grid, const Footprint* footprint, double budget) noexcept nogil:
+    # A kernel whose reach alone fills the budget gets more, or its blocks would shrink to one pixel.
+    cdef Grid smallest = grid[0]
+    cdef int axis
+    for axis in range(AXES):
+        smallest.extent[axis] = 1
+    budget = max(budget, 2 * block_bytes(&smallest, footprint))
     cdef double needed = block_bytes(grid, footprint)
     while needed > budget and cut_grid(grid, footprint, max(needed / budget, 1.02)):
         needed = block_bytes(grid, footprint)
