@@ -96,6 +96,7 @@ CASES = {
     "narrow groups, reversed": lambda: convolution(Layer((1, 32, 820, 820), (32, 2, 1, 2)), steps=(-1, 1)),
     "large kernel": lambda: convolution(Layer((1, 1, 48, 48, 48), (1, 1, 21, 21, 21))),
     "large filter": lambda: convolution(Layer((4, 768, 8, 8), (768, 768, 3, 3), padding=1)),
+    "huge patches": lambda: convolution(Layer((1, 1, 700, 1400), (1, 1, 700, 700), stride=700)),
     "huge dilation": lambda: convolution(Layer((1, 32, 8, 8), (32, 32, 3, 3), padding="same", dilation=10**6)),
     "huge depthwise dilation": lambda: convolution(Layer((1, 32, 8, 8), (32, 1, 3, 3), padding="same", dilation=10**8)),
     "huge stride and padding": lambda: convolution(Layer((1, 32, 8, 8), (32, 32, 3, 3), 10**8, 10**9)),

@@ -46,6 +46,9 @@ DENSE_LAYERS = {
     "over 512 taps": Layer((1, 2, 31, 33), (17, 2, 23, 25), padding=3),
     "volume at stride 2": Layer((2, 11, 11, 13, 15), (20, 11, 3, 3, 3), stride=2, padding=1),
     "padding above the kernel": Layer((2, 17, 5, 6), (18, 17, 2, 3), padding=((9, 4), (5, 21))),
+    "one output": Layer((9, 21, 6, 7), (35, 21, 7, 7), padding=((1, 0), (0, 1)), stride=(1, 2)),
+    "patches": Layer((2, 3, 50, 67), (37, 3, 16, 16), stride=16),
+    "over 1024 phases": Layer((2, 1, 75, 71), (2, 1, 37, 35), stride=(37, 35)),
     "two wide groups": Layer((2, 38, 13, 15), (42, 19, 3, 3), stride=(1, 2), padding=1),
 }
 POINTWISE_LAYERS = {

@@ -8,7 +8,7 @@ from convgrad._cpu.field cimport (
     lay_out, pixels_of, real_kind, vector_bytes,
 )
 from convgrad._cpu.grid cimport fit_grid
-from convgrad._cpu.integers cimport LINE, carve, ceil_div, clamp, even_size, odd_lines, round_up
+from convgrad._cpu.integers cimport LINE, carve, ceil_div, clamp, even_size, gcd, odd_lines, round_up
 from convgrad._cpu.leaves cimport DOT, LANEWISE, Leaves, Term
 from convgrad._cpu.machine cimport cache_size, dot_tile
 from convgrad._cpu.plan cimport (
@@ -21,6 +21,8 @@ from convgrad._cpu.window cimport lay_out_window, leaves_gaps, phase_count, shap
 
 cdef enum:
     CHUNK_CHANNELS = 256  # enough to pay for packing the other operand
+    MOST_PHASES = 256  # up to which a block of dx holds each of them equally often
+    MOST_PIXEL_PHASES = 1024  # pixel lanes hold a few lines of sums for each
 
 
 cdef inline double filled_share(double count, int64_t lanes) noexcept nogil:
@@ -42,6 +44,12 @@ cdef bint prefers_pixels(const Plan* plan) noexcept nogil:
     cdef double plane = axes[1].output * (axes[2].output + halo) - halo
     cdef double pixels = axes[2].output / (axes[2].output + halo) * filled_share(plane, lanes)
     cdef double channels = filled_share(plan.outs, lanes)
+    cdef double phases = 1
+    cdef int axis
+    for axis in range(3 if plan.window.backward else 0):
+        phases *= min(axes[axis].kernel, axes[axis].stride)
+    if phases > MOST_PIXEL_PHASES:
+        return False
     if 2 * plan.outs < lanes:
         return True
     if not is_planar(&plan.job.sink.field):
@@ -185,15 +193,17 @@ cdef void plan_direct(Plan* plan, int64_t threads, const int64_t* given_extent) 
     choose_product(plan)
     cdef int64_t per_vector = leaves.lanes if plan.algorithm == CHANNEL_LANES else 1
     cdef int64_t ins = ceil_div(plan.ins, 2) if plan.product == DOT else plan.ins
+    cdef bint few_phases = <double>axes[0].stride * axes[1].stride * axes[2].stride <= MOST_PHASES
     for axis in range(3):
-        quantum[axis] = axes[axis].stride if plan.window.backward and axes[axis].stride <= 4 else 1
-        phase_taps *= ceil_div(axes[axis].kernel, quantum[axis])
+        quantum[axis] = axes[axis].stride if plan.window.backward and few_phases else 1
+        phase_taps *= ceil_div(axes[axis].kernel, axes[axis].stride // gcd(axes[axis].stride, axes[axis].dilation)
+                               if plan.window.backward else 1)
     if plan.algorithm == PIXEL_LANES and plan.taps == 1:
         quantum[2] *= leaves.lanes * leaves.tile_vectors
     cdef int64_t inner_taps = choose_row_axes(plan, ins * phase_taps)
     phase_taps //= inner_taps
     # A window takes one run's worth of channels, but a whole line of them while that is still small.
-    cdef int64_t unit = LINE // size if plan.algorithm != GROUP_LANES and plan.taps <= 128 else 1
+    cdef int64_t unit = LINE // size if plan.algorithm != GROUP_LANES and phase_taps <= 128 else 1
     cdef int64_t most = min(RUN_TERMS // phase_taps, 512)
     if plan.algorithm == PIXEL_LANES and (ins > 256 or axes[2].stride > 1):
         most = min(most, 128)  # a panel of the window then stays in L1
@@ -248,7 +258,7 @@ cdef void plan_direct(Plan* plan, int64_t threads, const int64_t* given_extent) 
         plan.at.totals = carve(&plan.own_bytes, summed_bytes // size * sizeof(double))
     plan.at.a_rows = carve(&plan.own_bytes, rows * sizeof(int64_t))
     plan.at.c_rows = carve(&plan.own_bytes, rows * sizeof(int64_t))
-    plan.at.taps = carve(&plan.own_bytes, plan.taps * sizeof(Term))
+    plan.at.taps = carve(&plan.own_bytes, phase_taps * inner_taps * sizeof(Term))
     plan.at.terms = carve(&plan.own_bytes, min(plan.depth * plan.taps, <int64_t>RUN_TERMS) * sizeof(Term))
     if plan.product == DOT:
         plan.at.filter = carve(&plan.own_bytes, plan.panel * plan.depth * plan.taps * size)

@@ -67,12 +67,26 @@ cdef void join_rows(Job* job) noexcept nogil:
         axes[axis].input = axes[axis].output = 1
 
 
+cdef void spread_single_output(Job* job) noexcept nogil:
+    # With one output the stride is free. At the kernel's size, each pixel of dx takes its one tap,
+    # where otherwise it would take them all, nearly all on padding.
+    cdef Axis* axes = job.geometry.axis
+    cdef int axis
+    for axis in range(3):
+        if axes[axis].output > 1 or axes[axis].dilation > 1:
+            return
+    for axis in range(3):
+        axes[axis].stride = max(axes[axis].stride, axes[axis].kernel)
+
+
 cdef void plan_job(Schedule* schedule, Team* team) noexcept nogil:
     cdef Job* job = &schedule.job
     cdef const Geometry* shape = &job.geometry
     team.filter_bytes += (shape.groups * shape.out_channels * shape.in_channels * job.leaves.real_bytes
                           * shape.axis[0].kernel * shape.axis[1].kernel * shape.axis[2].kernel)
     join_rows(job)
+    if job.backward:
+        spread_single_output(job)
     schedule.has_filter = (job.wants_dw or job.dbias.present) and shape.batch > 0
     schedule.has_image = job.wants_image
     if schedule.has_filter:

@@ -12,7 +12,7 @@ from convgrad._cpu.lookahead cimport clear_lookahead
 from convgrad._cpu.team cimport Team
 
 cdef enum:
-    PARTIAL_BYTES = 16 << 20  # for the cuts' partial results
+    PARTIAL_BYTES = 4 << 20  # for the cuts' partial results; a larger filter is shared out instead
     CYCLES_PER_CUT = 20000
     TERMS_PER_CUT = 1024  # storing and merging a cut then costs about 1% of computing it
     CYCLES_BETWEEN_POLLS = 100000000
