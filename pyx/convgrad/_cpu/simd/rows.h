@@ -71,7 +71,7 @@ INLINE vec gated(const RowState *s, int64_t at, int64_t count) {
     } while (0)
 
 /* Rows are read once, in order, so the memory just ahead is what comes next. */
-INLINE void look_ahead(const char *values, int64_t at) { prefetch(values, at * REAL_BYTES + 4096); }
+INLINE void look_ahead(const char *values, int64_t at) { prefetch(values, at * REAL_BYTES + 1024); }
 
 /* out = x > 0 ? x : alpha * x */
 INLINE void prelu_vector(RowState *s, int64_t at, int64_t count) {
