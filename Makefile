@@ -4,16 +4,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 SANITIZED := build/sanitize
-TYPED := pyx setup.py benchmarks examples tools
-CYTHON_FILES := $(shell find pyx -name '*.pyx' -o -name '*.px[di]')
-C_FILES := $(shell find include pyx -name '*.[ch]')
+TYPED := pyx setup.py benchmarks examples/*.py tools wheels
+CYTHON_FILES := $(shell find pyx examples -name '*.pyx' -o -name '*.px[di]')
+C_FILES := $(shell find include pyx tests examples/c -name '*.[ch]')
 LEAVES := $(wildcard pyx/convgrad/_cpu/simd/*.c)
 WARNINGS := -Wall -Wextra -Werror
 
 # The stamps of the named dependency groups of pyproject.toml.
 groups = $(patsubst %,.venv/%.installed,$(1))
 
-.PHONY: build demo test test-large test-peers test-all sanitize bench lint format clean
+.PHONY: build demo test test-large test-peers test-aarch64 test-all soak sanitize wheel bench bench-jobs lint format clean
 .DELETE_ON_ERROR:
 # Two runs of pip, or of Cython, would write the same files. The build uses every core by itself.
 .NOTPARALLEL:
@@ -33,16 +33,28 @@ test-large: $(call groups,test) build
 test-peers: $(call groups,test peers) build
 	$(BIN)/pytest -m peers $(if $(SHAPES),--shapes="$(SHAPES)") $(ARGS)
 
+test-aarch64: $(call groups,build)
+	tools/test_aarch64.sh $(or $(ARGS),$(KERNEL_TESTS))
+
+soak: $(call groups,test) build
+	$(BIN)/pytest -m soak --capture=no
+
+wheel:
+	PYTHON=$(PYTHON) wheels/build.sh
+
 test-all: $(call groups,test) build
 	$(BIN)/pytest --thorough $(ARGS)
 	$(MAKE) test-large test-peers sanitize
 
 sanitize: $(call groups,build test)
 	CONVGRAD_SANITIZE=1 $(BIN)/python setup.py --quiet build --build-base $(SANITIZED) --build-lib $(SANITIZED)/lib
-	$(BIN)/python tools/sanitize.py $(SANITIZED)/lib -m "not large and not peers and not no_sanitizer" $(ARGS)
+	$(BIN)/python tools/sanitize.py $(SANITIZED)/lib -m "not large and not peers and not soak and not no_sanitizer" $(ARGS)
 
 bench: $(call groups,peers) build
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-jobs: $(call groups,peers) build
+	$(BIN)/python -m benchmarks.jobs
 
 lint: $(call groups,build test lint) $(LEAVES:%.c=build/lint/%.o)
 	$(BIN)/ruff check .

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 SOURCE = Path("pyx")
 CPU = SOURCE / "convgrad" / "_cpu"
@@ -49,12 +50,20 @@ def extension(path: Path) -> Extension:
     )
 
 
+class BuildExtensions(build_ext):  # type: ignore[misc]
+    """Runs Cython only when something is compiled, so that an sdist needs none of its output."""
+
+    def build_extensions(self) -> None:
+        translated = cythonize(
+            self.extensions, build_dir="build/cython", include_path=[str(SOURCE)], compiler_directives=DIRECTIVES
+        )
+        for module, result in zip(self.extensions, translated, strict=True):
+            module.sources = result.sources
+        super().build_extensions()
+
+
 setup(
-    ext_modules=cythonize(
-        [extension(path) for path in sorted(SOURCE.rglob("*.pyx"))],
-        build_dir="build/cython",
-        include_path=[str(SOURCE)],
-        compiler_directives=DIRECTIVES,
-    ),
+    ext_modules=[extension(path) for path in sorted(SOURCE.rglob("*.pyx"))],
+    cmdclass={"build_ext": BuildExtensions},
     options={"bdist_wheel": {"py_limited_api": "cp311"}, "build_ext": {"parallel": os.cpu_count()}},
 )

@@ -1,9 +1,21 @@
-/* convgrad: the types that describe a call. Valid C99 and C++. */
+/* convgrad's C interface: one table of functions, taken from the installed Python package.
+ *
+ * Valid C99 and C++, with nothing to link. Include it after Python.h to get convgrad_import().
+ * The table and the structs only ever grow at their ends, so a compiled program keeps working. */
 #ifndef CONVGRAD_H
 #define CONVGRAD_H
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Goes up whenever the table or a struct grows. */
+#define CONVGRAD_API_VERSION 1
+#define CONVGRAD_API_CAPSULE "convgrad._C_API"
 
 typedef enum convgrad_status {
     CONVGRAD_OK = 0,
@@ -16,13 +28,16 @@ typedef enum convgrad_status {
 
 #define CONVGRAD_MESSAGE_BYTES 512
 
-/* The resources of one call. A zeroed struct with `size` set asks for the defaults. */
+/* The resources of one call, and its report. Calls that run at the same time need one each. */
 typedef struct convgrad_context {
     size_t size;     /* sizeof(convgrad_context) */
-    int32_t threads; /* 0: the default */
-    /* Working memory, or NULL for convgrad's own. */
+    int32_t threads; /* 0: the default, shared with the other calls that are running */
+    /* Non-zero: check the arguments, set `scratch_needed` and stop. The tensors' data may then be NULL. */
+    int32_t dry_run;
+    /* Working memory at any alignment, or NULL for convgrad's own. */
     void *scratch;
     size_t scratch_bytes;
+    size_t scratch_needed; /* set by the call */
     /* Called on the calling thread about every 50 ms, or NULL. Non-zero cancels the call. */
     int (*poll)(void *poll_argument);
     void *poll_argument;
@@ -67,13 +82,26 @@ typedef struct convgrad_tensor {
     uint64_t byte_offset;
 } convgrad_tensor;
 
+/* A tensor made from a Py_buffer. `tensor` points into the struct, so do not copy or move it. */
+typedef struct convgrad_buffer {
+    convgrad_tensor tensor;
+    int64_t shape[CONVGRAD_MAX_RANK];
+    int64_t strides[CONVGRAD_MAX_RANK];
+} convgrad_buffer;
+
+#ifdef Py_PYTHON_H
+typedef Py_buffer convgrad_py_buffer;
+#else
+typedef struct convgrad_py_buffer convgrad_py_buffer;
+#endif
+
 /* The answer to a result-shape query. */
 typedef struct convgrad_shape {
     int32_t ndim;
     int64_t shape[8];
 } convgrad_shape;
 
-/* ---- Options. `size` is the struct's sizeof, so that fields can be appended later. ---- */
+/* ---- Options. `size` is the struct's sizeof. Start from the convgrad_default_* functions below. ---- */
 
 enum { CONVGRAD_CHANNELS_FIRST = 0, CONVGRAD_CHANNELS_LAST = 1 };
 enum { CONVGRAD_ALGORITHM_AUTO = 0, CONVGRAD_ALGORITHM_DIRECT = 1 };
@@ -146,5 +174,153 @@ typedef struct convgrad_unit_options {
     int32_t algorithm;
     int32_t accumulate; /* gradient only */
 } convgrad_unit_options;
+
+/* ---- The functions. None needs the GIL, and any number of threads may call them at once.
+ * `context` may be NULL, and so may a gradient that is not wanted. A call that is refused writes no tensor. ---- */
+
+typedef struct convgrad_api {
+    uint32_t version; /* the installed package's CONVGRAD_API_VERSION */
+    /* `bias` may be NULL. */
+    convgrad_status (*conv)(convgrad_context *context, const convgrad_tensor *x, const convgrad_tensor *w,
+                            const convgrad_tensor *bias, const convgrad_tensor *y,
+                            const convgrad_conv_options *options);
+    /* Writes x. `bias` may be NULL, and so may `size`, which then is x's spatial size. */
+    convgrad_status (*conv_transpose)(convgrad_context *context, const convgrad_tensor *y, const convgrad_tensor *w,
+                                      const int64_t *size, const convgrad_tensor *bias, const convgrad_tensor *x,
+                                      const convgrad_conv_options *options);
+    /* x needs data only for dw, and w only for dx. */
+    convgrad_status (*conv_grad)(convgrad_context *context, const convgrad_tensor *x, const convgrad_tensor *w,
+                                 const convgrad_tensor *dy, const convgrad_tensor *dx, const convgrad_tensor *dw,
+                                 const convgrad_tensor *dbias, const convgrad_conv_options *options);
+    /* `kernel` and `size` have options->axes entries. */
+    convgrad_status (*vol2col)(convgrad_context *context, const convgrad_tensor *vol, const int64_t *kernel,
+                               const convgrad_tensor *col, const convgrad_columns_options *options);
+    convgrad_status (*col2vol)(convgrad_context *context, const convgrad_tensor *col, const int64_t *size,
+                               const convgrad_tensor *vol, const convgrad_columns_options *options);
+    convgrad_status (*slice_grad)(convgrad_context *context, const convgrad_tensor *dy, const convgrad_tensor *dx,
+                                  const convgrad_slice_options *options);
+    convgrad_status (*prelu)(convgrad_context *context, const convgrad_tensor *x, const convgrad_tensor *alpha,
+                             const convgrad_tensor *y, const convgrad_prelu_options *options);
+    convgrad_status (*prelu_grad)(convgrad_context *context, const convgrad_tensor *x, const convgrad_tensor *alpha,
+                                  const convgrad_tensor *dy, const convgrad_tensor *dx, const convgrad_tensor *dalpha,
+                                  const convgrad_prelu_options *options);
+    /* At least one of `shortcut` and the added input `z` is NULL. `mask` is uint8 with one bit per element of y,
+       and is ignored without ReLU and in inference. */
+    convgrad_status (*resnet_unit)(convgrad_context *context, const convgrad_branch *main,
+                                   const convgrad_branch *shortcut, const convgrad_tensor *z, const convgrad_tensor *y,
+                                   const convgrad_tensor *mask, const convgrad_unit_options *options);
+    /* `dz` is the gradient of an added input; a shortcut's is its own `dx`. */
+    convgrad_status (*resnet_unit_grad)(convgrad_context *context, const convgrad_branch *main,
+                                        const convgrad_branch *shortcut, const convgrad_tensor *mask,
+                                        const convgrad_tensor *dy, const convgrad_tensor *dz,
+                                        const convgrad_unit_options *options);
+    /* The shapes of results. These read no data. conv_shape also serves the fused unit. */
+    convgrad_status (*conv_shape)(convgrad_context *context, const convgrad_tensor *x, const convgrad_tensor *w,
+                                  const convgrad_conv_options *options, convgrad_shape *shape);
+    /* A NULL `size` asks for the smallest that fits, or under `same` for y's times the stride. */
+    convgrad_status (*conv_transpose_shape)(convgrad_context *context, const convgrad_tensor *y,
+                                            const convgrad_tensor *w, const int64_t *size,
+                                            const convgrad_conv_options *options, convgrad_shape *shape);
+    convgrad_status (*vol2col_shape)(convgrad_context *context, const convgrad_tensor *vol, const int64_t *kernel,
+                                     const convgrad_columns_options *options, convgrad_shape *shape);
+    convgrad_status (*col2vol_shape)(convgrad_context *context, const convgrad_tensor *col, const int64_t *size,
+                                     const convgrad_columns_options *options, convgrad_shape *shape);
+    /* Describes a buffer, which must stay acquired while the tensor is in use. Ask for it with PyBUF_RECORDS_RO.
+       With `writable`, a read-only one is refused. */
+    convgrad_status (*describe_buffer)(convgrad_context *context, const convgrad_py_buffer *view, int writable,
+                                       convgrad_buffer *result);
+} convgrad_api;
+
+#ifdef Py_PYTHON_H
+/* Imports the package, with the GIL held. The table lasts as long as the process.
+   Returns NULL with a Python exception set if convgrad is missing, or older than this header. */
+static inline const convgrad_api *convgrad_import(void) {
+    const convgrad_api *api = (const convgrad_api *)PyCapsule_Import(CONVGRAD_API_CAPSULE, 0);
+    if (api && api->version < CONVGRAD_API_VERSION) {
+        PyErr_Format(PyExc_ImportError,
+                     "the installed convgrad has version %d of the C interface; expected %d or later",
+                     (int)api->version, CONVGRAD_API_VERSION);
+        return NULL;
+    }
+    return api;
+}
+#endif
+
+/* ---- Structs with the defaults of the Python functions. ---- */
+
+/* A C-ordered tensor in host memory, which refers to `shape`. float32 has the code CONVGRAD_FLOAT and 32 bits. */
+static inline convgrad_tensor convgrad_dense(void *data, uint8_t code, uint8_t bits, int32_t ndim, int64_t *shape) {
+    convgrad_tensor tensor = {data, {CONVGRAD_DEVICE_CPU, 0}, ndim, {code, bits, 1}, shape, NULL, 0};
+    return tensor;
+}
+
+static inline convgrad_window convgrad_default_window(void) {
+    convgrad_window window = {{1, 1, 1}, {1, 1, 1}, {0, 0, 0}, {0, 0, 0}, 0};
+    return window;
+}
+
+static inline convgrad_context convgrad_default_context(void) {
+    convgrad_context context;
+    memset(&context, 0, sizeof context);
+    context.size = sizeof context;
+    return context;
+}
+
+static inline convgrad_conv_options convgrad_default_conv_options(void) {
+    convgrad_conv_options options;
+    memset(&options, 0, sizeof options);
+    options.size = sizeof options;
+    options.window = convgrad_default_window();
+    options.groups = 1;
+    return options;
+}
+
+static inline convgrad_columns_options convgrad_default_columns_options(int32_t axes) {
+    convgrad_columns_options options;
+    memset(&options, 0, sizeof options);
+    options.size = sizeof options;
+    options.window = convgrad_default_window();
+    options.axes = axes;
+    return options;
+}
+
+static inline convgrad_slice_options convgrad_default_slice_options(const int64_t *start, const int64_t *step) {
+    convgrad_slice_options options;
+    memset(&options, 0, sizeof options);
+    options.size = sizeof options;
+    options.start = start;
+    options.step = step;
+    return options;
+}
+
+static inline convgrad_prelu_options convgrad_default_prelu_options(void) {
+    convgrad_prelu_options options;
+    memset(&options, 0, sizeof options);
+    options.size = sizeof options;
+    return options;
+}
+
+static inline convgrad_branch convgrad_default_branch(void) {
+    convgrad_branch branch;
+    memset(&branch, 0, sizeof branch);
+    branch.size = sizeof branch;
+    branch.window = convgrad_default_window();
+    branch.groups = 1;
+    return branch;
+}
+
+static inline convgrad_unit_options convgrad_default_unit_options(void) {
+    convgrad_unit_options options;
+    memset(&options, 0, sizeof options);
+    options.size = sizeof options;
+    options.momentum = 0.9;
+    options.eps = 1e-5;
+    options.relu = 1;
+    return options;
+}
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from convgrad.ops.explain import _plans
 
 import convgrad
+from convgrad.ops.explain import _plans
 from support.layers import FAMILY_LAYERS
 from support.machine import INSTRUCTION_SETS
 from support.processes import python_output, start_python

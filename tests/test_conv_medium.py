@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from convgrad.ops.explain import _plans
 
+from convgrad.ops.explain import _plans
 from support.accuracy import ALGORITHMS
 from support.arrays import BFLOAT16, FIRST, FLOAT16, FLOAT32, FLOAT_TYPES, LAST, LAYOUTS, Storage, integers, normals
 from support.conv_trial import ConvTrial, images_in

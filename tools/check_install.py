@@ -1,5 +1,8 @@
-"""Checks that the convgrad installed in this environment is complete and computes a gradient."""
+"""Checks that the convgrad installed in this environment is complete, and runs the README's example on it."""
 
+import argparse
+import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -7,14 +10,42 @@ import numpy as np
 
 import convgrad
 
-package = Path(convgrad.__file__).parent
-assert package.is_relative_to(sys.prefix), f"{package} is outside {sys.prefix}"
-assert (package / "py.typed").is_file()
-assert Path(convgrad.get_include(), "convgrad.h").is_file()
-assert any(package.rglob("*.pyi")), "the extensions' stubs are missing"
+README = Path(__file__).resolve().parents[1] / "README.md"
+LARGEST_WHEEL = 5_000_000
+PACKAGE = Path(convgrad.__file__).resolve().parent
 
-x, w, dy = np.ones((1, 1, 3)), np.ones((1, 1, 2)), np.ones((1, 1, 2))
-dx, dw = convgrad.conv_grad(x, w, dy)
-assert dx.tolist() == [[[1, 2, 1]]]
-assert dw.tolist() == [[[2, 2]]]
+
+def check_files() -> None:
+    assert PACKAGE.is_relative_to(Path(sys.prefix).resolve()), f"{PACKAGE} is outside {sys.prefix}"
+    for name in ("py.typed", "capi.pxd", "_bind.pyi", Path(convgrad.get_include(), "convgrad.h")):
+        assert (PACKAGE / name).is_file(), f"{name} is missing"
+
+
+def check_results() -> None:
+    x, w, dy = np.ones((1, 1, 3)), np.ones((1, 1, 2)), np.ones((1, 1, 2))
+    dx, dw = convgrad.conv_grad(x, w, dy)
+    assert dx.tolist() == [[[1, 2, 1]]]
+    assert dw.tolist() == [[[2, 2]]]
+    with convgrad.threads(3):
+        assert np.all(convgrad.conv(np.ones((8, 32, 40, 40)), np.ones((32, 32, 2, 2))) == 128)
+    example, *_ = re.findall(r"```python\n(.*?)```", README.read_text("utf-8"), re.DOTALL)
+    exec(example, {})
+
+
+def check_wheel(wheel: Path) -> None:
+    assert not any(map(shutil.which, ("cc", "gcc"))), "a compiler is on the path"
+    assert "-cp311-abi3-manylinux" in wheel.name
+    assert wheel.stat().st_size < LARGEST_WHEEL
+    assert any(PACKAGE.parent.glob("convgrad-*.dist-info/licenses/libgomp/NOTICE.txt"))
+    loaded = set(re.findall(r"/.*libgomp.*", Path("/proc/self/maps").read_text()))
+    assert loaded == {f"{PACKAGE}.libs/libgomp.so.1"}, f"expected the bundled libgomp alone; found {loaded}"
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--wheel", type=Path, help="the repaired wheel that was installed")
+arguments = parser.parse_args()
+check_files()
+check_results()
+if arguments.wheel:
+    check_wheel(arguments.wheel)
 convgrad.show_config()

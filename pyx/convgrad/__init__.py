@@ -29,7 +29,7 @@ Errors
     Bad input raises ``ValueError``, ``TypeError``, ``IndexError`` or ``MemoryError`` before anything is written.
 """
 
-from convgrad import phi
+from convgrad import _table, phi
 from convgrad.ops.columns import col2vol, vol2col
 from convgrad.ops.config import get_include, show_config
 from convgrad.ops.conv import conv, conv_grad, conv_transpose
@@ -41,6 +41,8 @@ from convgrad.ops.unit import resnet_unit, resnet_unit_grad
 from convgrad.ops.unit_parts import BatchNorm, Shortcut
 
 __version__ = "0.1.0"
+
+_C_API = _table.capsule  # convgrad.h looks for it under this name
 
 __all__ = [
     "BatchNorm",

@@ -12,7 +12,7 @@ from libc.stdint cimport int64_t
 
 from convgrad cimport _entry as entry
 from convgrad._core cimport columns as columns_checks, conv as conv_checks
-from convgrad._core.abi cimport (
+from convgrad.capi cimport (
     CONVGRAD_INDEX_ERROR, CONVGRAD_MAX_RANK, CONVGRAD_MEMORY_ERROR, CONVGRAD_OK, CONVGRAD_TYPE_ERROR,
     CONVGRAD_VALUE_ERROR, convgrad_branch, convgrad_columns_options, convgrad_context, convgrad_conv_options,
     convgrad_prelu_options, convgrad_shape, convgrad_slice_options, convgrad_status, convgrad_tensor,
@@ -72,6 +72,7 @@ cdef convgrad_context* begin(Job* job) noexcept:
     job.interruption = NULL
     job.context.size = sizeof(convgrad_context)
     job.context.threads = 0
+    job.context.dry_run = False
     job.context.scratch = NULL
     job.context.scratch_bytes = 0
     job.context.poll = NULL

@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from convgrad._core.abi cimport CONVGRAD_MAX_RANK, convgrad_tensor
+from convgrad.capi cimport CONVGRAD_MAX_RANK, convgrad_tensor
 
 
 # A tensor with room for its shape and strides. It borrows the array's memory.

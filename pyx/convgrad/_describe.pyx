@@ -3,7 +3,7 @@
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.stdint cimport intptr_t, uintptr_t
 
-from convgrad._core.abi cimport (
+from convgrad.capi cimport (
     CONVGRAD_BFLOAT, CONVGRAD_BOOL, CONVGRAD_COMPLEX, CONVGRAD_DEVICE_CPU, CONVGRAD_FLOAT, CONVGRAD_INT,
     CONVGRAD_OPAQUE, CONVGRAD_UINT, convgrad_device, convgrad_dtype,
 )

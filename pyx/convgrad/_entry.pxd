@@ -1,26 +1,22 @@
-# Every operation on the CPU, as C sees it. `context` may be NULL, and so may a gradient that is not
-# wanted. A call that is refused writes nothing.
+# Every operation on the CPU. convgrad.h describes the arguments.
 from libc.stdint cimport int64_t
 
-from convgrad._core.abi cimport (
+from convgrad.capi cimport (
     convgrad_branch, convgrad_columns_options, convgrad_context, convgrad_conv_options, convgrad_prelu_options,
     convgrad_slice_options, convgrad_status, convgrad_tensor, convgrad_unit_options,
 )
 
 
-# `bias` may be NULL.
 cdef convgrad_status conv(
     convgrad_context* context, const convgrad_tensor* x, const convgrad_tensor* w, const convgrad_tensor* bias,
     const convgrad_tensor* y, const convgrad_conv_options* options,
 ) noexcept nogil
 
-# `bias` may be NULL, and so may `size`, which then is x's.
 cdef convgrad_status conv_transpose(
     convgrad_context* context, const convgrad_tensor* y, const convgrad_tensor* w, const int64_t* size,
     const convgrad_tensor* bias, const convgrad_tensor* x, const convgrad_conv_options* options,
 ) noexcept nogil
 
-# x needs data only for dw, and w only for dx.
 cdef convgrad_status conv_grad(
     convgrad_context* context, const convgrad_tensor* x, const convgrad_tensor* w, const convgrad_tensor* dy,
     const convgrad_tensor* dx, const convgrad_tensor* dw, const convgrad_tensor* dbias,
@@ -52,7 +48,6 @@ cdef convgrad_status prelu_grad(
     const convgrad_tensor* dx, const convgrad_tensor* dalpha, const convgrad_prelu_options* options,
 ) noexcept nogil
 
-# `shortcut` and `z` may be NULL, and one of them must be.
 cdef convgrad_status resnet_unit(
     convgrad_context* context, const convgrad_branch* main, const convgrad_branch* shortcut, const convgrad_tensor* z,
     const convgrad_tensor* y, const convgrad_tensor* mask, const convgrad_unit_options* options,

@@ -2,7 +2,7 @@
 
 from libc.string cimport memset
 
-from convgrad._core.abi cimport CONVGRAD_DEVICE_CPU
+from convgrad.capi cimport CONVGRAD_DEVICE_CPU
 from convgrad._core.columns cimport check_col2vol, check_vol2col
 from convgrad._core.conv cimport check_conv, check_conv_grad, check_conv_transpose
 from convgrad._core.prelu cimport check_prelu, check_prelu_grad

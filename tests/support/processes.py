@@ -13,20 +13,24 @@ TIMEOUT_SECONDS = 120
 IMPORT_PATH = os.pathsep.join(str(Path(file).resolve().parents[1]) for file in (convgrad.__file__, __file__))
 
 
-def start_python(source, cwd=None, **variables):
+def start_script(*arguments, cwd=None, timeout=TIMEOUT_SECONDS, **variables):
     """The finished process. The caller's choice of instruction set and threads is not passed on."""
     inherited = {name: value for name, value in os.environ.items() if name not in ("CONVGRAD_ISA", "OMP_NUM_THREADS")}
     return subprocess.run(
-        [sys.executable, "-c", dedent(source)],
+        [sys.executable, *arguments],
         env=inherited | {"PYTHONPATH": IMPORT_PATH, "OPENBLAS_NUM_THREADS": "1"} | variables,
         cwd=cwd,
         capture_output=True,
         text=True,
-        timeout=TIMEOUT_SECONDS,
+        timeout=timeout,
     )
 
 
-def python_output(source, cwd=None, **variables):
-    process = start_python(source, cwd, **variables)
+def start_python(source, cwd=None, **settings):
+    return start_script("-c", dedent(source), cwd=cwd, **settings)
+
+
+def python_output(source, cwd=None, **settings):
+    process = start_python(source, cwd, **settings)
     assert process.returncode == 0, process.stderr
     return process.stdout.strip()

@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t
 
-from convgrad._core.abi cimport convgrad_context, convgrad_shape, convgrad_tensor
+from convgrad.capi cimport convgrad_context, convgrad_shape, convgrad_tensor
 from convgrad._core.status cimport Verdict
 from convgrad._core.tensor cimport Operand
 

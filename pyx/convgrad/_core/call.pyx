@@ -1,6 +1,6 @@
 """Collects a call's operands, and checks that what it writes shares memory with nothing."""
 
-from convgrad._core.abi cimport CONVGRAD_VALUE_ERROR, convgrad_dtype
+from convgrad.capi cimport CONVGRAD_VALUE_ERROR, convgrad_dtype
 from convgrad._core.overlap cimport SHARED, UNDECIDED, Overlap, overlap_between, overlap_within
 from convgrad._core.problem cimport OPAQUE
 from convgrad._core.status cimport open_verdict, refuse
@@ -9,7 +9,7 @@ from convgrad._core.tensor cimport count_elements, read_data, read_shape, read_s
 
 cdef Verdict* open_call(Call* call, convgrad_context* context, int32_t device) noexcept nogil:
     open_verdict(&call.verdict, context)
-    call.device = device
+    call.device = NO_DEVICE if call.verdict.context and context.dry_run else device
     call.count = 0
     return &call.verdict
 

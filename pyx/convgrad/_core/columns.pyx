@@ -1,6 +1,6 @@
 """Checks vol2col and col2vol, and answers their shape queries."""
 
-from convgrad._core.abi cimport CONVGRAD_CHANNELS_LAST, CONVGRAD_VALUE_ERROR
+from convgrad.capi cimport CONVGRAD_CHANNELS_LAST, CONVGRAD_VALUE_ERROR
 from convgrad._core.call cimport (
     NO_DEVICE, READ, SHAPE_ONLY, WRITE, Call, answer_shape, expect_no_overlap, open_call, take,
 )

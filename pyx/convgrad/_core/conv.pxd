@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t, int64_t
 
-from convgrad._core.abi cimport (
+from convgrad.capi cimport (
     convgrad_context, convgrad_conv_options, convgrad_shape, convgrad_status, convgrad_tensor,
 )
 from convgrad._core.problem cimport ConvGradProblem, ConvProblem

@@ -1,6 +1,6 @@
 """Checks the three convolution calls, and answers their shape queries."""
 
-from convgrad._core.abi cimport CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_VALUE_ERROR, convgrad_window
+from convgrad.capi cimport CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_VALUE_ERROR, convgrad_window
 from convgrad._core.call cimport (
     NO_DEVICE, OPTIONAL, READ, SHAPE_ONLY, WRITE, Call, answer_shape, expect_no_overlap, open_call, take,
 )

@@ -3,7 +3,7 @@
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_SetName
 from libc.stdint cimport uint32_t, uint64_t, uintptr_t
 
-from convgrad._core.abi cimport (
+from convgrad.capi cimport (
     CONVGRAD_BFLOAT, CONVGRAD_BOOL, CONVGRAD_COMPLEX, CONVGRAD_DEVICE_CPU, CONVGRAD_DEVICE_CUDA_HOST, CONVGRAD_FLOAT,
     CONVGRAD_INT, CONVGRAD_MAX_RANK, CONVGRAD_UINT, convgrad_tensor,
 )

@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t, int64_t
 
-from convgrad._core.abi cimport convgrad_shape, convgrad_window
+from convgrad.capi cimport convgrad_shape, convgrad_window
 from convgrad._core.problem cimport Geometry, Image, Vector, View
 from convgrad._core.status cimport Verdict
 from convgrad._core.tensor cimport Operand

@@ -1,6 +1,6 @@
 """Resolves a window over an image, and lifts images of any rank and layout to three spatial axes."""
 
-from convgrad._core.abi cimport CONVGRAD_CHANNELS_FIRST, CONVGRAD_CHANNELS_LAST, CONVGRAD_VALUE_ERROR
+from convgrad.capi cimport CONVGRAD_CHANNELS_FIRST, CONVGRAD_CHANNELS_LAST, CONVGRAD_VALUE_ERROR
 from convgrad._core.problem cimport Axis
 from convgrad._core.status cimport expect_choice, refuse, shape_text
 

@@ -1,6 +1,6 @@
 """Checks prelu and prelu_grad."""
 
-from convgrad._core.abi cimport (
+from convgrad.capi cimport (
     CONVGRAD_CHANNELS_LAST, CONVGRAD_PRELU_ALL, CONVGRAD_PRELU_AUTO, CONVGRAD_PRELU_CHANNEL, CONVGRAD_PRELU_ELEMENT,
     CONVGRAD_VALUE_ERROR,
 )

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t
 
-from convgrad._core.abi cimport CONVGRAD_INDEX_ERROR, CONVGRAD_TYPE_ERROR, CONVGRAD_VALUE_ERROR
+from convgrad.capi cimport CONVGRAD_INDEX_ERROR, CONVGRAD_TYPE_ERROR, CONVGRAD_VALUE_ERROR
 from convgrad._core.call cimport READ, WRITE, Call, expect_no_overlap, open_call, take
 from convgrad._core.problem cimport OPAQUE
 from convgrad._core.status cimport Verdict, dtype_text, expect_struct, refuse

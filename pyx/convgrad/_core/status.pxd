@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t, int64_t
 
-from convgrad._core.abi cimport convgrad_context, convgrad_dtype, convgrad_status
+from convgrad.capi cimport convgrad_context, convgrad_dtype, convgrad_status
 
 
 # The first refusal sticks. So checks run on in a straight line, and look at `status` only before

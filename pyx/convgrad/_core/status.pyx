@@ -2,7 +2,7 @@
 
 from libc.stdio cimport snprintf
 
-from convgrad._core.abi cimport (
+from convgrad.capi cimport (
     CONVGRAD_BFLOAT, CONVGRAD_BOOL, CONVGRAD_COMPLEX, CONVGRAD_FLOAT, CONVGRAD_INT, CONVGRAD_MESSAGE_BYTES,
     CONVGRAD_OK, CONVGRAD_UINT, CONVGRAD_VALUE_ERROR,
 )
@@ -32,6 +32,7 @@ cdef void open_verdict(Verdict* verdict, convgrad_context* context) noexcept nog
         return
     verdict.context = context
     context.message[0] = 0
+    context.scratch_needed = 0
     if context.threads < 0:
         refuse(verdict, CONVGRAD_VALUE_ERROR, "context.threads is %d; expected 0 or more", context.threads)
     if context.scratch == NULL and context.scratch_bytes != 0:

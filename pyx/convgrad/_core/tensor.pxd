@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t, int64_t, uintptr_t
 
-from convgrad._core.abi cimport convgrad_dtype, convgrad_tensor
+from convgrad.capi cimport convgrad_dtype, convgrad_tensor
 from convgrad._core.problem cimport Kind, View
 from convgrad._core.status cimport Verdict
 

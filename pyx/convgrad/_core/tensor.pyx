@@ -2,7 +2,7 @@
 
 from libc.stdint cimport INT64_MAX
 
-from convgrad._core.abi cimport (
+from convgrad.capi cimport (
     CONVGRAD_BFLOAT, CONVGRAD_COMPLEX, CONVGRAD_DEVICE_CPU, CONVGRAD_DEVICE_CUDA_HOST, CONVGRAD_FLOAT,
     CONVGRAD_TYPE_ERROR, CONVGRAD_VALUE_ERROR,
 )

@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t
 
-from convgrad._core.abi cimport (
+from convgrad.capi cimport (
     convgrad_branch, convgrad_context, convgrad_status, convgrad_tensor, convgrad_unit_options,
 )
 from convgrad._core.problem cimport UnitProblem

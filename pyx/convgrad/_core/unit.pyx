@@ -4,7 +4,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memset
 
-from convgrad._core.abi cimport (
+from convgrad.capi cimport (
     CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_TYPE_ERROR, CONVGRAD_UINT, CONVGRAD_UNIT_FROZEN, CONVGRAD_UNIT_INFER,
     CONVGRAD_UNIT_TRAIN, CONVGRAD_VALUE_ERROR, convgrad_shape,
 )

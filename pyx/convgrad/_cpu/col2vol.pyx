@@ -10,7 +10,7 @@ from cython.parallel cimport prange, threadid
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memset
 
-from convgrad._core.abi cimport CONVGRAD_OK, convgrad_context, convgrad_status
+from convgrad.capi cimport CONVGRAD_OK, convgrad_context, convgrad_status
 from convgrad._core.problem cimport Axis, ColumnsProblem
 from convgrad._cpu.field cimport (
     AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, PACK, PLANAR, UNPACK, WIDTH, Box, Field, field_at, field_in,
@@ -227,9 +227,8 @@ cdef convgrad_status run_col2vol(convgrad_context* context, const ColumnsProblem
             return CONVGRAD_OK
     form_team(&team, context)
     plan_folding(&task, problem, &team)
-    cdef convgrad_status status = open_team(&team)
-    if status != CONVGRAD_OK:
-        return status
+    if not open_team(&team):
+        return team.status
     cdef int threads = threads_for(&team, task.pieces)
     for piece in prange(task.pieces, num_threads=threads, schedule="dynamic"):
         fold_piece(&task, &team, piece, threadid())

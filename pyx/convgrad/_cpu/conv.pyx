@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t
 
-from convgrad._core.abi cimport CONVGRAD_OK, convgrad_context, convgrad_status
+from convgrad.capi cimport convgrad_context, convgrad_status
 from convgrad._core.problem cimport ConvGradProblem, ConvProblem, Vector
 from convgrad._cpu.field cimport read_value, set_real
 from convgrad._cpu.job cimport Schedule, begin_job, plan_job, run_job, want_dw, want_image
@@ -30,9 +30,8 @@ cdef convgrad_status run_schedule(convgrad_context* context, Schedule* schedule,
     if job.sink.normalizes:
         team.kept_bytes = 3 * job.geometry.groups * job.sink.channels * job.leaves.real_bytes
     plan_job(schedule, &team)
-    cdef convgrad_status status = open_team(&team)
-    if status != CONVGRAD_OK:
-        return status
+    if not open_team(&team):
+        return team.status
     if job.sink.normalizes:
         set_bias(job, bias, team.kept)
     run_job(schedule, &team, NULL)

@@ -240,7 +240,8 @@ cdef void plan_direct(Plan* plan, int64_t threads, const int64_t* given_extent) 
         plan.mode = plan.job.sink.mode
     extent[CHANNEL] = plan.chunk_outs
     plan.block_bytes = lay_out(&plan.block, lane_order(plan), extent, leaves.lanes)
-    plan.at.block = carve(&plan.own_bytes, 0 if plan.writes_in_place else plan.block_bytes)
+    # Also when it goes unused, so that the scratch needed does not depend on the result's address.
+    plan.at.block = carve(&plan.own_bytes, plan.block_bytes)
     cdef int64_t summed_bytes = plan.block_bytes
     cdef int64_t rows = pixels_of(extent)
     if plan.algorithm == PIXEL_LANES:

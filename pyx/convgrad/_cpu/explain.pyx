@@ -2,7 +2,7 @@
 
 from libc.string cimport memset
 
-from convgrad._core.abi cimport convgrad_context
+from convgrad.capi cimport convgrad_context
 from convgrad._core.problem cimport ConvGradProblem
 from convgrad._cpu.conv cimport describe_conv_grad
 from convgrad._cpu.field cimport BATCH, DEPTH, HEIGHT, WIDTH, pixels_of
@@ -58,6 +58,7 @@ cdef list describe_plans(const ConvGradProblem* problem):
     cdef Team team
     plans = []
     memset(&context, 0, sizeof(context))
+    context.dry_run = True
 
     form_team(&team, &context)
     begin_job(&schedule.job, &problem.geometry, &problem.x, &problem.w, NULL, False, problem.direct_only)

@@ -32,7 +32,7 @@ cdef inline Loop* add_loop(Nest* nest, int64_t count, int64_t step, int64_t othe
     cdef int place = nest.rank
     cdef int operand
     if count > 1:
-        while place > 0 and <size_t>(llabs(nest.loops[place - 1].step[0]) - 1) > <size_t>(llabs(step) - 1):
+        while 0 < place <= MAX_RANK and <size_t>(llabs(nest.loops[place - 1].step[0]) - 1) > <size_t>(llabs(step) - 1):
             nest.loops[place] = nest.loops[place - 1]
             place -= 1
         nest.rank += 1

@@ -1,4 +1,4 @@
-from convgrad._core.abi cimport convgrad_context, convgrad_status
+from convgrad.capi cimport convgrad_context, convgrad_status
 from convgrad._core.problem cimport PreluProblem
 
 

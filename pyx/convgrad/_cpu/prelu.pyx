@@ -7,7 +7,7 @@ from cython.parallel cimport prange, threadid
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from convgrad._core.abi cimport CONVGRAD_OK, convgrad_context, convgrad_status
+from convgrad.capi cimport CONVGRAD_OK, convgrad_context, convgrad_status
 from convgrad._core.problem cimport MAX_RANK, PRELU_ALL, PRELU_ELEMENT, PreluProblem, View
 from convgrad._cpu.field cimport UNPACK, set_real
 from convgrad._cpu.flat cimport Flat, flatten_view, move_range, order_axes, read_range
@@ -145,9 +145,8 @@ cdef convgrad_status run_prelu(convgrad_context* context, const PreluProblem* pr
     form_team(&team, context)
     reserve(&team, partial_bytes + sweep.channels * sweep.leaves.real_bytes if merges else 0,
             sweep.spare_bytes + sweep.tally_bytes + sweep.chunk * sweep.leaves.real_bytes)
-    cdef convgrad_status status = open_team(&team)
-    if status != CONVGRAD_OK:
-        return status
+    if not open_team(&team):
+        return team.status
     cdef int threads = sweep_threads(sweep, &team)
     for piece in prange(sweep.pieces, num_threads=threads, schedule="dynamic"):
         prelu_piece(&task, &team, piece, threadid())

@@ -7,7 +7,7 @@ from cython.parallel cimport prange, threadid
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from convgrad._core.abi cimport CONVGRAD_OK, convgrad_context, convgrad_status
+from convgrad.capi cimport CONVGRAD_OK, convgrad_context, convgrad_status
 from convgrad._core.problem cimport MAX_RANK, SliceProblem
 from convgrad._cpu.field cimport PACK, UNPACK, Field, kind_to_copy, move_nest
 from convgrad._cpu.flat cimport Flat, add_axis, begin_flat, move_range, order_axes, read_range, view_field
@@ -155,9 +155,8 @@ cdef convgrad_status run_slice_grad(convgrad_context* context, const SliceProble
         task.parts = ceil_div(total, PART_BYTES // sizeof(double))
     form_team(&team, context)
     reserve(&team, 0, 2 * (PART_BYTES + LINE))
-    cdef convgrad_status status = open_team(&team)
-    if status != CONVGRAD_OK:
-        return status
+    if not open_team(&team):
+        return team.status
     cdef int64_t pieces = ceil_div(task.parts, PARTS_PER_PIECE)
     cdef int threads = threads_for(&team, pieces)
     for piece in prange(pieces, num_threads=threads, schedule="dynamic"):

@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from convgrad._core.abi cimport convgrad_context, convgrad_status
+from convgrad.capi cimport convgrad_context, convgrad_status
 
 
 cdef extern from * nogil:
@@ -15,6 +15,7 @@ cdef extern from * nogil:
 # of one pass, or a thread's own.
 cdef struct Team:
     convgrad_context* context
+    convgrad_status status  # why the team did not open
     int size
     int64_t kept_bytes, shared_bytes, own_bytes
     int64_t filter_bytes  # in the sum type; it widens the memory bound
@@ -30,7 +31,7 @@ cdef void form_team(Team* team, convgrad_context* context) noexcept nogil
 cdef int64_t useful_threads(const Team* team, double cycles) noexcept nogil
 cdef void reserve(Team* team, int64_t shared_bytes, int64_t own_bytes) noexcept nogil
 cdef int64_t fit_team(Team* team) noexcept nogil
-cdef convgrad_status open_team(Team* team) noexcept nogil
+cdef bint open_team(Team* team) noexcept nogil
 cdef convgrad_status close_team(Team* team) noexcept nogil
 cdef int threads_for(const Team* team, int64_t pieces) noexcept nogil
 cdef char* begin_piece(Team* team, int thread) noexcept nogil

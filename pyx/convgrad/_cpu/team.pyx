@@ -4,56 +4,38 @@ A driver plans every pass and reserves its scratch, then opens the team, so that
 comes before the first write. Each pass is a prange whose body stands between begin_piece and end_piece.
 """
 
-cimport openmp
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libc.stdio cimport snprintf
-from libc.string cimport memset, strstr
+from libc.string cimport memset
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
-from convgrad._core.abi cimport (
+from convgrad.capi cimport (
     CONVGRAD_CANCELLED, CONVGRAD_MEMORY_ERROR, CONVGRAD_MESSAGE_BYTES, CONVGRAD_OK, CONVGRAD_VALUE_ERROR,
     convgrad_context, convgrad_status,
 )
+from convgrad._cpu.cores cimport LARGEST_TEAM, claim_cores, fair_share, most_threads, release_cores, startable_threads
 from convgrad._cpu.integers cimport LINE, clamp, round_up
 from convgrad._cpu.leaves cimport finish_streaming, get_float_mode, set_float_mode
 from convgrad._cpu.scratch cimport borrow_scratch, return_scratch
 
 
-cdef extern from "<dlfcn.h>" nogil:
-    ctypedef struct Dl_info:
-        const char* dli_fname
-    int dladdr(const void* address, Dl_info* info)
-
-cdef extern from "<pthread.h>" nogil:
-    int pthread_atfork(void (*prepare)() noexcept nogil, void (*parent)() noexcept nogil,
-                       void (*child)() noexcept nogil)
-
 cdef extern from * nogil:
     """
-    static _Thread_local int caller_threads;
     static _Thread_local int64_t last_pieces;
-    #define release_pool() omp_pause_resource_all(omp_pause_soft)
+    static _Thread_local int last_size;
     """
-    int caller_threads
     int64_t last_pieces
-    void release_pool()
+    int last_size
 
 cdef enum:
     # The documented bound is 64 MiB and 4 MiB a thread; the rest is for page rounding and stacks.
     CALL_ALLOWANCE = 56 << 20
     THREAD_ALLOWANCE = (4 << 20) - (256 << 10)
     FILTER_COPIES = 16
-    LARGEST_TEAM = 1024
     CYCLES_WORTH_A_TEAM = 30000
     CYCLES_WORTH_A_THREAD = 5000
 
 cdef double POLL_SECONDS = 0.05
-cdef int process_threads = 0
-
-
-cdef int default_threads() noexcept nogil:
-    # OpenMP's own setting is read on each call, which is how threadpoolctl's limits arrive.
-    return caller_threads or process_threads or openmp.omp_get_max_threads()
 
 
 cdef double seconds_now() noexcept nogil:
@@ -66,7 +48,10 @@ cdef void form_team(Team* team, convgrad_context* context) noexcept nogil:
     global last_pieces
     memset(team, 0, sizeof(Team))
     team.context = context
-    team.size = min(context.threads if context.threads > 0 else default_threads(), LARGEST_TEAM)
+    team.size = min(most_threads(context.threads), LARGEST_TEAM)
+    # The caller's scratch is sized beforehand, so there the plan must not depend on who else is running.
+    if not (context.scratch or context.dry_run):
+        team.size = fair_share(context.threads, team.size)
     last_pieces = 0
 
 
@@ -92,28 +77,38 @@ cdef int64_t fit_team(Team* team) noexcept nogil:
     return common + team.size * own_stride(team)
 
 
-cdef convgrad_status open_team(Team* team) noexcept nogil:
+cdef bint open_team(Team* team) noexcept nogil:
+    # False if the call ends here, with `team.status`.
+    global last_size
     cdef convgrad_context* context = team.context
     cdef int64_t needed = fit_team(team)
     cdef char* memory = <char*>context.scratch
+    context.scratch_needed = needed
+    if context.dry_run:
+        return False
     if not memory:
         memory = team.borrowed = borrow_scratch(needed)
     elif context.scratch_bytes < <size_t>needed:
         snprintf(context.message, CONVGRAD_MESSAGE_BYTES, "scratch has %zu bytes; expected at least %zu",
                  context.scratch_bytes, <size_t>needed)
-        return CONVGRAD_VALUE_ERROR
+        team.status = CONVGRAD_VALUE_ERROR
+        return False
     if not memory:
         snprintf(context.message, CONVGRAD_MESSAGE_BYTES, "could not allocate %zu bytes of scratch", <size_t>needed)
-        return CONVGRAD_MEMORY_ERROR
+        team.status = CONVGRAD_MEMORY_ERROR
+        return False
     team.kept = memory + (-<uintptr_t>memory) % LINE
     team.shared = team.kept + round_up(team.kept_bytes, LINE)
     team.own = team.shared + team.shared_bytes
     team.float_mode = get_float_mode()
     team.next_poll = seconds_now() + POLL_SECONDS
-    return CONVGRAD_OK
+    last_size = team.size = fair_share(context.threads, team.size)
+    claim_cores(team.size)
+    return True
 
 
 cdef convgrad_status close_team(Team* team) noexcept nogil:
+    release_cores(team.size)
     set_float_mode(team.float_mode)
     if team.borrowed:
         return_scratch(team.borrowed)
@@ -125,7 +120,7 @@ cdef convgrad_status close_team(Team* team) noexcept nogil:
 
 cdef int threads_for(const Team* team, int64_t pieces) noexcept nogil:
     # One or all: libgomp ends the threads that a smaller team leaves out, and must start them again.
-    return team.size if pieces > 1 else 1
+    return startable_threads(team.size) if pieces > 1 else 1
 
 
 cdef bint keep_going(Team* team, int thread) noexcept nogil:
@@ -163,37 +158,6 @@ def pieces_run():
     return last_pieces
 
 
-def set_process_threads(int count):
-    global process_threads
-    process_threads = count
-
-
-def set_caller_threads(int count):
-    global caller_threads
-    previous = caller_threads
-    caller_threads = count
-    return previous
-
-
-def thread_count():
-    return default_threads()
-
-
-cdef const char* runtime_path() noexcept nogil:
-    cdef Dl_info info
-    if not dladdr(<void*>openmp.omp_get_max_threads, &info):
-        return "unknown"
-    return info.dli_fname
-
-
-def openmp_runtime():
-    return runtime_path().decode(errors="replace")
-
-
-cdef void before_fork() noexcept nogil:
-    # A child would wait for ever on libgomp's pool, whose threads it does not inherit.
-    release_pool()
-
-
-if strstr(runtime_path(), "libgomp"):
-    pthread_atfork(before_fork, NULL, NULL)
+def last_team_size():
+    """The threads that this thread's last call claimed."""
+    return last_size

@@ -8,7 +8,7 @@ from cython.parallel cimport prange, threadid
 from libc.math cimport sqrt
 from libc.stdint cimport int64_t
 
-from convgrad._core.abi cimport CONVGRAD_OK, convgrad_context, convgrad_status
+from convgrad.capi cimport convgrad_context, convgrad_status
 from convgrad._core.problem cimport UNIT_INFER, UNIT_TRAIN, Branch, Image, UnitProblem
 from convgrad._cpu.field cimport Field, get_real, image_field, is_planar, read_value, set_real, write_value
 from convgrad._cpu.flat cimport Flat, add_axis, begin_flat, read_range
@@ -203,9 +203,8 @@ cdef convgrad_status run_unit(convgrad_context* context, const UnitProblem* prob
             &team.kept_bytes, unit.schedules[index].image.cuts * channels * sizeof(Moments) if measures else 0)
     if finishes:
         plan_finish(&unit, &team)
-    cdef convgrad_status status = open_team(&team)
-    if status != CONVGRAD_OK:
-        return status
+    if not open_team(&team):
+        return team.status
 
     for index in range(problem.branches - 1, -1, -1):
         unit.moments[index] = <Moments*>(team.kept + moments_at[index]) if measures else NULL

@@ -10,7 +10,7 @@ from cython.parallel cimport prange, threadid
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from convgrad._core.abi cimport CONVGRAD_OK, convgrad_context, convgrad_status
+from convgrad.capi cimport convgrad_context, convgrad_status
 from convgrad._core.problem cimport UNIT_TRAIN, Branch, UnitProblem
 from convgrad._cpu.field cimport image_field, read_value, set_real, write_value
 from convgrad._cpu.flat cimport Flat, read_range
@@ -162,9 +162,8 @@ cdef convgrad_status run_unit_grad(convgrad_context* context, const UnitProblem*
     team.kept_bytes = problem.branches * 4 * row_bytes
     reserve(&team, problem.branches * sweep.cuts * 3 * sweep.channels * sizeof(double),
             sweep.spare_bytes + problem.branches * sweep.tally_bytes)
-    cdef convgrad_status status = open_team(&team)
-    if status != CONVGRAD_OK:
-        return status
+    if not open_team(&team):
+        return team.status
 
     for index in range(problem.branches):
         for which in range(4):

@@ -3,7 +3,7 @@
 import os
 
 import convgrad
-from convgrad._cpu import machine, team
+from convgrad._cpu import cores, machine
 
 
 def get_include() -> str:
@@ -22,6 +22,6 @@ def show_config() -> None:
     print(f"convgrad {convgrad.__version__}")
     print(f"instruction set: {machine.instruction_set()} (available: {', '.join(machine.instruction_sets())})")
     print(f"caches: {caches}")
-    print(f"threads: {team.thread_count()}")
-    print(f"OpenMP runtime: {team.openmp_runtime()}")
+    print(f"threads: {cores.thread_count()}")
+    print(f"OpenMP runtime: {cores.openmp_runtime()}")
     print("GPU: not supported in this version")

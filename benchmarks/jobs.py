@@ -1,0 +1,148 @@
+"""`python -m benchmarks.jobs`: what matters to a batch job, measured on the convgrad of this environment."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from time import perf_counter, sleep
+from typing import Any
+
+import numpy as np
+
+import convgrad
+from benchmarks.layers import CONVS
+from benchmarks.measure.machine import processor_name
+from benchmarks.report.table import Table
+
+TURNS = 7
+CALLERS = 16
+Call = Callable[[], object]
+
+IMPORT = """
+import time, numpy, ml_dtypes
+began = time.perf_counter()
+import convgrad
+print(time.perf_counter() - began)
+"""
+# Prints the best time of alternating calls over that of the same calls made apart, and the libgomps loaded.
+ALTERNATE = """
+import {}, {}
+import re, time, timeit
+x, w = torch.randn(4, 64, 28, 28), torch.randn(64, 64, 3, 3)
+ours, theirs = lambda: convgrad.conv(x, w), lambda: torch.nn.functional.conv2d(x, w)
+calls = ours, theirs, lambda: (ours(), theirs())
+first, second, both = map(min, zip(*([timeit.timeit(call, number=100) for call in calls] for _ in range(7))))
+print(both / (first + second), len(set(re.findall("/.*libgomp.*", open("/proc/self/maps").read()))))
+"""
+
+
+def python_output(source: str) -> list[float]:
+    return [float(word) for word in subprocess.check_output([sys.executable, "-c", source], text=True).split()]
+
+
+def mixed_calls(batch: int) -> list[Call]:
+    """Every operation, on each of the benchmark's layers."""
+    rng = np.random.default_rng(0)
+    calls: list[Call] = []
+    for layer in CONVS:
+        shapes = (min(batch, layer.x[0]), *layer.x[1:]), layer.w, (min(batch, layer.x[0]), *layer.y[1:])
+        x, w, dy = (rng.standard_normal(shape, np.float32) for shape in shapes)
+        options: dict[str, Any] = {name: getattr(layer, name) for name in ("stride", "padding", "dilation", "groups")}
+        calls += [
+            partial(convgrad.conv, x, w, **options),
+            partial(convgrad.conv_grad, x, w, dy, **options),
+            partial(convgrad.resnet_unit, x, w, convgrad.BatchNorm.identity(len(w)), mode="frozen", **options),
+            partial(convgrad.prelu_grad, dy, 0.25, dy),
+            partial(convgrad.slice_grad, x[..., 1:], x.shape, np.s_[..., 1:]),
+            partial(convgrad.vol2col, x[:1], (2,) * layer.rank, stride=2),
+        ]
+    return calls
+
+
+def make(call: Call) -> None:
+    call()
+
+
+def shared_throughput(calls: list[Call]) -> float:
+    """That of many callers, over that of one that has every core."""
+    best = dict.fromkeys((1, CALLERS), float("inf"))
+    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(CALLERS) as many:
+        for _ in range(TURNS):
+            for callers, pool in ((1, one), (CALLERS, many)):
+                sleep(0.1)  # for the other side's threads to stop spinning
+                began = perf_counter()
+                list(pool.map(make, calls))
+                best[callers] = min(best[callers], perf_counter() - began)
+    return best[1] / best[CALLERS]
+
+
+def long_calls() -> list[Call]:
+    def ones(*shape: int) -> Any:
+        return np.broadcast_to(np.float32(1), shape)
+
+    volume, bn = ones(1, 64, 256, 256, 256), convgrad.BatchNorm.identity(64)
+    return [
+        partial(convgrad.conv, volume, ones(64, 64, 3, 3, 3)),
+        partial(convgrad.conv, ones(1, 1, 300, 300, 300), ones(1, 1, 63, 63, 63)),
+        partial(convgrad.conv, ones(64, 64, 80, 80), ones(64, 64, 65, 65)),
+        partial(convgrad.conv_transpose, ones(64, 4096, 32, 32), ones(4096, 16, 9, 9)),
+        partial(convgrad.conv_grad, volume, ones(64, 64, 3, 3, 3), volume, padding=1),
+        partial(convgrad.conv_grad, volume, ones(64, 1, 7, 7, 7), volume, padding=3, groups=64),
+        partial(convgrad.resnet_unit, volume, ones(64, 64, 3, 3, 3), bn),
+        partial(convgrad.vol2col, ones(4, 300, 300, 300), 3),
+        partial(convgrad.col2vol, ones(1, *[64] * 3, *[128] * 3), [191] * 3),
+        partial(convgrad.prelu_grad, ones(2**20, 3, 2**14), ones(3), ones(2**20, 3, 2**14), wrt="alpha"),
+        partial(convgrad.slice_grad, ones(2**15, 2**15), (2**16, 2**15), np.s_[::2]),
+    ]
+
+
+def seconds_to_stop(call: Call) -> float:
+    sent = []
+
+    def interrupt() -> None:
+        sent.append(perf_counter())
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Timer(0.2, interrupt).start()
+    try:
+        while True:
+            call()
+    except KeyboardInterrupt:
+        return perf_counter() - sent[0]
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    rows = [
+        [
+            "import, after NumPy and ml_dtypes",
+            "50 ms",
+            f"{1e3 * min(python_output(IMPORT)[0] for _ in range(TURNS)):.0f} ms",
+        ]
+    ]
+    for order in (("convgrad", "torch"), ("torch", "convgrad")):
+        ratio, runtimes = python_output(ALTERNATE.format(*order))
+        rows.append(
+            [
+                f"alternating with PyTorch, {order[0]} imported first",
+                "1 pool",
+                f"{runtimes:.0f}; {ratio:.2f}x the time apart",
+            ]
+        )
+    for batch, repeats in ((1, 12), (16, 3)):
+        share = shared_throughput(mixed_calls(batch) * repeats)
+        rows.append([f"{CALLERS} callers against one, batch {batch}", "90%", f"{share:.0%}"])
+    rows.append(
+        ["Ctrl-C, slowest of the long calls", "500 ms", f"{1e3 * max(map(seconds_to_stop, long_calls())):.0f} ms"]
+    )
+    notes = [f"{processor_name()}, {convgrad.get_num_threads()} threads, {Path(convgrad.__file__).parent}"]
+    print(Table("Batch jobs", ["", "target", "measured"], rows, notes, 1).text())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,162 @@
+"""How many threads a call gets: the user's settings, the process's cores, and its share of them among callers."""
+
+cimport openmp
+from libc.string cimport strstr
+
+import os
+
+from convgrad._cpu.quota import quota_cores
+
+
+cdef extern from "<dlfcn.h>" nogil:
+    ctypedef struct Dl_info:
+        const char* dli_fname
+    int dladdr(const void* address, Dl_info* info)
+
+cdef extern from "<pthread.h>" nogil:
+    ctypedef unsigned long pthread_t
+    ctypedef struct pthread_mutex_t:
+        pass
+    int pthread_atfork(void (*prepare)() noexcept nogil, void (*parent)() noexcept nogil,
+                       void (*child)() noexcept nogil)
+    int pthread_create(pthread_t*, const void* attributes, void* (*run)(void*) noexcept nogil, void* argument)
+    int pthread_join(pthread_t, void** result)
+    int pthread_mutex_init(pthread_mutex_t*, const void* attributes)
+    int pthread_mutex_destroy(pthread_mutex_t*)
+    int pthread_mutex_lock(pthread_mutex_t*)
+    int pthread_mutex_unlock(pthread_mutex_t*)
+
+cdef extern from * nogil:
+    """
+    static _Thread_local int caller_threads;
+    static _Thread_local int pool_workers;
+    #define release_pool() omp_pause_resource_all(omp_pause_soft)
+    #define read_count(count) __atomic_load_n(count, __ATOMIC_RELAXED)
+    #define add_to_count(count, change) __atomic_add_fetch(count, change, __ATOMIC_RELAXED)
+    """
+    int caller_threads
+    int pool_workers  # those that OpenMP keeps for this calling thread
+    void release_pool()
+    int read_count(int* count)
+    void add_to_count(int* count, int change)
+
+cdef int process_threads = 0
+cdef int quota = min(quota_cores() or LARGEST_TEAM, LARGEST_TEAM)
+cdef bint environment_sets_threads = bool(os.environ.get("OMP_NUM_THREADS"))
+cdef bint is_libgomp = strstr(runtime_path(), "libgomp") != NULL
+
+cdef int running_calls = 0
+cdef int claimed_cores = 0
+
+
+cdef int usable_cores() noexcept nogil:
+    return min(openmp.omp_get_num_procs(), quota)
+
+
+cdef int most_threads(int asked) noexcept nogil:
+    # OpenMP's settings are read on each call: that is how threadpoolctl's limits and a new affinity arrive.
+    cdef int count = asked or caller_threads or process_threads
+    if count:
+        return count
+    count = openmp.omp_get_max_threads()
+    return count if environment_sets_threads else min(count, usable_cores())
+
+
+cdef int fair_share(int asked, int most) noexcept nogil:
+    # A count that was chosen for this call or this thread is kept. Callers that race here may take a core
+    # too many for the length of one call.
+    cdef int others = read_count(&running_calls)
+    if asked or caller_threads or others <= 0:
+        return most
+    cdef int cores = usable_cores()
+    return max(1, min(most, (cores + others) // (others + 1), cores - read_count(&claimed_cores)))
+
+
+cdef void claim_cores(int count) noexcept nogil:
+    add_to_count(&running_calls, 1)
+    add_to_count(&claimed_cores, count)
+
+
+cdef void release_cores(int count) noexcept nogil:
+    add_to_count(&running_calls, -1)
+    add_to_count(&claimed_cores, -count)
+
+
+cdef void* wait_at(void* gate) noexcept nogil:
+    pthread_mutex_lock(<pthread_mutex_t*>gate)
+    pthread_mutex_unlock(<pthread_mutex_t*>gate)
+    return NULL
+
+
+cdef int try_threads(int wanted) noexcept nogil:
+    # Returns how many more threads can be alive at once.
+    cdef pthread_t trials[LARGEST_TEAM]
+    cdef pthread_mutex_t gate
+    cdef int started = 0, index
+    pthread_mutex_init(&gate, NULL)
+    pthread_mutex_lock(&gate)
+    while started < wanted and pthread_create(&trials[started], NULL, wait_at, &gate) == 0:
+        started += 1
+    pthread_mutex_unlock(&gate)
+    for index in range(started):
+        pthread_join(trials[index], NULL)
+    pthread_mutex_destroy(&gate)
+    return started
+
+
+cdef int startable_threads(int wanted) noexcept nogil:
+    # OpenMP ends the process if it cannot start a thread, as under a limit on address space. So the
+    # threads that its pool lacks are tried first. A shortfall leaves half of the room to the rest of the process.
+    global pool_workers
+    cdef int lacking = wanted - 1 - pool_workers
+    cdef int started
+    if lacking > 0:
+        started = try_threads(lacking)
+        pool_workers += started if started == lacking else started // 2
+    elif wanted > 1:
+        pool_workers = wanted - 1
+    return min(wanted, pool_workers + 1)
+
+
+def set_process_threads(int count):
+    global process_threads
+    process_threads = count
+
+
+def set_caller_threads(int count):
+    global caller_threads
+    previous = caller_threads
+    caller_threads = count
+    return previous
+
+
+def thread_count():
+    return most_threads(0)
+
+
+cdef const char* runtime_path() noexcept nogil:
+    cdef Dl_info info
+    if not dladdr(<void*>openmp.omp_get_max_threads, &info):
+        return "unknown"
+    return info.dli_fname
+
+
+def openmp_runtime():
+    return runtime_path().decode(errors="replace")
+
+
+cdef void before_fork() noexcept nogil:
+    # A child would wait for ever on libgomp's pool, whose threads it does not inherit.
+    global pool_workers
+    pool_workers = 0
+    if is_libgomp:
+        release_pool()
+
+
+cdef void in_child() noexcept nogil:
+    # The other threads' calls do not go on in the child.
+    global running_calls, claimed_cores
+    running_calls = claimed_cores = 0
+
+
+pthread_atfork(before_fork, NULL, in_child)

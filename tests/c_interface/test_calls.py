@@ -1,0 +1,192 @@
+"""The C table gives the facade's bits, and makes its checks."""
+
+import ctypes as c
+import threading
+
+import numpy as np
+import pytest
+
+import convgrad
+from support import c_table
+from support.arrays import FLOAT_TYPES, LAYOUTS, Guarded, Storage, normals
+from support.c_calls import FAULTS, OPERATIONS, table_call
+from support.c_table import API, CANCELLED, OK, VALUE_ERROR, ints, sized, tensor, window
+from support.layers import MEDIUM_LAYERS
+
+every_operation = pytest.mark.parametrize("operation", OPERATIONS)
+
+
+@every_operation
+@pytest.mark.parametrize("dtype", FLOAT_TYPES, ids=str)
+def test_the_table_gives_the_bits_of_the_facade(operation, dtype):
+    for threads in (0, 1, 7):
+        call = table_call(operation, dtype)
+        assert call.run(threads=threads) == OK
+        assert call.message == ""
+        assert call.matches_facade()
+
+
+@every_operation
+def test_the_context_and_the_strides_may_be_null(operation):
+    call = table_call(operation)
+    for described in call.tensors.values():
+        described.strides = None
+        described.data, described.byte_offset = described.data - 40, 40
+    assert getattr(API, operation)(None, *call.arguments.values()) == OK
+    assert call.matches_facade()
+
+
+@every_operation
+def test_a_small_stack_is_enough(operation):
+    call = table_call(operation)
+    previous = threading.stack_size(256 << 10)
+    try:
+        (thread := threading.Thread(target=call.run)).start()
+    finally:
+        threading.stack_size(previous)
+    thread.join()
+    assert call.matches_facade()
+
+
+def test_a_dltensor_passes_as_it_is(rng):
+    x, y = normals(rng, (3, 4, 10))[::-1, :, ::2], np.empty((3, 4, 5), np.float32)
+    alpha = normals(rng, 4)
+    capsules = [array.__dlpack__() for array in (x, alpha, y)]
+    tensors = [c_table.Tensor.from_address(c_table.capsule_pointer(capsule, b"dltensor")) for capsule in capsules]
+    assert API.prelu(None, *tensors, sized(c_table.PreluOptions)) == OK
+    assert np.array_equal(y, convgrad.prelu(x, alpha))
+
+
+@every_operation
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_faulty_tensor_is_refused(operation, fault):
+    spoil, status, words = FAULTS[fault]
+    for name in table_call(operation).tensors:
+        call = table_call(operation)
+        spoil(call.tensors[name])
+        assert call.run() == status, name
+        assert words in call.message
+        assert call.wrote_nothing()
+
+
+@every_operation
+def test_a_wrong_rank_or_an_overlapping_output_is_refused(operation):
+    for name in table_call(operation).expected:
+        call = table_call(operation)
+        call.tensors[name].ndim -= 1
+        assert call.run() == VALUE_ERROR, name
+        call.tensors[name].ndim += 1
+        source = next(described for other, described in call.tensors.items() if other not in call.expected)
+        call.tensors[name].data = source.data + 8
+        assert call.run() == VALUE_ERROR, name
+        assert "shares memory" in call.message
+        assert call.wrote_nothing()
+
+
+@every_operation
+def test_a_null_argument_is_refused_unless_it_is_optional(operation):
+    optional = {"bias", "shortcut", "z", "dz", "dw", "dbias", "dalpha"}
+    optional |= {"conv_transpose": {"size"}, "conv_grad": {"dx"}, "prelu_grad": {"dx"}}.get(operation, set())
+    for name in table_call(operation).arguments:
+        call = table_call(operation)
+        call.arguments[name] = None
+        if name in optional:
+            assert call.run() == OK, name
+        else:
+            assert call.run() == VALUE_ERROR, name
+            assert "NULL" in call.message
+            assert call.wrote_nothing()
+
+
+@every_operation
+@pytest.mark.parametrize("size", [0, 8, 4096])
+def test_a_struct_of_unknown_size_is_refused(operation, size):
+    call = table_call(operation)
+    assert getattr(API, operation)(c_table.Context(size=size), *call.arguments.values()) == VALUE_ERROR
+    call.arguments["options"].size = size
+    assert call.run() == VALUE_ERROR
+    assert f"options.size is {size}" in call.message
+    assert call.wrote_nothing()
+
+
+def scratch_needed(call, threads):
+    """Asks with no data, as a caller would before it allocates."""
+    addresses = [described.data for described in call.tensors.values()]
+    for described in call.tensors.values():
+        described.data = None
+    assert call.run(dry_run=1, threads=threads) == OK, call.message
+    for described, address in zip(call.tensors.values(), addresses, strict=True):
+        described.data = address
+    return call.context.scratch_needed
+
+
+@every_operation
+@pytest.mark.parametrize("threads", [0, 1, 7])
+def test_a_call_works_inside_the_scratch_that_a_dry_run_asks_for(operation, threads):
+    call = table_call(operation)
+    needed = scratch_needed(call, threads)
+    assert call.run(dry_run=1) == OK
+    scratch = Guarded((needed,), np.uint8, Storage(offset=3))
+    assert call.run(threads=threads, scratch=scratch.array.ctypes.data, scratch_bytes=needed - 1) == VALUE_ERROR
+    assert f"at least {needed}" in call.message
+    assert call.wrote_nothing()
+    assert call.run(threads=threads, scratch=scratch.array.ctypes.data, scratch_bytes=needed) == OK
+    assert call.matches_facade()
+    assert (scratch.take() != 0xFF).any(), "the scratch was not used"
+
+
+@pytest.mark.parametrize("order", LAYOUTS)
+@pytest.mark.parametrize("name", MEDIUM_LAYERS)
+def test_the_scratch_needed_does_not_depend_on_addresses(name, order):
+    layer, needs = MEDIUM_LAYERS[name], set()
+    per_axis = layer.window.stride, layer.window.dilation, *zip(*layer.window.padding, strict=True)
+    geometry = c_table.Window(*((c.c_int64 * 3)(*a) for a in per_axis))
+    options = sized(c_table.ConvOptions, window=geometry, groups=layer.groups)
+    for offset, dry_run in ((0, 1), (0, 0), (1, 0)):
+        x, y = (tensor(Guarded(s, np.float32, Storage(order, offset=offset), 0).array) for s in (layer.x, layer.y))
+        w = tensor(np.zeros(layer.w, np.float32))
+        forward, backward = (sized(c_table.Context, dry_run=dry_run) for _ in range(2))
+        assert API.conv(forward, x, w, None, y, options) == OK
+        assert API.conv_grad(backward, x, w, y, None, tensor(w.array.copy()), None, options) == OK
+        needs.add((forward.scratch_needed, backward.scratch_needed))
+        assert API.conv_transpose(backward, y, w, None, None, x, options) == OK
+        needs.add(backward.scratch_needed)
+    assert len(needs) == 2
+
+
+def test_the_callback_cancels_from_the_calling_thread():
+    callers = []
+
+    def poll(argument):
+        callers.append((threading.get_ident(), argument))
+        return len(callers) == 2
+
+    endless = tensor(np.broadcast_to(np.float32(1), (2**30, 3, 2**14)))
+    alpha, dalpha = (tensor(np.ones(3, np.float32)) for _ in range(2))
+    context = sized(c_table.Context, poll=c_table.Poll(poll), poll_argument=1234)
+    assert API.prelu_grad(context, endless, alpha, endless, None, dalpha, sized(c_table.PreluOptions)) == CANCELLED
+    assert callers == [(threading.get_ident(), 1234)] * 2
+    assert b"cancelled" in context.message
+
+
+def outline(*shape):
+    return c_table.Tensor(None, ndim=len(shape), dtype=c_table.DType(2, 32, 1), shape=ints(*shape))
+
+
+def test_shape_queries():
+    conv = sized(c_table.ConvOptions, window=window(stride=2, padding=1), groups=2)
+    columns = sized(c_table.ColumnsOptions, window=window(stride=2), axes=2, layout=1)
+    image, filters = outline(2, 6, 5, 5), outline(6, 2, 3, 3)
+    queries = [
+        (API.conv_shape, (outline(2, 4, 9, 10), filters, conv), [2, 6, 5, 5]),
+        (API.conv_transpose_shape, (image, filters, None, conv), [2, 4, 9, 9]),
+        (API.conv_transpose_shape, (image, filters, ints(9, 10), conv), [2, 4, 9, 10]),
+        (API.vol2col_shape, (outline(9, 10, 4), ints(3, 2), columns), [4, 3, 2, 4, 5]),
+        (API.col2vol_shape, (outline(4, 3, 2, 4, 5), ints(9, 10), columns), [9, 10, 4]),
+    ]
+    for query, arguments, expected in queries:
+        answer = c_table.Shape()
+        assert query(None, *arguments, answer) == OK
+        assert answer.shape[: answer.ndim] == expected
+        assert query(None, *arguments, None) == VALUE_ERROR
+        assert query(None, outline(3), *arguments[1:], answer) == VALUE_ERROR

@@ -1,0 +1,53 @@
+"""Compiled programs rely on every offset and constant of version 1. The header may only append to them."""
+
+import ctypes as c
+import subprocess
+import sysconfig
+
+import pytest
+
+import convgrad
+from support.c_table import API, STRUCTS
+
+CONSTANTS = {
+    "OK VALUE_ERROR TYPE_ERROR INDEX_ERROR MEMORY_ERROR CANCELLED": range(6),
+    "DEVICE_CPU DEVICE_CUDA DEVICE_CUDA_HOST": (1, 2, 3),
+    "INT UINT FLOAT OPAQUE BFLOAT COMPLEX BOOL": range(7),
+    "CHANNELS_FIRST CHANNELS_LAST": range(2),
+    "ALGORITHM_AUTO ALGORITHM_DIRECT": range(2),
+    "PRELU_AUTO PRELU_ALL PRELU_CHANNEL PRELU_ELEMENT": range(4),
+    "UNIT_TRAIN UNIT_FROZEN UNIT_INFER": range(3),
+    "MESSAGE_BYTES MAX_RANK": (512, 64),
+}
+LANGUAGES = {"C99": ["cc", "-xc", "-std=c99"], "C++": ["c++", "-xc++", "-std=c++11"]}
+
+
+def compile_facts(facts, language="C99", preamble=""):
+    source = preamble + "#include <convgrad.h>\n"
+    source += "".join(f"typedef char fact_{index}[({fact}) ? 1 : -1];\n" for index, fact in enumerate(facts))
+    folders = [f"-I{folder}" for folder in (convgrad.get_include(), sysconfig.get_path("include"))]
+    command = [*LANGUAGES[language], "-pedantic", "-Wall", "-Wextra", "-Werror", *folders, "-fsyntax-only", "-"]
+    return subprocess.run(command, input=source, capture_output=True, text=True)
+
+
+def pinned_facts():
+    yield f"CONVGRAD_API_VERSION == {API.version}"
+    for names, values in CONSTANTS.items():
+        yield from (f"CONVGRAD_{name} == {value}" for name, value in zip(names.split(), values, strict=True))
+    for name, struct in STRUCTS.items():
+        grows = struct._fields_[0][0] in ("size", "version") and API.version > 1
+        yield f"sizeof({name}) {'>=' if grows else '=='} {c.sizeof(struct)}"
+        for member, kind in struct._fields_:
+            yield f"offsetof({name}, {member}) == {getattr(struct, member).offset}"
+            yield f"sizeof((({name} *)0)->{member}) == {c.sizeof(kind)}"
+
+
+@pytest.mark.parametrize("preamble", ["", "#include <Python.h>\n"], ids=["alone", "after Python.h"])
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_the_header_keeps_version_1(language, preamble):
+    process = compile_facts(pinned_facts(), language, preamble)
+    assert process.returncode == 0, process.stderr
+
+
+def test_a_moved_entry_would_be_noticed():
+    assert "fact_0" in compile_facts(["offsetof(convgrad_api, conv) == 16"]).stderr
