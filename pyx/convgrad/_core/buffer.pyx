@@ -29,7 +29,7 @@ cdef int code_of(const char* letters) noexcept nogil:
     return CONVGRAD_BOOL if letters[0] == c'?' else CONVGRAD_OPAQUE
 
 
-cdef convgrad_dtype read_format(Verdict* verdict, const Py_buffer* view) noexcept nogil:
+cdef int read_format(Verdict* verdict, const Py_buffer* view) noexcept nogil:
     cdef uint16_t one = 1
     cdef const char* swapped = "<"
     cdef const char* format = view.format
@@ -44,7 +44,7 @@ cdef convgrad_dtype read_format(Verdict* verdict, const Py_buffer* view) noexcep
         refuse(verdict, CONVGRAD_TYPE_ERROR, "the buffer has format '%.32s'; expected one number or bool", format)
     elif view.itemsize > 1 and is_one_of(format[0], swapped):
         refuse(verdict, CONVGRAD_VALUE_ERROR, "the buffer is byte-swapped ('%s'); expected native byte order", format)
-    return convgrad_dtype(code, 8 * <size_t>view.itemsize, 1)
+    return code
 
 
 cdef void read_axes(Verdict* verdict, const Py_buffer* view, convgrad_buffer* result) noexcept nogil:
@@ -74,15 +74,17 @@ cdef convgrad_status describe_buffer(
     if view == NULL or result == NULL:
         refuse(&verdict, CONVGRAD_VALUE_ERROR, "view or result is NULL; expected a struct for each")
         return verdict.status
-    cdef convgrad_dtype dtype = read_format(&verdict, view)
+    cdef convgrad_dtype dtype
+    dtype.code, dtype.bits, dtype.lanes = read_format(&verdict, view), 8 * <size_t>view.itemsize, 1
     if writable and view.readonly:
         refuse(&verdict, CONVGRAD_VALUE_ERROR, "the buffer is read-only; expected a writable one")
     if not 0 <= view.ndim <= CONVGRAD_MAX_RANK:
         refuse(&verdict, CONVGRAD_VALUE_ERROR, "the buffer has %d axes; expected 0 to %d", view.ndim, CONVGRAD_MAX_RANK)
     if verdict.status:
         return verdict.status
+    # Given an array itself, Cython would copy it through the pointer.
     result.tensor = convgrad_tensor(
-        view.buf, convgrad_device(CONVGRAD_DEVICE_CPU, 0), view.ndim, dtype, result.shape, NULL, 0
+        view.buf, convgrad_device(CONVGRAD_DEVICE_CPU, 0), view.ndim, dtype, &result.shape[0], NULL, 0
     )
     read_axes(&verdict, view, result)
     return verdict.status

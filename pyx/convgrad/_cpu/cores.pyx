@@ -1,12 +1,16 @@
 """How many threads a call gets: the user's settings, the process's cores, and its share of them among callers."""
 
 cimport openmp
+from cython.parallel cimport prange
 from libc.string cimport strstr
 
 import os
 
 from convgrad._cpu.quota import quota_cores
 
+
+cdef extern from "never_gil.h":
+    pass
 
 cdef extern from "<dlfcn.h>" nogil:
     ctypedef struct Dl_info:
@@ -104,15 +108,22 @@ cdef int try_threads(int wanted) noexcept nogil:
     return started
 
 
+cdef int start_pool(int size) noexcept nogil:
+    # Returns its workers. The sum keeps the compiler from dropping the region.
+    cdef int _member, members = 0
+    for _member in prange(size, num_threads=size, schedule="static"):
+        members += 1
+    return members - 1
+
+
 cdef int startable_threads(int wanted) noexcept nogil:
-    # OpenMP ends the process if it cannot start a thread, as under a limit on address space. So the
-    # threads that its pool lacks are tried first. A shortfall leaves half of the room to the rest of the process.
+    # OpenMP ends the process if it cannot start a thread, as under a limit on address space. So the threads
+    # that its pool lacks are tried first. After a shortfall, half of the room is left to the rest of the process.
     global pool_workers
-    cdef int lacking = wanted - 1 - pool_workers
-    cdef int started
-    if lacking > 0:
-        started = try_threads(lacking)
-        pool_workers += started if started == lacking else started // 2
+    cdef int possible
+    if wanted - 1 > pool_workers:
+        possible = pool_workers + try_threads(wanted - 1 - pool_workers)
+        pool_workers = start_pool(wanted if possible == wanted - 1 else 1 + max(pool_workers, possible // 2))
     elif wanted > 1:
         pool_workers = wanted - 1
     return min(wanted, pool_workers + 1)
