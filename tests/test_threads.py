@@ -1,8 +1,12 @@
 """Thread controls, concurrent callers and fork."""
 
 import os
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+import numpy as np
 import pytest
 
 import convgrad
@@ -126,3 +130,41 @@ def test_parent_and_child_both_work_after_a_fork():
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), is_right())
     """)
     assert output == "0 True"
+
+
+def others_run_during(call):
+    """Python is told never to switch threads by itself, so another one runs only if the call lets go of the GIL."""
+    turns, done, interval = [], threading.Event(), sys.getswitchinterval()
+
+    def take_turns():
+        while not done.wait(1e-4):
+            turns.append(None)
+
+    sys.setswitchinterval(1000)
+    (thread := threading.Thread(target=take_turns)).start()
+    try:
+        before = len(turns)
+        return any(len(turns) > before for _ in (call() for _ in range(5000)))
+    finally:
+        done.set()
+        thread.join()
+        sys.setswitchinterval(interval)
+
+
+def test_every_kernel_releases_the_gil():
+    x, w, bn = np.ones((4, 8, 40, 40)), np.ones((8, 8, 1, 1)), convgrad.BatchNorm.identity(8)
+    col, (_, saved) = convgrad.vol2col(x, (1, 1)), convgrad.resnet_unit(x, w, bn)
+    calls = [
+        partial(convgrad.conv, x, w),
+        partial(convgrad.conv_transpose, x, w),
+        partial(convgrad.conv_grad, x, w, x),
+        partial(convgrad.vol2col, x, (1, 1)),
+        partial(convgrad.col2vol, col, (40, 40)),
+        partial(convgrad.slice_grad, x, x.shape, ...),
+        partial(convgrad.prelu, x, bn.scale),
+        partial(convgrad.prelu_grad, x, bn.scale, x),
+        partial(convgrad.resnet_unit, x, w, bn),
+        partial(convgrad.resnet_unit_grad, saved, x),
+    ]
+    assert [call.func.__name__ for call in calls if not others_run_during(call)] == []
+    assert not others_run_during(lambda: sum(range(1000)))

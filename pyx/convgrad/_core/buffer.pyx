@@ -6,8 +6,7 @@ from libc.string cimport strchr
 from convgrad._core.status cimport Verdict, open_verdict, refuse
 from convgrad.capi cimport (
     CONVGRAD_BOOL, CONVGRAD_COMPLEX, CONVGRAD_DEVICE_CPU, CONVGRAD_FLOAT, CONVGRAD_INT, CONVGRAD_MAX_RANK,
-    CONVGRAD_OPAQUE, CONVGRAD_TYPE_ERROR, CONVGRAD_UINT, CONVGRAD_VALUE_ERROR, convgrad_device, convgrad_dtype,
-    convgrad_tensor,
+    CONVGRAD_OPAQUE, CONVGRAD_TYPE_ERROR, CONVGRAD_UINT, CONVGRAD_VALUE_ERROR, convgrad_tensor,
 )
 
 
@@ -74,17 +73,17 @@ cdef convgrad_status describe_buffer(
     if view == NULL or result == NULL:
         refuse(&verdict, CONVGRAD_VALUE_ERROR, "view or result is NULL; expected a struct for each")
         return verdict.status
-    cdef convgrad_dtype dtype
-    dtype.code, dtype.bits, dtype.lanes = read_format(&verdict, view), 8 * <size_t>view.itemsize, 1
+    cdef int code = read_format(&verdict, view)
     if writable and view.readonly:
         refuse(&verdict, CONVGRAD_VALUE_ERROR, "the buffer is read-only; expected a writable one")
     if not 0 <= view.ndim <= CONVGRAD_MAX_RANK:
         refuse(&verdict, CONVGRAD_VALUE_ERROR, "the buffer has %d axes; expected 0 to %d", view.ndim, CONVGRAD_MAX_RANK)
     if verdict.status:
         return verdict.status
-    # Given an array itself, Cython would copy it through the pointer.
-    result.tensor = convgrad_tensor(
-        view.buf, convgrad_device(CONVGRAD_DEVICE_CPU, 0), view.ndim, dtype, &result.shape[0], NULL, 0
-    )
+    cdef convgrad_tensor* tensor = &result.tensor
+    tensor.data, tensor.byte_offset = view.buf, 0
+    tensor.device.device_type, tensor.device.device_id = CONVGRAD_DEVICE_CPU, 0
+    tensor.dtype.code, tensor.dtype.bits, tensor.dtype.lanes = code, 8 * view.itemsize, 1
+    tensor.ndim, tensor.shape, tensor.strides = view.ndim, &result.shape[0], NULL
     read_axes(&verdict, view, result)
     return verdict.status
