@@ -85,7 +85,9 @@ def test_winograd_filter_gradient_over_ten_million_pixels(rng):
 def test_taps_as_rows_of_the_tile(name, dtype, order):
     layer = TAPS_AS_ROWS[name]
     trial = ConvTrial(layer, dtype, integers, images_in(order))
-    assert any(algorithm.startswith("pixel lanes") for algorithm in algorithms_of(trial, "direct"))
+    # Two channels fill enough of a narrow vector for channels-last data to keep them in the lanes.
+    if order == FIRST or machine.instruction_set().startswith("avx512"):
+        assert any(algorithm.startswith("pixel lanes") for algorithm in algorithms_of(trial, "direct"))
     trial.verify("direct")
     ConvTrial(layer, dtype, normals, images_in(order)).verify("direct")
 
