@@ -36,7 +36,10 @@ cdef Operand* take(Call* call, const char* name, const convgrad_tensor* tensor, 
         read_shape(verdict, tensor, operand)
     if not verdict.status and use & (READ | WRITE):
         read_steps(verdict, tensor, operand)
-        if not verdict.status and call.device != NO_DEVICE:
+        if call.device == NO_DEVICE:
+            # Never read. Planning offsets it, which C does not allow of NULL.
+            operand.view.data = <char*>(<size_t>1 << 62)
+        elif not verdict.status:
             read_data(verdict, tensor, call.device, operand)
     return operand
 
