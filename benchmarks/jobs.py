@@ -24,7 +24,7 @@ CALLERS = 16
 Call = Callable[[], object]
 
 IMPORT = """
-import time, numpy, ml_dtypes
+import time, numpy
 began = time.perf_counter()
 import convgrad
 print(time.perf_counter() - began)
@@ -120,7 +120,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     rows = [
         [
-            "import, after NumPy and ml_dtypes",
+            "import, after NumPy",
             "50 ms",
             f"{1e3 * min(python_output(IMPORT)[0] for _ in range(TURNS)):.0f} ms",
         ]

@@ -52,8 +52,12 @@ def test_get_include_holds_the_header():
 
 
 def test_importing_loads_no_framework():
-    source = "import sys, convgrad; print(sorted({'torch', 'paddle', 'jax', 'dask', 'pycuda'} & set(sys.modules)))"
-    assert python_output(source) == "[]"
+    unwanted = {"torch", "paddle", "jax", "dask", "pycuda", "ml_dtypes"}
+    assert python_output(f"import sys, convgrad; print(sorted({unwanted} & set(sys.modules)))") == "[]"
+
+
+def test_bfloat16_can_be_named_before_ml_dtypes_is_imported():
+    assert python_output("import convgrad; print(convgrad.BatchNorm.identity(2, 'bfloat16').scale.dtype)") == "bfloat16"
 
 
 @pytest.mark.parametrize("name", FAMILY_LAYERS)

@@ -8,8 +8,6 @@ from convgrad.capi cimport (
     CONVGRAD_OPAQUE, CONVGRAD_UINT, convgrad_device, convgrad_dtype,
 )
 
-import ml_dtypes
-
 
 # The start of NumPy's PyArrayInterface, which `__array_struct__` holds.
 cdef struct ArrayStruct:
@@ -22,12 +20,10 @@ cdef struct ArrayStruct:
     intptr_t* strides
     void* data
 
-cdef object bfloat16 = ml_dtypes.bfloat16
-
 
 cdef convgrad_dtype dtype_of(object dtype, char kind, int itemsize) except *:
     cdef int code = CONVGRAD_OPAQUE
-    if itemsize == 2 and dtype.type is bfloat16:
+    if itemsize == 2 and dtype.type.__name__ == "bfloat16":
         code = CONVGRAD_BFLOAT
     elif kind == b"f":
         code = CONVGRAD_FLOAT

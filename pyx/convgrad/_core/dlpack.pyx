@@ -8,7 +8,6 @@ from convgrad.capi cimport (
     CONVGRAD_INT, CONVGRAD_MAX_RANK, CONVGRAD_UINT, convgrad_tensor,
 )
 
-import ml_dtypes
 import numpy as np
 
 
@@ -31,7 +30,6 @@ cdef enum:
 
 cdef dict DTYPES = {
     (CONVGRAD_BOOL, 8): np.dtype(np.bool_),
-    (CONVGRAD_BFLOAT, 16): np.dtype(ml_dtypes.bfloat16),
     **{(CONVGRAD_INT, bits): np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
     **{(CONVGRAD_UINT, bits): np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
     **{(CONVGRAD_FLOAT, bits): np.dtype(f"float{bits}") for bits in (16, 32, 64)},
@@ -53,12 +51,18 @@ cdef class Loan:
             self.versioned.deleter(self.versioned)
 
 
+cdef object bfloat16():
+    import ml_dtypes  # only now, as it can take a second
+    return np.dtype(ml_dtypes.bfloat16)
+
+
 cdef object view_of(const convgrad_tensor* tensor, bint read_only, Loan loan):
     if tensor.device.device_type not in (CONVGRAD_DEVICE_CPU, CONVGRAD_DEVICE_CUDA_HOST):
         raise BufferError(f"it is on DLPack device type {tensor.device.device_type}")
     if not 0 <= tensor.ndim <= CONVGRAD_MAX_RANK:
         raise BufferError(f"it has {tensor.ndim} axes")
-    dtype = DTYPES.get((tensor.dtype.code, tensor.dtype.bits))
+    code_and_bits = tensor.dtype.code, tensor.dtype.bits
+    dtype = bfloat16() if code_and_bits == (CONVGRAD_BFLOAT, 16) else DTYPES.get(code_and_bits)
     if dtype is None or tensor.dtype.lanes != 1:
         raise BufferError(f"its DLPack type (code {tensor.dtype.code}, {tensor.dtype.bits} bits) is not supported")
     shape = tuple([tensor.shape[axis] for axis in range(tensor.ndim)])

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from convgrad._core.dlpack import import_capsule
@@ -10,10 +9,15 @@ from convgrad.ops._types import Array, DType
 
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
-FLOATS = frozenset({FLOAT32, FLOAT64, np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)})
 
+_NUMPY_FLOATS = frozenset({FLOAT32, FLOAT64, np.dtype(np.float16)})
 _FLOAT_NAMES = "float32, float64, float16 or bfloat16"
 _DLPACK_HOST_DEVICES = (1, 3)  # ordinary and page-locked memory
+
+
+def is_float(dtype: DType) -> bool:
+    """Whether the kernels compute in this type. bfloat16 goes by its name: ml_dtypes can take a second to import."""
+    return dtype in _NUMPY_FLOATS or (dtype.type.__name__ == "bfloat16" and dtype.isnative)
 
 
 def read_array(name: str, value: Any) -> Array:
@@ -46,7 +50,7 @@ def read_writable(name: str, value: Any) -> Array:
             ) from error
     if not array.flags.writeable or (not isinstance(value, np.ndarray) and _is_immutable(value)):
         raise ValueError(f"{name} is read-only; expected a writable array")
-    if array.dtype not in FLOATS:
+    if not is_float(array.dtype):
         _expect_numeric(name, array)
         if not array.dtype.isnative:
             raise ValueError(f"{name} is byte-swapped ({array.dtype.str}); expected native byte order")
@@ -64,7 +68,7 @@ def common_type(**operands: Array | None) -> DType:
                 break
             shared = array.dtype
     else:
-        if shared is not None and shared in FLOATS:
+        if shared is not None and is_float(shared):
             return shared
     return _promote({name: array.dtype for name, array in operands.items() if array is not None})
 
@@ -79,7 +83,7 @@ def convert(array: Array, dtype: DType) -> Array:
 def read_parameter(name: str, value: Any) -> Array:
     """A bias, slope or batch-norm array: it keeps any of the four float types."""
     array = read_array(name, value)
-    return convert(array, array.dtype if array.dtype in FLOATS else _promote({name: array.dtype}))
+    return convert(array, array.dtype if is_float(array.dtype) else _promote({name: array.dtype}))
 
 
 def read_movable(name: str, value: Any) -> Array:
@@ -164,7 +168,7 @@ def _promote(dtypes: dict[str, DType]) -> DType:
         promoted = np.result_type(*(dtype.newbyteorder("=") for dtype in dtypes.values()))
     except TypeError:
         promoted = None
-    if promoted is None or promoted not in FLOATS:
+    if promoted is None or not is_float(promoted):
         found = ", ".join(f"{name} has type {dtype}" for name, dtype in dtypes.items())
         raise TypeError(f"{found}; expected types that np.result_type promotes to {_FLOAT_NAMES}")
     return np.dtype(promoted.type)

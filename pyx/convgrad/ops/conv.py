@@ -3,7 +3,7 @@
 from typing import Any, overload
 
 from convgrad import _bind
-from convgrad.ops._arrays import FLOATS, common_type, convert, read_array, read_parameter
+from convgrad.ops._arrays import common_type, convert, is_float, read_array, read_parameter
 from convgrad.ops._memory import allocate, memory_order
 from convgrad.ops._options import count_spatial_axes, is_sequence, read_conv_options, read_lengths, read_shape
 from convgrad.ops._results import Gradients, read_accumulate, read_out
@@ -215,4 +215,4 @@ def _as_factor(array: Array, dtype: DType, needed: bool) -> Array | Shape:
     """Never copies values that are not needed; where no copy is due, the core sees them, to check `out` against."""
     if needed:
         return convert(array, dtype)
-    return array if array.dtype in FLOATS and array.flags.aligned else array.shape
+    return array if is_float(array.dtype) and array.flags.aligned else array.shape

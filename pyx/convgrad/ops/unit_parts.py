@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from convgrad.ops._arrays import FLOAT32, FLOAT64, FLOATS
+from convgrad.ops._arrays import FLOAT32, FLOAT64, is_float
 from convgrad.ops._options import read_int, shown
 from convgrad.ops._types import Ints, Padding
 
@@ -42,7 +42,9 @@ class BatchNorm:
         count = read_int("channels", channels)
         if count < 1:
             raise ValueError(f"channels is {count}; expected at least 1")
-        if np.dtype(dtype) not in FLOATS:
+        if isinstance(dtype, str):
+            import ml_dtypes  # noqa: F401  # it teaches NumPy the name "bfloat16"
+        if not is_float(np.dtype(dtype)):
             raise TypeError(f"dtype is {np.dtype(dtype)}; expected float32, float64, float16 or bfloat16")
         if device != "cpu":
             raise ValueError(f'device is {shown(device)}; expected "cpu", as this version has no GPU support')
