@@ -10,10 +10,18 @@ C_FILES := $(shell find include pyx tests examples/c -name '*.[ch]')
 LEAVES := $(wildcard pyx/convgrad/_cpu/simd/*.c)
 WARNINGS := -Wall -Wextra -Werror
 
+# Together these reach every kernel. They are for the builds on which the whole suite is slow.
+KERNEL_TESTS := $(addprefix tests/, \
+	test_conv_examples.py test_rounding.py test_kernel_paths.py test_columns.py test_prelu.py test_slices.py \
+	$(addprefix test_conv_medium.py::, test_the_tables_reach_every_kernel test_accumulating_into_dense_results \
+		test_other_types_are_accurate_and_repeatable) \
+	test_unit.py::test_every_variant_on_every_kernel_family)
+
 # The stamps of the named dependency groups of pyproject.toml.
 groups = $(patsubst %,.venv/%.installed,$(1))
 
-.PHONY: build demo test test-large test-peers test-aarch64 test-all soak sanitize wheel bench bench-jobs lint format clean
+.PHONY: build demo test test-large test-peers test-aarch64 test-install test-all soak sanitize sanitize-kernels
+.PHONY: wheel test-wheel bench bench-jobs lint format clean
 .DELETE_ON_ERROR:
 # Two runs of pip, or of Cython, would write the same files. The build uses every core by itself.
 .NOTPARALLEL:
@@ -36,19 +44,28 @@ test-peers: $(call groups,test peers) build
 test-aarch64: $(call groups,build)
 	tools/test_aarch64.sh $(or $(ARGS),$(KERNEL_TESTS))
 
+test-install:
+	PYTHON=$(PYTHON) tools/test_install.sh
+
 soak: $(call groups,test) build
 	$(BIN)/pytest -m soak --capture=no
 
 wheel:
 	PYTHON=$(PYTHON) wheels/build.sh
 
+test-wheel: wheel
+	PYTHON=$(PYTHON) wheels/test.sh oldest $(or $(ARGS),$(KERNEL_TESTS) tests/c_interface tests/test_inputs.py)
+
 test-all: $(call groups,test) build
 	$(BIN)/pytest --thorough $(ARGS)
-	$(MAKE) test-large test-peers sanitize
+	$(MAKE) test-large test-peers sanitize test-install
 
 sanitize: $(call groups,build test)
 	CONVGRAD_SANITIZE=1 $(BIN)/python setup.py --quiet build --build-base $(SANITIZED) --build-lib $(SANITIZED)/lib
 	$(BIN)/python tools/sanitize.py $(SANITIZED)/lib -m "not large and not peers and not soak and not no_sanitizer" $(ARGS)
+
+sanitize-kernels:
+	$(MAKE) sanitize ARGS="$(KERNEL_TESTS) tests/c_interface tests/test_errors.py $(ARGS)"
 
 bench: $(call groups,peers) build
 	$(BIN)/python -m benchmarks $(ARGS)
