@@ -9,8 +9,6 @@ from ml_dtypes import bfloat16
 import convgrad
 from convgrad._cpu import machine
 from convgrad.ops.explain import _plans
-from support import reference
-from support.accuracy import BOUNDS, Expected
 from support.arrays import FIRST, LAST, integers, normals
 from support.conv_trial import ConvTrial, images_in
 from support.layers import MEDIUM_LAYERS, Layer
@@ -66,17 +64,6 @@ def test_large_filter_on_few_tiles_is_transformed_as_it_is_used(order):
     trial = ConvTrial(Layer((5, 149, 7, 8), (141, 149, 3, 3), padding=1), FLOAT32, normals, images_in(order))
     assert algorithms_of(trial) == {"winograd F(4x4, 3x3)"}
     trial.verify("auto")
-
-
-@pytest.mark.no_sanitizer
-def test_winograd_filter_gradient_over_ten_million_pixels(rng):
-    layer, copies = Layer((1, 32, 32, 32), (32, 32, 3, 3), padding=1), 10_000
-    x, dy = normals(rng, layer.x, FLOAT32), normals(rng, layer.y, FLOAT32)
-    many_x, many_dy = (np.broadcast_to(image, (copies, *image.shape[1:])) for image in (x, dy))
-    assert _plans(many_x, layer.w, padding=1)[-1]["algorithm"].startswith("winograd")
-    dw = convgrad.conv_grad(many_x, layer.w, many_dy, padding=1, wrt="w")
-    expected = Expected(copies * reference.conv_dw(x, layer.w, dy, **layer.options), None)
-    expected.assert_within(BOUNDS["auto"][FLOAT32], dw, "dw")
 
 
 @every_order

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 import convgrad
+from convgrad.ops.explain import _plans
 from support.accuracy import BOUNDS, Expected
 from support.arrays import BFLOAT16, FLOAT32, FLOAT64, LAYOUTS, Storage, normals
 from support.conv_trial import ConvTrial, images_in
 from support.layers import Layer
 from support.machine import check_everywhere
-from support.reference import per_channel, prelu_grad
+from support.reference import conv_dw, per_channel, prelu_grad
 from support.unit_trial import UnitTrial
 
 LONG_SUMS = {
@@ -63,3 +64,14 @@ def test_prelu_slope_gradient(rng, slopes, order):
 def test_batch_statistics(order):
     storages = {name: Storage(order) for name in ("x", "y", "dy", "dx")}
     UnitTrial(Layer((2, 3, 200_003), (2, 3, 1)), FLOAT32, "train", "plain", storages).verify("direct", None, [2, 7])
+
+
+@pytest.mark.no_sanitizer
+def test_winograd_filter_gradient_over_ten_million_pixels(rng):
+    layer, copies = Layer((1, 32, 32, 32), (32, 32, 3, 3), padding=1), 10_000
+    x, dy = normals(rng, layer.x, FLOAT32), normals(rng, layer.y, FLOAT32)
+    many_x, many_dy = (np.broadcast_to(image, (copies, *image.shape[1:])) for image in (x, dy))
+    assert _plans(many_x, layer.w, padding=1)[-1]["algorithm"].startswith("winograd")
+    dw = convgrad.conv_grad(many_x, layer.w, many_dy, padding=1, wrt="w")
+    expected = Expected(copies * conv_dw(x, layer.w, dy, **layer.options), None)
+    expected.assert_within(BOUNDS["auto"][FLOAT32], dw, "dw")
