@@ -72,8 +72,8 @@ def test_large_filter_on_few_tiles_is_transformed_as_it_is_used(order):
 def test_taps_as_rows_of_the_tile(name, dtype, order):
     layer = TAPS_AS_ROWS[name]
     trial = ConvTrial(layer, dtype, integers, images_in(order))
-    # Two channels fill enough of a narrow vector for channels-last data to keep them in the lanes.
-    if order == FIRST or machine.instruction_set().startswith("avx512"):
+    # Two channels can fill enough of a narrow vector to stay in the lanes.
+    if layer.x[1] != 2 or machine.instruction_set().startswith("avx512"):
         assert any(algorithm.startswith("pixel lanes") for algorithm in algorithms_of(trial, "direct"))
     trial.verify("direct")
     ConvTrial(layer, dtype, normals, images_in(order)).verify("direct")
