@@ -57,7 +57,7 @@ cdef bint has_whole_lines(const Plan* plan) noexcept nogil:
     cdef int64_t lanes = plan.grid.extent[WIDTH] if by_rows(plan) else plan.chunk_groups
     cdef int axis
     for axis in range(AXES):
-        if axis != lane_axis and result.step[axis] % LINE:
+        if axis != lane_axis and (axis != CHANNEL or plan.outs > 1) and result.step[axis] % LINE:
             return False
     return (<uintptr_t>result.data % LINE == 0 and lanes * result.itemsize % LINE == 0
             and vector_bytes(plan.leaves) == LINE and not (by_rows(plan) and plan.grid.parts[WIDTH] > 1))
