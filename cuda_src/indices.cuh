@@ -1,0 +1,90 @@
+// Index arithmetic, and the rules that every kernel follows.
+//
+// A kernel takes one struct whose leaves all have 8 bytes, so the launcher packs it as a flat list. Steps count
+// elements. A block has THREADS threads, and loops over the work that the grid does not cover.
+//
+// INDEX_BITS is 32 only where every count, position and offset of the launch is under 2^30.
+// MOST_AXES bounds the rank of a Walk.
+#pragma once
+
+#include "ptx.cuh"
+
+#define KERNEL(BLOCKS_PER_MULTIPROCESSOR)                                                                              \
+    extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR)
+#define ARGUMENTS const __grid_constant__
+#define INLINE __device__ __forceinline__
+#define UNROLLED _Pragma("unroll")
+
+constexpr int THREADS = 256;
+
+#if INDEX_BITS == 32
+using Index = int;
+using Unsigned = unsigned;
+INLINE Unsigned high_product(Unsigned a, Unsigned b) { return __umulhi(a, b); }
+#else
+using Index = long long;
+using Unsigned = unsigned long long;
+INLINE Unsigned high_product(Unsigned a, Unsigned b) { return __umul64hi(a, b); }
+#endif
+
+struct Number {
+    long long wide;
+    INLINE operator Index() const { return (Index)wide; }
+};
+
+// Divides numbers that are not negative by a multiplication, after Granlund and Montgomery (1994).
+struct Divisor {
+    Number value, multiplier, shift;
+
+    INLINE Index quotient(Index number) const { return (high_product(number, multiplier) + number) >> (int)shift; }
+
+    // Returns the remainder, and leaves the quotient in `number`.
+    INLINE Index split(Index &number) const {
+        const Index whole = number;
+        number = quotient(whole);
+        return whole - number * value;
+    }
+};
+
+// Turns an index into an offset for each of several arrays. Axes run from the fastest to the slowest.
+template <int ARRAYS> struct Walk {
+    Number count, rank;
+    struct {
+        Divisor length;
+        Number step[ARRAYS];
+    } axis[MOST_AXES];
+
+    INLINE void advance(Index index, Index (&offset)[ARRAYS]) const {
+        UNROLLED for (int at = 0; at < MOST_AXES && at < rank; at++) {
+            const Index position = axis[at].length.split(index);
+            UNROLLED for (int array = 0; array < ARRAYS; array++) offset[array] += position * axis[at].step[array];
+        }
+    }
+};
+
+INLINE Index lesser(Index a, Index b) { return a < b ? a : b; }
+INLINE bool is_within(Index position, Index length) { return (Unsigned)position < (Unsigned)length; }
+INLINE Index first_of_thread() { return (Index)blockIdx.x * THREADS + (Index)threadIdx.x; }
+INLINE Index threads_in_grid() { return (Index)gridDim.x * THREADS; }
+
+// Neighbours in memory, moved by instructions of up to 16 bytes.
+template <class Value, int COUNT, int BYTES = COUNT * sizeof(Value)>
+struct alignas(COUNT == 1   ? alignof(Value)
+               : BYTES < 16 ? BYTES
+                            : 16) Pack {
+    Value at[COUNT];
+};
+
+template <int COUNT, class Value> INLINE Pack<Value, COUNT> load_pack(const Value *first) {
+    return *reinterpret_cast<const Pack<Value, COUNT> *>(first);
+}
+
+template <int COUNT, class Value> INLINE void store_pack(Value *first, const Pack<Value, COUNT> &pack) {
+    *reinterpret_cast<Pack<Value, COUNT> *>(first) = pack;
+}
+
+// `Layout` may be smaller than what the launcher provides, never larger.
+template <class Layout> INLINE Layout &shared_memory() {
+    static_assert(sizeof(Layout) <= SHARED_BYTES);
+    return *reinterpret_cast<Layout *>(dynamic_shared_memory());
+}

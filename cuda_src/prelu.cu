@@ -1,0 +1,36 @@
+// prelu:       y = x > 0 ? x : alpha * x
+// prelu_grad:  dx = x > 0 ? dy : alpha * dy,  dalpha = the sum of (x > 0 ? 0 : x * dy)
+// A slot is one entry of alpha. The result may be x or dy itself.
+#include "sweep.cuh"
+
+enum { X = 1, DY, RESULT, ARRAYS };
+
+struct Prelu {
+    Vector alpha;
+    const Element *x, *dy;
+    Element *result; // y, or dx if that is wanted
+    Number accumulate;
+    Sweep<ARRAYS> sweep;
+};
+
+template <bool BACKWARD> INLINE void run_prelu(const Prelu &p) {
+    Real alpha[WIDTH];
+    const auto begin = [&](int lane, Index slot) { alpha[lane] = p.alpha.read(slot); };
+    const auto visit = [&](const Index(&at)[ARRAYS], Real(&dalpha)[1][WIDTH]) {
+        Real x[WIDTH], values[WIDTH];
+        load_reals(p.x + at[X], x);
+        if (BACKWARD)
+            load_reals(p.dy + at[DY], values);
+        UNROLLED for (int lane = 0; lane < WIDTH; lane++) {
+            const Real value = BACKWARD ? values[lane] : x[lane];
+            dalpha[0][lane] += x[lane] > 0 ? 0 : x[lane] * value;
+            values[lane] = x[lane] > 0 ? value : alpha[lane] * value;
+        }
+        if (p.result)
+            store_reals(p.result + at[RESULT], values, p.accumulate);
+    };
+    run_sweep<BACKWARD>(p.sweep, begin, visit);
+}
+
+KERNEL(4) prelu(ARGUMENTS Prelu p) { run_prelu<false>(p); }
+KERNEL(4) prelu_grad(ARGUMENTS Prelu p) { run_prelu<true>(p); }

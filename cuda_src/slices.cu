@@ -1,0 +1,54 @@
+// slice_grad:  dx[start + i * stride] = dy[i] along every axis, and 0 elsewhere. With KIND, it adds to dx.
+// Over all of dx it is a copy between any strides, and over none of it a fill with zeros.
+//
+// A thread writes WIDTH neighbours along axis 0, the fastest of dx, at once.
+#include "elements.cuh"
+
+struct SliceAxis {
+    Divisor length, stride; // axis 0 has its length in packs
+    Number start, selected, dx_step, dy_step;
+};
+
+struct Slice {
+    Element *dx;
+    const Element *dy;
+    Number packs, rank;
+    SliceAxis axis[MOST_AXES];
+};
+
+// Moves `source` to the entry of dy for this position of dx. False if there is none.
+INLINE bool select(const SliceAxis &axis, Index position, Index &source) {
+    Index entry = position - axis.start;
+    if (entry < 0 || axis.stride.split(entry) != 0 || entry >= axis.selected)
+        return false;
+    source += entry * axis.dy_step;
+    return true;
+}
+
+KERNEL(4) slice_grad(ARGUMENTS Slice p) {
+    for (Index index = first_of_thread(); index < p.packs; index += threads_in_grid()) {
+        Index rest = index, row = 0;
+        const Index first = p.axis[0].length.split(rest) * WIDTH;
+        Index target = first * p.axis[0].dx_step;
+        bool row_selected = true;
+        UNROLLED for (int a = 1; a < MOST_AXES && a < p.rank; a++) {
+            const Index position = p.axis[a].length.split(rest);
+            target += position * p.axis[a].dx_step;
+            row_selected &= select(p.axis[a], position, row);
+        }
+        Pack<Element, WIDTH> pack = {};
+#ifdef KIND
+        pack = load_pack<WIDTH>(p.dx + target);
+#endif
+        UNROLLED for (int lane = 0; lane < WIDTH; lane++) {
+            Index source = row;
+            if (row_selected && select(p.axis[0], first + lane, source))
+#ifdef KIND
+                pack.at[lane] = narrow<Element>(widen(pack.at[lane]) + widen(p.dy[source]));
+#else
+                pack.at[lane] = p.dy[source];
+#endif
+        }
+        store_pack(p.dx + target, pack);
+    }
+}

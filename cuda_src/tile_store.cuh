@@ -1,0 +1,48 @@
+// Writes a finished tile from shared memory, along whichever axis is fastest in the result.
+// It adds the bias, rounds, accumulates, and gathers the fused unit's statistics.
+#pragma once
+
+#include "gather.cuh"
+
+template <int ROWS, int COLUMNS> using Results = Real[ROWS][COLUMNS + 4]; // the padding spreads rows over the banks
+
+template <int COUNT, int ROWS, int COLUMNS>
+INLINE void store_image_packs(const Convolution &p, const Tile &tile, const Places<ROWS> &rows,
+                              const Results<ROWS, COLUMNS> &results) {
+    constexpr int PACKS = COLUMNS / COUNT;
+    for (int index = threadIdx.x; index < ROWS * PACKS; index += THREADS) {
+        const bool by_rows = COUNT == 1 && p.image_is_planar;
+        const int row = by_rows ? index % ROWS : index / PACKS,
+                  column = (by_rows ? index / ROWS : index % PACKS) * COUNT;
+        if (column >= tile.columns || !rows.place[row].exists())
+            continue;
+        const Index channel = tile.first_channel + column;
+        Pack<Real, COUNT> values = load_pack<COUNT>(&results[row][column]);
+        if (p.bias.data)
+            UNROLLED for (int lane = 0; lane < COUNT; lane++) values.at[lane] += (Real)p.bias.read(channel + lane);
+        store_reals(p.image.data + (rows.other[row] + channel * p.image.channel_step), values.at, p.accumulate);
+    }
+}
+
+template <int ROWS, int COLUMNS>
+INLINE void store_tile(const Convolution &p, const Tile &tile, const Places<ROWS> &rows,
+                       const Results<ROWS, COLUMNS> &results) {
+    __syncthreads();
+    if (FOR_FILTER) {
+        Real *partial = (Real *)p.filter + (tile.cut * p.cut_step + tile.first_channel);
+        for (int index = threadIdx.x; index < ROWS * COLUMNS; index += THREADS) {
+            const int row = index / COLUMNS, column = index % COLUMNS;
+            if (column < tile.columns && rows.place[row].exists())
+                partial[rows.other[row] + column] = results[row][column];
+        }
+        return;
+    }
+    if (p.image_in_packs)
+        store_image_packs<16 / sizeof(Element), ROWS, COLUMNS>(p, tile, rows, results);
+    else
+        store_image_packs<1, ROWS, COLUMNS>(p, tile, rows, results);
+    const int column = threadIdx.x;
+    if (p.moments && column < tile.columns)
+        p.moments[(tile.first_channel + column) * p.row_tiles.value + tile.row_tile] =
+            measure(&results[0][column], COLUMNS + 4, lesser(ROWS, p.pixels - tile.row_tile * ROWS));
+}
