@@ -17,7 +17,13 @@ PACKAGE = Path(convgrad.__file__).resolve().parent
 
 def check_files() -> None:
     assert PACKAGE.is_relative_to(Path(sys.prefix).resolve()), f"{PACKAGE} is outside {sys.prefix}"
-    for name in ("py.typed", "capi.pxd", "_bind.pyi", Path(convgrad.get_include(), "convgrad.h")):
+    for name in (
+        "py.typed",
+        "capi.pxd",
+        "_bind.pyi",
+        "cuda_src/conv_mma.cu",
+        Path(convgrad.get_include(), "convgrad.h"),
+    ):
         assert (PACKAGE / name).is_file(), f"{name} is missing"
 
 

@@ -4,7 +4,8 @@ These rules hold for every function.
 
 Arrays
     NumPy arrays, anything with ``__dlpack__``, the buffer protocol or ``__array__``, and nested lists. Any strides
-    work without a copy. An image result has the memory order of the first image operand.
+    work without a copy. An image result has the memory order of the first image operand. Arrays on a CUDA device
+    are worked on there, and give device arrays: see `convgrad.cuda`.
 Types
     float32, float64, float16 and bfloat16. The 16-bit types accumulate in float32 and round once. Mixed operands are
     promoted by ``np.result_type``, and integers alone to float64. ``bias``, ``alpha`` and batch-norm arrays take no
@@ -29,7 +30,7 @@ Errors
     Bad input raises ``ValueError``, ``TypeError``, ``IndexError`` or ``MemoryError`` before anything is written.
 """
 
-from convgrad import _table, phi
+from convgrad import _table, cuda, phi
 from convgrad.ops.columns import col2vol, vol2col
 from convgrad.ops.config import get_include, show_config
 from convgrad.ops.conv import conv, conv_grad, conv_transpose
@@ -51,6 +52,7 @@ __all__ = [
     "conv",
     "conv_grad",
     "conv_transpose",
+    "cuda",
     "explain",
     "get_include",
     "get_num_threads",

@@ -9,7 +9,7 @@ cdef struct Described:
     int64_t shape[CONVGRAD_MAX_RANK]
     int64_t strides[CONVGRAD_MAX_RANK]
 
-# Takes an ndarray in native byte order, a shape tuple, or None, which gives NULL.
+# Takes an ndarray or a DeviceArray in native byte order, a shape tuple, or None, which gives NULL.
 cdef const convgrad_tensor* describe(object value, Described* slot) except? NULL
 
 # An array that does not exist: (shape, strides in elements, dtype).

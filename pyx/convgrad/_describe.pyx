@@ -1,12 +1,14 @@
-"""Describes NumPy arrays as convgrad_tensors, without NumPy's headers."""
+"""Describes host and device arrays as convgrad_tensors, without NumPy's headers."""
 
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.stdint cimport intptr_t, uintptr_t
 
 from convgrad.capi cimport (
-    CONVGRAD_BFLOAT, CONVGRAD_BOOL, CONVGRAD_COMPLEX, CONVGRAD_DEVICE_CPU, CONVGRAD_FLOAT, CONVGRAD_INT,
-    CONVGRAD_OPAQUE, CONVGRAD_UINT, convgrad_device, convgrad_dtype,
+    CONVGRAD_BFLOAT, CONVGRAD_BOOL, CONVGRAD_COMPLEX, CONVGRAD_DEVICE_CPU, CONVGRAD_DEVICE_CUDA, CONVGRAD_FLOAT,
+    CONVGRAD_INT, CONVGRAD_OPAQUE, CONVGRAD_UINT, convgrad_device, convgrad_dtype,
 )
+
+from numpy import ndarray
 
 
 # The start of NumPy's PyArrayInterface, which `__array_struct__` holds.
@@ -69,6 +71,12 @@ cdef const convgrad_tensor* describe(object value, Described* slot) except? NULL
         return NULL
     if type(value) is tuple:
         return describe_shape(value, slot)
+    if type(value) is not ndarray:
+        view = value._view()
+        tensor = <convgrad_tensor*>describe_outline((view.shape, view.steps, view.dtype), slot)
+        tensor.data = <void*><uintptr_t>view.address
+        tensor.device = convgrad_device(CONVGRAD_DEVICE_CUDA, value._device.ordinal)
+        return tensor
     capsule = value.__array_struct__
     array = <const ArrayStruct*>PyCapsule_GetPointer(capsule, NULL)
     tensor = open_slot(slot, array.nd)

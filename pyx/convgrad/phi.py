@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
-from convgrad.ops import _arrays, _options, _results
+from convgrad.ops import _arrays, _memory, _options, _results
 from convgrad.ops import columns as _columns
 from convgrad.ops import conv as _conv
 from convgrad.ops import prelu as _prelu
@@ -159,7 +159,7 @@ def slice_grad(
             f"out_grad has shape {grad.shape}; expected {len(shape) - len(dropped)} axes, "
             f"for input of shape {shape} and decrease_axis {dropped}"
         )
-    extents = np.expand_dims(grad, dropped).shape
+    extents = np.expand_dims(np.broadcast_to(False, grad.shape), dropped).shape
     index = [slice(None)] * len(shape)
     for axis, offset in zip(sliced, offsets, strict=True):
         start = _clamp_start(offset, shape[axis])
@@ -211,7 +211,7 @@ def prelu_grad(
         _options.read_choice("mode", mode, {"all": 0, "channel": 0, "element": 0})
         dtype = _arrays.common_type(x=x, out_grad=_arrays.read_array("out_grad", out_grad))
         shapes = {"x": x.shape, "alpha": _arrays.read_parameter("alpha", alpha).shape}
-        grads = tuple(np.zeros(shapes[name], dtype) for name in names)
+        grads = tuple(_memory.allocate(x, shapes[name], dtype, zeroed=True) for name in names)
     else:
         grads = _prelu.prelu_grad(x, alpha, out_grad, mode=mode, layout=layout, wrt=names)
     found = dict(zip(names, grads, strict=True))
@@ -302,7 +302,7 @@ def resnet_unit(
     flat = {name: array.reshape(-1) for name, array in vectors.items()}
     # Running statistics with no flat view are updated in a copy, whose original the core cannot check.
     updated = [] if frozen else [name for name in vectors if name.startswith(("mean", "var"))]
-    copied = [name for name in updated if not np.may_share_memory(vectors[name], flat[name])]
+    copied = [name for name in updated if not np.may_share_memory(_addresses(vectors[name]), _addresses(flat[name]))]
     for name in copied:
         _expect_own_memory(name, vectors[name], {"x": x, "z": z, "filter_x": w, "filter_z": w_z, **vectors})
     bn = _unit_parts.BatchNorm(flat["scale_x"], flat["bias_x"], flat["mean_x"], flat["var_x"])
@@ -328,7 +328,7 @@ def resnet_unit(
         layout=layout,
     )
     for name in copied:
-        vectors[name][...] = flat[name].reshape(vectors[name].shape)
+        _copy(flat[name].reshape(vectors[name].shape), vectors[name])
     shape = vectors["scale_x"].shape
     result = _UnitResult(
         out=y,
@@ -369,7 +369,7 @@ def resnet_unit_grad(
     grads = []
     for name, grad in zip(names, _unit.resnet_unit_grad(result._saved, out_grad, wrt=names), strict=True):
         if result._filters_channels_last.get(name):
-            grads.append(np.ascontiguousarray(np.moveaxis(grad, 1, -1)))
+            grads.append(_copy(grad.transpose((0, *range(2, grad.ndim), 1))))
         else:
             grads.append(grad.reshape(result._vector_shapes[name]) if name in result._vector_shapes else grad)
     return grads[0] if isinstance(wrt, str) else tuple(grads)
@@ -410,7 +410,7 @@ def _conv_grad(
         raise ValueError(f"input has shape {x.shape}; expected a batch, a channel and {axes} spatial axes")
     if x.size == 0:
         dtype = _arrays.common_type(input=x, filter=w, out_grad=dy)
-        grads = tuple(np.zeros(x.shape if name == "x" else w.shape, dtype) for name in names)
+        grads = tuple(_memory.allocate(x, x.shape if name == "x" else w.shape, dtype, zeroed=True) for name in names)
     else:
         grads = _conv.conv_grad(x, w, dy, wrt=names, **options)
     found = dict(zip(names, grads, strict=True))
@@ -435,7 +435,7 @@ def _read_filter(name: str, value: ArrayInput | None, image: Array, group: int, 
         return w, False
     channels = image.shape[-1]
     if w.shape[-1] * group == channels:
-        return np.moveaxis(w, -1, 1), True
+        return w.transpose((0, w.ndim - 1, *range(1, w.ndim - 1))), True
     if w.shape[1] * group == channels and set(w.shape[2:]) == {1}:
         return w, False
     raise ValueError(
@@ -462,5 +462,15 @@ def _expect_own_memory(name: str, array: Array, arguments: dict[str, Array | Non
     if np.unique(offsets).size != array.size:
         raise ValueError(f"{name} has elements that overlap in memory; expected each to have its own place")
     for other_name, other in arguments.items():
-        if other_name != name and other is not None and np.shares_memory(array, other):
+        if other_name != name and other is not None and np.shares_memory(_addresses(array), _addresses(other)):
             raise ValueError(f"{name} shares memory with {other_name}; expected running statistics to overlap nothing")
+
+
+def _addresses(array: Any) -> Array:
+    """Stands for the array in NumPy's overlap tests, on either device."""
+    return array._outline() if _arrays.is_on_gpu(array) else array  # type: ignore[no-any-return]
+
+
+def _copy(source: Array, target: Array | None = None) -> Array:
+    """Into `target` or a new C-contiguous array, on either device."""
+    return _slices.slice_grad(source, source.shape, ..., out=target)

@@ -1,5 +1,13 @@
 from typing import Any
 
+from numpy import dtype
 from numpy.typing import NDArray
 
+CUDA: int
+HOST_DEVICES: tuple[int, ...]
+CUDA_DEVICES: tuple[int, ...]
+
+def request_capsule(producer: Any, **options: Any) -> object: ...
+def open_capsule(capsule: object, devices: tuple[int, ...]) -> tuple[object, dtype[Any], dict[str, Any]]: ...
 def import_capsule(capsule: object) -> NDArray[Any]: ...
+def export_capsule(array: Any, versioned: bool, read_only: bool) -> object: ...

@@ -1,12 +1,16 @@
-"""Imports a DLPack capsule as a NumPy array. NumPy's own importer refuses bfloat16."""
+"""Takes and makes DLPack capsules. NumPy's own functions refuse bfloat16, and device memory."""
 
-from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_SetName
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New, PyCapsule_SetName
+from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport uint32_t, uint64_t, uintptr_t
 
 from convgrad.capi cimport (
-    CONVGRAD_BFLOAT, CONVGRAD_BOOL, CONVGRAD_COMPLEX, CONVGRAD_DEVICE_CPU, CONVGRAD_DEVICE_CUDA_HOST, CONVGRAD_FLOAT,
-    CONVGRAD_INT, CONVGRAD_MAX_RANK, CONVGRAD_UINT, convgrad_tensor,
+    CONVGRAD_BFLOAT, CONVGRAD_BOOL, CONVGRAD_COMPLEX, CONVGRAD_DEVICE_CPU, CONVGRAD_DEVICE_CUDA,
+    CONVGRAD_DEVICE_CUDA_HOST, CONVGRAD_FLOAT, CONVGRAD_INT, CONVGRAD_MAX_RANK, CONVGRAD_OPAQUE, CONVGRAD_UINT,
+    convgrad_tensor,
 )
+from convgrad._describe cimport Described, describe
 
 import numpy as np
 
@@ -23,6 +27,20 @@ cdef struct Versioned:
     void (*deleter)(Versioned* versioned) noexcept
     uint64_t flags
     convgrad_tensor tensor
+
+# What an exported capsule points into. Only one of its two headers is used.
+cdef struct Export:
+    Managed managed
+    Versioned versioned
+    Described described
+    void* array
+
+cdef extern from "Python.h":
+    int Py_IsInitialized() nogil
+
+CUDA = CONVGRAD_DEVICE_CUDA
+HOST_DEVICES = (CONVGRAD_DEVICE_CPU, CONVGRAD_DEVICE_CUDA_HOST)
+CUDA_DEVICES = (CONVGRAD_DEVICE_CUDA, 13)  # the latter is managed memory
 
 cdef enum:
     READ_ONLY = 1
@@ -56,8 +74,8 @@ cdef object bfloat16():
     return np.dtype(ml_dtypes.bfloat16)
 
 
-cdef object view_of(const convgrad_tensor* tensor, bint read_only, Loan loan):
-    if tensor.device.device_type not in (CONVGRAD_DEVICE_CPU, CONVGRAD_DEVICE_CUDA_HOST):
+cdef tuple read_tensor(const convgrad_tensor* tensor, bint read_only, Loan loan, tuple devices):
+    if tensor.device.device_type not in devices:
         raise BufferError(f"it is on DLPack device type {tensor.device.device_type}")
     if not 0 <= tensor.ndim <= CONVGRAD_MAX_RANK:
         raise BufferError(f"it has {tensor.ndim} axes")
@@ -66,23 +84,27 @@ cdef object view_of(const convgrad_tensor* tensor, bint read_only, Loan loan):
     if dtype is None or tensor.dtype.lanes != 1:
         raise BufferError(f"its DLPack type (code {tensor.dtype.code}, {tensor.dtype.bits} bits) is not supported")
     shape = tuple([tensor.shape[axis] for axis in range(tensor.ndim)])
-    if 0 in shape:
-        return np.empty(shape, dtype)
     strides = None
     if tensor.strides != NULL:
         strides = tuple([tensor.strides[axis] * dtype.itemsize if shape[axis] > 1 else 0 for axis in range(len(shape))])
-    loan.__array_interface__ = {
+    return loan, dtype, {
         "version": 3,
         "data": (<uintptr_t>tensor.data + tensor.byte_offset, read_only),
         "shape": shape,
         "strides": strides,
         "typestr": f"|V{dtype.itemsize}",
     }
-    return np.asarray(loan).view(dtype)
 
 
-def import_capsule(capsule):
-    """Takes over a capsule of host memory, versioned or not. Raises BufferError if it cannot be used."""
+def request_capsule(producer, **options):
+    try:
+        return producer.__dlpack__(max_version=(1, 0), **options)
+    except TypeError:  # it predates versioned capsules
+        return producer.__dlpack__(**options)
+
+
+def open_capsule(capsule, tuple devices):
+    """Takes over a capsule, versioned or not: (owner, dtype, array interface). Raises BufferError if it cannot."""
     cdef Loan loan = Loan()
     cdef Versioned* versioned
     if PyCapsule_IsValid(capsule, "dltensor_versioned"):
@@ -91,9 +113,61 @@ def import_capsule(capsule):
             raise BufferError(f"it uses version {versioned.major} of DLPack")
         PyCapsule_SetName(capsule, "used_dltensor_versioned")
         loan.versioned = versioned
-        return view_of(&versioned.tensor, versioned.flags & (READ_ONLY | COPIED) != 0, loan)
+        return read_tensor(&versioned.tensor, versioned.flags & (READ_ONLY | COPIED) != 0, loan, devices)
     if PyCapsule_IsValid(capsule, "dltensor"):
         loan.managed = <Managed*>PyCapsule_GetPointer(capsule, "dltensor")
         PyCapsule_SetName(capsule, "used_dltensor")
-        return view_of(&loan.managed.tensor, False, loan)
+        return read_tensor(&loan.managed.tensor, False, loan, devices)
     raise BufferError("its __dlpack__ returned no unused DLPack capsule")
+
+
+def import_capsule(capsule):
+    """An ndarray over a capsule of host memory."""
+    cdef Loan loan
+    loan, dtype, interface = open_capsule(capsule, HOST_DEVICES)
+    if 0 in interface["shape"]:
+        return np.empty(interface["shape"], dtype)
+    loan.__array_interface__ = interface
+    return np.asarray(loan).view(dtype)
+
+
+cdef void release(Export* export) noexcept nogil:
+    # A consumer may do this on any thread, even after Python has ended.
+    if Py_IsInitialized():
+        with gil:
+            Py_DECREF(<object>export.array)
+            PyMem_Free(export)
+
+
+cdef void release_managed(Managed* managed) noexcept nogil:
+    release(<Export*>managed.manager)
+
+
+cdef void release_versioned(Versioned* versioned) noexcept nogil:
+    release(<Export*>versioned.manager)
+
+
+cdef void release_if_unused(object capsule) noexcept:
+    if PyCapsule_IsValid(capsule, "dltensor_versioned"):
+        release_versioned(<Versioned*>PyCapsule_GetPointer(capsule, "dltensor_versioned"))
+    elif PyCapsule_IsValid(capsule, "dltensor"):
+        release_managed(<Managed*>PyCapsule_GetPointer(capsule, "dltensor"))
+
+
+def export_capsule(array, bint versioned, bint read_only):
+    """A capsule that keeps a DeviceArray alive."""
+    cdef Described described
+    cdef const convgrad_tensor* tensor = describe(array, &described)
+    if tensor.dtype.code == CONVGRAD_OPAQUE or array.dtype.char in "gG":
+        raise BufferError(f"DLPack has no type for {array.dtype}")
+    cdef Export* export = <Export*>PyMem_Malloc(sizeof(Export))
+    if export == NULL:
+        raise MemoryError()
+    Py_INCREF(array)
+    export.array, export.described = <void*>array, described
+    export.described.tensor.shape, export.described.tensor.strides = export.described.shape, export.described.strides
+    export.managed = Managed(export.described.tensor, export, release_managed)
+    export.versioned = Versioned(1, 0, export, release_versioned, READ_ONLY * read_only, export.described.tensor)
+    if versioned:
+        return PyCapsule_New(&export.versioned, "dltensor_versioned", release_if_unused)
+    return PyCapsule_New(&export.managed, "dltensor", release_if_unused)

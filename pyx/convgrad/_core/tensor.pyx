@@ -92,6 +92,12 @@ cdef void read_steps(Verdict* verdict, const convgrad_tensor* tensor, Operand* o
     view.present = True
 
 
+cdef const char* memory_name(int32_t device) noexcept nogil:
+    if device == CONVGRAD_DEVICE_CPU:
+        return "host"
+    return "device"
+
+
 cdef void read_data(Verdict* verdict, const convgrad_tensor* tensor, int32_t device, Operand* operand) noexcept nogil:
     cdef View* view = &operand.view
     cdef uintptr_t address = <uintptr_t>tensor.data + tensor.byte_offset
@@ -99,7 +105,8 @@ cdef void read_data(Verdict* verdict, const convgrad_tensor* tensor, int32_t dev
     cdef int32_t found = tensor.device.device_type
     cdef int axis
     if found != device and not (device == CONVGRAD_DEVICE_CPU and found == CONVGRAD_DEVICE_CUDA_HOST):
-        refuse(verdict, CONVGRAD_TYPE_ERROR, "%s is on DLPack device type %d; expected %d", operand.name, found, device)
+        refuse(verdict, CONVGRAD_TYPE_ERROR, "%s is in %s memory (DLPack device type %d); expected it in %s memory",
+               operand.name, memory_name(found), found, memory_name(device))
     view.data = <char*>address
     if operand.elements == 0:
         return

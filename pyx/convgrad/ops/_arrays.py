@@ -1,10 +1,14 @@
-"""Reads array arguments: whatever the user holds becomes an ndarray that the kernels can address."""
+"""Reads array arguments: whatever the user holds becomes an array that the kernels can address.
+
+That is an exact ndarray for host memory, and a DeviceArray for a GPU's. The annotations call both an Array.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from convgrad._core.dlpack import import_capsule
+from convgrad import _gpu
+from convgrad._core.dlpack import CUDA_DEVICES, HOST_DEVICES, import_capsule, request_capsule
 from convgrad.ops._types import Array, DType
 
 FLOAT32: DType = np.dtype(np.float32)
@@ -12,7 +16,6 @@ FLOAT64: DType = np.dtype(np.float64)
 
 _NUMPY_FLOATS = frozenset({FLOAT32, FLOAT64, np.dtype(np.float16)})
 _FLOAT_NAMES = "float32, float64, float16 or bfloat16"
-_DLPACK_HOST_DEVICES = (1, 3)  # ordinary and page-locked memory
 
 
 def is_float(dtype: DType) -> bool:
@@ -20,13 +23,17 @@ def is_float(dtype: DType) -> bool:
     return dtype in _NUMPY_FLOATS or (dtype.type.__name__ == "bfloat16" and dtype.isnative)
 
 
+def is_on_gpu(array: Array) -> bool:
+    return type(array) is not np.ndarray
+
+
 def read_array(name: str, value: Any) -> Array:
-    """`value` as an ndarray of its own type, in its own memory if it has any."""
+    """`value` as an array of its own type, in its own memory if it has any."""
     if type(value) is np.ndarray:
         return value
     borrowed = _borrow(name, value)
     if borrowed is not None:
-        return borrowed
+        return borrowed._addressable() if is_on_gpu(borrowed) else borrowed  # type: ignore[no-any-return]
     try:
         array = np.asarray(memoryview(value) if type(value) is bytes else value)
     except ValueError as error:
@@ -39,7 +46,7 @@ def read_array(name: str, value: Any) -> Array:
 
 
 def read_writable(name: str, value: Any) -> Array:
-    """An ndarray through which `value` itself is written."""
+    """An array through which `value` itself is written."""
     array = value if type(value) is np.ndarray else _borrow(name, value)
     if array is None:
         try:
@@ -70,7 +77,7 @@ def common_type(**operands: Array | None) -> DType:
     else:
         if shared is not None and is_float(shared):
             return shared
-    return _promote({name: array.dtype for name, array in operands.items() if array is not None})
+    return _promote({name: array for name, array in operands.items() if array is not None})
 
 
 def convert(array: Array, dtype: DType) -> Array:
@@ -83,7 +90,7 @@ def convert(array: Array, dtype: DType) -> Array:
 def read_parameter(name: str, value: Any) -> Array:
     """A bias, slope or batch-norm array: it keeps any of the four float types."""
     array = read_array(name, value)
-    return convert(array, array.dtype if is_float(array.dtype) else _promote({name: array.dtype}))
+    return convert(array, array.dtype if is_float(array.dtype) else _promote({name: array}))
 
 
 def read_movable(name: str, value: Any) -> Array:
@@ -95,24 +102,30 @@ def read_movable(name: str, value: Any) -> Array:
     return array.astype(array.dtype.newbyteorder("="))
 
 
-def _borrow(name: str, value: Any) -> Array | None:
-    """A view of an ndarray subclass or a DLPack producer; None for any other host object."""
+def _borrow(name: str, value: Any) -> Any:
+    """A view of an ndarray subclass, a DLPack producer or a device array; None for any other object."""
     if isinstance(value, np.ndarray):
         return np.asarray(value)
+    if hasattr(type(value), "_is_device_array"):
+        return value
     has_dlpack = hasattr(value, "__dlpack__")
-    try:
-        device = int(value.__dlpack_device__()[0]) if has_dlpack and hasattr(value, "__dlpack_device__") else None
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise _unreadable(name, value, error) from error
-    if hasattr(value, "__cuda_array_interface__") if device is None else device not in _DLPACK_HOST_DEVICES:
-        raise TypeError(f"{name} is a {type(value).__name__} in device memory; expected an array in host memory")
-    if not has_dlpack:
-        return None
-    if hasattr(value, "is_neg") and value.is_neg():
+    if has_dlpack and hasattr(value, "is_neg") and value.is_neg():
         # PyTorch exports a lazily negated view without its sign.
         raise TypeError(f"{name} is a lazily negated {type(value).__name__}; expected {name}.resolve_neg()")
     try:
-        return import_capsule(_export(value))
+        kind, ordinal = (
+            value.__dlpack_device__() if has_dlpack and hasattr(value, "__dlpack_device__") else (None, None)
+        )
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise _unreadable(name, value, error) from error
+    if hasattr(value, "__cuda_array_interface__") if kind is None else kind in CUDA_DEVICES:
+        return _borrow_from_gpu(name, value, ordinal)
+    if kind is not None and kind not in HOST_DEVICES:
+        raise TypeError(f"{name} is a {type(value).__name__} in device memory; expected host or CUDA memory")
+    if not has_dlpack:
+        return None
+    try:
+        return import_capsule(request_capsule(value))
     except (BufferError, RuntimeError, TypeError) as error:
         # A producer may refuse an array that DLPack cannot describe, yet offer it another way.
         if hasattr(value, "__array__") and not getattr(value, "requires_grad", False):
@@ -120,11 +133,17 @@ def _borrow(name: str, value: Any) -> Array | None:
         raise _unreadable(name, value, error) from error
 
 
-def _export(producer: Any) -> object:
+def _borrow_from_gpu(name: str, value: Any, ordinal: int | None) -> Any:
+    if reason := _gpu.obstacle():
+        raise TypeError(f"{name} is a {type(value).__name__} in device memory, which convgrad cannot use: {reason}")
+    from convgrad._gpu.foreign import borrow
+
     try:
-        return producer.__dlpack__(max_version=(1, 0))
-    except TypeError:  # it predates versioned capsules
-        return producer.__dlpack__()
+        array = borrow(value, ordinal)
+    except (BufferError, RuntimeError, TypeError) as error:
+        raise _unreadable(name, value, error) from error
+    _expect_numeric(name, array)
+    return array
 
 
 def _is_immutable(value: Any) -> bool:
@@ -138,7 +157,7 @@ def _is_immutable(value: Any) -> bool:
 
 
 def _unreadable(name: str, value: object, reason: Exception) -> TypeError:
-    return TypeError(f"{name} is a {type(value).__name__} that cannot be read ({reason}); expected a host array")
+    return TypeError(f"{name} is a {type(value).__name__} that cannot be read ({reason}); expected an array")
 
 
 def _is_numeric(dtype: DType) -> bool:
@@ -158,7 +177,12 @@ def _is_aligned(array: Array) -> bool:
     return whole and array.flags.aligned
 
 
-def _promote(dtypes: dict[str, DType]) -> DType:
+def _promote(arrays: dict[str, Array]) -> DType:
+    dtypes = {name: array.dtype for name, array in arrays.items()}
+    if any(map(is_on_gpu, arrays.values())):
+        if len(shared := set(dtypes.values())) == 1 and is_float(dtype := shared.pop()):
+            return dtype
+        raise TypeError(f"{_types_named(dtypes)}; expected one type on the GPU: {_FLOAT_NAMES}")
     for name, dtype in dtypes.items():
         if not _is_numeric(dtype) or dtype.kind == "c":
             raise TypeError(f"{name} has type {dtype}; expected {_FLOAT_NAMES}, or integers")
@@ -169,6 +193,9 @@ def _promote(dtypes: dict[str, DType]) -> DType:
     except TypeError:
         promoted = None
     if promoted is None or not is_float(promoted):
-        found = ", ".join(f"{name} has type {dtype}" for name, dtype in dtypes.items())
-        raise TypeError(f"{found}; expected types that np.result_type promotes to {_FLOAT_NAMES}")
+        raise TypeError(f"{_types_named(dtypes)}; expected types that np.result_type promotes to {_FLOAT_NAMES}")
     return np.dtype(promoted.type)
+
+
+def _types_named(dtypes: dict[str, DType]) -> str:
+    return ", ".join(f"{name} has type {dtype}" for name, dtype in dtypes.items())

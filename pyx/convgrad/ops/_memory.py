@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from convgrad._describe import address_of
+from convgrad.ops._arrays import is_on_gpu
 from convgrad.ops._options import CHANNELS_LAST
 from convgrad.ops._types import Array, DType, Shape
 
@@ -46,15 +47,18 @@ def inverse(order: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
-def allocate(shape: Shape, dtype: DType, order: Order = None, zeroed: bool = False) -> Array:
+def allocate(beside: Array, shape: Shape, dtype: DType, order: Order = None, zeroed: bool = False) -> Array:
+    """A new array on the device that `beside` is on."""
+    if is_on_gpu(beside):
+        _expect_addressable(shape, dtype)
+        return beside._beside(shape, dtype, order, zeroed)  # type: ignore[attr-defined, no-any-return]
     if order is not None:
-        return allocate(tuple([shape[axis] for axis in order]), dtype, None, zeroed).transpose(inverse(order))
+        return allocate(beside, tuple([shape[axis] for axis in order]), dtype, None, zeroed).transpose(inverse(order))
     new = np.zeros if zeroed else np.empty
     size = math.prod(shape) * dtype.itemsize
     if 0 < size < _SMALL_BYTES:
         return new(shape, dtype)
-    if math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
-        raise ValueError(f"the result has shape {shape}, which is too large; expected under 2^63 bytes")
+    _expect_addressable(shape, dtype)
     if size == 0:
         return new(shape, dtype)
     try:
@@ -62,3 +66,8 @@ def allocate(shape: Shape, dtype: DType, order: Order = None, zeroed: bool = Fal
     except MemoryError:
         raise MemoryError(f"the result of shape {shape} and type {dtype} needs {size} bytes, too many") from None
     return np.ndarray(shape, dtype, block, -address_of(block) % _ALIGNMENT)
+
+
+def _expect_addressable(shape: Shape, dtype: DType) -> None:
+    if math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
+        raise ValueError(f"the result has shape {shape}, which is too large; expected under 2^63 bytes")

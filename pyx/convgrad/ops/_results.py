@@ -63,14 +63,14 @@ class Gradients:
             raise ValueError(f"out has {len(out)} entries; expected {len(self.names)}, for wrt={self.names}")
         return dict(zip(self.names, out, strict=True))
 
-    def place(self, name: str, shape: Shape, dtype: DType, order: Order = None) -> Array | None:
+    def place(self, name: str, beside: Array, shape: Shape, dtype: DType, order: Order = None) -> Array | None:
         """The array that receives this gradient, or None if it is not wanted."""
         if name not in self._results:
             return None
         given = self._results[name]
         if given is not None:
             return read_writable(f'out for "{name}"', given)
-        array = self._results[name] = allocate(shape, dtype, order, self.accumulate)
+        array = self._results[name] = allocate(beside, shape, dtype, order, self.accumulate)
         return array
 
     def deliver(self) -> Array | tuple[Array, ...]:

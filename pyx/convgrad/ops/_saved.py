@@ -5,7 +5,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from convgrad.ops._memory import Order, inverse
+from convgrad.ops._arrays import is_on_gpu
+from convgrad.ops._devices import kernels_for
+from convgrad.ops._memory import Order, allocate, inverse
 from convgrad.ops._options import Window
 from convgrad.ops._types import Array
 
@@ -106,5 +108,9 @@ class Saved:
             raise ValueError('saved has no mask; expected a unit that ran with act="relu"')
         main = self._branches[0]
         shape = main.conv_in_memory.shape
-        bits = np.unpackbits(self._mask, count=math.prod(shape), bitorder="little")
-        return bits.view(np.bool_).reshape(shape).transpose(main.axes)
+        if is_on_gpu(self._mask):
+            flags = allocate(self._mask, shape, np.dtype(np.bool_))
+            kernels_for(flags).unpack_mask(self._mask, flags)
+        else:
+            flags = np.unpackbits(self._mask, count=math.prod(shape), bitorder="little").view(np.bool_).reshape(shape)
+        return flags.transpose(main.axes)

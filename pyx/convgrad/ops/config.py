@@ -3,6 +3,7 @@
 import os
 
 import convgrad
+from convgrad import _gpu
 from convgrad._cpu import cores, machine
 
 
@@ -24,4 +25,13 @@ def show_config() -> None:
     print(f"caches: {caches}")
     print(f"threads: {cores.thread_count()}")
     print(f"OpenMP runtime: {cores.openmp_runtime()}")
-    print("GPU: not supported in this version")
+    print(f"GPU: {_describe_gpu()}")
+
+
+def _describe_gpu() -> str:
+    if reason := _gpu.obstacle():
+        return f"not available: {reason}"
+    from convgrad._gpu.device import open_device
+
+    device = open_device()
+    return f"{device.name} ({device.architecture})"

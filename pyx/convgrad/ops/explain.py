@@ -6,7 +6,7 @@ import numpy as np
 
 from convgrad import _bind
 from convgrad._cpu import machine
-from convgrad.ops._arrays import FLOAT32, common_type
+from convgrad.ops._arrays import FLOAT32, common_type, is_on_gpu
 from convgrad.ops._memory import Order, memory_order
 from convgrad.ops._options import count_spatial_axes, read_conv_options
 from convgrad.ops._types import Array, ArrayInput, DType, Ints, Padding, Shape
@@ -65,6 +65,10 @@ def _plans(
     """One dict per pass, as _cpu/explain.pyx makes them."""
     x_array, x_shape = read_array_or_shape("x", x)
     w_array, w_shape = read_array_or_shape("w", w)
+    if any(array is not None and is_on_gpu(array) for array in (x_array, w_array)):
+        raise TypeError(
+            "x or w is in device memory; expected host arrays or shapes, as explain describes the CPU's plan"
+        )
     stand_in = np.empty(0, FLOAT32)
     dtype = common_type(x=stand_in if x_array is None else x_array, w=stand_in if w_array is None else w_array)
     axes = count_spatial_axes("x", x_shape)

@@ -1,9 +1,10 @@
 """PReLU and its gradients."""
 
-from typing import overload
+from numbers import Real
+from typing import Any, overload
 
-from convgrad import _bind
-from convgrad.ops._arrays import common_type, convert, read_array, read_parameter
+from convgrad.ops._arrays import common_type, convert, is_on_gpu, read_array, read_parameter
+from convgrad.ops._devices import kernels_for
 from convgrad.ops._memory import allocate, memory_order
 from convgrad.ops._options import read_choice, read_layout
 from convgrad.ops._results import Gradients, read_out
@@ -40,11 +41,12 @@ def prelu(
     y : ndarray
         In the memory order of `x`.
     """
-    x, alpha = read_array("x", x), read_parameter("alpha", alpha)
+    x = read_array("x", x)
+    alpha = _read_alpha(alpha, x)
     dtype = common_type(x=x)
     options = read_choice("mode", mode, _MODES), read_layout(layout), False
-    y = allocate(x.shape, dtype, memory_order(x, options[1])) if out is None else read_out(out, dtype)
-    _bind.prelu(convert(x, dtype), alpha, y, options)
+    y = allocate(x, x.shape, dtype, memory_order(x, options[1])) if out is None else read_out(out, dtype)
+    kernels_for(x).prelu(convert(x, dtype), alpha, y, options)
     return y if out is None else out
 
 
@@ -104,10 +106,17 @@ def prelu_grad(
         The ``alpha`` gradient has the shape of `alpha` and the type of the data.
     """
     gradients = Gradients(wrt, ("x", "alpha"), out, accumulate)
-    x, alpha, dy = read_array("x", x), read_parameter("alpha", alpha), read_array("dy", dy)
+    x = read_array("x", x)
+    alpha, dy = _read_alpha(alpha, x), read_array("dy", dy)
     dtype = common_type(x=x, dy=dy)
     options = read_choice("mode", mode, _MODES), read_layout(layout), gradients.accumulate
-    dx = gradients.place("x", x.shape, dtype, memory_order(x, options[1]))
-    dalpha = gradients.place("alpha", alpha.shape, dtype)
-    _bind.prelu_grad(convert(x, dtype), alpha, convert(dy, dtype), dx, dalpha, options)
+    dx = gradients.place("x", x, x.shape, dtype, memory_order(x, options[1]))
+    dalpha = gradients.place("alpha", x, alpha.shape, dtype)
+    kernels_for(x).prelu_grad(convert(x, dtype), alpha, convert(dy, dtype), dx, dalpha, options)
     return gradients.deliver()
+
+
+def _read_alpha(alpha: Any, x: Array) -> Array:
+    """A plain number serves on either device."""
+    slopes = read_parameter("alpha", alpha)
+    return x._uploaded(slopes) if is_on_gpu(x) and isinstance(alpha, Real) else slopes  # type: ignore[attr-defined]

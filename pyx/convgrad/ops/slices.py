@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from types import EllipsisType
 from typing import Any, SupportsIndex, TypeAlias
 
-from convgrad import _bind
-from convgrad.ops._arrays import read_movable
+from convgrad.ops._arrays import is_on_gpu, read_movable
+from convgrad.ops._devices import kernels_for
 from convgrad.ops._memory import allocate
 from convgrad.ops._options import read_index, read_shape, shown
 from convgrad.ops._results import read_accumulate, read_out
@@ -45,14 +45,14 @@ def slice_grad(
     selected, selected_shape = _resolve(index, shape)
     if dy.shape != selected_shape:
         raise ValueError(f"dy has shape {dy.shape}; expected {selected_shape}, which index selects from {shape}")
-    dx = allocate(shape, dy.dtype) if out is None else read_out(out, dy.dtype)
+    dx = allocate(dy, shape, dy.dtype) if out is None else read_out(out, dy.dtype)
     if dx.shape != shape:
         raise ValueError(f"out has shape {dx.shape}; expected {shape}")
     # Only axes of length 1 come and go, so this is a view.
     dy = dy.reshape([len(cells) for cells in selected])
     start = tuple([cells.start if cells else 0 for cells in selected])
     step = tuple([cells.step if len(cells) > 1 else 1 for cells in selected])
-    _bind.slice_grad(dy, dx, start, step, accumulate)
+    kernels_for(dy).slice_grad(dy, dx, start, step, accumulate)
     return dx if out is None else out
 
 
@@ -88,8 +88,10 @@ def slice_array_grad(
         selected[slot] = grad = read_movable(name, value)
         if grad.shape != arrays[slot].shape:
             raise ValueError(f"{name} has shape {grad.shape}; expected {arrays[slot].shape}, that of xs[{slot}]")
+    if len({is_on_gpu(array) for array in (*arrays, *selected.values())}) > 1:
+        raise TypeError("dy and xs are partly in host and partly in device memory; expected them all in one")
     return [
-        slice_grad(selected[slot], x.shape, ...) if slot in selected else allocate(x.shape, x.dtype, zeroed=True)
+        slice_grad(selected[slot], x.shape, ...) if slot in selected else allocate(x, x.shape, x.dtype, zeroed=True)
         for slot, x in enumerate(arrays)
     ]
 

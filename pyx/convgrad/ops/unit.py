@@ -6,6 +6,7 @@ import numpy as np
 
 from convgrad import _bind
 from convgrad.ops._arrays import FLOAT32, FLOAT64, common_type, convert, read_array, read_parameter, read_writable
+from convgrad.ops._devices import kernels_for
 from convgrad.ops._memory import Order, allocate, memory_order, other_layout_order
 from convgrad.ops._options import (
     ALGORITHMS,
@@ -166,14 +167,14 @@ def resnet_unit(
     added = None if z is None or second is not None else convert(z, dtype)
 
     shape = _bind.conv_shape(main.x, main.w, (main.window, main.groups, layout_code, 0, False))
-    y = allocate(shape, dtype, order) if out is None else read_out(out, dtype)
+    y = allocate(x, shape, dtype, order) if out is None else read_out(out, dtype)
     mask = saved = None
     if mode != "infer":
         states = [_allocate_state(branch, shape, order, layout_code) for branch in (main, second) if branch]
         if act is not None:
-            mask = allocate(((states[0].conv_in_memory.size + 7) // 8,), _MASK_TYPE)
+            mask = allocate(x, ((states[0].conv_in_memory.size + 7) // 8,), _MASK_TYPE)
         saved = Saved(states, mask, added is not None, order, options)
-    _bind.resnet_unit(main, second, added, y, mask, options)
+    kernels_for(x).resnet_unit(main, second, added, y, mask, options)
     return (y if out is None else out), saved
 
 
@@ -226,9 +227,10 @@ def resnet_unit_grad(
         _restore_branch(state, names, gradients, dtype, saved._order)
         for state, names in zip(saved._branches, (_MAIN_NAMES, _SHORTCUT_NAMES), strict=False)
     ]
-    dz = gradients.place("z", conv.shape, dtype, saved._order) if saved._adds_z else None
+    dz = gradients.place("z", conv, conv.shape, dtype, saved._order) if saved._adds_z else None
     shortcut = second[0] if second else None
-    _bind.resnet_unit_grad(main, shortcut, saved.mask, convert(dy, dtype), dz, saved._options, gradients.accumulate)
+    dy = convert(dy, dtype)
+    kernels_for(conv).resnet_unit_grad(main, shortcut, saved.mask, dy, dz, saved._options, gradients.accumulate)
     return gradients.deliver()
 
 
@@ -275,9 +277,9 @@ def _allocate_state(branch: Branch, shape: Shape, order: Order, layout: int) -> 
     if order is not None and (order[-1] == channel_axis) != (layout == CHANNELS_LAST):
         dense = other_layout_order(len(shape), layout)
     dtype = branch.x.dtype
-    conv = branch.conv = allocate(shape, dtype, dense)
-    mean = branch.mean = allocate((shape[channel_axis],), _statistics_type(dtype))
-    invstd = branch.invstd = allocate(mean.shape, mean.dtype)
+    conv = branch.conv = allocate(branch.x, shape, dtype, dense)
+    mean = branch.mean = allocate(conv, (shape[channel_axis],), _statistics_type(dtype))
+    invstd = branch.invstd = allocate(conv, mean.shape, mean.dtype)
     return SavedBranch(branch, conv, mean, invstd, dense)
 
 
@@ -290,8 +292,8 @@ def _restore_branch(
     branch.conv = convert(state.conv_in_memory, dtype).transpose(state.axes)
     branch.mean = convert(state.mean, statistics)
     branch.invstd = convert(state.invstd, statistics)
-    branch.dx = gradients.place(x_name, state.x.shape, dtype, order)
-    branch.dw = gradients.place(w_name, state.w.shape, dtype)
-    branch.dscale = gradients.place(scale_name, state.mean.shape, statistics)
-    branch.dbias = gradients.place(bias_name, state.mean.shape, statistics)
+    branch.dx = gradients.place(x_name, state.x, state.x.shape, dtype, order)
+    branch.dw = gradients.place(w_name, state.x, state.w.shape, dtype)
+    branch.dscale = gradients.place(scale_name, state.x, state.mean.shape, statistics)
+    branch.dbias = gradients.place(bias_name, state.x, state.mean.shape, statistics)
     return branch

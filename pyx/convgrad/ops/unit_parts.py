@@ -6,8 +6,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from convgrad.cuda import to_device
 from convgrad.ops._arrays import FLOAT32, FLOAT64, is_float
-from convgrad.ops._options import read_int, shown
+from convgrad.ops._options import read_choice, read_int
 from convgrad.ops._types import Ints, Padding
 
 
@@ -35,7 +36,7 @@ class BatchNorm:
 
     @classmethod
     def identity(cls, channels: int, dtype: DTypeLike = np.float32, device: str = "cpu") -> Self:
-        """A new batch norm with scale 1, bias 0, mean 0 and variance 1.
+        """A new batch norm with scale 1, bias 0, mean 0 and variance 1, on the ``"cpu"`` or on ``"cuda"``.
 
         With a 16-bit `dtype` the running statistics are float32, so that training can update them.
         """
@@ -46,10 +47,10 @@ class BatchNorm:
             import ml_dtypes  # noqa: F401  # it teaches NumPy the name "bfloat16"
         if not is_float(np.dtype(dtype)):
             raise TypeError(f"dtype is {np.dtype(dtype)}; expected float32, float64, float16 or bfloat16")
-        if device != "cpu":
-            raise ValueError(f'device is {shown(device)}; expected "cpu", as this version has no GPU support')
+        place = (np.asarray, to_device)[read_choice("device", device, {"cpu": 0, "cuda": 1})]
         running = FLOAT64 if np.dtype(dtype) == FLOAT64 else FLOAT32
-        return cls(np.ones(count, dtype), np.zeros(count, dtype), np.zeros(count, running), np.ones(count, running))
+        arrays = np.ones(count, dtype), np.zeros(count, dtype), np.zeros(count, running), np.ones(count, running)
+        return cls(*map(place, arrays))
 
 
 @dataclass(eq=False)

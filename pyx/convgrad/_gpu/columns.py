@@ -1,0 +1,44 @@
+"""Launches columns.cu. `vol` is an image, and `col` has the axes [batch, channel, kd, kh, kw, od, oh, ow]."""
+
+import math
+
+from convgrad._gpu.arguments import Arguments, kind_of
+from convgrad._gpu.geometry import Geometry
+from convgrad._gpu.launches import Launches, blocks_for
+from convgrad._gpu.slices import item_variant
+from convgrad._gpu.totals import sum_type
+from convgrad._gpu.transpose import copy, dense_copy
+from convgrad._gpu.views import CHANNEL, View
+
+
+def _arguments(vol: View, col: View, geometry: Geometry, count: int, accumulate: bool) -> Arguments:
+    arguments = Arguments(max(vol.reach, col.reach, *(axis.reach for axis in geometry.axes)))
+    arguments.image(vol).image(col.transposed((0, 1, 5, 6, 7))).numbers(*col.steps[2:5])
+    for axis in geometry.axes:
+        # The kernel reads no `input` of an empty volume but to compare with it.
+        arguments.numbers(0, 0, 0) if axis.input == 0 else arguments.divisors(axis.input)
+        arguments.divisors(axis.output, axis.stride).numbers(axis.kernel, axis.dilation, axis.before)
+    return arguments.divisors(vol.shape[CHANNEL]).numbers(count, accumulate)
+
+
+def vol2col(launches: Launches, vol: View, col: View, geometry: Geometry) -> None:
+    if col.size == 0:
+        return
+    # One pass over the volume makes the many reads of it coalesced.
+    if not vol.is_planar and vol.size <= 2 * col.size:
+        vol = dense_copy(launches, vol)
+    count = col.size // math.prod(col.shape[2:5])
+    arguments = _arguments(vol, col, geometry, count, False)
+    launches.add("columns.cu", "vol2col", blocks_for(count), arguments, **item_variant(vol, col))
+
+
+def col2vol(launches: Launches, col: View, vol: View, geometry: Geometry, accumulate: bool) -> None:
+    if vol.size == 0:
+        return
+    # Adding a planar copy afterwards would round twice.
+    planar = vol if vol.is_planar or accumulate else launches.scratch(vol.shape, vol.dtype)
+    arguments = _arguments(planar, col, geometry, vol.size, accumulate)
+    total = sum_type(vol.dtype, math.prod(col.shape[2:5]))
+    launches.add("columns.cu", "col2vol", blocks_for(vol.size), arguments, KIND=kind_of(vol.dtype), SUM=total)
+    if planar is not vol:
+        copy(launches, planar, vol)

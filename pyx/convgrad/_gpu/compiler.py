@@ -1,0 +1,50 @@
+"""Compiles one variant of one source file, through a disk cache that processes can share."""
+
+import functools
+import hashlib
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeAlias
+
+from platformdirs import user_cache_path
+from pycuda import compiler
+
+Defines: TypeAlias = tuple[tuple[str, int | str], ...]
+
+SOURCES = Path(__file__).parents[1] / "cuda_src"
+
+
+@functools.cache
+def _fingerprint(sources: Path) -> bytes:
+    """Of everything but the options that decides what nvcc produces."""
+    texts = [path.read_bytes() for path in sorted(sources.glob("*.cu*"))]
+    return hashlib.sha256(b"".join([compiler.get_nvcc_version("nvcc").encode(), *texts])).digest()
+
+
+def options_for(defines: Defines) -> list[str]:
+    return ["-std=c++17", *(f"-D{name}={value}" for name, value in defines)]
+
+
+def cubin_of(file: str, defines: Defines, architecture: str) -> bytes:
+    options = options_for(defines)
+    key = hashlib.sha256(_fingerprint(SOURCES) + " ".join([architecture, *options]).encode()).hexdigest()
+    cached: Path = user_cache_path("convgrad") / f"{Path(file).stem}-{key[:32]}.cubin"
+    with suppress(OSError):
+        return cached.read_bytes()
+    cubin: bytes = compiler.compile(
+        f'#include "{file}"\n',
+        options=options,
+        no_extern_c=True,
+        arch=architecture,
+        cache_dir=False,
+        include_dirs=[str(SOURCES)],
+    )
+    # A cache that cannot be written only costs time.
+    with suppress(OSError):
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=cached.parent, suffix=".partial", delete=False) as partial:
+            partial.write(cubin)
+        os.replace(partial.name, cached)
+    return cubin

@@ -1,0 +1,196 @@
+"""Plans and launches the passes of a convolution; gather.cuh has the terms. Images are lifted, and so is w."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from convgrad._gpu.arguments import Arguments, ceil_div, kind_of
+from convgrad._gpu.geometry import Geometry, WindowAxis
+from convgrad._gpu.launches import THREADS, Launches
+from convgrad._gpu.totals import RUN_TERMS, add_up, real_type, sum_type
+from convgrad._gpu.transpose import dense_copy
+from convgrad._gpu.views import BATCH, CHANNEL, View
+
+CHANNELS_LAST = (0, 2, 3, 4, 1)
+_NARROW_OUTS = 8  # under this many channels per group, a matrix tile would be mostly empty
+# Tensor cores truncate as they add, so their error grows with the count of terms, not with its root.
+_MOST_TENSOR_TERMS = 2**15
+# In pixels. One float32 accumulator of conv_fma takes them all, where depthwise shares them among 16 or more.
+_LONGEST_CUTS = {"conv_fma": 2**11, "conv_mma": 2**13, "depthwise": 2**13}
+_BLOCKS_PER_MULTIPROCESSOR = 4
+
+
+class Moments(NamedTuple):
+    """The statistics that a forward pass leaves, as moments.cuh has them."""
+
+    view: View
+    tiles: int
+    tile_rows: int
+
+
+class _Kernel(NamedTuple):
+    name: str
+    rows: int
+    columns: int
+    result_rows: int  # in shared memory
+
+
+def _choose_kernel(source: View, ins: int, outs: int, channels: int, terms: int, for_filter: bool) -> _Kernel:
+    if outs < _NARROW_OUTS:
+        # Fewer columns mean more rows, which in float64 would outgrow the shared memory of smaller GPUs.
+        columns = 64 if channels > 32 else 32 if source.dtype.itemsize == 8 else 16
+        lanes = 4 * THREADS // columns
+        return (
+            _Kernel("depthwise", 9, columns, 9 * lanes)
+            if for_filter
+            else _Kernel("depthwise", 8 * lanes, columns, 8 * lanes)
+        )
+    in_eights = ins % 8 == 0 and outs % 8 == 0 and source.size > 0
+    if source.dtype.itemsize == 2 and in_eights and (for_filter or terms <= _MOST_TENSOR_TERMS):
+        return _Kernel("conv_mma", 128, 128 if ceil_div(outs, 64) % 2 == 0 else 64, 128)
+    return _Kernel("conv_fma", 128, 64, 128)
+
+
+def _shared_bytes(kernel: _Kernel, real_bytes: int, index_bits: int) -> int:
+    """The size of the kernel's `Shared`, which fails to compile if this is too little."""
+    tables = (5 * (kernel.rows + THREADS) + 16) * index_bits // 8 + 32
+    results = kernel.result_rows * (kernel.columns + 4) * real_bytes
+    slabs = 3 * 2 * (128 * 40 + 32 * (kernel.columns + 8)) if kernel.name == "conv_mma" else 0
+    return tables + max(results, slabs)
+
+
+def _describe_axis(arguments: Arguments, axis: WindowAxis, backward: bool, filter_step: int) -> None:
+    period = axis.stride if backward else 1
+    common = math.gcd(period, axis.dilation)
+    tap_period = period // common
+    most_taps = ceil_div(axis.kernel, tap_period)
+    source, image = (axis.output, axis.input) if backward else (axis.input, axis.output)
+    arguments.divisors(ceil_div(image, period), min(period, image), most_taps, max(most_taps - 1, 1))
+    arguments.divisors(period, common, tap_period)
+    arguments.numbers(pow(axis.dilation // common, -1, tap_period) or 1, axis.kernel, axis.dilation)
+    if backward:
+        arguments.numbers(axis.before, 0, 1, -(axis.dilation // common))
+    else:
+        arguments.numbers(0, -axis.before, axis.stride, axis.dilation)
+    arguments.numbers(source, image, filter_step)
+
+
+class _Pass:
+    """Gathers from `source`. `image` is written, or in the filter pass it is dy."""
+
+    def __init__(
+        self, launches: Launches, source: View, image: View, geometry: Geometry, backward: bool, for_filter: bool
+    ) -> None:
+        self.launches, self.geometry, self.backward, self.for_filter = launches, geometry, backward, for_filter
+        self.channels = image.shape[CHANNEL]
+        self.ins, self.outs = source.shape[CHANNEL] // geometry.groups, self.channels // geometry.groups
+        self.terms = self.ins * math.prod([axis.kernel for axis in geometry.axes])
+        periods = [axis.stride if backward else 1 for axis in geometry.axes]
+        self.phases = math.prod(map(min, periods, image.shape[2:]))
+        self.pixels = image.shape[BATCH] * math.prod(map(ceil_div, image.shape[2:], periods))
+        self.kernel = _choose_kernel(source, self.ins, self.outs, self.channels, self.terms, for_filter)
+        self.source = self._in_eights(source)
+        self.image = self._in_eights(image) if for_filter else image
+        self.groups = 1 if self.kernel.name == "depthwise" else geometry.groups
+        self.column_tiles = ceil_div(self.channels // self.groups, self.kernel.columns)
+        self.row_tiles = ceil_div(self.terms if for_filter else self.pixels, self.kernel.rows)
+        self.tiles = self.column_tiles * self.groups * self.phases * self.row_tiles
+
+    def _in_eights(self, image: View) -> View:
+        if self.kernel.name == "conv_mma" and not image.has_packs(CHANNEL, 8):
+            return dense_copy(self.launches, image, CHANNELS_LAST)
+        return image
+
+    def launch(
+        self,
+        filters: View,
+        cut_length: int = 0,
+        bias: View | None = None,
+        accumulate: bool = False,
+        moments: View | None = None,
+    ) -> None:
+        source, image, kernel, axes = self.source, self.image, self.kernel, self.geometry.axes
+        pieces = self.tiles * (filters.shape[0] if self.for_filter else 1)
+        views = [view for view in (source, image, filters, bias, moments) if view is not None]
+        arguments = Arguments(max(pieces, *(view.reach for view in views), *(axis.reach for axis in axes)))
+        arguments.image(source).image(image).pointers(filters)
+        for place, axis in enumerate(axes):
+            later_taps = math.prod([later.kernel for later in axes[place + 1 :]])
+            _describe_axis(arguments, axis, self.backward, later_taps * self.ins * self.channels)
+        arguments.divisors(self.ins, self.outs).numbers(self.channels, self.pixels)
+        arguments.divisors(self.column_tiles, self.groups, self.row_tiles)
+        arguments.numbers(pieces, cut_length, self.terms * self.channels, source.is_planar, image.is_planar)
+        image_pack = 4 if self.for_filter else 16 // image.dtype.itemsize
+        whole_packs = self.channels // self.groups % image_pack == 0
+        arguments.numbers(self.ins == self.outs == 1 and source.has_packs(CHANNEL, 4))
+        arguments.numbers(whole_packs and image.has_packs(CHANNEL, image_pack))
+        arguments.vector(bias).numbers(accumulate).pointers(moments)
+
+        variant: dict[str, int | str] = {"KIND": kind_of(source.dtype), "FOR_FILTER": int(self.for_filter)}
+        if kernel.name == "conv_fma":
+            variant["SOURCE_IS_PLANAR"] = int(source.is_planar)
+        else:
+            variant["TILE_COLUMNS"] = kernel.columns
+        if kernel.name != "conv_mma":
+            # The filter pass is cut short enough as it is, and conv_fma adds up runs, not terms.
+            terms = 0 if self.for_filter else self.terms
+            variant["SUM"] = sum_type(source.dtype, terms // RUN_TERMS if kernel.name == "conv_fma" else terms)
+        shared = _shared_bytes(kernel, real_type(source.dtype).itemsize, arguments.index_bits)
+        self.launches.add(f"{kernel.name}.cu", kernel.name, pieces, arguments, shared, **variant)
+
+
+def _as_kernels_hold(w: View, groups: int, backward: bool) -> View:
+    """[kd, kh, kw, channel read, group, channel written]"""
+    outs = w.shape[0] // groups
+    by_group = w.viewed((groups, outs, *w.shape[1:]), (outs * w.steps[0], *w.steps))
+    return by_group.transposed((3, 4, 5, 1, 0, 2) if backward else (3, 4, 5, 2, 0, 1))
+
+
+def image_pass(
+    launches: Launches,
+    source: View,
+    w: View,
+    image: View,
+    geometry: Geometry,
+    *,
+    backward: bool = False,
+    bias: View | None = None,
+    accumulate: bool = False,
+    measure: bool = False,
+) -> Moments | None:
+    """y from x, or going backward dx from dy."""
+    if image.size == 0:
+        return None
+    plan = _Pass(launches, source, image, geometry, backward, for_filter=False)
+    filters = dense_copy(launches, _as_kernels_hold(w, geometry.groups, backward))
+    moments = launches.scratch((plan.channels, plan.row_tiles, 2), np.dtype(np.float64)) if measure else None
+    plan.launch(filters, bias=bias, accumulate=accumulate, moments=moments)
+    return None if moments is None else Moments(moments, plan.row_tiles, plan.kernel.rows)
+
+
+def filter_pass(launches: Launches, x: View, dy: View, dw: View, geometry: Geometry, accumulate: bool) -> None:
+    """The sum over pixels is cut until the GPU is full, and so that no part is long enough to lose accuracy."""
+    plan = _Pass(launches, x, dy, geometry, backward=False, for_filter=True)
+    wanted_cuts = max(_BLOCKS_PER_MULTIPROCESSOR * launches.device.multiprocessors // plan.tiles, 1)
+    cut_length = min(max(ceil_div(plan.pixels, wanted_cuts * THREADS), 1) * THREADS, _LONGEST_CUTS[plan.kernel.name])
+    partials = launches.scratch((ceil_div(plan.pixels, cut_length), dw.size), real_type(dy.dtype))
+    plan.launch(partials, cut_length)
+    add_up(launches, partials, _as_kernels_hold(dw, geometry.groups, False), accumulate)
+
+
+def gradients(
+    launches: Launches,
+    x: View,
+    w: View,
+    dy: View,
+    dx: View | None,
+    dw: View | None,
+    geometry: Geometry,
+    accumulate: bool,
+) -> None:
+    """x is read only for dw, and w only for dx."""
+    if dx is not None:
+        image_pass(launches, dy, w, dx, geometry, backward=True, accumulate=accumulate)
+    if dw is not None:
+        filter_pass(launches, x, dy, dw, geometry, accumulate)

@@ -1,0 +1,42 @@
+"""The kernels of one call. All are compiled, and all scratch is allocated, before the first of them runs."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from convgrad._gpu.arguments import Arguments, ceil_div
+from convgrad._gpu.device import Device
+from convgrad._gpu.memory import Block
+from convgrad._gpu.views import DType, View, dense_steps
+
+THREADS = 256  # as in indices.cuh
+MOST_BLOCKS = 2**20
+
+
+def blocks_for(threads: int) -> int:
+    return ceil_div(threads, THREADS)
+
+
+class Launches:
+    """The device's context must be current."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self._queue: list[tuple[Any, int, bytes, int]] = []
+        self._scratch: list[Block] = []
+
+    def scratch(self, shape: Sequence[int], dtype: DType, order: Iterable[int] | None = None) -> View:
+        self._scratch.append(self.device.pool.allocate(max(math.prod(shape), 1) * dtype.itemsize))
+        return View(self._scratch[-1].address, dtype, (), ()).viewed(shape, dense_steps(shape, order))
+
+    def add(self, file: str, name: str, blocks: int, arguments: Arguments, shared: int = 0, **variant: Any) -> None:
+        if blocks == 0:
+            return
+        variant |= {"INDEX_BITS": arguments.index_bits, "MOST_AXES": arguments.most_axes, "SHARED_BYTES": shared}
+        packed = arguments.pack()
+        function = self.device.function(file, name, tuple(variant.items()), len(packed), shared)
+        self._queue.append((function, min(blocks, MOST_BLOCKS), packed, shared))
+
+    def run(self) -> None:
+        for function, blocks, packed, shared in self._queue:
+            function.prepared_call((blocks, 1), (THREADS, 1, 1), packed, shared_size=shared)

@@ -1,0 +1,26 @@
+"""Launches prelu.cu."""
+
+from convgrad._gpu.launches import Launches
+from convgrad._gpu.sweep import Sweep
+from convgrad._gpu.totals import add_up
+from convgrad._gpu.transpose import dense_copy
+from convgrad._gpu.views import Ints, View
+
+
+def prelu(
+    launches: Launches,
+    x: View,
+    alpha: View,
+    dy: View | None,
+    result: View | None,
+    dalpha: View | None,
+    slot_steps: Ints,
+    accumulate: bool,
+) -> None:
+    """`result` is y, or with `dy` it is dx. `slot_steps` lead from x's axes to alpha's entries in C order."""
+    flat = alpha.reshaped((alpha.size,)) or dense_copy(launches, alpha).viewed((alpha.size,), (1,))
+    sweep = Sweep(launches, [x, dy, result], slot_steps, alpha.size, 16 // x.dtype.itemsize, int(dalpha is not None))
+    arguments = sweep.arguments().vector(flat).pointers(x, dy, result).numbers(accumulate)
+    sweep.launch("prelu.cu", "prelu" if dy is None else "prelu_grad", arguments, 1)
+    if dalpha is not None:
+        add_up(launches, sweep.partial_sums(), dalpha, accumulate)

@@ -1,0 +1,35 @@
+"""Copies between any two memory orders, with transpose.cu where their fastest axes differ."""
+
+import math
+from collections.abc import Iterable
+
+from convgrad._gpu.arguments import Arguments, ceil_div
+from convgrad._gpu.launches import Launches
+from convgrad._gpu.slices import item_variant, slice_grad
+from convgrad._gpu.views import View, merged_axes
+
+_SIDE = 32
+_SHORTEST_SIDE = 8  # a tile that is emptier than this costs more than scattered reads
+
+
+def copy(launches: Launches, source: View, target: View) -> None:
+    if target.size == 0:
+        return
+    axes = merged_axes(target.shape, [target.steps, source.steps], target.order)
+    read = min(axes, key=lambda axis: abs(axis.steps[1]) or math.inf, default=None)
+    if read is None or read is axes[0] or min(read.length, axes[0].length) < _SHORTEST_SIDE:
+        slice_grad(launches, source, target, [0] * len(target.shape), [1] * len(target.shape))
+        return
+    written, others = axes[0], [axis for axis in axes[1:] if axis is not read]
+    tiles = math.prod([ceil_div(read.length, _SIDE), ceil_div(written.length, _SIDE), *(a.length for a in others)])
+    arguments = Arguments(max(target.reach, source.reach), len(others)).pointers(target, source).numbers(tiles)
+    for axis in read, written:
+        arguments.divisors(ceil_div(axis.length, _SIDE)).numbers(axis.length, *axis.steps)
+    shared = _SIDE * (_SIDE + 1) * target.dtype.itemsize
+    launches.add("transpose.cu", "transpose", tiles, arguments.walk(others, 2), shared, **item_variant(target, source))
+
+
+def dense_copy(launches: Launches, source: View, order: Iterable[int] | None = None) -> View:
+    target = launches.scratch(source.shape, source.dtype, order)
+    copy(launches, source, target)
+    return target
