@@ -9,23 +9,58 @@ from threadpoolctl import threadpool_limits
 pytest.register_assert_rewrite("support")
 
 EXAMPLES = 100
+# These run on either device, but for their tests marked cpu_only.
+OPERATION_TESTS = {
+    f"test_{name}.py"
+    for name in (
+        *("columns", "conv_examples", "conv_medium", "conv_random", "long_sums", "non_finite", "phi", "phi_unit"),
+        *("prelu", "rounding", "slices", "unit", "unit_state"),
+    )
+}
 
 
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="run ten times as many Hypothesis examples")
+    parser.addoption("--examples", type=int, default=EXAMPLES, help="how many examples each Hypothesis test draws")
+    parser.addoption("--device", choices=["cpu", "cuda"], default="cpu", help="where the operation tests run")
     parser.addoption("--shapes", type=Path, metavar="FILE", help="JSON file of further cases for -m peers")
 
 
 def pytest_configure(config):
     settings.register_profile(
         "seeded",
-        max_examples=EXAMPLES * (10 if config.getoption("thorough") else 1),
+        max_examples=config.getoption("examples") * (10 if config.getoption("thorough") else 1),
         derandomize=True,
         database=None,
         deadline=None,
         suppress_health_check=[HealthCheck.too_slow, HealthCheck.filter_too_much],
     )
     settings.load_profile("seeded")
+    if config.getoption("device") == "cuda":
+        from support import machine
+
+        machine.INSTRUCTION_SETS = machine.INSTRUCTION_SETS[:1]
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("device") == "cuda":
+        items[:] = [
+            item
+            for item in items
+            if item.path.parent.name == "gpu"
+            or (item.path.name in OPERATION_TESTS and not item.get_closest_marker("cpu_only"))
+        ]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def chosen_device(request):
+    if request.config.getoption("device") == "cuda" and request.path.name in OPERATION_TESTS:
+        from support.mirror import calls_on_the_gpu
+
+        with calls_on_the_gpu():
+            yield
+    else:
+        yield
 
 
 def pytest_runtest_setup(item):

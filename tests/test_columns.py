@@ -135,6 +135,7 @@ def test_col2vol_on_medium_volumes(rng, name, dtype, order):
 
 @pytest.mark.parametrize(("order", "offset"), [(FIRST, 0), (FIRST, 1), (LAST, 0)])
 @pytest.mark.parametrize("name", STREAMING_CASES)
+@pytest.mark.cpu_only
 def test_results_larger_than_the_cache(rng, name, order, offset):
     shape, kernel, geometry = STREAMING_CASES[name]
     vol = Storage(order).place(integers(rng, shape))
@@ -195,6 +196,7 @@ def test_vol2col_keeps_the_type_and_the_bits(instruction_set, rng, dtype):
     assert same_bits(convgrad.vol2col(vol, (1,))[:, 0].view(np.uint8), vol.view(np.uint8))
 
 
+@pytest.mark.cpu_only
 def test_col2vol_promotes_integers_to_float64():
     vol = convgrad.col2vol(np.full((1, 2, 2), 100, np.int8), (3,))
     assert vol.dtype == FLOAT64

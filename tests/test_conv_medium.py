@@ -38,6 +38,7 @@ def planned_kernels(layers, dtype, algorithm):
 
 
 @pytest.mark.parametrize("layers", [MEDIUM_LAYERS, FAMILY_LAYERS], ids=["medium", "families"])
+@pytest.mark.cpu_only
 def test_the_tables_reach_every_kernel(instruction_set, layers):
     assert planned_kernels(layers, FLOAT32, "direct") == DIRECT_KERNELS
     assert any(kernel.startswith("winograd") for kernel in planned_kernels(layers, FLOAT32, "auto"))
@@ -110,6 +111,7 @@ def test_broadcast_operands(name, order):
 
 @every_order
 @pytest.mark.parametrize("name", STREAMING_LAYERS)
+@pytest.mark.cpu_only
 def test_results_larger_than_the_cache(name, order):
     trial = ConvTrial(STREAMING_LAYERS[name], FLOAT32, integers, images_in(order))
     for offset in (0, 1):

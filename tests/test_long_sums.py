@@ -67,6 +67,7 @@ def test_batch_statistics(order):
 
 
 @pytest.mark.no_sanitizer
+@pytest.mark.cpu_only
 def test_winograd_filter_gradient_over_ten_million_pixels(rng):
     layer, copies = Layer((1, 32, 32, 32), (32, 32, 3, 3), padding=1), 10_000
     x, dy = normals(rng, layer.x, FLOAT32), normals(rng, layer.y, FLOAT32)

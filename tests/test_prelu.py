@@ -130,6 +130,7 @@ def test_other_types_are_accurate_and_repeatable(rng, dtype, mode, order):
 @pytest.mark.parametrize(
     ("mode", "order", "offset"), [("channel", FIRST, 1), ("channel", LAST, 0), ("element", FIRST, 0)]
 )
+@pytest.mark.cpu_only
 def test_results_larger_than_the_cache(rng, mode, order, offset):
     trial = PreluTrial(rng, (2, 19, 241, 243), FLOAT32, mode, integers, images_in(order, offset=offset))
     trial.verify(thread_counts=[2])
@@ -227,6 +228,7 @@ def test_a_python_float_and_a_rank_0_input():
 
 
 @pytest.mark.parametrize(("name", "axis"), [("NC", 1), ("nc", 1), ("NCL", 1), ("NLC", 2)])
+@pytest.mark.cpu_only
 def test_layout_names(name, axis):
     x = -np.ones((3,) * len(name))
     assert_equal(convgrad.prelu(x, [1, 2, 3], layout=name), -1 - np.indices(x.shape)[axis])

@@ -87,6 +87,7 @@ def test_accumulating_medium_slices(rng, name, dtype):
 
 @pytest.mark.parametrize("offset", [0, 1])
 @pytest.mark.parametrize("name", STREAMING_CASES)
+@pytest.mark.cpu_only
 def test_results_larger_than_the_cache(rng, name, offset):
     shape, index = STREAMING_CASES[name]
     verify(rng.random(selected_shape(shape, index), FLOAT32), shape, index, Storage(offset=offset), None, [2])
@@ -106,6 +107,7 @@ def test_results_larger_than_the_cache(rng, name, offset):
     ],
     ids=repr,
 )
+@pytest.mark.cpu_only
 def test_worked_examples(dy, shape, index, dx):
     assert_equal(convgrad.slice_grad(dy, shape, index), dx)
 

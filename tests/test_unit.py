@@ -90,6 +90,7 @@ def test_a_wide_shortcut_in_another_memory_order(order, other, mode):
 
 
 @every_order
+@pytest.mark.cpu_only
 def test_results_larger_than_the_cache(order):
     placed = images_in(order) | {"dz": Storage(order, offset=1)}
     UnitTrial(STREAMING_LAYERS["few inputs"], FLOAT32, "train", "added", placed).verify("direct", thread_counts=[2])

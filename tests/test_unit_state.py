@@ -166,6 +166,7 @@ def test_batch_norm_arrays_may_be_of_the_other_width(dtype, norm_type):
 
 
 @pytest.mark.parametrize("mode", ["frozen", "infer"])
+@pytest.mark.cpu_only
 def test_running_statistics_are_plain_inputs_outside_training(mode):
     ones = np.broadcast_to(np.float16(1), 1)
     y, _ = convgrad.resnet_unit(5 * ONE, ONE, convgrad.BatchNorm(ones, [2], ones, ones), mode=mode, eps=3)

@@ -8,6 +8,7 @@ from support.accuracy import same_bits
 
 INSTRUCTION_SETS = tuple(machine.instruction_sets())
 THREAD_COUNTS = (1, 2, 7)
+most_runs = None  # of the thread counts that a check asks for
 
 
 @contextmanager
@@ -24,7 +25,7 @@ def check_everywhere(run, check, thread_counts=THREAD_COUNTS):
     """`run()` gives a dict of arrays. On each instruction set they must pass `check` and not depend on the threads."""
     for instruction_set in INSTRUCTION_SETS:
         first = None
-        for count in thread_counts:
+        for count in thread_counts[:most_runs]:
             try:
                 with using_instruction_set(instruction_set), convgrad.threads(count):
                     results = run()

@@ -15,10 +15,11 @@ IMPORT_PATH = os.pathsep.join(str(Path(file).resolve().parents[1]) for file in (
 
 def start_script(*arguments, cwd=None, timeout=TIMEOUT_SECONDS, **variables):
     """The finished process. The caller's choice of instruction set and threads is not passed on."""
+    path = os.pathsep.join(filter(None, [IMPORT_PATH, os.environ.get("PYTHONPATH")]))
     inherited = {name: value for name, value in os.environ.items() if name not in ("CONVGRAD_ISA", "OMP_NUM_THREADS")}
     return subprocess.run(
         [sys.executable, *arguments],
-        env=inherited | {"PYTHONPATH": IMPORT_PATH, "OPENBLAS_NUM_THREADS": "1"} | variables,
+        env=inherited | {"PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"} | variables,
         cwd=cwd,
         capture_output=True,
         text=True,

@@ -1,0 +1,51 @@
+import pytest
+
+import convgrad
+from convgrad._gpu import obstacle
+
+
+@pytest.fixture
+def gpu():
+    if not convgrad.cuda.is_available():
+        pytest.skip(f"needs a GPU or tests/cuda_emulator/run: {obstacle()}")
+
+
+@pytest.fixture
+def mirrored(gpu):
+    """Calls on NumPy arrays run on the GPU."""
+    from support.mirror import calls_on_the_gpu
+
+    with calls_on_the_gpu():
+        yield
+
+
+@pytest.fixture
+def launched(gpu, monkeypatch):
+    """The launches so far, each as its variant with the kernel's name."""
+    from convgrad._gpu.device import Device
+
+    seen, function = [], Device.function
+
+    def recording(device, file, name, defines, *sizes):
+        seen.append({"name": name, **dict(defines)})
+        return function(device, file, name, defines, *sizes)
+
+    monkeypatch.setattr(Device, "function", recording)
+    return seen
+
+
+@pytest.fixture
+def emulator(gpu):
+    from support.mirror import IS_EMULATED
+
+    if not IS_EMULATED:
+        pytest.skip("needs tests/cuda_emulator/run")
+
+
+@pytest.fixture
+def context(gpu):
+    """The primary context is current, as PyCUDA's own functions need."""
+    from convgrad._gpu.device import open_device
+
+    with open_device():
+        yield

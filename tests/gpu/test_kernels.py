@@ -1,0 +1,112 @@
+"""Paths that only the GPU has. The operation tests, with --device=cuda, cover the rest."""
+
+import re
+
+import numpy as np
+import pytest
+
+import convgrad
+from support.accuracy import assert_equal
+from support.arrays import BFLOAT16, FIRST, FLOAT16, FLOAT32, FLOAT64, HALF_TYPES, LAST, LAYOUTS, integers, normals
+from support.conv_trial import ConvTrial, images_in
+from support.gpu_cases import SMALL_CASES, convolution, sum_far_apart
+from support.layers import Layer
+from support.unit_trial import MODES, RESIDUALS, UnitTrial, shortcut_for
+from support.unit_trial import images_in as unit_images_in
+
+TENSOR_LAYERS = {
+    "3x3": Layer((2, 40, 13, 12), (72, 40, 3, 3), padding=1),
+    "1x1 to many": Layer((3, 8, 7, 9), (248, 8, 1, 1)),
+    "1x1 from many": Layer((3, 264, 5, 3), (8, 264, 1, 1)),
+    "stride and dilation": Layer((2, 16, 15, 17), (24, 16, 3, 4), stride=(2, 3), padding=(4, 5), dilation=2),
+    "stride above the kernel": Layer((2, 8, 13, 14), (8, 8, 1, 2), stride=3),
+    "groups": Layer((2, 48, 9, 9), (24, 16, 3, 3), padding=1),
+    "volume": Layer((1, 8, 7, 8, 9), (16, 8, 3, 3, 3), stride=(2, 1, 1), padding=1),
+    "signal over several cuts": Layer((1, 8, 2501), (8, 8, 5), padding=((4, 0),)),
+}
+DEPTHWISE_IN_PACKS = {
+    "few channels": Layer((2, 24, 23, 25), (24, 1, 3, 3), padding=1),
+    "many channels at stride 2": Layer((2, 136, 11, 13), (136, 1, 5, 5), stride=2, padding=2),
+    "over a table of taps": Layer((1, 8, 311), (8, 1, 300), padding=20),
+}
+
+
+def names(launched):
+    return {launch["name"] for launch in launched}
+
+
+def test_the_small_cases_launch_every_kernel(mirrored, launched):
+    from convgrad._gpu.compiler import SOURCES
+
+    for case in SMALL_CASES.values():
+        case()
+    kernels = {name for file in SOURCES.glob("*.cu") for name in re.findall(r"(\w+)\(ARGUMENTS", file.read_text())}
+    assert names(launched) == kernels
+
+
+@pytest.mark.parametrize("name", SMALL_CASES)
+def test_small_cases_with_64_bit_indices(mirrored, launched, monkeypatch, name):
+    monkeypatch.setattr("convgrad._gpu.arguments.SHORT_REACH", 0)
+    SMALL_CASES[name]()
+    assert {launch["INDEX_BITS"] for launch in launched} == {64}
+
+
+@pytest.mark.parametrize("name", SMALL_CASES)
+def test_small_cases_on_a_grid_so_short_that_each_block_loops(mirrored, monkeypatch, name):
+    monkeypatch.setattr("convgrad._gpu.launches.MOST_BLOCKS", 1)
+    SMALL_CASES[name]()
+
+
+@pytest.mark.parametrize("order", LAYOUTS)
+@pytest.mark.parametrize("dtype", HALF_TYPES, ids=str)
+@pytest.mark.parametrize("name", TENSOR_LAYERS)
+def test_tensor_cores(mirrored, launched, name, dtype, order):
+    values = integers if order == LAST else normals
+    ConvTrial(TENSOR_LAYERS[name], dtype, values, images_in(order), accumulate=dtype == BFLOAT16).verify("direct")
+    assert "conv_mma" in names(launched)
+    assert "conv_fma" not in names(launched)
+
+
+@pytest.mark.parametrize("details", [{"offset": 1}, {"margin": 4}, {"margin": 8}, {"steps": (-1, 2)}], ids=repr)
+def test_tensor_cores_on_operands_that_are_not_in_aligned_eights(mirrored, details):
+    ConvTrial(TENSOR_LAYERS["groups"], FLOAT16, integers, images_in(LAST, **details)).verify("direct")
+
+
+def test_a_nan_on_the_tensor_cores_reaches_only_what_depends_on_it(mirrored):
+    x, w = np.zeros((2, 8, 6, 6), FLOAT16), np.ones((8, 8, 3, 3), FLOAT16)
+    x[0, 0, -1, -1] = np.nan
+    expected = np.zeros(x.shape)
+    expected[0, :, -2:, -2:] = np.nan
+    assert_equal(convgrad.conv(x, w, padding=1), expected)
+    assert_equal(convgrad.conv_transpose(x, w, padding=1), expected)
+
+
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64, FLOAT16], ids=str)
+@pytest.mark.parametrize("name", DEPTHWISE_IN_PACKS)
+def test_depthwise_on_packs_of_channels(mirrored, name, dtype):
+    convolution(DEPTHWISE_IN_PACKS[name], dtype, LAST)
+
+
+@pytest.mark.parametrize("residual", RESIDUALS)
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(("dtype", "order"), [(FLOAT16, LAST), (FLOAT32, FIRST), (FLOAT64, LAST)], ids=str)
+def test_units_in_whole_packs(mirrored, launched, dtype, order, mode, residual):
+    layer = Layer((2, 8, 12, 14), (24, 8, 3, 3), padding=1)
+    residual = shortcut_for(layer, channels=16) if residual == "shortcut" else residual
+    UnitTrial(layer, dtype, mode, residual, unit_images_in(order)).verify("direct")
+    assert {launch["WIDTH"] for launch in launched if launch["name"] == "normalise"} == {2 if dtype == FLOAT64 else 8}
+
+
+@pytest.mark.parametrize("shape", [(65_536, 1, 2), (1, 65_536, 2)], ids=["batch", "channels"])
+def test_more_than_a_grid_has_rows(mirrored, rng, shape):
+    x, w = integers(rng, shape), integers(rng, (shape[1], 1, 1))
+    assert_equal(convgrad.conv(x, w, groups=shape[1]), x * w[:, 0])
+    dx, dw = convgrad.conv_grad(x, w, x, groups=shape[1])
+    assert_equal(dx, x * w[:, 0])
+    assert_equal(dw.ravel(), (x * x).sum(axis=(0, 2)))
+    assert_equal(convgrad.col2vol(convgrad.vol2col(x, (2,)), (2,)), x)
+    assert_equal(convgrad.prelu_grad(x, w.ravel(), x, wrt="alpha"), np.where(x > 0, 0, x * x).sum(axis=(0, 2)))
+
+
+def test_offsets_past_2_to_the_32(gpu):
+    assert_equal(sum_far_apart(), [31])
