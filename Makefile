@@ -1,12 +1,14 @@
 # Needs Python 3.11 or later and a C compiler. Everything else is installed into .venv on first use.
 
 PYTHON ?= python3
+GPU_PYTHON ?= python3.12
 BIN := .venv/bin
 
 SANITIZED := build/sanitize
 TYPED := pyx setup.py benchmarks examples/*.py tools wheels
 CYTHON_FILES := $(shell find pyx examples -name '*.pyx' -o -name '*.px[di]')
 C_FILES := $(shell find include pyx tests examples/c -name '*.[ch]')
+CUDA_FILES := $(wildcard cuda_src/*.cu* tests/cuda_emulator/driver/*.cpp)
 LEAVES := $(wildcard pyx/convgrad/_cpu/simd/*.c)
 WARNINGS := -Wall -Wextra -Werror
 
@@ -17,16 +19,24 @@ KERNEL_TESTS := $(addprefix tests/, \
 		test_other_types_are_accurate_and_repeatable) \
 	test_unit.py::test_every_variant_on_every_kernel_family)
 
+# The operation tests that CI runs on the emulator, after tests/gpu, which reaches every GPU kernel.
+EMULATED_TESTS := $(addprefix tests/, \
+	gpu test_conv_examples.py test_conv_random.py test_phi.py test_phi_unit.py test_unit.py::test_small_units \
+	test_prelu.py::test_small_integers_give_exact_results test_slices.py::test_any_basic_index \
+	$(addprefix test_columns.py::, test_vol2col_on_small_volumes test_col2vol_on_small_volumes))
+EMULATE := PYTHON=$(CURDIR)/$(BIN)/python tests/cuda_emulator/run
+
 # The stamps of the named dependency groups of pyproject.toml.
 groups = $(patsubst %,.venv/%.installed,$(1))
 
 .PHONY: build demo test test-large test-peers test-aarch64 test-install test-all soak sanitize sanitize-kernels
+.PHONY: test-emulated test-emulated-subset test-nvcc gpu-wheels gpu-check
 .PHONY: wheel test-wheel bench bench-jobs lint format clean
 .DELETE_ON_ERROR:
 # Two runs of pip, or of Cython, would write the same files. The build uses every core by itself.
 .NOTPARALLEL:
 
-build: $(call groups,build) .venv/checkout.linked
+build: $(call groups,build) .venv/checkout.linked | pyx/convgrad/include pyx/convgrad/cuda_src
 	$(BIN)/python setup.py --quiet build_ext --inplace
 
 demo: $(call groups,demo) build
@@ -44,6 +54,21 @@ test-peers: $(call groups,test peers) build
 test-aarch64: $(call groups,build)
 	tools/test_aarch64.sh $(or $(ARGS),$(KERNEL_TESTS))
 
+test-emulated: $(call groups,test) build
+	$(EMULATE) $(BIN)/pytest --device=cuda --numprocesses=auto $(ARGS)
+
+test-emulated-subset:
+	$(MAKE) test-emulated ARGS="--examples=25 $(EMULATED_TESTS) $(ARGS)"
+
+test-nvcc: $(call groups,test) build
+	$(BIN)/pytest -m nvcc --numprocesses=auto $(ARGS)
+
+gpu-wheels: wheel
+	tools/gpu_wheels.sh $(GPU_PYTHON)
+
+gpu-check:
+	PYTHON=$(PYTHON) tools/gpu_check.sh
+
 test-install:
 	PYTHON=$(PYTHON) tools/test_install.sh
 
@@ -58,11 +83,11 @@ test-wheel: wheel
 
 test-all: $(call groups,test) build
 	$(BIN)/pytest --thorough $(ARGS)
-	$(MAKE) test-large test-peers sanitize test-install
+	$(MAKE) test-large test-peers sanitize test-install test-nvcc test-emulated
 
 sanitize: $(call groups,build test)
 	CONVGRAD_SANITIZE=1 $(BIN)/python setup.py --quiet build --build-base $(SANITIZED) --build-lib $(SANITIZED)/lib
-	$(BIN)/python tools/sanitize.py $(SANITIZED)/lib -m "not large and not peers and not soak and not no_sanitizer" $(ARGS)
+	$(BIN)/python tools/sanitize.py $(SANITIZED)/lib -m "not large and not peers and not soak and not nvcc and not no_sanitizer" $(ARGS)
 
 sanitize-kernels:
 	$(MAKE) sanitize ARGS="$(KERNEL_TESTS) tests/c_interface tests/test_errors.py $(ARGS)"
@@ -77,7 +102,7 @@ lint: $(call groups,build test lint) $(LEAVES:%.c=build/lint/%.o)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/cython-lint $(CYTHON_FILES)
-	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES) $(CUDA_FILES)
 	$(CC) -x c -std=c99 -pedantic $(WARNINGS) -fsyntax-only include/convgrad.h
 ifneq ($(shell command -v $(firstword $(CXX))),)
 	$(CXX) -x c++ -std=c++11 -pedantic $(WARNINGS) -fsyntax-only include/convgrad.h
@@ -87,7 +112,7 @@ endif
 format: $(call groups,lint)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
-	$(BIN)/clang-format -i $(C_FILES)
+	$(BIN)/clang-format -i $(C_FILES) $(CUDA_FILES)
 
 clean:
 	rm -rf build dist pyx/*.egg-info .hypothesis .mypy_cache .pytest_cache .ruff_cache
@@ -111,9 +136,9 @@ $(BIN)/pip:
 	@touch $@
 
 # Does what an editable install would, without its second build.
-.venv/checkout.linked: | $(BIN)/pip pyx/convgrad/include
+.venv/checkout.linked: | $(BIN)/pip
 	echo "$(CURDIR)/pyx" > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/convgrad.pth"
 	@touch $@
 
-pyx/convgrad/include:
-	ln -s ../../include $@
+pyx/convgrad/include pyx/convgrad/cuda_src:
+	ln -s ../../$(@F) $@

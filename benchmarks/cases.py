@@ -7,7 +7,7 @@ from benchmarks.layers import Columns, Conv, Layer, Prelu, Shape, Slice, Unit
 
 OPERATIONS = ("conv", "conv_grad", "resnet_unit", "resnet_unit_grad", "vol2col", "col2vol", "prelu_grad", "slice_grad")
 LAYOUTS = ("channels_first", "channels_last")
-ITEM_SIZES = {"float32": 4, "float64": 8, "bfloat16": 2}
+ITEM_SIZES = {"float32": 4, "float64": 8, "float16": 2, "bfloat16": 2}
 MIB = 2**20
 
 

@@ -5,6 +5,8 @@ from functools import partial
 from math import prod
 from typing import Any
 
+import numpy as np
+
 import convgrad
 from benchmarks.cases import Case
 from benchmarks.contenders import EPSILON, MOMENTUM, Form, Forms
@@ -23,7 +25,8 @@ def conv_options(case: Case, layer: Conv) -> dict[str, Any]:
 
 
 def _export(results: Array | tuple[Array, ...]) -> list[Array]:
-    return list(results) if isinstance(results, tuple) else [results]
+    arrays: list[Any] = list(results) if isinstance(results, tuple) else [results]
+    return [array if isinstance(array, np.ndarray) else array.get() for array in arrays]
 
 
 def _call(function: Callable[..., Any], *arguments: object, **options: object) -> Forms:
@@ -40,7 +43,7 @@ def conv_grad(case: Case, layer: Conv, operands: Operands) -> Forms:
 
 
 def _unit_forward(case: Case, layer: Unit, operands: Operands) -> Callable[[], Any]:
-    running = convgrad.BatchNorm.identity(layer.w[0])
+    running = convgrad.BatchNorm.identity(layer.w[0], device="cpu" if isinstance(operands["x"], np.ndarray) else "cuda")
     bn = convgrad.BatchNorm(operands["scale"], operands["bias"], running.mean, running.var)
     options = conv_options(case, layer) | {"z": operands.get("z"), "momentum": MOMENTUM, "eps": EPSILON}
     return partial(convgrad.resnet_unit, operands["x"], operands["w"], bn, **options)
@@ -53,7 +56,7 @@ def _saved_bytes(layer: Unit, operands: Operands) -> int:
 
 def resnet_unit(case: Case, layer: Unit, operands: Operands) -> Forms:
     kept = _saved_bytes(layer, operands)
-    return {"call": Form(_unit_forward(case, layer, operands), lambda results: [results[0]], kept)}
+    return {"call": Form(_unit_forward(case, layer, operands), lambda results: _export(results[0]), kept)}
 
 
 def resnet_unit_grad(case: Case, layer: Unit, operands: Operands) -> Forms:

@@ -23,13 +23,14 @@ def start(threads: int) -> str:
 
 
 def _tensor(array: Array) -> Tensor:
+    """On PyTorch's default device."""
     if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+        return torch.as_tensor(array.view(np.int16)).view(torch.bfloat16)
+    return torch.as_tensor(array)
 
 
 def _array(tensor: Tensor) -> Array:
-    return np.asarray((tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach())
+    return np.asarray((tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach().cpu())
 
 
 def _tensors(case: Case, operands: Operands) -> dict[str, Tensor]:

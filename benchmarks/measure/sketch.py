@@ -15,7 +15,7 @@ Sketch = list[float]
 
 BUCKETS = 64
 WIDTH = BUCKETS * 67
-TOLERANCES = {"float64": 1e-11, "float32": 1e-3, "bfloat16": 3e-2}
+TOLERANCES = {"float64": 1e-11, "float32": 1e-3, "float16": 5e-3, "bfloat16": 3e-2}
 MASK_TOLERANCE = 2e-2  # rounding flips a few bits of a ReLU mask, and each flip is a whole term of the gradient
 
 

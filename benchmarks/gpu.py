@@ -1,0 +1,132 @@
+"""`python -m benchmarks.gpu`: convgrad against PyTorch with cuDNN on one GPU, timed with events."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from statistics import geometric_mean
+from typing import Any
+
+import numpy as np
+import pycuda.autoprimaryctx
+import torch
+from pycuda import driver
+
+import convgrad
+from benchmarks.cases import LAYOUTS, Case
+from benchmarks.contenders import Forms, with_convgrad, with_torch
+from benchmarks.layers import COLUMNS, CONVS, PRELUS, SLICES, UNITS, Columns, Conv, Layer, Slice
+from benchmarks.measure.sketch import disagreement, sketch
+from benchmarks.operands import make_operands
+from benchmarks.report.table import Table, percent, short_layout, times
+
+GROWTH = 16  # of the CPU benchmark's batches, to fill an H100
+TURNS, CALLS_PER_TURN = 5, 5
+COPY_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class Target:
+    label: str
+    cases: list[Case]
+    ratio: float  # to PyTorch, as a geometric mean
+    share_of_copy: float = 0
+
+
+def _cases(operation: str, layers: Any, dtypes: str, layouts: tuple[str, ...] = LAYOUTS) -> list[Case]:
+    return [Case(operation, layer, layout, dtype) for layer in layers for dtype in dtypes.split() for layout in layouts]
+
+
+DEPTHWISE = [layer for layer in CONVS if layer.kind == "depthwise"]
+DENSE = [layer for layer in CONVS if layer.kind != "depthwise"]
+TARGETS = (
+    Target("vol2col", _cases("vol2col", COLUMNS, "float32"), 1.0, 0.8),
+    Target("col2vol", _cases("col2vol", COLUMNS, "float32"), 1.0, 0.8),
+    Target("prelu_grad", _cases("prelu_grad", PRELUS, "float32"), 1.0, 0.8),
+    Target("slice_grad", _cases("slice_grad", SLICES, "float32", LAYOUTS[:1]), 1.0, 0.8),
+    Target("fused unit, forward", _cases("resnet_unit", UNITS, "float16", LAYOUTS[1:]), 1.2),
+    Target("depthwise conv_grad", _cases("conv_grad", DEPTHWISE, "float32 float16"), 1.5),
+    Target("dense conv_grad", _cases("conv_grad", DENSE, "float16", LAYOUTS[1:]), 0.6),
+)
+
+
+def grown(layer: Layer) -> Layer:
+    """A volume has no batch, so it gets more channels."""
+    layer = replace(layer, x=(GROWTH * layer.x[0], *layer.x[1:]))
+    return replace(layer, bounds=((0, layer.x[0]), *layer.bounds[1:])) if isinstance(layer, Slice) else layer
+
+
+def shrunk(layer: Layer) -> Layer:
+    if isinstance(layer, Slice):
+        return replace(layer, x=(1, 2, *layer.x[2:]), bounds=((0, 1), (0, 2), *layer.bounds[2:]))
+    if isinstance(layer, Columns):
+        return replace(layer, x=(2, *[layer.kernel + layer.stride] * 3))
+    return replace(layer, x=(2, layer.x[1], *[3 if isinstance(layer, Conv) else 8] * (len(layer.x) - 2)))
+
+
+def best_seconds(run: Callable[[], object], turns: int, calls: int) -> float:
+    """Both libraries launch on the default stream, where the events are recorded."""
+    start, end = driver.Event(), driver.Event()
+    best = float("inf")
+    for _ in range(turns):
+        start.record()
+        for _ in range(calls):
+            run()
+        end.record()
+        end.synchronize()
+        best = min(best, end.time_since(start) / 1e3 / calls)
+    return best
+
+
+def copy_bandwidth(size: int) -> float:
+    source, target = driver.mem_alloc(size), driver.mem_alloc(size)
+    return 2 * size / best_seconds(lambda: driver.memcpy_dtod(target, source, size), TURNS, CALLS_PER_TURN)
+
+
+def race(case: Case, turns: int, calls: int) -> tuple[float, float]:
+    """The seconds of convgrad and of PyTorch's best form. The first calls compile and autotune, and are compared."""
+    operands = make_operands(case)
+    operands |= {name: operands[name].astype(np.float32) for name in operands.keys() & {"scale", "bias"}}
+    if "w" in operands:
+        operands["w"] /= 32  # so that float16 gradients stay in range
+    on_device = {name: convgrad.cuda.to_device(array) for name, array in operands.items()}
+    (ours,) = getattr(with_convgrad, case.operation)(case, case.layer, on_device).values()
+    theirs: Forms = getattr(with_torch, case.operation)(case, case.layer, operands)
+    sketches = [[sketch(result) for result in form.export(form.run())] for form in (ours, *theirs.values())]
+    if wrong := disagreement(case, *sketches[:2]):
+        sys.exit(f"{case.operation} {case.layer.name} {case.layout} {case.dtype}: {wrong}")
+    return best_seconds(ours.run, turns, calls), min(best_seconds(form.run, turns, calls) for form in theirs.values())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default="", help="a part of the labels of the targets to run")
+    parser.add_argument("--rehearse", action="store_true", help="tiny layers and PyTorch on the CPU, for the emulator")
+    arguments = parser.parse_args()
+    resized, turns, calls = (shrunk, 1, 1) if arguments.rehearse else (grown, TURNS, CALLS_PER_TURN)
+    torch.set_default_device("cpu" if arguments.rehearse else "cuda")
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
+    bandwidth = copy_bandwidth(2**20 if arguments.rehearse else COPY_BYTES)
+
+    summary = []
+    for target in (target for target in TARGETS if arguments.only in target.label):
+        rows, ratios, shares = [], [], []
+        for case in (replace(case, layer=resized(case.layer)) for case in target.cases):
+            ours, theirs = race(case, turns, calls)
+            torch.cuda.empty_cache()
+            ratios.append(theirs / ours)
+            shares.append(case.moved_bytes / ours / bandwidth)
+            figures = f"{1e6 * ours:.0f}", f"{1e6 * theirs:.0f}", times(ratios[-1]), percent(shares[-1])
+            rows.append([case.layer.name, f"{short_layout(case.layout)}, {case.dtype}", *figures])
+        print(Table(target.label, ["layer", "", "convgrad µs", "PyTorch µs", "ratio", "of copy"], rows).text(), "\n")
+        ratio, share = geometric_mean(ratios), geometric_mean(shares)
+        wanted = times(target.ratio) + (f", {percent(target.share_of_copy)}" if target.share_of_copy else "")
+        verdict = "met" if ratio >= target.ratio and share >= target.share_of_copy else "missed"
+        summary.append([target.label, wanted, times(ratio), percent(share), "" if arguments.rehearse else verdict])
+    notes = [f"{pycuda.autoprimaryctx.device.name()}, copy {bandwidth / 1e9:.0f} GB/s, torch {torch.__version__}."]
+    notes += ["A rehearsal: these figures mean nothing."] * arguments.rehearse
+    print(Table("Targets", ["work", "target", "ratio", "of copy", ""], summary, notes).text())
+
+
+if __name__ == "__main__":
+    main()
