@@ -78,7 +78,7 @@ cdef void plan_folding(Folding* task, const ColumnsProblem* problem, Team* team)
         task.mode = WRITE  # a piece's rows are short, and few of their lines would be whole
 
     whole_grid(&task.grid, problem.geometry.batch, cells, quantum)
-    cdef double budget = 0.35 * cache_size(2)
+    cdef double budget = 0.6 * cache_size(2)
     cdef int64_t cell_bytes = task.residues[2] * task.leaves.real_bytes
     task.chunk = <int64_t>(budget / 8 / cell_bytes / pixels_of(task.grid.size))
     task.chunk = even_size(channels, max(task.chunk, 1 if is_planar(&task.vol) else LINE // problem.itemsize), 1)
