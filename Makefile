@@ -67,7 +67,7 @@ gpu-wheels: wheel
 	tools/gpu_wheels.sh $(GPU_PYTHON)
 
 gpu-check:
-	PYTHON=$(PYTHON) tools/gpu_check.sh
+	PYTHON=$(PYTHON) tools/gpu_check.sh $(ARGS)
 
 test-install:
 	PYTHON=$(PYTHON) tools/test_install.sh

@@ -42,14 +42,15 @@ def pytest_configure(config):
         machine.INSTRUCTION_SETS = machine.INSTRUCTION_SETS[:1]
 
 
+def pytest_ignore_collect(collection_path, config):
+    """A GPU machine need not have what the other tests import."""
+    is_for_the_gpu = collection_path.name in OPERATION_TESTS or collection_path.parent.name == "gpu"
+    return (config.getoption("device") == "cuda" and collection_path.is_file() and not is_for_the_gpu) or None
+
+
 def pytest_collection_modifyitems(config, items):
     if config.getoption("device") == "cuda":
-        items[:] = [
-            item
-            for item in items
-            if item.path.parent.name == "gpu"
-            or (item.path.name in OPERATION_TESTS and not item.get_closest_marker("cpu_only"))
-        ]
+        items[:] = [item for item in items if not item.get_closest_marker("cpu_only")]
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Everything that only a GPU can settle: the tests, compute-sanitizer, and the race against PyTorch.
+# tools/gpu_check.sh [PYTEST ARGUMENTS]: the tests, compute-sanitizer, and the race against PyTorch, on a GPU.
 # $PYTHON needs NumPy and PyTorch, and `make gpu-wheels` must have been run, here or elsewhere. It needs no network.
 set -euo pipefail
 
@@ -21,7 +21,7 @@ cp pyx/convgrad/_gpu/*.py "$site/convgrad/_gpu"
 export PYTHONPATH=$site${PYTHONPATH:+:$PYTHONPATH} OMP_NUM_THREADS=1
 "$python" -c 'import convgrad; convgrad.show_config(); convgrad.cuda.to_device([0])'
 
-step tests "$python" -m pytest --quiet --device=cuda --numprocesses=auto --maxprocesses=12 ${GPU_TESTS:-}
+step tests "$python" -m pytest --quiet --device=cuda --numprocesses=auto --maxprocesses=12 "$@"
 if [[ -n ${CUDA_EMULATOR_NVCC:-} ]]; then
     echo "compute-sanitizer needs a real GPU; its cases run without it"
     step "small cases" "$python" -m pytest --quiet tests/gpu/test_kernels.py -k small

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pycuda import driver as cuda
 from pycuda.gpuarray import GPUArray
 
@@ -17,7 +18,6 @@ from convgrad._gpu.launches import Launches
 from convgrad._gpu.slices import fill_with_zeros
 from convgrad._gpu.transpose import copy
 from convgrad._gpu.views import DType, View, dense_steps
-from convgrad.ops._types import Array
 
 _NO_SYNCHRONISATION = -1  # as a DLPack consumer's stream
 
@@ -88,7 +88,7 @@ class DeviceArray(GPUArray):  # type: ignore[misc]
     def _beside(self, shape: Sequence[int], dtype: DType, order: Sequence[int] | None, zeroed: bool) -> Self:
         return self._new(self._device, shape, dtype, order, zeroed)
 
-    def _uploaded(self, host: Array) -> "DeviceArray":
+    def _uploaded(self, host: NDArray[Any]) -> "DeviceArray":
         return upload(host, self._device)
 
     def _copied(self, order: Sequence[int] | None) -> Self:
@@ -125,7 +125,7 @@ class DeviceArray(GPUArray):  # type: ignore[misc]
         address = part.__array_interface__["data"][0] if part.size else 0
         return self._with_view(View(address, self.dtype, (), ()).viewed(part.shape, steps))
 
-    def _outline(self) -> Array:
+    def _outline(self) -> NDArray[Any]:
         """An ndarray at the same addresses, for NumPy's index arithmetic. Reading an element would crash."""
         if self.size == 0:
             return np.empty(self.shape, f"V{self.itemsize}")
@@ -220,7 +220,7 @@ def _order_of(array: Any) -> list[int]:
     return [next(slowest_first) if axis in moving else axis for axis in range(array.ndim)]
 
 
-def upload(host: Array, device: Device | None = None) -> DeviceArray:
+def upload(host: NDArray[Any], device: Device | None = None) -> DeviceArray:
     """A dense copy in the same memory order."""
     order = _order_of(host)
     array = DeviceArray._new(device or open_device(), host.shape, host.dtype, order)

@@ -5,6 +5,7 @@ import hashlib
 import os
 import tempfile
 from contextlib import suppress
+from importlib.resources import files
 from pathlib import Path
 from typing import TypeAlias
 
@@ -13,7 +14,7 @@ from pycuda import compiler
 
 Defines: TypeAlias = tuple[tuple[str, int | str], ...]
 
-SOURCES = Path(__file__).parents[1] / "cuda_src"
+SOURCES = Path(str(files("convgrad.cuda_src")))
 
 
 @functools.cache
