@@ -1,4 +1,5 @@
 import os
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +63,12 @@ def chosen_device(request):
             yield
     else:
         yield
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason, where -rs would give one for each test."""
+    for reason, count in Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", [])).items():
+        terminalreporter.line(f"{count} {reason}")
 
 
 def pytest_runtest_setup(item):
