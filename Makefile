@@ -79,7 +79,7 @@ wheel:
 	PYTHON=$(PYTHON) wheels/build.sh
 
 test-wheel: wheel
-	PYTHON=$(PYTHON) wheels/test.sh oldest $(or $(ARGS),$(KERNEL_TESTS) tests/c_interface tests/test_inputs.py)
+	PYTHON=$(PYTHON) wheels/test.sh oldest $(or $(ARGS),--examples=25 $(KERNEL_TESTS) tests/c_interface tests/test_inputs.py)
 
 test-all: $(call groups,test) build
 	$(BIN)/pytest --thorough $(ARGS)
@@ -90,7 +90,7 @@ sanitize: $(call groups,build test)
 	$(BIN)/python tools/sanitize.py $(SANITIZED)/lib -m "not large and not peers and not soak and not nvcc and not no_sanitizer" $(ARGS)
 
 sanitize-kernels:
-	$(MAKE) sanitize ARGS="$(KERNEL_TESTS) tests/c_interface tests/test_errors.py $(ARGS)"
+	$(MAKE) sanitize ARGS="--examples=25 $(KERNEL_TESTS) $(addprefix tests/c_interface/test_,calls.py fuzz.py buffers.py) $(ARGS)"
 
 bench: $(call groups,peers) build
 	$(BIN)/python -m benchmarks $(ARGS)

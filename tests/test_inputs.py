@@ -122,6 +122,8 @@ def assert_same_results(name, rng, dtype, form):
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("name", CALLS)
 def test_forms_of_input(rng, name, form):
+    if form == "read-only DLPack" and np.lib.NumpyVersion(np.__version__) < "2.1.0":
+        pytest.skip("NumPy before 2.1 cannot export a read-only array")
     assert_same_results(name, rng, FLOAT64, FORMS[form])
 
 
