@@ -87,8 +87,8 @@ def race(case: Case, turns: int, calls: int) -> tuple[float, float]:
     """The seconds of convgrad and of PyTorch's best form. The first calls compile and autotune, and are compared."""
     operands = make_operands(case)
     operands |= {name: operands[name].astype(np.float32) for name in operands.keys() & {"scale", "bias"}}
-    if "w" in operands:
-        operands["w"] /= 32  # so that float16 gradients stay in range
+    for name in operands.keys() & {"w", "dy"}:
+        operands[name] /= 32  # so that float16 sums stay in range
     on_device = {name: convgrad.cuda.to_device(array) for name, array in operands.items()}
     (ours,) = getattr(with_convgrad, case.operation)(case, case.layer, on_device).values()
     theirs: Forms = getattr(with_torch, case.operation)(case, case.layer, operands)
