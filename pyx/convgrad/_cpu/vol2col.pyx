@@ -19,7 +19,7 @@ from convgrad._cpu.leaves cimport STREAM, WRITE, Leaves, Mode
 from convgrad._cpu.machine cimport cache_size, leaves_for, write_mode
 from convgrad._cpu.source cimport Source
 from convgrad._cpu.team cimport (
-    Team, begin_piece, close_team, end_piece, form_team, open_team, reserve, threads_for, useful_threads,
+    Team, begin_piece, close_team, end_piece, form_team, keep_going, open_team, reserve, threads_for, useful_threads,
 )
 from convgrad._cpu.window cimport Filled, Window, lay_out_window, pack_window, shape_window, tap_offset
 
@@ -138,7 +138,7 @@ cdef void emit(const Unfolding* task, const Field* col, const Field* cells, cons
 
 
 cdef void emit_taps(const Unfolding* task, const Window* window, const Box* box, const int64_t* first_tap,
-                    char* own) noexcept nogil:
+                    char* own, Team* team, int thread) noexcept nogil:
     cdef const int64_t* tap_step = &task.problem.col_step[2]
     cdef Box plane = box[0]
     cdef Field col = task.col
@@ -152,6 +152,9 @@ cdef void emit_taps(const Unfolding* task, const Window* window, const Box* box,
         plane.start[CHANNEL] = box.start[CHANNEL] + channel
         for deep in range(window.axis[0].conv.kernel):
             for down in range(window.axis[1].conv.kernel):
+                # In a large new result, each tap may have to wait for a huge page of its own.
+                if task.mode == STREAM and not keep_going(team, thread):
+                    return
                 for across in range(window.axis[2].conv.kernel):
                     tap[:] = [deep, down, across]
                     col.data = task.col.data + offset_of(&task.col, plane.start)
@@ -180,7 +183,7 @@ cdef void unfold_piece(const Unfolding* task, Team* team, int64_t piece, int thr
     place_block(&task.grid, piece, &box)
     filled.known = window.padded_lanes = False
     pack_window(task.leaves, &window, &task.vol, &box, own, &filled)
-    emit_taps(task, &window, &box, first_tap, own)
+    emit_taps(task, &window, &box, first_tap, own, team, thread)
     end_piece(team, thread)
 
 
