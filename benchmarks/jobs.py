@@ -17,6 +17,7 @@ import numpy as np
 import convgrad
 from benchmarks.layers import CONVS
 from benchmarks.measure.machine import processor_name
+from benchmarks.measure.process import NO_PAGE_FAULTS
 from benchmarks.report.table import Table
 
 TURNS = 7
@@ -42,7 +43,8 @@ print(both / (first + second), len(set(re.findall("/.*libgomp.*", open("/proc/se
 
 
 def python_output(source: str) -> list[float]:
-    return [float(word) for word in subprocess.check_output([sys.executable, "-c", source], text=True).split()]
+    output = subprocess.check_output([sys.executable, "-c", source], text=True, env=os.environ | NO_PAGE_FAULTS)
+    return [float(word) for word in output.split()]
 
 
 def mixed_calls(batch: int) -> list[Call]:
