@@ -10,24 +10,7 @@ import convgrad
 from support import reference
 from support.accuracy import assert_equal
 from support.arrays import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOAT_TYPES, HALF_TYPES, integers
-
-
-class DLPackOnly:
-    def __init__(self, array):
-        self.array = array
-
-    def __dlpack__(self, **options):
-        return self.array.__dlpack__(**options)
-
-    def __dlpack_device__(self):
-        return self.array.__dlpack_device__()
-
-
-class OldDLPackOnly(DLPackOnly):
-    """A producer from before DLPack 1.0, which knows no `max_version`."""
-
-    def __dlpack__(self, stream=None):
-        return self.array.__dlpack__()
+from support.producers import DLPackOnly, OldDLPackOnly
 
 
 class BFloat16DLPack(DLPackOnly):

@@ -12,24 +12,9 @@ import convgrad
 from convgrad.cuda import to_device
 from support.accuracy import assert_equal, same_bits
 from support.arrays import BFLOAT16, FLOAT_TYPES, LAST, MOVABLE_TYPES, Storage, integers
+from support.producers import DLPackOnly, OldDLPackOnly
 
 pytestmark = pytest.mark.usefixtures("gpu")
-
-
-class ByDLPack:
-    def __init__(self, array):
-        self.array = array
-
-    def __dlpack__(self, **options):
-        return self.array.__dlpack__(**options)
-
-    def __dlpack_device__(self):
-        return self.array.__dlpack_device__()
-
-
-class ByOldDLPack(ByDLPack):
-    def __dlpack__(self, stream=None):
-        return self.array.__dlpack__(stream=stream)
 
 
 class ByInterface:
@@ -79,7 +64,7 @@ def test_numpy_does_not_copy_silently():
         np.asarray(to_device(np.ones(3)))
 
 
-@pytest.mark.parametrize("foreign", [ByDLPack, ByOldDLPack, ByInterface, by_pycuda])
+@pytest.mark.parametrize("foreign", [DLPackOnly, OldDLPackOnly, ByInterface, by_pycuda])
 @pytest.mark.parametrize("dtype", FLOAT_TYPES, ids=str)
 def test_foreign_arrays_are_read_and_written_in_place(rng, dtype, foreign):
     host = integers(rng, (4, 6), dtype)
