@@ -122,13 +122,14 @@ cdef void plan_depthwise(Plan* plan, int64_t threads) noexcept nogil:
     cdef int64_t most_groups = cache_size(2) // 8 // (weights * (vector_bytes(leaves) if rows else size))
     if rows:
         most_groups = min(most_groups, <int64_t>(budget / plane_bytes))
-    plan.chunk_groups = even_size(groups, min(most_groups, 256), group_unit)
+    # Pixels that are read in place stay whole: the hardware would fetch the channels beside a chunk as well.
+    plan.chunk_groups = even_size(groups, most_groups if plan.reads_in_place else min(most_groups, 256), group_unit)
     plan.footprint.per_source = plan.chunk_groups * plan.ins * size
     plan.footprint.per_output = plan.chunk_groups * plan.outs * size
     if plan.reads_in_place:
         # No halo is copied, so a block is a few whole rows, which are the best to prefetch.
         plan.footprint.halo[:] = [0, 0, 0]
-        budget = budget / (1 + axes[0].kernel // 3)
+        budget /= 2
     if rows and plan.chunk_groups == 1:
         budget = max(budget, 0.25 * cache_size(2))
     fit_grid(&plan.grid, &plan.footprint, max(budget, 8.0 * plan.taps * plan.footprint.per_source))
