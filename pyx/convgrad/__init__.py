@@ -36,6 +36,7 @@ from convgrad.ops.config import get_include, show_config
 from convgrad.ops.conv import conv, conv_grad, conv_transpose
 from convgrad.ops.explain import explain
 from convgrad.ops.prelu import prelu, prelu_grad
+from convgrad.ops.shapes import Window, channel_axis
 from convgrad.ops.slices import slice_array_grad, slice_grad
 from convgrad.ops.threads import get_num_threads, set_num_threads, threads
 from convgrad.ops.unit import resnet_unit, resnet_unit_grad
@@ -48,6 +49,8 @@ _C_API = _table.capsule  # convgrad.h looks for it under this name
 __all__ = [
     "BatchNorm",
     "Shortcut",
+    "Window",
+    "channel_axis",
     "col2vol",
     "conv",
     "conv_grad",
