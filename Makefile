@@ -29,15 +29,18 @@ EMULATE := PYTHON=$(CURDIR)/$(BIN)/python tests/cuda_emulator/run
 # The stamps of the named dependency groups of pyproject.toml.
 groups = $(patsubst %,.venv/%.installed,$(1))
 
-.PHONY: build demo test test-large test-peers test-aarch64 test-install test-all soak sanitize sanitize-kernels
+.PHONY: build demo examples test test-adapters test-large test-peers test-aarch64 test-install test-all soak sanitize sanitize-kernels
 .PHONY: test-emulated test-emulated-subset test-nvcc gpu-wheels gpu-check
-.PHONY: wheel test-wheel bench bench-jobs lint format clean
+.PHONY: wheel test-wheel bench bench-jobs bench-torch bench-dask fine-tune docs lint format clean
 .DELETE_ON_ERROR:
 # Two runs of pip, or of Cython, would write the same files. The build uses every core by itself.
 .NOTPARALLEL:
 
 build: $(call groups,build) .venv/checkout.linked | pyx/convgrad/include pyx/convgrad/cuda_src
 	$(BIN)/python setup.py --quiet build_ext --inplace
+
+examples: $(call groups,test adapters) build
+	for example in deblur patches accelerate; do $(BIN)/python examples/$$example.py || exit; done
 
 demo: $(call groups,demo) build
 	$(BIN)/python examples/digits.py
@@ -47,6 +50,9 @@ test: $(call groups,test) build
 
 test-large: $(call groups,test) build
 	$(BIN)/pytest -m large $(ARGS)
+
+test-adapters: $(call groups,test adapters) build
+	$(BIN)/pytest tests/adapters $(ARGS)
 
 test-peers: $(call groups,test peers) build
 	$(BIN)/pytest -m peers $(if $(SHAPES),--shapes="$(SHAPES)") $(ARGS)
@@ -83,7 +89,7 @@ test-wheel: wheel
 
 test-all: $(call groups,test) build
 	$(BIN)/pytest --thorough $(ARGS)
-	$(MAKE) test-large test-peers sanitize test-install test-nvcc test-emulated
+	$(MAKE) test-adapters test-large test-peers sanitize test-install test-nvcc test-emulated
 
 sanitize: $(call groups,build test)
 	CONVGRAD_SANITIZE=1 $(BIN)/python setup.py --quiet build --build-base $(SANITIZED) --build-lib $(SANITIZED)/lib
@@ -97,6 +103,19 @@ bench: $(call groups,peers) build
 
 bench-jobs: $(call groups,peers) build
 	$(BIN)/python -m benchmarks.jobs
+
+bench-torch: $(call groups,adapters) build
+	$(BIN)/python -m benchmarks.steps $(ARGS)
+
+bench-dask: $(call groups,adapters) build
+	$(BIN)/python -m benchmarks.chunks
+
+fine-tune: $(call groups,pretrained) build
+	$(BIN)/python -m benchmarks.fine_tune $(ARGS)
+
+docs: $(call groups,adapters docs) build
+	$(BIN)/pdoc --docformat numpy --no-show-source --output-directory build/docs \
+		convgrad convgrad.cuda convgrad.phi convgrad.torch convgrad.dask
 
 lint: $(call groups,build test lint) $(LEAVES:%.c=build/lint/%.o)
 	$(BIN)/ruff check .

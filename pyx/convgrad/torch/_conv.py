@@ -1,0 +1,232 @@
+"""Convolution, its adjoint and its gradients as three operators, whose derivatives are each other.
+
+Operators take images as ``[N, C, *size]``. `padding` is flat ``(before, after)`` pairs, and `channels_last` is the
+memory order of the image that comes out.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+import convgrad
+from convgrad.torch._autograd import Gradients, asked_for, gradient_arguments
+from convgrad.torch._operator import Operator
+from convgrad.torch._tensors import (
+    expect_tensors,
+    in_common_type,
+    is_channels_last,
+    lend,
+    new_image,
+    sum_type,
+    torch_threads,
+)
+
+Ints = Sequence[int]
+
+
+class Options(NamedTuple):
+    """The last arguments of each operator."""
+
+    stride: Ints
+    padding: Ints
+    dilation: Ints
+    groups: int
+    algorithm: str
+    channels_last: bool
+
+    def keywords(self) -> dict[str, Any]:
+        before = self.padding[::2]
+        return {  # tuples of one int per axis are the quickest to read
+            "stride": tuple(self.stride),
+            "padding": tuple(before if before == self.padding[1::2] else self.padding),
+            "dilation": tuple(self.dilation),
+            "groups": self.groups,
+            "algorithm": self.algorithm,
+        }
+
+
+_OPTIONS = "SymInt[] stride, SymInt[] padding, SymInt[] dilation, SymInt groups, str algorithm, bool channels_last"
+_NO_OPTION_GRADIENTS = (None,) * len(Options._fields)
+
+
+def conv(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    layout: str = "channels_first",
+    algorithm: str = "auto",
+) -> Tensor:
+    """Convolve a batch of images: `convgrad.conv` with autograd, to any order."""
+    image, w, axis = _read_operands("x", x, w, bias, layout)
+    window = convgrad.Window(w.shape[2:], stride=stride, padding=padding, dilation=dilation)
+    options = _read_options(window, image.shape[2:], groups, algorithm, is_channels_last(image))
+    return _to_layout(conv_operator(image, w, bias, *options), axis)
+
+
+def conv_transpose(
+    y: Tensor,
+    w: Tensor,
+    size: Any = None,
+    *,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    layout: str = "channels_first",
+    algorithm: str = "auto",
+) -> Tensor:
+    """Apply the adjoint of `conv`: `convgrad.conv_transpose` with autograd, to any order."""
+    image, w, axis = _read_operands("y", y, w, bias, layout)
+    window = convgrad.Window(w.shape[2:], stride=stride, padding=padding, dilation=dilation)
+    size = window.input_size(image.shape[2:], size)
+    options = _read_options(window, size, groups, algorithm, is_channels_last(image))
+    return _to_layout(transpose_operator(image, w, bias, size, *options), axis)
+
+
+def _read_options(window: convgrad.Window, size: Ints, groups: int, algorithm: str, last: bool) -> Options:
+    if isinstance(groups, bool) or not hasattr(groups, "__index__"):
+        raise TypeError(f"groups is {groups!r}; expected an int")
+    if not isinstance(algorithm, str):
+        raise TypeError(f'algorithm is {algorithm!r}; expected "auto" or "direct"')
+    if groups < 1:
+        raise ValueError(f"groups is {groups}; expected at least 1")
+    return Options(window.stride, flat_padding(window, size), window.dilation, int(groups), algorithm, last)
+
+
+def flat_padding(window: convgrad.Window, size: Ints) -> list[int]:
+    return [cells for pair in window.padding(size) for cells in pair]
+
+
+def _read_operands(name: str, image: Tensor, w: Tensor, bias: Tensor | None, layout: str) -> tuple[Tensor, Tensor, int]:
+    expect_tensors(**{name: image}, w=w, **({} if bias is None else {"bias": bias}))
+    if not 3 <= image.ndim <= 5 or w.ndim != image.ndim:
+        raise ValueError(
+            f"{name} has shape {tuple(image.shape)} and w {tuple(w.shape)}; expected a batch, a channel and 1 to 3 "
+            "spatial axes, and [C_out, C_in / groups, *kernel] with as many"
+        )
+    axis = convgrad.channel_axis(layout)
+    image, w = in_common_type(image, w)
+    return image if axis == 1 else image.movedim(axis, 1), w, axis
+
+
+def _to_layout(image: Tensor, axis: int) -> Tensor:
+    return image if axis == 1 else image.movedim(1, axis)
+
+
+def _output_shape(x: Ints, w: Ints, stride: Ints, padding: Ints, dilation: Ints) -> Ints:
+    return x[0], w[0], *convgrad.Window(w[2:], stride=stride, padding=padding, dilation=dilation).output_size(x[2:])
+
+
+_known_output_shape = functools.lru_cache(maxsize=1024)(_output_shape)  # not for symbolic shapes, which have no hash
+
+
+def new_output(x: Tensor, w: Tensor, _bias: Tensor | None, *rest: Any) -> Tensor:
+    return new_image(x, _output_shape(x.shape, w.shape, *rest[:3]), Options(*rest).channels_last)
+
+
+def _run_conv(x: Tensor, w: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
+    options = Options(*rest)
+    geometry = tuple(options.stride), tuple(options.padding), tuple(options.dilation)
+    y = new_image(x, _known_output_shape(x.shape, w.shape, *geometry), options.channels_last)
+    with torch_threads():
+        convgrad.conv(lend(x), lend(w), lend(bias), out=lend(y), **options.keywords())
+    return y
+
+
+def _new_input(y: Tensor, w: Tensor, _bias: Tensor | None, size: Ints, *rest: Any) -> Tensor:
+    options = Options(*rest)
+    return new_image(y, (y.shape[0], w.shape[1] * options.groups, *size), options.channels_last)
+
+
+def _run_transpose(y: Tensor, w: Tensor, bias: Tensor | None, size: Ints, *rest: Any) -> Tensor:
+    x = _new_input(y, w, bias, size, *rest)
+    with torch_threads():
+        convgrad.conv_transpose(lend(y), lend(w), bias=lend(bias), out=lend(x), **Options(*rest).keywords())
+    return x
+
+
+def _new_gradients(x: Tensor, w: Tensor, dy: Tensor, wanted: Sequence[bool], *rest: Any) -> Gradients:
+    return (
+        new_image(dy, x.shape, Options(*rest).channels_last) if wanted[0] else None,
+        torch.empty_like(w) if wanted[1] else None,
+        dy.new_empty(w.shape[0], dtype=sum_type(dy)) if wanted[2] else None,
+    )
+
+
+def _run_grad(x: Tensor, w: Tensor, dy: Tensor, wanted: Sequence[bool], *rest: Any) -> Gradients:
+    gradients = _new_gradients(x, w, dy, wanted, *rest)
+    results = gradient_arguments(("x", "w", "bias"), gradients)
+    with torch_threads():
+        convgrad.conv_grad(lend(x), lend(w), lend(dy), **results, **Options(*rest).keywords())
+    return gradients
+
+
+def _keep_two(ctx: Any, inputs: Sequence[Any], output: object) -> None:
+    ctx.save_for_backward(*inputs[:2])
+    ctx.options = inputs[-len(Options._fields) :]
+
+
+def _conv_backward(ctx: Any, dy: Tensor) -> Gradients:
+    return *grad_operator(*ctx.saved_tensors, dy, asked_for(ctx, 3), *ctx.options), *_NO_OPTION_GRADIENTS
+
+
+def _transpose_backward(ctx: Any, dx: Tensor) -> Gradients:
+    y, w = ctx.saved_tensors
+    wants_y, wants_w, wants_bias = asked_for(ctx, 3)
+    dy = conv_operator(dx, w, None, *ctx.options) if wants_y else None
+    dw = grad_operator(dx, w, y, (False, True, False), *ctx.options)[1] if wants_w else None
+    dbias = dx.sum((0, *range(2, dx.ndim)), dtype=sum_type(dx)) if wants_bias else None
+    return dy, dw, dbias, None, *_NO_OPTION_GRADIENTS
+
+
+def _keep_three(ctx: Any, inputs: Sequence[Any], output: object) -> None:
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*inputs[:3])
+    ctx.options = inputs[-len(Options._fields) :]
+
+
+def _grad_backward(ctx: Any, ddx: Tensor | None, ddw: Tensor | None, ddbias: Tensor | None) -> Gradients:
+    """The loss is ``<dy, conv(ddx, w) + conv(x, ddw) + ddbias>``, which is linear in each of x, w and dy."""
+    x, w, dy = ctx.saved_tensors
+    wants_x, wants_w, wants_dy = asked_for(ctx, 3)
+    wanted = (wants_x and ddw is not None, wants_w and ddx is not None, False)
+    dx = dw = None
+    if any(wanted):
+        factors = x if ddx is None else ddx, w if ddw is None else ddw
+        dx, dw, _ = grad_operator(*factors, dy, wanted, *ctx.options)
+    terms = []
+    if wants_dy and ddx is not None:
+        terms.append(conv_operator(ddx, w, None, *ctx.options))
+    if wants_dy and ddw is not None:
+        terms.append(conv_operator(x, ddw, None, *ctx.options))
+    if wants_dy and ddbias is not None:
+        terms.append(ddbias.reshape(-1, *[1] * (dy.ndim - 2)).expand_as(dy))
+    return dx, dw, sum(terms[1:], terms[0]) if terms else None, None, *_NO_OPTION_GRADIENTS
+
+
+conv_operator = Operator(
+    f"conv(Tensor x, Tensor w, Tensor? bias, {_OPTIONS}) -> Tensor", _run_conv, new_output, _keep_two, _conv_backward
+)
+transpose_operator = Operator(
+    f"conv_transpose(Tensor y, Tensor w, Tensor? bias, SymInt[] size, {_OPTIONS}) -> Tensor",
+    _run_transpose,
+    _new_input,
+    _keep_two,
+    _transpose_backward,
+)
+grad_operator = Operator(
+    f"conv_grad(Tensor x, Tensor w, Tensor dy, bool[3] wanted, {_OPTIONS}) -> (Tensor, Tensor, Tensor)",
+    _run_grad,
+    _new_gradients,
+    _keep_three,
+    _grad_backward,
+)

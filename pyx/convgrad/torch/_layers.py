@@ -1,0 +1,117 @@
+"""The forward passes of PyTorch's layers, with PyTorch's conventions, on convgrad's operators.
+
+A layer's ``weight`` is read once a call, since a parametrization computes it anew on each reading.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+import convgrad
+from convgrad.torch._autograd import has_tangent
+from convgrad.torch._conv import Ints, Options, conv_operator, flat_padding, transpose_operator
+from convgrad.torch._operator import is_plain, is_traced
+from convgrad.torch._prelu import prelu_operator
+from convgrad.torch._tensors import FLOAT_TYPES, in_common_type, is_channels_last, operand_types
+
+CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
+TRANSPOSED_CONVOLUTIONS = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+
+
+def are_ordinary(*tensors: Tensor | None, cuda: bool = False) -> bool:
+    """Whether these are dense, filled tensors of one float type, outside the tracers that know PyTorch alone."""
+    if is_traced() or torch.compiler.is_exporting():
+        return False
+    given = [tensor for tensor in tensors if tensor is not None]
+    for tensor in given:
+        if not is_plain(tensor) or tensor.layout != torch.strided or tensor.is_nested:
+            return False
+        if not (tensor.is_cpu or (cuda and tensor.is_cuda)) or tensor.dtype not in FLOAT_TYPES or tensor.numel() == 0:
+            return False
+    return len(set(operand_types(*given))) == 1 and not has_tangent(*given)
+
+
+def options_of(layer: Any, x: Tensor, weight: Tensor) -> Options:
+    """For the `x` that `pad_by_mode` returns. PyTorch gives channels last if either operand is, but not for signals."""
+    axes = weight.ndim - 2
+    stride, dilation = _per_axis(layer.stride, axes), _per_axis(layer.dilation, axes)
+    padding = layer.padding if layer.padding_mode == "zeros" else 0
+    if isinstance(padding, str):
+        padding = flat_padding(convgrad.Window(weight.shape[2:], padding=padding, dilation=dilation), x.shape[2:])
+    else:
+        padding = [cells for cells in _per_axis(padding, axes) for _side in (0, 1)]
+    channels_last = axes > 1 and (is_channels_last(x) or is_channels_last(weight))
+    return Options(stride, padding, dilation, layer.groups, "auto", channels_last)
+
+
+def _per_axis(option: Any, axes: int) -> Ints:
+    """A layer's attribute may have been set to one number, which PyTorch takes for every axis."""
+    lengths = option if isinstance(option, (tuple, list)) else (option,)
+    return lengths * axes if len(lengths) == 1 else lengths
+
+
+def pad_by_mode(layer: Any, x: Tensor) -> Tensor:
+    if layer.padding_mode == "zeros":
+        return x
+    return functional.pad(x, layer._reversed_padding_repeated_twice, mode=layer.padding_mode)
+
+
+def convolve(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if x.ndim < weight.ndim:
+        return convolve(layer, x.unsqueeze(0), weight, bias).squeeze(0)
+    x, weight = in_common_type(pad_by_mode(layer, x), weight)
+    return conv_operator(x, weight, bias, *options_of(layer, x, weight))
+
+
+def _convolve_transposed(layer: Any, y: Tensor, weight: Tensor, bias: Tensor | None, extra: Ints) -> Tensor:
+    """`extra` is the output padding."""
+    if y.ndim < weight.ndim:
+        return _convolve_transposed(layer, y.unsqueeze(0), weight, bias, extra).squeeze(0)
+    options, size = options_of(layer, y, weight), []
+    missing: list[int] = []
+    for axis, cells in enumerate(extra):
+        step, gap, padding = options.stride[axis], options.dilation[axis], options.padding[2 * axis]
+        size.append((y.shape[2 + axis] - 1) * step + (weight.shape[2 + axis] - 1) * gap + 1 - 2 * padding + cells)
+        if size[-1] < 1 or not 0 <= cells < max(step, gap):
+            raise ValueError("the output padding is out of range, or the output is empty")
+        missing = [0, cells // step, *missing]
+    # An output padding that reaches the stride makes room for more cells of y than there are. Those are zeros.
+    y, weight = in_common_type(functional.pad(y, missing) if max(missing) > 0 else y, weight)
+    return transpose_operator(y, weight, bias, size, *options)
+
+
+class Accelerated:
+    """Stands before a layer's own class. Whatever convgrad refuses goes to PyTorch, to run or to raise its error."""
+
+
+class AcceleratedConv(Accelerated):
+    def forward(self: Any, input: Tensor) -> Tensor:
+        weight, bias = self.weight, self.bias
+        if are_ordinary(input, weight, bias) and weight.ndim - input.ndim in (0, 1):
+            with suppress(ValueError):
+                return convolve(self, input, weight, bias)
+        return self._conv_forward(input, weight, bias)
+
+
+class AcceleratedConvTranspose(Accelerated):
+    def forward(self: Any, input: Tensor, output_size: list[int] | None = None) -> Tensor:
+        weight, bias, axes = self.weight, self.bias, len(self.kernel_size)
+        stride, padding, dilation = self.stride, self.padding, self.dilation
+        extra = self._output_padding(input, output_size, stride, padding, self.kernel_size, axes, dilation)
+        if are_ordinary(input, weight, bias) and weight.ndim - input.ndim in (0, 1):
+            with suppress(ValueError):
+                return _convolve_transposed(self, input, weight, bias, _per_axis(extra, axes))
+        stock = (functional.conv_transpose1d, functional.conv_transpose2d, functional.conv_transpose3d)[axes - 1]
+        return stock(input, weight, bias, stride, padding, extra, self.groups, dilation)
+
+
+class AcceleratedPReLU(Accelerated):
+    def forward(self: Any, input: Tensor) -> Tensor:
+        weight = self.weight
+        if are_ordinary(input, weight) and weight.ndim <= 1:
+            with suppress(ValueError):
+                return prelu_operator(*in_common_type(input), weight, None, "channels_first")
+        return functional.prelu(input, weight)

@@ -1,0 +1,68 @@
+"""Registers an operator with ``torch.library``, and calls it by the shortest way that is safe."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from convgrad.torch._autograd import Gradients, refuse_tangents
+
+Keep = Callable[[Any, Sequence[Any], Any], None]
+
+
+def is_traced() -> bool:
+    """Whether something other than the compiler follows the calls, and has to see operators that it knows."""
+    return bool(torch._C._are_functorch_transforms_active() or torch.jit.is_tracing())
+
+
+def is_plain(tensor: Tensor) -> bool:
+    return type(tensor) in (Tensor, nn.Parameter)
+
+
+class Operator:
+    """``torch.ops.convgrad.<name>``, made of its kernel, a maker of empty results, and its derivative.
+
+    With cold caches, as they are between the layers of a network, the dispatcher's round trips take as long as a
+    small convolution. So calls that nothing intercepts run the same functions as a bare ``autograd.Function``.
+    """
+
+    def __init__(
+        self,
+        schema: str,
+        kernel: Callable[..., Any],
+        fake: Callable[..., Any],
+        keep: Keep,
+        backward: Callable[..., Gradients],
+    ) -> None:
+        name, signature = schema.split("(", 1)
+        registered = torch.library.custom_op(f"convgrad::{name}", kernel, mutates_args=(), schema=f"({signature}")
+        registered.register_fake(fake)
+        registered.register_autograd(backward, setup_context=keep)
+        self._registered = getattr(torch.ops.convgrad, name).default
+
+        def forward(ctx: Any, *arguments: Any) -> Any:
+            results = kernel(*arguments)
+            keep(ctx, arguments, results)
+            return results
+
+        members = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        self._direct = type(f"convgrad::{name}", (torch.autograd.Function,), members).apply  # type: ignore[attr-defined]
+
+    def __call__(self, *arguments: Any) -> Any:
+        if torch.compiler.is_compiling() or _is_intercepted(arguments):
+            refuse_tangents(*arguments)
+            return self._registered(*arguments)
+        return self._direct(*arguments)
+
+
+def _is_intercepted(arguments: Sequence[Any]) -> bool:
+    if is_traced() or torch._C._len_torch_dispatch_stack() or torch._C._dynamo.eval_frame.get_eval_frame_callback():
+        return True
+    for tensor in arguments:
+        # Batched gradients, zero tensors and lazily negated ones have no values at their address.
+        if isinstance(tensor, Tensor) and not (
+            is_plain(tensor) and torch._C._has_storage(tensor) and tensor.data_ptr() and not tensor.is_neg()
+        ):
+            return True
+    return False

@@ -1,0 +1,98 @@
+"""What every operator does with its tensors: checks them, casts them, allocates beside them and lends them out."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import convgrad
+
+FLOAT_TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+_NUMPY_CODES = {torch.float16: "=f2", torch.float32: "=f4", torch.float64: "=f8"}
+
+
+def expect_tensors(**arguments: Any) -> None:
+    for name, value in arguments.items():
+        if not isinstance(value, Tensor):
+            raise TypeError(f"{name} is of type {type(value).__name__}; expected a Tensor")
+        if value.layout != torch.strided:
+            raise TypeError(f"{name} has layout {value.layout}; expected a dense tensor")
+    if len({value.device for value in arguments.values()}) > 1:
+        places = ", ".join(f"{name} is on {value.device}" for name, value in arguments.items())
+        raise TypeError(f"{places}; expected them on one device")
+
+
+def operand_types(*tensors: Tensor) -> list[torch.dtype]:
+    """The types in which one of PyTorch's own convolutions would take these operands, under autocast."""
+    types, device = [tensor.dtype for tensor in tensors], "cuda" if tensors[0].is_cuda else "cpu"
+    if tensors[0].is_meta or not torch.is_autocast_enabled(device):
+        return types
+    lower = torch.get_autocast_dtype(device)
+    return [lower if dtype.is_floating_point and dtype != torch.float64 else dtype for dtype in types]
+
+
+def in_common_type(*tensors: Tensor) -> list[Tensor]:
+    """The operands under autocast, promoted as PyTorch's arithmetic would; integers alone become float64."""
+    dtype, *others = operand_types(*tensors)
+    for other in others:
+        dtype = dtype if other == dtype else torch.promote_types(dtype, other)
+    if not (dtype.is_floating_point or dtype.is_complex):
+        dtype = torch.float64
+    return [tensor if tensor.dtype == dtype else tensor.to(dtype) for tensor in tensors]
+
+
+def sum_type(tensor: Tensor) -> torch.dtype:
+    """Parameter gradients of 16-bit data come unrounded, and autograd casts them to the parameter's type."""
+    return torch.promote_types(tensor.dtype, torch.float32)
+
+
+def is_channels_last(tensor: Tensor) -> bool:
+    """Whether the strides of ``[N, C, *size]`` rise from the channels through the axes, as PyTorch judges it."""
+    shape, strides = tensor.shape, tensor.stride()
+    least = strides[1]
+    for axis in (1, *range(len(shape) - 1, 1, -1)):
+        if least == 0 or strides[axis] < least:
+            return False
+        least = strides[axis] * shape[axis]
+    return bool(strides[0] >= least > strides[1])
+
+
+def new_image(beside: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor:
+    """An empty ``[N, C, *size]``, with its channels first or last in memory."""
+    if not channels_last:
+        return beside.new_empty(shape)
+    order = (0, *range(2, len(shape)), 1)
+    return torch.empty_permuted(shape, order, dtype=beside.dtype, device=beside.device)
+
+
+class _Loan:
+    """Shows NumPy a CPU tensor. DLPack takes five times as long, and ``numpy()`` stops it from ever being resized."""
+
+    __slots__ = ("__array_interface__", "tensor")
+
+    def __init__(self, tensor: Tensor, code: str) -> None:
+        self.tensor, itemsize = tensor.detach(), tensor.itemsize
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": code,
+            "data": (tensor.data_ptr(), False),
+            "shape": tensor.shape,
+            "strides": tuple([step * itemsize for step in tensor.stride()]),
+        }
+
+
+def lend(tensor: Tensor | None) -> Any:
+    """The same memory, in a form that convgrad takes."""
+    if tensor is None:
+        return None
+    code = _NUMPY_CODES.get(tensor.dtype)
+    if code and tensor.is_cpu and tensor.numel() and not tensor.is_neg():
+        return np.asarray(_Loan(tensor, code))
+    return tensor.detach()
+
+
+def torch_threads() -> AbstractContextManager[None]:
+    return convgrad.threads(torch.get_num_threads())

@@ -1,0 +1,40 @@
+"""convgrad.torch on CUDA tensors. It needs a real card: PyTorch cannot run on the emulator."""
+
+import copy
+
+import pytest
+
+
+@pytest.fixture
+def torch(gpu):
+    torch = pytest.importorskip("torch", "2.13")
+    if not torch.cuda.is_available():
+        pytest.skip("needs PyTorch with CUDA")
+    return torch
+
+
+def test_the_functions_run_the_gpu_kernels(torch, launched):
+    import convgrad.torch as ct
+    from support.tensors import leaves, output_and_gradients
+
+    def everything(x, w, alpha):
+        back = ct.conv_transpose(ct.prelu(ct.conv(x, w, alpha, stride=2), alpha), w, stride=2)
+        return ct.col2vol(ct.vol2col(back, (2, 2)), back.shape[2:])
+
+    inputs = leaves((2, 3, 9, 9), (4, 3, 3, 3), (4,))
+    with torch.cuda.stream(torch.cuda.Stream()):
+        results = [each.cpu() for each in output_and_gradients(everything, [tensor.cuda() for tensor in inputs])]
+    assert launched
+    torch.testing.assert_close(results, output_and_gradients(everything, inputs))
+
+
+def test_the_unit_runs_them_and_accelerate_does_not(torch, launched):
+    import convgrad.torch as ct
+    from support.tensors import assert_same_layers, leaves
+
+    stock = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.BatchNorm2d(4), torch.nn.ReLU()).double().cuda()
+    x = leaves((2, 3, 9, 9))[0].cuda()
+    assert_same_layers(ct.accelerate(copy.deepcopy(stock)), stock, x)
+    assert not launched
+    assert_same_layers(ct.ResnetUnit.from_modules(*copy.deepcopy(stock)[:2]), stock, x)
+    assert launched
