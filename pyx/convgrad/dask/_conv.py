@@ -1,0 +1,151 @@
+"""Reads the arguments. convgrad itself checks them, on a batch of no images, which costs nothing at any size."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+import convgrad
+from convgrad.dask import _graphs
+from convgrad.dask._axes import Axis
+from convgrad.dask._blocks import Options, Shape
+
+
+def conv(
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    layout: str = "channels_first",
+    algorithm: str = "auto",
+) -> da.Array:
+    """Convolve lazily. The result has a chunk for each chunk of `x` that lies under the middle of some window."""
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups, "algorithm": algorithm}
+    x, w, bias = _read("x", x), _read("w", w), None if bias is None else _read("bias", bias)
+    y = _rehearse(convgrad.conv, _no_images(x), _stand_in(w), _stand_in(bias), layout=layout, **options)
+    problem = _problem(x.shape, w.shape, y.shape, y.dtype, layout, options)
+    return _to_layout(_graphs.conv(problem, _to_first(x, layout), _whole(w, y.dtype), _whole(bias)), layout)
+
+
+def conv_transpose(
+    y: Any,
+    w: Any,
+    size: Any = None,
+    *,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    layout: str = "channels_first",
+    algorithm: str = "auto",
+) -> da.Array:
+    """Apply the adjoint of `conv` lazily. The result's chunks are those of `y`, stretched by the stride."""
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups, "algorithm": algorithm}
+    y, w, bias = _read("y", y), _read("w", w), None if bias is None else _read("bias", bias)
+    operands = _no_images(y), _stand_in(w), size
+    x = _rehearse(convgrad.conv_transpose, *operands, bias=_stand_in(bias), layout=layout, **options)
+    problem = _problem((len(y), *x.shape[1:]), w.shape, y.shape, x.dtype, layout, options)
+    return _to_layout(_graphs.conv_transpose(problem, _to_first(y, layout), _whole(w, x.dtype), _whole(bias)), layout)
+
+
+def conv_grad(
+    x: Any,
+    w: Any,
+    dy: Any,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    layout: str = "channels_first",
+    algorithm: str = "auto",
+    wrt: str | Sequence[str] = ("x", "w"),
+) -> Any:
+    """Take the gradients of `conv` lazily. Compute them together, as they share their work.
+
+    The ``x`` gradient has the chunks of `x`, which need not match those of `dy`. The ``w`` and ``bias`` gradients are
+    one chunk each, summed in a tree that the chunks alone fix, so their bits do not depend on the scheduler.
+    """
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups, "algorithm": algorithm}
+    x, w = (value if _is_shape(value) else _read(name, value) for name, value in (("x", x), ("w", w)))
+    dy = _read("dy", dy)
+    operands = _no_images(x), _stand_in(w), _no_images(dy)
+    results = _rehearse(convgrad.conv_grad, *operands, layout=layout, wrt=wrt, **options)
+    batch = getattr(x, "shape", x)[0]
+    if batch != len(dy):
+        raise ValueError(f"dy has shape {dy.shape}; expected a batch of {batch}, that of x")
+    x_shape, w_shape = (tuple(map(int, getattr(factor, "shape", factor))) for factor in (x, w))
+    names, results = ((wrt,), (results,)) if isinstance(wrt, str) else (tuple(wrt), results)
+    if not names:
+        return ()
+    dtype, gradients = results[0].dtype, {}
+    problem, dy = _problem(x_shape, w_shape, dy.shape, dtype, layout, options), _to_first(dy, layout)
+    if products := tuple(name for name in ("x", "w") if name in names):
+        x = x_shape if _is_shape(x) else _to_first(x, layout)
+        gradients = _graphs.conv_grad(problem, x, w_shape if _is_shape(w) else _whole(w, dtype), dy, products)
+    if "x" in names:
+        gradients["x"] = _to_layout(gradients["x"], layout)
+    if "bias" in names:
+        gradients["bias"] = _graphs.bias_grad(dy, dtype)
+    return gradients[wrt] if isinstance(wrt, str) else tuple(gradients[name] for name in names)
+
+
+def _is_shape(value: Any) -> bool:
+    return isinstance(value, tuple) and all(np.ndim(length) == 0 for length in value)
+
+
+def _read(name: str, value: Any) -> da.Array:
+    """Stores such as Zarr's and HDF5's stay lazy. Other libraries' arrays are read as NumPy's."""
+    array = da.asarray(value if isinstance(getattr(value, "dtype", None), np.dtype) else np.asarray(value))
+    if any(map(math.isnan, array.shape)):
+        raise ValueError(f"{name} has shape {array.shape}; expected known chunk sizes: call compute_chunk_sizes()")
+    return array
+
+
+def _stand_in(value: Any, shape: Shape | None = None) -> Any:
+    if not isinstance(value, da.Array):
+        return shape or value
+    return np.broadcast_to(np.zeros((), value.dtype), shape or value.shape)
+
+
+def _no_images(value: Any) -> Any:
+    shape = getattr(value, "shape", value)
+    return _stand_in(value, (0, *shape[1:]) if shape else shape)
+
+
+def _rehearse(function: Callable[..., Any], *operands: Any, **options: Any) -> Any:
+    try:
+        return function(*operands, **options)
+    except ValueError as error:
+        error.add_note("convgrad.dask checks the arguments with a batch of 0 in place of yours")
+        raise
+
+
+def _problem(x: Shape, w: Shape, y: Shape, dtype: Any, layout: str, options: Options) -> _graphs.Problem:
+    channel = convgrad.channel_axis(layout)
+    size, output = (shape[2:] if channel == 1 else shape[1:-1] for shape in (x, y))
+    window = convgrad.Window(w[2:], **{name: options[name] for name in ("stride", "padding", "dilation")})
+    spatial = map(Axis, size, output, window.span, window.stride, [before for before, _ in window.padding(size)])
+    shared = options | {"stride": window.stride, "dilation": window.dilation, "padding": None}
+    return _graphs.Problem((Axis(x[0], x[0]), *spatial), (x[channel], y[channel]), shared, dtype)
+
+
+def _whole(parameter: da.Array | None, dtype: Any = None) -> Any:
+    """A filter in the result's type brings each chunk's call to that type."""
+    return None if parameter is None else parameter.astype(dtype or parameter.dtype).rechunk(-1)
+
+
+def _to_first(image: da.Array, layout: str) -> da.Array:
+    """Each chunk is only viewed so, and keeps its memory order."""
+    return (image if convgrad.channel_axis(layout) == 1 else da.moveaxis(image, -1, 1)).rechunk({1: -1})
+
+
+def _to_layout(image: da.Array, layout: str) -> da.Array:
+    return image if convgrad.channel_axis(layout) == 1 else da.moveaxis(image, 1, -1)
