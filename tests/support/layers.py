@@ -91,6 +91,7 @@ DEPTHWISE_LAYERS = {
     "depthwise times 2": Layer((2, 19, 15, 21), (38, 1, 3, 3), padding=1),
     "depthwise times 3 at stride 2": Layer((2, 7, 25, 43), (21, 1, 3, 5), stride=2, padding=2),
     "depthwise times 17": Layer((1, 3, 19, 23), (51, 1, 3, 3)),
+    "depthwise wide pixels": Layer((2, 583, 9, 10), (583, 1, 3, 3), padding=1),
     "depthwise tiny planes": Layer((19, 147, 3, 4), (147, 1, 3, 3), padding=1),
     "depthwise large planes": Layer((1, 5, 131, 149), (5, 1, 3, 3), padding=1),
     "depthwise signal": Layer((1, 17, 4999), (17, 1, 11), padding=((10, 0),)),

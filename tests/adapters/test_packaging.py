@@ -1,0 +1,41 @@
+"""The adapters as a user meets them: apart from the core, in the manual and in an example."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+import convgrad
+from support.docs import pages, run_page
+from support.examples import output_of_example
+from support.processes import python_output
+
+PACKAGE = Path(convgrad.__file__).parent
+
+
+@pytest.mark.parametrize("adapter", ["torch", "dask"])
+def test_an_adapter_uses_only_the_public_interface(adapter):
+    used = set()
+    for path in (PACKAGE / adapter).glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "convgrad":
+                used.add(f"convgrad.{node.attr}")
+            elif isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                used |= {prefix + alias.name for alias in node.names}
+    of_the_core = {name.split(".")[1] for name in used if name.startswith("convgrad.")} - {adapter}
+    assert {"conv", "conv_grad"} <= of_the_core <= set(convgrad.__all__)
+
+
+def test_importing_convgrad_imports_no_framework():
+    assert python_output("import sys, convgrad; print({'torch', 'dask'} & set(sys.modules))") == "set()"
+
+
+@pytest.mark.parametrize("page", pages(of_adapters=True), ids=lambda page: page.name)
+def test_the_examples_in_the_manual_run(page, tmp_path):
+    run_page(page, tmp_path)
+
+
+def test_the_one_line_example(tmp_path):
+    assert re.findall(r"(\w+): \d+ ms per step", output_of_example("accelerate", tmp_path)) == ["before", "after"]
