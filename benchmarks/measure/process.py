@@ -51,6 +51,12 @@ class Setup:
         return variables | LIBRARY_VARIABLES.get(self.library, {}) | (FORCED_AVX2 if self.avx2 else {})
 
 
+def keep_freed_memory() -> None:
+    """Starts this program again, if need be, with the settings that malloc reads only at the start."""
+    if not NO_PAGE_FAULTS.items() <= os.environ.items():
+        os.execve(sys.executable, sys.orig_argv, os.environ | NO_PAGE_FAULTS)
+
+
 def pin(threads: int) -> None:
     """Keeps the calling process to the cores that every contender with this many threads gets."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])

@@ -1,0 +1,91 @@
+"""`python -m benchmarks.fine_tune`: fine-tunes a pretrained ResNet-50 with and without convgrad, and compares losses.
+
+The task is to tell which of scikit-image's photographs a crop comes from. In float32 a rounding error flips some ReLU,
+and training amplifies that until any two runs drift apart: a stock run in channels-last memory shows how far. So the
+verdict comes from the same two runs in float64, where a wrong gradient has nothing to hide behind.
+"""
+
+import argparse
+import copy
+import statistics
+import sys
+from collections.abc import Iterator
+from time import perf_counter
+
+import skimage.data
+import torch
+from torch import Tensor, nn
+from transformers import ResNetForImageClassification
+
+from benchmarks.measure.machine import processor_name
+from benchmarks.measure.process import keep_freed_memory
+from benchmarks.report.table import Table
+from convgrad.torch import accelerate
+
+PHOTOGRAPHS = ("astronaut", "chelsea", "coffee", "hubble_deep_field", "immunohistochemistry", "rocket")
+STEPS = 20
+BATCH = 8
+SIDE = 224
+FLOAT64_TOLERANCE = 1e-6
+
+
+def batches() -> Iterator[tuple[Tensor, Tensor]]:
+    """The same ones on every call, scaled as the model's were."""
+    generator = torch.Generator().manual_seed(0)
+    mean, spread = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
+    photographs = [(torch.tensor(getattr(skimage.data, name)()) / 255 - mean) / spread for name in PHOTOGRAPHS]
+    for _ in range(STEPS):
+        labels, crops = torch.randint(len(photographs), (BATCH,), generator=generator), []
+        for label in labels:
+            top, left = (
+                torch.randint(length - SIDE, (), generator=generator) for length in photographs[label].shape[:2]
+            )
+            crops.append(photographs[label][top : top + SIDE, left : left + SIDE])
+        yield torch.stack(crops).permute(0, 3, 1, 2).contiguous(), labels
+
+
+def fine_tune(model: nn.Module) -> tuple[list[float], float]:
+    """Each step's loss, and the median seconds of a step."""
+    optimiser = torch.optim.SGD(model.train().parameters(), lr=3e-3, momentum=0.9)
+    losses, seconds = [], []
+    for images, labels in batches():
+        began = perf_counter()
+        optimiser.zero_grad()
+        loss = model(images.to(model.dtype), labels=labels).loss
+        loss.backward()
+        optimiser.step()
+        seconds.append(perf_counter() - began)
+        losses.append(loss.item())
+    return losses, statistics.median(seconds)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="microsoft/resnet-50", help="its name on the Hugging Face hub, or a folder")
+    name = parser.parse_args().model
+    keep_freed_memory()
+    torch.manual_seed(0)
+    stock = ResNetForImageClassification.from_pretrained(
+        name, num_labels=len(PHOTOGRAPHS), ignore_mismatched_sizes=True
+    )
+    models = {
+        "stock": stock,
+        "convgrad": accelerate(copy.deepcopy(stock)),
+        "stock, channels last": copy.deepcopy(stock).to(memory_format=torch.channels_last),
+        "stock, float64": copy.deepcopy(stock).double(),
+        "convgrad, float64": accelerate(copy.deepcopy(stock).double()),
+    }
+    losses, seconds = zip(*map(fine_tune, models.values()), strict=True)
+    runs = torch.tensor(losses, dtype=torch.float64)
+    gaps = (runs - runs[[0, 0, 0, 3, 3]]).abs().amax(1).tolist()
+    rows = [[f"loss at step {step + 1}", *(f"{run[step]:.5f}" for run in losses)] for step in range(STEPS)]
+    rows += [["largest gap to stock of that type", *(f"{gap:.2g}" for gap in gaps)]]
+    rows += [["ms per step", *(f"{1e3 * each:.0f}" for each in seconds)]]
+    notes = [f"{processor_name()}, {torch.get_num_threads()} threads, torch {torch.__version__}"]
+    print(Table(f"Fine-tuning {name}", ["", *models], rows, notes, 1).markdown())
+    if not gaps[-1] <= FLOAT64_TOLERANCE:
+        sys.exit(f"the float64 losses differ by {gaps[-1]:.3g}; expected at most {FLOAT64_TOLERANCE}")
+
+
+if __name__ == "__main__":
+    main()

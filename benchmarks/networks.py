@@ -1,0 +1,122 @@
+"""Four common networks in plain PyTorch, with the layer shapes of their papers and random weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+CLASSES = 1000
+
+
+class Residual(nn.Module):  # type: ignore[misc]
+    def __init__(self, body: nn.Module, shortcut: nn.Module | None = None) -> None:
+        super().__init__()
+        self.body, self.shortcut = body, shortcut or nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.body(x) + self.shortcut(x)
+
+
+def _conv_norm(inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> nn.Sequential:
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs))
+
+
+def _pool() -> nn.Sequential:
+    return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+def resnet18() -> nn.Module:
+    layers = [_conv_norm(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)]
+    for inputs, width in pairwise((64, 64, 64, 128, 128, 256, 256, 512, 512)):
+        stride = width // inputs
+        body = nn.Sequential(_conv_norm(inputs, width, 3, stride), nn.ReLU(inplace=True), _conv_norm(width, width, 3))
+        layers += [Residual(body, _conv_norm(inputs, width, 1, 2) if stride == 2 else None), nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers, _pool(), nn.Linear(512, CLASSES))
+
+
+def mobilenet_v2() -> nn.Module:
+    layers, inputs = [_conv_norm(3, 32, 3, 2), nn.ReLU6(inplace=True)], 32
+    stages = (1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1)
+    for expansion, outputs, blocks, first_stride in stages:
+        for stride in (first_stride, *[1] * (blocks - 1)):
+            hidden = inputs * expansion
+            expand = [_conv_norm(inputs, hidden, 1), nn.ReLU6(inplace=True)] if expansion > 1 else []
+            depthwise = [_conv_norm(hidden, hidden, 3, stride, hidden), nn.ReLU6(inplace=True)]
+            body = nn.Sequential(*expand, *depthwise, _conv_norm(hidden, outputs, 1))
+            layers.append(Residual(body) if inputs == outputs else body)
+            inputs = outputs
+    layers += [_conv_norm(inputs, 1280, 1), nn.ReLU6(inplace=True)]
+    return nn.Sequential(*layers, _pool(), nn.Dropout(0.2), nn.Linear(1280, CLASSES))
+
+
+class ChannelNorm(nn.LayerNorm):  # type: ignore[misc]
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+class ConvNextBlock(nn.Module):  # type: ignore[misc]
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.depthwise = nn.Conv2d(width, width, 7, padding=3, groups=width)
+        self.mix = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
+        self.gain = nn.Parameter(torch.full((width,), 1e-6))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + (self.gain * self.mix(self.depthwise(x).permute(0, 2, 3, 1))).permute(0, 3, 1, 2)
+
+
+def convnext_tiny() -> nn.Module:
+    layers = [nn.Conv2d(3, 96, 4, 4), ChannelNorm(96)]
+    for width, blocks in (96, 3), (192, 3), (384, 9), (768, 3):
+        if width > 96:
+            layers += [ChannelNorm(width // 2), nn.Conv2d(width // 2, width, 2, 2)]
+        layers += [ConvNextBlock(width) for _ in range(blocks)]
+    return nn.Sequential(*layers, _pool(), nn.LayerNorm(768), nn.Linear(768, CLASSES))
+
+
+def _two_convs(*widths: int) -> nn.Sequential:
+    layers = []
+    for inputs, outputs in pairwise(widths):
+        layers += [nn.Conv3d(inputs, outputs, 3, padding=1, bias=False), nn.BatchNorm3d(outputs), nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers)
+
+
+class UNet3d(nn.Module):  # type: ignore[misc]
+    """Four levels of 32 to 256 channels, with max pooling down and transposed convolutions up."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        widths = (32, 64, 128, 256)
+        self.down = nn.ModuleList(_two_convs(inputs, width, width) for inputs, width in pairwise((1, *widths)))
+        self.up = nn.ModuleList(nn.ConvTranspose3d(2 * width, width, 2, 2) for width in widths[2::-1])
+        self.merge = nn.ModuleList(_two_convs(2 * width, width, width) for width in widths[2::-1])
+        self.head = nn.Conv3d(widths[0], 3, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        skips = [self.down[0](x)]
+        for level in self.down[1:]:
+            skips.append(level(nn.functional.max_pool3d(skips[-1], 2)))
+        x = skips.pop()
+        for up, merge in zip(self.up, self.merge, strict=True):
+            x = merge(torch.cat([skips.pop(), up(x)], 1))
+        return self.head(x)
+
+
+@dataclass(frozen=True)
+class Network:
+    build: Callable[[], nn.Module]
+    batch: tuple[int, ...]
+    target: float  # the speed-up that a training step should get
+
+
+NETWORKS = {
+    "ResNet-18": Network(resnet18, (16, 3, 224, 224), 1.4),
+    "3-D U-Net": Network(UNet3d, (1, 1, 64, 64, 64), 1.5),
+    "ConvNeXt-T": Network(convnext_tiny, (8, 3, 224, 224), 1.15),
+    "MobileNetV2": Network(mobilenet_v2, (16, 3, 224, 224), 1.15),
+}
