@@ -114,8 +114,7 @@ fine-tune: $(call groups,pretrained) build
 	$(BIN)/python -m benchmarks.fine_tune $(ARGS)
 
 docs: $(call groups,adapters docs) build
-	$(BIN)/pdoc --docformat numpy --no-show-source --output-directory build/docs \
-		convgrad convgrad.cuda convgrad.phi convgrad.torch convgrad.dask
+	$(BIN)/pdoc --docformat numpy --no-show-source --output-directory build/docs convgrad convgrad.torch convgrad.dask
 
 lint: $(call groups,build test lint) $(LEAVES:%.c=build/lint/%.o)
 	$(BIN)/ruff check .

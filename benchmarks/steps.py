@@ -1,12 +1,14 @@
 """`python -m benchmarks.steps`: whole training steps in PyTorch, stock against accelerated.
 
-Both run in one process, since they share its OpenMP pool, and take turns.
+Both run in one process, since they share its OpenMP pool, and take turns. "best" is the ratio of the best times,
+and "median" that of the median turn. A target is met only if both reach it.
 """
 
 import argparse
 import copy
 import sys
 from collections.abc import Callable
+from statistics import median
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +24,7 @@ CONVOLUTIONS = (
     *("aten::convolution", "aten::convolution_backward"),
     *("convgrad::conv", "convgrad::conv_transpose", "convgrad::conv_grad"),
 )
+PROFILES = 3
 Step = Callable[[], float]
 
 
@@ -63,16 +66,19 @@ def race(network: Network, channels_last: bool, turns: int) -> list[str]:
     steps = [training_step(model, images, labels) for model in (stock, accelerate(copy.deepcopy(stock)))]
     if not first_losses_agree(steps):
         sys.exit("the two models' losses differ")
-    before, after = map(min, zip(*([seconds(step) for step in steps] for _ in range(turns)), strict=True))
-    shares = [percent(convolution_share(step)) for step in steps]
-    verdict = "met" if before / after >= network.target else "missed"
-    return [f"{1e3 * before:.0f}", f"{1e3 * after:.0f}", times(before / after), f"{network.target}x", *shares, verdict]
+    pairs = [[seconds(step) for step in steps] for _ in range(turns)]
+    before, after = map(min, zip(*pairs, strict=True))
+    typical = median(theirs / ours for theirs, ours in pairs)
+    shares = [percent(median(convolution_share(step) for _ in range(PROFILES))) for step in steps]
+    verdict = "met" if min(before / after, typical) >= network.target else "missed"
+    ratios = times(before / after), times(typical), f"{network.target}x"
+    return [f"{1e3 * before:.0f}", f"{1e3 * after:.0f}", *ratios, verdict, " to ".join(shares)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--network", action="append", choices=list(NETWORKS), help="by default all")
-    parser.add_argument("--turns", type=int, default=7)
+    parser.add_argument("--turns", type=int, default=9)
     parser.add_argument("--default-malloc", action="store_true", help="let malloc give memory back between steps")
     arguments = parser.parse_args()
     if not arguments.default_malloc:
@@ -82,17 +88,7 @@ def main() -> None:
         for name in arguments.network or NETWORKS
         for layout in ("first", "last")
     ]
-    header = [
-        "network",
-        "channels",
-        "stock ms",
-        "convgrad ms",
-        "speed-up",
-        "target",
-        "share before",
-        "after",
-        "verdict",
-    ]
+    header = ["network", "channels", "stock ms", "convgrad ms", "best", "median", "target", "verdict", "convolutions"]
     notes = [f"{processor_name()}, {torch.get_num_threads()} threads, torch {torch.__version__}"]
     print(Table("Training steps, and the convolutions' share of them", header, rows, notes).markdown())
 

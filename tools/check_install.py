@@ -21,6 +21,8 @@ def check_files() -> None:
         "py.typed",
         "capi.pxd",
         "_bind.pyi",
+        "torch/__init__.py",
+        "dask/__init__.py",
         "cuda_src/conv_mma.cu",
         Path(convgrad.get_include(), "convgrad.h"),
     ):

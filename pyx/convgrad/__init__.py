@@ -28,6 +28,8 @@ out, accumulate
     ``alpha`` gradients of 16-bit data may also go into float32. ``accumulate=True`` adds to ``out``.
 Errors
     Bad input raises ``ValueError``, ``TypeError``, ``IndexError`` or ``MemoryError`` before anything is written.
+
+`convgrad.torch` and `convgrad.dask` bring these functions to PyTorch and Dask, and are imported by name.
 """
 
 from convgrad import _table, cuda, phi

@@ -170,6 +170,8 @@ def test_forward_mode_is_refused_and_never_dropped():
             grad(ct.conv(x, w), w, dual[..., :3])
     with pytest.raises(NotImplementedError):
         torch.func.jvp(partial(ct.conv, w=w.detach()), (x.detach(),), (x.detach(),))
+    with pytest.raises(RuntimeError, match="functorch"):
+        torch.func.grad(lambda x: ct.conv(x, w).sum())(x)
 
 
 def test_options_in_other_spellings():

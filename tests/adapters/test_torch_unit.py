@@ -158,6 +158,14 @@ def test_a_change_before_the_backward_pass_is_noticed():
         y.sum().backward()
 
 
+def test_a_storage_that_moves_before_the_backward_pass_is_noticed():
+    unit = ResnetUnit(2, 2, 1)
+    y = unit(torch.randn(2, 2, 3, 3))
+    unit.conv.weight.untyped_storage().resize_(1 << 20)
+    with pytest.raises(RuntimeError, match="moved"):
+        y.sum().backward()
+
+
 def test_double_backward_is_refused():
     (x,) = leaves((2, 2, 3, 3), dtype=torch.float32)
     with pytest.raises(NotImplementedError, match="double backward"):

@@ -117,8 +117,9 @@ class _FusedUnit(torch.autograd.Function):  # type: ignore[misc]
             _, ctx.state = convgrad.resnet_unit(
                 lend(x), lend(w), bn, z=lend(z), momentum=0, out=lend(y), **parts[0].options.keywords(), **options
             )
-        # Only so that autograd notices if one is changed before its gradient is taken.
-        ctx.save_for_backward(*tensors[:3], *(tensors[4:7] if second else ()))
+        read_again = [*tensors[:3], *(tensors[4:7] if second else ())]
+        ctx.save_for_backward(*read_again)  # only so that autograd notices a change of their values
+        ctx.addresses = [(tensor.detach(), tensor.data_ptr()) for tensor in read_again]
         ctx.outlines = [(tensor.shape, tensor.ndim > 1 and is_channels_last(tensor)) for tensor in tensors]
         return y
 
@@ -128,6 +129,10 @@ class _FusedUnit(torch.autograd.Function):  # type: ignore[misc]
             raise NotImplementedError("ResnetUnit has no double backward; use accelerate on the separate layers")
         refuse_tangents(dy)
         ctx.saved_tensors  # noqa: B018  # reading them makes the check
+        if any(tensor.data_ptr() != address for tensor, address in ctx.addresses):
+            raise RuntimeError(
+                "an operand of ResnetUnit has moved since the forward pass; expected its storage to stay"
+            )
         gradients = tuple(
             _new_gradient(dy, *outline) if wanted else None
             for outline, wanted in zip(ctx.outlines, asked_for(ctx, len(ctx.outlines)), strict=True)
@@ -137,7 +142,7 @@ class _FusedUnit(torch.autograd.Function):  # type: ignore[misc]
             convgrad.resnet_unit_grad(ctx.state, lend(dy), **results)
         # Autograd frees only tensors, and the graph lives as long as the loss does.
         if not torch._C._autograd._get_current_graph_task_keep_graph():
-            ctx.state = None
+            ctx.state = ctx.addresses = None
         return *gradients, None, None
 
 

@@ -49,7 +49,7 @@ def options_of(layer: Any, x: Tensor, weight: Tensor) -> Options:
 
 def _per_axis(option: Any, axes: int) -> Ints:
     """A layer's attribute may have been set to one number, which PyTorch takes for every axis."""
-    lengths = option if isinstance(option, (tuple, list)) else (option,)
+    lengths = tuple(option) if isinstance(option, (tuple, list)) else (option,)
     return lengths * axes if len(lengths) == 1 else lengths
 
 
