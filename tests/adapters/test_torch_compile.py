@@ -88,6 +88,19 @@ def test_a_compiled_model_may_break_its_graph_at_a_unit():
     assert_same_layers(ours, stock, *leaves((2, 2, 6, 7)))
 
 
+def test_options_may_be_symbolic_too():
+    def there_and_back(x, w, stride, padding, groups):
+        options = {"stride": stride, "padding": padding, "groups": groups}
+        return ct.conv_transpose(ct.conv(x, w, **options), w, x.shape[2:], **options)
+
+    torch.compiler.reset()
+    compiled = torch.compile(there_and_back, fullgraph=True, backend="aot_eager", dynamic=True)
+    inputs = leaves((2, 4, 6, 7), (4, 2, 3, 3))
+    for options in (2, 2, 2), (3, 0, 2), ((1, 2), "same", 2):
+        functions = [lambda x, w, f=f, options=options: f(x, w, *options) for f in (compiled, there_and_back)]
+        assert_close(*(output_and_gradients(function, inputs) for function in functions))
+
+
 def test_meta_tensors_give_shapes():
     inputs = inputs_of_everything()
     assert everything(*[tensor.to("meta") for tensor in inputs]).shape == everything(*inputs).shape

@@ -6,6 +6,7 @@ memory order of the image that comes out.
 
 import functools
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import torch
@@ -93,7 +94,7 @@ def conv_transpose(
 
 
 def _read_options(window: convgrad.Window, size: Ints, groups: int, algorithm: str, last: bool) -> Options:
-    if isinstance(groups, bool) or not hasattr(groups, "__index__"):
+    if isinstance(groups, bool) or not isinstance(groups, (int, Integral, torch.SymInt)):
         raise TypeError(f"groups is {groups!r}; expected an int")
     if not isinstance(algorithm, str):
         raise TypeError(f'algorithm is {algorithm!r}; expected "auto" or "direct"')
