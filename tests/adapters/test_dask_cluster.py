@@ -9,7 +9,7 @@ import dask
 import dask.array as da
 import numpy as np
 import zarr
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, secede, wait
 
 import convgrad
 import convgrad.dask as cd
@@ -17,7 +17,7 @@ from support.accuracy import assert_equal, same_bits
 
 WORKERS = 2
 WORKER_BYTES = 384 << 20
-PATIENCE_SECONDS = 120  # only ends a hang
+PATIENCE_SECONDS = 400  # only ends a hang
 
 
 @contextmanager
@@ -47,8 +47,10 @@ def test_a_killed_worker_loses_nothing_and_changes_no_bit(rng, tmp_path):
 
     def held_back(block, block_id):
         """The job cannot end before the worker is killed."""
-        while block_id == (1, 0, 2, 2, 1) and not gate.exists():
-            time.sleep(0.02)
+        if block_id == (1, 0, 2, 2, 1):
+            secede()  # so that the worker's one thread goes on with other chunks
+            while not gate.exists():
+                time.sleep(0.02)
         return block
 
     with cluster(tmp_path) as client:
@@ -64,6 +66,7 @@ def test_a_killed_worker_loses_nothing_and_changes_no_bit(rng, tmp_path):
         os.kill(client.run(os.getpid, workers=[victim])[victim], signal.SIGKILL)
         wait_until(lambda: victim not in client.nthreads())
         gate.touch()
+        wait([y, *others], PATIENCE_SECONDS)
         assert all(map(same_bits, dask.compute(y, *others), expected))
 
 
@@ -85,7 +88,8 @@ def test_a_zarr_volume_four_times_the_workers_memory(rng, tmp_path):
 
     with cluster(tmp_path, memory_limit=WORKER_BYTES) as client:
         workers = client.run(os.getpid)
-        cd.conv(da.from_zarr(source), w, padding="same").store(target, lock=False)
+        job = client.compute(cd.conv(da.from_zarr(source), w, padding="same").store(target, lock=False, compute=False))
+        job.result(timeout=PATIENCE_SECONDS)
         assert client.run(os.getpid) == workers, "a worker was restarted for its memory"
 
     for depth in slabs:
