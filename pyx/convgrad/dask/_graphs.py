@@ -53,7 +53,7 @@ def conv(problem: Problem, x: Array, w: Array, bias: Array | None) -> Array:
     chunks = problem.output_chunks(x)
     for call in _calls(problem, chunks, x, name, graph, forward=True):
         key = (name, *call.index)
-        graph[key] = Task(key, _blocks.conv, call.operand, _whole(w), _whole(bias), call.options)
+        graph[key] = Task(key, _blocks.conv, call.operand, _only_chunk(w), _only_chunk(bias), call.options)
     return _array(name, graph, chunks, problem.dtype, x, w, bias)
 
 
@@ -62,7 +62,7 @@ def conv_transpose(problem: Problem, y: Array, w: Array, bias: Array | None) -> 
     chunks = problem.input_chunks(y)
     for call in _calls(problem, chunks, y, name, graph, forward=False):
         key, place = (name, *call.index), (call.shape, call.covered, call.options)
-        graph[key] = Task(key, _blocks.conv_transpose, call.operand, _whole(w), _whole(bias), *place)
+        graph[key] = Task(key, _blocks.conv_transpose, call.operand, _only_chunk(w), _only_chunk(bias), *place)
     return _array(name, graph, chunks, problem.dtype, y, w, bias)
 
 
@@ -80,7 +80,7 @@ def conv_grad(
     for call in calls:
         key = (name, *call.index)
         x_block = call.shape if x_values is None else TaskRef((x_values.name, *call.index))  # type: ignore[union-attr]
-        factors = x_block, _whole(w_values) or w_shape, call.operand
+        factors = x_block, _only_chunk(w_values) or w_shape, call.operand
         graph[key] = Task(key, _blocks.conv_grad, *factors, wrt, problem.dtype, call.covered, call.options)
     shared = _layer(name, graph, x_values, w_values, dy)
 
@@ -142,7 +142,7 @@ def _sum(layers: HighLevelGraph, terms_name: str, terms: list[Any], shape: Shape
     return Array(layers, name, [(length,) for length in shape], dtype=dtype)
 
 
-def _whole(parameter: Any) -> TaskRef | None:
+def _only_chunk(parameter: Any) -> TaskRef | None:
     return None if parameter is None else TaskRef((parameter.name, *[0] * parameter.ndim))
 
 

@@ -65,9 +65,9 @@ def _grad_backward(ctx: Any, ddx: Tensor | None, ddalpha: Tensor | None) -> Grad
     """The loss is ``dy * ddx`` where ``x > 0``, and ``dy * (alpha * ddx + x * ddalpha)`` elsewhere."""
     x, alpha, dy = ctx.saved_tensors
     ddx = torch.zeros_like(x) if ddx is None else ddx
+    ddalpha = torch.zeros_like(alpha) if ddalpha is None else ddalpha
     shape = _broadcast_shape(x, alpha, *ctx.options)
-    slopes, ddalpha = (torch.zeros_like(alpha) if each is None else each for each in (alpha, ddalpha))
-    slopes, ddalpha, positive = slopes.reshape(shape), ddalpha.reshape(shape), x > 0
+    slopes, ddalpha, positive = alpha.reshape(shape), ddalpha.reshape(shape), x > 0
     return (
         torch.where(positive, 0, dy * ddalpha),
         torch.where(positive, 0, dy * ddx).sum_to_size(shape).reshape(alpha.shape),

@@ -69,7 +69,7 @@ def new_image(beside: Tensor, shape: Sequence[int], channels_last: bool) -> Tens
 
 
 class _Loan:
-    """Shows NumPy a CPU tensor. DLPack takes five times as long, and ``numpy()`` stops it from ever being resized."""
+    """Shows NumPy a CPU tensor. DLPack is slower, and ``numpy()`` stops it from ever being resized."""
 
     __slots__ = ("__array_interface__", "tensor")
 
