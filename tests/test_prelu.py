@@ -246,3 +246,9 @@ def test_16_bit_slope_gradient_goes_unrounded_into_float32(instruction_set, dtyp
     convgrad.prelu_grad(x, np.ones(2, dtype), x, wrt="alpha", out=out, accumulate=True)
     assert_equal(out, [4099.5, 4099.5])
     assert_equal(convgrad.prelu_grad(x, np.ones(2, dtype), x, wrt="alpha", out=out), [4099, 4099])
+
+
+def test_more_axes_than_one_loop_nest_holds(rng):
+    x = integers(rng, (2,) * 18)
+    dy = integers(rng, x.shape).T
+    np.testing.assert_array_equal(convgrad.prelu_grad(x, 2.0, dy, wrt="x"), np.where(x > 0, dy, 2 * dy))

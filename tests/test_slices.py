@@ -155,3 +155,10 @@ def test_a_slice_selects_a_list(xs, index):
 def test_array_gradients_keep_a_16_bit_type():
     xs = [np.ones(2, np.float16)] * 2
     assert [gradient.dtype for gradient in convgrad.slice_array_grad(xs[0], xs, 1)] == [FLOAT16] * 2
+
+
+@pytest.mark.cpu_only
+def test_a_part_with_as_many_axes_as_a_loop_nest_holds(rng):
+    dy = rng.integers(1, 100, (2,) * 18, np.int8).T
+    dx = convgrad.slice_grad(dy, (3, *dy.shape[1:]), np.s_[1:], out=np.empty((3, *dy.shape[1:]), np.int8))
+    np.testing.assert_array_equal(dx, reference.slice_grad(dy, dx.shape, np.s_[1:]))

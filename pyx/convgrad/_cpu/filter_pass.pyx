@@ -162,12 +162,15 @@ cdef Box across_stride(const Plan* plan, const Box* box, bint to_x) noexcept nog
     return other
 
 
-cdef void add_to_bias(const Plan* plan, const Box* box, double* totals) noexcept nogil:
+cdef void add_to_bias(Worker* worker, const Box* box, int64_t cut) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    cdef int64_t channels = plan.job.geometry.out_channels
+    cdef double* totals = <double*>worker.shared + cut * plan.job.geometry.groups * channels
     cdef Box part = across_stride(plan, box, False) if is_depthwise(plan) else box[0]
-    sum_channels(plan.leaves, &plan.job.dy.field, &part, totals, plan.job.geometry.out_channels)
+    sum_channels(plan.leaves, &plan.job.dy.field, &part, totals, channels, worker.strips)
     if plan.product == DOT:
         part = partner_of(box, BATCH, plan.job.geometry.batch)
-        sum_channels(plan.leaves, &plan.job.dy.field, &part, totals, plan.job.geometry.out_channels)
+        sum_channels(plan.leaves, &plan.job.dy.field, &part, totals, channels, worker.strips)
 
 
 cdef void add_block(Worker* worker, Worker* companion, const Box* box) noexcept nogil:
@@ -224,32 +227,31 @@ cdef int64_t filter_piece(const Plan* plan, Team* team, int64_t piece, int threa
     cdef char* own = begin_piece(team, thread)
     if not own:
         return 0
-    cdef const Geometry* shape = &plan.job.geometry
     cdef int64_t cut = piece // chunks_of(plan)
     cdef int64_t first = first_block(plan, cut)
     cdef int64_t end = first_block(plan, cut + 1)
     cdef double* totals = <double*>(own + plan.at.totals)
     cdef int64_t block
-    cdef Worker worker, companion
     cdef Box box
-    begin_worker(&worker, plan, team, thread, own)
+    cdef Worker* worker = begin_worker(plan, team, thread, own)
+    cdef Worker* companion = NULL
     if plan.companion:
-        begin_worker(&companion, plan.companion, team, thread, own + plan.at.companion)
+        companion = begin_worker(plan.companion, team, thread, own + plan.at.companion)
         companion.next.count[BATCH] = 0
     if plan.long_sums:
         memset(totals, 0, plan.sums_bytes // plan.sums.itemsize * sizeof(double))
     if plan.long_sums or plan.algorithm == WINOGRAD:
         memset(own + plan.at.sums, 0, plan.sums_bytes)  # a short chunk leaves some unwritten, yet all are read
     for block in range(first, end):
-        enter_block(&worker, piece, block, &box)
+        enter_block(worker, piece, block, &box)
         if block == first and is_depthwise(plan) and plan.writes_image:
-            pack_depthwise_filter(&worker, &box)
-        add_block(&worker, &companion, &box)
+            pack_depthwise_filter(worker, &box)
+        add_block(worker, companion, &box)
         if plan.job.dbias.present and worker.first_row == 0:
-            add_to_bias(plan, &box, <double*>worker.shared + cut * shape.groups * shape.out_channels)
+            add_to_bias(worker, &box, cut)
         worker.fresh = (block + 1 - first) % plan.stretch == 0 or block + 1 == end
         if worker.fresh and plan.algorithm == WINOGRAD:
-            collect_winograd_filter(&worker, &box)
+            collect_winograd_filter(worker, &box)
         if worker.fresh and plan.long_sums:
             plan.leaves.fold(totals, own + plan.at.sums, plan.sums_bytes // plan.sums.itemsize)
         if not keep_going(team, thread):
@@ -257,7 +259,7 @@ cdef int64_t filter_piece(const Plan* plan, Team* team, int64_t piece, int threa
     else:
         if plan.long_sums:
             unfold_totals(plan, totals, own + plan.at.sums)
-        if plan.job.wants_dw and not deposit(&worker, &box, cut):
+        if plan.job.wants_dw and not deposit(worker, &box, cut):
             raise_flag(spoilt)
     end_piece(team, thread)
     return 1

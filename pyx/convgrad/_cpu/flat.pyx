@@ -7,7 +7,7 @@ from libc.string cimport memset
 from convgrad._core.problem cimport MAX_RANK, OPAQUE, View
 from convgrad._cpu.field cimport PACK, Direction, Field, move_nest, packed_field, real_kind
 from convgrad._cpu.leaves cimport WRITE, Leaves, Mode
-from convgrad._cpu.nest cimport Nest, add_loop, begin_nest
+from convgrad._cpu.nest cimport MOST_LOOPS, Nest, add_loop, begin_nest
 
 
 cdef void begin_flat(Flat* flat, const Field* field) noexcept nogil:
@@ -46,7 +46,7 @@ cdef void move_range(const Leaves* leaves, const Flat* flat, int64_t first, int6
             along = min(flat.shape[axis] - index[axis], count // taken)
             add_loop(&nest, along, flat.step[axis], taken * block.itemsize)
             taken *= along
-            if along < flat.shape[axis]:
+            if along < flat.shape[axis] or nest.rank == MOST_LOOPS:
                 break
         move_nest(leaves, &nest, &tensor, &block, direction, mode)
         first, count = first + taken, count - taken

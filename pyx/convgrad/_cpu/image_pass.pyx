@@ -60,23 +60,22 @@ cdef int64_t image_piece(const Plan* plan, Team* team, Moments* moments, int64_t
     cdef char* own = begin_piece(team, thread)
     cdef int64_t cut = piece // chunks_of(plan)
     cdef int64_t block
-    cdef Worker worker
     cdef Box box
     if not own:
         return 0
-    begin_worker(&worker, plan, team, thread, own)
+    cdef Worker* worker = begin_worker(plan, team, thread, own)
     if moments:
         worker.moments = moments + cut * plan.job.geometry.groups * plan.outs
     for block in range(first_block(plan, cut), first_block(plan, cut + 1)):
-        enter_block(&worker, piece, block, &box)
+        enter_block(worker, piece, block, &box)
         if plan.algorithm == WINOGRAD:
-            winograd_block(&worker, &box)
+            winograd_block(worker, &box)
         elif plan.algorithm == DEPTHWISE_CHANNEL_LANES or plan.algorithm == DEPTHWISE_ROW_LANES:
             if worker.fresh:
-                pack_depthwise_filter(&worker, &box)
-            depthwise_block(&worker, &box)
+                pack_depthwise_filter(worker, &box)
+            depthwise_block(worker, &box)
         else:
-            direct_block(&worker, &box)
+            direct_block(worker, &box)
         worker.fresh = False
         if not keep_going(team, thread):
             break

@@ -2,11 +2,10 @@
 from libc.stdint cimport int64_t
 from libc.stdlib cimport llabs
 
-from convgrad._core.problem cimport MAX_RANK
-
 
 cdef enum:
     OPERANDS = 5
+    MOST_LOOPS = 16  # enough for any 65536 elements, and small enough for a worker's stack
 
 cdef struct Loop:
     int64_t count
@@ -16,7 +15,7 @@ cdef struct Loop:
 cdef struct Nest:
     int rank
     int64_t offset[OPERANDS]
-    Loop loops[MAX_RANK + 1]  # add_loop returns a place even for a loop that it drops
+    Loop loops[MOST_LOOPS + 1]  # add_loop returns a place even for a loop that it drops
 
 
 cdef inline void begin_nest(Nest* nest) noexcept nogil:
@@ -32,7 +31,8 @@ cdef inline Loop* add_loop(Nest* nest, int64_t count, int64_t step, int64_t othe
     cdef int place = nest.rank
     cdef int operand
     if count > 1:
-        while 0 < place <= MAX_RANK and <size_t>(llabs(nest.loops[place - 1].step[0]) - 1) > <size_t>(llabs(step) - 1):
+        while (0 < place <= MOST_LOOPS
+               and <size_t>(llabs(nest.loops[place - 1].step[0]) - 1) > <size_t>(llabs(step) - 1)):
             nest.loops[place] = nest.loops[place - 1]
             place -= 1
         nest.rank += 1

@@ -6,7 +6,7 @@ from convgrad._cpu.grid cimport Footprint, Grid
 from convgrad._cpu.leaves cimport Leaves, Mode, Product, Scheme, TileLeaf
 from convgrad._cpu.lookahead cimport Lookahead
 from convgrad._cpu.sink cimport Moments, Sink
-from convgrad._cpu.source cimport Source
+from convgrad._cpu.source cimport Source, Strip
 from convgrad._cpu.team cimport Team
 from convgrad._cpu.window cimport Filled, Window
 
@@ -94,7 +94,7 @@ cdef struct Plan:
     Places at
     int64_t shared_at, shared_bytes, own_bytes
 
-# A thread at work on one piece.
+# A thread at work on one piece. It stands at the start of the thread's scratch, since a stack may be as small as 16 KiB.
 cdef struct Worker:
     const Plan* plan
     Team* team
@@ -108,6 +108,7 @@ cdef struct Worker:
     bint fresh  # no block has been added to the sums
     int64_t tabled[4]  # the block size that the row tables are for
     Moments* moments
+    Strip strips[2]
 
 cdef void begin_plan(Plan* plan, const Job* job, bint backward) noexcept nogil
 cdef void begin_grid(Plan* plan, bint of_input, const int64_t* quantum) noexcept nogil
@@ -117,7 +118,7 @@ cdef void cut_sum(Plan* plan, double terms, int64_t finest_chunks) noexcept nogi
 cdef void share_filter(Plan* plan, int64_t threads, int64_t group_unit, int64_t out_unit,
                        int64_t row_unit) noexcept nogil
 cdef void block_extent(const Plan* plan, int64_t channels, int64_t* extent) noexcept nogil
-cdef void begin_worker(Worker* worker, const Plan* plan, Team* team, int thread, char* own) noexcept nogil
+cdef Worker* begin_worker(const Plan* plan, Team* team, int thread, char* own) noexcept nogil
 cdef int64_t first_block(const Plan* plan, int64_t cut) noexcept nogil
 cdef void enter_block(Worker* worker, int64_t piece, int64_t block, Box* box) noexcept nogil
 

@@ -6,7 +6,7 @@ from libc.string cimport memset
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.field cimport AXES, BATCH, CHANNEL, GROUP, OUT, Box, is_planar, packed_field, pixels_of
 from convgrad._cpu.grid cimport cut_grid, place_block, whole_grid
-from convgrad._cpu.integers cimport ceil_div, clamp, even_size, share_start
+from convgrad._cpu.integers cimport carve, ceil_div, clamp, even_size, share_start
 from convgrad._cpu.leaves cimport BROADCAST, STREAM, WRITE
 from convgrad._cpu.lookahead cimport clear_lookahead
 from convgrad._cpu.team cimport Team
@@ -25,6 +25,7 @@ cdef void begin_plan(Plan* plan, const Job* job, bint backward) noexcept nogil:
     plan.job, plan.leaves, plan.w = job, job.leaves, job.w
     plan.source = &job.dy if backward else &job.x
     plan.window.backward = backward
+    carve(&plan.own_bytes, sizeof(Worker))
     plan.ins, plan.outs = job.geometry.in_channels, job.geometry.out_channels
     if backward:
         plan.ins, plan.outs = plan.outs, plan.ins
@@ -144,16 +145,18 @@ cdef void block_extent(const Plan* plan, int64_t channels, int64_t* extent) noex
     extent[GROUP], extent[CHANNEL] = plan.chunk_groups, channels
 
 
-cdef void begin_worker(Worker* worker, const Plan* plan, Team* team, int thread, char* own) noexcept nogil:
+cdef Worker* begin_worker(const Plan* plan, Team* team, int thread, char* own) noexcept nogil:
+    cdef Worker* worker = <Worker*>own
     cdef int index
     worker.plan, worker.team, worker.thread, worker.own = plan, team, thread, own
     worker.shared = team.shared + plan.shared_at
     worker.fresh, worker.moments = True, NULL
     for index in range(4):
-        worker.filled[index].known = False
+        worker.filled[index].known, worker.filled[index].strips = False, worker.strips
         worker.tabled[index] = 0
     clear_lookahead(&worker.ahead)
     clear_lookahead(&worker.soon)
+    return worker
 
 
 cdef int64_t first_block(const Plan* plan, int64_t cut) noexcept nogil:

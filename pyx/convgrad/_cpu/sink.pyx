@@ -11,6 +11,7 @@ from convgrad._cpu.nest cimport Loop, Nest, add_loop, advance, begin_nest, merge
 
 cdef enum:
     STRIP_CHANNELS = 256
+    GATHERED_CHANNELS = 64  # in a strip whose channels are not consecutive
     STRIP_ROWS = 256
 
 cdef enum Step:
@@ -28,7 +29,7 @@ cdef struct Strip:
 
 
 cdef void apply_to_strip(const Leaves* leaves, const Sink* sink, Strip* strip, Step step) noexcept nogil:
-    cdef double gathered[3][STRIP_CHANNELS]
+    cdef double gathered[3][GATHERED_CHANNELS]
     cdef int64_t size = leaves.real_bytes
     cdef int64_t channel, pixel
     cdef int which
@@ -92,6 +93,7 @@ cdef void for_strips(const Leaves* leaves, const Sink* sink, const Box* box, con
     spacing[GROUP], spacing[CHANNEL] = sink.channels, 1
     strip.planar = block.step[WIDTH] == block.itemsize
     strip.spacing = spacing[inner]
+    cdef int64_t widest = 1 if strip.planar else GATHERED_CHANNELS if strip.spacing > 1 else STRIP_CHANNELS
     begin_nest(&strip.lines)
     for axis in range(DEPTH, AXES):
         add_loop(&strip.lines, box.count[axis], block.step[axis], 0)
@@ -101,7 +103,7 @@ cdef void for_strips(const Leaves* leaves, const Sink* sink, const Box* box, con
     for index in range(box.count[outer]):
         first = 0
         while first < box.count[inner]:
-            strip.count = 1 if strip.planar else min(box.count[inner] - first, <int64_t>STRIP_CHANNELS)
+            strip.count = min(box.count[inner] - first, widest)
             strip.data = block.data + index * block.step[outer] + first * block.step[inner]
             strip.first = (box.start[outer] + index) * spacing[outer] + (box.start[inner] + first) * spacing[inner]
             if step == MEASURE:

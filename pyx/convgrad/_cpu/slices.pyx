@@ -22,7 +22,7 @@ cdef extern from "never_gil.h":
     pass
 
 cdef enum:
-    PART_BYTES = 65536
+    PART_BYTES = 65536  # at most 2 ** MOST_LOOPS, so that a nest can hold a part of any rank
     PARTS_PER_PIECE = 8
 
 cdef struct SliceAxis:

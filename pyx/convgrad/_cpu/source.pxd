@@ -5,6 +5,13 @@ from convgrad._cpu.leaves cimport Leaves
 from convgrad._cpu.lookahead cimport Lookahead
 
 
+cdef enum:
+    STRIP_BYTES = 16384
+
+# Room for part of a box on its way, with lay_out's padding and its alignment.
+cdef struct Strip:
+    char bytes[STRIP_BYTES + 4096 + 64]
+
 # Turns the fused unit's dy into its convolution's while it is packed; see norm_grad in simd/rows.h.
 cdef struct NormGrad:
     Field conv
@@ -18,7 +25,8 @@ cdef struct Source:
     Field field
     const NormGrad* norm  # NULL for the field as it is
 
-cdef void fetch(const Leaves* leaves, const Source* source, const Box* box, const Field* packed) noexcept nogil
+cdef void fetch(const Leaves* leaves, const Source* source, const Box* box, const Field* packed,
+                Strip* strips) noexcept nogil
 cdef void expect_source(Lookahead* ahead, const Source* source, const Box* box) noexcept nogil
 cdef void sum_channels(const Leaves* leaves, const Field* field, const Box* box, double* totals,
-                       int64_t channels) noexcept nogil
+                       int64_t channels, Strip* strip) noexcept nogil

@@ -12,18 +12,13 @@ from convgrad._cpu.lookahead cimport Lookahead, expect
 from convgrad._cpu.nest cimport Loop, Nest, add_loop, advance, begin_nest, merge_loops, take_loop
 
 
-# Inlined into a recursive caller, a strip's buffers would stand on the stack once per level.
+# Inlined into a recursive caller, a strip's variables would stand on the stack once per level.
 cdef extern from *:
     ctypedef void apart_void "__attribute__((noinline)) void"
 
 cdef enum:
-    STRIP_BYTES = 16384
     SUMMED_PIXELS = 64
     SUMMED_ROW = 1024
-
-# Room for a strip, with lay_out's padding and its alignment.
-cdef struct Strip:
-    char bytes[STRIP_BYTES + 4096 + 64]
 
 
 cdef inline Field strip_field(const Leaves* leaves, Strip* strip, const int64_t* count, bint planar) noexcept nogil:
@@ -67,14 +62,13 @@ cdef bint runs_with(const Field* field, const Field* packed, const Field* conv, 
     return field.kind == packed.kind
 
 
-cdef apart_void fetch_strip(const Leaves* leaves, const Source* source, const Box* box,
-                            const Field* packed) noexcept nogil:
+cdef apart_void fetch_strip(const Leaves* leaves, const Source* source, const Box* box, const Field* packed,
+                            Strip* strips) noexcept nogil:
     # Rows run in the saved convolution's memory order, which is the mask's.
     cdef const NormGrad* norm = source.norm
     cdef bint planar = is_planar(&norm.conv)
     cdef int64_t size = leaves.real_bytes
-    cdef Strip dy_strip, conv_strip
-    cdef Field staged = strip_field(leaves, &dy_strip, box.count, planar)
+    cdef Field staged = strip_field(leaves, &strips[0], box.count, planar)
     cdef Field dy = field_at(&source.field, box.start)
     cdef Field conv = field_at(&norm.conv, box.start)
     cdef Field widened
@@ -83,7 +77,7 @@ cdef apart_void fetch_strip(const Leaves* leaves, const Source* source, const Bo
         move(leaves, &dy, &staged, box.count, PACK, WRITE)
         dy = staged
     if conv.kind != packed.kind and not norm.frozen:
-        widened = strip_field(leaves, &conv_strip, box.count, planar)
+        widened = strip_field(leaves, &strips[1], box.count, planar)
         move(leaves, &conv, &widened, box.count, PACK, WRITE)
         conv = widened
 
@@ -114,8 +108,9 @@ cdef apart_void fetch_strip(const Leaves* leaves, const Source* source, const Bo
         move(leaves, &staged, packed, box.count, PACK, WRITE)
 
 
-cdef void fetch(const Leaves* leaves, const Source* source, const Box* box, const Field* packed) noexcept nogil:
-    # `packed` points at the place of the box's first element.
+cdef void fetch(const Leaves* leaves, const Source* source, const Box* box, const Field* packed,
+                Strip* strips) noexcept nogil:
+    # `packed` points at the place of the box's first element. A source with a `norm` needs two strips.
     cdef Field part
     cdef Box first, second
     if not source.norm:
@@ -124,13 +119,13 @@ cdef void fetch(const Leaves* leaves, const Source* source, const Box* box, cons
         return
     cdef int axis = axis_to_halve(leaves, box.count, is_planar(&source.norm.conv))
     if axis < 0:
-        fetch_strip(leaves, source, box, packed)
+        fetch_strip(leaves, source, box, packed, strips)
         return
     first, part = box[0], packed[0]
     second = split_off(leaves, &first, axis)
     part.data += first.count[axis] * part.step[axis]
-    fetch(leaves, source, &first, packed)
-    fetch(leaves, source, &second, &part)
+    fetch(leaves, source, &first, packed, strips)
+    fetch(leaves, source, &second, &part, strips)
 
 
 cdef void expect_source(Lookahead* ahead, const Source* source, const Box* box) noexcept nogil:
@@ -140,10 +135,9 @@ cdef void expect_source(Lookahead* ahead, const Source* source, const Box* box) 
 
 
 cdef apart_void sum_strip(const Leaves* leaves, const Field* field, const Box* box, double* totals,
-                          int64_t channels) noexcept nogil:
-    cdef Strip strip
+                          int64_t channels, Strip* strip) noexcept nogil:
     cdef bint planar = is_planar(field)
-    cdef Field packed = strip_field(leaves, &strip, box.count, planar)
+    cdef Field packed = strip_field(leaves, strip, box.count, planar)
     cdef Field part = field_at(field, box.start)
     cdef int64_t pixels = pixels_of(box.count)
     cdef int64_t groups = box.count[GROUP]
@@ -164,7 +158,7 @@ cdef apart_void sum_strip(const Leaves* leaves, const Field* field, const Box* b
 
 
 cdef void sum_channels(const Leaves* leaves, const Field* field, const Box* box, double* totals,
-                       int64_t channels) noexcept nogil:
+                       int64_t channels, Strip* strip) noexcept nogil:
     # totals[group * channels + channel] += the sum over the box's pixels
     cdef Box first, second
     if volume_of(box.count) <= 0:
@@ -176,9 +170,9 @@ cdef void sum_channels(const Leaves* leaves, const Field* field, const Box* box,
     elif volume_of(box.count) * leaves.real_bytes > STRIP_BYTES:
         axis = GROUP if box.count[GROUP] > 1 else CHANNEL
     if axis < 0:
-        sum_strip(leaves, field, box, totals, channels)
+        sum_strip(leaves, field, box, totals, channels, strip)
         return
     first = box[0]
     second = split_off(leaves, &first, axis)
-    sum_channels(leaves, field, &first, totals, channels)
-    sum_channels(leaves, field, &second, totals, channels)
+    sum_channels(leaves, field, &first, totals, channels, strip)
+    sum_channels(leaves, field, &second, totals, channels, strip)

@@ -4,7 +4,7 @@ from convgrad._core.problem cimport Axis
 from convgrad._cpu.field cimport AXES, Box, Field, Order
 from convgrad._cpu.leaves cimport Leaves
 from convgrad._cpu.lookahead cimport Lookahead
-from convgrad._cpu.source cimport Source
+from convgrad._cpu.source cimport Source, Strip
 
 
 # Along one axis a window is `segments` evenly spaced samples of the source. Tap j reads segment
@@ -31,6 +31,7 @@ cdef struct Window:
 cdef struct Filled:
     bint known
     int64_t cells[12]
+    Strip* strips  # the packing thread's, for `fetch`
 
 # The outputs of a block that one class of taps reaches: start + i * spacing, from the block's corner.
 cdef struct Phase:

@@ -221,7 +221,7 @@ cdef void pack_window(const Leaves* leaves, const Window* window, const Source* 
                 for axis in range(3):
                     space_out(&spaced, &spaced_read, DEPTH + axis, window.axis[axis].spacing)
                 packed = field_in(&window.layout, buffer + offset[0] + offset[1] + offset[2])
-                fetch(leaves, &spaced, &spaced_read, &packed)
+                fetch(leaves, &spaced, &spaced_read, &packed, filled.strips)
 
 
 cdef bint find_phase(const Window* window, const Box* box, int64_t index, Phase* phase) noexcept nogil:
