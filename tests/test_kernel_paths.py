@@ -11,19 +11,12 @@ from convgrad._cpu import machine
 from convgrad.ops.explain import _plans
 from support.arrays import FIRST, LAST, integers, normals
 from support.conv_trial import ConvTrial, images_in
-from support.layers import MEDIUM_LAYERS, Layer
+from support.layers import MEDIUM_LAYERS, SCHEME_LAYERS, Layer
 from support.machine import using_instruction_set
 
 FLOAT32, FLOAT64, BFLOAT16 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(bfloat16)
 every_order = pytest.mark.parametrize("order", [FIRST, LAST])
 
-SCHEME_LAYERS = {
-    "F(4x4, 3x3)": Layer((2, 45, 19, 23), (47, 45, 3, 3), padding=1),
-    "F(2x2, 3x3)": Layer((37, 77, 2, 2), (75, 77, 3, 3), padding=1),
-    "F(2x2, 5x5)": Layer((1, 61, 15, 18), (59, 61, 5, 5), padding=2),
-    "F(4, 3)": Layer((2, 77, 103, 2), (75, 77, 3, 1), padding=(1, 0)),
-    "F(2, 5)": Layer((2, 157, 101), (155, 157, 5), padding=4, dilation=2),
-}
 TAPS_AS_ROWS = {
     "one output": Layer((2, 41, 5, 19, 23), (1, 41, 3, 3, 3), padding=1),
     "one output of a long filter": Layer((1, 701, 9, 37), (1, 701, 1, 5), padding=(0, 3)),

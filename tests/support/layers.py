@@ -122,6 +122,15 @@ FAMILY_LAYERS = {
     for name in ("stride 2", "1x1", "three outputs", "groups of 2", "depthwise 3x3", "3x3", "5x5", "3x3x3")
 }
 
+# One layer for each of Winograd's schemes, which it takes on every instruction set.
+SCHEME_LAYERS = {
+    "F(4x4, 3x3)": Layer((2, 45, 19, 23), (47, 45, 3, 3), padding=1),
+    "F(2x2, 3x3)": Layer((37, 77, 2, 2), (75, 77, 3, 3), padding=1),
+    "F(2x2, 5x5)": Layer((1, 61, 15, 18), (59, 61, 5, 5), padding=2),
+    "F(4, 3)": Layer((2, 77, 103, 2), (75, 77, 3, 1), padding=(1, 0)),
+    "F(2, 5)": Layer((2, 157, 101), (155, 157, 5), padding=4, dilation=2),
+}
+
 # In float32, y and dx pass the size from which stores bypass the cache.
 STREAMING_LAYERS = {
     "1x1": Layer((2, 32, 192, 192), (32, 32, 1, 1)),

@@ -18,7 +18,8 @@ from convgrad._cpu.team cimport (
     Team, begin_piece, count_pieces, end_piece, keep_going, reserve, threads_for, useful_threads,
 )
 from convgrad._cpu.tiling cimport choose_tiling
-from convgrad._cpu.winograd cimport pack_winograd_filter, plan_winograd, winograd_block
+from convgrad._cpu.winograd cimport plan_winograd, winograd_block
+from convgrad._cpu.winograd_weights cimport pack_winograd_filter
 
 
 cdef extern from "never_gil.h":

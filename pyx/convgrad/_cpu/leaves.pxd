@@ -64,6 +64,7 @@ cdef extern from "platform.h" nogil:
         int64_t to_row, to_column
         const char* source "from"
         int64_t from_row, from_column, vectors
+        bint split
 
     ctypedef enum Scheme:
         F4X4_3X3
@@ -115,6 +116,8 @@ cdef extern from "platform.h" nogil:
         void (*row_moments)(double* mean, double* squares, const char* values, int64_t count) noexcept nogil
         bint (*all_finite)(const char* values, int64_t count) noexcept nogil
         void (*mend)(char* values, const char* replacements, int64_t count) noexcept nogil
+        void (*pixel_peaks)(char*, const char* values, int64_t pitch, int64_t pixels, int64_t channels) noexcept nogil
+        void (*window_peaks)(char* peaks, int64_t taps, int64_t tap_step, int64_t count) noexcept nogil
         void (*prelu)(const Row*) noexcept nogil
         void (*prelu_grad)(const Row*) noexcept nogil
         void (*normalize)(const Row*) noexcept nogil

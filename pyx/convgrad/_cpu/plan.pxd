@@ -44,9 +44,14 @@ cdef struct Tiling:
     Scheme scheme
     int down, across  # the transformed axes, 0 to 2; `down` is -1 in one dimension
     int64_t size[3]
-    int64_t positions, summed_taps
+    int64_t points, positions, summed_taps
+    int64_t slots  # along a transformed axis: the points, and two more where tiles can be split
+    int64_t split_sources  # from a whole tile's source to a split one's
+    int64_t run  # the most terms that an accumulator takes
+    double unevenness  # the largest ratio between the peaks of its windows that leaves a tile whole
     bint keeps_filter  # transformed once for all blocks, not in each
     Field sources, results  # one position's
+    Field peaks  # one for each pixel of the window
     int64_t source_step, result_step, filter_step  # from one position to the next
 
 # Offsets into a thread's scratch.
@@ -55,7 +60,7 @@ cdef struct Places:
     int64_t block, phases, totals
     int64_t a_rows, c_rows, taps, terms, shifts
     int64_t weights, sums
-    int64_t sources, results, filter
+    int64_t sources, results, filter, peaks, routes, source_routes
     int64_t companion
 
 # One pass over a job. A piece of work is one chunk of channels over one cut, a run of the grid's blocks.

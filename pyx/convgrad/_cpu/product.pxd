@@ -1,8 +1,8 @@
 from libc.stdint cimport int64_t
 
 from convgrad._cpu.field cimport Box, Field
-from convgrad._cpu.leaves cimport Leaves, Term, Tile
-from convgrad._cpu.plan cimport Plan, Worker
+from convgrad._cpu.leaves cimport WRITE, Leaves, Term, Tile
+from convgrad._cpu.plan cimport Places, Plan, Worker
 from convgrad._cpu.source cimport Source
 from convgrad._cpu.window cimport Filled, Phase, Window
 
@@ -23,3 +23,10 @@ cdef const char* borrow_window(const Window* window, const Source* source, const
 cdef Box partner_of(const Box* box, int axis, int64_t total) noexcept nogil
 cdef void pack_pairs(const Leaves* leaves, const Window* window, const Source* source, const Box* box,
                      const Box* partner, char* buffer, char* spare, Filled* filled) noexcept nogil
+
+
+cdef inline Tile tile_of(const Worker* worker) noexcept nogil:
+    # With the worker's tables, and no operands yet.
+    cdef const Places* at = &worker.plan.at
+    return Tile(NULL, <int64_t*>(worker.own + at.a_rows), NULL, NULL, <int64_t*>(worker.own + at.c_rows),
+                <Term*>(worker.own + at.terms), 0, WRITE, NULL, NULL)

@@ -2,7 +2,7 @@
 
 One or two axes are transformed; the taps of the others are summed between the transforms. Under dilation
 d a tile takes every d-th pixel, so d tiles interleave. Transformed operands are
-[position][batch][depth][height][width][channel], counted in tiles, and stay float32 for 16-bit data.
+[slot][batch][depth][height][width][channel], counted in tiles, and stay float32 for 16-bit data.
 """
 
 from libc.stdint cimport int64_t
@@ -13,7 +13,7 @@ from convgrad._cpu.field cimport (
 )
 from convgrad._cpu.integers cimport LINE, carve, ceil_div, odd_lines, round_up
 from convgrad._cpu.leaves cimport (
-    F2_5, F2X2_3X3, F2X2_5X5, F4X4_3X3, FROM_FILTER, SCHEME_COUNT, TO_OUTPUT, Scheme, Stage, Transform,
+    F2_5, F2X2_3X3, F2X2_5X5, F4_3, F4X4_3X3, FROM_FILTER, SCHEME_COUNT, TO_OUTPUT, Scheme, Stage, Transform,
 )
 from convgrad._cpu.plan cimport Plan, Tiling, begin_grid, block_extent
 from convgrad._cpu.window cimport lay_out_window, shape_window
@@ -42,6 +42,8 @@ cdef bint fit_scheme(const Plan* plan, Scheme scheme, Tiling* tiling) noexcept n
     cdef bint flat = not (scheme == F4X4_3X3 or scheme == F2X2_3X3 or scheme == F2X2_5X5)
     cdef int axis
     tiling.scheme, tiling.down, tiling.across, tiling.positions, tiling.summed_taps = scheme, -1, -1, 1, 1
+    tiling.points = points_of(scheme)
+    tiling.slots = tiling.points + (2 if (scheme == F4X4_3X3 or scheme == F4_3) and not plan.for_filter else 0)
     for axis in range(2, -1, -1):
         tiling.size[axis] = 1
         if axes[axis].kernel == taps_of(scheme) and (tiling.across < 0 or (tiling.down < 0 and not flat)):
@@ -155,21 +157,19 @@ cdef void lay_out_tiles(Plan* plan, int64_t window_channels, int64_t ins, int64_
     box.count[CHANNEL] = outs
     count_tiles(plan, box.count, False, tiles)
     tiling.result_step = odd_lines(lay_out(&tiling.results, CHANNELS_ADJACENT, tiles, lanes))
-    plan.at.sources = carve(&plan.own_bytes, tiling.positions * tiling.source_step)
-    plan.at.results = carve(&plan.own_bytes, tiling.positions * tiling.result_step)
+    cdef int64_t slots = tiling.slots * (tiling.slots if tiling.down >= 0 else 1)
+    if tiling.slots > tiling.points and tiling.summed_taps > 1:
+        # Whole and split tiles may then read the same source, so it is kept in both forms.
+        tiling.split_sources = (slot_of(plan, tiling.positions - 1) + 1) * tiling.source_step
+    plan.at.sources = carve(&plan.own_bytes, tiling.split_sources + slots * tiling.source_step)
+    plan.at.results = carve(&plan.own_bytes, slots * tiling.result_step)
 
 
-cdef inline int64_t tile_corner(const Plan* plan, int axis, int64_t tile) noexcept nogil:
-    cdef int64_t dilation = plan.job.geometry.axis[axis].dilation
-    if dilation == 1 or plan.tiling.size[axis] == 1:
-        return tile * plan.tiling.size[axis]
-    return tile // dilation * span_of(plan, axis) + tile % dilation
-
-
-cdef inline void aim(const Plan* plan, Transform* task, bint transforms, int64_t down, int64_t across,
+cdef inline void aim(Transform* task, bint transforms, int64_t down, int64_t across, int64_t slots,
                      int64_t position_step) noexcept nogil:
     # Sets the steps, for a task that goes into the transformed domain or out of it.
-    cdef int64_t row_step = points_of(plan.tiling.scheme) * position_step
+    cdef int64_t row_step = slots * position_step
+    task.split = False
     if transforms:
         task.from_row, task.from_column, task.to_row, task.to_column = down, across, row_step, position_step
     else:
@@ -177,8 +177,8 @@ cdef inline void aim(const Plan* plan, Transform* task, bint transforms, int64_t
 
 
 cdef bint transform_tiles(const Plan* plan, Stage stage, const Field* pixels, const Field* tiles, int64_t position_step,
-                          const int64_t* count) noexcept nogil:
-    # `count` is in tiles and channels. Returns False if a result of TO_OUTPUT is not finite.
+                          const int64_t* count, const Route* routes) noexcept nogil:
+    # `count` is in tiles and channels. Without `routes` all are whole. Returns False if a result of TO_OUTPUT is not finite.
     cdef const Axis* axes = plan.job.geometry.axis
     cdef int down = max(plan.tiling.down, 0)
     cdef int across = plan.tiling.across
@@ -186,10 +186,11 @@ cdef bint transform_tiles(const Plan* plan, Stage stage, const Field* pixels, co
     cdef int64_t image, deep, row, column
     cdef char* pixel_row
     cdef char* tile_row
+    cdef Route route
     cdef Transform task
     task.vectors = ceil_div(count[CHANNEL], plan.leaves.lanes)
-    aim(plan, &task, stage != TO_OUTPUT, pixels.step[DEPTH + down] * axes[down].dilation,
-        pixels.step[DEPTH + across] * axes[across].dilation, position_step)
+    aim(&task, stage != TO_OUTPUT, pixels.step[DEPTH + down] * axes[down].dilation,
+        pixels.step[DEPTH + across] * axes[across].dilation, plan.tiling.slots, position_step)
     for image in range(count[BATCH]):
         for deep in range(count[DEPTH]):
             for row in range(count[HEIGHT]):
@@ -199,6 +200,11 @@ cdef bint transform_tiles(const Plan* plan, Stage stage, const Field* pixels, co
                 for column in range(count[WIDTH]):
                     task.source = pixel_row + tile_corner(plan, 2, column) * pixels.step[WIDTH]
                     task.to = tile_row + column * tiles.step[WIDTH]
+                    if routes:
+                        route, routes = routes[0], routes + 1
+                        if route.way == SKIPPED:
+                            continue
+                        task.to, task.split = tiles.data + route.at, route.way == SPLIT
                     if stage == TO_OUTPUT:
                         task.source, task.to = task.to, <char*>task.source
                     finite &= plan.leaves.transform(&task, plan.tiling.scheme, stage)
@@ -252,7 +258,7 @@ cdef void transform_taps(const Plan* plan, Stage stage, const Field* taps, char*
         corner += (taps_of(tiling.scheme) - 1) * (down + across)
         down, across = -down, -across
     task.vectors = ceil_div(outs, plan.leaves.lanes)
-    aim(plan, &task, stage == FROM_FILTER, down, across, tiling.filter_step)
+    aim(&task, stage == FROM_FILTER, down, across, tiling.points, tiling.filter_step)
     for tap in range(tiling.summed_taps):
         offset = summed_offset(plan, tap, taps, False)
         for channel in range(channels):

@@ -5,5 +5,4 @@ from convgrad._cpu.plan cimport Plan, Worker
 
 
 cdef void plan_winograd(Plan* plan, int64_t threads) noexcept nogil
-cdef void pack_winograd_filter(const Plan* plan, int64_t piece, char* shared, char* own) noexcept nogil
 cdef void winograd_block(Worker* worker, const Box* box) noexcept nogil

@@ -2,38 +2,37 @@
 
     results[tile][out] = sum over in, summed tap of sources[tile + tap][in] * filter[in][tap][out]
 
-The transformed filter is cut into slabs of [position][in][summed tap][out], one per panel and run of
-input channels. The transforms would spread a NaN or Inf over its tile, so a result that is not finite
-is replaced by the plain sum.
+The source is transformed as whole tiles while its peaks are taken. The few tiles that those send another way
+(winograd_routes.pyx) are then transformed again, and what comes out non-finite is mended (winograd_mend.pyx).
 """
 
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from convgrad._cpu.field cimport (
-    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, DEPTH, GROUP, OUT, PACK, Box, Field, field_at, field_in, lay_out, move,
-    pixels_of,
+    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, GROUP, Box, Field, field_in, lay_out, pixels_of,
 )
 from convgrad._cpu.grid cimport fit_grid
 from convgrad._cpu.integers cimport carve, ceil_div, even_size, odd_lines, round_up
-from convgrad._cpu.leaves cimport ADD, FROM_FILTER, FROM_INPUT, STREAM, TO_OUTPUT, WRITE, Leaves, Term, Tile
+from convgrad._cpu.leaves cimport ADD, FROM_INPUT, STREAM, TO_OUTPUT, WRITE, Leaves, Term, Tile
 from convgrad._cpu.lookahead cimport clear_lookahead, expect, expect_only, pace
 from convgrad._cpu.machine cimport cache_size
-from convgrad._cpu.plan cimport (
-    RUN_TERMS, WINOGRAD, Places, Plan, Tiling, Worker, block_extent, count_chunks, share_image,
-)
-from convgrad._cpu.product cimport list_pixels, list_taps, list_terms, multiply, panel_size
+from convgrad._cpu.plan cimport RUN_TERMS, WINOGRAD, Plan, Tiling, Worker, block_extent, count_chunks, share_image
+from convgrad._cpu.product cimport list_terms, multiply, panel_size, tile_of
 from convgrad._cpu.sink cimport deliver
 from convgrad._cpu.team cimport keep_going
 from convgrad._cpu.tiling cimport (
-    begin_tiled_grid, count_tiles, lay_out_tiles, summed_tap_offset, taps_field, tile_count, transform_taps,
-    transform_tiles, whole_tiles,
+    Route, begin_tiled_grid, count_tiles, lay_out_tiles, slot_of, summed_tap_offset, tile_count, transform_tiles,
+    whole_tiles,
 )
-from convgrad._cpu.window cimport Phase, expect_window, find_phase, pack_window
+from convgrad._cpu.window cimport expect_window, pack_window
+from convgrad._cpu.winograd_mend cimport mend_panel
+from convgrad._cpu.winograd_routes cimport Census, list_rows, plan_routes, route_sources, route_tiles, take_peaks
+from convgrad._cpu.winograd_weights cimport RAW_CHANNELS, filter_part, make_slab
 
 cdef enum:
     WINDOW_CHANNELS = 64
-    RAW_CHANNELS = 16  # of the filter, reordered at a time
+    TRANSFORMED_RUN = 64  # terms: a sum's rounding error grows with its run, and the transforms magnify it
     FEW_TILES = 128
     TILES_PER_FAR_FILTER = 52  # per block, where the filter comes from beyond L2
     TILES_PER_NEAR_FILTER = 12
@@ -52,6 +51,7 @@ cdef void plan_winograd(Plan* plan, int64_t threads) noexcept nogil:
     tiling.keeps_filter = tile_count(plan) > FEW_TILES or filter_bytes < cache_size(2)
     cdef int64_t run = 512 if tiling.keeps_filter else 64
     plan.depth = min(plan.ins, even_size(plan.ins, max(run // tiling.summed_taps, 1), RAW_CHANNELS))
+    tiling.run = even_size(plan.depth * tiling.summed_taps, TRANSFORMED_RUN, 1)
     plan.chunk_outs = round_up(plan.outs, leaves.lanes)
 
     # Blocks stay in L2 beside the filter if that is small. A larger filter is read from beyond L2 once per
@@ -80,6 +80,7 @@ cdef void plan_winograd(Plan* plan, int64_t threads) noexcept nogil:
     cdef Box box
     block_extent(plan, plan.panel, box.count)
     box = whole_tiles(plan, &box)
+    plan_routes(plan, box.count)
     plan.block_bytes = lay_out(&plan.block, CHANNELS_ADJACENT, box.count, leaves.lanes)
     plan.at.block = carve(&plan.own_bytes, plan.block_bytes)
     plan.at.weights = carve(&plan.own_bytes, RAW_CHANNELS * plan.taps * plan.panel * size)
@@ -89,94 +90,82 @@ cdef void plan_winograd(Plan* plan, int64_t threads) noexcept nogil:
     plan.at.terms = carve(&plan.own_bytes, max(plan.depth * tiling.summed_taps, <int64_t>RUN_TERMS) * sizeof(Term))
 
 
-cdef Box filter_part(const Plan* plan, int64_t group, int64_t first_out, int64_t first_in,
-                     int64_t most_ins) noexcept nogil:
-    cdef Box part
-    cdef int axis
-    part.start[GROUP], part.count[GROUP] = group, 1
-    part.start[OUT], part.count[OUT] = first_out, min(plan.panel, plan.outs - first_out)
-    part.start[CHANNEL], part.count[CHANNEL] = first_in, min(most_ins, plan.ins - first_in)
-    for axis in range(3):
-        part.start[DEPTH + axis], part.count[DEPTH + axis] = 0, plan.job.geometry.axis[axis].kernel
-    return part
-
-
-cdef Field reorder_filter(const Plan* plan, const Box* part, char* own) noexcept nogil:
-    cdef Field raw = taps_field(plan, own + plan.at.weights, plan.panel * plan.leaves.real_bytes)
-    cdef Field w = field_at(&plan.w, part.start)
-    if part.count[OUT] % plan.leaves.lanes:
-        memset(raw.data, 0, part.count[CHANNEL] * raw.step[CHANNEL])
-    move(plan.leaves, &w, &raw, part.count, PACK, WRITE)
-    return raw
-
-
-cdef void make_slab(const Plan* plan, const Box* whole, char* slab, char* own) noexcept nogil:
-    cdef int64_t channel_bytes = plan.tiling.summed_taps * plan.panel * plan.leaves.real_bytes
-    cdef Box part = whole[0]
-    cdef Field raw
-    cdef int64_t first
-    first = 0
-    while first < whole.count[CHANNEL]:
-        part.start[CHANNEL] = whole.start[CHANNEL] + first
-        part.count[CHANNEL] = min(<int64_t>RAW_CHANNELS, whole.count[CHANNEL] - first)
-        raw = reorder_filter(plan, &part, own)
-        transform_taps(plan, FROM_FILTER, &raw, slab + first * channel_bytes, part.count[CHANNEL], part.count[OUT])
-        first += RAW_CHANNELS
-
-
-cdef void pack_winograd_filter(const Plan* plan, int64_t piece, char* shared, char* own) noexcept nogil:
-    cdef int64_t depths = ceil_div(plan.ins, plan.depth)
-    cdef int64_t panels = ceil_div(plan.outs, plan.panel)
-    cdef Box part = filter_part(plan, piece // depths // panels, piece // depths % panels * plan.panel,
-                                piece % depths * plan.depth, plan.depth)
-    make_slab(plan, &part, shared + piece * plan.panel_bytes, own)
-
-
 cdef inline Box source_part(const Plan* plan, const Box* box, int64_t first, int64_t most) noexcept nogil:
     cdef Box read = whole_tiles(plan, box)
     read.start[CHANNEL], read.count[CHANNEL] = first, min(most, plan.ins - first)
     return read
 
 
-cdef void transform_source(Worker* worker, const Box* box) noexcept nogil:
+cdef void transform_source(Worker* worker, const Box* box, const Route* routes) noexcept nogil:
+    # With `routes` this is the second time, and a window that holds all channels is still there.
     cdef const Plan* plan = worker.plan
     cdef Field window = field_in(&plan.window.layout, worker.own + plan.at.window)
     cdef Field sources = plan.tiling.sources
     cdef int64_t tiles[AXES]
-    cdef int64_t first
+    cdef int64_t first = 0
     cdef Box read
-    first = 0
     while first < plan.ins:
         read = source_part(plan, box, first, WINDOW_CHANNELS)
-        pack_window(plan.leaves, &plan.window, plan.source, &read, window.data, worker.filled)
+        if not routes or plan.ins > WINDOW_CHANNELS:
+            pack_window(plan.leaves, &plan.window, plan.source, &read, window.data, worker.filled)
+        if not routes:
+            take_peaks(worker, &read)
         count_tiles(plan, read.count, True, tiles)
         sources.data = worker.own + plan.at.sources + first * sources.itemsize
-        transform_tiles(plan, FROM_INPUT, &window, &sources, plan.tiling.source_step, tiles)
+        transform_tiles(plan, FROM_INPUT, &window, &sources, plan.tiling.source_step, tiles, routes)
         first += WINDOW_CHANNELS
 
 
-cdef inline Tile tile_of(const Worker* worker) noexcept nogil:
-    cdef const Places* at = &worker.plan.at
-    return Tile(NULL, <int64_t*>(worker.own + at.a_rows), NULL, NULL, <int64_t*>(worker.own + at.c_rows),
-                <Term*>(worker.own + at.terms), 0, WRITE, NULL, NULL)
-
-
-cdef void list_tables(Worker* worker, const int64_t* tiles) noexcept nogil:
+cdef void list_tables(Worker* worker, const Census* census) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef const Tiling* tiling = &plan.tiling
     cdef Term* taps = <Term*>(worker.own + plan.at.taps)
     cdef int64_t row_bytes = plan.panel * plan.leaves.real_bytes
-    cdef Tile tile = tile_of(worker)
     cdef int64_t tap
-    list_pixels(<int64_t*>tile.a_rows, 1, &tiling.sources, tiles)
-    list_pixels(<int64_t*>tile.c_rows, 1, &tiling.results, tiles)
+    list_rows(worker, census)
     for tap in range(tiling.summed_taps):
         taps[tap] = Term(summed_tap_offset(plan, tap), tap * row_bytes)
-    list_terms(<Term*>tile.terms, 0, plan.depth * tiling.summed_taps, taps, tiling.summed_taps,
+    list_terms(<Term*>(worker.own + plan.at.terms), 0, plan.depth * tiling.summed_taps, taps, tiling.summed_taps,
                Term(plan.leaves.real_bytes, tiling.summed_taps * row_bytes), False)
 
 
-cdef void multiply_panel(Worker* worker, const Box* panel, int64_t rows) noexcept nogil:
+cdef void multiply_slot(Worker* worker, const Tile* first_slot, int64_t slot, int64_t rows,
+                        int64_t vectors) noexcept nogil:
+    cdef const Tiling* tiling = &worker.plan.tiling
+    cdef Tile tile = first_slot[0]
+    cdef int64_t left = tile.count
+    tile.a += slot * tiling.source_step
+    tile.c += slot * tiling.result_step
+    while left:
+        tile.count = min(tiling.run, left)
+        multiply(worker, &tile, rows, vectors)
+        tile.terms, tile.mode, left = tile.terms + tile.count, ADD, left - tile.count
+
+
+cdef inline int64_t to_twin(int64_t point) noexcept nogil:
+    # A split line has 0 and infinity twice; see simd/transforms.h.
+    return 7 if point == 0 else 1 if point == 5 else 0
+
+
+cdef void multiply_position(Worker* worker, const Tile* tile, int64_t position, const Census* census,
+                            int64_t vectors) noexcept nogil:
+    # The slots that use one position of the filter. Split tiles have the first rows.
+    cdef const Tiling* tiling = &worker.plan.tiling
+    cdef int64_t slot = slot_of(worker.plan, position)
+    multiply_slot(worker, tile, slot, census.rows, vectors)
+    if not census.split:
+        return
+    cdef int64_t across = to_twin(position % tiling.points)
+    cdef int64_t down = to_twin(position // tiling.points) * tiling.slots if tiling.down >= 0 else 0
+    if across:
+        multiply_slot(worker, tile, slot + across, census.split, vectors)
+    if down:
+        multiply_slot(worker, tile, slot + down, census.split, vectors)
+    if across and down:
+        multiply_slot(worker, tile, slot + down + across, census.split, vectors)
+
+
+cdef void multiply_panel(Worker* worker, const Box* panel, const Census* census) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef const Tiling* tiling = &plan.tiling
     cdef int64_t vectors = ceil_div(panel.count[CHANNEL], plan.leaves.lanes)
@@ -184,11 +173,14 @@ cdef void multiply_panel(Worker* worker, const Box* panel, int64_t rows) noexcep
     cdef int64_t index = panel.start[GROUP] * ceil_div(plan.outs, plan.panel) + panel.start[CHANNEL] // plan.panel
     cdef bint is_far = plan.shared_bytes > 0.5 * cache_size(2)
     cdef Tile tile = tile_of(worker)
-    cdef int64_t depth, position
+    cdef int64_t depth, position, work
     cdef Box part, following
+    tile.c = worker.own + plan.at.results
     for depth in range(depths):
         part = filter_part(plan, panel.start[GROUP], panel.start[CHANNEL], depth * plan.depth, plan.depth)
+        tile.a = worker.own + plan.at.sources + part.start[CHANNEL] * plan.block.itemsize
         tile.count, tile.mode = part.count[CHANNEL] * tiling.summed_taps, ADD if depth else WRITE
+        work = census.rows * vectors * tile.count
         if tiling.keeps_filter:
             tile.b = worker.shared + (index * depths + depth) * plan.panel_bytes
         else:
@@ -198,76 +190,50 @@ cdef void multiply_panel(Worker* worker, const Box* panel, int64_t rows) noexcep
                                     (depth + 1) % depths * plan.depth, plan.depth)
             clear_lookahead(&worker.soon)
             expect(&worker.soon, &plan.w, &following)
-            pace(&worker.soon, tiling.positions * rows * vectors * tile.count)
+            pace(&worker.soon, tiling.positions * work)
         for position in range(tiling.positions):
-            tile.a = (worker.own + plan.at.sources + position * tiling.source_step
-                      + part.start[CHANNEL] * plan.block.itemsize)
-            tile.c = worker.own + plan.at.results + position * tiling.result_step
             if is_far:
-                expect_only(&worker.soon, tile.b + tiling.filter_step, tiling.filter_step, rows * vectors * tile.count)
-            multiply(worker, &tile, rows, vectors)
+                expect_only(&worker.soon, tile.b + tiling.filter_step, tiling.filter_step, work)
+            multiply_position(worker, &tile, position, census, vectors)
             tile.b += tiling.filter_step
 
 
-cdef void mend_panel(Worker* worker, const Box* panel) noexcept nogil:
-    # Sums the panel directly, in the place of its transformed results, and takes what was not finite from there.
+cdef void look_ahead(Worker* worker, const Box* box, const Box* panel, int64_t rows) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    cdef Term* taps = <Term*>(worker.own + plan.at.taps)
-    cdef Tile tile = tile_of(worker)
-    cdef int64_t rows = list_pixels(<int64_t*>tile.a_rows, 1, &plan.window.layout, panel.count)
-    cdef int64_t first_in, first_term, total
-    cdef Phase phase
-    cdef Box read, part
-    cdef Field raw
-    list_pixels(<int64_t*>tile.c_rows, 1, &plan.block, panel.count)
-    find_phase(&plan.window, panel, 0, &phase)
-    tile.a, tile.c, tile.mode = worker.own + plan.at.window, worker.own + plan.at.results, ADD
-    memset(tile.c, 0, plan.block_bytes)
-    first_in = 0
-    while first_in < plan.ins:
-        read = source_part(plan, panel, first_in, RAW_CHANNELS)
-        pack_window(plan.leaves, &plan.window, plan.source, &read, worker.own + plan.at.window, worker.filled)
-        part = filter_part(plan, panel.start[GROUP], panel.start[CHANNEL], first_in, RAW_CHANNELS)
-        raw = reorder_filter(plan, &part, worker.own)
-        tile.b = raw.data
-        total = list_taps(taps, &plan.window, panel, &phase, &raw) * part.count[CHANNEL]
-        first_term = 0
-        while first_term < total:
-            tile.count = min(<int64_t>RUN_TERMS, total - first_term)
-            list_terms(<Term*>tile.terms, first_term, tile.count, taps, plan.taps,
-                       Term(raw.itemsize, raw.step[CHANNEL]), False)
-            multiply(worker, &tile, rows, ceil_div(panel.count[CHANNEL], plan.leaves.lanes))
-            first_term += RUN_TERMS
-        first_in += RAW_CHANNELS
-    plan.leaves.mend(worker.own + plan.at.block, tile.c, plan.block_bytes // plan.block.itemsize)
+    cdef Box read
+    clear_lookahead(&worker.ahead)
+    if panel.start[CHANNEL] + plan.panel >= box.start[CHANNEL] + box.count[CHANNEL] and worker.next.count[BATCH]:
+        read = source_part(plan, &worker.next, 0, plan.ins)
+        expect_window(&worker.ahead, &plan.window, plan.source, &read, box)
+    if plan.mode != STREAM:
+        expect(&worker.ahead, &plan.job.sink.field, panel)
+    pace(&worker.ahead, <double>plan.tiling.positions * plan.tiling.summed_taps * plan.ins * rows
+         * ceil_div(panel.count[CHANNEL], plan.leaves.lanes))
 
 
 cdef void winograd_block(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    cdef const Tiling* tiling = &plan.tiling
     cdef Field block = field_in(&plan.block, worker.own + plan.at.block)
-    cdef Field results = field_in(&tiling.results, worker.own + plan.at.results)
+    cdef Field results = field_in(&plan.tiling.results, worker.own + plan.at.results)
+    cdef const Route* routes = <Route*>(worker.own + plan.at.routes)
     cdef Box panel = box[0]
-    cdef Box read = whole_tiles(plan, box)
     cdef int64_t end = box.start[CHANNEL] + box.count[CHANNEL]
-    cdef int64_t tiles[AXES]
-    count_tiles(plan, read.count, False, tiles)
-    cdef int64_t rows = pixels_of(tiles)
-    transform_source(worker, box)
-    list_tables(worker, tiles)
+    cdef bint finite
+    transform_source(worker, box, NULL)
+    cdef Census census = route_tiles(worker, box)
+    list_tables(worker, &census)
+    if census.split:
+        transform_source(worker, box, route_sources(worker, box, &census))
     while panel.start[CHANNEL] < end and keep_going(worker.team, worker.thread):
-        panel.count[CHANNEL] = tiles[CHANNEL] = min(plan.panel, end - panel.start[CHANNEL])
-        clear_lookahead(&worker.ahead)
-        if panel.start[CHANNEL] + plan.panel >= end and worker.next.count[BATCH]:
-            read = source_part(plan, &worker.next, 0, plan.ins)
-            expect_window(&worker.ahead, &plan.window, plan.source, &read, box)
-        if plan.mode != STREAM:
-            expect(&worker.ahead, &plan.job.sink.field, &panel)
-        pace(&worker.ahead, <double>tiling.positions * tiling.summed_taps * plan.ins * rows
-             * ceil_div(panel.count[CHANNEL], plan.leaves.lanes))
-        multiply_panel(worker, &panel, rows)
-        if not transform_tiles(plan, TO_OUTPUT, &block, &results, tiling.result_step, tiles):
+        panel.count[CHANNEL] = census.tiles[CHANNEL] = min(plan.panel, end - panel.start[CHANNEL])
+        if census.rows:
+            look_ahead(worker, box, &panel, census.rows)
+            multiply_panel(worker, &panel, &census)
+        if census.unsummed:
+            memset(block.data, 0xFF, plan.block_bytes)  # a NaN of either type
+        finite = transform_tiles(plan, TO_OUTPUT, &block, &results, plan.tiling.result_step, census.tiles, routes)
+        if census.unsummed or not finite:
             mend_panel(worker, &panel)
-            list_tables(worker, tiles)
+            list_tables(worker, &census)
         deliver(plan.leaves, &plan.job.sink, &panel, &block, plan.mode, worker.moments)
         panel.start[CHANNEL] += plan.panel

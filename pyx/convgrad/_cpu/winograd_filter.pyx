@@ -92,13 +92,13 @@ cdef void transform_operands(Worker* worker, const Box* box, int64_t* tiles) noe
     cdef Field transformed = field_in(&tiling.sources, worker.own + plan.at.sources)
     pack_window(plan.leaves, &plan.window, plan.source, &read, pixels.data, &worker.filled[0])
     count_tiles(plan, read.count, True, tiles)
-    transform_tiles(plan, FROM_INPUT, &pixels, &transformed, tiling.source_step, tiles)
+    transform_tiles(plan, FROM_INPUT, &pixels, &transformed, tiling.source_step, tiles, NULL)
     read = whole_tiles(plan, box)
     pixels = field_in(&plan.dy_window.layout, worker.own + plan.at.dy_window)
     transformed = field_in(&tiling.results, worker.own + plan.at.results)
     pack_window(plan.leaves, &plan.dy_window, &plan.job.dy, &read, pixels.data, &worker.filled[1])
     count_tiles(plan, read.count, False, tiles)
-    transform_tiles(plan, FROM_OUTPUT, &pixels, &transformed, tiling.result_step, tiles)
+    transform_tiles(plan, FROM_OUTPUT, &pixels, &transformed, tiling.result_step, tiles, NULL)
 
 
 cdef void list_rows(Worker* worker, int64_t* a_rows, int64_t* c_rows) noexcept nogil:

@@ -47,6 +47,10 @@ INLINE void store_spaced(char *to, vec value, int64_t count) {
     OP(mask_storeu)(to + VECTOR_BYTES, wanted >> LANES, OP(permutexvar)((__m512i)((LANE_NUMBERS + LANES) / 2), value));
 }
 
+INLINE vec larger_bits(vec a, vec b) {
+    return (vec)(REAL_BYTES == 4 ? _mm512_max_epi32((__m512i)a, (__m512i)b) : _mm512_max_epi64((__m512i)a, (__m512i)b));
+}
+
 INLINE uint32_t positive_bits(vec value) { return COMPARE(value, (vec){0}, _CMP_GT_OQ); }
 INLINE vec keep_bits(uint32_t bits, vec value) { return OP(maskz_mov)(bits, value); }
 

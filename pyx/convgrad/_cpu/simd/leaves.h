@@ -83,6 +83,7 @@ typedef struct {
     const char *from;
     int64_t from_row, from_column;
     int64_t vectors;
+    int split; /* for FROM_INPUT and TO_OUTPUT of an F(4, 3) scheme; see transforms.h */
 } Transform;
 
 typedef enum { F4X4_3X3, F2X2_3X3, F2X2_5X5, F4_3, F2_5, SCHEME_COUNT } Scheme;
@@ -129,6 +130,8 @@ typedef struct {
     void (*row_moments)(double *mean, double *squares, const char *values, int64_t count);
     int (*all_finite)(const char *values, int64_t count);
     void (*mend)(char *values, const char *replacements, int64_t count);
+    void (*pixel_peaks)(char *peaks, const char *values, int64_t pitch, int64_t pixels, int64_t channels);
+    void (*window_peaks)(char *peaks, int64_t taps, int64_t tap_step, int64_t count);
 
     void (*prelu)(const Row *);
     void (*prelu_grad)(const Row *);

@@ -6,6 +6,7 @@
 #include "opaque.h"
 #include "moves.h"
 #include "sums.h"
+#include "peaks.h"
 #include "rows.h"
 #include "transforms.h"
 // clang-format on
@@ -43,6 +44,8 @@ const Leaves TABLE = {
     .row_moments = row_moments,
     .all_finite = all_finite,
     .mend = mend,
+    .pixel_peaks = pixel_peaks,
+    .window_peaks = window_peaks,
     .prelu = prelu,
     .prelu_grad = prelu_grad,
     .normalize = normalize,

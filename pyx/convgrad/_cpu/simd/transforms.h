@@ -3,7 +3,11 @@
  * Along an axis, a filter and an output tile are polynomials, known by their values at
  *   6 points: 0, +NEAR, -NEAR, +FAR, -FAR, infinity;   4 points: 0, +1, -1, infinity.
  * NEAR and FAR are exact in binary and give less rounding error than the customary 1 and 2.
- * An axis of 1 point is left as it is. */
+ * An axis of 1 point is left as it is.
+ *
+ * F(4, 3) lets a cell's rounding error reach outputs that do not read it, and F(2, 3) does not. So a tile can be split
+ * into two of F(2, 3), at 0, +-NEAR, infinity and at 0, +-FAR, infinity, which use the same transformed filter.
+ * The 8 slots of a split line are the 6 points, then infinity for the first half, then 0 for the second. */
 
 #define NEAR ((real)0.625)
 #define FAR ((real)1.5)
@@ -77,8 +81,29 @@ INLINE void collect_line(vec *to, const vec *v, int length, int points) {
     }
 }
 
+/* F(2, 3) of d[0..3] at 0, +-t and infinity. The factors undo those that the filter has for 6 points. */
+INLINE void input_half(vec *zero, vec *pair, vec *infinity, const vec *d, int which) {
+    const double t = pair_point(which, 6), scale = 1 / (2 * t * t * point_scale(2 * which + 1, 6));
+    *zero = (real)(1 / point_scale(0, 6)) * (d[0] - (real)(1 / (t * t)) * d[2]);
+    pair[0] = (real)scale * (d[2] + (real)t * d[1]);
+    pair[1] = (real)scale * (d[2] - (real)t * d[1]);
+    *infinity = d[3] - (real)(t * t) * d[1];
+}
+
+INLINE void split_line(vec *to, const vec *from, Stage stage) {
+    if (stage == FROM_INPUT) {
+        input_half(&to[0], &to[1], &to[6], from, 0);
+        input_half(&to[7], &to[3], &to[5], from + 2, 1);
+    } else {
+        to[0] = from[0] + (from[1] + from[2]);
+        to[1] = from[6] + NEAR * (from[1] - from[2]);
+        to[2] = from[7] + (from[3] + from[4]);
+        to[3] = from[5] + FAR * (from[3] - from[4]);
+    }
+}
+
 typedef struct {
-    int points, taps;
+    int points, taps, slots;
 } Line;
 
 INLINE int untransformed(Line line, Stage stage) {
@@ -89,10 +114,10 @@ INLINE int untransformed(Line line, Stage stage) {
 
 INLINE int leaves_points(Stage stage) { return stage == TO_OUTPUT || stage == TO_FILTER; }
 INLINE int length_before(Line line, Stage stage) {
-    return leaves_points(stage) ? line.points : untransformed(line, stage);
+    return leaves_points(stage) ? line.slots : untransformed(line, stage);
 }
 INLINE int length_after(Line line, Stage stage) {
-    return leaves_points(stage) ? untransformed(line, stage) : line.points;
+    return leaves_points(stage) ? untransformed(line, stage) : line.slots;
 }
 
 INLINE void transform_line(vec *to, vec *from, Line line, Stage stage) {
@@ -100,7 +125,9 @@ INLINE void transform_line(vec *to, vec *from, Line line, Stage stage) {
         if (stage == TO_FILTER)
             from[i] *= (real)point_scale(i, line.points);
     }
-    if (stage == FROM_INPUT)
+    if (line.slots > line.points)
+        split_line(to, from, stage);
+    else if (stage == FROM_INPUT)
         input_line(to, from, line.points);
     else if (leaves_points(stage))
         collect_line(to, from, untransformed(line, stage), line.points);
@@ -116,7 +143,7 @@ INLINE int transform_tile(const Transform *given, Line down, Line across, Stage 
     const Transform t = *given;
     flags seen = {0};
     for (int64_t offset = 0; offset < t.vectors * VECTOR_BYTES; offset += VECTOR_BYTES) {
-        vec half[6][6], line[6], result[6];
+        vec half[8][8], line[8], result[8];
         const char *from = t.from + offset;
         char *to = t.to + offset;
         UNROLLED for (int c = 0; c < length_before(across, stage); c++) {
@@ -155,18 +182,23 @@ INLINE int transform_of_scheme(const Transform *t, Line down, Line across, Stage
     }
 }
 
+INLINE int transform_split(const Transform *t, Line down, Line across, Stage stage) {
+    return stage == FROM_INPUT ? transform_tile(t, down, across, FROM_INPUT) : transform_tile(t, down, across, TO_OUTPUT);
+}
+
 /* Returns 0 if a TO_OUTPUT result is not finite. */
 static int transform(const Transform *t, Scheme scheme, Stage stage) {
+    const Line none = {1, 1, 1}, four_of_3 = {6, 3, 6}, split = {6, 3, 8}, two_of_3 = {4, 3, 4}, two_of_5 = {6, 5, 6};
     switch (scheme) {
     case F4X4_3X3:
-        return transform_of_scheme(t, (Line){6, 3}, (Line){6, 3}, stage);
+        return t->split ? transform_split(t, split, split, stage) : transform_of_scheme(t, four_of_3, four_of_3, stage);
     case F2X2_3X3:
-        return transform_of_scheme(t, (Line){4, 3}, (Line){4, 3}, stage);
+        return transform_of_scheme(t, two_of_3, two_of_3, stage);
     case F2X2_5X5:
-        return transform_of_scheme(t, (Line){6, 5}, (Line){6, 5}, stage);
+        return transform_of_scheme(t, two_of_5, two_of_5, stage);
     case F4_3:
-        return transform_of_scheme(t, (Line){1, 1}, (Line){6, 3}, stage);
+        return t->split ? transform_split(t, none, split, stage) : transform_of_scheme(t, none, four_of_3, stage);
     default:
-        return transform_of_scheme(t, (Line){1, 1}, (Line){6, 5}, stage);
+        return transform_of_scheme(t, none, two_of_5, stage);
     }
 }

@@ -1,0 +1,46 @@
+/* A peak is the largest magnitude among some values. Magnitudes are compared as integers, where NaN is above Inf. */
+
+INLINE vec magnitude(vec value) { return (vec)((flags)value & ~(flags)splat(-0.0)); }
+
+INLINE void raise_peaks(vec *peaks, const char *values, int64_t pitch, int64_t pixels, int64_t at, int64_t count) {
+    values += at * REAL_BYTES;
+    UNROLLED for (int pixel = 0; pixel < LANES; pixel++) {
+        if (pixel < pixels)
+            peaks[pixel] = larger_bits(peaks[pixel], magnitude(load_some(values, count)));
+        values += pitch;
+        __asm__("" : "+r"(values)); /* one moving pointer, not a register for each pixel */
+    }
+}
+
+INLINE void pixel_peak_vector(char *peaks, const char *values, int64_t pitch, int64_t channels, int64_t at,
+                              int64_t pixels) {
+    vec each[LANES];
+    UNROLLED for (int pixel = 0; pixel < LANES; pixel++) each[pixel] = (vec){0};
+    FOR_VECTORS(channels, raise_peaks, each, values + at * pitch, pitch, pixels);
+    /* A transposition that keeps the larger half at each step, and so ends with one lane for each pixel. */
+    UNROLLED for (int half = LANES / 2; half > 0; half /= 2) {
+        UNROLLED for (int i = 0; i < half; i++) {
+            each[i] = larger_bits(weave_low(each[i], each[i + half]), weave_high(each[i], each[i + half]));
+        }
+    }
+    peaks += at * REAL_BYTES;
+    store_some(peaks, larger_bits(each[0], load_some(peaks, pixels)), pixels, WRITE);
+}
+
+/* peaks[pixel] = the peak of itself and values[pixel * pitch][channel] */
+static void pixel_peaks(char *peaks, const char *values, int64_t pitch, int64_t pixels, int64_t channels) {
+    FOR_VECTORS(pixels, pixel_peak_vector, peaks, values, pitch, channels);
+}
+
+INLINE void window_peak_vector(char *peaks, int64_t taps, int64_t tap_step, int64_t at, int64_t count) {
+    peaks += at * REAL_BYTES;
+    vec peak = load_some(peaks, count);
+    for (int64_t tap = 1; tap < taps; tap++)
+        peak = larger_bits(peak, load_some(peaks + tap * tap_step, count));
+    store_some(peaks, peak, count, WRITE);
+}
+
+/* peaks[i] = the peak of peaks[i + tap * tap_step] over the taps */
+static void window_peaks(char *peaks, int64_t taps, int64_t tap_step, int64_t count) {
+    FOR_VECTORS(count, window_peak_vector, peaks, taps, tap_step);
+}

@@ -1,0 +1,62 @@
+"""Replaces Winograd's non-finite results by their plain sums: the transforms turn an Inf into NaN, and can overflow."""
+
+from libc.math cimport isnan
+from libc.stdint cimport int64_t
+
+from convgrad._cpu.field cimport CHANNEL, GROUP, WIDTH, Box, Field, get_real
+from convgrad._cpu.integers cimport ceil_div
+from convgrad._cpu.leaves cimport ADD, WRITE, Term, Tile
+from convgrad._cpu.plan cimport RUN_TERMS, Plan, Worker
+from convgrad._cpu.product cimport list_pixels, list_taps, list_terms, multiply, tile_of
+from convgrad._cpu.tiling cimport whole_tiles
+from convgrad._cpu.window cimport Phase, find_phase, pack_window
+from convgrad._cpu.winograd_weights cimport RAW_CHANNELS, filter_part, reorder_filter
+
+
+cdef int64_t list_spoilt_pixels(Worker* worker, const Box* panel, int64_t* a_rows, int64_t* c_rows) noexcept nogil:
+    # A pixel that reads a NaN is NaN by any method.
+    cdef const Plan* plan = worker.plan
+    cdef int64_t cell_bytes = plan.window.layout.step[WIDTH]
+    cdef int64_t rows = 0
+    cdef int64_t pixel
+    list_pixels(c_rows, 1, &plan.block, panel.count)
+    for pixel in range(list_pixels(a_rows, 1, &plan.window.layout, panel.count)):
+        if not (isnan(get_real(plan.leaves, worker.own + plan.at.peaks, a_rows[pixel] // cell_bytes))
+                or plan.leaves.all_finite(worker.own + plan.at.block + c_rows[pixel], panel.count[CHANNEL])):
+            a_rows[rows], c_rows[rows] = a_rows[pixel], c_rows[pixel]
+            rows += 1
+    return rows
+
+
+cdef void add_channels(Worker* worker, Tile* tile, const Box* panel, int64_t first_in, int64_t rows) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    cdef Term* taps = <Term*>(worker.own + plan.at.taps)
+    cdef Box part = filter_part(plan, panel.start[GROUP], panel.start[CHANNEL], first_in, RAW_CHANNELS)
+    cdef Field raw = reorder_filter(plan, &part, worker.own)
+    cdef Box read = whole_tiles(plan, panel)
+    cdef Phase phase
+    read.start[CHANNEL], read.count[CHANNEL] = first_in, part.count[CHANNEL]
+    pack_window(plan.leaves, &plan.window, plan.source, &read, worker.own + plan.at.window, worker.filled)
+    find_phase(&plan.window, panel, 0, &phase)
+    tile.a, tile.b = worker.own + plan.at.window, raw.data
+    cdef int64_t total = list_taps(taps, &plan.window, panel, &phase, &raw) * part.count[CHANNEL]
+    cdef int64_t first = 0
+    while first < total:
+        tile.count = min(<int64_t>RUN_TERMS, total - first)
+        list_terms(<Term*>tile.terms, first, tile.count, taps, plan.taps, Term(raw.itemsize, raw.step[CHANNEL]), False)
+        multiply(worker, tile, rows, ceil_div(panel.count[CHANNEL], plan.leaves.lanes))
+        tile.mode, first = ADD, first + RUN_TERMS
+
+
+cdef void mend_panel(Worker* worker, const Box* panel) noexcept nogil:
+    # The sums take the place of the transformed results, and the worker's tables are overwritten.
+    cdef const Plan* plan = worker.plan
+    cdef Tile tile = tile_of(worker)
+    cdef int64_t rows = list_spoilt_pixels(worker, panel, <int64_t*>tile.a_rows, <int64_t*>tile.c_rows)
+    cdef int64_t index
+    tile.c, tile.mode = worker.own + plan.at.results, WRITE
+    for index in range(ceil_div(plan.ins, RAW_CHANNELS) if rows else 0):
+        add_channels(worker, &tile, panel, index * RAW_CHANNELS, rows)
+    for index in range(rows):
+        plan.leaves.mend(worker.own + plan.at.block + tile.c_rows[index], tile.c + tile.c_rows[index],
+                         panel.count[CHANNEL])

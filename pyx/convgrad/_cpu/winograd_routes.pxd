@@ -1,0 +1,18 @@
+from libc.stdint cimport int64_t
+
+from convgrad._cpu.field cimport AXES, Box
+from convgrad._cpu.plan cimport Plan, Worker
+from convgrad._cpu.tiling cimport Route
+
+
+# The tiles of one block.
+cdef struct Census:
+    int64_t tiles[AXES]
+    int64_t rows, split  # how many are multiplied, and how many of those are split
+    bint unsummed  # some are left to mend_panel
+
+cdef void plan_routes(Plan* plan, const int64_t* pixels) noexcept nogil
+cdef void take_peaks(Worker* worker, const Box* read) noexcept nogil
+cdef Census route_tiles(Worker* worker, const Box* box) noexcept nogil
+cdef void list_rows(Worker* worker, const Census* census) noexcept nogil
+cdef const Route* route_sources(Worker* worker, const Box* box, const Census* census) noexcept nogil

@@ -1,0 +1,195 @@
+"""Keeps Winograd's rounding errors in their windows, by choosing each tile's way from its data.
+
+An output's peak is the largest magnitude that its formula reads. The error of an F(4, 3) tile follows its largest
+peak, and may follow only the output's own, so a tile whose peaks lie far apart is split. F(2, r) needs no such care:
+only its two end cells lie outside a window, and each feeds one output alone.
+
+A way depends on the tile's own cells, never on its block, so the bits do not follow the threads.
+"""
+
+from libc.math cimport INFINITY, isnan
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from convgrad._core.problem cimport Axis
+from convgrad._cpu.field cimport AXES, BATCH, CHANNEL, DEPTH, HEIGHT, WIDTH, Box, Field, get_real, pixels_of
+from convgrad._cpu.integers cimport carve, ceil_div, clamp
+from convgrad._cpu.plan cimport Plan, Tiling, Worker
+from convgrad._cpu.product cimport list_pixels
+from convgrad._cpu.tiling cimport (
+    SHARED, SKIPPED, SPLIT, WHOLE, Route, Way, count_tiles, summed_tap_offset, tile_corner, whole_tiles,
+)
+
+# Where all terms of a sum are equal, each addition rounds the same way. These two give the error measured then,
+# with a fifth to spare, as a share of the tile's peak times the sum of the weights' magnitudes.
+cdef double ROUNDINGS_PER_ADDITION = 0.25
+cdef double GROWTH_PER_AXIS = 4.5
+
+cdef enum:
+    TRANSFORM_ADDITIONS = 8
+    HEADROOM = 1 << 16  # a peak this near to overflow is summed directly
+
+# The peaks of one tile's outputs.
+cdef struct Spread:
+    double lowest  # among the outputs inside the image
+    double highest
+    bint has_nan  # which the other two leave out
+
+
+cdef inline int64_t cell_count(const Plan* plan) noexcept nogil:
+    return plan.window.size // plan.window.layout.step[WIDTH]
+
+
+cdef double largest_unevenness(const Plan* plan) noexcept nogil:
+    # The documented bound over the error of a whole tile, both in units of one rounding.
+    cdef const Tiling* tiling = &plan.tiling
+    cdef double bound = 1e-4 * 2.0 ** 24 if plan.leaves.real_bytes == 4 else 1e-12 * 2.0 ** 53
+    cdef int64_t runs = ceil_div(plan.ins, plan.depth) * ceil_div(plan.depth * tiling.summed_taps, tiling.run)
+    cdef double error = ROUNDINGS_PER_ADDITION * (tiling.run + runs + TRANSFORM_ADDITIONS) * GROWTH_PER_AXIS
+    return bound / (error * GROWTH_PER_AXIS if tiling.down >= 0 else error)
+
+
+cdef void plan_routes(Plan* plan, const int64_t* pixels) noexcept nogil:
+    # For blocks of these whole tiles, once their window is laid out.
+    cdef int64_t tiles[AXES]
+    cdef int axis
+    plan.tiling.unevenness = largest_unevenness(plan)
+    for axis in range(AXES):
+        plan.tiling.peaks.step[axis] = plan.window.layout.step[axis] // plan.window.layout.step[WIDTH]
+    plan.at.peaks = carve(&plan.own_bytes, cell_count(plan) * plan.leaves.real_bytes)
+    count_tiles(plan, pixels, True, tiles)
+    plan.at.routes = carve(&plan.own_bytes, pixels_of(tiles) * sizeof(Route))
+    plan.at.source_routes = carve(&plan.own_bytes, pixels_of(tiles) * sizeof(Route))
+
+
+cdef void take_peaks(Worker* worker, const Box* read) noexcept nogil:
+    # Takes in the channels that the window holds. After the last, each output's peak stands at its first cell.
+    cdef const Plan* plan = worker.plan
+    cdef char* peaks = worker.own + plan.at.peaks
+    cdef int64_t cells = cell_count(plan)
+    cdef int64_t size = plan.leaves.real_bytes
+    cdef const Axis* conv
+    cdef int64_t tap_step
+    cdef int axis
+    if read.start[CHANNEL] == 0:
+        memset(peaks, 0, cells * size)
+    plan.leaves.pixel_peaks(peaks, worker.own + plan.at.window, plan.window.layout.step[WIDTH], cells,
+                            read.count[CHANNEL])
+    for axis in range(3 if read.start[CHANNEL] + read.count[CHANNEL] == plan.ins else 0):
+        conv = &plan.job.geometry.axis[axis]
+        if conv.kernel > 1:
+            tap_step = conv.dilation * plan.tiling.peaks.step[DEPTH + axis]
+            cells -= (conv.kernel - 1) * tap_step
+            plan.leaves.window_peaks(peaks, conv.kernel, tap_step * size, cells)
+
+
+cdef inline Spread spread_of(const Worker* worker, const Box* box, int64_t image, const int64_t* corner) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    cdef const Tiling* tiling = &plan.tiling
+    cdef int64_t first = image * tiling.peaks.step[BATCH]
+    cdef int64_t inside[3]
+    cdef int64_t step[3]
+    cdef int64_t row, column, dilation
+    cdef Spread spread = Spread(INFINITY, 0, False)
+    cdef double peak
+    cdef int axis
+    for axis in range(3):
+        dilation = plan.job.geometry.axis[axis].dilation if tiling.size[axis] > 1 else 1
+        first += corner[axis] * tiling.peaks.step[DEPTH + axis]
+        step[axis] = dilation * tiling.peaks.step[DEPTH + axis]
+        inside[axis] = ceil_div(box.count[DEPTH + axis] - corner[axis], dilation)
+    cdef int down = max(tiling.down, 0)
+    for row in range(tiling.size[down] if tiling.down >= 0 else 1):
+        for column in range(tiling.size[tiling.across]):
+            peak = get_real(plan.leaves, worker.own + plan.at.peaks,
+                            first + row * step[down] + column * step[tiling.across])
+            spread.has_nan |= isnan(peak) != 0
+            spread.highest = peak if peak > spread.highest else spread.highest
+            if row < inside[down] and column < inside[tiling.across]:
+                spread.lowest = peak if peak < spread.lowest else spread.lowest
+    return spread
+
+
+cdef inline Way way_of(const Plan* plan, const Spread* spread, Census* census) noexcept nogil:
+    cdef double largest = 2.0 ** 127 if plan.leaves.real_bytes == 4 else 2.0 ** 1023
+    if spread.highest > largest / HEADROOM or spread.lowest == INFINITY:
+        census.unsummed |= spread.has_nan or spread.highest > largest / HEADROOM
+        return SKIPPED
+    if spread.highest == 0 and not spread.has_nan:
+        return SHARED
+    if plan.tiling.slots > plan.tiling.points and (
+            spread.has_nan or spread.highest > plan.tiling.unevenness * spread.lowest):
+        return SPLIT
+    return WHOLE
+
+
+cdef Census route_tiles(Worker* worker, const Box* box) noexcept nogil:
+    # Tiles of zeros share the results of the first, which is still multiplied in case the filter is not finite.
+    cdef const Plan* plan = worker.plan
+    cdef Route* route = <Route*>(worker.own + plan.at.routes)
+    cdef const int64_t* tiles
+    cdef Box whole = whole_tiles(plan, box)
+    cdef int64_t zeros_at = -1
+    cdef int64_t image, deep, row, column
+    cdef int64_t corner[3]
+    cdef Spread spread
+    cdef Census census
+    memset(&census, 0, sizeof(census))
+    count_tiles(plan, whole.count, False, census.tiles)
+    list_pixels(&route.at, sizeof(Route) // sizeof(int64_t), &plan.tiling.results, census.tiles)
+    for image in range(census.tiles[BATCH]):
+        for deep in range(census.tiles[DEPTH]):
+            for row in range(census.tiles[HEIGHT]):
+                for column in range(census.tiles[WIDTH]):
+                    corner[:] = [tile_corner(plan, 0, deep), tile_corner(plan, 1, row), tile_corner(plan, 2, column)]
+                    spread = spread_of(worker, box, image, corner)
+                    route.way = way_of(plan, &spread, &census)
+                    if route.way == SHARED and zeros_at < 0:
+                        route.way, zeros_at = WHOLE, route.at
+                    elif route.way == SHARED:
+                        route.at = zeros_at
+                    census.rows += route.way == WHOLE or route.way == SPLIT
+                    census.split += route.way == SPLIT
+                    route += 1
+    return census
+
+
+cdef void list_rows(Worker* worker, const Census* census) noexcept nogil:
+    # The rows of the products: the split tiles, then the whole ones.
+    cdef const Plan* plan = worker.plan
+    cdef const Route* routes = <Route*>(worker.own + plan.at.routes)
+    cdef int64_t* a_rows = <int64_t*>(worker.own + plan.at.a_rows)
+    cdef int64_t* c_rows = <int64_t*>(worker.own + plan.at.c_rows)
+    cdef int64_t* sources = a_rows + pixels_of(census.tiles)  # there is a row for each pixel, and a tile has several
+    cdef int64_t split = 0
+    cdef int64_t whole = census.split
+    cdef int64_t tile
+    for tile in range(list_pixels(sources, 1, &plan.tiling.sources, census.tiles)):
+        if routes[tile].way == SPLIT:
+            a_rows[split], c_rows[split] = sources[tile] + plan.tiling.split_sources, routes[tile].at
+            split += 1
+        elif routes[tile].way == WHOLE:
+            a_rows[whole], c_rows[whole] = sources[tile], routes[tile].at
+            whole += 1
+
+
+cdef const Route* route_sources(Worker* worker, const Box* box, const Census* census) noexcept nogil:
+    # Picks the tiles of the source that the split rows read.
+    cdef const Plan* plan = worker.plan
+    cdef const Tiling* tiling = &plan.tiling
+    cdef const int64_t* a_rows = <int64_t*>(worker.own + plan.at.a_rows)
+    cdef Route* routes = <Route*>(worker.own + plan.at.source_routes)
+    cdef Box whole = whole_tiles(plan, box)
+    cdef int64_t tiles[AXES]
+    cdef int64_t tile, tap, row, offset
+    count_tiles(plan, whole.count, True, tiles)
+    cdef int64_t count = list_pixels(&routes.at, sizeof(Route) // sizeof(int64_t), &tiling.sources, tiles)
+    for tile in range(count):
+        routes[tile] = Route(SKIPPED, routes[tile].at + tiling.split_sources)
+    for tap in range(tiling.summed_taps):
+        offset, tile = summed_tap_offset(plan, tap), 0
+        for row in range(census.split):
+            while routes[tile].at < a_rows[row] + offset:  # both ascend
+                tile += 1
+            routes[tile].way = SPLIT
+    return routes

@@ -1,0 +1,56 @@
+"""The filter as Winograd's products read it.
+
+The transformed filter is cut into slabs of [position][in][summed tap][out], one per panel and run of input channels.
+"""
+
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from convgrad._cpu.field cimport CHANNEL, DEPTH, GROUP, OUT, PACK, Box, Field, field_at, move
+from convgrad._cpu.integers cimport ceil_div
+from convgrad._cpu.leaves cimport FROM_FILTER, WRITE
+from convgrad._cpu.plan cimport Plan
+from convgrad._cpu.tiling cimport taps_field, transform_taps
+
+
+cdef Box filter_part(const Plan* plan, int64_t group, int64_t first_out, int64_t first_in,
+                     int64_t most_ins) noexcept nogil:
+    cdef Box part
+    cdef int axis
+    part.start[GROUP], part.count[GROUP] = group, 1
+    part.start[OUT], part.count[OUT] = first_out, min(plan.panel, plan.outs - first_out)
+    part.start[CHANNEL], part.count[CHANNEL] = first_in, min(most_ins, plan.ins - first_in)
+    for axis in range(3):
+        part.start[DEPTH + axis], part.count[DEPTH + axis] = 0, plan.job.geometry.axis[axis].kernel
+    return part
+
+
+cdef Field reorder_filter(const Plan* plan, const Box* part, char* own) noexcept nogil:
+    cdef Field raw = taps_field(plan, own + plan.at.weights, plan.panel * plan.leaves.real_bytes)
+    cdef Field w = field_at(&plan.w, part.start)
+    if part.count[OUT] % plan.leaves.lanes:
+        memset(raw.data, 0, part.count[CHANNEL] * raw.step[CHANNEL])
+    move(plan.leaves, &w, &raw, part.count, PACK, WRITE)
+    return raw
+
+
+cdef void make_slab(const Plan* plan, const Box* whole, char* slab, char* own) noexcept nogil:
+    cdef int64_t channel_bytes = plan.tiling.summed_taps * plan.panel * plan.leaves.real_bytes
+    cdef Box part = whole[0]
+    cdef Field raw
+    cdef int64_t first
+    first = 0
+    while first < whole.count[CHANNEL]:
+        part.start[CHANNEL] = whole.start[CHANNEL] + first
+        part.count[CHANNEL] = min(<int64_t>RAW_CHANNELS, whole.count[CHANNEL] - first)
+        raw = reorder_filter(plan, &part, own)
+        transform_taps(plan, FROM_FILTER, &raw, slab + first * channel_bytes, part.count[CHANNEL], part.count[OUT])
+        first += RAW_CHANNELS
+
+
+cdef void pack_winograd_filter(const Plan* plan, int64_t piece, char* shared, char* own) noexcept nogil:
+    cdef int64_t depths = ceil_div(plan.ins, plan.depth)
+    cdef int64_t panels = ceil_div(plan.outs, plan.panel)
+    cdef Box part = filter_part(plan, piece // depths // panels, piece // depths % panels * plan.panel,
+                                piece % depths * plan.depth, plan.depth)
+    make_slab(plan, &part, shared + piece * plan.panel_bytes, own)
