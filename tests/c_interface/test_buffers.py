@@ -58,6 +58,23 @@ def test_buffers_without_strides_or_shape():
     assert facts(dense.tensor)[3:] == ([2, 3], None)
     _, _, flat = describe(b"abcde", SIMPLE)
     assert facts(flat.tensor)[3:] == ([5], None)
+    for exporter, shape in (array.array("f", [1, 2, 3]), [3]), (np.zeros(()), []):
+        status, _, result = describe(exporter, FORMAT)
+        assert (status, facts(result.tensor)[3]) == (OK, shape)
+
+
+def test_views_that_other_exporters_make():
+    """Cython's memoryviews keep their rank without PyBUF_ND, and an array of pointers has suboffsets."""
+    ndim, suboffsets, offsets = 36, 8, (c.c_ssize_t * 2)(0, -1)  # a byte and a word of Py_buffer
+    context = sized(c_table.Context)
+    with acquired(np.zeros((2, 3)), FORMAT) as view:
+        c.c_int.from_buffer(view, ndim).value = 2
+        assert API.describe_buffer(context, view, 0, c_table.Buffer()) == VALUE_ERROR
+        assert b"PyBUF_ND" in context.message
+    with acquired(np.zeros((2, 3)), STRIDES | FORMAT) as view:
+        view[suboffsets] = c.addressof(offsets)
+        assert API.describe_buffer(context, view, 0, c_table.Buffer()) == VALUE_ERROR
+        assert b"suboffsets" in context.message
 
 
 @pytest.mark.parametrize(
@@ -68,6 +85,9 @@ def test_buffers_without_strides_or_shape():
         (np.zeros(3, "f4,f4"), {}, TYPE_ERROR, "format"),
         (np.zeros(3, "S4"), {}, TYPE_ERROR, "format"),
         (np.zeros(3), {"flags": STRIDES}, TYPE_ERROR, "PyBUF_FORMAT"),
+        (np.zeros((2, 3)), {"flags": FORMAT}, VALUE_ERROR, "PyBUF_ND"),
+        (np.zeros(3, np.uint8), {"flags": SIMPLE}, VALUE_ERROR, "PyBUF_ND"),
+        (np.zeros(0), {"flags": FORMAT}, VALUE_ERROR, "PyBUF_ND"),
         (b"abc", {"writable": True}, VALUE_ERROR, "read-only"),
     ],
 )

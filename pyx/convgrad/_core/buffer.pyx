@@ -48,8 +48,11 @@ cdef int read_format(Verdict* verdict, const Py_buffer* view) noexcept nogil:
 
 cdef void read_axes(Verdict* verdict, const Py_buffer* view, convgrad_buffer* result) noexcept nogil:
     cdef int axis
-    if view.shape == NULL and view.ndim > 0:  # flat, as PyBUF_SIMPLE gives it
-        result.tensor.ndim, result.shape[0] = 1, view.len // view.itemsize
+    if view.shape == NULL:
+        # Without PyBUF_ND, NumPy reports no axes for any array, and Cython all of them but not their lengths.
+        if view.ndim > 1 or (view.ndim == 0 and view.len != view.itemsize):
+            refuse(verdict, CONVGRAD_VALUE_ERROR, "the buffer has no shape; expected one asked for with PyBUF_ND")
+        result.shape[0] = view.len // view.itemsize
         return
     for axis in range(view.ndim):
         result.shape[axis] = view.shape[axis]
