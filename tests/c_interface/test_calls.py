@@ -36,6 +36,15 @@ def test_the_context_and_the_strides_may_be_null(operation):
     assert call.matches_facade()
 
 
+@pytest.mark.parametrize("device", [c_table.CUDA_HOST, 11], ids=["CUDA", "ROCm"])
+def test_pinned_memory_is_the_hosts(device):
+    call = table_call("conv")
+    for described in call.tensors.values():
+        described.device.device_type = device
+    assert call.run() == OK
+    assert call.matches_facade()
+
+
 @every_operation
 def test_a_small_stack_is_enough(operation):
     call = table_call(operation)

@@ -39,7 +39,7 @@ cdef extern from "Python.h":
     int Py_IsInitialized() nogil
 
 CUDA = CONVGRAD_DEVICE_CUDA
-HOST_DEVICES = (CONVGRAD_DEVICE_CPU, CONVGRAD_DEVICE_CUDA_HOST)
+HOST_DEVICES = (CONVGRAD_DEVICE_CPU, CONVGRAD_DEVICE_CUDA_HOST, 11)  # the last is ROCm's pinned memory
 CUDA_DEVICES = (CONVGRAD_DEVICE_CUDA, 13)  # the latter is managed memory
 
 cdef enum:

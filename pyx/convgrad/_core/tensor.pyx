@@ -104,9 +104,11 @@ cdef void read_data(Verdict* verdict, const convgrad_tensor* tensor, int32_t dev
     cdef int alignment = tensor.dtype.bits // (16 if tensor.dtype.code == CONVGRAD_COMPLEX else 8)
     cdef int32_t found = tensor.device.device_type
     cdef int axis
-    if found != device and not (device == CONVGRAD_DEVICE_CPU and found == CONVGRAD_DEVICE_CUDA_HOST):
+    if found in (CONVGRAD_DEVICE_CUDA_HOST, 11):  # pinned host memory: the latter is ROCm's
+        found = CONVGRAD_DEVICE_CPU
+    if found != device:
         refuse(verdict, CONVGRAD_TYPE_ERROR, "%s is in %s memory (DLPack device type %d); expected it in %s memory",
-               operand.name, memory_name(found), found, memory_name(device))
+               operand.name, memory_name(found), tensor.device.device_type, memory_name(device))
     view.data = <char*>address
     if operand.elements == 0:
         return
