@@ -181,6 +181,44 @@ def test_a_message_says_what_it_got_and_what_it_expected():
     assert re.search(r"2\D+6\D+4\D+5", message)
 
 
+@pytest.mark.parametrize(
+    ("image", "w", "layout", "remedy"),
+    [
+        ((6, 7), (3, 3), "channels_first", "[None, None]"),
+        ((6, 7), (1, 1, 3, 3), "channels_last", "[None, ..., None]"),
+        ((5, 6, 7), (3, 3, 3), "channels_first", "w[None, None]"),
+        ((5, 6, 7), (1, 1, 3, 3, 3), "channels_first", "[None, None]"),
+        ((5, 6, 7), (1, 1, 3, 3, 3), "channels_last", "[None, ..., None]"),
+        ((4, 6, 7), (4, 4, 3, 3), "channels_first", "[None] for the batch"),
+        ((1, 1, 6, 7), (3, 3), "channels_first", "w[None, None]"),
+    ],
+)
+@pytest.mark.parametrize("function", CONVOLUTIONS)
+def test_a_bare_image_or_kernel_is_told_its_missing_axes(function, image, w, layout, remedy):
+    arguments = VALID[function]() | {"w": ones(*w), "layout": layout, "out": None}
+    arguments |= {"y": ones(*image), "size": None} if function == "conv_transpose" else {"x": ones(*image)}
+    assert remedy in assert_refused(function, arguments, ValueError, "x|y")
+
+
+def test_a_bare_volume_is_told_its_missing_axis():
+    assert "vol[None]" in assert_refused("vol2col", {"vol": ones(5, 6, 7), "kernel": 3}, ValueError, "vol")
+
+
+@pytest.mark.parametrize(
+    ("padding", "remedy"),
+    [
+        ("reflect", 'numpy.pad(image, widths, mode="reflect")'),
+        ("Circular", 'mode="wrap"'),
+        ("replicate", 'mode="edge"'),
+        ("zeros", "only its width"),
+        ("full", "dilation * (kernel - 1)"),
+    ],
+)
+@pytest.mark.parametrize("function", WINDOWED)
+def test_another_librarys_border_is_told_its_remedy(function, padding, remedy):
+    assert remedy in assert_refused(function, VALID[function]() | {"padding": padding}, ValueError, "padding")
+
+
 def read_only(array):
     array.flags.writeable = False
     return array

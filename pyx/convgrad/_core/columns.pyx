@@ -51,7 +51,8 @@ cdef void resolve_from_volume(
         return
     if vol.view.rank - options.axes not in (1, 2):
         refuse(verdict, CONVGRAD_VALUE_ERROR,
-               "vol has shape %s; expected a channel axis and %d spatial for kernel %s, with or without a batch axis",
+               "vol has shape %s; expected a channel axis and %d spatial for kernel %s, with or without a batch axis: "
+               "a bare image or volume goes in as vol[None], or with channels last as vol[..., None]",
                shape_text(vol.view.rank, vol.view.shape).chars, options.axes, shape_text(options.axes, kernel).chars)
         return
     frame[0] = frame_of(options.axes, vol.view.rank == options.axes + 2, options.layout)

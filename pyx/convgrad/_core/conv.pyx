@@ -5,8 +5,8 @@ from convgrad._core.call cimport (
     NO_DEVICE, OPTIONAL, READ, SHAPE_ONLY, WRITE, Call, answer_shape, expect_no_overlap, open_call, take,
 )
 from convgrad._core.geometry cimport (
-    Frame, as_filter, as_image, as_vector, expect_filter, expect_window, input_shape, output_shape, resolve_conv,
-    resolve_window,
+    Frame, as_filter, as_image, as_vector, expect_channels, expect_filter, expect_window, input_shape, output_shape,
+    resolve_conv, resolve_window,
 )
 from convgrad._core.problem cimport Geometry
 from convgrad._core.status cimport Verdict, expect_choice, expect_struct, refuse, shape_text
@@ -65,11 +65,7 @@ cdef void resolve_transposed(
     if verdict.status:
         return
     expect_window(verdict, "", &options.window, frame.axes)
-    if y.view.shape[frame.channel_axis] != w.view.shape[0]:
-        refuse(verdict, CONVGRAD_VALUE_ERROR,
-               "y has shape %s, with %lld channels on axis %d; expected %lld channels for w of shape %s",
-               shape_text(y.view.rank, y.view.shape).chars, y.view.shape[frame.channel_axis], frame.channel_axis,
-               w.view.shape[0], shape_text(w.view.rank, w.view.shape).chars)
+    expect_channels(verdict, "", y, w, options.groups, w.view.shape[0], frame)
     found = &y.view.shape[frame.first_spatial_axis]
     for axis in range(frame.axes):
         if found[axis] == 0:

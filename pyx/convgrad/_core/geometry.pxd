@@ -32,6 +32,11 @@ cdef void resolve_conv(
     int64_t groups, int32_t layout, Frame* frame, Geometry* geometry,
 ) noexcept nogil
 
+cdef void expect_channels(
+    Verdict* verdict, const char* owner, const Operand* image, const Operand* w, int64_t groups, int64_t channels,
+    const Frame* frame,
+) noexcept nogil
+
 cdef convgrad_shape input_shape(const Geometry* geometry, Frame frame) noexcept nogil
 cdef convgrad_shape output_shape(const Geometry* geometry, Frame frame) noexcept nogil
 

@@ -73,6 +73,13 @@ cdef void resolve_window(
         )
 
 
+cdef const char* both_axes(const Frame* frame) noexcept nogil:
+    """The index that gives a bare image a batch and a channel axis."""
+    if frame.channel_axis == 1:
+        return "None, None"
+    return "None, ..., None"
+
+
 cdef void expect_filter(
     Verdict* verdict, const char* owner, const Operand* image, const Operand* w, int64_t groups, int32_t layout,
     Frame* frame,
@@ -83,10 +90,17 @@ cdef void expect_filter(
     if not 1 <= frame.axes <= 3:
         refuse(verdict, CONVGRAD_VALUE_ERROR, "%s has shape %s; expected a batch, a channel and 1 to 3 spatial axes",
                image.name, shape_text(image.view.rank, image.view.shape).chars)
+    elif image.view.rank < w.view.rank <= 5:
+        refuse(verdict, CONVGRAD_VALUE_ERROR,
+               "%s has shape %s; expected a batch, a channel and %d spatial axes for %s of shape %s: "
+               "add what is missing, as in %s[None] for the batch, or %s[%s] for both",
+               image.name, shape_text(image.view.rank, image.view.shape).chars, w.view.rank - 2, w.name,
+               shape_text(w.view.rank, shape).chars, image.name, image.name, both_axes(frame))
     elif w.view.rank != image.view.rank:
         refuse(verdict, CONVGRAD_VALUE_ERROR,
-               "%s has shape %s; expected [C_out, C_in / groups, *kernel], with %d axes like %s",
-               w.name, shape_text(w.view.rank, shape).chars, image.view.rank, image.name)
+               "%s has shape %s; expected [C_out, C_in / groups, *kernel], with %d axes like %s, which has a batch "
+               "and a channel axis: a bare kernel goes in as %s[None, None]",
+               w.name, shape_text(w.view.rank, shape).chars, image.view.rank, image.name, w.name)
     elif shape[0] == 0 or shape[1] == 0:
         refuse(verdict, CONVGRAD_VALUE_ERROR, "%s has shape %s; expected at least one output and one input channel",
                w.name, shape_text(w.view.rank, shape).chars)
@@ -94,6 +108,20 @@ cdef void expect_filter(
         refuse(verdict, CONVGRAD_VALUE_ERROR,
                "%sgroups is %lld; expected a positive divisor of the %lld output channels of %s",
                owner, groups, shape[0], w.name)
+
+
+cdef void expect_channels(
+    Verdict* verdict, const char* owner, const Operand* image, const Operand* w, int64_t groups, int64_t channels,
+    const Frame* frame,
+) noexcept nogil:
+    if image.view.shape[frame.channel_axis] != channels:
+        refuse(verdict, CONVGRAD_VALUE_ERROR,
+               "%s has shape %s, with %lld channels on axis %d; expected %lld channels for %s of shape %s and "
+               "%sgroups=%lld. Without a batch and a channel axis, an image goes in as %s[%s] and a kernel as "
+               "%s[None, None]",
+               image.name, shape_text(image.view.rank, image.view.shape).chars, image.view.shape[frame.channel_axis],
+               frame.channel_axis, channels, w.name, shape_text(w.view.rank, w.view.shape).chars, owner, groups,
+               image.name, both_axes(frame), w.name)
 
 
 cdef void resolve_conv(
@@ -107,13 +135,7 @@ cdef void resolve_conv(
     geometry.groups = groups
     geometry.out_channels = w.view.shape[0] // groups
     geometry.in_channels = w.view.shape[1]
-    if x.view.shape[frame.channel_axis] != groups * geometry.in_channels:
-        refuse(verdict, CONVGRAD_VALUE_ERROR,
-               "%s has shape %s, with %lld channels on axis %d; expected %lld channels for %s of shape %s and "
-               "%sgroups=%lld",
-               x.name, shape_text(x.view.rank, x.view.shape).chars, x.view.shape[frame.channel_axis],
-               frame.channel_axis, groups * geometry.in_channels, w.name,
-               shape_text(w.view.rank, w.view.shape).chars, owner, groups)
+    expect_channels(verdict, owner, x, w, groups, groups * geometry.in_channels, frame)
     resolve_window(verdict, owner, window, frame.axes, x.name, &x.view.shape[frame.first_spatial_axis],
                    w.name, &w.view.shape[2], geometry)
 

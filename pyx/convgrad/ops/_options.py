@@ -22,6 +22,18 @@ _LAYOUTS = {
     **dict.fromkeys(("channels_last", "nlc", "nhwc", "ndhwc"), CHANNELS_LAST),
 }
 
+# Other libraries' names for borders.
+_PAD_FIRST = 'the border is always zeros, so extend the image first with numpy.pad(image, widths, mode="{}")'
+_PADDING_REMEDIES = {
+    **{mode: _PAD_FIRST.format(mode) for mode in ("reflect", "symmetric", "edge", "wrap")},
+    **dict.fromkeys(("replicate", "nearest"), _PAD_FIRST.format("edge")),
+    **dict.fromkeys(("zeros", "zero", "constant"), "the border is always zeros, so give only its width"),
+    "mirror": _PAD_FIRST.format("reflect"),
+    "circular": _PAD_FIRST.format("wrap"),
+    "full": "give dilation * (kernel - 1) for each axis",
+    "causal": "give the pair (dilation * (kernel - 1), 0) for each axis",
+}
+
 
 def shown(value: object) -> str:
     """A value for a message, however large it is."""
@@ -104,6 +116,8 @@ def _read_padding(name: str, padding: Any, axes: int) -> tuple[PerAxis, PerAxis,
     if isinstance(padding, str):
         if padding.lower() in ("valid", "same"):
             return 0, 0, padding.lower() == "same"
+        if remedy := _PADDING_REMEDIES.get(padding.lower()):
+            raise ValueError(f'{name} is {shown(padding)}; expected widths, "valid" or "same": {remedy}')
     elif not is_sequence(padding):
         everywhere = read_int(name, padding, 'an int, a sequence, "valid" or "same"')
         return everywhere, everywhere, False
@@ -162,7 +176,10 @@ def read_float(name: str, value: Any) -> float:
 def count_spatial_axes(name: str, shape: Shape) -> int:
     if 3 <= len(shape) <= 5:
         return len(shape) - 2
-    raise ValueError(f"{name} has shape {shape}; expected a batch, a channel and 1 to 3 spatial axes")
+    message = f"{name} has shape {shape}; expected a batch, a channel and 1 to 3 spatial axes"
+    if len(shape) < 3:
+        message += f": a bare image goes in as {name}[None, None], or with channels last as {name}[None, ..., None]"
+    raise ValueError(message)
 
 
 def read_conv_options(
