@@ -26,7 +26,7 @@ cdef convgrad_status run_schedule(convgrad_context* context, Schedule* schedule,
     cdef Job* job = &schedule.job
     cdef Team team
     form_team(&team, context)
-    job.sink.normalizes = bias != NULL and bias.present
+    job.sink.normalizes = bias != NULL and bias.present and job.wants_image
     if job.sink.normalizes:
         team.kept_bytes = 3 * job.geometry.groups * job.sink.channels * job.leaves.real_bytes
     plan_job(schedule, &team)
