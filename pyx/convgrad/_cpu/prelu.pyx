@@ -50,7 +50,7 @@ cdef void flatten_operands(Prelu* task, const int* order) noexcept nogil:
 
 
 cdef bint plan_prelu(Prelu* task, const PreluProblem* problem) noexcept nogil:
-    # Returns False if alpha is empty, which leaves nothing to write.
+    # Returns False if there is nothing to write.
     cdef const View* x = &problem.x
     cdef int order[MAX_RANK]
     cdef int64_t sizes[3]  # before the channels in memory, the channels, and after them
@@ -68,7 +68,7 @@ cdef bint plan_prelu(Prelu* task, const PreluProblem* problem) noexcept nogil:
         elif problem.mode != PRELU_ALL:
             part = 1 if order[place] == problem.channel_axis else 2 if part else 0
         sizes[part] *= x.shape[order[place]]
-    if sizes[1] == 0:
+    if sizes[1] == 0 or (sizes[0] * sizes[2] == 0 and not problem.dalpha.present):
         return False
     if sizes[2] == 0:
         sizes[0], sizes[2] = 0, 1

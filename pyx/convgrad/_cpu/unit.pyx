@@ -8,7 +8,7 @@ from cython.parallel cimport prange, threadid
 from libc.math cimport sqrt
 from libc.stdint cimport int64_t
 
-from convgrad.capi cimport convgrad_context, convgrad_status
+from convgrad.capi cimport CONVGRAD_OK, convgrad_context, convgrad_status
 from convgrad._core.problem cimport UNIT_INFER, UNIT_TRAIN, Branch, Image, UnitProblem
 from convgrad._cpu.field cimport Field, get_real, image_field, is_planar, read_value, set_real, write_value
 from convgrad._cpu.flat cimport Flat, add_axis, begin_flat, read_range
@@ -194,6 +194,8 @@ cdef convgrad_status run_unit(convgrad_context* context, const UnitProblem* prob
     cdef int index, which, threads
     cdef Unit unit
     cdef Team team
+    if problem.mode == UNIT_INFER and problem.y.shape[0] == 0:
+        return CONVGRAD_OK
     unit.problem = problem
     form_team(&team, context)
     for index in range(problem.branches):
