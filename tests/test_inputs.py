@@ -1,6 +1,6 @@
 """The kinds of array that are accepted, and the type of the result."""
 
-import ctypes
+from collections import deque
 from itertools import product
 
 import numpy as np
@@ -10,29 +10,7 @@ import convgrad
 from support import reference
 from support.accuracy import assert_equal
 from support.arrays import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOAT_TYPES, HALF_TYPES, integers
-from support.producers import DLPackOnly, OldDLPackOnly
-
-
-class BFloat16DLPack(DLPackOnly):
-    """NumPy cannot export bfloat16, so this exports uint16 and changes the tensor's type code."""
-
-    BFLOAT_CODE = 4
-    CODE_OFFSET = 20
-
-    def __dlpack__(self, **options):
-        capsule = self.array.view(np.uint16).__dlpack__()
-        prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-        tensor = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
-        ctypes.c_uint8.from_address(tensor + self.CODE_OFFSET).value = self.BFLOAT_CODE
-        return capsule
-
-
-class ArrayMethodOnly:
-    def __init__(self, array):
-        self.array = array
-
-    def __array__(self, dtype=None, copy=None):
-        return self.array
+from support.producers import ArrayMethodOnly, BFloat16DLPack, DLPackOnly, Lazy, OldDLPackOnly, RocmPinned, Sharded
 
 
 def read_only(array):
@@ -67,6 +45,11 @@ FORMS = {
     "strided DLPack": lambda array: DLPackOnly(reversed_in_memory(array)),
     "read-only DLPack": lambda array: DLPackOnly(read_only(array)),
     "old DLPack": OldDLPackOnly,
+    "ROCm's pinned memory": RocmPinned,
+    "sharded over CPUs": Sharded,
+    "lazy": Lazy,
+    "masked nowhere": lambda array: np.ma.array(array, mask=False),
+    "list of arrays": lambda array: [np.ma.array(entry, mask=False) for entry in array],
 }
 
 
@@ -113,6 +96,151 @@ def test_forms_of_input(rng, name, form):
 @pytest.mark.parametrize("name", CALLS)
 def test_bfloat16_through_dlpack(rng, name):
     assert_same_results(name, rng, BFLOAT16, BFloat16DLPack)
+
+
+def test_the_arrays_in_a_list_are_read_like_any_other():
+    image = BFloat16DLPack(np.ones((1, 2), BFLOAT16))
+    y = convgrad.conv([image, image], np.ones((1, 1, 1), BFLOAT16))
+    assert y.dtype == BFLOAT16
+    assert_equal(y, np.ones((2, 1, 2)))
+
+
+def test_a_list_that_holds_itself():
+    endless = []
+    endless.append(endless)
+    with pytest.raises(ValueError, match="x is a list"):
+        convgrad.prelu(endless, 0.5)
+
+
+def test_shards_on_gpus_are_not_fetched():
+    with pytest.raises(TypeError, match=r"x .* sharded"):
+        convgrad.prelu(Sharded(np.ones(2), "gpu"), 0.5)
+
+
+def test_asarray_gives_the_operands_own_type_and_memory():
+    for array, form in (np.ones((2, 3), BFLOAT16), BFloat16DLPack), (np.ones(3, ">i2")[::-1], np.ma.array):
+        result = convgrad.asarray(form(array))
+        assert (type(result), result.dtype, result.strides) == (np.ndarray, array.dtype, array.strides)
+        assert np.shares_memory(result, array)
+    with pytest.raises(TypeError, match="labels has type <U1"):
+        convgrad.asarray(np.array(["a"]), "labels")
+
+
+MASKED_FORMS = {
+    "masked array": lambda masked: masked,
+    "list": list,
+    "deque": deque,
+    "__array__": ArrayMethodOnly,
+    "list of __array__": lambda masked: [ArrayMethodOnly(masked[row, ...]) for row in range(len(masked))],
+    "lazy": Lazy,
+}
+
+
+def masked_ones(shape):
+    array = np.ma.ones(shape)
+    array[(-1,) * array.ndim] = np.ma.masked
+    return array
+
+
+@pytest.mark.parametrize("form", MASKED_FORMS)
+@pytest.mark.parametrize("name", CALLS)
+def test_a_masked_element_in_any_operand_is_refused(name, form):
+    call, shapes = CALLS[name]
+    for place, shape in enumerate(shapes):
+        operands = list(map(np.ones, shapes))
+        operands[place] = MASKED_FORMS[form](masked_ones(shape))
+        with pytest.raises(ValueError, match="filled"):
+            call(*operands)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: convgrad.conv(np.ma.masked_equal([[[1, -9999, 3]]], -9999), [[[1, 1, 1]]]),
+        lambda x: convgrad.conv([[[1, np.ma.masked, 3]]], [[[1, 1, 1]]]),
+        lambda x: convgrad.prelu(x, np.ma.masked),
+        lambda x: convgrad.prelu(x, 0.5, out=masked_ones(x.shape)),
+        lambda x: convgrad.resnet_unit(x, x, convgrad.BatchNorm([1], [0], masked_ones(1), np.ones(1)), padding=1),
+        lambda x: convgrad.phi.conv2d_grad(x, masked_ones(x.shape), x[..., :1], 1, 0, "VALID", 1, 1, "NCHW"),
+        lambda x: convgrad.phi.prelu_grad(x, masked_ones(1), x, "NCHW", "all"),
+    ],
+)
+def test_masks_elsewhere(call):
+    with pytest.raises(ValueError, match="filled"):
+        call(np.ones((1, 1, 1, 2)))
+
+
+class Copying(ArrayMethodOnly):
+    def __array__(self, dtype=None, copy=None):
+        return self.array.copy()
+
+
+class CopyingDLPack(DLPackOnly):
+    def __dlpack__(self, **options):
+        return self.array.copy().__dlpack__(**options)
+
+
+class MappedOnDemand:
+    def __init__(self, path, mode):
+        self.path, self.mode = path, mode
+
+    def __array__(self, dtype=None, copy=None):
+        return np.asarray(np.load(self.path, mmap_mode=self.mode))
+
+
+@pytest.mark.parametrize("form", [Copying, CopyingDLPack, Lazy])
+def test_what_would_not_see_the_write_is_refused(form):
+    x, dx, var = np.ones((2, 1, 2)), np.zeros((2, 1, 2)), np.zeros(1)
+    for named, call in {
+        "out": lambda: convgrad.conv(x, x[:1, :, :1], out=form(dx)),
+        'out for "alpha"': lambda: convgrad.prelu_grad(x, [0.5], x, out=(dx, form(var))),
+        "bn.mean": lambda: convgrad.resnet_unit(x, x[:1], convgrad.BatchNorm([1], [0], form(np.zeros(1)), var)),
+        "col": lambda: convgrad.phi.vol2col(x[None], 1, 1, 0, form(np.zeros((1, 1, 1, 1, 2, 1, 2)))),
+    }.items():
+        with pytest.raises(TypeError, match=f"{named} .* would not see the write"):
+            call()
+    assert not dx.any()
+    assert not var.any()
+
+
+@pytest.mark.parametrize("form", [ArrayMethodOnly, DLPackOnly, OldDLPackOnly, RocmPinned, memoryview, np.ma.array])
+@pytest.mark.parametrize("length", [0, 3])
+def test_what_sees_the_write_serves_as_out(form, length):
+    array = np.zeros(length)
+    out = form(array)
+    assert convgrad.prelu(np.full(length, -4.0), 0.5, out=out) is out
+    assert array.tolist() == [-2] * length
+
+
+def test_a_file_that_is_mapped_on_demand_serves_as_out_unless_privately(tmp_path):
+    np.save(path := tmp_path / "y.npy", np.zeros(2))
+    with pytest.raises(TypeError, match="would not see the write"):
+        convgrad.prelu([1.0, -4.0], 0.5, out=MappedOnDemand(path, "c"))
+    convgrad.prelu([1.0, -4.0], 0.5, out=MappedOnDemand(path, "r+"))
+    assert np.load(path).tolist() == [1, -2]
+
+
+@pytest.mark.parametrize("dtype", ["f4", ">f4", "i1"])
+def test_an_empty_batch_expands_nothing_that_is_broadcast(dtype):
+    many = 2**46  # more than any address space holds
+    x, y = np.ones((0, 1, 1), np.float32), np.ones((0, many, 1), np.float32)
+    vector = np.broadcast_to(np.ones(1, dtype), many)
+    w, bn = vector[:, None, None], convgrad.BatchNorm(*[vector] * 4)
+    assert convgrad.conv(x, w, vector).shape == y.shape
+    assert convgrad.conv_transpose(x, w.swapaxes(0, 1), bias=vector).shape == y.shape
+    assert convgrad.conv_grad(x, w, y, wrt="x").shape == x.shape
+    assert convgrad.prelu(y, vector).shape == convgrad.prelu_grad(y, vector, y, wrt="x").shape == y.shape
+    assert convgrad.resnet_unit(x, w, bn, mode="infer")[0].shape == y.shape
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_broadcast_input_that_is_converted(rng, name):
+    call, shapes = CALLS[name]
+    rows = [rng.integers(1, 5, shape[-1]).astype(">f8") for shape in shapes]
+    operands = [np.broadcast_to(row, shape) for row, shape in zip(rows, shapes, strict=True)]
+    results = call(*operands), call(*[np.array(operand, FLOAT64, order="C") for operand in operands])
+    for result, expected in zip(*(r if isinstance(r, tuple) else (r,) for r in results), strict=True):
+        np.testing.assert_allclose(result, expected, 1e-13, 1e-13, equal_nan=False)
 
 
 @pytest.mark.parametrize("name", CALLS)

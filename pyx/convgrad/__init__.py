@@ -5,7 +5,7 @@ These rules hold for every function.
 Arrays
     NumPy arrays, anything with ``__dlpack__``, the buffer protocol or ``__array__``, and nested lists. Any strides
     work without a copy. An image result has the memory order of the first image operand. Arrays on a CUDA device
-    are worked on there, and give device arrays: see `convgrad.cuda`.
+    are worked on there, and give device arrays: see `convgrad.cuda`. A masked element is refused.
 Types
     float32, float64, float16 and bfloat16. The 16-bit types accumulate in float32 and round once. Mixed operands are
     promoted by ``np.result_type``, and integers alone to float64. ``bias``, ``alpha`` and batch-norm arrays take no
@@ -25,7 +25,8 @@ wrt
 out, accumulate
     ``out`` receives the result and is returned; for several results it is a tuple, whose ``None`` entries are
     allocated. It has the result's exact shape and type and overlaps no other argument. The ``w``, ``bias`` and
-    ``alpha`` gradients of 16-bit data may also go into float32. ``accumulate=True`` adds to ``out``.
+    ``alpha`` gradients of 16-bit data may also go into float32. ``accumulate=True`` adds to ``out``. An ``out``
+    that would not see the write, such as a Dask array, is refused.
 Errors
     Bad input raises ``ValueError``, ``TypeError``, ``IndexError`` or ``MemoryError`` before anything is written.
 
@@ -33,6 +34,7 @@ Errors
 """
 
 from convgrad import _table, cuda, phi
+from convgrad.ops._arrays import asarray
 from convgrad.ops.columns import col2vol, vol2col
 from convgrad.ops.config import get_include, show_config
 from convgrad.ops.conv import conv, conv_grad, conv_transpose
@@ -52,6 +54,7 @@ __all__ = [
     "BatchNorm",
     "Shortcut",
     "Window",
+    "asarray",
     "channel_axis",
     "col2vol",
     "conv",

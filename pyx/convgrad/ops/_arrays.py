@@ -3,19 +3,21 @@
 That is an exact ndarray for host memory, and a DeviceArray for a GPU's. The annotations call both an Array.
 """
 
+from collections import deque
 from typing import Any
 
 import numpy as np
 
-from convgrad import _gpu
-from convgrad._core.dlpack import CUDA_DEVICES, HOST_DEVICES, import_capsule, request_capsule
-from convgrad.ops._types import Array, DType
+from convgrad.ops._producers import borrow, is_immutable, is_lazy, own_memory, unreadable
+from convgrad.ops._types import Array, ArrayInput, DType
 
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
 _NUMPY_FLOATS = frozenset({FLOAT32, FLOAT64, np.dtype(np.float16)})
 _FLOAT_NAMES = "float32, float64, float16 or bfloat16"
+_LISTS = (list, tuple, deque)
+_NUMBERS = (int, float, complex, np.generic)
 
 
 def is_float(dtype: DType) -> bool:
@@ -27,35 +29,53 @@ def is_on_gpu(array: Array) -> bool:
     return type(array) is not np.ndarray
 
 
+def asarray(value: ArrayInput, name: str = "value") -> Array:
+    """Read a host operand as every function of convgrad does, for code that wraps convgrad.
+
+    Unlike ``np.asarray``, this reads DLPack, bfloat16 included, and never drops a mask.
+
+    Parameters
+    ----------
+    value : array
+    name : str
+        What error messages call it.
+
+    Returns
+    -------
+    ndarray
+        Of the operand's own type, and in its own memory if it has any.
+
+    Raises
+    ------
+    TypeError
+        If it is no array of numbers, or is on a GPU.
+    ValueError
+        If it has a masked element, or no regular shape.
+    """
+    array = read_array(name, value)
+    if is_on_gpu(array):
+        raise TypeError(f"{name} is a {type(value).__name__} in device memory; expected host memory")
+    _expect_numeric(name, array)
+    return array
+
+
 def read_array(name: str, value: Any) -> Array:
     """`value` as an array of its own type, in its own memory if it has any."""
     if type(value) is np.ndarray:
         return value
-    borrowed = _borrow(name, value)
-    if borrowed is not None:
-        return borrowed._addressable() if is_on_gpu(borrowed) else borrowed  # type: ignore[no-any-return]
-    try:
-        array = np.asarray(memoryview(value) if type(value) is bytes else value)
-    except ValueError as error:
-        raise ValueError(f"{name} is a {type(value).__name__} with no regular shape; expected an array") from error
-    except (RuntimeError, TypeError) as error:
-        raise _unreadable(name, value, error) from error
-    if array.ndim == 0 and not _is_numeric(array.dtype):
-        raise TypeError(f"{name} is of type {type(value).__name__}; expected an array of numbers")
-    return array
+    array = borrow(name, value)
+    if array is None:
+        array = _gather(name, value)
+    elif not isinstance(array, np.ndarray):
+        _expect_numeric(name, array)
+        return array._addressable()  # type: ignore[no-any-return]
+    return _unmasked(name, array)
 
 
 def read_writable(name: str, value: Any) -> Array:
     """An array through which `value` itself is written."""
-    array = value if type(value) is np.ndarray else _borrow(name, value)
-    if array is None:
-        try:
-            array = np.asarray(value, copy=False)
-        except (RuntimeError, TypeError, ValueError) as error:
-            raise TypeError(
-                f"{name} is of type {type(value).__name__}; expected an array that can be written in place"
-            ) from error
-    if not array.flags.writeable or (not isinstance(value, np.ndarray) and _is_immutable(value)):
+    array = value if type(value) is np.ndarray else _unmasked(name, own_memory(name, value))
+    if not array.flags.writeable or (not isinstance(value, np.ndarray) and is_immutable(value)):
         raise ValueError(f"{name} is read-only; expected a writable array")
     if not is_float(array.dtype):
         _expect_numeric(name, array)
@@ -84,7 +104,7 @@ def convert(array: Array, dtype: DType) -> Array:
     """`array` itself if it has this type and is aligned, else a copy that has and is."""
     if (array.dtype is dtype or array.dtype == dtype) and array.flags.aligned:
         return array
-    return array.astype(dtype)
+    return _cast(array, dtype)
 
 
 def read_parameter(name: str, value: Any) -> Array:
@@ -99,65 +119,55 @@ def read_movable(name: str, value: Any) -> Array:
     _expect_numeric(name, array)
     if array.dtype.isnative and _is_aligned(array):
         return array
-    return array.astype(array.dtype.newbyteorder("="))
+    return _cast(array, array.dtype.newbyteorder("="))
 
 
-def _borrow(name: str, value: Any) -> Any:
-    """A view of an ndarray subclass, a DLPack producer or a device array; None for any other object."""
-    if isinstance(value, np.ndarray):
-        return np.asarray(value)
-    if hasattr(type(value), "_is_device_array"):
-        return value
-    has_dlpack = hasattr(value, "__dlpack__")
-    if has_dlpack and hasattr(value, "is_neg") and value.is_neg():
-        # PyTorch exports a lazily negated view without its sign.
-        raise TypeError(f"{name} is a lazily negated {type(value).__name__}; expected {name}.resolve_neg()")
+def _cast(array: Array, dtype: DType) -> Array:
+    """A copy in which what is broadcast stays so."""
+    if 0 not in array.strides or is_on_gpu(array):
+        return array.astype(dtype)
+    stored = array[tuple([slice(None if stride else 1) for stride in array.strides])]
+    return np.broadcast_to(stored.astype(dtype), array.shape)
+
+
+def _gather(name: str, value: Any) -> Array:
+    """An ndarray, or one of its subclasses, of what lends no memory through DLPack."""
+    if isinstance(value, _LISTS):
+        try:
+            value = _read_entries(f"an entry of {name}", value)
+        except RecursionError:
+            raise ValueError(f"{name} is a {type(value).__name__} that is nested too deep; expected an array") from None
+    elif is_lazy(value):
+        value = value.compute()  # its __array__ would drop the chunks' masks
     try:
-        kind, ordinal = (
-            value.__dlpack_device__() if has_dlpack and hasattr(value, "__dlpack_device__") else (None, None)
-        )
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise _unreadable(name, value, error) from error
-    if hasattr(value, "__cuda_array_interface__") if kind is None else kind in CUDA_DEVICES:
-        return _borrow_from_gpu(name, value, ordinal)
-    if kind is not None and kind not in HOST_DEVICES:
-        raise TypeError(f"{name} is a {type(value).__name__} in device memory; expected host or CUDA memory")
-    if not has_dlpack:
-        return None
-    try:
-        return import_capsule(request_capsule(value))
-    except (BufferError, RuntimeError, TypeError) as error:
-        # A producer may refuse an array that DLPack cannot describe, yet offer it another way.
-        if hasattr(value, "__array__") and not getattr(value, "requires_grad", False):
-            return None
-        raise _unreadable(name, value, error) from error
-
-
-def _borrow_from_gpu(name: str, value: Any, ordinal: int | None) -> Any:
-    if reason := _gpu.obstacle():
-        raise TypeError(f"{name} is a {type(value).__name__} in device memory, which convgrad cannot use: {reason}")
-    from convgrad._gpu.foreign import borrow
-
-    try:
-        array = borrow(value, ordinal)
-    except (BufferError, RuntimeError, TypeError) as error:
-        raise _unreadable(name, value, error) from error
-    _expect_numeric(name, array)
+        array = np.asanyarray(memoryview(value) if type(value) is bytes else value)
+    except ValueError as error:
+        raise ValueError(f"{name} is a {type(value).__name__} with no regular shape; expected an array") from error
+    except (RuntimeError, TypeError) as error:
+        raise unreadable(name, value, error) from error
+    if array.ndim == 0 and not _is_numeric(array.dtype):
+        raise TypeError(f"{name} is of type {type(value).__name__}; expected an array of numbers")
     return array
 
 
-def _is_immutable(value: Any) -> bool:
-    """An unversioned capsule, such as JAX's, cannot say that it is read-only. The buffer protocol can."""
-    try:
-        return memoryview(value).readonly
-    except TypeError:  # it has no such protocol
-        return False
-    except (BufferError, ValueError):
-        return True
+def _read_entries(name: str, value: Any) -> Any:
+    """Reads the arrays in a nested list, as NumPy would lose their masks and take Paddle's bfloat16 for uint16."""
+    if not isinstance(value, _LISTS):
+        return value if isinstance(value, _NUMBERS) else asarray(value, name)
+    if all(issubclass(kind, _NUMBERS) for kind in set(map(type, value))):
+        return value
+    return [_read_entries(name, entry) for entry in value]
 
 
-def _unreadable(name: str, value: object, reason: Exception) -> TypeError:
-    return TypeError(f"{name} is a {type(value).__name__} that cannot be read ({reason}); expected an array")
+def _unmasked(name: str, array: Array) -> Array:
+    """An exact ndarray in place of a subclass."""
+    if type(array) is np.ndarray or not isinstance(array, np.ndarray):
+        return array
+    if _is_numeric(array.dtype) and np.ma.is_masked(array):
+        raise ValueError(
+            f"{name} has masked elements; expected none: choose their value with filled(), as in filled(0)"
+        )
+    return np.asarray(array)
 
 
 def _is_numeric(dtype: DType) -> bool:

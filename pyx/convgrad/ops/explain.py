@@ -90,7 +90,9 @@ def _operand_outline(array: Array | None, shape: Shape, dtype: DType, layout: in
         return _dense_outline(shape, dtype, None)
     if array.dtype == dtype and array.flags.aligned:
         return shape, tuple(stride // dtype.itemsize for stride in array.strides), dtype
-    return _dense_outline(shape, dtype, memory_order(array, layout))
+    stored = tuple(length if stride else 1 for length, stride in zip(shape, array.strides, strict=True))
+    _, steps, _ = _dense_outline(stored, dtype, memory_order(array, layout))
+    return shape, tuple(step if stride else 0 for step, stride in zip(steps, array.strides, strict=True)), dtype
 
 
 def _dense_outline(shape: Shape, dtype: DType, order: Order) -> _Outline:
