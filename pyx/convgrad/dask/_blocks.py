@@ -24,7 +24,8 @@ def conv(x: Block, w: Block, bias: Block | None, options: Options) -> Block:
 def conv_transpose(
     y: Block, w: Block, bias: Block | None, shape: Shape, covered: tuple[slice, ...], options: Options
 ) -> Block:
-    x = _new_input(y, shape, covered, w.dtype, 0 if bias is None else bias.reshape(-1, *[1] * (len(shape) - 2)))
+    rest = 0 if bias is None else convgrad.asarray(bias, "bias").reshape(-1, *[1] * (len(shape) - 2))
+    x = _new_input(y, shape, covered, w.dtype, rest)
     if y.size:
         convgrad.conv_transpose(y, w, bias=bias, out=x[covered], **options)
     return x
@@ -48,13 +49,13 @@ def conv_grad(
         results["w"] = np.zeros(w_shape, sum_type(dtype))
     if dy.size:
         out = tuple(result[covered] if name == "x" else result for name, result in results.items())
-        factor = out[0].shape if isinstance(x, tuple) else np.asarray(x)[covered]
+        factor = out[0].shape if isinstance(x, tuple) else convgrad.asarray(x, "a chunk of x")[covered]
         convgrad.conv_grad(factor, w, dy.astype(dtype, copy=False), wrt=tuple(results), out=out, **options)
     return results
 
 
 def bias_grad(dy: Any, dtype: np.dtype[Any]) -> Block:
-    dy = np.asarray(dy, dtype)
+    dy = convgrad.asarray(dy, "a chunk of dy").astype(dtype, copy=False)
     channels = dy.shape[1]
     total = np.zeros(channels, sum_type(dtype))
     if dy.size:

@@ -1,6 +1,5 @@
 """Reads the arguments. convgrad itself checks them, on a batch of no images, which costs nothing at any size."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import convgrad
 from convgrad.dask import _graphs
 from convgrad.dask._axes import Axis
 from convgrad.dask._blocks import Options, Shape
+from convgrad.dask._operands import read
 
 
 def conv(
@@ -27,7 +27,7 @@ def conv(
 ) -> da.Array:
     """Convolve lazily. The result has a chunk for each chunk of `x` that lies under the middle of some window."""
     options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups, "algorithm": algorithm}
-    x, w, bias = _read("x", x), _read("w", w), None if bias is None else _read("bias", bias)
+    x, w, bias = read("x", x), read("w", w), None if bias is None else read("bias", bias)
     y = _rehearse(convgrad.conv, _no_images(x), _stand_in(w), _stand_in(bias), layout=layout, **options)
     problem = _problem(x.shape, w.shape, y.shape, y.dtype, layout, options)
     return _to_layout(_graphs.conv(problem, _to_first(x, layout), _whole(w, y.dtype), _whole(bias)), layout)
@@ -48,7 +48,7 @@ def conv_transpose(
 ) -> da.Array:
     """Apply the adjoint of `conv` lazily. The result's chunks are those of `y`, stretched by the stride."""
     options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups, "algorithm": algorithm}
-    y, w, bias = _read("y", y), _read("w", w), None if bias is None else _read("bias", bias)
+    y, w, bias = read("y", y), read("w", w), None if bias is None else read("bias", bias)
     operands = _no_images(y), _stand_in(w), size
     x = _rehearse(convgrad.conv_transpose, *operands, bias=_stand_in(bias), layout=layout, **options)
     problem = _problem((len(y), *x.shape[1:]), w.shape, y.shape, x.dtype, layout, options)
@@ -74,8 +74,8 @@ def conv_grad(
     one chunk each, summed in a tree that the chunks alone fix, so their bits do not depend on the scheduler.
     """
     options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups, "algorithm": algorithm}
-    x, w = (value if _is_shape(value) else _read(name, value) for name, value in (("x", x), ("w", w)))
-    dy = _read("dy", dy)
+    x, w = (value if _is_shape(value) else read(name, value) for name, value in (("x", x), ("w", w)))
+    dy = read("dy", dy)
     operands = _no_images(x), _stand_in(w), _no_images(dy)
     results = _rehearse(convgrad.conv_grad, *operands, layout=layout, wrt=wrt, **options)
     batch = getattr(x, "shape", x)[0]
@@ -99,14 +99,6 @@ def conv_grad(
 
 def _is_shape(value: Any) -> bool:
     return isinstance(value, tuple) and all(np.ndim(length) == 0 for length in value)
-
-
-def _read(name: str, value: Any) -> da.Array:
-    """Stores such as Zarr's and HDF5's stay lazy. Other libraries' arrays are read as NumPy's."""
-    array = da.asarray(value if isinstance(getattr(value, "dtype", None), np.dtype) else np.asarray(value))
-    if any(map(math.isnan, array.shape)):
-        raise ValueError(f"{name} has shape {array.shape}; expected known chunk sizes: call compute_chunk_sizes()")
-    return array
 
 
 def _stand_in(value: Any, shape: Shape | None = None) -> Any:

@@ -14,6 +14,7 @@ from dask.array import Array
 from dask.task_spec import List, Task, TaskRef
 from numpy.typing import NDArray
 
+import convgrad
 from convgrad.dask._axes import parts_of
 
 Graph = dict[Any, Any]
@@ -77,7 +78,7 @@ def _join(
     values: Sequence[Any], insides: Sequence[Slices], places: Sequence[Slices], lengths: Sequence[int], copy: bool
 ) -> NDArray[Any]:
     """`lengths` are those of the first axes. A halo is always a copy, as a view would keep its chunk in memory."""
-    parts = [np.asarray(value)[inside] for value, inside in zip(values, insides, strict=True)]
+    parts = [convgrad.asarray(value, "a chunk")[inside] for value, inside in zip(values, insides, strict=True)]
     if len(parts) == 1 and not copy:
         return parts[0]
     whole = np.empty_like(parts[0], shape=(*lengths, *parts[0].shape[len(lengths) :]))
