@@ -126,14 +126,7 @@ cdef extern from "platform.h" nogil:
         void (*norm_sums)(const Row*) noexcept nogil
         void (*norm_grad)(const Row*) noexcept nogil
 
-    ctypedef struct InstructionSet:
-        const char* name
-        const Leaves* float32
-        const Leaves* float64
-        TileLeaf dot_tile
-
     void emulated_dot_tile(const Tile*, int rows, int vectors)
-    int find_instruction_sets(InstructionSet* sets)
     int64_t find_cache_bytes(int level)
     uint64_t get_float_mode()
     void set_float_mode(uint64_t mode)

@@ -2,17 +2,28 @@
 
 import os
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint32_t
 
 from convgrad._core.problem cimport FLOAT64, Kind
 from convgrad._cpu.integers cimport clamp
-from convgrad._cpu.leaves cimport (
-    ADD, STREAM, WRITE, InstructionSet, Leaves, Mode, TileLeaf, emulated_dot_tile, find_cache_bytes,
-    find_instruction_sets,
-)
+from convgrad._cpu.leaves cimport ADD, STREAM, WRITE, Leaves, Mode, TileLeaf, emulated_dot_tile, find_cache_bytes
+
+
+cdef extern from "instruction_sets.h" nogil:
+    ctypedef struct InstructionSet:
+        const char* name
+        const Leaves* float32
+        const Leaves* float64
+        TileLeaf dot_tile
+
+    ctypedef struct Features:
+        uint32_t leaf1_ecx, leaf7_ebx, leaf7_1_eax, xcr0
+
+    Features read_features()
+    int find_instruction_sets(Features features, InstructionSet* sets)
 
 cdef InstructionSet available[4]
-cdef int available_count = find_instruction_sets(available)
+cdef int available_count = find_instruction_sets(read_features(), available)
 cdef InstructionSet chosen = available[0]
 
 # Virtual machines report no cache, or a whole socket's; the limits keep blocks sensible either way.
@@ -43,6 +54,12 @@ cdef Mode write_mode(double result_bytes, bint accumulate) noexcept nogil:
 
 def instruction_sets():
     return [available[index].name.decode() for index in range(available_count)]
+
+
+def instruction_sets_with(Features features):
+    """Those of an x86 processor with these registers, for tests."""
+    cdef InstructionSet sets[4]
+    return [sets[index].name.decode() for index in range(find_instruction_sets(features, sets))]
 
 
 def instruction_set():
