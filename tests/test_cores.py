@@ -15,38 +15,63 @@ from support.processes import python_output
 
 needs_two_cores = pytest.mark.skipif(convgrad.get_num_threads() < 2, reason="needs two cores")
 
+
+def usable_cores():
+    return min(len(os.sched_getaffinity(0)), quota_cores() or 1024)
+
+
+def mount(kind, point, top="/"):
+    return f"36 27 0:32 {top} {point} rw,relatime shared:9 - {kind} {kind} rw\n"
+
+
+def v1_quota(folder, microseconds):
+    return {f"{folder}/cpu.cfs_quota_us": f"{microseconds}\n", f"{folder}/cpu.cfs_period_us": "100000\n"}
+
+
 V1, V2 = "5:cpuset:/\n4:cpu,cpuacct:/docker/a\n0::/\n", "0::/pods/a\n"
+USUAL = mount("ext4", "/") + mount("cgroup2", "/sys/fs/cgroup")
+TIGHTER_PARENT = {"sys/fs/cgroup/pods/a/cpu.max": "800000 100000\n", "sys/fs/cgroup/pods/cpu.max": "100000 50000\n"}
+# The process's groups, its mounts, their files, and the cores.
 QUOTAS = {
-    "no cgroups": (None, {}, None),
-    "unlimited": (V2, {"pods/a/cpu.max": "max 100000\n"}, None),
-    "own group": (V2, {"pods/a/cpu.max": "300000 100000\n"}, 3),
-    "a tighter parent": (V2, {"pods/a/cpu.max": "800000 100000\n", "pods/cpu.max": "100000 50000\n"}, 2),
-    "a fraction": ("0::/\n", {"cpu.max": "25000 100000\n"}, 1),
-    "v1 unlimited": (V1, {"cpu/docker/a/cpu.cfs_quota_us": "-1\n", "cpu/docker/a/cpu.cfs_period_us": "100000\n"}, None),
-    "v1 seen from inside": (V1, {"cpu/cpu.cfs_quota_us": "250000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 3),
+    "no cgroups": (None, None, {}, None),
+    "unlimited": (V2, USUAL, {"sys/fs/cgroup/pods/a/cpu.max": "max 100000\n"}, None),
+    "own group": (V2, USUAL, {"sys/fs/cgroup/pods/a/cpu.max": "300000 100000\n"}, 3),
+    "a tighter parent": (V2, USUAL, TIGHTER_PARENT, 2),
+    "a fraction": ("0::/\n", USUAL, {"sys/fs/cgroup/cpu.max": "25000 100000\n"}, 1),
+    "mounted elsewhere": (V2, mount("cgroup2", r"/run/my\040cg"), {"run/my cg/pods/a/cpu.max": "300000 100000"}, 3),
+    "mounted from a parent on": (V2, mount("cgroup2", "/cg", "/pods"), {"cg/a/cpu.max": "300000 100000"}, 3),
+    "another group's mount": (V2, mount("cgroup2", "/cg", "/pods/b"), {"cg/cpu.max": "300000 100000"}, None),
+    "v1 unlimited": (V1, mount("cgroup", "/cg/cpu"), v1_quota("cg/cpu/docker/a", -1), None),
+    "v1 beside v2": (V1, USUAL + mount("cgroup", "/cg/cpu,cpuacct"), v1_quota("cg/cpu,cpuacct/docker/a", 200000), 2),
+    "v1 seen from inside": (V1, mount("cgroup", "/cg/cpu", "/docker/a"), v1_quota("cg/cpu", 250000), 3),
 }
 
 
 @pytest.mark.parametrize("case", QUOTAS)
 def test_reading_the_quota(case, tmp_path):
-    groups, files, expected = QUOTAS[case]
-    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()} | {"proc/self/cgroup": groups}
-    for name, text in files.items():
+    groups, mounts, files, expected = QUOTAS[case]
+    for name, text in (files | {"proc/self/cgroup": groups, "proc/self/mountinfo": mounts}).items():
         if text is not None:
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
     assert quota_cores(tmp_path) == expected
 
 
+# What importing Paddle does: it loads OpenMP, and then sets the variable.
+LIKE_PADDLE = "import ctypes, os; ctypes.CDLL('libgomp.so.1'); os.environ.setdefault('OMP_NUM_THREADS', '1')"
+
+
 @needs_two_cores
-@pytest.mark.parametrize(("variables", "expected"), [({}, "1"), ({"OMP_NUM_THREADS": "3"}, "3")])
-def test_the_quota_lowers_the_default_alone(variables, expected):
-    source = """
+@pytest.mark.parametrize("first", ["", LIKE_PADDLE], ids=["alone", "after Paddle"])
+@pytest.mark.parametrize(("variables", "expected"), [({}, "1"), ({"OMP_NUM_THREADS": "3,1"}, "3")])
+def test_the_quota_lowers_the_default_alone(first, variables, expected):
+    source = f"""
         import pathlib
 
-        files = {"/proc/self/cgroup": "0::/", "/sys/fs/cgroup/cpu.max": "50000 100000"}
+        files = {{"/proc/self/cgroup": "0::/", "/proc/self/mountinfo": {USUAL!r}, "/sys/fs/cgroup/cpu.max": "1 2"}}
         read_text = pathlib.Path.read_text
         pathlib.Path.read_text = lambda path, *a, **k: files.get(str(path)) or read_text(path, *a, **k)
+        {first}
         import convgrad
 
         print(convgrad.get_num_threads())
@@ -55,12 +80,47 @@ def test_the_quota_lowers_the_default_alone(variables, expected):
 
 
 @needs_two_cores
-def test_affinity_counts_also_when_it_is_set_after_the_import():
-    source = """
+@pytest.mark.parametrize(
+    "first", ["", LIKE_PADDLE, pytest.param("import paddle", marks=pytest.mark.peers)], ids=["alone", "like", "Paddle"]
+)
+def test_affinity_counts_also_when_it_is_narrowed_after_the_import(first):
+    source = f"""
+        {first}
         import os
         import convgrad
 
+        print(convgrad.get_num_threads())
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        print(convgrad.get_num_threads())
+    """
+    assert python_output(source).split() == [str(usable_cores()), "1"]
+
+
+@needs_two_cores
+@pytest.mark.parametrize("variables", [{}, {"OMP_NUM_THREADS": "1"}])
+def test_affinity_counts_also_when_it_is_widened_after_the_import(variables):
+    source = """
+        import os
+
+        cores = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, [min(cores)])
+        from test_cores import team_size
+
+        print(team_size())
+        os.sched_setaffinity(0, cores)
+        print(team_size())
+    """
+    assert python_output(source, **variables).split() == ["1", "1" if variables else str(usable_cores())]
+
+
+@needs_two_cores
+def test_a_limit_from_before_the_import_is_not_taken_for_the_default():
+    source = """
+        import ctypes
+
+        ctypes.CDLL("libgomp.so.1").omp_set_num_threads(1)
+        import convgrad
+
         print(convgrad.get_num_threads())
     """
     assert python_output(source) == "1"

@@ -3,6 +3,7 @@
 import multiprocessing
 import pickle
 from concurrent.futures import ProcessPoolExecutor
+from textwrap import dedent
 
 import numpy as np
 import pytest
@@ -91,11 +92,38 @@ def test_a_failed_allocation_is_reported_and_leaves_the_library_usable():
 
 
 @pytest.mark.no_sanitizer
-def test_threads_that_cannot_be_started_are_left_out():
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {},
+        {"OMP_STACKSIZE": "1G"},
+        {"OMP_STACKSIZE": " 1024 m ", "GOMP_STACKSIZE": "1M"},
+        {"OMP_STACKSIZE": "large", "GOMP_STACKSIZE": "1048576"},
+        {"GOMP_STACKSIZE": "1073741824B"},
+    ],
+    ids=str,
+)
+def test_threads_that_cannot_be_started_are_left_out(variables):
     source = """
     leave_room(100)
     with convgrad.threads(64):
         for _ in range(3):
             print(convgrad.conv(x, w, out=y).min(), y.max())
     """
-    assert python_output(UNDER_A_LIMIT + source).split() == ["1024.0"] * 6
+    assert python_output(UNDER_A_LIMIT + source, **variables).split() == ["1024.0"] * 6
+
+
+@pytest.mark.no_sanitizer
+@pytest.mark.parametrize("setting", ["ulimit -s 262144", "export OMP_STACKSIZE=256M"])
+def test_large_stacks_leave_the_threads_that_fit(setting):
+    source = """
+    import os
+
+    others = len(os.listdir("/proc/self/task")) - 1
+    leave_room(4 * 256 + 128)
+    with convgrad.threads(8):
+        print(np.unique(convgrad.conv(x, w, out=y)), len(os.listdir("/proc/self/task")) - others)
+    """
+    shell = ["sh", "-c", f'{setting} && exec "$0" -c "$1"']
+    launch = f"import os, sys; os.execvp('sh', [*{shell}, sys.executable, {dedent(UNDER_A_LIMIT + source)!r}])"
+    assert python_output(launch) == "[1024.] 3"  # the caller, and half of the four that would fit

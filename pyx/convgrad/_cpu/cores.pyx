@@ -2,9 +2,11 @@
 
 cimport openmp
 from cython.parallel cimport prange
+from libc.stdlib cimport atoi
 from libc.string cimport strstr
 
 import os
+import re
 
 from convgrad._cpu.quota import quota_cores
 
@@ -19,11 +21,15 @@ cdef extern from "<dlfcn.h>" nogil:
 
 cdef extern from "<pthread.h>" nogil:
     ctypedef unsigned long pthread_t
+    ctypedef struct pthread_attr_t:
+        pass
     ctypedef struct pthread_mutex_t:
         pass
+    int pthread_attr_init(pthread_attr_t*)
+    int pthread_attr_setstacksize(pthread_attr_t*, size_t size)
     int pthread_atfork(void (*prepare)() noexcept nogil, void (*parent)() noexcept nogil,
                        void (*child)() noexcept nogil)
-    int pthread_create(pthread_t*, const void* attributes, void* (*run)(void*) noexcept nogil, void* argument)
+    int pthread_create(pthread_t*, const pthread_attr_t*, void* (*run)(void*) noexcept nogil, void* argument)
     int pthread_join(pthread_t, void** result)
     int pthread_mutex_init(pthread_mutex_t*, const void* attributes)
     int pthread_mutex_destroy(pthread_mutex_t*)
@@ -46,11 +52,41 @@ cdef extern from * nogil:
 
 cdef int process_threads = 0
 cdef int quota = min(quota_cores() or LARGEST_TEAM, LARGEST_TEAM)
-cdef bint environment_sets_threads = bool(os.environ.get("OMP_NUM_THREADS"))
+cdef int openmp_default = find_openmp_default()
+# OpenMP reads the variable as it loads. A value that came later, such as the 1 that Paddle leaves, has set nothing.
+cdef bint environment_sets_threads = atoi(os.environb.get(b"OMP_NUM_THREADS", b"")) == openmp_default
 cdef bint is_libgomp = strstr(runtime_path(), "libgomp") != NULL
 
 cdef int running_calls = 0
 cdef int claimed_cores = 0
+
+cdef pthread_attr_t worker_attributes
+pthread_attr_init(&worker_attributes)
+set_worker_stack()
+
+
+cdef void set_worker_stack():
+    # As libgomp does, which has no call that tells the size. One that pthreads refuses leaves the default.
+    for name in ("OMP_STACKSIZE", "GOMP_STACKSIZE", "OMP_STACKSIZE_ALL"):
+        setting = re.fullmatch(r"\s*\+?([0-9]+)\s*([bkmg]?)\s*", os.environ.get(name, "").lower())
+        if setting:
+            size = int(setting[1]) << 10 * "bkmg".index(setting[2] or "k")
+            pthread_attr_setstacksize(&worker_attributes, min(size, 1 << 62))
+            return
+
+
+cdef void* read_max_threads(void* count) noexcept nogil:
+    (<int*>count)[0] = openmp.omp_get_max_threads()
+    return NULL
+
+
+cdef int find_openmp_default() noexcept nogil:
+    # The count that OpenMP chose as it loaded. Only a new thread is sure to be under no limit of its own.
+    cdef int count = openmp.omp_get_max_threads()
+    cdef pthread_t reader
+    if pthread_create(&reader, NULL, read_max_threads, &count) == 0:
+        pthread_join(reader, NULL)
+    return count
 
 
 cdef int usable_cores() noexcept nogil:
@@ -63,7 +99,10 @@ cdef int most_threads(int asked) noexcept nogil:
     if count:
         return count
     count = openmp.omp_get_max_threads()
-    return count if environment_sets_threads else min(count, usable_cores())
+    if environment_sets_threads:
+        return count
+    # OpenMP's default is the affinity at the time that it loaded, and so is no limit.
+    return usable_cores() if count == openmp_default else min(count, usable_cores())
 
 
 cdef int fair_share(int asked, int most) noexcept nogil:
@@ -93,13 +132,13 @@ cdef void* wait_at(void* gate) noexcept nogil:
 
 
 cdef int try_threads(int wanted) noexcept nogil:
-    # Returns how many more threads can be alive at once.
+    # Returns how many more threads with a worker's stack can be alive at once.
     cdef pthread_t trials[LARGEST_TEAM]
     cdef pthread_mutex_t gate
     cdef int started = 0, index
     pthread_mutex_init(&gate, NULL)
     pthread_mutex_lock(&gate)
-    while started < wanted and pthread_create(&trials[started], NULL, wait_at, &gate) == 0:
+    while started < wanted and pthread_create(&trials[started], &worker_attributes, wait_at, &gate) == 0:
         started += 1
     pthread_mutex_unlock(&gate)
     for index in range(started):
