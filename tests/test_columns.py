@@ -38,6 +38,7 @@ MEDIUM_CASES = {
     "one long row": ((1, 2, 20_011), (5,), {"padding": 2}),
     "one long row at stride 2": ((1, 1, 40_009), (4,), {"stride": 2}),
     "long kernel": ((1, 2, 1201), (701,), {"padding": 300}),
+    "dilation near the stride": ((1, 2, 90, 400), (4, 14), {"stride": (6, 26), "dilation": (9, 22), "padding": 7}),
     "single column": ((3, 2, 501, 1), (3, 1), {"padding": (1, 0)}),
     "padding above the kernel": ((1, 2, 5, 7), (2, 3), {"padding": (9, 40)}),
 }
@@ -149,6 +150,14 @@ def test_results_larger_than_the_cache(rng, name, order, offset):
     )
 
 
+@pytest.mark.cpu_only
+def test_a_kernel_of_several_classes_on_every_axis(rng):
+    shape, kernel = (1, 1, 4, 67, 68), (3, 66, 66)
+    vol = integers(rng, shape)
+    windows = np.lib.stride_tricks.sliding_window_view(vol[0, 0], (2, 2, 3))
+    assert_equal(convgrad.vol2col(vol, kernel)[0, 0], windows)
+
+
 def test_col2vol_stays_accurate_over_many_overlaps(rng):
     taps, size = 40_000, 64
     values = normals(rng, taps)
@@ -158,6 +167,29 @@ def test_col2vol_stays_accurate_over_many_overlaps(rng):
         lambda: fold(col, (1, 1, size), {"padding": taps - 1}, DENSE, FIRST),
         lambda results: expected.assert_within(BOUNDS["direct"][FLOAT32], results["vol"]),
     )
+
+
+@pytest.mark.parametrize("dilation", [1, 3])
+@pytest.mark.parametrize("row", [(), (1,)], ids=["along a row", "down a column"])
+@pytest.mark.cpu_only
+def test_col2vol_does_not_search_a_long_stride_for_each_tap(rng, row, dilation):
+    """Such a search would take a quarter of an hour."""
+    stride = taps = 1_000_003
+    col = integers(rng, (1, taps, *row, 2, *row))
+    cells = np.arange(taps)[:, None] * dilation + np.arange(2) * stride
+    vol = convgrad.col2vol(col, (cells.max() + 1, *row), stride=(stride, *row), dilation=(dilation, *row))
+    assert_equal(vol.ravel(), np.bincount(cells.ravel(), col.ravel()))
+
+
+@pytest.mark.cpu_only
+def test_col2vol_skips_the_taps_that_read_only_padding(rng):
+    """Of 2^40 taps, 25 read the volume."""
+    taps, before = 2**20, 2**19
+    values = integers(rng, 4 * taps)
+    col = np.lib.stride_tricks.as_strided(values, (1, taps, taps, 2, 3), np.array([0, 1, 2, 5, 11]) * values.itemsize)
+    vol = convgrad.col2vol(col, (4, 3), padding=[(before, before - 3), (before, before - 1)])
+    near = col[:, before - 1 : before + 4, before - 2 : before + 3]
+    assert_equal(vol, reference.col2vol(near, (4, 3), padding=[(1, 1), (2, 2)]))
 
 
 def test_worked_example(instruction_set):

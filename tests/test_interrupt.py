@@ -1,7 +1,9 @@
 """Ctrl-C ends a call. Broadcast operands make each call last many minutes, so one that never polls times out."""
 
+import numpy as np
 import pytest
 
+from support import c_table
 from support.processes import python_output
 
 ENDLESS_CALLS = {
@@ -12,6 +14,9 @@ ENDLESS_CALLS = {
     "bias gradient": "convgrad.conv_grad((2**30, 1, 2**14), (3, 1, 1), ones(2**30, 3, 2**14), wrt='bias')",
     "col2vol": "convgrad.col2vol(ones(1, *[128] * 3, *[256] * 3), [383] * 3)",
     "prelu_grad": "convgrad.prelu_grad(ones(2**30, 3, 2**14), ones(3), ones(2**30, 3, 2**14), wrt='alpha')",
+    # In these, each piece of the work is as long.
+    "col2vol into a tile": "convgrad.col2vol(ones(1, *[2**15] * 2, *[2**14] * 2), [513] * 2, padding=3 * 2**13 - 257)",
+    "prelu_grad, wide": "convgrad.prelu_grad(ones(2**40, 2**19), ones(2**19), ones(2**40, 2**19), wrt='alpha')",
     "resnet_unit": "convgrad.resnet_unit(ones(2**14, 64, 80, 80), ones(64, 64, 65, 65), bn)",
 }
 
@@ -39,3 +44,16 @@ SCRIPT = """
 @pytest.mark.parametrize(("name", "threads"), [*((name, 2) for name in ENDLESS_CALLS), ("conv", 1)])
 def test_ctrl_c_ends_a_long_call(name, threads):
     assert python_output(SCRIPT.format(call=ENDLESS_CALLS[name], threads=threads)) == "interrupted"
+
+
+def test_the_caller_polls_while_only_other_threads_have_work():
+    """No tap reaches the first row, so there are two pieces: an empty one and one that takes seconds."""
+    taps = 2**13
+    col = np.broadcast_to(np.float32(1), (1, 1, taps, taps, taps, taps))
+    vol = np.zeros((1, 1, 2, 1), np.float32)
+    window = c_table.Window((2, 1), (2, 1), before=(2 * taps - 3, taps - 1), after=(2 * taps - 2, taps - 1))
+    arguments = c_table.tensor(col), c_table.ints(2, 1), c_table.tensor(vol)
+    options = c_table.sized(c_table.ColumnsOptions, window=window, axes=2)
+    for _ in range(8):  # the threads race for the pieces
+        context = c_table.sized(c_table.Context, threads=8, poll=c_table.Poll(lambda _: 1))
+        assert c_table.API.col2vol(context, *arguments, options) == c_table.CANCELLED

@@ -58,6 +58,15 @@ def columns():
     return call, 0
 
 
+def dilated_patches():
+    vol, col = touched((1, 32, 127, 128, 128), FLOAT16, LAST), touched((1, 32, 64, 64, 64, 1, 2, 2), FLOAT16)
+
+    def call():
+        convgrad.vol2col(vol, 64, dilation=2, out=col)
+
+    return call, 0
+
+
 def slices():
     dy, dx = touched((2, 21_000_000), FLOAT16, steps=(-1, 1)), touched((2, 21_000_001), FLOAT16)
 
@@ -105,6 +114,7 @@ CASES = {
     "unit in training": lambda: fused_unit("train", BFLOAT16, LAST),
     "unit in inference": lambda: fused_unit("infer", FLOAT16, FIRST),
     "columns": columns,
+    "large dilated patches": dilated_patches,
     "slices": slices,
     "prelu by channel": lambda: prelu("channel", (2, 3, 7_000_000), (3,)),
     "prelu by element": lambda: prelu("element", (2, 21_000_000), (21_000_000,)),

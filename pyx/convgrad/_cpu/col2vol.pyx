@@ -6,7 +6,6 @@ several along the row, and writes each of its entries of vol once. The sums are
 [channel][residue][batch][depth][height][width], with the residues where a field has its groups.
 """
 
-from cython.parallel cimport prange, threadid
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memset
 
@@ -17,28 +16,33 @@ from convgrad._cpu.field cimport (
     image_field, is_planar, lay_out, move, packed_field, pixels_of, set_real,
 )
 from convgrad._cpu.grid cimport Footprint, Grid, cut_grid, fit_grid, place_block, whole_grid
-from convgrad._cpu.integers cimport LINE, carve, ceil_div, even_size, floor_div, gcd, round_up
+from convgrad._cpu.integers cimport LINE, carve, ceil_div, clamp, even_size, round_up
 from convgrad._cpu.leaves cimport ADD, STREAM, WRITE, Leaves, Mode
 from convgrad._cpu.machine cimport cache_size, leaves_for, write_mode
 from convgrad._cpu.team cimport (
-    Team, begin_piece, close_team, end_piece, form_team, open_team, reserve, threads_for, useful_threads,
+    Team, close_team, form_team, keep_going_at, open_team, reserve, run_pieces, threads_for, useful_threads,
 )
-
-
-cdef extern from "never_gil.h":
-    pass
 
 cdef enum:
     MOST_RESIDUES = 16
     FOLD_TERMS = 512
+    MOVE_CYCLES = 200
+
+# Along an axis, every `period`-th tap feeds the same residue, `hop` cells further on.
+cdef struct Cycle:
+    int64_t common  # the greatest divisor of the stride and the dilation
+    int64_t period, hop
+    int64_t inverse  # of `hop`, modulo `period`
 
 cdef struct Folding:
     const ColumnsProblem* problem
     const Leaves* leaves
     Field vol, col, sums
+    Cycle cycles[3]
     int64_t residues[3]  # that a piece takes along each axis
     int64_t classes[3]
     int64_t chunk, chunks, pieces
+    double piece_cycles
     Grid grid
     bint long_sums
     int64_t sums_bytes, totals_at
@@ -46,7 +50,20 @@ cdef struct Folding:
 
 # The taps of one axis that feed a residue.
 cdef struct Taps:
-    int64_t first, period, count
+    int64_t first, count
+    int64_t shift  # of the first
+    int64_t low, high  # the range of them that reaches the block
+
+
+cdef Cycle find_cycle(const Axis* conv) noexcept nogil:
+    # Euclid's algorithm, in which each remainder stays equal to its factor times the dilation, modulo the stride.
+    cdef int64_t common = conv.stride, rest = conv.dilation % conv.stride
+    cdef int64_t factor = 0, next_factor = 1
+    while rest:
+        factor, next_factor = next_factor, factor - common // rest * next_factor
+        common, rest = rest, common % rest
+    cdef int64_t period = conv.stride // common
+    return Cycle(common, period, conv.dilation // common, factor + period if factor < 0 else factor)
 
 
 cdef void plan_folding(Folding* task, const ColumnsProblem* problem, Team* team) noexcept nogil:
@@ -72,7 +89,8 @@ cdef void plan_folding(Folding* task, const ColumnsProblem* problem, Team* team)
         footprint.density[axis], footprint.halo[axis], footprint.taps[axis] = 1, 0, 1
         written *= conv.input
         read *= <double>conv.kernel * conv.output
-        overlaps *= ceil_div(conv.kernel, conv.stride // gcd(conv.stride, conv.dilation))
+        task.cycles[axis] = find_cycle(conv)
+        overlaps *= ceil_div(conv.kernel, task.cycles[axis].period)
     task.mode, task.long_sums = write_mode(written, problem.accumulate), overlaps > FOLD_TERMS
     if task.mode == STREAM and is_planar(&task.vol) and (<uintptr_t>task.vol.data | task.vol.step[HEIGHT]) % LINE:
         task.mode = WRITE  # a piece's rows are short, and few of their lines would be whole
@@ -90,6 +108,7 @@ cdef void plan_folding(Folding* task, const ColumnsProblem* problem, Team* team)
     while wanted > 1 and task.grid.blocks * per_block < 8 * wanted and cut_grid(&task.grid, &footprint, 2):
         pass
     task.pieces = task.grid.blocks * per_block
+    task.piece_cycles = overlaps * task.residues[2] * (pixels_of(task.grid.extent) * task.chunk + MOVE_CYCLES)
 
     extent = task.grid.extent
     extent[GROUP], extent[CHANNEL] = task.residues[2], task.chunk
@@ -104,66 +123,90 @@ cdef void plan_folding(Folding* task, const ColumnsProblem* problem, Team* team)
     reserve(team, 0, own_bytes)
 
 
-cdef Taps taps_for(const Axis* conv, int64_t residue) noexcept nogil:
-    cdef Taps taps = Taps(0, conv.stride // gcd(conv.stride, conv.dilation), 0)
-    cdef int64_t tap
-    for tap in range(min(conv.kernel, taps.period)):
-        if (tap * conv.dilation - conv.before - residue) % conv.stride == 0:
-            taps.first, taps.count = tap, ceil_div(conv.kernel - tap, taps.period)
-            break
+cdef Taps taps_for(const Folding* task, int axis, int64_t residue, const Box* box) noexcept nogil:
+    # Solves tap * dilation = before + residue, modulo the stride.
+    cdef const Axis* conv = &task.problem.geometry.axis[axis]
+    cdef const Cycle* cycle = &task.cycles[axis]
+    cdef int64_t start = box.start[DEPTH + axis]
+    cdef int64_t place = conv.before + residue
+    cdef Taps taps = Taps(place // cycle.common % cycle.period * cycle.inverse % cycle.period, 0, 0, 0, 0)
+    if place % cycle.common or taps.first >= conv.kernel:
+        return taps
+    taps.count = ceil_div(conv.kernel - taps.first, cycle.period)
+    taps.shift = (taps.first * conv.dilation - place) // conv.stride
+    taps.low = clamp(ceil_div(start - conv.output + 1 - taps.shift, cycle.hop), 0, taps.count)
+    taps.high = clamp(ceil_div(start + box.count[DEPTH + axis] - taps.shift, cycle.hop), 0, taps.count)
     return taps
 
 
-cdef void add_tap(const Folding* task, const Box* box, const int64_t* tap, int64_t next_tap,
-                  char* sums) noexcept nogil:
-    # `next_tap` is the distance in col to the tap that follows, which is prefetched meanwhile.
-    cdef const Axis* conv
+cdef int64_t tap_place(const Folding* task, const Taps* taps, const int64_t* index) noexcept nogil:
+    # The offset in col of the tap that is `index` among a residue's.
+    cdef int64_t offset = 0
+    cdef int axis
+    for axis in range(3):
+        offset += (taps[axis].first + index[axis] * task.cycles[axis].period) * task.problem.col_step[2 + axis]
+    return offset
+
+
+cdef bint next_tap(const Taps* taps, int64_t* index) noexcept nogil:
+    # Moves to the next tap that reaches the block, or back to the first and returns False.
+    cdef int axis
+    for axis in range(2, -1, -1):
+        index[axis] += 1
+        if index[axis] < taps[axis].high:
+            return True
+        index[axis] = taps[axis].low
+    return False
+
+
+cdef bint add_tap(const Folding* task, const Box* box, const Taps* taps, int64_t* index, char* sums) noexcept nogil:
+    # Also moves `index` on to the tap that follows, which is prefetched meanwhile. Returns whether there is one.
     cdef Field target = field_in(&task.sums, sums)
-    cdef Field col = task.col
+    cdef int64_t place = tap_place(task, taps, index)
     cdef Box part = box[0]
     cdef int64_t first
     cdef int axis
     for axis in range(DEPTH, AXES):
-        conv = &task.problem.geometry.axis[axis - DEPTH]
-        first = box.start[axis] - floor_div(tap[axis - DEPTH] * conv.dilation - conv.before, conv.stride)
+        first = box.start[axis] - taps[axis - DEPTH].shift - index[axis - DEPTH] * task.cycles[axis - DEPTH].hop
         part.start[axis] = max(first, 0)
-        part.count[axis] = min(first + box.count[axis], conv.output) - part.start[axis]
-        if part.count[axis] <= 0:
-            return
+        part.count[axis] = min(first + box.count[axis], task.problem.geometry.axis[axis - DEPTH].output) - max(first, 0)
         target.data += (part.start[axis] - first) * target.step[axis]
-        col.data += tap[axis - DEPTH] * task.problem.col_step[2 + axis - DEPTH]
-    col = field_at(&col, part.start)
-    col.ahead = next_tap
+    cdef Field col = field_at(&task.col, part.start)
+    cdef bint more = next_tap(taps, index)
+    col.data += place
+    # After the last comes the first of the next residue, most often one tap further along the row.
+    col.ahead = tap_place(task, taps, index) - place + (0 if more else task.problem.col_step[4])
     move(task.leaves, &col, &target, part.count, PACK, ADD)
+    return more
 
 
-cdef int64_t find_tap(const Folding* task, const Taps* taps, int64_t term, int64_t* tap) noexcept nogil:
-    # Sets the tap of a term, and returns its offset in col.
-    cdef int64_t offset = 0
-    cdef int axis
-    for axis in range(2, -1, -1):
-        tap[axis], term = taps[axis].first + term % taps[axis].count * taps[axis].period, term // taps[axis].count
-        offset += tap[axis] * task.problem.col_step[2 + axis]
-    return offset
+cdef inline int64_t fold_of(const Taps* taps, const int64_t* index) noexcept nogil:
+    # Counts the taps that miss the block as well, or the bits would depend on the block.
+    return ((index[0] * taps[1].count + index[1]) * taps[2].count + index[2]) // FOLD_TERMS
 
 
-cdef void add_taps(const Folding* task, const Box* box, const Taps* taps, char* own, int64_t offset) noexcept nogil:
+cdef void add_taps(const Folding* task, const Box* box, const Taps* taps, char* own, int64_t offset, Team* team,
+                   int thread) noexcept nogil:
     # Sums one residue of the row, which lies at `offset` in the sums.
     cdef int64_t size = task.leaves.real_bytes
     cdef int64_t cells = task.sums.step[GROUP] // size
     cdef double* totals = <double*>(own + task.totals_at) + offset // size
-    cdef int64_t total = taps[0].count * taps[1].count * taps[2].count
-    cdef int64_t tap[3]
-    cdef int64_t term, next_tap
-    for term in range(total):
-        # After the last term comes the first of the next residue, most often one tap further along the row.
-        next_tap = find_tap(task, taps, term + 1, tap) + (task.problem.col_step[4] if term + 1 == total else 0)
-        next_tap -= find_tap(task, taps, term, tap)
-        add_tap(task, box, tap, next_tap, own + offset)
-        if task.long_sums and ((term + 1) % FOLD_TERMS == 0 or term + 1 == total):
+    cdef int64_t index[3]
+    cdef int64_t fold, cell
+    cdef int64_t added = 0
+    cdef bint more = True
+    cdef int axis
+    for axis in range(3):
+        if taps[axis].low >= taps[axis].high:
+            return
+        index[axis] = taps[axis].low
+    while more and keep_going_at(team, thread, added):
+        fold, added = fold_of(taps, index), added + 1
+        more = add_tap(task, box, taps, index, own + offset)
+        if task.long_sums and (not more or fold_of(taps, index) != fold):
             task.leaves.fold(totals, own + offset, cells)
-    for term in range(cells if task.long_sums else 0):
-        set_real(task.leaves, own + offset, term, totals[term])
+    for cell in range(cells if task.long_sums else 0):
+        set_real(task.leaves, own + offset, cell, totals[cell])
 
 
 cdef void store_sums(const Folding* task, const Box* box, const int64_t* residue, int64_t residues,
@@ -191,36 +234,33 @@ cdef void store_sums(const Folding* task, const Box* box, const int64_t* residue
     move(task.leaves, &vol, &sums, part.count, UNPACK, task.mode)
 
 
-cdef void fold_piece(const Folding* task, Team* team, int64_t piece, int thread) noexcept nogil:
-    cdef char* own = begin_piece(team, thread)
+cdef void fold_piece(const void* plan, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
+    cdef const Folding* task = <const Folding*>plan
     cdef const Axis* axes = task.problem.geometry.axis
     cdef int64_t residue[3]
     cdef Taps taps[3]
     cdef int64_t index
     cdef Box box
     cdef int axis
-    if not own:
-        return
     box.start[GROUP], box.count[GROUP] = 0, 1
     box.start[CHANNEL], piece = piece % task.chunks * task.chunk, piece // task.chunks
     box.count[CHANNEL] = min(task.chunk, task.problem.geometry.in_channels - box.start[CHANNEL])
     for axis in range(2, -1, -1):
         residue[axis], piece = piece % task.classes[axis] * task.residues[axis], piece // task.classes[axis]
-        taps[axis] = taps_for(&axes[axis], residue[axis])
     place_block(&task.grid, piece, &box)
+    for axis in range(2):
+        taps[axis] = taps_for(task, axis, residue[axis], &box)
     memset(own, 0, task.totals_at + 2 * task.sums_bytes if task.long_sums else task.sums_bytes)
     cdef int64_t residues = min(task.residues[2], min(axes[2].stride, axes[2].input) - residue[2])
     for index in range(residues):
-        taps[2] = taps_for(&axes[2], residue[2] + index)
-        add_taps(task, &box, taps, own, index * task.sums.step[GROUP])
+        taps[2] = taps_for(task, 2, residue[2] + index, &box)
+        add_taps(task, &box, taps, own, index * task.sums.step[GROUP], team, thread)
     store_sums(task, &box, residue, residues, own)
-    end_piece(team, thread)
 
 
 cdef convgrad_status run_col2vol(convgrad_context* context, const ColumnsProblem* problem) noexcept nogil:
     cdef Folding task
     cdef Team team
-    cdef int64_t piece
     cdef int axis
     for axis in range(5):
         if problem.vol.shape[axis] == 0:
@@ -229,7 +269,5 @@ cdef convgrad_status run_col2vol(convgrad_context* context, const ColumnsProblem
     plan_folding(&task, problem, &team)
     if not open_team(&team):
         return team.status
-    cdef int threads = threads_for(&team, task.pieces)
-    for piece in prange(task.pieces, num_threads=threads, schedule="dynamic"):
-        fold_piece(&task, &team, piece, threadid())
+    run_pieces(&team, fold_piece, &task, task.pieces, threads_for(&team, task.pieces), task.piece_cycles)
     return close_team(&team)

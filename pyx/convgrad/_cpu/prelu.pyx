@@ -3,7 +3,6 @@
     y = x > 0 ? x : alpha * x      dx = x > 0 ? dy : alpha * dy      dalpha = sum of x * dy where not x > 0
 """
 
-from cython.parallel cimport prange, threadid
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
@@ -16,13 +15,9 @@ from convgrad._cpu.leaves cimport ADD, WRITE, Mode, Row
 from convgrad._cpu.machine cimport leaves_for, write_mode
 from convgrad._cpu.sweep cimport (
     STRIP, Span, Sweep, Tally, add_coefficient, aim_strip, begin_tally, end_tally, land_strip, plan_sweep, run_strip,
-    span_of, spare_strip, sweep_threads,
+    run_sweep, span_of, spare_strip,
 )
-from convgrad._cpu.team cimport Team, begin_piece, close_team, end_piece, form_team, open_team, reserve
-
-
-cdef extern from "never_gil.h":
-    pass
+from convgrad._cpu.team cimport Team, close_team, form_team, keep_going_at, open_team, reserve
 
 
 cdef struct Prelu:
@@ -95,16 +90,15 @@ cdef void store_dalpha(const Prelu* task, const double* totals, int64_t cuts, in
     move_range(task.sweep.leaves, &task.dalpha, first, count, spare, UNPACK, ADD if task.problem.accumulate else WRITE)
 
 
-cdef void prelu_piece(const Prelu* task, Team* team, int64_t piece, int thread) noexcept nogil:
-    cdef char* own = begin_piece(team, thread)
-    if not own:
-        return
+cdef void prelu_piece(const void* plan, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
+    cdef const Prelu* task = <const Prelu*>plan
     cdef const PreluProblem* problem = task.problem
     cdef const Sweep* sweep = &task.sweep
     cdef char* tables = own + sweep.spare_bytes
     cdef char* alpha = tables + sweep.tally_bytes
     cdef char* spare_result = spare_strip(sweep, own, 2)
     cdef Span span = span_of(sweep, piece)
+    cdef int64_t strips = 0
     cdef int64_t run, done, first
     cdef Tally tally
     cdef Row strip
@@ -115,6 +109,8 @@ cdef void prelu_piece(const Prelu* task, Team* team, int64_t piece, int thread) 
     for run in range(span.runs):
         done = 0
         while done < span.length:
+            if not keep_going_at(team, thread, strips):
+                return
             first, strip.count = span.first + run * span.period + done, min(<int64_t>STRIP, span.length - done)
             strip.x = read_range(sweep.leaves, &task.x, first, strip.count, spare_strip(sweep, own, 0))
             if problem.dy.present:
@@ -123,20 +119,18 @@ cdef void prelu_piece(const Prelu* task, Team* team, int64_t piece, int thread) 
                 aim_strip(sweep, &strip, &task.result, first, task.mode, spare_result)
             run_strip(&tally, sweep.leaves.prelu_grad if problem.dy.present else sweep.leaves.prelu, &strip, first)
             land_strip(sweep, &strip, &task.result, first, task.mode, spare_result)
-            done += STRIP
+            done, strips = done + STRIP, strips + 1
     end_tally(&tally)
     if problem.dalpha.present and sweep.cuts == 1:
         store_dalpha(task, tally.totals[0], 1, tally.first_channel, tally.channels, alpha)
     elif problem.dalpha.present:
         memcpy(<double*>team.shared + piece // sweep.chunks * sweep.channels + tally.first_channel, tally.totals[0],
                tally.channels * sizeof(double))
-    end_piece(team, thread)
 
 
 cdef convgrad_status run_prelu(convgrad_context* context, const PreluProblem* problem) noexcept nogil:
     cdef Prelu task
     cdef Team team
-    cdef int64_t piece
     if not plan_prelu(&task, problem):
         return CONVGRAD_OK
     cdef const Sweep* sweep = &task.sweep
@@ -147,9 +141,7 @@ cdef convgrad_status run_prelu(convgrad_context* context, const PreluProblem* pr
             sweep.spare_bytes + sweep.tally_bytes + sweep.chunk * sweep.leaves.real_bytes)
     if not open_team(&team):
         return team.status
-    cdef int threads = sweep_threads(sweep, &team)
-    for piece in prange(sweep.pieces, num_threads=threads, schedule="dynamic"):
-        prelu_piece(&task, &team, piece, threadid())
+    run_sweep(sweep, &team, prelu_piece, &task)
     if merges:
         store_dalpha(&task, <double*>team.shared, sweep.cuts, 0, sweep.channels, team.shared + partial_bytes)
     return close_team(&team)

@@ -3,7 +3,6 @@
 dx is put together a cache-sized part at a time, so each of its bytes is written once.
 """
 
-from cython.parallel cimport prange, threadid
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
@@ -15,11 +14,7 @@ from convgrad._cpu.integers cimport LINE, ceil_div
 from convgrad._cpu.leaves cimport ADD, WRITE, Leaves, Mode
 from convgrad._cpu.machine cimport leaves_for, write_mode
 from convgrad._cpu.nest cimport Nest, add_loop, begin_nest
-from convgrad._cpu.team cimport Team, begin_piece, close_team, end_piece, form_team, open_team, reserve, threads_for
-
-
-cdef extern from "never_gil.h":
-    pass
+from convgrad._cpu.team cimport Team, close_team, form_team, open_team, reserve, run_pieces, threads_for
 
 cdef enum:
     PART_BYTES = 65536  # at most 2 ** MOST_LOOPS, so that a nest can hold a part of any rank
@@ -35,6 +30,7 @@ cdef struct Slicing:
     int rank, split
     SliceAxis axes[MAX_RANK + 1]
     int64_t rows, row_size, parts_per_line, parts
+    int64_t total  # the entries that are written
     Flat dx, selected, dy
     Mode mode
 
@@ -109,12 +105,10 @@ cdef void place_dy(const Slicing* task, int64_t line, int64_t first_row, int64_t
         move_nest(task.leaves, &spreading, &cells, &dense, UNPACK, WRITE)
 
 
-cdef void write_piece(const Slicing* task, Team* team, int64_t piece, int thread) noexcept nogil:
-    cdef char* own = begin_piece(team, thread)
+cdef void write_piece(const void* plan, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
+    cdef const Slicing* task = <const Slicing*>plan
     cdef int64_t size = task.axes[task.split].size
     cdef int64_t part, line, first_row, rows
-    if not own:
-        return
     for part in range(piece * PARTS_PER_PIECE, min((piece + 1) * PARTS_PER_PIECE, task.parts)):
         line, first_row = part // task.parts_per_line, part % task.parts_per_line * task.rows
         rows = min(task.rows, size - first_row)
@@ -122,26 +116,21 @@ cdef void write_piece(const Slicing* task, Team* team, int64_t piece, int thread
         place_dy(task, line, first_row, rows, own, own + PART_BYTES + LINE)
         move_range(task.leaves, &task.dx, (line * size + first_row) * task.row_size, rows * task.row_size, own, UNPACK,
                    task.mode)
-    end_piece(team, thread)
 
 
-cdef void add_piece(const Slicing* task, Team* team, int64_t piece, int64_t total, int thread) noexcept nogil:
+cdef void add_piece(const void* plan, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
     # Accumulating touches the selected entries alone.
-    cdef char* own = begin_piece(team, thread)
+    cdef const Slicing* task = <const Slicing*>plan
     cdef int64_t most = PART_BYTES // sizeof(double)
     cdef int64_t part, count
-    if not own:
-        return
     for part in range(piece * PARTS_PER_PIECE, min((piece + 1) * PARTS_PER_PIECE, task.parts)):
-        count = min(most, total - part * most)
+        count = min(most, task.total - part * most)
         move_range(task.leaves, &task.selected, part * most, count,
                    <char*>read_range(task.leaves, &task.dy, part * most, count, own), UNPACK, ADD)
-    end_piece(team, thread)
 
 
 cdef convgrad_status run_slice_grad(convgrad_context* context, const SliceProblem* problem) noexcept nogil:
     cdef int64_t total = 1
-    cdef int64_t piece
     cdef int axis
     cdef Slicing task
     cdef Team team
@@ -150,7 +139,7 @@ cdef convgrad_status run_slice_grad(convgrad_context* context, const SliceProble
     if total == 0:
         return CONVGRAD_OK
     plan_slicing(&task, problem)
-    task.mode = write_mode(<double>total * problem.dx.itemsize, False)
+    task.total, task.mode = total, write_mode(<double>total * problem.dx.itemsize, False)
     if problem.accumulate:
         task.parts = ceil_div(total, PART_BYTES // sizeof(double))
     form_team(&team, context)
@@ -158,10 +147,6 @@ cdef convgrad_status run_slice_grad(convgrad_context* context, const SliceProble
     if not open_team(&team):
         return team.status
     cdef int64_t pieces = ceil_div(task.parts, PARTS_PER_PIECE)
-    cdef int threads = threads_for(&team, pieces)
-    for piece in prange(pieces, num_threads=threads, schedule="dynamic"):
-        if problem.accumulate:
-            add_piece(&task, &team, piece, total, threadid())
-        else:
-            write_piece(&task, &team, piece, threadid())
+    run_pieces(&team, add_piece if problem.accumulate else write_piece, &task, pieces, threads_for(&team, pieces),
+               PARTS_PER_PIECE * PART_BYTES)
     return close_team(&team)

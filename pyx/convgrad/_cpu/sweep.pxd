@@ -2,7 +2,7 @@ from libc.stdint cimport int64_t
 
 from convgrad._cpu.flat cimport Flat
 from convgrad._cpu.leaves cimport Leaves, Mode, Row
-from convgrad._cpu.team cimport Team
+from convgrad._cpu.team cimport PieceRunner, Team
 
 
 cdef enum:
@@ -36,7 +36,7 @@ cdef struct Span:
 
 cdef void plan_sweep(Sweep* sweep, const Leaves* leaves, int64_t outer, int64_t channels, int64_t inner,
                      bint may_chunk) noexcept nogil
-cdef int sweep_threads(const Sweep* sweep, const Team* team) noexcept nogil
+cdef void run_sweep(const Sweep* sweep, Team* team, PieceRunner run, const void* task) noexcept nogil
 cdef Span span_of(const Sweep* sweep, int64_t piece) noexcept nogil
 cdef void begin_tally(Tally* tally, const Sweep* sweep, int64_t piece, char* memory, int sum_count) noexcept nogil
 cdef void add_coefficient(Tally* tally, char* memory, const char* per_channel) noexcept nogil

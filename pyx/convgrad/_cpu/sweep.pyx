@@ -11,7 +11,7 @@ from convgrad._cpu.field cimport UNPACK, get_real, real_kind, set_real
 from convgrad._cpu.flat cimport Flat, is_dense, move_range
 from convgrad._cpu.integers cimport LINE, ceil_div, clamp, gcd, odd_lines, round_up, share_start
 from convgrad._cpu.leaves cimport STREAM, WRITE, Leaves, Mode, Row
-from convgrad._cpu.team cimport Team, threads_for
+from convgrad._cpu.team cimport PieceRunner, Team, run_pieces, threads_for
 
 cdef enum:
     SHORT_RUN = 128
@@ -58,8 +58,10 @@ cdef inline int64_t table_bytes(const Sweep* sweep) noexcept nogil:
     return odd_lines((sweep.table if sweep.each else sweep.leaves.lanes) * sweep.leaves.real_bytes)
 
 
-cdef int sweep_threads(const Sweep* sweep, const Team* team) noexcept nogil:
-    return threads_for(team, min(sweep.pieces, sweep.outer * sweep.channels * sweep.inner // PIECE_ELEMENTS))
+cdef void run_sweep(const Sweep* sweep, Team* team, PieceRunner run, const void* task) noexcept nogil:
+    cdef int64_t elements = sweep.outer * sweep.channels * sweep.inner
+    cdef int threads = threads_for(team, min(sweep.pieces, elements // PIECE_ELEMENTS))
+    run_pieces(team, run, task, sweep.pieces, threads, 4.0 * elements / sweep.pieces)
 
 
 cdef Span span_of(const Sweep* sweep, int64_t piece) noexcept nogil:

@@ -27,6 +27,8 @@ cdef struct Team:
     double next_poll
     int cancelled
 
+ctypedef void (*PieceRunner)(const void* task, Team* team, int64_t piece, char* own, int thread) noexcept nogil
+
 cdef void form_team(Team* team, convgrad_context* context) noexcept nogil
 cdef int64_t useful_threads(const Team* team, double cycles) noexcept nogil
 cdef void reserve(Team* team, int64_t shared_bytes, int64_t own_bytes) noexcept nogil
@@ -37,4 +39,11 @@ cdef int threads_for(const Team* team, int64_t pieces) noexcept nogil
 cdef char* begin_piece(Team* team, int thread) noexcept nogil
 cdef void end_piece(Team* team, int thread) noexcept nogil
 cdef bint keep_going(Team* team, int thread) noexcept nogil
+cdef void run_pieces(Team* team, PieceRunner run, const void* task, int64_t pieces, int threads,
+                     double piece_cycles) noexcept nogil
 cdef void count_pieces(int64_t pieces) noexcept nogil
+
+
+cdef inline bint keep_going_at(Team* team, int thread, int64_t step) noexcept nogil:
+    # For a loop whose steps are too short to read the clock at each.
+    return step % 64 != 63 or keep_going(team, thread)

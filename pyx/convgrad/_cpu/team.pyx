@@ -1,13 +1,14 @@
 """The threads of a call: how many, their scratch, their floating-point mode, and cancelling.
 
 A driver plans every pass and reserves its scratch, then opens the team, so that a failed allocation
-comes before the first write. Each pass is a prange whose body stands between begin_piece and end_piece.
+comes before the first write. Each piece of a pass runs between begin_piece and end_piece.
 """
 
+from cython.parallel cimport prange, threadid
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libc.stdio cimport snprintf
 from libc.string cimport memset
-from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, nanosleep, timespec
 
 from convgrad.capi cimport (
     CONVGRAD_CANCELLED, CONVGRAD_MEMORY_ERROR, CONVGRAD_MESSAGE_BYTES, CONVGRAD_OK, CONVGRAD_VALUE_ERROR,
@@ -19,13 +20,18 @@ from convgrad._cpu.leaves cimport finish_streaming, get_float_mode, set_float_mo
 from convgrad._cpu.scratch cimport borrow_scratch, return_scratch
 
 
+cdef extern from "never_gil.h":
+    pass
+
 cdef extern from * nogil:
     """
     static _Thread_local int64_t last_pieces;
     static _Thread_local int last_size;
+    #define fetch_and_add(count, change) __atomic_fetch_add(count, change, __ATOMIC_SEQ_CST)
     """
     int64_t last_pieces
     int last_size
+    int64_t fetch_and_add(int64_t* count, int64_t change)
 
 cdef enum:
     # The documented bound is 64 MiB and 4 MiB a thread; the rest is for page rounding and stacks.
@@ -34,6 +40,15 @@ cdef enum:
     FILTER_COPIES = 16
     CYCLES_WORTH_A_TEAM = 30000
     CYCLES_WORTH_A_THREAD = 5000
+    CYCLES_WORTH_WATCHING = 50000000
+    NAP_NANOSECONDS = 200000
+
+# The pieces of a pass, which the threads take in turn.
+cdef struct Queue:
+    PieceRunner run
+    const void* task
+    int64_t pieces, taken, busy_threads
+    bint watched
 
 cdef double POLL_SECONDS = 0.05
 
@@ -146,6 +161,37 @@ cdef char* begin_piece(Team* team, int thread) noexcept nogil:
 cdef void end_piece(Team* team, int thread) noexcept nogil:
     finish_streaming()
     set_float_mode((<uint64_t*>(team.own + thread * own_stride(team)))[0])
+
+
+cdef void take_pieces(Team* team, Queue* queue, int thread) noexcept nogil:
+    cdef timespec nap = timespec(0, NAP_NANOSECONDS)
+    cdef int64_t piece
+    cdef char* own
+    fetch_and_add(&queue.busy_threads, 1)
+    while True:
+        piece = fetch_and_add(&queue.taken, 1)
+        own = begin_piece(team, thread) if piece < queue.pieces else NULL
+        if not own:
+            break
+        queue.run(queue.task, team, piece, own, thread)
+        end_piece(team, thread)
+    fetch_and_add(&queue.busy_threads, -1)
+    # At OpenMP's barrier the caller could not poll, however long the others' pieces went on.
+    while thread == 0 and queue.watched and fetch_and_add(&queue.busy_threads, 0) and keep_going(team, thread):
+        nanosleep(&nap, NULL)
+
+
+cdef void run_pieces(Team* team, PieceRunner run, const void* task, int64_t pieces, int threads,
+                     double piece_cycles) noexcept nogil:
+    # Runs a pass, and leaves out what remains of it once the call is cancelled. `piece_cycles` is a generous
+    # guess at the longest piece.
+    cdef Queue queue = Queue(run, task, pieces, 0, 0, team.context.poll and piece_cycles > CYCLES_WORTH_WATCHING)
+    cdef int _member
+    if threads == 1:
+        take_pieces(team, &queue, 0)
+        return
+    for _member in prange(threads, num_threads=threads, schedule="static"):
+        take_pieces(team, &queue, threadid())
 
 
 cdef void count_pieces(int64_t pieces) noexcept nogil:

@@ -4,7 +4,6 @@ The convolution's store takes the statistics, and one more pass writes y and the
 only the store. The mean is subtracted first, since folding it into the bias would cancel.
 """
 
-from cython.parallel cimport prange, threadid
 from libc.math cimport sqrt
 from libc.stdint cimport int64_t
 
@@ -18,14 +17,10 @@ from convgrad._cpu.leaves cimport WRITE, Leaves, Mode, RoundLeaf, Row
 from convgrad._cpu.machine cimport leaves_for, write_mode
 from convgrad._cpu.sink cimport Moments, Sink, merge_moments
 from convgrad._cpu.sweep cimport (
-    STRIP, Span, Sweep, Tally, add_coefficient, aim_strip, begin_tally, land_strip, plan_sweep, run_strip, span_of,
-    spare_strip, sweep_threads,
+    STRIP, Span, Sweep, Tally, add_coefficient, aim_strip, begin_tally, land_strip, plan_sweep, run_strip, run_sweep,
+    span_of, spare_strip,
 )
-from convgrad._cpu.team cimport Team, begin_piece, close_team, end_piece, form_team, open_team, reserve
-
-
-cdef extern from "never_gil.h":
-    pass
+from convgrad._cpu.team cimport Team, close_team, form_team, keep_going_at, open_team, reserve
 
 
 cdef struct Unit:
@@ -124,10 +119,8 @@ cdef void update_running(const Unit* unit, int index) noexcept nogil:
                     + (1 - kept) * batch.squares / (batch.count - 1), False)
 
 
-cdef void finish_piece(const Unit* unit, Team* team, int64_t piece, int thread) noexcept nogil:
-    cdef char* own = begin_piece(team, thread)
-    if not own:
-        return
+cdef void finish_piece(const void* plan, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
+    cdef const Unit* unit = <const Unit*>plan
     cdef const UnitProblem* problem = unit.problem
     cdef const Sweep* sweep = &unit.sweep
     cdef const Leaves* leaves = sweep.leaves
@@ -147,7 +140,7 @@ cdef void finish_piece(const Unit* unit, Team* team, int64_t piece, int thread) 
             add_coefficient(&tallies[index], tables, unit.coefficients[index][which])
     strip.first_bit = 0
     first = span.first
-    while first < span.first + span.length:
+    while first < span.first + span.length and keep_going_at(team, thread, first // STRIP):
         strip.count, strip.other = min(<int64_t>STRIP, span.first + span.length - first), NULL
         if problem.z.present:
             strip.other = read_range(leaves, &unit.z, first, strip.count, spare_strip(sweep, own, 1))
@@ -166,7 +159,6 @@ cdef void finish_piece(const Unit* unit, Team* team, int64_t piece, int thread) 
             leaves.rectify(&strip)
         land_strip(sweep, &strip, &unit.y, first, unit.mode, spare_y)
         first += STRIP
-    end_piece(team, thread)
 
 
 cdef void plan_finish(Unit* unit, Team* team) noexcept nogil:
@@ -190,8 +182,7 @@ cdef convgrad_status run_unit(convgrad_context* context, const UnitProblem* prob
     cdef bint measures = finishes and problem.mode == UNIT_TRAIN
     cdef int64_t coefficients_at[2]
     cdef int64_t moments_at[2]
-    cdef int64_t piece
-    cdef int index, which, threads
+    cdef int index, which
     cdef Unit unit
     cdef Team team
     if problem.mode == UNIT_INFER and problem.y.shape[0] == 0:
@@ -219,9 +210,7 @@ cdef convgrad_status run_unit(convgrad_context* context, const UnitProblem* prob
         if measures:
             set_coefficients(&unit, index)
     if finishes:
-        threads = sweep_threads(&unit.sweep, &team)
-        for piece in prange(unit.sweep.pieces, num_threads=threads, schedule="dynamic"):
-            finish_piece(&unit, &team, piece, threadid())
+        run_sweep(&unit.sweep, &team, finish_piece, &unit)
     for index in range(problem.branches if measures and not team.cancelled else 0):
         update_running(&unit, index)
     return close_team(&team)

@@ -6,7 +6,6 @@
 One pass takes the sums and writes dz. dconv is never stored: it is formed whenever a block of it is packed.
 """
 
-from cython.parallel cimport prange, threadid
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
@@ -19,15 +18,11 @@ from convgrad._cpu.leaves cimport Leaves, Mode, Row
 from convgrad._cpu.machine cimport write_mode
 from convgrad._cpu.source cimport NormGrad
 from convgrad._cpu.sweep cimport (
-    STRIP, Span, Sweep, Tally, add_coefficient, aim_strip, begin_tally, end_tally, land_strip, run_strip, span_of,
-    spare_strip, sweep_threads,
+    STRIP, Span, Sweep, Tally, add_coefficient, aim_strip, begin_tally, end_tally, land_strip, run_strip, run_sweep,
+    span_of, spare_strip,
 )
-from convgrad._cpu.team cimport Team, begin_piece, close_team, end_piece, form_team, open_team, reserve
+from convgrad._cpu.team cimport Team, close_team, form_team, keep_going_at, open_team, reserve
 from convgrad._cpu.unit cimport flatten_like_conv, plan_unit_sweep
-
-
-cdef extern from "never_gil.h":
-    pass
 
 
 cdef struct UnitGrad:
@@ -65,10 +60,8 @@ cdef void plan_branch(UnitGrad* task, int index, Team* team) noexcept nogil:
     flatten_like_conv(&task.conv[index], &branch.conv, problem)
 
 
-cdef void sum_piece(const UnitGrad* task, Team* team, int64_t piece, int thread) noexcept nogil:
-    cdef char* own = begin_piece(team, thread)
-    if not own:
-        return
+cdef void sum_piece(const void* plan, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
+    cdef const UnitGrad* task = <const UnitGrad*>plan
     cdef const UnitProblem* problem = task.problem
     cdef const Sweep* sweep = &task.sweep
     cdef const Leaves* leaves = sweep.leaves
@@ -85,7 +78,7 @@ cdef void sum_piece(const UnitGrad* task, Team* team, int64_t piece, int thread)
         add_coefficient(&tallies[index], tables, task.norms[index].coefficients[0])
     strip.mask, strip.out = problem.mask, NULL
     first = span.first
-    while first < span.first + span.length:
+    while first < span.first + span.length and keep_going_at(team, thread, first // STRIP):
         strip.first_bit, strip.count = first, min(<int64_t>STRIP, span.first + span.length - first)
         strip.other = read_range(leaves, &task.dy, first, strip.count, spare_strip(sweep, own, 1))
         if problem.dz.present:  # there is then one branch
@@ -103,7 +96,6 @@ cdef void sum_piece(const UnitGrad* task, Team* team, int64_t piece, int thread)
         for which in range(3):
             memcpy(partial_sums(task, team, index, piece) + which * sweep.channels, tallies[index].totals[which],
                    sweep.channels * sizeof(double))
-    end_piece(team, thread)
 
 
 cdef void use_sums(const UnitGrad* task, const Team* team, int index) noexcept nogil:
@@ -145,7 +137,7 @@ cdef convgrad_status run_unit_grad(convgrad_context* context, const UnitProblem*
     cdef Sweep* sweep = &task.sweep
     cdef Team team
     cdef bint sweeps = problem.dz.present
-    cdef int64_t piece, channel
+    cdef int64_t channel
     cdef int index, which
     task.problem = problem
     form_team(&team, context)
@@ -171,9 +163,8 @@ cdef convgrad_status run_unit_grad(convgrad_context* context, const UnitProblem*
         for channel in range(sweep.channels):
             set_real(sweep.leaves, task.norms[index].coefficients[0], channel,
                      read_value(&problem.branch[index].mean, channel))
-    cdef int threads = sweep_threads(sweep, &team)
-    for piece in prange(sweep.pieces if sweeps else 0, num_threads=threads, schedule="dynamic"):
-        sum_piece(&task, &team, piece, threadid())
+    if sweeps:
+        run_sweep(sweep, &team, sum_piece, &task)
     for index in range(problem.branches):
         use_sums(&task, &team, index)
     for index in range(problem.branches):

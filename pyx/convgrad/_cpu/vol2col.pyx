@@ -4,7 +4,6 @@ Taps that read the same planes and rows, modulo the stride, form a class. A piec
 for a block of outputs, and then every tap of the class is a plain copy of rows.
 """
 
-from cython.parallel cimport prange, threadid
 from libc.stdint cimport int64_t, uintptr_t
 
 from convgrad.capi cimport CONVGRAD_OK, convgrad_context, convgrad_status
@@ -19,17 +18,16 @@ from convgrad._cpu.leaves cimport STREAM, WRITE, Leaves, Mode
 from convgrad._cpu.machine cimport cache_size, leaves_for, write_mode
 from convgrad._cpu.source cimport Source
 from convgrad._cpu.team cimport (
-    Team, begin_piece, close_team, end_piece, form_team, keep_going, open_team, reserve, threads_for, useful_threads,
+    Team, close_team, form_team, keep_going, open_team, reserve, run_pieces, threads_for, useful_threads,
 )
 from convgrad._cpu.window cimport Filled, Window, lay_out_window, pack_window, shape_window, tap_offset
 
-
-cdef extern from "never_gil.h":
-    pass
-
 cdef enum:
     STAGED_BYTES = 16384
-    MOST_TAPS = 64  # of one axis in a class, which bounds a window
+    # Of a class, along one axis and in all. They bound its window.
+    MOST_TAPS_ALONG = 64
+    MOST_TAPS = 4096
+    MOVE_CYCLES = 200
 
 cdef struct Unfolding:
     const ColumnsProblem* problem
@@ -37,8 +35,10 @@ cdef struct Unfolding:
     Source vol
     Field col  # without the taps
     int64_t period[3]  # between the taps of a class
+    int64_t taps[3]  # of a class, at most
     int64_t classes[3]
     int64_t chunk, chunks, pieces
+    double piece_cycles
     Grid grid
     Window window  # of the first class, which is the largest
     int64_t staged_at
@@ -48,12 +48,25 @@ cdef struct Unfolding:
 cdef int64_t class_axis(const Unfolding* task, int axis, int64_t index, Axis* conv) noexcept nogil:
     # Makes `conv` the geometry of a class alone, and returns the class's first tap.
     cdef int64_t period = task.period[axis]
-    cdef int64_t first = index // period * MOST_TAPS * period + index % period
+    cdef int64_t first = index // period * task.taps[axis] * period + index % period
     conv[0] = task.problem.geometry.axis[axis]
-    conv.kernel = clamp(ceil_div(conv.kernel - first, period), 0, MOST_TAPS)
+    conv.kernel = clamp(ceil_div(conv.kernel - first, period), 0, task.taps[axis])
     conv.before -= first * conv.dilation
     conv.dilation *= period
     return first
+
+
+cdef void plan_classes(Unfolding* task) noexcept nogil:
+    cdef int64_t room = MOST_TAPS
+    cdef const Axis* conv
+    cdef int axis
+    for axis in range(2, -1, -1):
+        conv = &task.problem.geometry.axis[axis]
+        # Along a row the classes share cache lines, so they stay together.
+        task.period[axis] = 1 if axis == 2 else min(conv.stride // gcd(conv.stride, conv.dilation), conv.kernel)
+        task.taps[axis] = min(ceil_div(conv.kernel, task.period[axis]), <int64_t>MOST_TAPS_ALONG, room)
+        task.classes[axis] = task.period[axis] * ceil_div(conv.kernel, task.period[axis] * task.taps[axis])
+        room //= task.taps[axis]
 
 
 cdef void plan_unfolding(Unfolding* task, const ColumnsProblem* problem, Team* team) noexcept nogil:
@@ -71,12 +84,10 @@ cdef void plan_unfolding(Unfolding* task, const ColumnsProblem* problem, Team* t
     task.leaves = leaves_for(task.vol.field.kind)
     task.col = field_in(&task.vol.field, problem.col)
     task.col.step[BATCH], task.col.step[CHANNEL] = problem.col_step[0], problem.col_step[1]
+    plan_classes(task)
     for axis in range(3):
         conv = &problem.geometry.axis[axis]
         task.col.step[DEPTH + axis] = problem.col_step[5 + axis]
-        # Along a row the classes share cache lines, so they stay together.
-        task.period[axis] = 1 if axis == 2 else min(conv.stride // gcd(conv.stride, conv.dilation), conv.kernel)
-        task.classes[axis] = task.period[axis] * ceil_div(conv.kernel, task.period[axis] * MOST_TAPS)
         class_axis(task, axis, 0, &first_class[axis])
         outputs[axis], quantum[axis] = conv.output, 1
         footprint.taps[axis] = first_class[axis].kernel
@@ -99,6 +110,8 @@ cdef void plan_unfolding(Unfolding* task, const ColumnsProblem* problem, Team* t
     while wanted > 1 and task.grid.blocks * per_block < 8 * wanted and cut_grid(&task.grid, &footprint, 2):
         pass
     task.pieces = task.grid.blocks * per_block
+    task.piece_cycles = (<double>task.taps[0] * task.taps[1] * task.taps[2] * task.chunk
+                         * (pixels_of(task.grid.extent) * size + MOVE_CYCLES))
     task.grid.extent[CHANNEL] = task.chunk
     shape_window(&task.window, first_class, False, True, task.grid.extent)
     cdef int64_t own_bytes = 0
@@ -165,15 +178,13 @@ cdef void emit_taps(const Unfolding* task, const Window* window, const Box* box,
                     emit(task, &col, &cells, plane.count, own + task.staged_at)
 
 
-cdef void unfold_piece(const Unfolding* task, Team* team, int64_t piece, int thread) noexcept nogil:
-    cdef char* own = begin_piece(team, thread)
+cdef void unfold_piece(const void* plan, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
+    cdef const Unfolding* task = <const Unfolding*>plan
     cdef Window window = task.window
     cdef int64_t first_tap[3]
     cdef Filled filled
     cdef Box box
     cdef int axis
-    if not own:
-        return
     box.start[GROUP], box.count[GROUP] = 0, 1
     box.start[CHANNEL], piece = piece % task.chunks * task.chunk, piece // task.chunks
     box.count[CHANNEL] = min(task.chunk, task.problem.geometry.in_channels - box.start[CHANNEL])
@@ -184,20 +195,16 @@ cdef void unfold_piece(const Unfolding* task, Team* team, int64_t piece, int thr
     filled.known = window.padded_lanes = False
     pack_window(task.leaves, &window, &task.vol, &box, own, &filled)
     emit_taps(task, &window, &box, first_tap, own, team, thread)
-    end_piece(team, thread)
 
 
 cdef convgrad_status run_vol2col(convgrad_context* context, const ColumnsProblem* problem) noexcept nogil:
     cdef Unfolding task
     cdef Team team
-    cdef int64_t piece
     if problem.geometry.batch == 0 or problem.geometry.in_channels == 0:
         return CONVGRAD_OK
     form_team(&team, context)
     plan_unfolding(&task, problem, &team)
     if not open_team(&team):
         return team.status
-    cdef int threads = threads_for(&team, task.pieces)
-    for piece in prange(task.pieces, num_threads=threads, schedule="dynamic"):
-        unfold_piece(&task, &team, piece, threadid())
+    run_pieces(&team, unfold_piece, &task, task.pieces, threads_for(&team, task.pieces), task.piece_cycles)
     return close_team(&team)
