@@ -14,8 +14,8 @@ from convgrad._core.columns cimport check_col2vol, check_vol2col
 from convgrad._core.conv cimport check_conv, check_conv_grad, check_conv_transpose
 from convgrad._core.prelu cimport check_prelu_grad, check_prelu
 from convgrad._core.problem cimport (
-    PRELU_ALL, PRELU_CHANNEL, UNIT_TRAIN, Branch, ColumnsProblem, ConvGradProblem, ConvProblem, Geometry, Image,
-    PreluProblem, SliceProblem, UnitProblem, View,
+    PRELU_ALL, PRELU_CHANNEL, UNIT_INFER, UNIT_TRAIN, Branch, ColumnsProblem, ConvGradProblem, ConvProblem, Geometry,
+    Image, PreluProblem, SliceProblem, UnitProblem, View,
 )
 from convgrad._core.slices cimport check_slice_grad
 from convgrad._core.unit cimport check_unit, check_unit_grad
@@ -164,6 +164,8 @@ def slice_grad(dy, dx, tuple start, tuple step, bint accumulate):
 
 
 cdef launch_prelu(const PreluProblem* problem, x, alpha, dy, result, dalpha):
+    if x.size == 0 and dalpha is None:
+        return
     if problem.mode == PRELU_ALL:
         slot_steps = (0,) * problem.x.rank
     elif problem.mode == PRELU_CHANNEL:
@@ -233,6 +235,8 @@ def resnet_unit(main, shortcut, z, y, mask, tuple options):
         begin(&job), CONVGRAD_DEVICE_CUDA, describe_branch(main, &described[0]),
         describe_branch(shortcut, &described[1]), tensors[0], tensors[1], tensors[2], &settings, &problem,
     ))
+    if problem.mode == UNIT_INFER and y.size == 0:
+        return
     training, result = problem.mode == UNIT_TRAIN, image_of(&problem.y, y)
     running = arrays_of(main, shortcut, ("running_mean", "running_var"))
     read = [z, *running, *arrays_of(main, shortcut, ("x", "w", "scale", "bias"))]
