@@ -7,7 +7,10 @@ import numpy as np
 import pytest
 
 import convgrad
-from support.footprint import CASES
+from convgrad.ops.explain import _plans
+from support.arrays import BFLOAT16, FLOAT32, FLOAT64, accumulation_type
+from support.footprint import CASES, MIB
+from support.layers import Layer
 from support.processes import python_output
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -28,6 +31,26 @@ def test_calls_stay_within_the_bound(name):
 @pytest.mark.no_sanitizer
 def test_the_measurement_notices_a_copy():
     assert bytes_over_the_bound("one_copy") > 0
+
+
+FAR_REACHING_LAYERS = [
+    (Layer((6, 4, 77, 77, 77), (2119, 4, 3, 3, 3), padding=9, dilation=8), FLOAT64),
+    (Layer((3, 2727, 80, 80, 80), (17, 2727, 5, 5, 5), padding=1, dilation=8), FLOAT64),
+    (Layer((2, 1031, 42, 42, 42), (5, 1031, 3, 3, 3), dilation=8), FLOAT32),
+    (Layer((45, 179, 1, 1, 1), (56, 179, 3, 3, 3), padding=15, dilation=8), FLOAT64),
+    (Layer((39, 1, 130, 130, 130), (1, 1, 179, 179, 179), padding="same", dilation=2), BFLOAT16),
+    (Layer((5, 4, 44, 44, 44), (1, 4, 102, 102, 102), padding="same", dilation=2), FLOAT32),
+    (Layer((81, 2, 1, 2, 938), (5, 2, 1, 724, 3), (1596, 1, 1), "same", (2, 1, 1)), FLOAT64),
+]
+
+
+@pytest.mark.parametrize("threads", [1, 2, 64])
+@pytest.mark.parametrize(("layer", "dtype"), FAR_REACHING_LAYERS)
+def test_plans_with_a_far_reach_stay_within_the_bound(instruction_set, layer, dtype, threads):
+    w = np.empty(layer.w, dtype)
+    with convgrad.threads(threads):
+        scratch = max(plan["scratch"] for plan in _plans(layer.x, w, **layer.options))
+    assert scratch <= (64 + 4 * threads) * MIB + 16 * w.size * accumulation_type(dtype).itemsize
 
 
 def test_calls_keep_no_reference_to_their_arrays():

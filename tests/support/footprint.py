@@ -111,6 +111,7 @@ CASES = {
     "huge stride and padding": lambda: convolution(Layer((1, 32, 8, 8), (32, 32, 3, 3), 10**8, 10**9)),
     "huge depthwise stride": lambda: convolution(Layer((1, 32, 8, 8), (32, 1, 3, 3), 10**8, 10**9), order=LAST),
     "huge stride, few channels": lambda: convolution(Layer((1, 2, 8, 8), (2, 2, 3, 3), 10**8, 10**9, 10**8)),
+    "dilated tiles": lambda: convolution(Layer((1, 1024, 32, 32, 32), (16, 1024, 3, 3, 3), padding=8, dilation=8)),
     "unit in training": lambda: fused_unit("train", BFLOAT16, LAST),
     "unit in inference": lambda: fused_unit("infer", FLOAT16, FIRST),
     "columns": columns,

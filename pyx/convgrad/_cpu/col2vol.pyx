@@ -102,6 +102,7 @@ cdef void plan_folding(Folding* task, const ColumnsProblem* problem, Team* team)
     task.chunk = even_size(channels, max(task.chunk, 1 if is_planar(&task.vol) else LINE // problem.itemsize), 1)
     task.chunks = ceil_div(channels, task.chunk)
     footprint.per_output, footprint.per_source, footprint.row_cost = 0, cell_bytes * task.chunk, 64
+    footprint.cache_share = 1
     fit_grid(&task.grid, &footprint, budget)
     cdef int64_t per_block = task.chunks * task.classes[0] * task.classes[1] * task.classes[2]
     cdef int64_t wanted = useful_threads(team, (read + written) / 8)
@@ -269,5 +270,5 @@ cdef convgrad_status run_col2vol(convgrad_context* context, const ColumnsProblem
     plan_folding(&task, problem, &team)
     if not open_team(&team):
         return team.status
-    run_pieces(&team, fold_piece, &task, task.pieces, threads_for(&team, task.pieces), task.piece_cycles)
+    run_pieces(&team, fold_piece, &task, task.pieces, 1, threads_for(&team, task.pieces), task.piece_cycles)
     return close_team(&team)

@@ -180,6 +180,15 @@ cdef void lay_out_filter(Plan* plan, int64_t ins) noexcept nogil:
     plan.shared_bytes = panels * plan.panel_bytes + LINE
 
 
+cdef int64_t phase_span(const Plan* plan, int64_t images) noexcept nogil:
+    # The bytes of one channel's sums under pixel lanes. The last halo is needed only where taps are rows.
+    cdef int64_t span = plan.phases.step[BATCH] * images
+    cdef int axis
+    for axis in range(3 - plan.row_axes):
+        span -= plan.window.axis[axis].halo * plan.phases.step[DEPTH + axis]
+    return span
+
+
 cdef void plan_direct(Plan* plan, int64_t threads, const int64_t* given_extent) noexcept nogil:
     # With `given_extent`, another pass will hand over blocks of at most that size, with all their channels.
     cdef const Leaves* leaves = plan.leaves
@@ -248,7 +257,7 @@ cdef void plan_direct(Plan* plan, int64_t threads, const int64_t* given_extent) 
         # Each phase is summed at the window's pitch, and its cells between the rows are thrown away.
         rows = plan.chunk_outs * inner_taps
         plan.phases = plan.block if plan.reads_in_place else plan.window.layout
-        plan.phases.step[CHANNEL] = odd_lines(plan.phases.step[BATCH] * extent[BATCH] + 3 * LINE)
+        plan.phases.step[CHANNEL] = odd_lines(phase_span(plan, extent[BATCH]) + 3 * LINE)
         plan.phases.step[GROUP] = plan.phase_bytes = plan.phases.step[CHANNEL] * plan.chunk_outs
         summed_bytes = plan.phase_bytes * phase_count(&plan.window)
         plan.at.phases = carve(&plan.own_bytes, summed_bytes)

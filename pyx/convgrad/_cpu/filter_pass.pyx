@@ -4,7 +4,6 @@ Each cut leaves a partial dw, [cut][group][out][row], and partial bias sums, [cu
 scratch. They are added in the order of the cuts, so the bits do not depend on the threads.
 """
 
-from cython.parallel cimport prange, threadid
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
@@ -26,24 +25,23 @@ from convgrad._cpu.leaves cimport ADD, DOT, WRITE, Mode, Move
 from convgrad._cpu.machine cimport cache_size
 from convgrad._cpu.plan cimport (
     BIAS_ONLY, CHANNEL_LANES, DEPTHWISE_CHANNEL_LANES, DEPTHWISE_ROW_LANES, WINOGRAD, Job, Plan, Worker, begin_grid,
-    begin_plan, begin_worker, chunks_of, count_chunks, cut_sum, enter_block, first_block, pieces_per_turn,
+    begin_plan, begin_worker, chunks_of, count_chunks, cut_sum, enter_block, first_block,
+    plan_within_bound, run_plan,
 )
 from convgrad._cpu.product cimport partner_of
 from convgrad._cpu.source cimport sum_channels
-from convgrad._cpu.team cimport (
-    Team, begin_piece, count_pieces, end_piece, keep_going, raise_flag, reserve, threads_for, useful_threads,
-)
+from convgrad._cpu.team cimport Team, keep_going, raise_flag, read_flag, run_pieces, threads_for, useful_threads
 from convgrad._cpu.tiling cimport choose_tiling
 from convgrad._cpu.winograd_filter cimport collect_winograd_filter, plan_winograd_filter, winograd_filter_block
-
-
-cdef extern from "never_gil.h":
-    pass
 
 cdef enum:
     MERGED_AT_ONCE = 2048
     # With fewer products than this for each element of dy, reading it twice takes a real share of the time.
     MEMORY_BOUND_PRODUCTS = 64
+
+cdef struct FilterPass:
+    const Plan* plan
+    int* spoilt  # raised once a sum of the fast kernels is not finite
 
 
 cdef inline bint is_depthwise(const Plan* plan) noexcept nogil:
@@ -111,7 +109,7 @@ cdef void plan_companion(Plan* plan, Plan* companion) noexcept nogil:
             return
         extent[DEPTH + axis] = min(conv.input, extent[DEPTH + axis] * conv.stride
                                    + max(conv.input - conv.output * conv.stride, 0))
-    begin_plan(companion, job, True)
+    begin_plan(companion, job, True, 0)
     if choose_tiling(companion, dot_gain(companion)):
         return
     plan_direct(companion, 1, extent)
@@ -120,17 +118,16 @@ cdef void plan_companion(Plan* plan, Plan* companion) noexcept nogil:
     plan.at.companion = carve(&plan.own_bytes, companion.own_bytes)
 
 
-cdef void plan_filter_pass(Plan* plan, Plan* companion, const Job* job, Team* team) noexcept nogil:
-    # The batch is not empty. Without a companion the plan is the plain sum, for dw alone.
+cdef void plan_filter(Plan* plan, Plan* companion, const Job* job, const Team* team, int thrift) noexcept nogil:
     cdef bint depthwise = companion and job.wants_dw and suits_depthwise(job)
-    begin_plan(plan, job, depthwise)
+    begin_plan(plan, job, depthwise, thrift)
     plan.for_filter = True
     if not job.wants_dw:
         plan_bias_only(plan)
     elif depthwise:
         plan.writes_image = job.wants_image
         plan_depthwise(plan, useful_threads(team, plan.cycles))
-    elif companion and choose_tiling(plan, dot_gain(plan)):
+    elif companion and not thrift and choose_tiling(plan, dot_gain(plan)):
         plan_winograd_filter(plan, useful_threads(team, plan.cycles))
     else:
         plan_direct_filter(plan, useful_threads(team, plan.cycles))
@@ -140,9 +137,13 @@ cdef void plan_filter_pass(Plan* plan, Plan* companion, const Job* job, Team* te
     plan.long_sums = ceil_div(plan.grid.blocks, plan.cuts) > plan.stretch or plan.algorithm == DEPTHWISE_ROW_LANES
     if plan.long_sums:
         plan.at.totals = carve(&plan.own_bytes, plan.sums_bytes // job.leaves.real_bytes * sizeof(double))
-    if companion:
+    if companion and not thrift:
         plan_companion(plan, companion)
-    reserve(team, plan.shared_bytes, plan.own_bytes)
+
+
+cdef void plan_filter_pass(Plan* plan, Plan* companion, const Job* job, Team* team) noexcept nogil:
+    # The batch is not empty. Without a companion the plan is the plain sum, for dw alone.
+    plan_within_bound(plan_filter, plan, companion, job, team)
 
 
 cdef Box across_stride(const Plan* plan, const Box* box, bint to_x) noexcept nogil:
@@ -173,11 +174,12 @@ cdef void add_to_bias(Worker* worker, const Box* box, int64_t cut) noexcept nogi
         sum_channels(plan.leaves, &plan.job.dy.field, &part, totals, channels, worker.strips)
 
 
-cdef void add_block(Worker* worker, Worker* companion, const Box* box) noexcept nogil:
+cdef void add_block(Worker* worker, Worker* companion, const Box* box, int* spoilt) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef Box pixels
     if plan.algorithm == WINOGRAD:
-        winograd_filter_block(worker, box)
+        if not read_flag(spoilt) and not winograd_filter_block(worker, box):
+            raise_flag(spoilt)
     elif is_depthwise(plan):
         depthwise_block(worker, box)
     elif plan.algorithm != BIAS_ONLY:
@@ -223,10 +225,9 @@ cdef bint deposit(const Worker* worker, const Box* box, int64_t cut) noexcept no
     return not plan.checks_finite or plan.leaves.all_finite(sums.data, plan.sums_bytes // sums.itemsize)
 
 
-cdef int64_t filter_piece(const Plan* plan, Team* team, int64_t piece, int thread, int* spoilt) noexcept nogil:
-    cdef char* own = begin_piece(team, thread)
-    if not own:
-        return 0
+cdef void filter_piece(const void* task, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
+    cdef const Plan* plan = (<const FilterPass*>task).plan
+    cdef int* spoilt = (<const FilterPass*>task).spoilt
     cdef int64_t cut = piece // chunks_of(plan)
     cdef int64_t first = first_block(plan, cut)
     cdef int64_t end = first_block(plan, cut + 1)
@@ -246,11 +247,11 @@ cdef int64_t filter_piece(const Plan* plan, Team* team, int64_t piece, int threa
         enter_block(worker, piece, block, &box)
         if block == first and is_depthwise(plan) and plan.writes_image:
             pack_depthwise_filter(worker, &box)
-        add_block(worker, companion, &box)
+        add_block(worker, companion, &box, spoilt)
         if plan.job.dbias.present and worker.first_row == 0:
             add_to_bias(worker, &box, cut)
         worker.fresh = (block + 1 - first) % plan.stretch == 0 or block + 1 == end
-        if worker.fresh and plan.algorithm == WINOGRAD:
+        if worker.fresh and plan.algorithm == WINOGRAD and not read_flag(spoilt):
             collect_winograd_filter(worker, &box)
         if worker.fresh and plan.long_sums:
             plan.leaves.fold(totals, own + plan.at.sums, plan.sums_bytes // plan.sums.itemsize)
@@ -259,15 +260,13 @@ cdef int64_t filter_piece(const Plan* plan, Team* team, int64_t piece, int threa
     else:
         if plan.long_sums:
             unfold_totals(plan, totals, own + plan.at.sums)
-        if plan.job.wants_dw and not deposit(worker, &box, cut):
+        if plan.job.wants_dw and not read_flag(spoilt) and not deposit(worker, &box, cut):
             raise_flag(spoilt)
-    end_piece(team, thread)
-    return 1
 
 
-cdef void merge_piece(const Plan* plan, Team* team, const Flat* dw, int64_t piece, int thread) noexcept nogil:
-    if not begin_piece(team, thread):
-        return
+cdef void merge_piece(const void* task, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
+    cdef const Plan* plan = <const Plan*>task
+    cdef Flat dw = flat_dw(plan.job)
     cdef int64_t size = plan.leaves.real_bytes
     cdef int64_t total = filter_size(plan.job)
     cdef int64_t first = piece * MERGED_AT_ONCE
@@ -276,8 +275,7 @@ cdef void merge_piece(const Plan* plan, Team* team, const Flat* dw, int64_t piec
     cdef Move later_cuts = Move(sums, 0, sums + total * size, total * size, size, plan.cuts - 1, count, size, ADD,
                                 total * size)
     plan.leaves.load[<int>plan.sums.kind](&later_cuts)
-    move_range(plan.leaves, dw, first, count, sums, UNPACK, ADD if plan.job.accumulate else WRITE)
-    end_piece(team, thread)
+    move_range(plan.leaves, &dw, first, count, sums, UNPACK, ADD if plan.job.accumulate else WRITE)
 
 
 cdef void merge_bias(const Plan* plan, const double* partials) noexcept nogil:
@@ -293,23 +291,17 @@ cdef void merge_bias(const Plan* plan, const double* partials) noexcept nogil:
 
 cdef bint run_filter_pass(const Plan* plan, Team* team) noexcept nogil:
     # Returns False if dw is still to be made: the fast kernels can spread a NaN or Inf to taps that never met it.
-    cdef int threads = threads_for(team, min(plan.pieces, useful_threads(team, plan.cycles)))
-    cdef int turn = pieces_per_turn(plan, team)
     cdef int spoilt = False
-    cdef int64_t done = 0
-    cdef int64_t piece
-    cdef Flat dw
+    cdef FilterPass task = FilterPass(plan, &spoilt)
+    cdef int64_t merges = ceil_div(filter_size(plan.job), MERGED_AT_ONCE)
+    cdef int threads
     memset(team.shared, 0, bias_bytes(plan))
     if plan.companion:
         pack_filter(plan.companion, team)
-    for piece in prange(plan.pieces, num_threads=threads, schedule="dynamic", chunksize=turn):
-        done += filter_piece(plan, team, piece, threadid(), &spoilt)
-    count_pieces(done)
+    run_plan(plan, team, filter_piece, &task)
     if plan.job.dbias.present:
         merge_bias(plan, <double*>team.shared)
     if plan.job.wants_dw and not spoilt and not skips_partials(plan):
-        dw = flat_dw(plan.job)
         threads = threads_for(team, plan.shared_bytes >> 16)
-        for piece in prange(ceil_div(filter_size(plan.job), MERGED_AT_ONCE), num_threads=threads, schedule="static"):
-            merge_piece(plan, team, &dw, piece, threadid())
+        run_pieces(team, merge_piece, plan, merges, ceil_div(merges, threads), threads, 0)
     return not spoilt

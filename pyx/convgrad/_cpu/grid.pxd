@@ -15,6 +15,7 @@ cdef struct Grid:
 # of the extent * density + halo cells, along each axis, that it reads.
 cdef struct Footprint:
     double per_output, per_source
+    double cache_share  # scales the budget
     double row_cost  # of starting a row, in pixels: short rows are slow to copy and to prefetch
     double density[3]
     double halo[3]

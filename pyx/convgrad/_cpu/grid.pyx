@@ -5,7 +5,6 @@ from libc.stdint cimport int64_t
 from convgrad._cpu.field cimport AXES, BATCH, DEPTH, WIDTH, Box, pixels_of
 from convgrad._cpu.integers cimport ceil_div, clamp, share_start
 
-
 cdef inline int64_t units_along(const Grid* grid, int axis) noexcept nogil:
     return ceil_div(grid.size[axis], grid.quantum[axis])
 
@@ -75,7 +74,7 @@ cdef void fit_grid(Grid* grid, const Footprint* footprint, double budget) noexce
     cdef int axis
     for axis in range(AXES):
         smallest.extent[axis] = 1
-    budget = max(budget, 2 * block_bytes(&smallest, footprint))
+    budget = footprint.cache_share * max(budget, 2 * block_bytes(&smallest, footprint))
     cdef double needed = block_bytes(grid, footprint)
     while needed > budget and cut_grid(grid, footprint, max(needed / budget, 1.02)):
         needed = block_bytes(grid, footprint)

@@ -1,6 +1,5 @@
 """The pass that writes y or dx: each block is packed, multiplied and stored by one thread."""
 
-from cython.parallel cimport prange, threadid
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
@@ -11,60 +10,56 @@ from convgrad._cpu.direct_plan cimport dot_gain, plan_direct
 from convgrad._cpu.field cimport Box
 from convgrad._cpu.plan cimport (
     DEPTHWISE_CHANNEL_LANES, DEPTHWISE_ROW_LANES, WINOGRAD, Job, Plan, Worker, begin_plan, begin_worker, chunks_of,
-    enter_block, first_block, pieces_per_turn,
+    enter_block, first_block, plan_within_bound, run_plan,
 )
 from convgrad._cpu.sink cimport Moments
-from convgrad._cpu.team cimport (
-    Team, begin_piece, count_pieces, end_piece, keep_going, reserve, threads_for, useful_threads,
-)
+from convgrad._cpu.team cimport Team, keep_going, run_pieces, threads_for, useful_threads
 from convgrad._cpu.tiling cimport choose_tiling
 from convgrad._cpu.winograd cimport plan_winograd, winograd_block
 from convgrad._cpu.winograd_weights cimport pack_winograd_filter
 
 
-cdef extern from "never_gil.h":
-    pass
+cdef struct ImagePass:
+    const Plan* plan
+    Moments* moments
+
+
+cdef void plan_image(Plan* plan, Plan* _companion, const Job* job, const Team* team, int thrift) noexcept nogil:
+    begin_plan(plan, job, job.backward, thrift)
+    plan.writes_image = True
+    if suits_depthwise(job):
+        plan_depthwise(plan, useful_threads(team, plan.cycles))
+    elif not thrift and choose_tiling(plan, dot_gain(plan)):
+        plan_winograd(plan, useful_threads(team, plan.cycles))
+    else:
+        plan_direct(plan, useful_threads(team, plan.cycles), NULL)
 
 
 cdef void plan_image_pass(Plan* plan, const Job* job, Team* team) noexcept nogil:
     # The result is not empty.
-    begin_plan(plan, job, job.backward)
-    plan.writes_image = True
-    if suits_depthwise(job):
-        plan_depthwise(plan, useful_threads(team, plan.cycles))
-    elif choose_tiling(plan, dot_gain(plan)):
-        plan_winograd(plan, useful_threads(team, plan.cycles))
-    else:
-        plan_direct(plan, useful_threads(team, plan.cycles), NULL)
-    reserve(team, plan.shared_bytes, plan.own_bytes)
+    plan_within_bound(plan_image, plan, NULL, job, team)
 
 
-cdef void pack_filter_piece(const Plan* plan, Team* team, int64_t piece, int thread) noexcept nogil:
-    cdef char* own = begin_piece(team, thread)
-    if not own:
-        return
+cdef void pack_filter_piece(const void* task, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
+    cdef const Plan* plan = <const Plan*>task
     if plan.algorithm == WINOGRAD:
         pack_winograd_filter(plan, piece, team.shared + plan.shared_at, own)
     else:
         pack_direct_filter(plan, piece, team.shared + plan.shared_at, own)
-    end_piece(team, thread)
 
 
 cdef void pack_filter(const Plan* plan, Team* team) noexcept nogil:
     cdef int threads = threads_for(team, plan.filter_pieces if plan.shared_bytes > 1 << 16 else 1)
-    cdef int64_t piece
-    for piece in prange(plan.filter_pieces, num_threads=threads, schedule="static"):
-        pack_filter_piece(plan, team, piece, threadid())
+    run_pieces(team, pack_filter_piece, plan, plan.filter_pieces, max(plan.filter_pieces // threads, 1), threads, 0)
 
 
-cdef int64_t image_piece(const Plan* plan, Team* team, Moments* moments, int64_t piece, int thread) noexcept nogil:
-    cdef char* own = begin_piece(team, thread)
+cdef void image_piece(const void* task, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
+    cdef const Plan* plan = (<const ImagePass*>task).plan
+    cdef Moments* moments = (<const ImagePass*>task).moments
+    cdef Worker* worker = begin_worker(plan, team, thread, own)
     cdef int64_t cut = piece // chunks_of(plan)
     cdef int64_t block
     cdef Box box
-    if not own:
-        return 0
-    cdef Worker* worker = begin_worker(plan, team, thread, own)
     if moments:
         worker.moments = moments + cut * plan.job.geometry.groups * plan.outs
     for block in range(first_block(plan, cut), first_block(plan, cut + 1)):
@@ -80,19 +75,12 @@ cdef int64_t image_piece(const Plan* plan, Team* team, Moments* moments, int64_t
         worker.fresh = False
         if not keep_going(team, thread):
             break
-    end_piece(team, thread)
-    return 1
 
 
 cdef void run_image_pass(const Plan* plan, Team* team, Moments* moments) noexcept nogil:
     # If the sink measures, `moments` receives [cut][channel].
-    cdef int threads = threads_for(team, min(plan.pieces, useful_threads(team, plan.cycles)))
-    cdef int turn = pieces_per_turn(plan, team)
-    cdef int64_t done = 0
-    cdef int64_t piece
+    cdef ImagePass task = ImagePass(plan, moments)
     if moments:
         memset(moments, 0, plan.cuts * plan.job.geometry.groups * plan.outs * sizeof(Moments))
     pack_filter(plan, team)
-    for piece in prange(plan.pieces, num_threads=threads, schedule="dynamic", chunksize=turn):
-        done += image_piece(plan, team, moments, piece, threadid())
-    count_pieces(done)
+    run_plan(plan, team, image_piece, &task)

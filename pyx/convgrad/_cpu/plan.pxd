@@ -7,7 +7,7 @@ from convgrad._cpu.leaves cimport Leaves, Mode, Product, Scheme, TileLeaf
 from convgrad._cpu.lookahead cimport Lookahead
 from convgrad._cpu.sink cimport Moments, Sink
 from convgrad._cpu.source cimport Source, Strip
-from convgrad._cpu.team cimport Team
+from convgrad._cpu.team cimport PieceRunner, Team
 from convgrad._cpu.window cimport Filled, Window
 
 
@@ -115,7 +115,11 @@ cdef struct Worker:
     Moments* moments
     Strip strips[2]
 
-cdef void begin_plan(Plan* plan, const Job* job, bint backward) noexcept nogil
+# Plans a pass. Any `thrift` rules out Winograd, and each further step of it shrinks the blocks.
+ctypedef void (*Planner)(Plan* plan, Plan* companion, const Job* job, const Team* team, int thrift) noexcept nogil
+
+cdef void plan_within_bound(Planner planner, Plan* plan, Plan* companion, const Job* job, Team* team) noexcept nogil
+cdef void begin_plan(Plan* plan, const Job* job, bint backward, int thrift) noexcept nogil
 cdef void begin_grid(Plan* plan, bint of_input, const int64_t* quantum) noexcept nogil
 cdef void count_chunks(Plan* plan) noexcept nogil
 cdef void share_image(Plan* plan, int64_t threads, int64_t group_unit, int64_t out_unit) noexcept nogil
@@ -126,12 +130,8 @@ cdef void block_extent(const Plan* plan, int64_t channels, int64_t* extent) noex
 cdef Worker* begin_worker(const Plan* plan, Team* team, int thread, char* own) noexcept nogil
 cdef int64_t first_block(const Plan* plan, int64_t cut) noexcept nogil
 cdef void enter_block(Worker* worker, int64_t piece, int64_t block, Box* box) noexcept nogil
+cdef void run_plan(const Plan* plan, Team* team, PieceRunner run, const void* task) noexcept nogil
 
 
 cdef inline int64_t chunks_of(const Plan* plan) noexcept nogil:
     return plan.group_chunks * plan.out_chunks * plan.row_chunks
-
-
-cdef inline int pieces_per_turn(const Plan* plan, const Team* team) noexcept nogil:
-    # A thread takes several pieces in a row, so that it can prefetch across them.
-    return <int>max(1, min(plan.pieces // (8 * team.size), <int64_t>(1e8 * plan.pieces / plan.cycles), 1 << 20))

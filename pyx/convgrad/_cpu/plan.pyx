@@ -9,22 +9,42 @@ from convgrad._cpu.grid cimport cut_grid, place_block, whole_grid
 from convgrad._cpu.integers cimport carve, ceil_div, clamp, even_size, share_start
 from convgrad._cpu.leaves cimport BROADCAST, STREAM, WRITE
 from convgrad._cpu.lookahead cimport clear_lookahead
-from convgrad._cpu.team cimport Team
+from convgrad._cpu.team cimport PieceRunner, Team, count_pieces, reserve, run_pieces, threads_for, useful_threads
 
 cdef enum:
     PARTIAL_BYTES = 4 << 20  # for the cuts' partial results; a larger filter is shared out instead
     CYCLES_PER_CUT = 20000
     TERMS_PER_CUT = 1024  # storing and merging a cut then costs about 1% of computing it
     CYCLES_BETWEEN_POLLS = 100000000
+    # Well inside the documented bound, which a call's passes share, and which should leave room for more threads.
+    SCRATCH_ALLOWANCE = 28 << 20
+    FILTER_COPIES = 12
+    MOST_THRIFT = 8
 
 
-cdef void begin_plan(Plan* plan, const Job* job, bint backward) noexcept nogil:
+cdef void plan_within_bound(Planner planner, Plan* plan, Plan* companion, const Job* job, Team* team) noexcept nogil:
+    # A footprint is only an estimate, so the scratch itself decides: that of one thread, or the bits would
+    # follow the team. Threads that have no room are left out later.
+    cdef Team alone = team[0]
+    cdef int thrift
+    alone.size = 1
+    for thrift in range(MOST_THRIFT + 1):
+        planner(plan, companion, job, &alone, thrift)
+        if plan.shared_bytes + plan.own_bytes <= SCRATCH_ALLOWANCE + FILTER_COPIES * team.filter_bytes:
+            break
+    if useful_threads(team, plan.cycles) > 1:
+        planner(plan, companion, job, team, thrift)
+    reserve(team, plan.shared_bytes, plan.own_bytes)
+
+
+cdef void begin_plan(Plan* plan, const Job* job, bint backward, int thrift) noexcept nogil:
     # `backward` says that windows are cut from dy.
     cdef const Axis* axes = job.geometry.axis
     memset(plan, 0, sizeof(Plan))
     plan.job, plan.leaves, plan.w = job, job.leaves, job.w
     plan.source = &job.dy if backward else &job.x
     plan.window.backward = backward
+    plan.footprint.cache_share = 1.0 / (1 << max(thrift - 1, 0))
     carve(&plan.own_bytes, sizeof(Worker))
     plan.ins, plan.outs = job.geometry.in_channels, job.geometry.out_channels
     if backward:
@@ -186,3 +206,11 @@ cdef void enter_block(Worker* worker, int64_t piece, int64_t block, Box* box) no
     worker.next.count[BATCH] = 0
     if piece < plan.pieces:
         locate(plan, piece, block, &worker.next, &worker.next_row, &worker.next_rows)
+
+
+cdef void run_plan(const Plan* plan, Team* team, PieceRunner run, const void* task) noexcept nogil:
+    # A thread takes several pieces in a row, so that it can prefetch across them.
+    cdef double piece_cycles = plan.cycles / plan.pieces
+    cdef int64_t turn = max(1, min(plan.pieces // (8 * team.size), <int64_t>(CYCLES_BETWEEN_POLLS / piece_cycles)))
+    cdef int threads = threads_for(team, min(plan.pieces, useful_threads(team, plan.cycles)))
+    count_pieces(run_pieces(team, run, task, plan.pieces, turn, threads, piece_cycles))

@@ -147,6 +147,6 @@ cdef convgrad_status run_slice_grad(convgrad_context* context, const SliceProble
     if not open_team(&team):
         return team.status
     cdef int64_t pieces = ceil_div(task.parts, PARTS_PER_PIECE)
-    run_pieces(&team, add_piece if problem.accumulate else write_piece, &task, pieces, threads_for(&team, pieces),
+    run_pieces(&team, add_piece if problem.accumulate else write_piece, &task, pieces, 1, threads_for(&team, pieces),
                PARTS_PER_PIECE * PART_BYTES)
     return close_team(&team)

@@ -61,7 +61,7 @@ cdef inline int64_t table_bytes(const Sweep* sweep) noexcept nogil:
 cdef void run_sweep(const Sweep* sweep, Team* team, PieceRunner run, const void* task) noexcept nogil:
     cdef int64_t elements = sweep.outer * sweep.channels * sweep.inner
     cdef int threads = threads_for(team, min(sweep.pieces, elements // PIECE_ELEMENTS))
-    run_pieces(team, run, task, sweep.pieces, threads, 4.0 * elements / sweep.pieces)
+    run_pieces(team, run, task, sweep.pieces, 1, threads, 4.0 * elements / sweep.pieces)
 
 
 cdef Span span_of(const Sweep* sweep, int64_t piece) noexcept nogil:

@@ -36,11 +36,9 @@ cdef int64_t fit_team(Team* team) noexcept nogil
 cdef bint open_team(Team* team) noexcept nogil
 cdef convgrad_status close_team(Team* team) noexcept nogil
 cdef int threads_for(const Team* team, int64_t pieces) noexcept nogil
-cdef char* begin_piece(Team* team, int thread) noexcept nogil
-cdef void end_piece(Team* team, int thread) noexcept nogil
 cdef bint keep_going(Team* team, int thread) noexcept nogil
-cdef void run_pieces(Team* team, PieceRunner run, const void* task, int64_t pieces, int threads,
-                     double piece_cycles) noexcept nogil
+cdef int64_t run_pieces(Team* team, PieceRunner run, const void* task, int64_t pieces, int64_t turn, int threads,
+                        double piece_cycles) noexcept nogil
 cdef void count_pieces(int64_t pieces) noexcept nogil
 
 

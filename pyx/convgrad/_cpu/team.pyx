@@ -1,7 +1,7 @@
 """The threads of a call: how many, their scratch, their floating-point mode, and cancelling.
 
 A driver plans every pass and reserves its scratch, then opens the team, so that a failed allocation
-comes before the first write. Each piece of a pass runs between begin_piece and end_piece.
+comes before the first write. Each pass is one call of run_pieces.
 """
 
 from cython.parallel cimport prange, threadid
@@ -47,7 +47,7 @@ cdef enum:
 cdef struct Queue:
     PieceRunner run
     const void* task
-    int64_t pieces, taken, busy_threads
+    int64_t pieces, turn, taken, busy_threads
     bint watched
 
 cdef double POLL_SECONDS = 0.05
@@ -62,7 +62,7 @@ cdef double seconds_now() noexcept nogil:
 cdef void form_team(Team* team, convgrad_context* context) noexcept nogil:
     global last_pieces
     memset(team, 0, sizeof(Team))
-    team.context = context
+    team.context, team.own_bytes = context, LINE
     team.size = min(most_threads(context.threads), LARGEST_TEAM)
     # The caller's scratch is sized beforehand, so there the plan must not depend on who else is running.
     if not (context.scratch or context.dry_run):
@@ -79,17 +79,12 @@ cdef void reserve(Team* team, int64_t shared_bytes, int64_t own_bytes) noexcept 
     team.own_bytes = max(team.own_bytes, round_up(own_bytes, LINE))
 
 
-cdef inline int64_t own_stride(const Team* team) noexcept nogil:
-    # A thread's first line holds the floating-point mode that it came with.
-    return team.own_bytes + LINE
-
-
 cdef int64_t fit_team(Team* team) noexcept nogil:
     # Leaves out the threads that the memory bound has no room for, and returns the scratch needed.
     cdef int64_t common = round_up(team.kept_bytes, LINE) + team.shared_bytes + LINE
     cdef int64_t room = CALL_ALLOWANCE + <int64_t>THREAD_ALLOWANCE * team.size + FILTER_COPIES * team.filter_bytes
-    team.size = clamp((room - common) // own_stride(team), 1, team.size)
-    return common + team.size * own_stride(team)
+    team.size = clamp((room - common) // team.own_bytes, 1, team.size)
+    return common + team.size * team.own_bytes
 
 
 cdef bint open_team(Team* team) noexcept nogil:
@@ -143,55 +138,46 @@ cdef bint keep_going(Team* team, int thread) noexcept nogil:
     if thread == 0 and team.context.poll and not team.cancelled and seconds_now() >= team.next_poll:
         if team.context.poll(team.context.poll_argument):
             raise_flag(&team.cancelled)
+        set_float_mode(team.float_mode)  # which a signal handler may have changed
         team.next_poll = seconds_now() + POLL_SECONDS
     return not read_flag(&team.cancelled)
 
 
-cdef char* begin_piece(Team* team, int thread) noexcept nogil:
-    # Returns the thread's scratch, or NULL once the call is cancelled. Workers take the caller's
-    # floating-point mode, or the bits would depend on who ran the piece.
-    cdef char* own = team.own + thread * own_stride(team)
-    if not keep_going(team, thread):
-        return NULL
-    (<uint64_t*>own)[0] = get_float_mode()
-    set_float_mode(team.float_mode)
-    return own + LINE
-
-
-cdef void end_piece(Team* team, int thread) noexcept nogil:
-    finish_streaming()
-    set_float_mode((<uint64_t*>(team.own + thread * own_stride(team)))[0])
-
-
-cdef void take_pieces(Team* team, Queue* queue, int thread) noexcept nogil:
+cdef int64_t take_pieces(Team* team, Queue* queue, int thread) noexcept nogil:
+    # Workers take the caller's floating-point mode, or the bits would depend on who ran a piece.
+    cdef uint64_t own_mode = get_float_mode()
     cdef timespec nap = timespec(0, NAP_NANOSECONDS)
-    cdef int64_t piece
-    cdef char* own
+    cdef int64_t done = 0
+    cdef int64_t piece = 0
     fetch_and_add(&queue.busy_threads, 1)
+    set_float_mode(team.float_mode)
     while True:
-        piece = fetch_and_add(&queue.taken, 1)
-        own = begin_piece(team, thread) if piece < queue.pieces else NULL
-        if not own:
+        piece = piece + 1 if done % queue.turn else fetch_and_add(&queue.taken, queue.turn)
+        if piece >= queue.pieces or not keep_going(team, thread):
             break
-        queue.run(queue.task, team, piece, own, thread)
-        end_piece(team, thread)
+        queue.run(queue.task, team, piece, team.own + thread * team.own_bytes, thread)
+        done += 1
+    finish_streaming()
+    set_float_mode(own_mode)
     fetch_and_add(&queue.busy_threads, -1)
     # At OpenMP's barrier the caller could not poll, however long the others' pieces went on.
     while thread == 0 and queue.watched and fetch_and_add(&queue.busy_threads, 0) and keep_going(team, thread):
         nanosleep(&nap, NULL)
+    return done
 
 
-cdef void run_pieces(Team* team, PieceRunner run, const void* task, int64_t pieces, int threads,
-                     double piece_cycles) noexcept nogil:
-    # Runs a pass, and leaves out what remains of it once the call is cancelled. `piece_cycles` is a generous
-    # guess at the longest piece.
-    cdef Queue queue = Queue(run, task, pieces, 0, 0, team.context.poll and piece_cycles > CYCLES_WORTH_WATCHING)
+cdef int64_t run_pieces(Team* team, PieceRunner run, const void* task, int64_t pieces, int64_t turn, int threads,
+                        double piece_cycles) noexcept nogil:
+    # Runs a pass until it ends or the call is cancelled, and returns the pieces done. A thread takes `turn` of them
+    # in a row. `piece_cycles` is a generous guess at the longest.
+    cdef Queue queue = Queue(run, task, pieces, turn, 0, 0, team.context.poll and piece_cycles > CYCLES_WORTH_WATCHING)
+    cdef int64_t done = 0
     cdef int _member
     if threads == 1:
-        take_pieces(team, &queue, 0)
-        return
+        return take_pieces(team, &queue, 0)
     for _member in prange(threads, num_threads=threads, schedule="static"):
-        take_pieces(team, &queue, threadid())
+        done += take_pieces(team, &queue, threadid())
+    return done
 
 
 cdef void count_pieces(int64_t pieces) noexcept nogil:

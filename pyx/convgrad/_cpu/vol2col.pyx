@@ -100,6 +100,7 @@ cdef void plan_unfolding(Unfolding* task, const ColumnsProblem* problem, Team* t
     whole_grid(&task.grid, problem.geometry.batch, outputs, quantum)
     cdef double budget = 0.6 * cache_size(2)
     footprint.per_output, footprint.per_source, footprint.row_cost = 0, size, 64
+    footprint.cache_share = 1
     task.chunk = <int64_t>(budget / 4 / block_bytes(&task.grid, &footprint))
     task.chunk = even_size(channels, max(task.chunk, 1 if is_planar(&task.vol.field) else LINE // size), 1)
     task.chunks = ceil_div(channels, task.chunk)
@@ -206,5 +207,5 @@ cdef convgrad_status run_vol2col(convgrad_context* context, const ColumnsProblem
     plan_unfolding(&task, problem, &team)
     if not open_team(&team):
         return team.status
-    run_pieces(&team, unfold_piece, &task, task.pieces, threads_for(&team, task.pieces), task.piece_cycles)
+    run_pieces(&team, unfold_piece, &task, task.pieces, 1, threads_for(&team, task.pieces), task.piece_cycles)
     return close_team(&team)

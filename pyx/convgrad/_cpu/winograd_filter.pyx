@@ -113,7 +113,20 @@ cdef void list_rows(Worker* worker, int64_t* a_rows, int64_t* c_rows) noexcept n
             c_rows[tap * ins + channel] = (channel * plan.tiling.summed_taps + tap) * plan.sums.step[WIDTH]
 
 
-cdef void winograd_filter_block(Worker* worker, const Box* box) noexcept nogil:
+cdef bint looks_finite(const Worker* worker, int64_t rows, int64_t outs) noexcept nogil:
+    # One position that all of dy and most of x reach, which is enough to give up early on an image full of NaN.
+    cdef const Plan* plan = worker.plan
+    cdef int64_t position = 1 + (plan.tiling.points if plan.tiling.down >= 0 else 0)
+    cdef const char* sums = worker.own + plan.at.filter + position * plan.tiling.filter_step
+    cdef int64_t row
+    for row in range(rows):
+        if not plan.leaves.all_finite(sums + row * plan.sums.step[WIDTH], outs):
+            return False
+    return True
+
+
+cdef bint winograd_filter_block(Worker* worker, const Box* box) noexcept nogil:
+    # Returns False if dw is already sure to have a non-finite entry.
     cdef const Plan* plan = worker.plan
     cdef const Tiling* tiling = &plan.tiling
     cdef int64_t lanes = plan.leaves.lanes
@@ -146,6 +159,7 @@ cdef void winograd_filter_block(Worker* worker, const Box* box) noexcept nogil:
             tile.c = worker.own + plan.at.filter + position * tiling.filter_step + first * plan.sums.itemsize
             multiply(worker, &tile, rows, ceil_div(min(plan.panel, outs - first), lanes))
             first += plan.panel
+    return looks_finite(worker, rows, outs)
 
 
 cdef void collect_winograd_filter(Worker* worker, const Box* box) noexcept nogil:
