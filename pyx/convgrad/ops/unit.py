@@ -1,5 +1,6 @@
 """The fused ResNet unit and its gradients."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -17,9 +18,10 @@ from convgrad.ops._options import (
     read_int,
     read_layout,
     read_window,
+    shown,
 )
 from convgrad.ops._results import Gradients, read_out
-from convgrad.ops._saved import Branch, Saved, SavedBranch
+from convgrad.ops._saved import Branch, Saved, SavedBranch, UnitOptions
 from convgrad.ops._types import Array, ArrayInput, DType, Ints, Names, Outs, Padding, Shape
 from convgrad.ops.unit_parts import BatchNorm, Shortcut
 
@@ -28,6 +30,7 @@ _ACTIVATIONS = {"relu": 1, None: 0}
 _MASK_TYPE = np.dtype(np.uint8)
 _MAIN_NAMES = ("x", "w", "scale", "bias")
 _SHORTCUT_NAMES = ("z", "w_z", "scale_z", "bias_z")
+_STATE_NAMES = (("conv", "mean", "invstd"), ("conv_z", "mean_z", "invstd_z"))
 
 
 @overload
@@ -49,6 +52,7 @@ def resnet_unit(
     layout: str = ...,
     algorithm: str = ...,
     out: Array | None = ...,
+    state: Mapping[str, Array] | None = ...,
 ) -> tuple[Array, Saved]: ...
 @overload
 def resnet_unit(
@@ -69,6 +73,7 @@ def resnet_unit(
     layout: str = ...,
     algorithm: str = ...,
     out: Array | None = ...,
+    state: Mapping[str, Array] | None = ...,
 ) -> tuple[Array, None]: ...
 @overload
 def resnet_unit(
@@ -89,6 +94,7 @@ def resnet_unit(
     layout: str = ...,
     algorithm: str = ...,
     out: Array | None = ...,
+    state: Mapping[str, Array] | None = ...,
 ) -> tuple[Array, Saved | None]: ...
 def resnet_unit(
     x: ArrayInput,
@@ -108,6 +114,7 @@ def resnet_unit(
     layout: str = "channels_first",
     algorithm: str = "auto",
     out: Array | None = None,
+    state: Mapping[str, Array] | None = None,
 ) -> tuple[Array, Saved | None]:
     """Run a fused ResNet unit, ``y = act(BN(conv(x, w)) + r)``, with 1, 2 or 3 spatial axes.
 
@@ -129,6 +136,10 @@ def resnet_unit(
         PyTorch's momentum.
     eps : float
         Added to the variance.
+    state : dict of arrays, optional
+        Receives what `saved` holds, in place of new arrays: one entry for each of its attributes that is not None,
+        under the rules of `out`. ``"conv"`` and ``"conv_z"`` are dense, both channels first or both last in memory.
+        ``"mask"`` is ``ceil(y.size / 8)`` uint8. See `resnet_unit_saved`.
 
     Returns
     -------
@@ -138,44 +149,75 @@ def resnet_unit(
         For `resnet_unit_grad`; None in ``"infer"``. It has ``conv``, ``mean`` and ``invstd``, the same three with
         ``_z`` for a shortcut, ``mask`` and ``unpack_mask()``. The operands must stay unchanged while it is in use.
     """
-    layout_code = read_layout(layout)
-    options = (
-        read_float("momentum", momentum),
-        read_float("eps", eps),
-        read_choice("mode", mode, _MODES),
-        bool(read_choice("act", act, _ACTIVATIONS)),
-        layout_code,
-        read_choice("algorithm", algorithm, ALGORITHMS),
-    )
-    if shortcut is not None and not isinstance(shortcut, Shortcut):
-        raise TypeError(f"shortcut is of type {type(shortcut).__name__}; expected a Shortcut or None")
-    if shortcut is not None and z is None:
-        raise ValueError("z is None; expected the input of the shortcut")
-    x, w = read_array("x", x), read_array("w", w)
-    z = None if z is None else read_array("z", z)
-    w_z = None if shortcut is None else read_array("shortcut.w", shortcut.w)
-    dtype = common_type(x=x, w=w, z=z, **{"shortcut.w": w_z})
-    axes = count_spatial_axes("x", x.shape)
-    order = memory_order(x, layout_code)
-    training = mode == "train"
-
-    main = _read_branch("", axes, x, w, bn, stride, padding, dilation, groups, dtype, training)
-    second = None
-    if shortcut is not None and z is not None and w_z is not None:
-        geometry = shortcut.stride, shortcut.padding, shortcut.dilation, shortcut.groups
-        second = _read_branch("shortcut.", axes, z, w_z, shortcut.bn, *geometry, dtype, training)
-    added = None if z is None or second is not None else convert(z, dtype)
+    options = _read_options(momentum, eps, mode, act, layout, algorithm)
+    layout_code = options[4]
+    branches, added, order = _read_operands(x, w, bn, z, shortcut, (stride, padding, dilation, groups), layout_code)
+    main, second = branches[0], None
+    _read_batch_norm("", main, bn, mode)
+    if shortcut is not None:
+        second = branches[1]
+        _read_batch_norm("shortcut.", second, shortcut.bn, mode)
 
     shape = _bind.conv_shape(main.x, main.w, (main.window, main.groups, layout_code, 0, False))
-    y = allocate(x, shape, dtype, order) if out is None else read_out(out, dtype)
+    y = allocate(main.x, shape, main.x.dtype, order) if out is None else read_out(out, main.x.dtype)
     mask = saved = None
     if mode != "infer":
-        states = [_allocate_state(branch, shape, order, layout_code) for branch in (main, second) if branch]
-        if act is not None:
-            mask = allocate(x, ((states[0].conv_in_memory.size + 7) // 8,), _MASK_TYPE)
-        saved = Saved(states, mask, added is not None, order, options)
-    kernels_for(x).resnet_unit(main, second, added, y, mask, options)
+        if state is None:
+            arrays = _allocate_state(branches, shape, order, layout_code, act)
+        else:
+            _expect_state(state, len(branches), act)
+            arrays = {name: read_writable(f'state["{name}"]', array) for name, array in state.items()}
+        saved = _assemble(branches, arrays, added is not None, order, options)
+        mask = saved.mask
+    elif state is not None:
+        raise ValueError('state is given in mode "infer", which saves nothing; expected None')
+    kernels_for(main.x).resnet_unit(main, second, added, y, mask, options)
     return (y if out is None else out), saved
+
+
+def resnet_unit_saved(
+    x: ArrayInput,
+    w: ArrayInput,
+    bn: BatchNorm,
+    state: Mapping[str, ArrayInput],
+    *,
+    z: ArrayInput | Shape | None = None,
+    shortcut: Shortcut | None = None,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    act: str | None = "relu",
+    mode: str = "train",
+    layout: str = "channels_first",
+    algorithm: str = "auto",
+) -> Saved:
+    """Rebuild the `saved` of a `resnet_unit` call from its arrays, for a framework that keeps only arrays.
+
+    Nothing is computed or written.
+
+    Parameters
+    ----------
+    x, w, bn, z, shortcut, stride, padding, dilation, groups, act, mode, layout, algorithm
+        As in that call, or copies. Only the ``scale`` of a batch norm is read, so its other arrays may be None. A `z`
+        without a shortcut may be given as its shape.
+    state : dict of arrays
+        The attributes of that call's `saved` that are not None, by name, or copies. A copy of ``conv`` or ``conv_z``
+        must keep its memory order, which the bits of ``mask`` follow.
+
+    Returns
+    -------
+    saved
+        For `resnet_unit_grad`.
+    """
+    options = _read_options(0.0, 0.0, mode, act, layout, algorithm)  # the gradient uses no momentum and no eps
+    if mode == "infer":
+        raise ValueError('mode is "infer", which saves nothing; expected "train" or "frozen"')
+    adds_z, geometry = z is not None and shortcut is None, (stride, padding, dilation, groups)
+    branches, _, order = _read_operands(x, w, bn, None if adds_z else z, shortcut, geometry, options[4])
+    _expect_state(state, len(branches), act)
+    arrays = {name: read_array(f'state["{name}"]', array) for name, array in state.items()}
+    return _assemble(branches, arrays, adds_z, order, options)
 
 
 @overload
@@ -245,42 +287,96 @@ def _statistics_type(dtype: DType) -> DType:
     return FLOAT64 if dtype == FLOAT64 else FLOAT32
 
 
+def _read_options(momentum: Any, eps: Any, mode: Any, act: Any, layout: Any, algorithm: Any) -> UnitOptions:
+    return (
+        read_float("momentum", momentum),
+        read_float("eps", eps),
+        read_choice("mode", mode, _MODES),
+        bool(read_choice("act", act, _ACTIVATIONS)),
+        read_layout(layout),
+        read_choice("algorithm", algorithm, ALGORITHMS),
+    )
+
+
+def _read_operands(
+    x: Any, w: Any, bn: BatchNorm, z: Any, shortcut: Shortcut | None, geometry: tuple[Any, ...], layout: int
+) -> tuple[list[Branch], Array | None, Order]:
+    """The branches, a `z` that is added as it is, and the memory order of image results."""
+    if shortcut is not None and not isinstance(shortcut, Shortcut):
+        raise TypeError(f"shortcut is of type {type(shortcut).__name__}; expected a Shortcut or None")
+    if shortcut is not None and z is None:
+        raise ValueError("z is None; expected the input of the shortcut")
+    x, w = read_array("x", x), read_array("w", w)
+    z = None if z is None else read_array("z", z)
+    w_z = None if shortcut is None else read_array("shortcut.w", shortcut.w)
+    dtype = common_type(x=x, w=w, z=z, **{"shortcut.w": w_z})
+    axes = count_spatial_axes("x", x.shape)
+    order = memory_order(x, layout)
+    main = _read_branch("", axes, x, w, bn, geometry, dtype)
+    if shortcut is None or w_z is None:
+        return [main], None if z is None else convert(z, dtype), order
+    geometry = shortcut.stride, shortcut.padding, shortcut.dilation, shortcut.groups
+    return [main, _read_branch("shortcut.", axes, z, w_z, shortcut.bn, geometry, dtype)], None, order
+
+
 def _read_branch(
-    owner: str,
-    axes: int,
-    x: Array,
-    w: Array,
-    bn: BatchNorm,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: Any,
-    dtype: DType,
-    training: bool,
+    owner: str, axes: int, x: Array, w: Array, bn: BatchNorm, geometry: tuple[Any, ...], dtype: DType
 ) -> Branch:
     if not isinstance(bn, BatchNorm):
         raise TypeError(f"{owner}bn is of type {type(bn).__name__}; expected a BatchNorm")
+    stride, padding, dilation, groups = geometry
     window = read_window(axes, stride, padding, dilation, owner)
     scale = read_parameter(f"{owner}bn.scale", bn.scale)
-    branch = Branch(window, read_int(f"{owner}groups", groups), convert(x, dtype), convert(w, dtype), scale)
+    return Branch(window, read_int(f"{owner}groups", groups), convert(x, dtype), convert(w, dtype), scale)
+
+
+def _read_batch_norm(owner: str, branch: Branch, bn: BatchNorm, mode: str) -> None:
+    """Adds the arrays that only the forward pass needs."""
     branch.bias = read_parameter(f"{owner}bn.bias", bn.bias)
-    read_running = read_writable if training else read_parameter
+    read_running = read_writable if mode == "train" else read_parameter
     branch.running_mean = read_running(f"{owner}bn.mean", bn.mean)
     branch.running_var = read_running(f"{owner}bn.var", bn.var)
-    return branch
 
 
-def _allocate_state(branch: Branch, shape: Shape, order: Order, layout: int) -> SavedBranch:
+def _expect_state(state: Any, branches: int, act: str | None) -> None:
+    names = [name for group in _STATE_NAMES[:branches] for name in group] + ([] if act is None else ["mask"])
+    if not isinstance(state, Mapping):
+        raise TypeError(f"state is of type {type(state).__name__}; expected a dict of the arrays {names}")
+    if set(state) != set(names):
+        raise ValueError(f"state has the entries {shown(list(state))}; expected {names}")
+
+
+def _allocate_state(
+    branches: list[Branch], shape: Shape, order: Order, layout: int, act: str | None
+) -> dict[str, Array]:
     """The kernels want `conv` with its channels first or last in memory: whichever is nearer to `order`."""
     channel_axis = len(shape) - 1 if layout == CHANNELS_LAST else 1
-    dense = tuple(range(len(shape)))
+    dense = None
     if order is not None and (order[-1] == channel_axis) != (layout == CHANNELS_LAST):
         dense = other_layout_order(len(shape), layout)
-    dtype = branch.x.dtype
-    conv = branch.conv = allocate(branch.x, shape, dtype, dense)
-    mean = branch.mean = allocate(conv, (shape[channel_axis],), _statistics_type(dtype))
-    invstd = branch.invstd = allocate(conv, mean.shape, mean.dtype)
-    return SavedBranch(branch, conv, mean, invstd, dense)
+    x, arrays = branches[0].x, {}
+    for conv, *statistics in _STATE_NAMES[: len(branches)]:
+        arrays[conv] = allocate(x, shape, x.dtype, dense)
+        for name in statistics:
+            arrays[name] = allocate(x, (shape[channel_axis],), _statistics_type(x.dtype))
+    if act is not None:
+        arrays["mask"] = allocate(x, ((arrays["conv"].size + 7) // 8,), _MASK_TYPE)
+    return arrays
+
+
+def _assemble(
+    branches: list[Branch], arrays: dict[str, Array], adds_z: bool, order: Order, options: UnitOptions
+) -> Saved:
+    """Hands the branches their state. The core checks its shapes, types and strides."""
+    states = []
+    for branch, names in zip(branches, _STATE_NAMES, strict=False):
+        branch.conv, branch.mean, branch.invstd = conv, mean, invstd = [arrays[name] for name in names]
+        rank = branch.x.ndim
+        if conv.ndim != rank:
+            raise ValueError(f'state["{names[0]}"] has shape {conv.shape}; expected that of the unit\'s output')
+        dense = tuple(range(rank)) if conv.flags.c_contiguous else other_layout_order(rank, options[4])
+        states.append(SavedBranch(branch, conv, mean, invstd, dense))
+    return Saved(states, arrays.get("mask"), adds_z, order, options)
 
 
 def _restore_branch(
