@@ -15,7 +15,7 @@ OPERATION_TESTS = {
     f"test_{name}.py"
     for name in (
         *("columns", "conv_examples", "conv_medium", "conv_random", "long_sums", "non_finite", "phi", "phi_unit"),
-        *("prelu", "rounding", "slices", "unit", "unit_state"),
+        *("prelu", "rounding", "slices", "unit", "unit_own_state", "unit_state"),
     )
 }
 

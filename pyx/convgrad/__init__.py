@@ -43,7 +43,7 @@ from convgrad.ops.prelu import prelu, prelu_grad
 from convgrad.ops.shapes import Window, channel_axis
 from convgrad.ops.slices import slice_array_grad, slice_grad
 from convgrad.ops.threads import get_num_threads, set_num_threads, threads
-from convgrad.ops.unit import resnet_unit, resnet_unit_grad
+from convgrad.ops.unit import resnet_unit, resnet_unit_grad, resnet_unit_saved
 from convgrad.ops.unit_parts import BatchNorm, Shortcut
 
 __version__ = "0.1.0"
@@ -69,6 +69,7 @@ __all__ = [
     "prelu_grad",
     "resnet_unit",
     "resnet_unit_grad",
+    "resnet_unit_saved",
     "set_num_threads",
     "show_config",
     "slice_array_grad",

@@ -60,6 +60,8 @@ class Mirror:
             return replace(value, **{field.name: self.there(getattr(value, field.name)) for field in fields(value)})
         if type(value) in (list, tuple):
             return type(value)(map(self.there, value))
+        if type(value) is dict:
+            return {name: self.there(entry) for name, entry in value.items()}
         return getattr(value, "on_device", value)
 
     def _array(self, host):
