@@ -5,15 +5,18 @@ import io
 import logging
 import pickle
 from itertools import product
+from types import MethodType
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
+from torch.distributed.fsdp import FSDPModule, fully_shard
 from torch.nn.utils import parametrizations, parametrize
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import convgrad
 from convgrad.torch import accelerate, restore
@@ -168,6 +171,37 @@ def test_a_copy_is_accelerated_and_has_its_own_weights(calls, duplicate):
     assert runs_on_convgrad(ours, calls)
 
 
+def algorithms(model, calls):
+    calls.clear()
+    model(*leaves((1, 2, 4, 4))).sum().backward()
+    return [call.options["algorithm"] for call in calls if call.name.startswith("conv")]
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, saved_and_loaded])
+def test_the_algorithm_serves_both_passes_and_survives_copying(calls, duplicate):
+    model = small_model()
+    attributes = set(vars(model[0]))
+    assert algorithms(accelerate(model), calls) == ["auto"] * 5
+    accelerate(model, algorithm="direct")
+    assert algorithms(nn.Sequential(*map(duplicate, model)), calls) == ["direct"] * 5
+    assert algorithms(accelerate(model), calls) == ["auto"] * 5
+    assert set(vars(restore(model)[0])) == attributes
+
+
+def test_the_algorithm_of_lazy_and_parametrized_layers(calls):
+    layers = nn.LazyConv2d(2, 1), parametrizations.weight_norm(nn.Conv2d(2, 2, 1))
+    model = accelerate(nn.Sequential(*layers).double(), algorithm="direct")
+    assert algorithms(model, calls) == algorithms(copy.deepcopy(model), calls) == ["direct"] * 4
+
+
+@pytest.mark.parametrize(("algorithm", "error"), [("fft", ValueError), (None, TypeError)])
+def test_a_bad_algorithm_changes_nothing(algorithm, error):
+    layer = nn.PReLU()
+    with pytest.raises(error, match=f"algorithm is {algorithm!r}"):
+        accelerate(layer, algorithm=algorithm)
+    assert type(layer) is nn.PReLU
+
+
 def test_the_stored_form_of_a_layer_stays(calls):
     """Files of earlier releases start each layer with this call."""
     start = b"cconvgrad.torch\n_new_accelerated\n(ctorch.nn.modules.activation\nPReLU\ntR."
@@ -217,6 +251,84 @@ def test_a_forward_of_its_own_is_left_and_logged(calls, caplog):
     assert caplog.messages[0].endswith(": 1 (OwnForward), 2 (OwnInnerForward), 3 (OwnInit)")
     assert isinstance(ours[0], OwnInit)
     assert type(restore(ours)[0]) is OwnInit
+
+
+def pad_circularly(layer, x, weight, bias):
+    return nn.functional.conv2d(nn.functional.pad(x, [1] * 4, mode="circular"), weight, bias)
+
+
+class Circular(nn.Conv2d):
+    _conv_forward = pad_circularly
+
+
+@pytest.mark.parametrize("owner", ["layer", "its class", "PyTorch's class", "a subclass", "a second base"])
+def test_a_later_patch_of_the_inner_forward_is_obeyed(monkeypatch, owner):
+    layer = accelerate(nn.Conv2d(1, 1, 3, padding=1, bias=False))
+    nn.init.ones_(layer.weight)
+    if owner == "layer":
+        layer._conv_forward = MethodType(pad_circularly, layer)
+    elif owner == "a subclass":
+        layer.__class__ = type("Patched", (type(layer),), {"_conv_forward": pad_circularly})
+    elif owner == "a second base":
+        layer.__class__ = type("Patched", (type(layer), Circular), {})
+    else:
+        monkeypatch.setattr(type(layer) if owner == "its class" else nn.Conv2d, "_conv_forward", pad_circularly)
+    for each in layer, copy.deepcopy(layer):
+        assert_close(each(torch.ones(1, 1, 4, 4)), torch.full((1, 1, 4, 4), 9.0))
+
+
+@pytest.mark.parametrize("owner", [nn.Conv2d, nn.ConvTranspose2d, nn.PReLU])
+def test_a_later_patch_of_a_class_is_obeyed(monkeypatch, owner):
+    (ours, stock), forward = both(small_model()), owner.forward
+    monkeypatch.setattr(owner, "forward", lambda layer, x: forward(layer, x).square())
+    assert_same_layers(ours, stock, *leaves((1, 2, 4, 4)))
+
+
+def test_a_wrapper_of_a_forward_outlives_restore(calls):
+    ours, stock = both(small_model())
+    for layer in ours[0], ours[1], ours[2][0]:
+        layer.forward = lambda x, inner=layer.forward: inner(x)
+    assert runs_on_convgrad(ours, calls)
+    assert_same_layers(restore(ours), stock, *leaves((1, 2, 4, 4)))
+
+
+@pytest.fixture
+def shard():
+    torch.distributed.init_process_group("fake", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    mesh = torch.distributed.init_device_mesh("cpu", (1,))
+    yield lambda layer: fully_shard(layer, mesh=mesh)
+    torch.distributed.destroy_process_group()
+
+
+@pytest.mark.parametrize("parametrized", [False, True])
+@pytest.mark.parametrize("first", [False, True])
+def test_restore_leaves_the_class_of_fsdp(calls, shard, first, parametrized):
+    stock, (x,) = nn.Conv2d(2, 3, 3).double(), leaves((1, 2, 4, 4))
+    layer = copy.deepcopy(stock)
+    if parametrized:
+        parametrize.register_parametrization(layer, "weight", nn.Identity())
+    layer = shard(accelerate(layer)) if first else accelerate(shard(layer))
+    for switch in restore, accelerate, restore:
+        calls.clear()
+        assert isinstance(switch(layer), FSDPModule)
+        assert_close(output_and_gradients(layer, [x]), output_and_gradients(stock, [x]))
+        assert calls.names == (["conv", "conv_grad"] if switch is accelerate else [])
+
+
+@pytest.mark.parametrize("frozen", ["nothing", "input", "weights"])
+def test_the_flop_counter_gives_the_count_of_pytorch(calls, frozen):
+    def count(model):
+        x = torch.ones(2, 4, 7, 8, dtype=torch.float64, requires_grad=frozen != "input")
+        with FlopCounterMode(display=False) as counter:
+            y = model.requires_grad_(frozen != "weights")(x)
+            forward = counter.get_total_flops()
+            y.sum().backward()
+        return forward, counter.get_total_flops()
+
+    layers = nn.Conv2d(4, 6, 3, 2, 1, groups=2), nn.PReLU(), nn.ConvTranspose2d(6, 9, 2, 3, output_padding=1, groups=3)
+    ours, stock = map(count, both(nn.Sequential(*layers, nn.Conv2d(9, 2, 2, padding="same"))))
+    assert ours == stock
+    assert {"conv", "conv_transpose", "conv_grad"} <= set(calls.names)
 
 
 @pytest.mark.parametrize("normalise", [parametrizations.weight_norm, parametrizations.spectral_norm])

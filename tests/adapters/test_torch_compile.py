@@ -5,24 +5,13 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import convgrad.torch as ct
-from support.tensors import as_channels_last, assert_same_layers, leaves, output_and_gradients
+from support.tensors import Recorder, as_channels_last, assert_same_layers, leaves, output_and_gradients
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
-
-
-class Recorder(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.calls = {}
-
-    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
-        if operator.namespace == "convgrad":
-            self.calls.setdefault(operator, []).append(arguments)
-        return operator(*arguments, **options or {})
 
 
 def everything(x, w, bias, alpha):
@@ -75,7 +64,9 @@ def test_an_accelerated_model_compiles_as_one_graph(calls, backend, dynamic, mem
     ours = nn.Sequential(*ours[:2], ct.ResnetUnit.from_modules(ours[2], ours[3]), ours[5])
     ours.compile(fullgraph=True, backend=backend, dynamic=dynamic)
     assert_same_layers(ours, stock, *leaves((2, 2, 6, 7)))
-    assert {"conv", "conv_transpose", "conv_grad", "prelu", "prelu_grad"} == set(calls.names)
+    assert {"conv", "conv_transpose", "conv_grad", "prelu", "prelu_grad", "resnet_unit", "resnet_unit_grad"} == set(
+        calls.names
+    )
 
 
 def test_a_compiled_model_may_break_its_graph_at_a_unit():
@@ -99,6 +90,25 @@ def test_options_may_be_symbolic_too():
     for options in (2, 2, 2), (3, 0, 2), ((1, 2), "same", 2):
         functions = [lambda x, w, f=f, options=options: f(x, w, *options) for f in (compiled, there_and_back)]
         assert_close(*(output_and_gradients(function, inputs) for function in functions))
+
+
+@pytest.mark.parametrize("pre_dispatch", [False, True])
+def test_make_fx_sees_the_work(pre_dispatch):
+    graph, inputs = make_fx(everything, pre_dispatch=pre_dispatch)(*inputs_of_everything()), inputs_of_everything()
+    assert_close(output_and_gradients(graph, inputs), output_and_gradients(everything, inputs))
+
+
+def test_the_compiler_notices_a_patch_of_a_class(monkeypatch):
+    torch.compiler.reset()
+    stock, (x,) = (
+        nn.Sequential(nn.Conv2d(2, 2, 1), nn.ConvTranspose2d(2, 2, 1), nn.PReLU()).double(),
+        leaves((1, 2, 3, 3)),
+    )
+    ours = torch.compile(ct.accelerate(copy.deepcopy(stock)), fullgraph=True, backend="eager")
+    assert_close(ours(x), stock(x))
+    for owner, name in (nn.Conv2d, "_conv_forward"), (nn.ConvTranspose2d, "forward"), (nn.PReLU, "forward"):
+        monkeypatch.setattr(owner, name, lambda _layer, x, *_: x.cos())
+        assert_close(ours(x), stock(x))
 
 
 def test_meta_tensors_give_shapes():

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 import convgrad
 import convgrad.torch as ct
 from support import reference, strategies
-from support.tensors import as_channels_last, leaves, output_and_gradients
+from support.tensors import LAZY_FORMS, as_channels_last, leaves, output_and_gradients, spelled_out
 
 # name: (function, the shapes of its tensors)
 CASES = {
@@ -154,10 +154,16 @@ def test_an_operand_that_changes_before_the_backward_pass_is_noticed():
         y.sum().backward()
 
 
-def test_a_lazily_negated_view_keeps_its_sign():
-    x = torch.randn(1, 2, 5, dtype=torch.complex64).conj().imag
-    assert x.is_neg()
-    assert_close(ct.conv(x, x), torch.nn.functional.conv1d(x, x))
+@every_case
+@pytest.mark.parametrize("disguise", LAZY_FORMS.values(), ids=list(LAZY_FORMS))
+def test_lazily_negated_and_zero_tensors(function, shapes, disguise):
+    inputs = leaves(*shapes)
+    for index in range(len(inputs)):
+        lazy = [*inputs[:index], disguise(inputs[index]), *inputs[index + 1 :]]
+        assert_close(output_and_gradients(function, lazy), output_and_gradients(function, map(spelled_out, lazy)))
+    y = function(*inputs)
+    dy = disguise(torch.randn_like(y))
+    assert_close(grad(y, inputs, dy, retain_graph=True), grad(y, inputs, spelled_out(dy)))
 
 
 def test_forward_mode_is_refused_and_never_dropped():

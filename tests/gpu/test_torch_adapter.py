@@ -38,3 +38,15 @@ def test_the_unit_runs_them_and_accelerate_does_not(torch, launched):
     assert not launched
     assert_same_layers(ct.ResnetUnit.from_modules(*copy.deepcopy(stock)[:2]), stock, x)
     assert launched
+
+
+def test_the_unit_saves_its_state_as_cuda_tensors(torch, launched):
+    from support.tensors import as_channels_last, assert_same_layers, leaves
+    from support.torch_units import Separate, unit_with_shortcut
+
+    unit = unit_with_shortcut().cuda()
+    separate, inputs = Separate(unit), [as_channels_last(x.cuda()) for x in leaves((2, 4, 5, 5), (2, 4, 5, 5))]
+    for training in True, False:
+        with torch.autograd.graph.save_on_cpu(pin_memory=True):
+            assert_same_layers(unit.train(training), separate.train(training), *inputs)
+    assert launched

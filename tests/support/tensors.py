@@ -2,6 +2,20 @@
 
 import torch
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+
+
+class Recorder(TorchDispatchMode):
+    """The arguments of each call of convgrad's operators."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = {}
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        if operator.namespace == "convgrad":
+            self.calls.setdefault(operator, []).append(arguments)
+        return operator(*arguments, **options or {})
 
 
 def leaves(*shapes, dtype=torch.float64):
@@ -10,6 +24,23 @@ def leaves(*shapes, dtype=torch.float64):
 
 def as_channels_last(tensor):
     return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+def lazily_negated(tensor):
+    """The same values, held as their negatives."""
+    return torch.complex(tensor.detach(), -tensor.detach()).conj().imag
+
+
+def lazy_zeros(tensor, offset=0):
+    """Zeros with no memory. A view's address is its offset, and so need not be null."""
+    return torch._efficientzerotensor(offset + tensor.numel(), dtype=tensor.dtype)[offset:].view(tensor.shape)
+
+
+LAZY_FORMS = {"negated": lazily_negated, "zero": lazy_zeros, "zero view": lambda tensor: lazy_zeros(tensor, 2)}
+
+
+def spelled_out(tensor):
+    return torch.zeros(tensor.shape, dtype=tensor.dtype) if tensor._is_zerotensor() else tensor.resolve_neg()
 
 
 def output_and_gradients(function, inputs, parameters=()):

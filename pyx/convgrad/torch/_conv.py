@@ -5,6 +5,7 @@ memory order of the image that comes out.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -49,7 +50,7 @@ class Options(NamedTuple):
         }
 
 
-_OPTIONS = "SymInt[] stride, SymInt[] padding, SymInt[] dilation, SymInt groups, str algorithm, bool channels_last"
+OPTIONS = "SymInt[] stride, SymInt[] padding, SymInt[] dilation, SymInt groups, str algorithm, bool channels_last"
 _NO_OPTION_GRADIENTS = (None,) * len(Options._fields)
 
 
@@ -96,11 +97,16 @@ def conv_transpose(
 def _read_options(window: convgrad.Window, size: Ints, groups: int, algorithm: str, last: bool) -> Options:
     if isinstance(groups, bool) or not isinstance(groups, (int, Integral, torch.SymInt)):
         raise TypeError(f"groups is {groups!r}; expected an int")
-    if not isinstance(algorithm, str):
-        raise TypeError(f'algorithm is {algorithm!r}; expected "auto" or "direct"')
+    expect_algorithm(algorithm)
     if groups < 1:
         raise ValueError(f"groups is {groups}; expected at least 1")
     return Options(window.stride, flat_padding(window, size), window.dilation, int(groups), algorithm, last)
+
+
+def expect_algorithm(algorithm: object) -> None:
+    if not isinstance(algorithm, str) or algorithm not in ("auto", "direct"):
+        error = ValueError if isinstance(algorithm, str) else TypeError
+        raise error(f'algorithm is {algorithm!r}; expected "auto" or "direct"')
 
 
 def flat_padding(window: convgrad.Window, size: Ints) -> list[int]:
@@ -134,10 +140,15 @@ def new_output(x: Tensor, w: Tensor, _bias: Tensor | None, *rest: Any) -> Tensor
     return new_image(x, _output_shape(x.shape, w.shape, *rest[:3]), Options(*rest).channels_last)
 
 
+def new_real_output(x: Tensor, w: Tensor, options: Options) -> Tensor:
+    """`new_output`, quicker, for a kernel."""
+    geometry = tuple(options.stride), tuple(options.padding), tuple(options.dilation)
+    return new_image(x, _known_output_shape(x.shape, w.shape, *geometry), options.channels_last)
+
+
 def _run_conv(x: Tensor, w: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
     options = Options(*rest)
-    geometry = tuple(options.stride), tuple(options.padding), tuple(options.dilation)
-    y = new_image(x, _known_output_shape(x.shape, w.shape, *geometry), options.channels_last)
+    y = new_real_output(x, w, options)
     with torch_threads():
         convgrad.conv(lend(x), lend(w), lend(bias), out=lend(y), **options.keywords())
     return y
@@ -214,20 +225,36 @@ def _grad_backward(ctx: Any, ddx: Tensor | None, ddw: Tensor | None, ddbias: Ten
     return dx, dw, sum(terms[1:], terms[0]) if terms else None, None, *_NO_OPTION_GRADIENTS
 
 
+def count_flops(w: Ints, y: Ints) -> int:
+    return 2 * y[0] * math.prod(y[2:]) * math.prod(w)
+
+
+def count_gradient_flops(w: Ints, y: Ints, wanted: Sequence[bool], groups: int) -> int:
+    """PyTorch counts a filter's gradient as if the layer had no groups."""
+    return count_flops(w, y) * (wanted[0] + wanted[1] * groups)
+
+
 conv_operator = Operator(
-    f"conv(Tensor x, Tensor w, Tensor? bias, {_OPTIONS}) -> Tensor", _run_conv, new_output, _keep_two, _conv_backward
+    f"conv(Tensor x, Tensor w, Tensor? bias, {OPTIONS}) -> Tensor",
+    _run_conv,
+    new_output,
+    _keep_two,
+    _conv_backward,
+    lambda _x, w, *_rest, out_shape: count_flops(w, out_shape),
 )
 transpose_operator = Operator(
-    f"conv_transpose(Tensor y, Tensor w, Tensor? bias, SymInt[] size, {_OPTIONS}) -> Tensor",
+    f"conv_transpose(Tensor y, Tensor w, Tensor? bias, SymInt[] size, {OPTIONS}) -> Tensor",
     _run_transpose,
     _new_input,
     _keep_two,
     _transpose_backward,
+    lambda y, w, *_rest, out_shape: count_flops(w, y),
 )
 grad_operator = Operator(
-    f"conv_grad(Tensor x, Tensor w, Tensor dy, bool[3] wanted, {_OPTIONS}) -> (Tensor, Tensor, Tensor)",
+    f"conv_grad(Tensor x, Tensor w, Tensor dy, bool[3] wanted, {OPTIONS}) -> (Tensor, Tensor, Tensor)",
     _run_grad,
     _new_gradients,
     _keep_three,
     _grad_backward,
+    lambda _x, w, dy, wanted, *rest, out_shape: count_gradient_flops(w, dy, wanted, Options(*rest).groups),
 )

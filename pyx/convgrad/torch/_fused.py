@@ -1,150 +1,148 @@
-"""Runs convolution and batch-norm layers as one call of `convgrad.resnet_unit`.
-
-Its saved state is no tensor, so this is an ``autograd.Function`` and not an operator that a compiler could trace.
-"""
+"""Runs convolution and batch-norm layers as one operator, if they are exactly what that computes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-import convgrad
-from convgrad.torch._autograd import Gradients, asked_for, gradient_arguments, has_tangent, refuse_tangents
-from convgrad.torch._conv import Options, new_output
-from convgrad.torch._layers import are_ordinary, options_of, pad_by_mode
-from convgrad.torch._tensors import in_common_type, is_channels_last, lend, new_image, sum_type, torch_threads
+from convgrad.torch._layers import (
+    Accelerated,
+    AcceleratedConv,
+    algorithm_of,
+    convolve,
+    method_beneath,
+    options_of,
+    pad_by_mode,
+    suit_operators,
+)
+from convgrad.torch._operator import is_intercepted
+from convgrad.torch._stock import BATCH_NORMS, CONVOLUTIONS, has_hooks, has_instance_patch, is_stock
+from convgrad.torch._tensors import in_common_type, operand_types, sum_type
+from convgrad.torch._unit_operator import BATCH_STATISTICS, unit_operator
 
 Branch = tuple[Any, Any, Tensor]  # a convolution layer, a batch-norm layer and their input
-_NAMES = ("x", "w", "scale", "bias", "z", "w_z", "scale_z", "bias_z")
-
-
-def has_hooks(layer: Any) -> bool:
-    return bool(layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks)
 
 
 def can_fuse(branches: Sequence[Branch], z: Tensor | None) -> bool:
     """If not, the layers run one after another."""
-    if torch.compiler.is_compiling() or len({(_uses_batch(bn), bn.eps) for _, bn, _ in branches}) > 1:
-        return False
     for conv, bn, image in branches:
-        if has_hooks(conv) or has_hooks(bn) or has_tangent(*conv.parameters(), *bn.parameters()):
+        if not (_is_plain_convolution(conv, image) and _is_plain_batch_norm(bn, image)):
             return False
-        if not are_ordinary(image, z, cuda=True) or image.ndim != len(conv.kernel_size) + 2:
+    _, first, x = branches[0]
+    if z is not None and not (suit_operators(z) and len(set(operand_types(x, z))) == 1):
+        return False
+    return all(_uses_batch(bn) == _uses_batch(first) and bn.eps == first.eps for _, bn, _ in branches[1:])
+
+
+def run_convolution(conv: Any, x: Tensor, algorithm: str) -> Tensor:
+    """The convolution of a unit that is not fused."""
+    if _is_plain_convolution(conv, x):
+        return convolve(conv, x, conv.weight, conv.bias, _algorithm_for([conv], algorithm))
+    return conv(x)
+
+
+def _is_plain_convolution(conv: Any, x: Tensor) -> bool:
+    layer_class = type(conv)
+    if isinstance(conv, Accelerated):
+        if layer_class._conv_forward is not AcceleratedConv._conv_forward:
             return False
-    return True
+        layer_class = layer_class.__bases__[-1]
+    return (
+        3 <= x.ndim <= 5
+        and layer_class is CONVOLUTIONS[x.ndim - 3]
+        and _is_untouched(conv)
+        and is_stock(method_beneath(conv, "_conv_forward"))
+        and suit_operators(x, conv.weight, conv.bias)
+    )
+
+
+def _is_plain_batch_norm(bn: Any, x: Tensor) -> bool:
+    if type(bn) is not BATCH_NORMS[x.ndim - 3] or not _is_untouched(bn):
+        return False
+    running = [tensor for tensor in (bn.running_mean, bn.running_var) if tensor is not None]
+    return (
+        len(running) != 1
+        and not any(tensor.requires_grad for tensor in running)
+        and suit_operators(bn.weight, bn.bias, *running)
+    )
+
+
+def _is_untouched(layer: Any) -> bool:
+    return is_stock(type(layer).forward) and not has_instance_patch(layer) and not has_hooks(layer)
 
 
 def _uses_batch(bn: Any) -> bool:
     return bool(bn.training or bn.running_mean is None)
 
 
-@dataclass
-class _Part:
-    """One branch, ready for convgrad."""
-
-    tensors: list[Tensor]  # the image, the filter, the scale and the bias
-    options: Options
-    mean: Tensor  # the running statistics, or in training, arrays that receive the batch's
-    var: Tensor
-    offset: Tensor | None  # the convolution's bias
-
-    def batch_norm(self, scale: Tensor, bias: Tensor) -> convgrad.BatchNorm:
-        return convgrad.BatchNorm(lend(scale), lend(bias), lend(self.mean), lend(self.var))
+def _algorithm_for(convolutions: Sequence[Any], algorithm: str) -> str:
+    """A layer that was accelerated with "direct" stays so inside a unit."""
+    return "direct" if "direct" in [algorithm_of(conv) for conv in convolutions] else algorithm
 
 
-def run_fused(branches: Sequence[Branch], z: Tensor | None, act: str | None) -> Tensor:
+def run_fused(branches: Sequence[Branch], z: Tensor | None, act: str | None, algorithm: str) -> Tensor:
     """`z` is a residual that is added as it is."""
     factors = [tensor for conv, _, image in branches for tensor in (pad_by_mode(conv, image), conv.weight)]
-    factors = in_common_type(*factors)
-    parts = [_prepare(conv, bn, *factors[2 * index : 2 * index + 2]) for index, (conv, bn, _) in enumerate(branches)]
-    tensors = [tensor for part in parts for tensor in part.tensors] + ([] if z is None else [z.to(factors[0].dtype)])
-    bn = branches[0][1]
-    needs_gradient = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    mode = "train" if _uses_batch(bn) else "frozen" if needs_gradient else "infer"
-    y = _FusedUnit.apply(*tensors, parts, {"act": act, "mode": mode, "eps": bn.eps})
-    for (_, bn, _), part in zip(branches, parts, strict=True):
+    x, w, *shortcut = in_common_type(*factors)
+    conv, bn, _ = branches[0]
+    algorithm = _algorithm_for([branch[0] for branch in branches], algorithm)
+    options = options_z = options_of(conv, x, w, algorithm)
+    scale, bias, *running = _normalisation(conv, bn, w)
+    if shortcut:
+        conv_z, bn_z, _ = branches[1]
+        options_z = options_of(conv_z, shortcut[0], shortcut[1], algorithm)
+        shortcut += _normalisation(conv_z, bn_z, shortcut[1])
+    else:
+        shortcut = [None if z is None else z.to(x.dtype), *[None] * 5]
+    tensors = [x, w, scale, bias, *shortcut[:4], *running, *shortcut[4:]]
+    if _uses_batch(bn):
+        mode = "train"
+    elif torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors):
+        mode = "frozen"
+    else:
+        mode = "infer"
+    y, _, statistics, _ = unit_operator(*tensors, mode, bn.eps, act, *options, *options_z)
+    for index, (conv, bn, _) in enumerate(branches):
         if bn.training and bn.track_running_stats:
-            _track(bn, part)
+            mean, var = statistics[index, BATCH_STATISTICS].unbind()
+            _track(bn, mean, var, conv.bias)
     return y
 
 
-def _prepare(conv: Any, bn: Any, image: Tensor, w: Tensor) -> _Part:
-    offset = conv.bias
-    ones = w.new_ones(len(w), dtype=sum_type(w))
-    scale, bias = bn.weight, bn.bias
-    scale, bias = ones if scale is None else scale, torch.zeros_like(ones) if bias is None else bias
+def _normalisation(conv: Any, bn: Any, w: Tensor) -> list[Any]:
+    """The scale, the bias with the convolution's own folded in, and the mean and variance unless the batch's serve."""
+    scale, bias, offset = bn.weight, bn.bias, conv.bias
+    if scale is None:
+        scale = w.new_ones(w.shape[0], dtype=sum_type(w))
+    if bias is None:
+        bias = w.new_zeros(w.shape[0], dtype=sum_type(w))
     if _uses_batch(bn):
-        mean, var = torch.zeros_like(ones), torch.zeros_like(ones)
-        if offset is not None:
-            bias = bias + 0 * offset  # the batch's mean cancels it, so its gradient is zero
-    else:
-        mean, var = bn.running_mean, bn.running_var
-        if offset is not None:
-            bias = bias + offset * (scale * torch.rsqrt(var.to(ones.dtype) + bn.eps))
-    return _Part([image, w, scale, bias], options_of(conv, image, w), mean, var, offset)
+        # The batch's mean cancels the offset, so its gradient is zero.
+        return [scale, bias if offset is None else bias + 0 * offset, None, None]
+    mean, var = bn.running_mean, bn.running_var
+    if offset is not None:
+        bias = bias + offset * (scale * torch.rsqrt(var.to(sum_type(w)) + bn.eps))
+    return [scale, bias, mean, var]
 
 
-@torch.no_grad()  # type: ignore[untyped-decorator]
-def _track(bn: Any, part: _Part) -> None:
+def _track(bn: Any, mean: Tensor, var: Tensor, offset: Tensor | None) -> None:
     """Moves the running statistics towards the batch's, as the layer itself would."""
-    share = bn.momentum or 0.0
-    if bn.num_batches_tracked is not None:
-        bn.num_batches_tracked.add_(1)
-        share = 1 / float(bn.num_batches_tracked) if bn.momentum is None else share
-    mean = part.mean if part.offset is None else part.mean + part.offset
-    for running, batch in (bn.running_mean, mean), (bn.running_var, part.var):
-        if running is not None:
-            # PyTorch's batch norm does not count this as a change either, so a graph that saved them stays usable.
-            running.data.copy_(torch.lerp(running.to(batch.dtype), batch, share))
-
-
-class _FusedUnit(torch.autograd.Function):  # type: ignore[misc]
-    """Takes the tensors in the order of `_NAMES`, then the parts and the options."""
-
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Tensor:
-        *tensors, parts, options = arguments
-        x, w, scale, bias, z, *second = tensors if len(tensors) > 4 else [*tensors, None]
-        if second:
-            geometry = parts[1].options.keywords()
-            del geometry["algorithm"]
-            shortcut = convgrad.Shortcut(lend(second[0]), parts[1].batch_norm(*second[1:]), **geometry)
-            options = options | {"shortcut": shortcut}
-        y, bn = new_output(x, w, None, *parts[0].options), parts[0].batch_norm(scale, bias)
-        with torch_threads():
-            _, ctx.state = convgrad.resnet_unit(
-                lend(x), lend(w), bn, z=lend(z), momentum=0, out=lend(y), **parts[0].options.keywords(), **options
-            )
-        read_again = [*tensors[:3], *(tensors[4:7] if second else ())]
-        ctx.save_for_backward(*read_again)  # only so that autograd notices a change of their values
-        ctx.addresses = [(tensor.detach(), tensor.data_ptr()) for tensor in read_again]
-        ctx.outlines = [(tensor.shape, tensor.ndim > 1 and is_channels_last(tensor)) for tensor in tensors]
-        return y
-
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> Gradients:
-        if torch.is_grad_enabled():
-            raise NotImplementedError("ResnetUnit has no double backward; use accelerate on the separate layers")
-        refuse_tangents(dy)
-        ctx.saved_tensors  # noqa: B018  # reading them makes the check
-        if any(tensor.data_ptr() != address for tensor, address in ctx.addresses):
-            raise RuntimeError(
-                "an operand of ResnetUnit has moved since the forward pass; expected its storage to stay"
-            )
-        gradients = tuple(
-            _new_gradient(dy, *outline) if wanted else None
-            for outline, wanted in zip(ctx.outlines, asked_for(ctx, len(ctx.outlines)), strict=True)
-        )
-        results = gradient_arguments(_NAMES[: len(gradients)], gradients)
-        with torch_threads():
-            convgrad.resnet_unit_grad(ctx.state, lend(dy), **results)
-        # Autograd frees only tensors, and the graph lives as long as the loss does.
-        if not torch._C._autograd._get_current_graph_task_keep_graph():
-            ctx.state = ctx.addresses = None
-        return *gradients, None, None
-
-
-def _new_gradient(dy: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor:
-    return new_image(dy, shape, channels_last) if len(shape) > 1 else dy.new_empty(shape, dtype=sum_type(dy))
+    share, count = bn.momentum or 0.0, bn.num_batches_tracked
+    if count is not None:
+        count.add_(1)
+        if bn.momentum is None:
+            share = count.to(var.dtype).reciprocal()
+    if bn.running_mean is None:
+        return
+    if offset is not None:
+        mean = (mean + offset.detach()).to(var.dtype)
+    targets = [bn.running_mean, bn.running_var]
+    if not is_intercepted(targets):  # a tracer would miss a write through `data`
+        # PyTorch's batch norm does not count this as a change either, so a graph that saved them stays usable.
+        targets = [running.data for running in targets]
+    for running, batch in zip(targets, (mean, var), strict=True):
+        if running.dtype == batch.dtype:
+            running.lerp_(batch, share)
+        else:
+            running.copy_(torch.lerp(running.to(batch.dtype), batch, share))

@@ -7,34 +7,41 @@ from contextlib import suppress
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 import convgrad
 from convgrad.torch._autograd import has_tangent
 from convgrad.torch._conv import Ints, Options, conv_operator, flat_padding, transpose_operator
-from convgrad.torch._operator import is_plain, is_traced
+from convgrad.torch._operator import is_plain, is_stand_in, is_traced
 from convgrad.torch._prelu import prelu_operator
+from convgrad.torch._stock import is_stock
 from convgrad.torch._tensors import FLOAT_TYPES, in_common_type, is_channels_last, operand_types
 
-CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
-TRANSPOSED_CONVOLUTIONS = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 
-
-def are_ordinary(*tensors: Tensor | None, cuda: bool = False) -> bool:
-    """Whether these are dense, filled tensors of one float type, outside the tracers that know PyTorch alone."""
-    if is_traced() or torch.compiler.is_exporting():
+def are_ordinary(*operands: Tensor | None) -> bool:
+    """Whether an accelerated layer takes these. It leaves the GPU and exported graphs to PyTorch."""
+    given = [tensor for tensor in operands if tensor is not None]
+    if torch.compiler.is_exporting() or not all(is_plain(tensor) and tensor.is_cpu for tensor in given):
         return False
-    given = [tensor for tensor in tensors if tensor is not None]
-    for tensor in given:
-        if not is_plain(tensor) or tensor.layout != torch.strided or tensor.is_nested:
-            return False
-        if not (tensor.is_cpu or (cuda and tensor.is_cuda)) or tensor.dtype not in FLOAT_TYPES or tensor.numel() == 0:
-            return False
-    return len(set(operand_types(*given))) == 1 and not has_tangent(*given)
+    return suit_operators(*given) and len(set(operand_types(*given))) == 1
 
 
-def options_of(layer: Any, x: Tensor, weight: Tensor) -> Options:
+def suit_operators(*tensors: Tensor | None) -> bool:
+    """Whether these are dense, filled float tensors, outside the tracers that know PyTorch alone."""
+    if is_traced() or (torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()):
+        return False
+    for tensor in tensors:
+        if tensor is None:
+            continue
+        if not (is_plain(tensor) or is_stand_in(tensor)) or tensor.layout != torch.strided or tensor.is_nested:
+            return False
+        if not (tensor.is_cpu or tensor.is_cuda) or tensor.dtype not in FLOAT_TYPES or tensor.numel() == 0:
+            return False
+    return not has_tangent(*tensors)
+
+
+def options_of(layer: Any, x: Tensor, weight: Tensor, algorithm: str) -> Options:
     """For the `x` that `pad_by_mode` returns. PyTorch gives channels last if either operand is, but not for signals."""
     axes = weight.ndim - 2
     stride, dilation = _per_axis(layer.stride, axes), _per_axis(layer.dilation, axes)
@@ -44,7 +51,7 @@ def options_of(layer: Any, x: Tensor, weight: Tensor) -> Options:
     else:
         padding = [cells for cells in _per_axis(padding, axes) for _side in (0, 1)]
     channels_last = axes > 1 and (is_channels_last(x) or is_channels_last(weight))
-    return Options(stride, padding, dilation, layer.groups, "auto", channels_last)
+    return Options(stride, padding, dilation, layer.groups, algorithm, channels_last)
 
 
 def _per_axis(option: Any, axes: int) -> Ints:
@@ -59,18 +66,20 @@ def pad_by_mode(layer: Any, x: Tensor) -> Tensor:
     return functional.pad(x, layer._reversed_padding_repeated_twice, mode=layer.padding_mode)
 
 
-def convolve(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def convolve(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None, algorithm: str) -> Tensor:
     if x.ndim < weight.ndim:
-        return convolve(layer, x.unsqueeze(0), weight, bias).squeeze(0)
+        return convolve(layer, x.unsqueeze(0), weight, bias, algorithm).squeeze(0)
     x, weight = in_common_type(pad_by_mode(layer, x), weight)
-    return conv_operator(x, weight, bias, *options_of(layer, x, weight))
+    return conv_operator(x, weight, bias, *options_of(layer, x, weight, algorithm))
 
 
-def _convolve_transposed(layer: Any, y: Tensor, weight: Tensor, bias: Tensor | None, extra: Ints) -> Tensor:
+def _convolve_transposed(
+    layer: Any, y: Tensor, weight: Tensor, bias: Tensor | None, extra: Ints, algorithm: str
+) -> Tensor:
     """`extra` is the output padding."""
     if y.ndim < weight.ndim:
-        return _convolve_transposed(layer, y.unsqueeze(0), weight, bias, extra).squeeze(0)
-    options, size = options_of(layer, y, weight), []
+        return _convolve_transposed(layer, y.unsqueeze(0), weight, bias, extra, algorithm).squeeze(0)
+    options, size = options_of(layer, y, weight, algorithm), []
     missing: list[int] = []
     for axis, cells in enumerate(extra):
         step, gap, padding = options.stride[axis], options.dilation[axis], options.padding[2 * axis]
@@ -84,32 +93,54 @@ def _convolve_transposed(layer: Any, y: Tensor, weight: Tensor, bias: Tensor | N
 
 
 class Accelerated:
-    """Stands before a layer's own class. Whatever convgrad refuses goes to PyTorch, to run or to raise its error."""
+    """Stands before a layer's own class. Whatever convgrad refuses goes to PyTorch, to run or to raise its error.
+
+    Each subclass replaces one method, and steps aside if that is no longer PyTorch's, as after a patch of the class.
+    """
+
+    _convgrad_algorithm: str | None = "auto"  # a layer's own hides this; None leaves it to PyTorch
+
+
+def algorithm_of(layer: Any) -> str | None:
+    return layer._convgrad_algorithm if isinstance(layer, Accelerated) else None
+
+
+def method_beneath(layer: Any, name: str) -> Any:
+    """The function that the layer's class would have under this name if it were not accelerated."""
+    classes = type(layer).__mro__  # the compiler cannot look a method up through super()
+    start = classes.index(Accelerated) if isinstance(layer, Accelerated) else 0
+    return next(getattr(each, name) for each in classes[start:] if name in each.__dict__)
 
 
 class AcceleratedConv(Accelerated):
-    def forward(self: Any, input: Tensor) -> Tensor:
-        weight, bias = self.weight, self.bias
-        if are_ordinary(input, weight, bias) and weight.ndim - input.ndim in (0, 1):
+    def _conv_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        algorithm, beneath = algorithm_of(self), method_beneath(self, "_conv_forward")
+        if algorithm and is_stock(beneath) and are_ordinary(input, weight, bias) and weight.ndim - input.ndim in (0, 1):
             with suppress(ValueError):
-                return convolve(self, input, weight, bias)
-        return self._conv_forward(input, weight, bias)
+                return convolve(self, input, weight, bias, algorithm)
+        return beneath(self, input, weight, bias)
 
 
 class AcceleratedConvTranspose(Accelerated):
     def forward(self: Any, input: Tensor, output_size: list[int] | None = None) -> Tensor:
+        algorithm, beneath = algorithm_of(self), method_beneath(self, "forward")
+        if not (algorithm and is_stock(beneath) and self.padding_mode == "zeros"):
+            return beneath(self, input) if output_size is None else beneath(self, input, output_size)
         weight, bias, axes = self.weight, self.bias, len(self.kernel_size)
         stride, padding, dilation = self.stride, self.padding, self.dilation
         extra = self._output_padding(input, output_size, stride, padding, self.kernel_size, axes, dilation)
         if are_ordinary(input, weight, bias) and weight.ndim - input.ndim in (0, 1):
             with suppress(ValueError):
-                return _convolve_transposed(self, input, weight, bias, _per_axis(extra, axes))
+                return _convolve_transposed(self, input, weight, bias, _per_axis(extra, axes), algorithm)
         stock = (functional.conv_transpose1d, functional.conv_transpose2d, functional.conv_transpose3d)[axes - 1]
         return stock(input, weight, bias, stride, padding, extra, self.groups, dilation)
 
 
 class AcceleratedPReLU(Accelerated):
     def forward(self: Any, input: Tensor) -> Tensor:
+        beneath = method_beneath(self, "forward")
+        if not (algorithm_of(self) and is_stock(beneath)):
+            return beneath(self, input)
         weight = self.weight
         if are_ordinary(input, weight) and weight.ndim <= 1:
             with suppress(ValueError):

@@ -5,6 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.utils.flop_counter import register_flop_formula
 
 from convgrad.torch._autograd import Gradients, refuse_tangents
 
@@ -20,8 +23,15 @@ def is_plain(tensor: Tensor) -> bool:
     return type(tensor) in (Tensor, nn.Parameter)
 
 
+def is_stand_in(tensor: Tensor) -> bool:
+    """Whether it takes the place of a plain tensor in ``torch.export`` or ``make_fx``."""
+    return type(tensor) in (FakeTensor, FunctionalTensor)
+
+
 class Operator:
     """``torch.ops.convgrad.<name>``, made of its kernel, a maker of empty results, and its derivative.
+
+    `flops` is for ``FlopCounterMode``. It takes the arguments, with shapes for tensors, and ``out_shape``.
 
     With cold caches, as they are between the layers of a network, the dispatcher's round trips take as long as a
     small convolution. So calls that nothing intercepts run the same functions as a bare ``autograd.Function``.
@@ -34,12 +44,15 @@ class Operator:
         fake: Callable[..., Any],
         keep: Keep,
         backward: Callable[..., Gradients],
+        flops: Callable[..., int] | None = None,
     ) -> None:
         name, signature = schema.split("(", 1)
         registered = torch.library.custom_op(f"convgrad::{name}", kernel, mutates_args=(), schema=f"({signature}")
         registered.register_fake(fake)
         registered.register_autograd(backward, setup_context=keep)
         self._registered = getattr(torch.ops.convgrad, name).default
+        if flops is not None:
+            register_flop_formula(self._registered.overloadpacket)(flops)
 
         def forward(ctx: Any, *arguments: Any) -> Any:
             results = kernel(*arguments)
@@ -50,19 +63,24 @@ class Operator:
         self._direct = type(f"convgrad::{name}", (torch.autograd.Function,), members).apply  # type: ignore[attr-defined]
 
     def __call__(self, *arguments: Any) -> Any:
-        if torch.compiler.is_compiling() or _is_intercepted(arguments):
+        if is_intercepted(arguments):
             refuse_tangents(*arguments)
             return self._registered(*arguments)
         return self._direct(*arguments)
 
 
-def _is_intercepted(arguments: Sequence[Any]) -> bool:
+def is_intercepted(arguments: Sequence[Any]) -> bool:
+    """Whether a call on these has to go through the dispatcher."""
+    if torch.compiler.is_compiling() or torch.overrides.has_torch_function(arguments):  # that sees function modes too
+        return True
     if is_traced() or torch._C._len_torch_dispatch_stack() or torch._C._dynamo.eval_frame.get_eval_frame_callback():
         return True
     for tensor in arguments:
         # Batched gradients, zero tensors and lazily negated ones have no values at their address.
-        if isinstance(tensor, Tensor) and not (
-            is_plain(tensor) and torch._C._has_storage(tensor) and tensor.data_ptr() and not tensor.is_neg()
+        if isinstance(tensor, Tensor) and (
+            not (is_plain(tensor) and torch._C._has_storage(tensor) and tensor.data_ptr())
+            or tensor.is_neg()
+            or tensor._is_zerotensor()
         ):
             return True
     return False

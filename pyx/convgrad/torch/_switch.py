@@ -1,4 +1,4 @@
-"""Switches layers to convgrad and back, by giving each a subclass of its own class. Its state is never touched."""
+"""Switches layers to convgrad and back, by giving each a subclass of its own class."""
 
 import functools
 import logging
@@ -7,14 +7,9 @@ from typing import Any, TypeVar
 from torch import nn
 from torch.nn.utils import parametrize
 
-from convgrad.torch._layers import (
-    CONVOLUTIONS,
-    TRANSPOSED_CONVOLUTIONS,
-    Accelerated,
-    AcceleratedConv,
-    AcceleratedConvTranspose,
-    AcceleratedPReLU,
-)
+from convgrad.torch._conv import expect_algorithm
+from convgrad.torch._layers import Accelerated, AcceleratedConv, AcceleratedConvTranspose, AcceleratedPReLU
+from convgrad.torch._stock import CONVOLUTIONS, METHODS, TRANSPOSED_CONVOLUTIONS, has_instance_patch
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -26,21 +21,26 @@ _FORWARDS: dict[type, type] = {
 }
 
 
-def accelerate(model: Model) -> Model:
+def accelerate(model: Model, *, algorithm: str = "auto") -> Model:
     """Make a model's convolutions, transposed convolutions and PReLUs run on convgrad, in place, and return it.
 
     Parameters, ``state_dict`` keys, hooks and optimisers stay as they are. A layer with a ``forward`` of its own is
     left alone, and named in a warning on the logger ``convgrad.torch``. CUDA tensors stay with PyTorch.
+
+    `algorithm` is as for `convgrad.conv`, in both passes. Copies and pickles keep it, and another call replaces it.
     """
+    expect_algorithm(algorithm)
     left = []
     for name, layer in _layers_of(model):
         stock = _stock_class(type(layer))
-        if stock is None or isinstance(layer, Accelerated):
+        if stock is None:
             continue
-        if has_own_forward(layer, stock):
-            left.append(f"{name or 'the model'} ({type(layer).__name__})")
-        else:
-            _set_class(layer, _accelerated_class(parametrize.type_before_parametrizations(layer)))
+        if not isinstance(layer, Accelerated):
+            if has_own_forward(layer, stock):
+                left.append(f"{name or 'the model'} ({type(layer).__name__})")
+                continue
+            _set_class(layer, _accelerated_class(_class_of(layer)))
+        layer._convgrad_algorithm = algorithm
     if left:
         _LOG.warning("accelerate left these layers to PyTorch, as each has a forward of its own: %s", ", ".join(left))
     return model
@@ -49,17 +49,21 @@ def accelerate(model: Model) -> Model:
 def restore(model: Model) -> Model:
     """Undo `accelerate`, in place, and return the model."""
     for _, layer in _layers_of(model):
-        if isinstance(layer, Accelerated):
-            _set_class(layer, parametrize.type_before_parametrizations(layer)._original)
+        if not isinstance(layer, Accelerated):
+            continue
+        if original := vars(_class_of(layer)).get("_original"):
+            _set_class(layer, original)
+            vars(layer).pop("_convgrad_algorithm", None)
+        else:  # another class, such as FSDP's, is built on ours, and has to stay
+            layer._convgrad_algorithm = None
     return model
 
 
 def has_own_forward(layer: nn.Module, stock: type) -> bool:
     """Whether the layer computes something other than its PyTorch class does."""
     own = type(layer)._original if isinstance(layer, Accelerated) else type(layer)  # type: ignore[attr-defined]
-    return any(
-        method in vars(layer) or getattr(own, method, None) is not getattr(stock, method, None)
-        for method in ("forward", "_conv_forward")
+    return has_instance_patch(layer) or any(
+        getattr(own, method, None) is not getattr(stock, method, None) for method in METHODS
     )
 
 
@@ -82,14 +86,22 @@ def _accelerated_class(original: type) -> type:
     return type(original)(original.__name__, (_FORWARDS[_stock_class(original) or original], original), members)
 
 
+def _class_of(layer: nn.Module) -> type:
+    """Its class, or the one beneath if that is PyTorch's for parametrized tensors."""
+    top = type(layer)
+    return top.__bases__[0] if top.__module__ == parametrize.__name__ else top
+
+
 def _set_class(layer: nn.Module, layer_class: type) -> None:
-    if parametrize.is_parametrized(layer):
+    if _class_of(layer) is not type(layer):
         # PyTorch's own class for the parametrized tensors has to stay on top, and copies of the layer share it.
         layer_class = type(type(layer).__name__, (layer_class,), dict(vars(type(layer))))
     layer.__class__ = layer_class
 
 
-def _reduce(layer: Any, _protocol: int) -> tuple[Any, ...]:
+def _reduce(layer: Any, protocol: int) -> Any:
+    if "_original" not in vars(type(layer)):  # a class that is built on ours must not be dropped
+        return object.__reduce_ex__(layer, protocol)
     return _new_accelerated, (layer._original,), layer.__getstate__()
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 import convgrad
 
 FLOAT_TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
-_NUMPY_CODES = {torch.float16: "=f2", torch.float32: "=f4", torch.float64: "=f8"}
+_NUMPY_CODES = {torch.float16: "=f2", torch.float32: "=f4", torch.float64: "=f8", torch.uint8: "|u1"}
 
 
 def expect_tensors(**arguments: Any) -> None:

@@ -6,12 +6,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from convgrad.torch._fused import can_fuse, has_hooks, run_fused
-from convgrad.torch._layers import CONVOLUTIONS, are_ordinary, convolve
+from convgrad.torch._conv import expect_algorithm
+from convgrad.torch._fused import can_fuse, run_convolution, run_fused
+from convgrad.torch._stock import BATCH_NORMS, CONVOLUTIONS
 from convgrad.torch._switch import has_own_forward
 from convgrad.torch._tensors import expect_tensors
-
-_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 
 class ResnetUnit(nn.Module):  # type: ignore[misc]
@@ -28,6 +27,8 @@ class ResnetUnit(nn.Module):  # type: ignore[misc]
     shortcut : pair of modules, optional
         The convolution and batch norm that `z` goes through, such as a ResNet block's ``downsample``.
     act : {"relu", None}
+    algorithm : {"auto", "direct"}
+        As for `convgrad.conv`, in both passes.
     eps, momentum
         As for ``torch.nn.BatchNorm2d``: `momentum` is the weight of the new batch.
 
@@ -38,6 +39,7 @@ class ResnetUnit(nn.Module):  # type: ignore[misc]
     """
 
     __module__ = "convgrad.torch"  # pickles must outlive a move of this file
+    algorithm = "auto"  # for pickles that have none
     conv_z: nn.Module | None
     bn_z: nn.Module | None
 
@@ -53,6 +55,7 @@ class ResnetUnit(nn.Module):  # type: ignore[misc]
         *,
         shortcut: Sequence[nn.Module] | None = None,
         act: str | None = "relu",
+        algorithm: str = "auto",
         eps: float = 1e-5,
         momentum: float | None = 0.1,
         device: Any = None,
@@ -64,63 +67,79 @@ class ResnetUnit(nn.Module):  # type: ignore[misc]
             raise ValueError(f"kernel_size is {kernel_size}; expected an int, or 1, 2 or 3 of them")
         geometry, place = (kernel_size, stride, padding, dilation, groups), {"device": device, "dtype": dtype}
         conv = CONVOLUTIONS[axes - 1](in_channels, out_channels, *geometry, bias=False, **place)
-        self._adopt(conv, _BATCH_NORMS[axes - 1](out_channels, eps, momentum, **place), shortcut, act)
+        self._adopt(conv, BATCH_NORMS[axes - 1](out_channels, eps, momentum, **place), shortcut, act, algorithm)
 
     @classmethod
     def from_modules(
-        cls, conv: nn.Module, bn: nn.Module, *, shortcut: Sequence[nn.Module] | None = None, act: str | None = "relu"
+        cls,
+        conv: nn.Module,
+        bn: nn.Module,
+        *,
+        shortcut: Sequence[nn.Module] | None = None,
+        act: str | None = "relu",
+        algorithm: str = "auto",
     ) -> Self:
         """Make a unit of an existing convolution and batch norm. It shares their parameters, buffers and mode."""
         unit = cls.__new__(cls)
         nn.Module.__init__(unit)
-        unit._adopt(conv, bn, shortcut, act)
+        unit._adopt(conv, bn, shortcut, act, algorithm)
         unit.training = bn.training
         return unit
 
-    def _adopt(self, conv: nn.Module, bn: nn.Module, shortcut: Sequence[nn.Module] | None, act: str | None) -> None:
-        if act not in ("relu", None):
-            raise ValueError(f'act is {act!r}; expected "relu" or None')
+    def _adopt(
+        self, conv: nn.Module, bn: nn.Module, shortcut: Sequence[nn.Module] | None, act: str | None, algorithm: str
+    ) -> None:
+        _expect_options(act, algorithm)
         _expect_pair("", conv, bn)
         if shortcut is not None:
             if not isinstance(shortcut, Sequence | nn.Sequential | nn.ModuleList) or len(shortcut) != 2:
                 raise TypeError(f"shortcut is {shortcut!r}; expected a convolution and a batch norm")
             _expect_pair("the shortcut's ", *shortcut)
-        self.act, self.conv, self.bn = act, conv, bn
+        self.act, self.algorithm, self.conv, self.bn = act, algorithm, conv, bn
         self.conv_z, self.bn_z = (None, None) if shortcut is None else shortcut
 
     def forward(self, x: Tensor, z: Tensor | None = None) -> Tensor:
         """Return ``act(bn(conv(x)) + r)``."""
-        expect_tensors(x=x)
-        if z is not None:
-            expect_tensors(z=z)
-        branches = [(self.conv, self.bn, x)]
-        if self.conv_z is not None:
-            if z is None:
-                raise ValueError("z is None; expected the input of the shortcut")
-            branches.append((self.conv_z, self.bn_z, z))
-            z = None
-        if can_fuse(branches, z):
-            return run_fused(branches, z, self.act)
-        y, *shortcut = [bn(_convolve(conv, image)) for conv, bn, image in branches]
-        residual = shortcut[0] if shortcut else z
-        if residual is not None:
-            if residual.shape != y.shape:
-                raise ValueError(f"the residual has shape {tuple(residual.shape)}; expected {tuple(y.shape)}")
-            y = y + residual.to(y.dtype)
-        return y if self.act is None else y.relu()
+        return _resnet_unit(x, z, self.conv, self.bn, self.conv_z, self.bn_z, self.act, self.algorithm)
 
     def extra_repr(self) -> str:
-        return f"act={self.act!r}"
+        return f"act={self.act!r}" + ("" if self.algorithm == "auto" else f", algorithm={self.algorithm!r}")
 
 
-def _convolve(conv: Any, x: Tensor) -> Tensor:
-    if has_hooks(conv) or not are_ordinary(x, cuda=True) or x.ndim != len(conv.kernel_size) + 2:
-        return conv(x)
-    return convolve(conv, x, conv.weight, conv.bias)
+@torch.fx.wrap  # type: ignore[untyped-decorator]
+def _resnet_unit(
+    x: Tensor, z: Tensor | None, conv: Any, bn: Any, conv_z: Any, bn_z: Any, act: str | None, algorithm: str
+) -> Tensor:
+    """``torch.fx`` records this as one call, so its graph follows later changes of mode, as it does for a layer."""
+    _expect_options(act, algorithm)
+    expect_tensors(x=x)
+    if z is not None:
+        expect_tensors(z=z)
+    branches = [(conv, bn, x)]
+    if conv_z is not None:
+        if z is None:
+            raise ValueError("z is None; expected the input of the shortcut")
+        branches.append((conv_z, bn_z, z))
+        z = None
+    if can_fuse(branches, z):
+        return run_fused(branches, z, act, algorithm)
+    y, *shortcut = [norm(run_convolution(layer, image, algorithm)) for layer, norm, image in branches]
+    residual = shortcut[0] if shortcut else z
+    if residual is not None:
+        if residual.shape != y.shape:
+            raise ValueError(f"the residual has shape {tuple(residual.shape)}; expected {tuple(y.shape)}")
+        y = y + residual.to(y.dtype)
+    return y if act is None else y.relu()
+
+
+def _expect_options(act: str | None, algorithm: str) -> None:
+    if act not in ("relu", None):
+        raise ValueError(f'act is {act!r}; expected "relu" or None')
+    expect_algorithm(algorithm)
 
 
 def _expect_pair(owner: str, conv: Any, bn: Any) -> None:
-    for name, layer, classes in ("conv", conv, CONVOLUTIONS), ("bn", bn, _BATCH_NORMS):
+    for name, layer, classes in ("conv", conv, CONVOLUTIONS), ("bn", bn, BATCH_NORMS):
         stock = next((each for each in classes if isinstance(layer, each)), None)
         if stock is None or has_own_forward(layer, stock):
             raise TypeError(
@@ -128,5 +147,5 @@ def _expect_pair(owner: str, conv: Any, bn: Any) -> None:
                 f"expected a {classes[0].__name__}, 2d or 3d with no forward of its own"
             )
     axes = len(conv.kernel_size)
-    if not isinstance(bn, _BATCH_NORMS[axes - 1]) or bn.num_features != conv.out_channels:
+    if not isinstance(bn, BATCH_NORMS[axes - 1]) or bn.num_features != conv.out_channels:
         raise ValueError(f"{owner}bn is {bn}; expected a BatchNorm{axes}d of {conv.out_channels} features")
