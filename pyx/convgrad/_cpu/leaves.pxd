@@ -31,6 +31,7 @@ cdef extern from "platform.h" nogil:
         Mode mode
         Prefetch* ahead
         Prefetch* soon
+        int64_t run
 
     ctypedef struct Run:
         int64_t window, weight, length

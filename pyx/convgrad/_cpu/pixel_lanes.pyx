@@ -69,7 +69,7 @@ cdef void add_shifted(Worker* worker, const Tile* tile, int64_t outs, int64_t in
     cdef int64_t no_offset = 0
     cdef double one
     cdef Tile adder = Tile(<char*>&one, &no_offset, NULL, NULL, &no_offset, <Term*>(worker.own + plan.at.shifts), inner,
-                           tile.mode, sheet_of(&worker.ahead), sheet_of(&worker.soon))
+                           tile.mode, sheet_of(&worker.ahead), sheet_of(&worker.soon), inner)
     cdef int64_t out, first
     set_real(leaves, <char*>&one, 0, 1)
     for out in range(outs):

@@ -29,4 +29,4 @@ cdef inline Tile tile_of(const Worker* worker) noexcept nogil:
     # With the worker's tables, and no operands yet.
     cdef const Places* at = &worker.plan.at
     return Tile(NULL, <int64_t*>(worker.own + at.a_rows), NULL, NULL, <int64_t*>(worker.own + at.c_rows),
-                <Term*>(worker.own + at.terms), 0, WRITE, NULL, NULL)
+                <Term*>(worker.own + at.terms), 0, WRITE, NULL, NULL, 0)

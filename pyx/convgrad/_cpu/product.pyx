@@ -24,6 +24,7 @@ cdef void multiply(Worker* worker, const Tile* whole, int64_t rows, int64_t vect
     cdef int64_t shortest = rows // tiles
     cdef int64_t taller = rows - shortest * tiles
     cdef int64_t index, height
+    tile.run = worker.plan.tiling.run or tile.count
     for index in range(tiles):
         height = shortest + (index < taller)
         tile.ahead, tile.soon = sheet_of(&worker.ahead), sheet_of(&worker.soon)

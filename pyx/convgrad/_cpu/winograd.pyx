@@ -133,13 +133,9 @@ cdef void multiply_slot(Worker* worker, const Tile* first_slot, int64_t slot, in
                         int64_t vectors) noexcept nogil:
     cdef const Tiling* tiling = &worker.plan.tiling
     cdef Tile tile = first_slot[0]
-    cdef int64_t left = tile.count
     tile.a += slot * tiling.source_step
     tile.c += slot * tiling.result_step
-    while left:
-        tile.count = min(tiling.run, left)
-        multiply(worker, &tile, rows, vectors)
-        tile.terms, tile.mode, left = tile.terms + tile.count, ADD, left - tile.count
+    multiply(worker, &tile, rows, vectors)
 
 
 cdef inline int64_t to_twin(int64_t point) noexcept nogil:

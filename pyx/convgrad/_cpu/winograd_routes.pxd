@@ -9,6 +9,7 @@ from convgrad._cpu.tiling cimport Route
 cdef struct Census:
     int64_t tiles[AXES]
     int64_t rows, split  # how many are multiplied, and how many of those are split
+    int64_t zeros_at  # the results that tiles of zeros share; -1 if there are none
     bint unsummed  # some are left to mend_panel
 
 cdef void plan_routes(Plan* plan, const int64_t* pixels) noexcept nogil

@@ -12,8 +12,9 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.field cimport AXES, BATCH, CHANNEL, DEPTH, HEIGHT, WIDTH, Box, Field, get_real, pixels_of
-from convgrad._cpu.integers cimport carve, ceil_div, clamp
+from convgrad._cpu.field cimport AXES, BATCH, CHANNEL, DEPTH, HEIGHT, WIDTH, Box, get_real, pixels_of
+from convgrad._cpu.integers cimport carve, ceil_div
+from convgrad._cpu.leaves cimport Leaves
 from convgrad._cpu.plan cimport Plan, Tiling, Worker
 from convgrad._cpu.product cimport list_pixels
 from convgrad._cpu.tiling cimport (
@@ -28,6 +29,11 @@ cdef double GROWTH_PER_AXIS = 4.5
 cdef enum:
     TRANSFORM_ADDITIONS = 8
     HEADROOM = 1 << 16  # a peak this near to overflow is summed directly
+
+# A tile along one axis, in cells of the peaks.
+cdef struct Side:
+    int64_t first, step, outputs
+    int64_t inside  # outputs before the image ends
 
 # The peaks of one tile's outputs.
 cdef struct Spread:
@@ -83,30 +89,23 @@ cdef void take_peaks(Worker* worker, const Box* read) noexcept nogil:
             plan.leaves.window_peaks(peaks, conv.kernel, tap_step * size, cells)
 
 
-cdef inline Spread spread_of(const Worker* worker, const Box* box, int64_t image, const int64_t* corner) noexcept nogil:
-    cdef const Plan* plan = worker.plan
-    cdef const Tiling* tiling = &plan.tiling
-    cdef int64_t first = image * tiling.peaks.step[BATCH]
-    cdef int64_t inside[3]
-    cdef int64_t step[3]
-    cdef int64_t row, column, dilation
+cdef inline Spread spread_of(const Leaves* leaves, const char* peaks, const Side* down,
+                             const Side* across) noexcept nogil:
     cdef Spread spread = Spread(INFINITY, 0, False)
-    cdef double peak
-    cdef int axis
-    for axis in range(3):
-        dilation = plan.job.geometry.axis[axis].dilation if tiling.size[axis] > 1 else 1
-        first += corner[axis] * tiling.peaks.step[DEPTH + axis]
-        step[axis] = dilation * tiling.peaks.step[DEPTH + axis]
-        inside[axis] = ceil_div(box.count[DEPTH + axis] - corner[axis], dilation)
-    cdef int down = max(tiling.down, 0)
-    for row in range(tiling.size[down] if tiling.down >= 0 else 1):
-        for column in range(tiling.size[tiling.across]):
-            peak = get_real(plan.leaves, worker.own + plan.at.peaks,
-                            first + row * step[down] + column * step[tiling.across])
-            spread.has_nan |= isnan(peak) != 0
-            spread.highest = peak if peak > spread.highest else spread.highest
-            if row < inside[down] and column < inside[tiling.across]:
-                spread.lowest = peak if peak < spread.lowest else spread.lowest
+    cdef double total = 0
+    cdef double peak, lowest, highest, partial
+    cdef int64_t row, column
+    for row in range(down.outputs):
+        lowest, highest, partial = INFINITY, 0, 0  # each row apart, since one long chain of comparisons would be slow
+        for column in range(across.outputs):
+            peak = get_real(leaves, peaks, row * down.step + column * across.step)
+            highest, partial = peak if peak > highest else highest, partial + peak
+            if column < across.inside:
+                lowest = peak if peak < lowest else lowest
+        spread.highest, total = max(spread.highest, highest), total + partial
+        if row < down.inside:
+            spread.lowest = min(spread.lowest, lowest)
+    spread.has_nan = isnan(total)
     return spread
 
 
@@ -123,34 +122,50 @@ cdef inline Way way_of(const Plan* plan, const Spread* spread, Census* census) n
     return WHOLE
 
 
-cdef Census route_tiles(Worker* worker, const Box* box) noexcept nogil:
+cdef inline Side side_of(const Plan* plan, const Box* box, int axis, int64_t tile) noexcept nogil:
+    cdef int64_t corner = tile_corner(plan, axis, tile)
+    cdef int64_t cell = plan.tiling.peaks.step[DEPTH + axis]
+    cdef int64_t dilation = plan.job.geometry.axis[axis].dilation if plan.tiling.size[axis] > 1 else 1
+    return Side(corner * cell, dilation * cell, plan.tiling.size[axis],
+                ceil_div(box.count[DEPTH + axis] - corner, dilation))
+
+
+cdef inline void route_tile(const Plan* plan, const char* peaks, const Side* sides, Route* route,
+                            Census* census) noexcept nogil:
     # Tiles of zeros share the results of the first, which is still multiplied in case the filter is not finite.
+    cdef int down = plan.tiling.down if plan.tiling.down >= 0 else (plan.tiling.across + 1) % 3
+    peaks += (sides[0].first + sides[1].first + sides[2].first) * plan.leaves.real_bytes
+    cdef Spread spread = spread_of(plan.leaves, peaks, &sides[down], &sides[plan.tiling.across])
+    route.way = way_of(plan, &spread, census)
+    if route.way == SHARED and census.zeros_at < 0:
+        route.way, census.zeros_at = WHOLE, route.at
+    elif route.way == SHARED:
+        route.at = census.zeros_at
+    census.rows += route.way == WHOLE or route.way == SPLIT
+    census.split += route.way == SPLIT
+
+
+cdef Census route_tiles(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef Route* route = <Route*>(worker.own + plan.at.routes)
-    cdef const int64_t* tiles
+    cdef const char* peaks = worker.own + plan.at.peaks
     cdef Box whole = whole_tiles(plan, box)
-    cdef int64_t zeros_at = -1
-    cdef int64_t image, deep, row, column
-    cdef int64_t corner[3]
-    cdef Spread spread
+    cdef int64_t _image, deep, row, column
+    cdef Side sides[3]
     cdef Census census
-    memset(&census, 0, sizeof(census))
+    census.rows, census.split, census.zeros_at, census.unsummed = 0, 0, -1, False
     count_tiles(plan, whole.count, False, census.tiles)
     list_pixels(&route.at, sizeof(Route) // sizeof(int64_t), &plan.tiling.results, census.tiles)
-    for image in range(census.tiles[BATCH]):
+    for _image in range(census.tiles[BATCH]):
         for deep in range(census.tiles[DEPTH]):
+            sides[0] = side_of(plan, box, 0, deep)
             for row in range(census.tiles[HEIGHT]):
+                sides[1] = side_of(plan, box, 1, row)
                 for column in range(census.tiles[WIDTH]):
-                    corner[:] = [tile_corner(plan, 0, deep), tile_corner(plan, 1, row), tile_corner(plan, 2, column)]
-                    spread = spread_of(worker, box, image, corner)
-                    route.way = way_of(plan, &spread, &census)
-                    if route.way == SHARED and zeros_at < 0:
-                        route.way, zeros_at = WHOLE, route.at
-                    elif route.way == SHARED:
-                        route.at = zeros_at
-                    census.rows += route.way == WHOLE or route.way == SPLIT
-                    census.split += route.way == SPLIT
+                    sides[2] = side_of(plan, box, 2, column)
+                    route_tile(plan, peaks, sides, route, &census)
                     route += 1
+        peaks += plan.tiling.peaks.step[BATCH] * plan.leaves.real_bytes
     return census
 
 

@@ -35,6 +35,7 @@ typedef struct {
     int64_t count;
     Mode mode;
     Prefetch *ahead, *soon;
+    int64_t run; /* each run of this many terms is summed apart, and then added to c */
 } Tile;
 
 /* `length` taps that lie one position apart in the window and `tap_step` apart in the weights. */

@@ -21,15 +21,13 @@ INLINE vec multiply_add(vec a, vec b, vec sum, Product product) {
     return fused(a, b, sum);
 }
 
-INLINE void sized_tile(const Tile *tile, Product product, int rows, int vectors) {
+INLINE void sum_run(const Tile *tile, const char *const *a, const Term *term, const Term *end, Mode mode,
+                    Product product, int rows, int vectors) {
     vec sum[8][TILE_VECTORS];
-    const char *a[8];
     UNROLLED for (int m = 0; m < rows; m++) {
-        a[m] = tile->a + tile->a_rows[m];
         UNROLLED for (int n = 0; n < vectors; n++) sum[m][n] = (vec){0};
     }
     const char *b = tile->b;
-    const Term *term = tile->terms, *end = term + tile->count;
     const int64_t stretch = (REGISTERS == 32 ? 384 : 768) / (rows * vectors); /* terms between prefetches */
     do {
         const Term *stop = term + least(end - term, stretch);
@@ -55,7 +53,6 @@ INLINE void sized_tile(const Tile *tile, Product product, int rows, int vectors)
 
     char *c = tile->c;
     const int64_t *c_rows = tile->c_rows;
-    Mode mode = tile->mode;
     UNROLLED for (int m = 0; m < rows; m++) {
         char *row = c + c_rows[m];
         if (mode == ADD) {
@@ -66,6 +63,15 @@ INLINE void sized_tile(const Tile *tile, Product product, int rows, int vectors)
         } else {
             UNROLLED for (int n = 0; n < vectors; n++) store(row + n * VECTOR_BYTES, sum[m][n]);
         }
+    }
+}
+
+INLINE void sized_tile(const Tile *tile, Product product, int rows, int vectors) {
+    const char *a[8];
+    UNROLLED for (int m = 0; m < rows; m++) a[m] = tile->a + tile->a_rows[m];
+    for (int64_t first = 0; first < tile->count; first += tile->run) {
+        sum_run(tile, a, tile->terms + first, tile->terms + least(first + tile->run, tile->count),
+                first ? ADD : tile->mode, product, rows, vectors);
     }
 }
 
