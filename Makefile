@@ -14,7 +14,7 @@ WARNINGS := -Wall -Wextra -Werror
 
 # Together these reach every kernel. They are for the builds on which the whole suite is slow.
 KERNEL_TESTS := $(addprefix tests/, \
-	test_conv_examples.py test_rounding.py test_kernel_paths.py test_columns.py test_prelu.py test_slices.py \
+	test_conv_examples.py test_rounding.py test_kernel_paths.py test_locality.py test_columns.py test_prelu.py test_slices.py \
 	$(addprefix test_conv_medium.py::, test_the_tables_reach_every_kernel test_accumulating_into_dense_results \
 		test_other_types_are_accurate_and_repeatable) \
 	test_unit.py::test_every_variant_on_every_kernel_family)
@@ -31,7 +31,7 @@ groups = $(patsubst %,.venv/%.installed,$(1))
 
 .PHONY: build demo examples test test-adapters test-large test-peers test-aarch64 test-install test-all soak sanitize sanitize-kernels
 .PHONY: test-emulated test-emulated-subset test-nvcc gpu-wheels gpu-check
-.PHONY: wheel test-wheel bench bench-jobs bench-torch bench-dask fine-tune docs lint format clean
+.PHONY: wheel test-wheel bench bench-jobs bench-torch bench-dask bench-locality fine-tune docs lint format clean
 .DELETE_ON_ERROR:
 # Two runs of pip, or of Cython, would write the same files. The build uses every core by itself.
 .NOTPARALLEL:
@@ -109,6 +109,9 @@ bench-torch: $(call groups,adapters) build
 
 bench-dask: $(call groups,adapters) build
 	$(BIN)/python -m benchmarks.chunks
+
+bench-locality: $(call groups,pretrained) build
+	$(BIN)/python -m benchmarks.locality $(ARGS)
 
 fine-tune: $(call groups,pretrained) build
 	$(BIN)/python -m benchmarks.fine_tune $(ARGS)

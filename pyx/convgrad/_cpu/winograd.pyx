@@ -97,23 +97,23 @@ cdef inline Box source_part(const Plan* plan, const Box* box, int64_t first, int
 
 
 cdef void transform_source(Worker* worker, const Box* box, const Route* routes) noexcept nogil:
-    # With `routes` this is the second time, and a window that holds all channels is still there.
+    # With `routes` this is the second time, which goes backward because the last window is still there.
     cdef const Plan* plan = worker.plan
     cdef Field window = field_in(&plan.window.layout, worker.own + plan.at.window)
     cdef Field sources = plan.tiling.sources
     cdef int64_t tiles[AXES]
-    cdef int64_t first = 0
+    cdef int64_t windows = ceil_div(plan.ins, WINDOW_CHANNELS)
+    cdef int64_t index
     cdef Box read
-    while first < plan.ins:
-        read = source_part(plan, box, first, WINDOW_CHANNELS)
-        if not routes or plan.ins > WINDOW_CHANNELS:
+    for index in range(windows):
+        read = source_part(plan, box, (windows - 1 - index if routes else index) * WINDOW_CHANNELS, WINDOW_CHANNELS)
+        if index or not routes:
             pack_window(plan.leaves, &plan.window, plan.source, &read, window.data, worker.filled)
         if not routes:
             take_peaks(worker, &read)
         count_tiles(plan, read.count, True, tiles)
-        sources.data = worker.own + plan.at.sources + first * sources.itemsize
+        sources.data = worker.own + plan.at.sources + read.start[CHANNEL] * sources.itemsize
         transform_tiles(plan, FROM_INPUT, &window, &sources, plan.tiling.source_step, tiles, routes)
-        first += WINDOW_CHANNELS
 
 
 cdef void list_tables(Worker* worker, const Census* census) noexcept nogil:

@@ -37,7 +37,7 @@ cdef struct Side:
 
 # The peaks of one tile's outputs.
 cdef struct Spread:
-    double lowest  # among the outputs inside the image
+    double lowest  # among the outputs inside the image, each times its leniency
     double highest
     bint has_nan  # which the other two leave out
 
@@ -89,6 +89,11 @@ cdef void take_peaks(Worker* worker, const Box* read) noexcept nogil:
             plan.leaves.window_peaks(peaks, conv.kernel, tap_step * size, cells)
 
 
+cdef inline double leniency(int64_t output) noexcept nogil:
+    # The inner two outputs of F(4, 3) have under half the error of the outer two.
+    return 2 if output == 1 or output == 2 else 1
+
+
 cdef inline Spread spread_of(const Leaves* leaves, const char* peaks, const Side* down,
                              const Side* across) noexcept nogil:
     cdef Spread spread = Spread(INFINITY, 0, False)
@@ -101,10 +106,10 @@ cdef inline Spread spread_of(const Leaves* leaves, const char* peaks, const Side
             peak = get_real(leaves, peaks, row * down.step + column * across.step)
             highest, partial = peak if peak > highest else highest, partial + peak
             if column < across.inside:
-                lowest = peak if peak < lowest else lowest
+                lowest = min(lowest, peak * leniency(column))
         spread.highest, total = max(spread.highest, highest), total + partial
         if row < down.inside:
-            spread.lowest = min(spread.lowest, lowest)
+            spread.lowest = min(spread.lowest, lowest * leniency(row))
     spread.has_nan = isnan(total)
     return spread
 

@@ -7,6 +7,7 @@ INLINE void raise_peaks(vec *peaks, const char *values, int64_t pitch, int64_t p
     UNROLLED for (int pixel = 0; pixel < LANES; pixel++) {
         if (pixel < pixels)
             peaks[pixel] = larger_bits(peaks[pixel], magnitude(load_some(values, count)));
+        prefetch(values, LANES * pitch);
         values += pitch;
         __asm__("" : "+r"(values)); /* one moving pointer, not a register for each pixel */
     }

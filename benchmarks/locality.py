@@ -1,0 +1,106 @@
+"""`python -m benchmarks.locality`: how the time of a Winograd layer depends on its data."""
+
+import argparse
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from ml_dtypes import bfloat16
+
+import convgrad
+from benchmarks.layers import CONVS, Conv
+from benchmarks.measure.machine import processor_name
+from benchmarks.measure.other_build import load_other_build
+from benchmarks.measure.process import keep_freed_memory
+from benchmarks.measure.stopwatch import paired_seconds
+from benchmarks.recordings import Operands, resnet50, segmentation
+from benchmarks.report.table import Table, times
+
+PASSES = ("y", "dx", "dw")
+LAYERS = [layer for layer in CONVS if layer.kind == "3x3"]
+# Layers on which Winograd only just wins have the least room.
+NARROW_LAYERS = [
+    Conv("16 channels", "3x3", (16, 16, 56, 56), (16, 16, 3, 3), padding=1),
+    Conv("signal", "3x3", (16, 128, 2000), (128, 128, 3), padding=1),
+    Conv("5x5", "other", (16, 64, 28, 28), (64, 64, 5, 5), padding=2),
+]
+# name: (the value, the share of pixels that hold it; None for the last pixel alone)
+HOSTILE_DATA = {
+    "1e20 in 5%": (1e20, 0.05),
+    "NaN in 5%": (np.nan, 0.05),
+    "Inf in 5%": (np.inf, 0.05),
+    "all NaN": (np.nan, 1),
+    "all Inf": (np.inf, 1),
+    "NaN at the end": (np.nan, None),
+}
+
+
+def calls(library: ModuleType, operands: Operands, algorithm: str = "auto") -> Iterator[Callable[[], object]]:
+    """One for each of PASSES."""
+    x, w, dy, options = operands.x, operands.w, operands.dy, {"padding": "same", "algorithm": algorithm}
+    yield partial(library.conv, x, w, **options)
+    for name in ("x", "w"):
+        yield partial(library.conv_grad, x, w, dy, wrt=name, **options)
+
+
+def normal_operands(shapes: Conv | Operands, dtype: Any = np.float32) -> Operands:
+    rng = np.random.default_rng(0)
+    sizes = (shapes.x, shapes.w, shapes.y) if isinstance(shapes, Conv) else (a.shape for a in vars(shapes).values())
+    return Operands(*(rng.standard_normal(size, np.float32).astype(dtype) for size in sizes))
+
+
+def cost_row(name: str, layers: Sequence[Operands], other: ModuleType | None, turns: int) -> list[str]:
+    """Against the other build on the same data, or else against this one on normal data."""
+    totals = np.zeros((len(PASSES), 2))
+    for layer in layers:
+        before = calls(other, layer) if other else calls(convgrad, normal_operands(layer))
+        totals += [paired_seconds(*pair, turns) for pair in zip(before, calls(convgrad, layer), strict=True)]
+    return [name, *(f"{after / before - 1:+.1%}" for before, after in (*totals, totals.sum(axis=0)))]
+
+
+def hostile_operands(layer: Conv, dtype: Any, value: float, share: float | None) -> Operands:
+    operands, rng = normal_operands(layer, dtype), np.random.default_rng(1)
+    for image in (operands.x, operands.dy):
+        pixels = np.moveaxis(image, 1, -1)
+        pixels[(-1,) * (image.ndim - 1) if share is None else rng.random(pixels.shape[:-1]) < share] = value
+    return operands
+
+
+def hostile_row(name: str, layers: Sequence[Conv], dtype: Any, turns: int) -> list[str]:
+    ratios = []
+    for layer in layers:
+        operands = hostile_operands(layer, dtype, *HOSTILE_DATA[name])
+        pairs = zip(calls(convgrad, operands, "direct"), calls(convgrad, operands), strict=True)
+        y, dx, dw = np.array([paired_seconds(*pair, turns) for pair in pairs])
+        ratios.append([auto / direct for direct, auto in (y, dx, dw, dx + dw)])
+    return [name, *map(times, np.max(ratios, axis=0))]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="a built checkout of another commit")
+    parser.add_argument("--model", default="microsoft/resnet-50", help="its name on the Hugging Face hub, or a folder")
+    parser.add_argument("--turns", type=int, default=41)
+    given = parser.parse_args()
+    keep_freed_memory()
+    other = given.against and load_other_build(given.against)
+    workloads = {layer.name: [normal_operands(layer)] for layer in LAYERS if other}
+    workloads["ResNet-50, training"] = resnet50(given.model, training=True)
+    workloads["ResNet-50, frozen statistics"] = resnet50(given.model, training=False)
+    workloads["segmentation"] = segmentation()
+    notes = [f"{processor_name()}, {convgrad.get_num_threads()} threads"]
+    rows = [cost_row(name, layers, other, given.turns) for name, layers in workloads.items()]
+    title = f"Time against {'the other build' if other else 'normal data'}"
+    print(Table(title, ["3x3 layers", *PASSES, "all three"], rows, notes, 1).markdown(), end="\n\n")
+    for kind, layers in ("3x3", LAYERS), ("narrow", NARROW_LAYERS):
+        for dtype in map(np.dtype, (np.float32, bfloat16)):
+            rows = [hostile_row(name, layers, dtype, given.turns // 8 + 1) for name in HOSTILE_DATA]
+            title = f'Time against "direct": the worst of the {kind} layers in {dtype}'
+            print(Table(title, ["x and dy", *PASSES, "dx and dw"], rows, notes, 1).markdown(), end="\n\n")
+
+
+if __name__ == "__main__":
+    main()
