@@ -26,6 +26,9 @@ cdef enum:
 # Cycles to transform one vector at one position, and to do so for the filter, which also must be reordered.
 cdef double TRANSFORM_CYCLES = 4
 cdef double FILTER_CYCLES = 4
+# Shares of the direct sum's cycles that a scheme must stay under: as it is, and if all of its tiles are split.
+cdef double USUAL_SHARE = 0.85
+cdef double SPLIT_SHARE = 1.3
 
 
 cdef inline int64_t taps_of(Scheme scheme) noexcept nogil:
@@ -73,6 +76,10 @@ cdef double tile_count(const Plan* plan) noexcept nogil:
     return tiles
 
 
+cdef inline int64_t slot_count(const Tiling* tiling) noexcept nogil:
+    return tiling.slots * (tiling.slots if tiling.down >= 0 else 1)
+
+
 cdef bint choose_tiling(Plan* plan, double direct_gain) noexcept nogil:
     # Takes the scheme with the fewest estimated cycles, if that is clearly under the direct sum's.
     cdef const Axis* axes = plan.job.geometry.axis
@@ -80,7 +87,7 @@ cdef bint choose_tiling(Plan* plan, double direct_gain) noexcept nogil:
     cdef double in_vectors = ceil_div(plan.ins, lanes)
     cdef double out_vectors = ceil_div(plan.outs, lanes)
     cdef double products = plan.ins * out_vectors / 2
-    cdef double least = 0.85 * plan.job.geometry.batch * products * plan.taps / direct_gain
+    cdef double direct = plan.job.geometry.batch * products * plan.taps / direct_gain
     cdef double cycles
     cdef Tiling best
     cdef int scheme, axis
@@ -91,14 +98,15 @@ cdef bint choose_tiling(Plan* plan, double direct_gain) noexcept nogil:
         if axes[axis].stride > 1 or axes[axis].input == 0 or (
                 axes[axis].kernel > 1 and axes[axis].dilation > LARGEST_DILATION):
             return False
-        least *= axes[axis].output
+        direct *= axes[axis].output
+    cdef double least = USUAL_SHARE * direct
     for scheme in range(<int>SCHEME_COUNT):
         if not fit_scheme(plan, <Scheme>scheme, &plan.tiling):
             continue
         cycles = 2000 + plan.tiling.positions * (
             tile_count(plan) * (products * plan.tiling.summed_taps + TRANSFORM_CYCLES * (in_vectors + out_vectors))
             + FILTER_CYCLES * plan.ins * out_vectors * plan.tiling.summed_taps)
-        if cycles < least:
+        if cycles < least and cycles * slot_count(&plan.tiling) < SPLIT_SHARE * direct * plan.tiling.positions:
             found, least, best = True, cycles, plan.tiling
     if found:
         plan.tiling, plan.cycles = best, least * plan.job.geometry.groups
@@ -157,12 +165,11 @@ cdef void lay_out_tiles(Plan* plan, int64_t window_channels, int64_t ins, int64_
     box.count[CHANNEL] = outs
     count_tiles(plan, box.count, False, tiles)
     tiling.result_step = odd_lines(lay_out(&tiling.results, CHANNELS_ADJACENT, tiles, lanes))
-    cdef int64_t slots = tiling.slots * (tiling.slots if tiling.down >= 0 else 1)
     if tiling.slots > tiling.points and tiling.summed_taps > 1:
         # Whole and split tiles may then read the same source, so it is kept in both forms.
         tiling.split_sources = (slot_of(plan, tiling.positions - 1) + 1) * tiling.source_step
-    plan.at.sources = carve(&plan.own_bytes, tiling.split_sources + slots * tiling.source_step)
-    plan.at.results = carve(&plan.own_bytes, slots * tiling.result_step)
+    plan.at.sources = carve(&plan.own_bytes, tiling.split_sources + slot_count(tiling) * tiling.source_step)
+    plan.at.results = carve(&plan.own_bytes, slot_count(tiling) * tiling.result_step)
 
 
 cdef inline void aim(Transform* task, bint transforms, int64_t down, int64_t across, int64_t slots,
