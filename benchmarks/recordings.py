@@ -25,8 +25,9 @@ def record(model: nn.Module, loss: Callable[[], Tensor]) -> list[Operands]:
         if isinstance(layer, nn.Conv2d) and layer.kernel_size == (3, 3) and layer.stride == (1, 1):
             layer.register_forward_hook(lambda layer, inputs, y: seen.append((inputs[0], layer.weight, y)))
     gradients = torch.autograd.grad(loss(), [y for _, _, y in seen])
+    # Copies, so that they lie in the same kind of pages as the arrays that they are timed against.
     return [
-        Operands(x.detach().numpy(), w.detach().numpy(), dy.numpy())
+        Operands(*(tensor.detach().numpy().copy() for tensor in (x, w, dy)))
         for (x, w, _), dy in zip(seen, gradients, strict=True)
     ]
 

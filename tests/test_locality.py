@@ -55,7 +55,9 @@ def verify_drawn(layer, image, weights, dtype, order, seed):
     verify(layer, x, w.astype(dtype), dy)
 
 
-@given(*(st.sampled_from(list(each)) for each in (LAYERS.values(), IMAGES, FILTERS, FLOAT_TYPES, LAYOUTS)), st.integers(0))
+@given(
+    *(st.sampled_from(list(each)) for each in (LAYERS.values(), IMAGES, FILTERS, FLOAT_TYPES, LAYOUTS)), st.integers(0)
+)
 def test_every_entry_keeps_the_bound(layer, image, weights, dtype, order, seed):
     verify_drawn(layer, image, weights, dtype, order, seed)
 

@@ -99,7 +99,7 @@ cdef struct Plan:
     Places at
     int64_t shared_at, shared_bytes, own_bytes
 
-# A thread at work on one piece. It stands at the start of the thread's scratch, since a stack may be as small as 16 KiB.
+# A thread at work on one piece. It stands at the start of the thread's scratch, since stacks may be tiny.
 cdef struct Worker:
     const Plan* plan
     Team* team

@@ -185,7 +185,8 @@ cdef inline void aim(Transform* task, bint transforms, int64_t down, int64_t acr
 
 cdef bint transform_tiles(const Plan* plan, Stage stage, const Field* pixels, const Field* tiles, int64_t position_step,
                           const int64_t* count, const Route* routes) noexcept nogil:
-    # `count` is in tiles and channels. Without `routes` all are whole. Returns False if a result of TO_OUTPUT is not finite.
+    # `count` is in tiles and channels. Without `routes` all are whole.
+    # Returns False if a result of TO_OUTPUT is not finite.
     cdef const Axis* axes = plan.job.geometry.axis
     cdef int down = max(plan.tiling.down, 0)
     cdef int across = plan.tiling.across

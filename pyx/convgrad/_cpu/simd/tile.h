@@ -24,9 +24,7 @@ INLINE vec multiply_add(vec a, vec b, vec sum, Product product) {
 INLINE void sum_run(const Tile *tile, const char *const *a, const Term *term, const Term *end, Mode mode,
                     Product product, int rows, int vectors) {
     vec sum[8][TILE_VECTORS];
-    UNROLLED for (int m = 0; m < rows; m++) {
-        UNROLLED for (int n = 0; n < vectors; n++) sum[m][n] = (vec){0};
-    }
+    UNROLLED for (int m = 0; m < rows; m++) { UNROLLED for (int n = 0; n < vectors; n++) sum[m][n] = (vec){0}; }
     const char *b = tile->b;
     const int64_t stretch = (REGISTERS == 32 ? 384 : 768) / (rows * vectors); /* terms between prefetches */
     do {

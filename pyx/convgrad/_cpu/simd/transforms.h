@@ -183,7 +183,8 @@ INLINE int transform_of_scheme(const Transform *t, Line down, Line across, Stage
 }
 
 INLINE int transform_split(const Transform *t, Line down, Line across, Stage stage) {
-    return stage == FROM_INPUT ? transform_tile(t, down, across, FROM_INPUT) : transform_tile(t, down, across, TO_OUTPUT);
+    return stage == FROM_INPUT ? transform_tile(t, down, across, FROM_INPUT)
+                               : transform_tile(t, down, across, TO_OUTPUT);
 }
 
 /* Returns 0 if a TO_OUTPUT result is not finite. */
