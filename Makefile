@@ -9,19 +9,19 @@ TYPED := pyx setup.py benchmarks examples/*.py tools wheels
 CYTHON_FILES := $(shell find pyx examples -name '*.pyx' -o -name '*.px[di]')
 C_FILES := $(shell find include pyx tests examples/c -name '*.[ch]')
 CUDA_FILES := $(wildcard cuda_src/*.cu* tests/cuda_emulator/driver/*.cpp)
-LEAVES := $(wildcard pyx/convgrad/_cpu/simd/*.c)
+LEAVES := $(wildcard pyx/convgrad/_cpu/kernels/*.c)
 WARNINGS := -Wall -Wextra -Werror
 
 # Together these reach every kernel. They are for the builds on which the whole suite is slow.
-KERNEL_TESTS := $(addprefix tests/, \
-	test_conv_examples.py test_rounding.py test_kernel_paths.py test_locality.py test_columns.py test_prelu.py test_slices.py \
+KERNEL_TESTS := tests/cpu/conv/test_kernel_paths.py tests/cpu/conv/test_locality.py $(addprefix tests/operations/, \
+	test_conv_examples.py test_rounding.py test_columns.py test_prelu.py test_slices.py \
 	$(addprefix test_conv_medium.py::, test_the_tables_reach_every_kernel test_accumulating_into_dense_results \
 		test_other_types_are_accurate_and_repeatable) \
 	test_unit.py::test_every_variant_on_every_kernel_family)
 
 # The operation tests that CI runs on the emulator, after tests/gpu, which reaches every GPU kernel.
-EMULATED_TESTS := $(addprefix tests/, \
-	gpu test_conv_examples.py test_conv_random.py test_phi.py test_phi_unit.py test_unit.py::test_small_units \
+EMULATED_TESTS := tests/gpu $(addprefix tests/operations/, \
+	test_conv_examples.py test_conv_random.py test_phi.py test_phi_unit.py test_unit.py::test_small_units \
 	test_prelu.py::test_small_integers_give_exact_results test_slices.py::test_any_basic_index \
 	$(addprefix test_columns.py::, test_vol2col_on_small_volumes test_col2vol_on_small_volumes))
 EMULATE := PYTHON=$(CURDIR)/$(BIN)/python tests/cuda_emulator/run
@@ -85,7 +85,7 @@ wheel:
 	PYTHON=$(PYTHON) wheels/build.sh
 
 test-wheel: wheel
-	PYTHON=$(PYTHON) wheels/test.sh oldest $(or $(ARGS),--examples=25 $(KERNEL_TESTS) tests/c_interface tests/test_inputs.py)
+	PYTHON=$(PYTHON) wheels/test.sh oldest $(or $(ARGS),--examples=25 $(KERNEL_TESTS) tests/c_interface tests/facade/test_inputs.py)
 
 test-all: $(call groups,test) build
 	$(BIN)/pytest --thorough $(ARGS)

@@ -1,15 +1,16 @@
-"""Builds one extension per .pyx file; the vector leaves are linked into `_cpu.machine`."""
+"""Builds one extension per .pyx file; the vector leaves are linked into `_cpu.runtime.processor`."""
 
 import os
 from pathlib import Path
 
 from Cython.Build import cythonize
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 
 SOURCE = Path("pyx")
 CPU = SOURCE / "convgrad" / "_cpu"
-SIMD = CPU / "simd"
+KERNELS = CPU / "kernels"
+DATA_PACKAGES = ["convgrad.include", "convgrad.cuda_src"]  # folders at the top of the checkout
 
 # -ffp-contract=fast turns a * b + c into an FMA. Never add -ffast-math or -march=native.
 COMPILE_FLAGS = ["-O2", "-g0", "-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-fvisibility=hidden"]
@@ -30,14 +31,14 @@ DIRECTIVES = {
 
 
 def extension(path: Path) -> Extension:
-    openmp = ["-fopenmp"] if path.parent == CPU else []
+    openmp = ["-fopenmp"] if path.is_relative_to(CPU) else []
     sources = [path]
     headers = [Path("include/convgrad.h"), *path.parent.glob("*.h")]
-    if path.parent == CPU:
-        headers.append(SIMD / "leaves.h")
-    if path == CPU / "machine.pyx":
-        sources += sorted(SIMD.glob("*.c"))
-        headers += SIMD.glob("*.h")
+    if path.is_relative_to(CPU):
+        headers += KERNELS / "leaves.h", CPU / "runtime" / "platform.h"
+    if path == CPU / "runtime" / "processor.pyx":
+        sources += sorted(KERNELS.glob("*.c"))
+        headers += KERNELS.glob("*.h")
     return Extension(
         ".".join(path.relative_to(SOURCE).with_suffix("").parts),
         [str(source) for source in sources],
@@ -64,6 +65,7 @@ class BuildExtensions(build_ext):  # type: ignore[misc]
 
 setup(
     ext_modules=[extension(path) for path in sorted(SOURCE.rglob("*.pyx"))],
+    packages=[*find_packages(str(SOURCE), exclude=DATA_PACKAGES), *DATA_PACKAGES],
     cmdclass={"build_ext": BuildExtensions},
     options={"bdist_wheel": {"py_limited_api": "cp311"}, "build_ext": {"parallel": os.cpu_count()}},
 )

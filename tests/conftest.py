@@ -10,14 +10,7 @@ from threadpoolctl import threadpool_limits
 pytest.register_assert_rewrite("support")
 
 EXAMPLES = 100
-# These run on either device, but for their tests marked cpu_only.
-OPERATION_TESTS = {
-    f"test_{name}.py"
-    for name in (
-        *("columns", "conv_examples", "conv_medium", "conv_random", "long_sums", "non_finite", "phi", "phi_unit"),
-        *("prelu", "rounding", "slices", "unit", "unit_own_state", "unit_state"),
-    )
-}
+EITHER_DEVICE = "operations"  # the folder whose tests run on either, but for those marked cpu_only
 
 
 def pytest_addoption(parser):
@@ -45,7 +38,7 @@ def pytest_configure(config):
 
 def pytest_ignore_collect(collection_path, config):
     """A GPU machine need not have what the other tests import."""
-    is_for_the_gpu = collection_path.name in OPERATION_TESTS or collection_path.parent.name == "gpu"
+    is_for_the_gpu = collection_path.parent.name in (EITHER_DEVICE, "gpu")
     return (config.getoption("device") == "cuda" and collection_path.is_file() and not is_for_the_gpu) or None
 
 
@@ -56,7 +49,7 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="module", autouse=True)
 def chosen_device(request):
-    if request.config.getoption("device") == "cuda" and request.path.name in OPERATION_TESTS:
+    if request.config.getoption("device") == "cuda" and request.path.parent.name == EITHER_DEVICE:
         from support.mirror import calls_on_the_gpu
 
         with calls_on_the_gpu():

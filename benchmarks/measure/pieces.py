@@ -9,7 +9,7 @@ from benchmarks.contenders.with_convgrad import conv_options
 from benchmarks.layers import Conv
 from benchmarks.operands import make_operands
 from benchmarks.results import Pieces
-from convgrad._cpu.team import pieces_run
+from convgrad._cpu.runtime.team import pieces_run
 from convgrad.ops.explain import _plans
 
 

@@ -18,7 +18,7 @@ from convgrad._arguments cimport (
 )
 from convgrad._core.call cimport NO_DEVICE
 from convgrad._core.problem cimport ConvGradProblem
-from convgrad._cpu.explain cimport describe_plans
+from convgrad._cpu.ops.explain cimport describe_plans
 from convgrad._describe cimport Described, describe, describe_outline
 
 

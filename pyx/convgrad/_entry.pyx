@@ -11,13 +11,13 @@ from convgrad._core.problem cimport (
 )
 from convgrad._core.slices cimport check_slice_grad
 from convgrad._core.unit cimport check_unit, check_unit_grad
-from convgrad._cpu.col2vol cimport run_col2vol
-from convgrad._cpu.vol2col cimport run_vol2col
-from convgrad._cpu.conv cimport run_conv, run_conv_grad, run_conv_transpose
-from convgrad._cpu.prelu cimport run_prelu
-from convgrad._cpu.slices cimport run_slice_grad
-from convgrad._cpu.unit cimport run_unit
-from convgrad._cpu.unit_grad cimport run_unit_grad
+from convgrad._cpu.ops.col2vol cimport run_col2vol
+from convgrad._cpu.ops.vol2col cimport run_vol2col
+from convgrad._cpu.ops.conv cimport run_conv, run_conv_grad, run_conv_transpose
+from convgrad._cpu.ops.prelu cimport run_prelu
+from convgrad._cpu.ops.slices cimport run_slice_grad
+from convgrad._cpu.ops.unit cimport run_unit
+from convgrad._cpu.ops.unit_grad cimport run_unit_grad
 
 
 cdef convgrad_context* or_default(convgrad_context* context, convgrad_context* spare) noexcept nogil:

@@ -14,10 +14,10 @@ from support.processes import python_output, start_python
 BEST_FIRST = ("avx512_bf16", "avx512", "avx2", "neon", "baseline")
 PRINT_INSTRUCTION_SET = """
     import convgrad
-    from convgrad._cpu import machine
+    from convgrad._cpu.runtime import processor
 
     convgrad.conv([[[1.0]]], [[[1.0]]])
-    print(machine.instruction_set())
+    print(processor.instruction_set())
 """
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import convgrad
 from support.accuracy import assert_equal
 
-FOLDER = Path(__file__).parent / "stored" / "7b03849"
+FOLDER = Path(__file__).parents[1] / "stored" / "7b03849"
 IDENTITY = np.eye(2, dtype=np.float32)[..., None]
 
 

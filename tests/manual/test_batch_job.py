@@ -8,7 +8,7 @@ import pytest
 
 from support.processes import start_script
 
-SCRIPT = Path(__file__).resolve().parents[1] / "examples" / "batch_job.py"
+SCRIPT = Path(__file__).resolve().parents[2] / "examples" / "batch_job.py"
 
 
 def smoothed(volume, sigma):

@@ -3,22 +3,22 @@
 from contextlib import contextmanager
 
 import convgrad
-from convgrad._cpu import machine
+from convgrad._cpu.runtime import processor
 from support.accuracy import same_bits
 
-INSTRUCTION_SETS = tuple(machine.instruction_sets())
+INSTRUCTION_SETS = tuple(processor.instruction_sets())
 THREAD_COUNTS = (1, 2, 7)
 most_runs = None  # of the thread counts that a check asks for
 
 
 @contextmanager
 def using_instruction_set(name):
-    previous = machine.instruction_set()
-    machine.use_instruction_set(name)
+    previous = processor.instruction_set()
+    processor.use_instruction_set(name)
     try:
         yield
     finally:
-        machine.use_instruction_set(previous)
+        processor.use_instruction_set(previous)
 
 
 def check_everywhere(run, check, thread_counts=THREAD_COUNTS):

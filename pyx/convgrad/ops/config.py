@@ -4,7 +4,7 @@ import os
 
 import convgrad
 from convgrad import _gpu
-from convgrad._cpu import cores, machine
+from convgrad._cpu.runtime import cores, processor
 
 
 def get_include() -> str:
@@ -19,9 +19,9 @@ def get_include() -> str:
 
 def show_config() -> None:
     """Print the version, the instruction set, the thread count, the OpenMP runtime and the GPU."""
-    caches = ", ".join(f"L{level} {size // 1024} KiB" for level, size in enumerate(machine.cache_bytes(), 1))
+    caches = ", ".join(f"L{level} {size // 1024} KiB" for level, size in enumerate(processor.cache_bytes(), 1))
     print(f"convgrad {convgrad.__version__}")
-    print(f"instruction set: {machine.instruction_set()} (available: {', '.join(machine.instruction_sets())})")
+    print(f"instruction set: {processor.instruction_set()} (available: {', '.join(processor.instruction_sets())})")
     print(f"caches: {caches}")
     print(f"threads: {cores.thread_count()}")
     print(f"OpenMP runtime: {cores.openmp_runtime()}")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from convgrad import _bind
-from convgrad._cpu import machine
+from convgrad._cpu.runtime import processor
 from convgrad.ops._arrays import FLOAT32, common_type, is_on_gpu
 from convgrad.ops._memory import Order, memory_order
 from convgrad.ops._options import count_spatial_axes, read_conv_options
@@ -40,7 +40,7 @@ def explain(
     plans = _plans(
         x, w, stride=stride, padding=padding, dilation=dilation, groups=groups, layout=layout, algorithm=algorithm
     )
-    lines = [f"instruction set: {machine.instruction_set()}"]
+    lines = [f"instruction set: {processor.instruction_set()}"]
     for plan in plans:
         lines += [
             f"{plan['pass']}: {plan['algorithm']}",

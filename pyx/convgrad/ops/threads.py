@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from convgrad._cpu import cores
+from convgrad._cpu.runtime import cores
 from convgrad.ops._options import read_int
 
 _MOST_THREADS = 4096

@@ -12,7 +12,7 @@ from stored.write import stock_layers, unit_layers
 from support.tensors import assert_same_layers, leaves
 from support.torch_units import Separate
 
-FOLDER = Path(__file__).parents[1] / "stored" / "7b03849"
+FOLDER = Path(__file__).parents[2] / "stored" / "7b03849"
 
 
 @pytest.mark.parametrize("name", list(stock_layers()))

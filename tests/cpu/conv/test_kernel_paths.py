@@ -7,7 +7,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 import convgrad
-from convgrad._cpu import machine
+from convgrad._cpu.runtime import processor, team
 from convgrad.ops.explain import _plans
 from support.arrays import FIRST, LAST, integers, normals
 from support.conv_trial import ConvTrial, images_in
@@ -35,7 +35,7 @@ def algorithms_of(trial, algorithm="auto"):
 @pytest.mark.parametrize("scheme", SCHEME_LAYERS)
 def test_every_winograd_scheme(scheme, dtype, order):
     trial = ConvTrial(SCHEME_LAYERS[scheme], dtype, normals, images_in(order))
-    for name in machine.instruction_sets():
+    for name in processor.instruction_sets():
         with using_instruction_set(name):
             assert algorithms_of(trial) == {f"winograd {scheme}"}, name
     trial.verify("auto")
@@ -66,7 +66,7 @@ def test_taps_as_rows_of_the_tile(name, dtype, order):
     layer = TAPS_AS_ROWS[name]
     trial = ConvTrial(layer, dtype, integers, images_in(order))
     # Two channels can fill enough of a narrow vector to stay in the lanes.
-    if layer.x[1] != 2 or machine.instruction_set().startswith("avx512"):
+    if layer.x[1] != 2 or processor.instruction_set().startswith("avx512"):
         assert any(algorithm.startswith("pixel lanes") for algorithm in algorithms_of(trial, "direct"))
     trial.verify("direct")
     ConvTrial(layer, dtype, normals, images_in(order)).verify("direct")
@@ -77,7 +77,7 @@ def test_taps_as_rows_of_the_tile(name, dtype, order):
 def test_dot_tile_over_its_software_stand_in(name, order):
     trial = ConvTrial(MEDIUM_LAYERS[name], BFLOAT16, integers, images_in(order))
     with using_instruction_set("baseline"):
-        machine.emulate_dot_tile()
+        processor.emulate_dot_tile()
         assert any(algorithm.endswith("bfloat16 dot") for algorithm in algorithms_of(trial, "direct"))
         results = trial.run("direct", tuple(trial.expected))
     for result_name, result in results.items():
@@ -101,6 +101,8 @@ def test_depthwise_that_reads_its_next_block_ahead(order):
 
 
 def test_no_cpu_kernel_can_take_the_gil():
-    extensions = list(Path(machine.__file__).parent.glob("*.so"))
-    assert len(extensions) > 10
+    folder = Path(processor.__file__).parents[1]
+    extensions = list(folder.rglob("*.so"))
+    assert Path(team.__file__) in extensions
+    assert {path.relative_to(folder).parts[0] for path in extensions} >= {"runtime", "tensor", "conv", "ops"}
     assert [path.name for path in extensions if b"PyGILState_Ensure\0" in path.read_bytes()] == []

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import convgrad
-from convgrad._cpu import team
-from convgrad._cpu.quota import quota_cores
+from convgrad._cpu.runtime import team
+from convgrad._cpu.runtime.quota import quota_cores
 from support import c_table
 from support.processes import python_output
 

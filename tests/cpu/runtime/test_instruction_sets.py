@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from convgrad._cpu import machine
+from convgrad._cpu.runtime import processor
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="is about x86 processors")
 
@@ -41,7 +41,7 @@ def sets_with(names):
     registers = {register: 0 for register, _, _ in FEATURES.values()}
     for register, bit, _ in map(FEATURES.get, names):
         registers[register] |= 1 << bit
-    return machine.instruction_sets_with(registers)
+    return processor.instruction_sets_with(registers)
 
 
 @pytest.mark.parametrize("missing", FEATURES)
@@ -57,7 +57,7 @@ def test_the_features_suffice_whoever_made_the_processor(best):
 
 
 def test_every_feature_that_the_leaves_are_compiled_with_is_checked():
-    sources = list((Path(__file__).parents[1] / "pyx/convgrad/_cpu/simd").glob("avx*.c"))
+    sources = list((Path(__file__).parents[3] / "pyx/convgrad/_cpu/kernels").glob("avx*.c"))
     assert sources
     for source in sources:
         own_set = "avx512_bf16" if source.stem == "avx512_dot" else source.stem.split("_")[0]
@@ -70,4 +70,4 @@ def test_this_processor_is_read_as_linux_reads_it():
     flags = re.search(r"flags\s*:(.*)", Path("/proc/cpuinfo").read_text())[1].replace("512_bf", "512bf").split()
     # Linux hides the features whose registers it does not save.
     unlisted = [name for name in FEATURES if name.startswith(("saved", "osxsave"))]
-    assert machine.instruction_sets() == sets_with(FEATURES.keys() & {*flags, *unlisted})
+    assert processor.instruction_sets() == sets_with(FEATURES.keys() & {*flags, *unlisted})

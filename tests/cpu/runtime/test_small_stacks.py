@@ -8,7 +8,7 @@ EVERY_KERNEL = """
     import hashlib
     import numpy as np
     import convgrad
-    from convgrad._cpu import machine, team
+    from convgrad._cpu.runtime import processor, team
     from support.arrays import BFLOAT16, FLOAT32, FLOAT64, LAYOUTS, Storage, normals
     from support.c_calls import OPERATIONS, table_call
     from support.layers import FAMILY_LAYERS, Layer
@@ -25,8 +25,8 @@ EVERY_KERNEL = """
 
     rng, digest = np.random.default_rng(0), hashlib.sha256()
     convgrad.set_num_threads(3)
-    for name in machine.instruction_sets():
-        machine.use_instruction_set(name)
+    for name in processor.instruction_sets():
+        processor.use_instruction_set(name)
         results = [array for each in OPERATIONS for array in table_call(each, scale=3).expected.values()]
         for layer in (*FAMILY_LAYERS.values(), Layer((8, 256, 14, 14), (64, 256, 3, 3), padding=1)):
             for dtype in (FLOAT32, FLOAT64, BFLOAT16):

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.field cimport Box, Field
-from convgrad._cpu.leaves cimport Leaves, Mode
+from convgrad._cpu.tensor.strided cimport Box, Field
+from convgrad._cpu.kernels.leaves cimport Leaves, Mode
 
 
 cdef struct Moments:

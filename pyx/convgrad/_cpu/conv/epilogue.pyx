@@ -3,11 +3,11 @@
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from convgrad._cpu.field cimport (
+from convgrad._cpu.tensor.strided cimport (
     AXES, BATCH, CHANNEL, DEPTH, GROUP, PACK, UNPACK, WIDTH, Box, Field, field_at, move,
 )
-from convgrad._cpu.leaves cimport ADD, WRITE, Leaves, Mode, RoundLeaf, Row
-from convgrad._cpu.nest cimport Loop, Nest, add_loop, advance, begin_nest, merge_loops, take_loop
+from convgrad._cpu.kernels.leaves cimport ADD, WRITE, Leaves, Mode, RoundLeaf, Row
+from convgrad._cpu.tensor.loops cimport Loop, Nest, add_loop, advance, begin_nest, merge_loops, take_loop
 
 cdef enum:
     STRIP_CHANNELS = 256

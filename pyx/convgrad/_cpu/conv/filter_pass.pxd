@@ -1,5 +1,5 @@
-from convgrad._cpu.plan cimport Job, Plan
-from convgrad._cpu.team cimport Team
+from convgrad._cpu.conv.plan cimport Job, Plan
+from convgrad._cpu.runtime.team cimport Team
 
 
 cdef void plan_filter_pass(Plan* plan, Plan* companion, const Job* job, Team* team) noexcept nogil

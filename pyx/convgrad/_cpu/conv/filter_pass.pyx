@@ -8,31 +8,31 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from convgrad._core.problem cimport Axis, Geometry
-from convgrad._cpu.depthwise cimport depthwise_block, pack_depthwise_filter
-from convgrad._cpu.depthwise_plan cimport plan_depthwise, suits_depthwise
-from convgrad._cpu.direct cimport direct_block
-from convgrad._cpu.direct_filter cimport direct_filter_block
-from convgrad._cpu.direct_plan cimport dot_gain, plan_direct, plan_direct_filter
-from convgrad._cpu.field cimport (
+from convgrad._cpu.conv.depthwise.block cimport depthwise_block, pack_depthwise_filter
+from convgrad._cpu.conv.depthwise.planner cimport plan_depthwise, suits_depthwise
+from convgrad._cpu.conv.direct.image cimport direct_block
+from convgrad._cpu.conv.direct.filter cimport direct_filter_block
+from convgrad._cpu.conv.direct.planner cimport dot_gain, plan_direct, plan_direct_filter
+from convgrad._cpu.tensor.strided cimport (
     AXES, BATCH, CHANNEL, DEPTH, GROUP, OUT, UNPACK, WIDTH, Box, Field, field_at, field_in, move,
     packed_field, pixels_of, set_real, volume_of, write_value,
 )
-from convgrad._cpu.flat cimport Flat, add_axis, begin_flat, is_dense, move_range
-from convgrad._cpu.grid cimport fit_grid
-from convgrad._cpu.image_pass cimport pack_filter
-from convgrad._cpu.integers cimport LINE, carve, ceil_div, even_size, round_up
-from convgrad._cpu.leaves cimport ADD, DOT, WRITE, Mode, Move
-from convgrad._cpu.machine cimport cache_size
-from convgrad._cpu.plan cimport (
+from convgrad._cpu.tensor.linear cimport Flat, add_axis, begin_flat, is_dense, move_range
+from convgrad._cpu.tensor.blocking cimport fit_grid
+from convgrad._cpu.conv.image_pass cimport pack_filter
+from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, even_size, round_up
+from convgrad._cpu.kernels.leaves cimport ADD, DOT, WRITE, Mode, Move
+from convgrad._cpu.runtime.processor cimport cache_size
+from convgrad._cpu.conv.plan cimport (
     BIAS_ONLY, CHANNEL_LANES, DEPTHWISE_CHANNEL_LANES, DEPTHWISE_ROW_LANES, WINOGRAD, Job, Plan, Worker, begin_grid,
     begin_plan, begin_worker, chunks_of, count_chunks, cut_sum, enter_block, first_block,
     plan_within_bound, run_plan,
 )
-from convgrad._cpu.product cimport partner_of
-from convgrad._cpu.source cimport sum_channels
-from convgrad._cpu.team cimport Team, keep_going, raise_flag, read_flag, run_pieces, threads_for, useful_threads
-from convgrad._cpu.tiling cimport choose_tiling
-from convgrad._cpu.winograd_filter cimport collect_winograd_filter, plan_winograd_filter, winograd_filter_block
+from convgrad._cpu.conv.gemm cimport partner_of
+from convgrad._cpu.tensor.prologue cimport sum_channels
+from convgrad._cpu.runtime.team cimport Team, keep_going, raise_flag, read_flag, run_pieces, threads_for, useful_threads
+from convgrad._cpu.conv.winograd.schemes cimport choose_tiling
+from convgrad._cpu.conv.winograd.filter cimport collect_winograd_filter, plan_winograd_filter, winograd_filter_block
 
 cdef enum:
     MERGED_AT_ONCE = 2048

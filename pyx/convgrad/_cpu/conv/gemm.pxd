@@ -1,10 +1,10 @@
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.field cimport Box, Field
-from convgrad._cpu.leaves cimport WRITE, Leaves, Term, Tile
-from convgrad._cpu.plan cimport Places, Plan, Worker
-from convgrad._cpu.source cimport Source
-from convgrad._cpu.window cimport Filled, Phase, Window
+from convgrad._cpu.tensor.strided cimport Box, Field
+from convgrad._cpu.kernels.leaves cimport WRITE, Leaves, Term, Tile
+from convgrad._cpu.conv.plan cimport Places, Plan, Worker
+from convgrad._cpu.tensor.prologue cimport Source
+from convgrad._cpu.tensor.pack cimport Filled, Phase, Window
 
 
 cdef int64_t panel_size(const Leaves* leaves, int64_t outs, int64_t per_vector) noexcept nogil

@@ -4,13 +4,13 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcmp, memset
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.field cimport AXES, BATCH, DEPTH, HEIGHT, WIDTH, Box, Field, offset_of, real_kind, volume_of
-from convgrad._cpu.integers cimport ceil_div, even_size
-from convgrad._cpu.leaves cimport Leaves, Term, Tile
-from convgrad._cpu.lookahead cimport sheet_of
-from convgrad._cpu.plan cimport Plan, Worker
-from convgrad._cpu.source cimport Source
-from convgrad._cpu.window cimport Filled, Phase, Window, output_step, pack_window, tap_offset
+from convgrad._cpu.tensor.strided cimport AXES, BATCH, DEPTH, HEIGHT, WIDTH, Box, Field, offset_of, real_kind, volume_of
+from convgrad._cpu.runtime.integers cimport ceil_div, even_size
+from convgrad._cpu.kernels.leaves cimport Leaves, Term, Tile
+from convgrad._cpu.tensor.prefetch cimport sheet_of
+from convgrad._cpu.conv.plan cimport Plan, Worker
+from convgrad._cpu.tensor.prologue cimport Source
+from convgrad._cpu.tensor.pack cimport Filled, Phase, Window, output_step, pack_window, tap_offset
 
 
 cdef int64_t panel_size(const Leaves* leaves, int64_t outs, int64_t per_vector) noexcept nogil:

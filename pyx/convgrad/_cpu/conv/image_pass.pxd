@@ -1,8 +1,8 @@
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.plan cimport Job, Plan
-from convgrad._cpu.sink cimport Moments
-from convgrad._cpu.team cimport Team
+from convgrad._cpu.conv.plan cimport Job, Plan
+from convgrad._cpu.conv.epilogue cimport Moments
+from convgrad._cpu.runtime.team cimport Team
 
 
 cdef void plan_image_pass(Plan* plan, const Job* job, Team* team) noexcept nogil

@@ -1,14 +1,14 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Geometry, Kind, Vector
-from convgrad._cpu.field cimport Box, Field
-from convgrad._cpu.grid cimport Footprint, Grid
-from convgrad._cpu.leaves cimport Leaves, Mode, Product, Scheme, TileLeaf
-from convgrad._cpu.lookahead cimport Lookahead
-from convgrad._cpu.sink cimport Moments, Sink
-from convgrad._cpu.source cimport Source, Strip
-from convgrad._cpu.team cimport PieceRunner, Team
-from convgrad._cpu.window cimport Filled, Window
+from convgrad._cpu.tensor.strided cimport Box, Field
+from convgrad._cpu.tensor.blocking cimport Footprint, Grid
+from convgrad._cpu.kernels.leaves cimport Leaves, Mode, Product, Scheme, TileLeaf
+from convgrad._cpu.tensor.prefetch cimport Lookahead
+from convgrad._cpu.conv.epilogue cimport Moments, Sink
+from convgrad._cpu.tensor.prologue cimport Source, Strip
+from convgrad._cpu.runtime.team cimport PieceRunner, Team
+from convgrad._cpu.tensor.pack cimport Filled, Window
 
 
 cdef enum:

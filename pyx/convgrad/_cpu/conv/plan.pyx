@@ -4,12 +4,12 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.field cimport AXES, BATCH, CHANNEL, GROUP, OUT, Box, is_planar, packed_field, pixels_of
-from convgrad._cpu.grid cimport cut_grid, place_block, whole_grid
-from convgrad._cpu.integers cimport carve, ceil_div, clamp, even_size, share_start
-from convgrad._cpu.leaves cimport BROADCAST, STREAM, WRITE
-from convgrad._cpu.lookahead cimport clear_lookahead
-from convgrad._cpu.team cimport PieceRunner, Team, count_pieces, reserve, run_pieces, threads_for, useful_threads
+from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, GROUP, OUT, Box, is_planar, packed_field, pixels_of
+from convgrad._cpu.tensor.blocking cimport cut_grid, place_block, whole_grid
+from convgrad._cpu.runtime.integers cimport carve, ceil_div, clamp, even_size, share_start
+from convgrad._cpu.kernels.leaves cimport BROADCAST, STREAM, WRITE
+from convgrad._cpu.tensor.prefetch cimport clear_lookahead
+from convgrad._cpu.runtime.team cimport PieceRunner, Team, count_pieces, reserve, run_pieces, threads_for, useful_threads
 
 cdef enum:
     PARTIAL_BYTES = 4 << 20  # for the cuts' partial results; a larger filter is shared out instead

@@ -1,7 +1,7 @@
 from convgrad._core.problem cimport Geometry, Image
-from convgrad._cpu.plan cimport Job, Plan
-from convgrad._cpu.sink cimport Moments
-from convgrad._cpu.team cimport Team
+from convgrad._cpu.conv.plan cimport Job, Plan
+from convgrad._cpu.conv.epilogue cimport Moments
+from convgrad._cpu.runtime.team cimport Team
 
 
 # A job with the plans of all its passes. It points into itself, so it is never copied.

@@ -4,16 +4,16 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from convgrad._core.problem cimport Axis, Geometry, Image
-from convgrad._cpu.field cimport (
+from convgrad._cpu.tensor.strided cimport (
     AXES, CHANNEL, DEPTH, GROUP, OUT, UNPACK, WIDTH, Field, filter_field, image_field, move, packed_field, write_value,
 )
-from convgrad._cpu.filter_pass cimport plan_filter_pass, run_filter_pass
-from convgrad._cpu.image_pass cimport plan_image_pass, run_image_pass
-from convgrad._cpu.leaves cimport WRITE
-from convgrad._cpu.machine cimport leaves_for, write_mode
-from convgrad._cpu.plan cimport Job
-from convgrad._cpu.sink cimport Moments
-from convgrad._cpu.team cimport Team
+from convgrad._cpu.conv.filter_pass cimport plan_filter_pass, run_filter_pass
+from convgrad._cpu.conv.image_pass cimport plan_image_pass, run_image_pass
+from convgrad._cpu.kernels.leaves cimport WRITE
+from convgrad._cpu.runtime.processor cimport leaves_for, write_mode
+from convgrad._cpu.conv.plan cimport Job
+from convgrad._cpu.conv.epilogue cimport Moments
+from convgrad._cpu.runtime.team cimport Team
 
 
 cdef void begin_job(Job* job, const Geometry* geometry, const Image* x, const Image* w, const Image* y, bint backward,

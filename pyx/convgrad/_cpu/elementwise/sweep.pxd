@@ -1,8 +1,8 @@
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.flat cimport Flat
-from convgrad._cpu.leaves cimport Leaves, Mode, Row
-from convgrad._cpu.team cimport PieceRunner, Team
+from convgrad._cpu.tensor.linear cimport Flat
+from convgrad._cpu.kernels.leaves cimport Leaves, Mode, Row
+from convgrad._cpu.runtime.team cimport PieceRunner, Team
 
 
 cdef enum:

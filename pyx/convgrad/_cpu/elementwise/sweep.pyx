@@ -7,11 +7,11 @@ do not, a row takes them from a table. Sums move to float64 every few hundred te
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
-from convgrad._cpu.field cimport UNPACK, get_real, real_kind, set_real
-from convgrad._cpu.flat cimport Flat, is_dense, move_range
-from convgrad._cpu.integers cimport LINE, ceil_div, clamp, gcd, odd_lines, round_up, share_start
-from convgrad._cpu.leaves cimport STREAM, WRITE, Leaves, Mode, Row
-from convgrad._cpu.team cimport PieceRunner, Team, run_pieces, threads_for
+from convgrad._cpu.tensor.strided cimport UNPACK, get_real, real_kind, set_real
+from convgrad._cpu.tensor.linear cimport Flat, is_dense, move_range
+from convgrad._cpu.runtime.integers cimport LINE, ceil_div, clamp, gcd, odd_lines, round_up, share_start
+from convgrad._cpu.kernels.leaves cimport STREAM, WRITE, Leaves, Mode, Row
+from convgrad._cpu.runtime.team cimport PieceRunner, Team, run_pieces, threads_for
 
 cdef enum:
     SHORT_RUN = 128

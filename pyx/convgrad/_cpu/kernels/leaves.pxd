@@ -1,8 +1,8 @@
-# The declarations of simd/leaves.h and platform.h, which describe them.
+# The declarations of kernels/leaves.h and platform.h, which describe them.
 from libc.stdint cimport int64_t, uint8_t, uint64_t, uintptr_t
 
 
-cdef extern from "platform.h" nogil:
+cdef extern from "runtime/platform.h" nogil:
     ctypedef enum Mode:
         WRITE
         ADD

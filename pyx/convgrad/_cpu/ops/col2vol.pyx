@@ -11,15 +11,15 @@ from libc.string cimport memset
 
 from convgrad.capi cimport CONVGRAD_OK, convgrad_context, convgrad_status
 from convgrad._core.problem cimport Axis, ColumnsProblem
-from convgrad._cpu.field cimport (
+from convgrad._cpu.tensor.strided cimport (
     AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, PACK, PLANAR, UNPACK, WIDTH, Box, Field, field_at, field_in,
     image_field, is_planar, lay_out, move, packed_field, pixels_of, set_real,
 )
-from convgrad._cpu.grid cimport Footprint, Grid, cut_grid, fit_grid, place_block, whole_grid
-from convgrad._cpu.integers cimport LINE, carve, ceil_div, clamp, even_size, round_up
-from convgrad._cpu.leaves cimport ADD, STREAM, WRITE, Leaves, Mode
-from convgrad._cpu.machine cimport cache_size, leaves_for, write_mode
-from convgrad._cpu.team cimport (
+from convgrad._cpu.tensor.blocking cimport Footprint, Grid, cut_grid, fit_grid, place_block, whole_grid
+from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, clamp, even_size, round_up
+from convgrad._cpu.kernels.leaves cimport ADD, STREAM, WRITE, Leaves, Mode
+from convgrad._cpu.runtime.processor cimport cache_size, leaves_for, write_mode
+from convgrad._cpu.runtime.team cimport (
     Team, close_team, form_team, keep_going_at, open_team, reserve, run_pieces, threads_for, useful_threads,
 )
 

@@ -4,15 +4,15 @@ from libc.string cimport memset
 
 from convgrad.capi cimport convgrad_context
 from convgrad._core.problem cimport ConvGradProblem
-from convgrad._cpu.conv cimport describe_conv_grad
-from convgrad._cpu.field cimport BATCH, DEPTH, HEIGHT, WIDTH, pixels_of
-from convgrad._cpu.integers cimport ceil_div
-from convgrad._cpu.job cimport Schedule, begin_job, plan_job, want_image
-from convgrad._cpu.leaves cimport DOT
-from convgrad._cpu.plan cimport (
+from convgrad._cpu.ops.conv cimport describe_conv_grad
+from convgrad._cpu.tensor.strided cimport BATCH, DEPTH, HEIGHT, WIDTH, pixels_of
+from convgrad._cpu.runtime.integers cimport ceil_div
+from convgrad._cpu.conv.schedule cimport Schedule, begin_job, plan_job, want_image
+from convgrad._cpu.kernels.leaves cimport DOT
+from convgrad._cpu.conv.plan cimport (
     DEPTHWISE_CHANNEL_LANES, DEPTHWISE_ROW_LANES, GROUP_LANES, PIXEL_LANES, WINOGRAD, Plan,
 )
-from convgrad._cpu.team cimport Team, fit_team, form_team, useful_threads
+from convgrad._cpu.runtime.team cimport Team, fit_team, form_team, useful_threads
 
 ALGORITHMS = ["channel lanes", "pixel lanes", "group lanes", "depthwise channel lanes", "depthwise row lanes"]
 SCHEMES = ["F(4x4, 3x3)", "F(2x2, 3x3)", "F(2x2, 5x5)", "F(4, 3)", "F(2, 5)"]

@@ -8,16 +8,16 @@ from libc.string cimport memcpy
 
 from convgrad.capi cimport CONVGRAD_OK, convgrad_context, convgrad_status
 from convgrad._core.problem cimport MAX_RANK, PRELU_ALL, PRELU_ELEMENT, PreluProblem, View
-from convgrad._cpu.field cimport UNPACK, set_real
-from convgrad._cpu.flat cimport Flat, flatten_view, move_range, order_axes, read_range
-from convgrad._cpu.integers cimport LINE, round_up
-from convgrad._cpu.leaves cimport ADD, WRITE, Mode, Row
-from convgrad._cpu.machine cimport leaves_for, write_mode
-from convgrad._cpu.sweep cimport (
+from convgrad._cpu.tensor.strided cimport UNPACK, set_real
+from convgrad._cpu.tensor.linear cimport Flat, flatten_view, move_range, order_axes, read_range
+from convgrad._cpu.runtime.integers cimport LINE, round_up
+from convgrad._cpu.kernels.leaves cimport ADD, WRITE, Mode, Row
+from convgrad._cpu.runtime.processor cimport leaves_for, write_mode
+from convgrad._cpu.elementwise.sweep cimport (
     STRIP, Span, Sweep, Tally, add_coefficient, aim_strip, begin_tally, end_tally, land_strip, plan_sweep, run_strip,
     run_sweep, span_of, spare_strip,
 )
-from convgrad._cpu.team cimport Team, close_team, form_team, keep_going_at, open_team, reserve
+from convgrad._cpu.runtime.team cimport Team, close_team, form_team, keep_going_at, open_team, reserve
 
 
 cdef struct Prelu:

@@ -8,13 +8,13 @@ from libc.string cimport memset
 
 from convgrad.capi cimport CONVGRAD_OK, convgrad_context, convgrad_status
 from convgrad._core.problem cimport MAX_RANK, SliceProblem
-from convgrad._cpu.field cimport PACK, UNPACK, Field, kind_to_copy, move_nest
-from convgrad._cpu.flat cimport Flat, add_axis, begin_flat, move_range, order_axes, read_range, view_field
-from convgrad._cpu.integers cimport LINE, ceil_div
-from convgrad._cpu.leaves cimport ADD, WRITE, Leaves, Mode
-from convgrad._cpu.machine cimport leaves_for, write_mode
-from convgrad._cpu.nest cimport Nest, add_loop, begin_nest
-from convgrad._cpu.team cimport Team, close_team, form_team, open_team, reserve, run_pieces, threads_for
+from convgrad._cpu.tensor.strided cimport PACK, UNPACK, Field, kind_to_copy, move_nest
+from convgrad._cpu.tensor.linear cimport Flat, add_axis, begin_flat, move_range, order_axes, read_range, view_field
+from convgrad._cpu.runtime.integers cimport LINE, ceil_div
+from convgrad._cpu.kernels.leaves cimport ADD, WRITE, Leaves, Mode
+from convgrad._cpu.runtime.processor cimport leaves_for, write_mode
+from convgrad._cpu.tensor.loops cimport Nest, add_loop, begin_nest
+from convgrad._cpu.runtime.team cimport Team, close_team, form_team, open_team, reserve, run_pieces, threads_for
 
 cdef enum:
     PART_BYTES = 65536  # at most 2 ** MOST_LOOPS, so that a nest can hold a part of any rank

@@ -1,7 +1,7 @@
 from convgrad.capi cimport convgrad_context, convgrad_status
 from convgrad._core.problem cimport Image, UnitProblem
-from convgrad._cpu.flat cimport Flat
-from convgrad._cpu.sweep cimport Sweep
+from convgrad._cpu.tensor.linear cimport Flat
+from convgrad._cpu.elementwise.sweep cimport Sweep
 
 
 cdef void plan_unit_sweep(Sweep* sweep, const UnitProblem* problem) noexcept nogil

@@ -9,18 +9,18 @@ from libc.stdint cimport int64_t
 
 from convgrad.capi cimport CONVGRAD_OK, convgrad_context, convgrad_status
 from convgrad._core.problem cimport UNIT_INFER, UNIT_TRAIN, Branch, Image, UnitProblem
-from convgrad._cpu.field cimport Field, get_real, image_field, is_planar, read_value, set_real, write_value
-from convgrad._cpu.flat cimport Flat, add_axis, begin_flat, read_range
-from convgrad._cpu.integers cimport carve
-from convgrad._cpu.job cimport Schedule, begin_job, plan_job, run_job, want_image
-from convgrad._cpu.leaves cimport WRITE, Leaves, Mode, RoundLeaf, Row
-from convgrad._cpu.machine cimport leaves_for, write_mode
-from convgrad._cpu.sink cimport Moments, Sink, merge_moments
-from convgrad._cpu.sweep cimport (
+from convgrad._cpu.tensor.strided cimport Field, get_real, image_field, is_planar, read_value, set_real, write_value
+from convgrad._cpu.tensor.linear cimport Flat, add_axis, begin_flat, read_range
+from convgrad._cpu.runtime.integers cimport carve
+from convgrad._cpu.conv.schedule cimport Schedule, begin_job, plan_job, run_job, want_image
+from convgrad._cpu.kernels.leaves cimport WRITE, Leaves, Mode, RoundLeaf, Row
+from convgrad._cpu.runtime.processor cimport leaves_for, write_mode
+from convgrad._cpu.conv.epilogue cimport Moments, Sink, merge_moments
+from convgrad._cpu.elementwise.sweep cimport (
     STRIP, Span, Sweep, Tally, add_coefficient, aim_strip, begin_tally, land_strip, plan_sweep, run_strip, run_sweep,
     span_of, spare_strip,
 )
-from convgrad._cpu.team cimport Team, close_team, form_team, keep_going_at, open_team, reserve
+from convgrad._cpu.runtime.team cimport Team, close_team, form_team, keep_going_at, open_team, reserve
 
 
 cdef struct Unit:

@@ -11,18 +11,18 @@ from libc.string cimport memcpy
 
 from convgrad.capi cimport convgrad_context, convgrad_status
 from convgrad._core.problem cimport UNIT_TRAIN, Branch, UnitProblem
-from convgrad._cpu.field cimport image_field, read_value, set_real, write_value
-from convgrad._cpu.flat cimport Flat, read_range
-from convgrad._cpu.job cimport Schedule, begin_job, plan_job, run_job, want_dw, want_image
-from convgrad._cpu.leaves cimport Leaves, Mode, Row
-from convgrad._cpu.machine cimport write_mode
-from convgrad._cpu.source cimport NormGrad
-from convgrad._cpu.sweep cimport (
+from convgrad._cpu.tensor.strided cimport image_field, read_value, set_real, write_value
+from convgrad._cpu.tensor.linear cimport Flat, read_range
+from convgrad._cpu.conv.schedule cimport Schedule, begin_job, plan_job, run_job, want_dw, want_image
+from convgrad._cpu.kernels.leaves cimport Leaves, Mode, Row
+from convgrad._cpu.runtime.processor cimport write_mode
+from convgrad._cpu.tensor.prologue cimport NormGrad
+from convgrad._cpu.elementwise.sweep cimport (
     STRIP, Span, Sweep, Tally, add_coefficient, aim_strip, begin_tally, end_tally, land_strip, run_strip, run_sweep,
     span_of, spare_strip,
 )
-from convgrad._cpu.team cimport Team, close_team, form_team, keep_going_at, open_team, reserve
-from convgrad._cpu.unit cimport flatten_like_conv, plan_unit_sweep
+from convgrad._cpu.runtime.team cimport Team, close_team, form_team, keep_going_at, open_team, reserve
+from convgrad._cpu.ops.unit cimport flatten_like_conv, plan_unit_sweep
 
 
 cdef struct UnitGrad:

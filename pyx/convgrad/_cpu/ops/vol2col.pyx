@@ -8,19 +8,19 @@ from libc.stdint cimport int64_t, uintptr_t
 
 from convgrad.capi cimport CONVGRAD_OK, convgrad_context, convgrad_status
 from convgrad._core.problem cimport Axis, ColumnsProblem
-from convgrad._cpu.field cimport (
+from convgrad._cpu.tensor.strided cimport (
     AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, PLANAR, UNPACK, WIDTH, Box, Field, field_in, image_field, is_planar,
     kind_to_copy, lay_out, move, offset_of, pixels_of,
 )
-from convgrad._cpu.grid cimport Footprint, Grid, block_bytes, cut_grid, fit_grid, place_block, whole_grid
-from convgrad._cpu.integers cimport LINE, carve, ceil_div, clamp, even_size, gcd
-from convgrad._cpu.leaves cimport STREAM, WRITE, Leaves, Mode
-from convgrad._cpu.machine cimport cache_size, leaves_for, write_mode
-from convgrad._cpu.source cimport Source
-from convgrad._cpu.team cimport (
+from convgrad._cpu.tensor.blocking cimport Footprint, Grid, block_bytes, cut_grid, fit_grid, place_block, whole_grid
+from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, clamp, even_size, gcd
+from convgrad._cpu.kernels.leaves cimport STREAM, WRITE, Leaves, Mode
+from convgrad._cpu.runtime.processor cimport cache_size, leaves_for, write_mode
+from convgrad._cpu.tensor.prologue cimport Source
+from convgrad._cpu.runtime.team cimport (
     Team, close_team, form_team, keep_going, open_team, reserve, run_pieces, threads_for, useful_threads,
 )
-from convgrad._cpu.window cimport Filled, Window, lay_out_window, pack_window, shape_window, tap_offset
+from convgrad._cpu.tensor.pack cimport Filled, Window, lay_out_window, pack_window, shape_window, tap_offset
 
 cdef enum:
     STAGED_BYTES = 16384

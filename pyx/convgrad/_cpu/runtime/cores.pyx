@@ -8,10 +8,10 @@ from libc.string cimport strstr
 import os
 import re
 
-from convgrad._cpu.quota import quota_cores
+from convgrad._cpu.runtime.quota import quota_cores
 
 
-cdef extern from "never_gil.h":
+cdef extern from "runtime/never_gil.h":
     pass
 
 cdef extern from "<dlfcn.h>" nogil:

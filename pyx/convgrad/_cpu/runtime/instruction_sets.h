@@ -1,7 +1,7 @@
 /* Which instruction sets a processor runs. */
 #include <stdint.h>
 
-#include "simd/leaves.h"
+#include "kernels/leaves.h"
 
 typedef struct {
     const char *name;

@@ -2,7 +2,7 @@
 #include <stdint.h>
 #include <unistd.h>
 
-#include "simd/leaves.h"
+#include "kernels/leaves.h"
 
 typedef void (*TileLeaf)(const Tile *, int rows, int vectors);
 

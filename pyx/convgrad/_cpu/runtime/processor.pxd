@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Kind
-from convgrad._cpu.leaves cimport Leaves, Mode, TileLeaf
+from convgrad._cpu.kernels.leaves cimport Leaves, Mode, TileLeaf
 
 
 cdef const Leaves* leaves_for(Kind kind) noexcept nogil

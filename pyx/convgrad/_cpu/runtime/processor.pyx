@@ -5,11 +5,11 @@ import os
 from libc.stdint cimport int64_t, uint32_t
 
 from convgrad._core.problem cimport FLOAT64, Kind
-from convgrad._cpu.integers cimport clamp
-from convgrad._cpu.leaves cimport ADD, STREAM, WRITE, Leaves, Mode, TileLeaf, emulated_dot_tile, find_cache_bytes
+from convgrad._cpu.runtime.integers cimport clamp
+from convgrad._cpu.kernels.leaves cimport ADD, STREAM, WRITE, Leaves, Mode, TileLeaf, emulated_dot_tile, find_cache_bytes
 
 
-cdef extern from "instruction_sets.h" nogil:
+cdef extern from "runtime/instruction_sets.h" nogil:
     ctypedef struct InstructionSet:
         const char* name
         const Leaves* float32

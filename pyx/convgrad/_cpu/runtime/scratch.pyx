@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t, uintptr_t
 from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
 
-from convgrad._cpu.integers cimport LINE, round_up
+from convgrad._cpu.runtime.integers cimport LINE, round_up
 
 
 cdef extern from "<pthread.h>" nogil:

@@ -14,13 +14,13 @@ from convgrad.capi cimport (
     CONVGRAD_CANCELLED, CONVGRAD_MEMORY_ERROR, CONVGRAD_MESSAGE_BYTES, CONVGRAD_OK, CONVGRAD_VALUE_ERROR,
     convgrad_context, convgrad_status,
 )
-from convgrad._cpu.cores cimport LARGEST_TEAM, claim_cores, fair_share, most_threads, release_cores, startable_threads
-from convgrad._cpu.integers cimport LINE, clamp, round_up
-from convgrad._cpu.leaves cimport finish_streaming, get_float_mode, set_float_mode
-from convgrad._cpu.scratch cimport borrow_scratch, return_scratch
+from convgrad._cpu.runtime.cores cimport LARGEST_TEAM, claim_cores, fair_share, most_threads, release_cores, startable_threads
+from convgrad._cpu.runtime.integers cimport LINE, clamp, round_up
+from convgrad._cpu.kernels.leaves cimport finish_streaming, get_float_mode, set_float_mode
+from convgrad._cpu.runtime.scratch cimport borrow_scratch, return_scratch
 
 
-cdef extern from "never_gil.h":
+cdef extern from "runtime/never_gil.h":
     pass
 
 cdef extern from * nogil:

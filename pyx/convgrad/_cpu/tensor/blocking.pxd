@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.field cimport AXES, Box
+from convgrad._cpu.tensor.strided cimport AXES, Box
 
 
 # An image's batch and pixels cut into blocks of nearly equal size. The channel axes are not used.

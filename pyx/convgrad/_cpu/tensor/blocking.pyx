@@ -2,8 +2,8 @@
 
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.field cimport AXES, BATCH, DEPTH, WIDTH, Box, pixels_of
-from convgrad._cpu.integers cimport ceil_div, clamp, share_start
+from convgrad._cpu.tensor.strided cimport AXES, BATCH, DEPTH, WIDTH, Box, pixels_of
+from convgrad._cpu.runtime.integers cimport ceil_div, clamp, share_start
 
 cdef inline int64_t units_along(const Grid* grid, int axis) noexcept nogil:
     return ceil_div(grid.size[axis], grid.quantum[axis])

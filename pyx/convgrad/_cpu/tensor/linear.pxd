@@ -1,8 +1,8 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport MAX_RANK, View
-from convgrad._cpu.field cimport Direction, Field
-from convgrad._cpu.leaves cimport Leaves, Mode
+from convgrad._cpu.tensor.strided cimport Direction, Field
+from convgrad._cpu.kernels.leaves cimport Leaves, Mode
 
 
 # A strided operand of any rank, read as one sequence of elements. Axes go from the outermost in.

@@ -5,9 +5,9 @@ from libc.stdlib cimport llabs
 from libc.string cimport memset
 
 from convgrad._core.problem cimport MAX_RANK, OPAQUE, View
-from convgrad._cpu.field cimport PACK, Direction, Field, move_nest, packed_field, real_kind
-from convgrad._cpu.leaves cimport WRITE, Leaves, Mode
-from convgrad._cpu.nest cimport MOST_LOOPS, Nest, add_loop, begin_nest
+from convgrad._cpu.tensor.strided cimport PACK, Direction, Field, move_nest, packed_field, real_kind
+from convgrad._cpu.kernels.leaves cimport WRITE, Leaves, Mode
+from convgrad._cpu.tensor.loops cimport MOST_LOOPS, Nest, add_loop, begin_nest
 
 
 cdef void begin_flat(Flat* flat, const Field* field) noexcept nogil:

@@ -1,10 +1,10 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.field cimport AXES, Box, Field, Order
-from convgrad._cpu.leaves cimport Leaves
-from convgrad._cpu.lookahead cimport Lookahead
-from convgrad._cpu.source cimport Source, Strip
+from convgrad._cpu.tensor.strided cimport AXES, Box, Field, Order
+from convgrad._cpu.kernels.leaves cimport Leaves
+from convgrad._cpu.tensor.prefetch cimport Lookahead
+from convgrad._cpu.tensor.prologue cimport Source, Strip
 
 
 # Along one axis a window is `segments` evenly spaced samples of the source. Tap j reads segment

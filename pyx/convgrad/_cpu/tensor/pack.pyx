@@ -10,13 +10,13 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcmp, memset
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.field cimport (
+from convgrad._cpu.tensor.strided cimport (
     AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, WIDTH, Box, Field, Order, field_in, lay_out,
 )
-from convgrad._cpu.integers cimport ceil_div, clamp, gcd
-from convgrad._cpu.leaves cimport Leaves
-from convgrad._cpu.lookahead cimport Lookahead
-from convgrad._cpu.source cimport Source, expect_source, fetch
+from convgrad._cpu.runtime.integers cimport ceil_div, clamp, gcd
+from convgrad._cpu.kernels.leaves cimport Leaves
+from convgrad._cpu.tensor.prefetch cimport Lookahead
+from convgrad._cpu.tensor.prologue cimport Source, expect_source, fetch
 
 
 cdef inline int64_t length_along(const WindowAxis* along, bint backward, int64_t outputs) noexcept nogil:

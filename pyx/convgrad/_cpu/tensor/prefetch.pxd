@@ -1,8 +1,8 @@
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.field cimport Box, Field
-from convgrad._cpu.leaves cimport Prefetch
-from convgrad._cpu.nest cimport Nest
+from convgrad._cpu.tensor.strided cimport Box, Field
+from convgrad._cpu.kernels.leaves cimport Prefetch
+from convgrad._cpu.tensor.loops cimport Nest
 
 
 cdef enum:

@@ -2,9 +2,9 @@
 
 from libc.stdint cimport int64_t, uintptr_t
 
-from convgrad._cpu.field cimport AXES, Box, Field, offset_of
-from convgrad._cpu.integers cimport LINE, ceil_div
-from convgrad._cpu.nest cimport Loop, add_loop, advance, begin_nest, merge_loops, take_loop
+from convgrad._cpu.tensor.strided cimport AXES, Box, Field, offset_of
+from convgrad._cpu.runtime.integers cimport LINE, ceil_div
+from convgrad._cpu.tensor.loops cimport Loop, add_loop, advance, begin_nest, merge_loops, take_loop
 
 
 cdef void clear_lookahead(Lookahead* ahead) noexcept nogil:

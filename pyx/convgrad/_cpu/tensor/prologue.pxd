@@ -1,8 +1,8 @@
 from libc.stdint cimport int64_t, uint8_t
 
-from convgrad._cpu.field cimport Box, Field
-from convgrad._cpu.leaves cimport Leaves
-from convgrad._cpu.lookahead cimport Lookahead
+from convgrad._cpu.tensor.strided cimport Box, Field
+from convgrad._cpu.kernels.leaves cimport Leaves
+from convgrad._cpu.tensor.prefetch cimport Lookahead
 
 
 cdef enum:
@@ -12,7 +12,7 @@ cdef enum:
 cdef struct Strip:
     char bytes[STRIP_BYTES + 4096 + 64]
 
-# Turns the fused unit's dy into its convolution's while it is packed; see norm_grad in simd/rows.h.
+# Turns the fused unit's dy into its convolution's while it is packed; see norm_grad in kernels/rows.h.
 cdef struct NormGrad:
     Field conv
     uint8_t* mask

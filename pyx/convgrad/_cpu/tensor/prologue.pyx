@@ -2,14 +2,14 @@
 
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.field cimport (
+from convgrad._cpu.tensor.strided cimport (
     AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, DEPTH, GROUP, HEIGHT, PACK, PLANAR, WIDTH, Box, Field, field_at, is_planar,
     lay_out, move, offset_of, packed_field, pixels_of, volume_of,
 )
-from convgrad._cpu.integers cimport round_up
-from convgrad._cpu.leaves cimport WRITE, Leaves, Row
-from convgrad._cpu.lookahead cimport Lookahead, expect
-from convgrad._cpu.nest cimport Loop, Nest, add_loop, advance, begin_nest, merge_loops, take_loop
+from convgrad._cpu.runtime.integers cimport round_up
+from convgrad._cpu.kernels.leaves cimport WRITE, Leaves, Row
+from convgrad._cpu.tensor.prefetch cimport Lookahead, expect
+from convgrad._cpu.tensor.loops cimport Loop, Nest, add_loop, advance, begin_nest, merge_loops, take_loop
 
 
 # Inlined into a recursive caller, a strip's variables would stand on the stack once per level.

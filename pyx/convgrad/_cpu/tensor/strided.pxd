@@ -1,8 +1,8 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport FLOAT32, FLOAT64, OPAQUE, Image, Kind, Vector
-from convgrad._cpu.leaves cimport Leaves, Mode
-from convgrad._cpu.nest cimport Nest
+from convgrad._cpu.kernels.leaves cimport Leaves, Mode
+from convgrad._cpu.tensor.loops cimport Nest
 
 
 # The axes of a field. A filter keeps its output channels where an image has its batch.

@@ -4,10 +4,10 @@ from libc.stdint cimport int64_t, uint16_t
 from libc.stdlib cimport llabs
 
 from convgrad._core.problem cimport FLOAT32, FLOAT64, OPAQUE, Image, Kind, Vector
-from convgrad._cpu.integers cimport LINE, odd_lines, round_up
-from convgrad._cpu.leaves cimport WRITE, Leaves, Mode, Move, MoveLeaf
-from convgrad._cpu.machine cimport leaves_for
-from convgrad._cpu.nest cimport Loop, Nest, add_loop, advance, begin_nest, find_loop, merge_loops, take_loop
+from convgrad._cpu.runtime.integers cimport LINE, odd_lines, round_up
+from convgrad._cpu.kernels.leaves cimport WRITE, Leaves, Mode, Move, MoveLeaf
+from convgrad._cpu.runtime.processor cimport leaves_for
+from convgrad._cpu.tensor.loops cimport Loop, Nest, add_loop, advance, begin_nest, find_loop, merge_loops, take_loop
 
 
 cdef Field field_of(const Image* image) noexcept nogil:

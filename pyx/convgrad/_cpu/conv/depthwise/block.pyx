@@ -12,17 +12,17 @@ from libc.stdint cimport INT64_MAX, int64_t
 from libc.string cimport memset
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.field cimport (
+from convgrad._cpu.tensor.strided cimport (
     AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, OUT, PACK, UNPACK, WIDTH, Box, Field, field_at, field_in, move,
     move_nest, offset_of, pixels_of, vector_bytes,
 )
-from convgrad._cpu.integers cimport ceil_div, gcd
-from convgrad._cpu.leaves cimport ADD, STREAM, WRITE, Leaves, Mode, Run, Stencil
-from convgrad._cpu.lookahead cimport clear_lookahead, expect, pace, sheet_of
-from convgrad._cpu.nest cimport Nest, add_loop, begin_nest
-from convgrad._cpu.plan cimport Plan, Worker
-from convgrad._cpu.sink cimport deliver
-from convgrad._cpu.window cimport (
+from convgrad._cpu.runtime.integers cimport ceil_div, gcd
+from convgrad._cpu.kernels.leaves cimport ADD, STREAM, WRITE, Leaves, Mode, Run, Stencil
+from convgrad._cpu.tensor.prefetch cimport clear_lookahead, expect, pace, sheet_of
+from convgrad._cpu.tensor.loops cimport Nest, add_loop, begin_nest
+from convgrad._cpu.conv.plan cimport Plan, Worker
+from convgrad._cpu.conv.epilogue cimport deliver
+from convgrad._cpu.tensor.pack cimport (
     Phase, expect_window, find_phase, first_source, leaves_gaps, pack_window, phase_count, phase_field, tap_offset,
 )
 

@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.plan cimport Job, Plan
+from convgrad._cpu.conv.plan cimport Job, Plan
 
 
 cdef bint suits_depthwise(const Job* job) noexcept nogil

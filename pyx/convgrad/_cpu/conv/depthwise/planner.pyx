@@ -3,22 +3,22 @@
 from libc.stdint cimport int64_t, uintptr_t
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.depthwise cimport Reach, by_rows
-from convgrad._cpu.field cimport (
+from convgrad._cpu.conv.depthwise.block cimport Reach, by_rows
+from convgrad._cpu.tensor.strided cimport (
     AXES, BATCH, CHANNEL, DEPTH, GROUP, GROUPS_ADJACENT, OUT, PLANAR, WIDTH, Field, Order, is_planar, lay_out,
     pixels_of, real_kind, vector_bytes,
 )
-from convgrad._cpu.grid cimport cut_grid, fit_grid
-from convgrad._cpu.integers cimport LINE, carve, ceil_div, clamp, even_size, odd_lines
-from convgrad._cpu.leaves cimport STREAM, Leaves, Run
-from convgrad._cpu.machine cimport cache_size
-from convgrad._cpu.plan cimport (
+from convgrad._cpu.tensor.blocking cimport cut_grid, fit_grid
+from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, clamp, even_size, odd_lines
+from convgrad._cpu.kernels.leaves cimport STREAM, Leaves, Run
+from convgrad._cpu.runtime.processor cimport cache_size
+from convgrad._cpu.conv.plan cimport (
     DEPTHWISE_CHANNEL_LANES, DEPTHWISE_ROW_LANES, MOST_CUTS, Job, Plan, begin_grid, block_extent, cut_sum, share_filter,
     share_image,
 )
-from convgrad._cpu.product cimport can_borrow
-from convgrad._cpu.sink cimport Sink, is_plain
-from convgrad._cpu.window cimport lay_out_window, leaves_gaps, shape_window
+from convgrad._cpu.conv.gemm cimport can_borrow
+from convgrad._cpu.conv.epilogue cimport Sink, is_plain
+from convgrad._cpu.tensor.pack cimport lay_out_window, leaves_gaps, shape_window
 
 cdef enum:
     MOST_WEIGHTS = 4096  # per input channel; larger filters are summed in runs by the dense tile

@@ -7,16 +7,16 @@ It is the forward tile with its two tables exchanged: the rows are taps and the 
 
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.field cimport BATCH, CHANNEL, OUT, WIDTH, Box, Field, pixels_of
-from convgrad._cpu.integers cimport ceil_div, even_size
-from convgrad._cpu.leaves cimport ADD, DOT, WRITE, Term, Tile
-from convgrad._cpu.lookahead cimport clear_lookahead, pace
-from convgrad._cpu.plan cimport CHANNEL_LANES, Plan, Worker
-from convgrad._cpu.product cimport (
+from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, OUT, WIDTH, Box, Field, pixels_of
+from convgrad._cpu.runtime.integers cimport ceil_div, even_size
+from convgrad._cpu.kernels.leaves cimport ADD, DOT, WRITE, Term, Tile
+from convgrad._cpu.tensor.prefetch cimport clear_lookahead, pace
+from convgrad._cpu.conv.plan cimport CHANNEL_LANES, Plan, Worker
+from convgrad._cpu.conv.gemm cimport (
     borrow_window, list_pixels, multiply, needs_tables, output_field, pack_pairs, partner_of,
 )
-from convgrad._cpu.source cimport Source
-from convgrad._cpu.window cimport Filled, Window, expect_window, pack_window, tap_offset
+from convgrad._cpu.tensor.prologue cimport Source
+from convgrad._cpu.tensor.pack cimport Filled, Window, expect_window, pack_window, tap_offset
 
 cdef enum:
     RUN_PIXELS = 128  # so that their panel of dy stays in L1

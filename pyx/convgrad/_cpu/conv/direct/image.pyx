@@ -10,21 +10,21 @@ Pixel lanes are described in their own module.
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from convgrad._cpu.field cimport (
+from convgrad._cpu.tensor.strided cimport (
     BATCH, CHANNEL, DEPTH, GROUP, OUT, PACK, WIDTH, Box, Field, field_at, field_in, move, pixels_of, set_real,
 )
-from convgrad._cpu.integers cimport ceil_div, even_size
-from convgrad._cpu.leaves cimport ADD, DOT, STREAM, WRITE, Term, Tile
-from convgrad._cpu.lookahead cimport clear_lookahead, expect, expect_only, pace
-from convgrad._cpu.machine cimport cache_size
-from convgrad._cpu.pixel_lanes cimport list_pixel_rows, multiply_pixels, weave_phases
-from convgrad._cpu.plan cimport CHANNEL_LANES, FOLD_RUNS, PIXEL_LANES, RUN_TERMS, Plan, Worker
-from convgrad._cpu.product cimport (
+from convgrad._cpu.runtime.integers cimport ceil_div, even_size
+from convgrad._cpu.kernels.leaves cimport ADD, DOT, STREAM, WRITE, Term, Tile
+from convgrad._cpu.tensor.prefetch cimport clear_lookahead, expect, expect_only, pace
+from convgrad._cpu.runtime.processor cimport cache_size
+from convgrad._cpu.conv.direct.pixel_lanes cimport list_pixel_rows, multiply_pixels, weave_phases
+from convgrad._cpu.conv.plan cimport CHANNEL_LANES, FOLD_RUNS, PIXEL_LANES, RUN_TERMS, Plan, Worker
+from convgrad._cpu.conv.gemm cimport (
     borrow_window, list_pixels, list_taps, list_terms, multiply, needs_tables, output_field, pack_pairs, partner_of,
 )
-from convgrad._cpu.sink cimport deliver
-from convgrad._cpu.team cimport keep_going
-from convgrad._cpu.window cimport Phase, expect_window, find_phase, leaves_gaps, pack_window, phase_count, phase_field
+from convgrad._cpu.conv.epilogue cimport deliver
+from convgrad._cpu.runtime.team cimport keep_going
+from convgrad._cpu.tensor.pack cimport Phase, expect_window, find_phase, leaves_gaps, pack_window, phase_count, phase_field
 
 
 cdef inline int64_t summed_channels(const Plan* plan) noexcept nogil:

@@ -1,9 +1,9 @@
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.field cimport Box, Field
-from convgrad._cpu.leaves cimport Term, Tile
-from convgrad._cpu.plan cimport Worker
-from convgrad._cpu.window cimport Phase
+from convgrad._cpu.tensor.strided cimport Box, Field
+from convgrad._cpu.kernels.leaves cimport Term, Tile
+from convgrad._cpu.conv.plan cimport Worker
+from convgrad._cpu.tensor.pack cimport Phase
 
 
 cdef int64_t list_pixel_rows(Worker* worker, const Field* result, const Phase* phase, Term* taps,

@@ -10,15 +10,15 @@ rows too, all reading the same cells, and a second step shifts those rows and ad
 
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.field cimport (
+from convgrad._cpu.tensor.strided cimport (
     BATCH, CHANNEL, DEPTH, HEIGHT, OUT, UNPACK, WIDTH, Box, Field, field_in, move, set_real, vector_bytes,
 )
-from convgrad._cpu.integers cimport ceil_div, even_size
-from convgrad._cpu.leaves cimport BROADCAST, STREAM, WRITE, Leaves, Term, Tile
-from convgrad._cpu.lookahead cimport sheet_of
-from convgrad._cpu.plan cimport Plan, Worker
-from convgrad._cpu.product cimport multiply
-from convgrad._cpu.window cimport Phase, find_phase, leaves_gaps, phase_count, phase_field
+from convgrad._cpu.runtime.integers cimport ceil_div, even_size
+from convgrad._cpu.kernels.leaves cimport BROADCAST, STREAM, WRITE, Leaves, Term, Tile
+from convgrad._cpu.tensor.prefetch cimport sheet_of
+from convgrad._cpu.conv.plan cimport Plan, Worker
+from convgrad._cpu.conv.gemm cimport multiply
+from convgrad._cpu.tensor.pack cimport Phase, find_phase, leaves_gaps, phase_count, phase_field
 
 
 cdef inline int64_t inner_taps(const Plan* plan, const Phase* phase) noexcept nogil:

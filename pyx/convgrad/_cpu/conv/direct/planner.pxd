@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.plan cimport Plan
+from convgrad._cpu.conv.plan cimport Plan
 
 
 cdef void plan_direct(Plan* plan, int64_t threads, const int64_t* given_extent) noexcept nogil

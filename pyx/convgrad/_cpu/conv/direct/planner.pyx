@@ -3,21 +3,21 @@
 from libc.stdint cimport int64_t, uintptr_t
 
 from convgrad._core.problem cimport BFLOAT16, Axis
-from convgrad._cpu.field cimport (
+from convgrad._cpu.tensor.strided cimport (
     AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, DEPTH, GROUP, GROUPS_ADJACENT, OUT, PLANAR, WIDTH, Field, Order, is_planar,
     lay_out, pixels_of, real_kind, vector_bytes,
 )
-from convgrad._cpu.grid cimport fit_grid
-from convgrad._cpu.integers cimport LINE, carve, ceil_div, clamp, even_size, gcd, odd_lines, round_up
-from convgrad._cpu.leaves cimport DOT, LANEWISE, Leaves, Term
-from convgrad._cpu.machine cimport cache_size, dot_tile
-from convgrad._cpu.plan cimport (
+from convgrad._cpu.tensor.blocking cimport fit_grid
+from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, clamp, even_size, gcd, odd_lines, round_up
+from convgrad._cpu.kernels.leaves cimport DOT, LANEWISE, Leaves, Term
+from convgrad._cpu.runtime.processor cimport cache_size, dot_tile
+from convgrad._cpu.conv.plan cimport (
     CHANNEL_LANES, FOLD_RUNS, GROUP_LANES, PIXEL_LANES, RUN_TERMS, Plan, begin_grid, block_extent, count_chunks,
     cut_sum, share_filter, share_image,
 )
-from convgrad._cpu.product cimport borrow_layout, can_borrow, is_pointwise, panel_size
-from convgrad._cpu.sink cimport is_plain
-from convgrad._cpu.window cimport lay_out_window, leaves_gaps, phase_count, shape_plain_window, shape_window
+from convgrad._cpu.conv.gemm cimport borrow_layout, can_borrow, is_pointwise, panel_size
+from convgrad._cpu.conv.epilogue cimport is_plain
+from convgrad._cpu.tensor.pack cimport lay_out_window, leaves_gaps, phase_count, shape_plain_window, shape_window
 
 cdef enum:
     CHUNK_CHANNELS = 256  # enough to pay for packing the other operand

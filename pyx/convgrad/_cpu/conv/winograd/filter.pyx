@@ -8,23 +8,23 @@ transformed domain once, after many blocks.
 
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.field cimport (
+from convgrad._cpu.tensor.strided cimport (
     AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, OUT, WIDTH, Box, Field, field_in, pixels_of,
 )
-from convgrad._cpu.grid cimport fit_grid
-from convgrad._cpu.integers cimport LINE, carve, ceil_div, even_size, odd_lines
-from convgrad._cpu.leaves cimport ADD, FROM_INPUT, FROM_OUTPUT, TO_FILTER, WRITE, Leaves, Term, Tile
-from convgrad._cpu.lookahead cimport clear_lookahead, pace
-from convgrad._cpu.machine cimport cache_size
-from convgrad._cpu.plan cimport (
+from convgrad._cpu.tensor.blocking cimport fit_grid
+from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, even_size, odd_lines
+from convgrad._cpu.kernels.leaves cimport ADD, FROM_INPUT, FROM_OUTPUT, TO_FILTER, WRITE, Leaves, Term, Tile
+from convgrad._cpu.tensor.prefetch cimport clear_lookahead, pace
+from convgrad._cpu.runtime.processor cimport cache_size
+from convgrad._cpu.conv.plan cimport (
     FOLD_RUNS, RUN_TERMS, WINOGRAD, Plan, Tiling, Worker, block_extent, cut_sum, share_filter,
 )
-from convgrad._cpu.product cimport list_pixels, multiply, panel_size
-from convgrad._cpu.tiling cimport (
+from convgrad._cpu.conv.gemm cimport list_pixels, multiply, panel_size
+from convgrad._cpu.conv.winograd.schemes cimport (
     begin_tiled_grid, count_tiles, lay_out_tiles, summed_tap_offset, taps_field, tile_count, transform_taps,
     transform_tiles, whole_tiles,
 )
-from convgrad._cpu.window cimport expect_window, lay_out_window, pack_window, shape_plain_window
+from convgrad._cpu.tensor.pack cimport expect_window, lay_out_window, pack_window, shape_plain_window
 
 cdef enum:
     CHUNK_ROW_BYTES = 512

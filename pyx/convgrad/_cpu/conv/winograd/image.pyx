@@ -9,26 +9,26 @@ The source is transformed as whole tiles while its peaks are taken. The few tile
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from convgrad._cpu.field cimport (
+from convgrad._cpu.tensor.strided cimport (
     AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, GROUP, Box, Field, field_in, lay_out, pixels_of,
 )
-from convgrad._cpu.grid cimport fit_grid
-from convgrad._cpu.integers cimport carve, ceil_div, even_size, odd_lines, round_up
-from convgrad._cpu.leaves cimport ADD, FROM_INPUT, STREAM, TO_OUTPUT, WRITE, Leaves, Term, Tile
-from convgrad._cpu.lookahead cimport clear_lookahead, expect, expect_only, pace
-from convgrad._cpu.machine cimport cache_size
-from convgrad._cpu.plan cimport RUN_TERMS, WINOGRAD, Plan, Tiling, Worker, block_extent, count_chunks, share_image
-from convgrad._cpu.product cimport list_terms, multiply, panel_size, tile_of
-from convgrad._cpu.sink cimport deliver
-from convgrad._cpu.team cimport keep_going
-from convgrad._cpu.tiling cimport (
+from convgrad._cpu.tensor.blocking cimport fit_grid
+from convgrad._cpu.runtime.integers cimport carve, ceil_div, even_size, odd_lines, round_up
+from convgrad._cpu.kernels.leaves cimport ADD, FROM_INPUT, STREAM, TO_OUTPUT, WRITE, Leaves, Term, Tile
+from convgrad._cpu.tensor.prefetch cimport clear_lookahead, expect, expect_only, pace
+from convgrad._cpu.runtime.processor cimport cache_size
+from convgrad._cpu.conv.plan cimport RUN_TERMS, WINOGRAD, Plan, Tiling, Worker, block_extent, count_chunks, share_image
+from convgrad._cpu.conv.gemm cimport list_terms, multiply, panel_size, tile_of
+from convgrad._cpu.conv.epilogue cimport deliver
+from convgrad._cpu.runtime.team cimport keep_going
+from convgrad._cpu.conv.winograd.schemes cimport (
     Route, begin_tiled_grid, count_tiles, lay_out_tiles, slot_of, summed_tap_offset, tile_count, transform_tiles,
     whole_tiles,
 )
-from convgrad._cpu.window cimport expect_window, pack_window
-from convgrad._cpu.winograd_mend cimport mend_panel
-from convgrad._cpu.winograd_routes cimport Census, list_rows, plan_routes, route_sources, route_tiles, take_peaks
-from convgrad._cpu.winograd_weights cimport RAW_CHANNELS, filter_part, make_slab
+from convgrad._cpu.tensor.pack cimport expect_window, pack_window
+from convgrad._cpu.conv.winograd.mend cimport mend_panel
+from convgrad._cpu.conv.winograd.routes cimport Census, list_rows, plan_routes, route_sources, route_tiles, take_peaks
+from convgrad._cpu.conv.winograd.weights cimport RAW_CHANNELS, filter_part, make_slab
 
 cdef enum:
     WINDOW_CHANNELS = 64
@@ -139,7 +139,7 @@ cdef void multiply_slot(Worker* worker, const Tile* first_slot, int64_t slot, in
 
 
 cdef inline int64_t to_twin(int64_t point) noexcept nogil:
-    # A split line has 0 and infinity twice; see simd/transforms.h.
+    # A split line has 0 and infinity twice; see kernels/transforms.h.
     return 7 if point == 0 else 1 if point == 5 else 0
 
 

@@ -3,14 +3,14 @@
 from libc.math cimport isnan
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.field cimport CHANNEL, GROUP, WIDTH, Box, Field, get_real
-from convgrad._cpu.integers cimport ceil_div
-from convgrad._cpu.leaves cimport ADD, WRITE, Term, Tile
-from convgrad._cpu.plan cimport RUN_TERMS, Plan, Worker
-from convgrad._cpu.product cimport list_pixels, list_taps, list_terms, multiply, tile_of
-from convgrad._cpu.tiling cimport whole_tiles
-from convgrad._cpu.window cimport Phase, find_phase, pack_window
-from convgrad._cpu.winograd_weights cimport RAW_CHANNELS, filter_part, reorder_filter
+from convgrad._cpu.tensor.strided cimport CHANNEL, GROUP, WIDTH, Box, Field, get_real
+from convgrad._cpu.runtime.integers cimport ceil_div
+from convgrad._cpu.kernels.leaves cimport ADD, WRITE, Term, Tile
+from convgrad._cpu.conv.plan cimport RUN_TERMS, Plan, Worker
+from convgrad._cpu.conv.gemm cimport list_pixels, list_taps, list_terms, multiply, tile_of
+from convgrad._cpu.conv.winograd.schemes cimport whole_tiles
+from convgrad._cpu.tensor.pack cimport Phase, find_phase, pack_window
+from convgrad._cpu.conv.winograd.weights cimport RAW_CHANNELS, filter_part, reorder_filter
 
 
 cdef int64_t list_spoilt_pixels(Worker* worker, const Box* panel, int64_t* a_rows, int64_t* c_rows) noexcept nogil:

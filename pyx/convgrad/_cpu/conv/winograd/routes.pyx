@@ -12,12 +12,12 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.field cimport AXES, BATCH, CHANNEL, DEPTH, HEIGHT, WIDTH, Box, get_real, pixels_of
-from convgrad._cpu.integers cimport carve, ceil_div
-from convgrad._cpu.leaves cimport Leaves
-from convgrad._cpu.plan cimport Plan, Tiling, Worker
-from convgrad._cpu.product cimport list_pixels
-from convgrad._cpu.tiling cimport (
+from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, DEPTH, HEIGHT, WIDTH, Box, get_real, pixels_of
+from convgrad._cpu.runtime.integers cimport carve, ceil_div
+from convgrad._cpu.kernels.leaves cimport Leaves
+from convgrad._cpu.conv.plan cimport Plan, Tiling, Worker
+from convgrad._cpu.conv.gemm cimport list_pixels
+from convgrad._cpu.conv.winograd.schemes cimport (
     SHARED, SKIPPED, SPLIT, WHOLE, Route, Way, count_tiles, summed_tap_offset, tile_corner, whole_tiles,
 )
 

@@ -1,8 +1,8 @@
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.field cimport Box, Field
-from convgrad._cpu.leaves cimport Stage
-from convgrad._cpu.plan cimport Plan
+from convgrad._cpu.tensor.strided cimport Box, Field
+from convgrad._cpu.kernels.leaves cimport Stage
+from convgrad._cpu.conv.plan cimport Plan
 
 
 cdef enum Way:

@@ -8,15 +8,15 @@ d a tile takes every d-th pixel, so d tiles interleave. Transformed operands are
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.field cimport (
+from convgrad._cpu.tensor.strided cimport (
     AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, DEPTH, HEIGHT, OUT, WIDTH, Box, Field, lay_out, packed_field,
 )
-from convgrad._cpu.integers cimport LINE, carve, ceil_div, odd_lines, round_up
-from convgrad._cpu.leaves cimport (
+from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, odd_lines, round_up
+from convgrad._cpu.kernels.leaves cimport (
     F2_5, F2X2_3X3, F2X2_5X5, F4_3, F4X4_3X3, FROM_FILTER, SCHEME_COUNT, TO_OUTPUT, Scheme, Stage, Transform,
 )
-from convgrad._cpu.plan cimport Plan, Tiling, begin_grid, block_extent
-from convgrad._cpu.window cimport lay_out_window, shape_window
+from convgrad._cpu.conv.plan cimport Plan, Tiling, begin_grid, block_extent
+from convgrad._cpu.tensor.pack cimport lay_out_window, shape_window
 
 cdef enum:
     MOST_SUMMED_TAPS = 32

@@ -6,11 +6,11 @@ The transformed filter is cut into slabs of [position][in][summed tap][out], one
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from convgrad._cpu.field cimport CHANNEL, DEPTH, GROUP, OUT, PACK, Box, Field, field_at, move
-from convgrad._cpu.integers cimport ceil_div
-from convgrad._cpu.leaves cimport FROM_FILTER, WRITE
-from convgrad._cpu.plan cimport Plan
-from convgrad._cpu.tiling cimport taps_field, transform_taps
+from convgrad._cpu.tensor.strided cimport CHANNEL, DEPTH, GROUP, OUT, PACK, Box, Field, field_at, move
+from convgrad._cpu.runtime.integers cimport ceil_div
+from convgrad._cpu.kernels.leaves cimport FROM_FILTER, WRITE
+from convgrad._cpu.conv.plan cimport Plan
+from convgrad._cpu.conv.winograd.schemes cimport taps_field, transform_taps
 
 
 cdef Box filter_part(const Plan* plan, int64_t group, int64_t first_out, int64_t first_in,
