@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.tensor.strided cimport Box, Field
 from convgrad._cpu.kernels.leaves cimport Leaves, Mode
+from convgrad._cpu.tensor.strided cimport Box, Strided
 
 
 cdef struct Moments:
@@ -11,14 +11,14 @@ cdef struct Moments:
 cdef struct Sink:
     bint normalizes
     char* coefficients[3]  # mean, gain and bias per channel, as reals
-    Field residual  # added unless its data is NULL
+    Strided residual  # added unless its data is NULL
     bint relu
     bint measures  # takes the Moments of each channel, as stored
-    Field field
+    Strided array
     Mode mode
     int64_t channels  # per group
 
-cdef void deliver(const Leaves* leaves, const Sink* sink, const Box* box, const Field* block, Mode mode,
+cdef void deliver(const Leaves* leaves, const Sink* sink, const Box* box, const Strided* block, Mode mode,
                   Moments* moments) noexcept nogil
 
 

@@ -10,29 +10,28 @@ from libc.string cimport memset
 from convgrad._core.problem cimport Axis, Geometry
 from convgrad._cpu.conv.depthwise.block cimport depthwise_block, pack_depthwise_filter
 from convgrad._cpu.conv.depthwise.planner cimport plan_depthwise, suits_depthwise
-from convgrad._cpu.conv.direct.image cimport direct_block
 from convgrad._cpu.conv.direct.filter cimport direct_filter_block
+from convgrad._cpu.conv.direct.image cimport direct_block
 from convgrad._cpu.conv.direct.planner cimport dot_gain, plan_direct, plan_direct_filter
-from convgrad._cpu.tensor.strided cimport (
-    AXES, BATCH, CHANNEL, DEPTH, GROUP, OUT, UNPACK, WIDTH, Box, Field, field_at, field_in, move,
-    packed_field, pixels_of, set_real, volume_of, write_value,
-)
-from convgrad._cpu.tensor.linear cimport Flat, add_axis, begin_flat, is_dense, move_range
-from convgrad._cpu.tensor.blocking cimport fit_grid
-from convgrad._cpu.conv.image_pass cimport pack_filter
-from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, even_size, round_up
-from convgrad._cpu.kernels.leaves cimport ADD, DOT, WRITE, Mode, Move
-from convgrad._cpu.runtime.processor cimport cache_size
-from convgrad._cpu.conv.plan cimport (
-    BIAS_ONLY, CHANNEL_LANES, DEPTHWISE_CHANNEL_LANES, DEPTHWISE_ROW_LANES, WINOGRAD, Job, Plan, Worker, begin_grid,
-    begin_plan, begin_worker, chunks_of, count_chunks, cut_sum, enter_block, first_block,
-    plan_within_bound, run_plan,
-)
 from convgrad._cpu.conv.gemm cimport partner_of
-from convgrad._cpu.tensor.prologue cimport sum_channels
-from convgrad._cpu.runtime.team cimport Team, keep_going, raise_flag, read_flag, run_pieces, threads_for, useful_threads
-from convgrad._cpu.conv.winograd.schemes cimport choose_tiling
+from convgrad._cpu.conv.image_pass cimport pack_filter
+from convgrad._cpu.conv.plan cimport (
+    BIAS_ONLY, CHANNEL_LANES, DEPTHWISE_CHANNEL_LANES, DEPTHWISE_ROW_LANES, WINOGRAD, Worker, begin_blocks, begin_plan,
+    begin_worker, chunks_of, count_chunks, cut_sum, enter_block, first_block, plan_within_bound, run_plan,
+)
 from convgrad._cpu.conv.winograd.filter cimport collect_winograd_filter, plan_winograd_filter, winograd_filter_block
+from convgrad._cpu.conv.winograd.schemes cimport choose_tiling
+from convgrad._cpu.kernels.leaves cimport ADD, DOT, WRITE, Mode, Move
+from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, even_size, round_up
+from convgrad._cpu.runtime.processor cimport cache_size
+from convgrad._cpu.runtime.team cimport keep_going, raise_flag, read_flag, run_pieces, threads_for, useful_threads
+from convgrad._cpu.tensor.blocking cimport fit_blocks
+from convgrad._cpu.tensor.linear cimport Linear, add_axis, begin_linear, is_dense, move_range
+from convgrad._cpu.tensor.prologue cimport sum_channels
+from convgrad._cpu.tensor.strided cimport (
+    AXES, BATCH, CHANNEL, DEPTH, GROUP, OUT, UNPACK, WIDTH, Box, Strided, array_at, array_in, move, packed_array,
+    pixels_of, set_real, volume_of, write_value,
+)
 
 cdef enum:
     MERGED_AT_ONCE = 2048
@@ -54,22 +53,22 @@ cdef inline int64_t filter_size(const Job* job) noexcept nogil:
             * shape.axis[0].kernel * shape.axis[1].kernel * shape.axis[2].kernel)
 
 
-cdef Flat flat_dw(const Job* job) noexcept nogil:
-    cdef Flat flat
+cdef Linear linear_dw(const Job* job) noexcept nogil:
+    cdef Linear linear
     cdef int axis
-    begin_flat(&flat, &job.dw)
-    add_axis(&flat, job.geometry.groups, job.dw.step[GROUP])
-    add_axis(&flat, job.geometry.out_channels, job.dw.step[OUT])
-    add_axis(&flat, job.geometry.in_channels, job.dw.step[CHANNEL])
+    begin_linear(&linear, &job.dw)
+    add_axis(&linear, job.geometry.groups, job.dw.step[GROUP])
+    add_axis(&linear, job.geometry.out_channels, job.dw.step[OUT])
+    add_axis(&linear, job.geometry.in_channels, job.dw.step[CHANNEL])
     for axis in range(3):
-        add_axis(&flat, job.geometry.axis[axis].kernel, job.dw.step[DEPTH + axis])
-    return flat
+        add_axis(&linear, job.geometry.axis[axis].kernel, job.dw.step[DEPTH + axis])
+    return linear
 
 
 cdef bint skips_partials(const Plan* plan) noexcept nogil:
     # A single cut goes straight to a dense dw, unless it may have to be taken back.
-    cdef Flat flat = flat_dw(plan.job)
-    return plan.cuts == 1 and is_dense(&flat) and not (plan.checks_finite and plan.job.accumulate)
+    cdef Linear linear = linear_dw(plan.job)
+    return plan.cuts == 1 and is_dense(&linear) and not (plan.checks_finite and plan.job.accumulate)
 
 
 cdef inline int64_t bias_bytes(const Plan* plan) noexcept nogil:
@@ -86,10 +85,10 @@ cdef void plan_bias_only(Plan* plan) noexcept nogil:
     plan.ins = plan.taps = plan.chunk_rows = 1
     plan.chunk_outs = even_size(plan.outs, 1024, 1)
     plan.chunk_groups = even_size(plan.job.geometry.groups, 1024 // plan.chunk_outs, 1)
-    begin_grid(plan, False, quantum)
+    begin_blocks(plan, False, quantum)
     plan.footprint.per_output = plan.chunk_groups * plan.chunk_outs * plan.leaves.real_bytes
-    fit_grid(&plan.grid, &plan.footprint, cache_size(2))
-    cut_sum(plan, <double>pixels_of(plan.grid.size), 1)
+    fit_blocks(&plan.blocks, &plan.footprint, cache_size(2))
+    cut_sum(plan, <double>pixels_of(plan.blocks.size), 1)
     count_chunks(plan)
 
 
@@ -102,7 +101,7 @@ cdef void plan_companion(Plan* plan, Plan* companion) noexcept nogil:
     if not (job.wants_image and plan.algorithm == CHANNEL_LANES and plan.product != DOT and chunks_of(plan) == 1
             and plan.ins * plan.taps <= MEMORY_BOUND_PRODUCTS):
         return
-    extent = plan.grid.extent
+    extent = plan.blocks.extent
     for axis in range(3):
         conv = &job.geometry.axis[axis]
         if conv.stride > 2 or conv.input == 0 or conv.input - conv.output * conv.stride > 4:
@@ -134,7 +133,7 @@ cdef void plan_filter(Plan* plan, Plan* companion, const Job* job, const Team* t
     plan.shared_bytes = bias_bytes(plan)
     if job.wants_dw and not skips_partials(plan):
         carve(&plan.shared_bytes, plan.cuts * filter_size(job) * job.leaves.real_bytes)
-    plan.long_sums = ceil_div(plan.grid.blocks, plan.cuts) > plan.stretch or plan.algorithm == DEPTHWISE_ROW_LANES
+    plan.long_sums = ceil_div(plan.blocks.count, plan.cuts) > plan.stretch or plan.algorithm == DEPTHWISE_ROW_LANES
     if plan.long_sums:
         plan.at.totals = carve(&plan.own_bytes, plan.sums_bytes // job.leaves.real_bytes * sizeof(double))
     if companion and not thrift:
@@ -156,7 +155,7 @@ cdef Box across_stride(const Plan* plan, const Box* box, bint to_x) noexcept nog
         conv = &plan.job.geometry.axis[axis - DEPTH]
         size, start, end = conv.input if to_x else conv.output, box.start[axis], box.start[axis] + box.count[axis]
         other.start[axis] = min(start * conv.stride if to_x else start // conv.stride, size)
-        if end < plan.grid.size[axis]:
+        if end < plan.blocks.size[axis]:
             size = min(end * conv.stride if to_x else end // conv.stride, size)
         other.count[axis] = size - other.start[axis]
     other.start[CHANNEL], other.count[CHANNEL] = 0, plan.ins
@@ -168,10 +167,10 @@ cdef void add_to_bias(Worker* worker, const Box* box, int64_t cut) noexcept nogi
     cdef int64_t channels = plan.job.geometry.out_channels
     cdef double* totals = <double*>worker.shared + cut * plan.job.geometry.groups * channels
     cdef Box part = across_stride(plan, box, False) if is_depthwise(plan) else box[0]
-    sum_channels(plan.leaves, &plan.job.dy.field, &part, totals, channels, worker.strips)
+    sum_channels(plan.leaves, &plan.job.dy.array, &part, totals, channels, worker.stages)
     if plan.product == DOT:
         part = partner_of(box, BATCH, plan.job.geometry.batch)
-        sum_channels(plan.leaves, &plan.job.dy.field, &part, totals, channels, worker.strips)
+        sum_channels(plan.leaves, &plan.job.dy.array, &part, totals, channels, worker.stages)
 
 
 cdef void add_block(Worker* worker, Worker* companion, const Box* box, int* spoilt) noexcept nogil:
@@ -206,8 +205,8 @@ cdef bint deposit(const Worker* worker, const Box* box, int64_t cut) noexcept no
     # Stores a piece's sums, and returns whether they are finite or need not be.
     cdef const Plan* plan = worker.plan
     cdef const Job* job = plan.job
-    cdef Field sums = field_in(&plan.sums, worker.own + plan.at.sums)
-    cdef Field target = packed_field(
+    cdef Strided sums = array_in(&plan.sums, worker.own + plan.at.sums)
+    cdef Strided target = packed_array(
         plan.leaves, worker.shared + bias_bytes(plan) + cut * filter_size(job) * sums.itemsize)
     cdef Mode mode = WRITE
     cdef Box part
@@ -220,7 +219,7 @@ cdef bint deposit(const Worker* worker, const Box* box, int64_t cut) noexcept no
     target.step[WIDTH] = target.itemsize
     target.step[OUT] = target.itemsize * job.geometry.in_channels * plan.taps
     target.step[GROUP] = target.step[OUT] * job.geometry.out_channels
-    target = field_at(&target, part.start)
+    target = array_at(&target, part.start)
     move(plan.leaves, &target, &sums, part.count, UNPACK, mode)
     return not plan.checks_finite or plan.leaves.all_finite(sums.data, plan.sums_bytes // sums.itemsize)
 
@@ -266,7 +265,7 @@ cdef void filter_piece(const void* task, Team* team, int64_t piece, char* own, i
 
 cdef void merge_piece(const void* task, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
     cdef const Plan* plan = <const Plan*>task
-    cdef Flat dw = flat_dw(plan.job)
+    cdef Linear dw = linear_dw(plan.job)
     cdef int64_t size = plan.leaves.real_bytes
     cdef int64_t total = filter_size(plan.job)
     cdef int64_t first = piece * MERGED_AT_ONCE

@@ -1,27 +1,27 @@
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.tensor.strided cimport Box, Field
-from convgrad._cpu.kernels.leaves cimport WRITE, Leaves, Term, Tile
 from convgrad._cpu.conv.plan cimport Places, Plan, Worker
+from convgrad._cpu.kernels.leaves cimport WRITE, Leaves, Term, Tile
+from convgrad._cpu.tensor.pack cimport Filled, Pack, Phase
 from convgrad._cpu.tensor.prologue cimport Source
-from convgrad._cpu.tensor.pack cimport Filled, Phase, Window
+from convgrad._cpu.tensor.strided cimport Box, Strided
 
 
 cdef int64_t panel_size(const Leaves* leaves, int64_t outs, int64_t per_vector) noexcept nogil
 cdef void multiply(Worker* worker, const Tile* whole, int64_t rows, int64_t vectors) noexcept nogil
 cdef bint needs_tables(Worker* worker, const int64_t* count) noexcept nogil
-cdef int64_t list_pixels(int64_t* offsets, int64_t spacing, const Field* field, const int64_t* count) noexcept nogil
-cdef Field output_field(const Window* window) noexcept nogil
-cdef int64_t list_taps(Term* taps, const Window* window, const Box* box, const Phase* phase,
-                       const Field* filter) noexcept nogil
+cdef int64_t list_pixels(int64_t* offsets, int64_t spacing, const Strided* array, const int64_t* count) noexcept nogil
+cdef Strided output_array(const Pack* pack) noexcept nogil
+cdef int64_t list_taps(Term* taps, const Pack* pack, const Box* box, const Phase* phase,
+                       const Strided* filter) noexcept nogil
 cdef void list_terms(Term* terms, int64_t first, int64_t count, const Term* taps, int64_t tap_count,
                      Term channel_step, bint swapped) noexcept nogil
 cdef bint is_pointwise(const Plan* plan) noexcept nogil
 cdef bint can_borrow(const Plan* plan, const Source* source) noexcept nogil
-cdef void borrow_layout(Window* window, const Source* source) noexcept nogil
-cdef const char* borrow_window(const Window* window, const Source* source, const Box* box) noexcept nogil
+cdef void borrow_layout(Pack* pack, const Source* source) noexcept nogil
+cdef const char* borrow_pack(const Pack* pack, const Source* source, const Box* box) noexcept nogil
 cdef Box partner_of(const Box* box, int axis, int64_t total) noexcept nogil
-cdef void pack_pairs(const Leaves* leaves, const Window* window, const Source* source, const Box* box,
+cdef void pack_pairs(const Leaves* leaves, const Pack* pack, const Source* source, const Box* box,
                      const Box* partner, char* buffer, char* spare, Filled* filled) noexcept nogil
 
 

@@ -1,16 +1,12 @@
 """Drives the register tile over a matrix product whose rows and terms are tables of offsets."""
 
-from libc.stdint cimport int64_t
 from libc.string cimport memcmp, memset
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.tensor.strided cimport AXES, BATCH, DEPTH, HEIGHT, WIDTH, Box, Field, offset_of, real_kind, volume_of
 from convgrad._cpu.runtime.integers cimport ceil_div, even_size
-from convgrad._cpu.kernels.leaves cimport Leaves, Term, Tile
+from convgrad._cpu.tensor.pack cimport fill_pack, output_step, tap_offset
 from convgrad._cpu.tensor.prefetch cimport sheet_of
-from convgrad._cpu.conv.plan cimport Plan, Worker
-from convgrad._cpu.tensor.prologue cimport Source
-from convgrad._cpu.tensor.pack cimport Filled, Phase, Window, output_step, pack_window, tap_offset
+from convgrad._cpu.tensor.strided cimport AXES, BATCH, DEPTH, HEIGHT, WIDTH, offset_of, real_kind, volume_of
 
 
 cdef int64_t panel_size(const Leaves* leaves, int64_t outs, int64_t per_vector) noexcept nogil:
@@ -43,42 +39,42 @@ cdef bint needs_tables(Worker* worker, const int64_t* count) noexcept nogil:
     return True
 
 
-cdef int64_t list_pixels(int64_t* offsets, int64_t spacing, const Field* field, const int64_t* count) noexcept nogil:
+cdef int64_t list_pixels(int64_t* offsets, int64_t spacing, const Strided* array, const int64_t* count) noexcept nogil:
     # Writes each pixel's offset to every spacing-th entry, and returns their number.
-    cdef int64_t step = field.step[WIDTH]
+    cdef int64_t step = array.step[WIDTH]
     cdef int64_t width = count[WIDTH]
     cdef int64_t listed = 0
     cdef int64_t image, deep, down, across, row
     for image in range(count[BATCH]):
         for deep in range(count[DEPTH]):
             for down in range(count[HEIGHT]):
-                row = image * field.step[BATCH] + deep * field.step[DEPTH] + down * field.step[HEIGHT]
+                row = image * array.step[BATCH] + deep * array.step[DEPTH] + down * array.step[HEIGHT]
                 for across in range(width):
                     offsets[(listed + across) * spacing] = row + across * step
                 listed += width
     return listed
 
 
-cdef Field output_field(const Window* window) noexcept nogil:
-    # The window with steps from one output's cell to the next's.
-    cdef Field field = window.layout
+cdef Strided output_array(const Pack* pack) noexcept nogil:
+    # The pack with steps from one output's cell to the next's.
+    cdef Strided array = pack.layout
     cdef int axis
     for axis in range(3):
-        field.step[DEPTH + axis] = output_step(window, axis)
-    return field
+        array.step[DEPTH + axis] = output_step(pack, axis)
+    return array
 
 
-cdef int64_t list_taps(Term* taps, const Window* window, const Box* box, const Phase* phase,
-                       const Field* filter) noexcept nogil:
-    # Each tap of a phase as its offsets in the window (a) and in the filter (b). Returns their number.
+cdef int64_t list_taps(Term* taps, const Pack* pack, const Box* box, const Phase* phase,
+                       const Strided* filter) noexcept nogil:
+    # Each tap of a phase as its offsets in the pack (a) and in the filter (b). Returns their number.
     cdef int64_t count = 1
     cdef int64_t index, tap, inner, a, b
     cdef int axis
     taps[0] = Term(0, 0)
     for axis in range(2, -1, -1):
         for index in range(phase.taps[axis] - 1, -1, -1):
-            tap = phase.first_tap[axis] + index * window.axis[axis].tap_spacing
-            a, b = tap_offset(window, axis, box.start[DEPTH + axis], tap), tap * filter.step[DEPTH + axis]
+            tap = phase.first_tap[axis] + index * pack.axis[axis].tap_spacing
+            a, b = tap_offset(pack, axis, box.start[DEPTH + axis], tap), tap * filter.step[DEPTH + axis]
             for inner in range(count):
                 taps[index * count + inner] = Term(taps[inner].a + a, taps[inner].b + b)
         count *= phase.taps[axis]
@@ -111,25 +107,25 @@ cdef bint is_pointwise(const Plan* plan) noexcept nogil:
 
 
 cdef bint can_borrow(const Plan* plan, const Source* source) noexcept nogil:
-    return source.field.kind == real_kind(plan.leaves) and not source.norm
+    return source.array.kind == real_kind(plan.leaves) and not source.norm
 
 
-cdef void borrow_layout(Window* window, const Source* source) noexcept nogil:
-    # Makes a window of one tap a view of its source.
+cdef void borrow_layout(Pack* pack, const Source* source) noexcept nogil:
+    # Makes a pack of one tap a view of its source.
     cdef int axis
-    window.layout, window.size = source.field, 0
+    pack.layout, pack.size = source.array, 0
     for axis in range(3):
-        window.layout.step[DEPTH + axis] *= window.axis[axis].spacing
+        pack.layout.step[DEPTH + axis] *= pack.axis[axis].spacing
 
 
-cdef const char* borrow_window(const Window* window, const Source* source, const Box* box) noexcept nogil:
+cdef const char* borrow_pack(const Pack* pack, const Source* source, const Box* box) noexcept nogil:
     cdef Box corner = box[0]
     cdef int64_t stride
     cdef int axis
     for axis in range(DEPTH, AXES):
-        stride = window.axis[axis - DEPTH].conv.stride
-        corner.start[axis] = ceil_div(box.start[axis], stride) if window.backward else box.start[axis] * stride
-    return source.field.data + offset_of(&source.field, corner.start)
+        stride = pack.axis[axis - DEPTH].conv.stride
+        corner.start[axis] = ceil_div(box.start[axis], stride) if pack.backward else box.start[axis] * stride
+    return source.array.data + offset_of(&source.array, corner.start)
 
 
 cdef Box partner_of(const Box* box, int axis, int64_t total) noexcept nogil:
@@ -140,13 +136,13 @@ cdef Box partner_of(const Box* box, int axis, int64_t total) noexcept nogil:
     return partner
 
 
-cdef void pack_pairs(const Leaves* leaves, const Window* window, const Source* source, const Box* box,
+cdef void pack_pairs(const Leaves* leaves, const Pack* pack, const Source* source, const Box* box,
                      const Box* partner, char* buffer, char* spare, Filled* filled) noexcept nogil:
     # `filled` has an entry for each buffer. What has no partner is paired with 0.
-    pack_window(leaves, window, source, box, buffer, &filled[0])
+    fill_pack(leaves, pack, source, box, buffer, &filled[0])
     if memcmp(box.count, partner.count, sizeof(box.count)):
-        memset(spare, 0, window.size)
+        memset(spare, 0, pack.size)
         filled[1].known = False
     if volume_of(partner.count) > 0:
-        pack_window(leaves, window, source, partner, spare, &filled[1])
-    leaves.pair(buffer, buffer, spare, window.size // sizeof(float))
+        fill_pack(leaves, pack, source, partner, spare, &filled[1])
+    leaves.pair(buffer, buffer, spare, pack.size // sizeof(float))

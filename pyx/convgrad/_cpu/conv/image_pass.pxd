@@ -1,7 +1,5 @@
-from libc.stdint cimport int64_t
-
-from convgrad._cpu.conv.plan cimport Job, Plan
 from convgrad._cpu.conv.epilogue cimport Moments
+from convgrad._cpu.conv.plan cimport Job, Plan
 from convgrad._cpu.runtime.team cimport Team
 
 

@@ -7,16 +7,15 @@ from convgrad._cpu.conv.depthwise.block cimport depthwise_block, pack_depthwise_
 from convgrad._cpu.conv.depthwise.planner cimport plan_depthwise, suits_depthwise
 from convgrad._cpu.conv.direct.image cimport direct_block, pack_direct_filter
 from convgrad._cpu.conv.direct.planner cimport dot_gain, plan_direct
-from convgrad._cpu.tensor.strided cimport Box
 from convgrad._cpu.conv.plan cimport (
-    DEPTHWISE_CHANNEL_LANES, DEPTHWISE_ROW_LANES, WINOGRAD, Job, Plan, Worker, begin_plan, begin_worker, chunks_of,
-    enter_block, first_block, plan_within_bound, run_plan,
+    DEPTHWISE_CHANNEL_LANES, DEPTHWISE_ROW_LANES, WINOGRAD, Worker, begin_plan, begin_worker, chunks_of, enter_block,
+    first_block, plan_within_bound, run_plan,
 )
-from convgrad._cpu.conv.epilogue cimport Moments
-from convgrad._cpu.runtime.team cimport Team, keep_going, run_pieces, threads_for, useful_threads
-from convgrad._cpu.conv.winograd.schemes cimport choose_tiling
 from convgrad._cpu.conv.winograd.image cimport plan_winograd, winograd_block
+from convgrad._cpu.conv.winograd.schemes cimport choose_tiling
 from convgrad._cpu.conv.winograd.weights cimport pack_winograd_filter
+from convgrad._cpu.runtime.team cimport keep_going, run_pieces, threads_for, useful_threads
+from convgrad._cpu.tensor.strided cimport Box
 
 
 cdef struct ImagePass:

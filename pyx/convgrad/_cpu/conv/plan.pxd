@@ -1,14 +1,14 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Geometry, Kind, Vector
-from convgrad._cpu.tensor.strided cimport Box, Field
-from convgrad._cpu.tensor.blocking cimport Footprint, Grid
-from convgrad._cpu.kernels.leaves cimport Leaves, Mode, Product, Scheme, TileLeaf
-from convgrad._cpu.tensor.prefetch cimport Lookahead
 from convgrad._cpu.conv.epilogue cimport Moments, Sink
-from convgrad._cpu.tensor.prologue cimport Source, Strip
+from convgrad._cpu.kernels.leaves cimport Leaves, Mode, Product, Scheme, TileLeaf
 from convgrad._cpu.runtime.team cimport PieceRunner, Team
-from convgrad._cpu.tensor.pack cimport Filled, Window
+from convgrad._cpu.tensor.blocking cimport Blocking, Footprint
+from convgrad._cpu.tensor.pack cimport Filled, Pack
+from convgrad._cpu.tensor.prefetch cimport PrefetchQueue
+from convgrad._cpu.tensor.prologue cimport Source, Staging
+from convgrad._cpu.tensor.strided cimport Box, Strided
 
 
 cdef enum:
@@ -25,7 +25,7 @@ cdef struct Job:
     bint wants_image, wants_dw
     bint direct_only, accumulate
     Source x, dy
-    Field w, dw
+    Strided w, dw
     Sink sink
     Vector dbias
 
@@ -50,20 +50,20 @@ cdef struct Tiling:
     int64_t run  # the most terms that an accumulator takes
     double unevenness  # the largest ratio between the peaks of its windows that leaves a tile whole
     bint keeps_filter  # transformed once for all blocks, not in each
-    Field sources, results  # one position's
-    Field peaks  # one for each pixel of the window
+    Strided sources, results  # one position's
+    Strided peaks  # one for each pixel of the pack
     int64_t source_step, result_step, filter_step  # from one position to the next
 
 # Offsets into a thread's scratch.
 cdef struct Places:
-    int64_t window, second_window, dy_window, second_dy_window
+    int64_t pack, second_pack, dy_pack, second_dy_pack
     int64_t block, phases, totals
     int64_t a_rows, c_rows, taps, terms, shifts
     int64_t weights, sums
     int64_t sources, results, filter, peaks, routes, source_routes
     int64_t companion
 
-# One pass over a job. A piece of work is one chunk of channels over one cut, a run of the grid's blocks.
+# One pass over a job. A piece of work is one chunk of channels over one cut, a run of the blocks.
 # The shape alone fixes whatever orders a sum; only chunks, and blocks that no sum crosses, follow the threads.
 cdef struct Plan:
     const Job* job
@@ -71,12 +71,12 @@ cdef struct Plan:
     Algorithm algorithm
     bint for_filter  # the result is dw
     bint writes_image
-    const Source* source  # of the window
-    Field w  # with the channels that the pass writes as OUT
+    const Source* source  # of the pack
+    Strided w  # with the channels that the pass writes as OUT
     int64_t ins, outs, taps  # per group
     double cycles  # an estimate, on one core
 
-    Grid grid
+    Blocking blocks
     Footprint footprint
     int64_t chunk_groups, chunk_outs, chunk_rows  # a row of dw is one tap of one input channel
     int64_t group_chunks, out_chunks, row_chunks, cuts, pieces
@@ -85,11 +85,11 @@ cdef struct Plan:
     TileLeaf tile
     int64_t panel  # output channels per tile
     int row_axes  # under pixel lanes, the innermost axes whose taps are rows of the tile
-    int64_t depth  # input channels per window
+    int64_t pack_ins  # input channels per pack
     bint reads_in_place, reads_x_in_place, writes_in_place, long_sums, checks_finite
     Mode mode  # of the image's store
-    Window window, dy_window
-    Field block, phases, filter, sums
+    Pack pack, dy_pack
+    Strided block, phases, filter, sums
     int64_t block_bytes, phase_bytes, panel_bytes, sums_bytes
     int64_t filter_pieces  # that pack the filter into shared scratch first
     int64_t stretch  # blocks of dw between folds
@@ -107,20 +107,20 @@ cdef struct Worker:
     char* own
     char* shared
     Filled filled[4]
-    Lookahead ahead, soon  # for the next block, and for the next panel
+    PrefetchQueue ahead, soon  # for the next block, and for the next panel
     Box next  # the block after this one; no pixels if there is none
     int64_t first_row, rows, next_row, next_rows
     bint fresh  # no block has been added to the sums
     int64_t tabled[4]  # the block size that the row tables are for
     Moments* moments
-    Strip strips[2]
+    Staging stages[2]
 
 # Plans a pass. Any `thrift` rules out Winograd, and each further step of it shrinks the blocks.
 ctypedef void (*Planner)(Plan* plan, Plan* companion, const Job* job, const Team* team, int thrift) noexcept nogil
 
 cdef void plan_within_bound(Planner planner, Plan* plan, Plan* companion, const Job* job, Team* team) noexcept nogil
 cdef void begin_plan(Plan* plan, const Job* job, bint backward, int thrift) noexcept nogil
-cdef void begin_grid(Plan* plan, bint of_input, const int64_t* quantum) noexcept nogil
+cdef void begin_blocks(Plan* plan, bint of_input, const int64_t* quantum) noexcept nogil
 cdef void count_chunks(Plan* plan) noexcept nogil
 cdef void share_image(Plan* plan, int64_t threads, int64_t group_unit, int64_t out_unit) noexcept nogil
 cdef void cut_sum(Plan* plan, double terms, int64_t finest_chunks) noexcept nogil

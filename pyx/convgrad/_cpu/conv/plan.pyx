@@ -1,15 +1,14 @@
 """What every algorithm's plan has in common: how a pass is cut into pieces, and where a piece lies."""
 
-from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, GROUP, OUT, Box, is_planar, packed_field, pixels_of
-from convgrad._cpu.tensor.blocking cimport cut_grid, place_block, whole_grid
-from convgrad._cpu.runtime.integers cimport carve, ceil_div, clamp, even_size, share_start
 from convgrad._cpu.kernels.leaves cimport BROADCAST, STREAM, WRITE
-from convgrad._cpu.tensor.prefetch cimport clear_lookahead
-from convgrad._cpu.runtime.team cimport PieceRunner, Team, count_pieces, reserve, run_pieces, threads_for, useful_threads
+from convgrad._cpu.runtime.integers cimport carve, ceil_div, clamp, even_size, share_start
+from convgrad._cpu.runtime.team cimport count_pieces, reserve, run_pieces, threads_for, useful_threads
+from convgrad._cpu.tensor.blocking cimport cut_blocks, place_block, whole_block
+from convgrad._cpu.tensor.prefetch cimport clear_queue
+from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, GROUP, OUT, is_planar, packed_array, pixels_of
 
 cdef enum:
     PARTIAL_BYTES = 4 << 20  # for the cuts' partial results; a larger filter is shared out instead
@@ -38,12 +37,12 @@ cdef void plan_within_bound(Planner planner, Plan* plan, Plan* companion, const 
 
 
 cdef void begin_plan(Plan* plan, const Job* job, bint backward, int thrift) noexcept nogil:
-    # `backward` says that windows are cut from dy.
+    # `backward` says that packs are cut from dy.
     cdef const Axis* axes = job.geometry.axis
     memset(plan, 0, sizeof(Plan))
     plan.job, plan.leaves, plan.w = job, job.leaves, job.w
     plan.source = &job.dy if backward else &job.x
-    plan.window.backward = backward
+    plan.pack.backward = backward
     plan.footprint.cache_share = 1.0 / (1 << max(thrift - 1, 0))
     carve(&plan.own_bytes, sizeof(Worker))
     plan.ins, plan.outs = job.geometry.in_channels, job.geometry.out_channels
@@ -58,12 +57,12 @@ cdef void begin_plan(Plan* plan, const Job* job, bint backward, int thrift) noex
     # Prefetching the result behind the arithmetic is cheaper than streaming it out afterwards.
     plan.mode = WRITE if job.sink.mode == STREAM else job.sink.mode
     plan.product, plan.tile = BROADCAST, job.leaves.tile[<int>BROADCAST]
-    plan.block = plan.phases = plan.filter = plan.sums = packed_field(job.leaves, NULL)
+    plan.block = plan.phases = plan.filter = plan.sums = packed_array(job.leaves, NULL)
     plan.chunk_groups, plan.chunk_outs, plan.chunk_rows = 1, plan.outs, plan.ins * plan.taps
 
 
-cdef void begin_grid(Plan* plan, bint of_input, const int64_t* quantum) noexcept nogil:
-    # One block over x or over y, and the reach of its window; the caller adds the bytes per pixel.
+cdef void begin_blocks(Plan* plan, bint of_input, const int64_t* quantum) noexcept nogil:
+    # One block over x or over y, and the reach of its pack; the caller adds the bytes per pixel.
     cdef const Axis* conv
     cdef int64_t size[3]
     cdef int axis
@@ -73,8 +72,8 @@ cdef void begin_grid(Plan* plan, bint of_input, const int64_t* quantum) noexcept
         plan.footprint.taps[axis] = conv.kernel
         plan.footprint.density[axis] = 1.0 / conv.stride if of_input else min(conv.stride, conv.kernel * conv.dilation)
         plan.footprint.halo[axis] = <double>(conv.kernel - 1) * conv.dilation / (conv.stride if of_input else 1)
-    plan.footprint.row_cost = 64 if is_planar(&plan.source.field) else 16
-    whole_grid(&plan.grid, plan.job.geometry.batch, size, quantum)
+    plan.footprint.row_cost = 64 if is_planar(&plan.source.array) else 16
+    whole_block(&plan.blocks, plan.job.geometry.batch, size, quantum)
 
 
 cdef void count_chunks(Plan* plan) noexcept nogil:
@@ -110,17 +109,17 @@ cdef void share_image(Plan* plan, int64_t threads, int64_t group_unit, int64_t o
     cdef bint by_channel
     if measures:
         # Statistics are sums over blocks, so these cannot follow the threads.
-        while plan.grid.blocks < 8 and pixels_of(plan.grid.extent) > 512 and plan.cycles > 8 * CYCLES_PER_CUT:
-            cut_grid(&plan.grid, &plan.footprint, 2)
-    plan.cuts = plan.grid.blocks
+        while plan.blocks.count < 8 and pixels_of(plan.blocks.extent) > 512 and plan.cycles > 8 * CYCLES_PER_CUT:
+            cut_blocks(&plan.blocks, &plan.footprint, 2)
+    plan.cuts = plan.blocks.count
     count_chunks(plan)
     while is_uneven(plan.pieces, threads):
-        by_channel = measures or pixels_of(plan.grid.extent) < 2 * plan.chunk_outs * plan.chunk_groups
+        by_channel = measures or pixels_of(plan.blocks.extent) < 2 * plan.chunk_outs * plan.chunk_groups
         if not (by_channel and shrink_channels(plan, group_unit, out_unit)
-                or not measures and cut_grid(&plan.grid, &plan.footprint, max(<double>threads / plan.pieces, 1.0))
+                or not measures and cut_blocks(&plan.blocks, &plan.footprint, max(<double>threads / plan.pieces, 1.0))
                 or shrink_channels(plan, group_unit, out_unit)):
             break
-        plan.cuts = plan.grid.blocks
+        plan.cuts = plan.blocks.count
         count_chunks(plan)
     if measures:
         plan.cuts = clamp(PARTIAL_BYTES // (channels * <int64_t>sizeof(Moments)), 1, min(plan.cuts, 4 * MOST_CUTS))
@@ -140,10 +139,11 @@ cdef void cut_sum(Plan* plan, double terms, int64_t finest_chunks) noexcept nogi
     plan.cuts = 1
     while 2 * plan.cuts <= wanted:
         plan.cuts *= 2
-    while plan.grid.blocks < plan.cuts and cut_grid(&plan.grid, &plan.footprint, <double>plan.cuts / plan.grid.blocks):
+    while plan.blocks.count < plan.cuts and cut_blocks(&plan.blocks, &plan.footprint,
+                                                       <double>plan.cuts / plan.blocks.count):
         pass
-    if plan.grid.blocks < 2 * plan.cuts:
-        plan.cuts = plan.grid.blocks
+    if plan.blocks.count < 2 * plan.cuts:
+        plan.cuts = plan.blocks.count
 
 
 cdef void share_filter(Plan* plan, int64_t threads, int64_t group_unit, int64_t out_unit,
@@ -161,7 +161,7 @@ cdef void share_filter(Plan* plan, int64_t threads, int64_t group_unit, int64_t 
 cdef void block_extent(const Plan* plan, int64_t channels, int64_t* extent) noexcept nogil:
     cdef int axis
     for axis in range(AXES):
-        extent[axis] = plan.grid.extent[axis]
+        extent[axis] = plan.blocks.extent[axis]
     extent[GROUP], extent[CHANNEL] = plan.chunk_groups, channels
 
 
@@ -172,20 +172,20 @@ cdef Worker* begin_worker(const Plan* plan, Team* team, int thread, char* own) n
     worker.shared = team.shared + plan.shared_at
     worker.fresh, worker.moments = True, NULL
     for index in range(4):
-        worker.filled[index].known, worker.filled[index].strips = False, worker.strips
+        worker.filled[index].known, worker.filled[index].stages = False, worker.stages
         worker.tabled[index] = 0
-    clear_lookahead(&worker.ahead)
-    clear_lookahead(&worker.soon)
+    clear_queue(&worker.ahead)
+    clear_queue(&worker.soon)
     return worker
 
 
 cdef int64_t first_block(const Plan* plan, int64_t cut) noexcept nogil:
-    return share_start(plan.grid.blocks, plan.cuts, cut)
+    return share_start(plan.blocks.count, plan.cuts, cut)
 
 
 cdef void locate(const Plan* plan, int64_t piece, int64_t block, Box* box, int64_t* row, int64_t* rows) noexcept nogil:
     cdef int64_t chunk = piece % chunks_of(plan)
-    place_block(&plan.grid, block, box)
+    place_block(&plan.blocks, block, box)
     row[0] = chunk % plan.row_chunks * plan.chunk_rows
     rows[0] = min(plan.chunk_rows, plan.ins * plan.taps - row[0])
     chunk //= plan.row_chunks

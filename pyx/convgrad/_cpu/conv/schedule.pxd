@@ -1,6 +1,6 @@
 from convgrad._core.problem cimport Geometry, Image
-from convgrad._cpu.conv.plan cimport Job, Plan
 from convgrad._cpu.conv.epilogue cimport Moments
+from convgrad._cpu.conv.plan cimport Job, Plan
 from convgrad._cpu.runtime.team cimport Team
 
 

@@ -3,17 +3,15 @@
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from convgrad._core.problem cimport Axis, Geometry, Image
-from convgrad._cpu.tensor.strided cimport (
-    AXES, CHANNEL, DEPTH, GROUP, OUT, UNPACK, WIDTH, Field, filter_field, image_field, move, packed_field, write_value,
-)
+from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.filter_pass cimport plan_filter_pass, run_filter_pass
 from convgrad._cpu.conv.image_pass cimport plan_image_pass, run_image_pass
 from convgrad._cpu.kernels.leaves cimport WRITE
 from convgrad._cpu.runtime.processor cimport leaves_for, write_mode
-from convgrad._cpu.conv.plan cimport Job
-from convgrad._cpu.conv.epilogue cimport Moments
-from convgrad._cpu.runtime.team cimport Team
+from convgrad._cpu.tensor.strided cimport (
+    AXES, CHANNEL, DEPTH, GROUP, OUT, UNPACK, WIDTH, Strided, filter_array, image_array, move, packed_array,
+    write_value,
+)
 
 
 cdef void begin_job(Job* job, const Geometry* geometry, const Image* x, const Image* w, const Image* y, bint backward,
@@ -24,17 +22,17 @@ cdef void begin_job(Job* job, const Geometry* geometry, const Image* x, const Im
     job.kind = y.kind if backward else x.kind
     job.leaves = leaves_for(job.kind)
     if x and x.present:
-        job.x.field = image_field(x, geometry.groups)
+        job.x.array = image_array(x, geometry.groups)
     if w.present:
-        job.w = filter_field(w, geometry.groups)
+        job.w = filter_array(w, geometry.groups)
     if backward:
-        job.dy.field = image_field(y, geometry.groups)
+        job.dy.array = image_array(y, geometry.groups)
 
 
 cdef void want_image(Job* job, const Image* result, bint accumulate) noexcept nogil:
-    job.sink.field = image_field(result, job.geometry.groups)
+    job.sink.array = image_array(result, job.geometry.groups)
     job.sink.channels = result.shape[1] // job.geometry.groups
-    cdef double size = job.sink.field.itemsize
+    cdef double size = job.sink.array.itemsize
     cdef int axis
     for axis in range(5):
         size *= result.shape[axis]
@@ -42,7 +40,7 @@ cdef void want_image(Job* job, const Image* result, bint accumulate) noexcept no
 
 
 cdef void want_dw(Job* job, const Image* dw) noexcept nogil:
-    job.dw, job.wants_dw = filter_field(dw, job.geometry.groups), True
+    job.dw, job.wants_dw = filter_array(dw, job.geometry.groups), True
 
 
 cdef inline bint maps_straight(const Axis* conv) noexcept nogil:
@@ -52,9 +50,9 @@ cdef inline bint maps_straight(const Axis* conv) noexcept nogil:
 cdef void join_rows(Job* job) noexcept nogil:
     # Where a pixel reads only itself and every image's rows follow on, they are one long row.
     cdef Axis* axes = job.geometry.axis
-    cdef const Field* images[4]
+    cdef const Strided* images[4]
     cdef int axis, image
-    images[:] = [&job.x.field, &job.dy.field, &job.sink.field, &job.sink.residual]
+    images[:] = [&job.x.array, &job.dy.array, &job.sink.array, &job.sink.residual]
     if not maps_straight(&axes[2]) or axes[2].input < 2:
         return
     for axis in range(1, -1, -1):
@@ -103,7 +101,7 @@ cdef void plan_job(Schedule* schedule, Team* team) noexcept nogil:
 cdef void write_zero_gradients(const Job* job) noexcept nogil:
     cdef const Geometry* shape = &job.geometry
     cdef double zero = 0
-    cdef Field zeros = packed_field(job.leaves, <char*>&zero)
+    cdef Strided zeros = packed_array(job.leaves, <char*>&zero)
     cdef int64_t count[AXES]
     cdef int64_t channel
     count[OUT], count[GROUP], count[CHANNEL] = shape.out_channels, shape.groups, shape.in_channels

@@ -1,8 +1,8 @@
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.tensor.linear cimport Flat
 from convgrad._cpu.kernels.leaves cimport Leaves, Mode, Row
 from convgrad._cpu.runtime.team cimport PieceRunner, Team
+from convgrad._cpu.tensor.linear cimport Linear
 
 
 cdef enum:
@@ -42,9 +42,9 @@ cdef void begin_tally(Tally* tally, const Sweep* sweep, int64_t piece, char* mem
 cdef void add_coefficient(Tally* tally, char* memory, const char* per_channel) noexcept nogil
 cdef void run_strip(Tally* tally, RowLeaf leaf, const Row* strip, int64_t first) noexcept nogil
 cdef void end_tally(Tally* tally) noexcept nogil
-cdef void aim_strip(const Sweep* sweep, Row* strip, const Flat* result, int64_t first, Mode mode,
+cdef void aim_strip(const Sweep* sweep, Row* strip, const Linear* result, int64_t first, Mode mode,
                     char* spare) noexcept nogil
-cdef void land_strip(const Sweep* sweep, const Row* strip, const Flat* result, int64_t first, Mode mode,
+cdef void land_strip(const Sweep* sweep, const Row* strip, const Linear* result, int64_t first, Mode mode,
                      char* spare) noexcept nogil
 
 

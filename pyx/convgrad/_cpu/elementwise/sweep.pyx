@@ -4,14 +4,14 @@ Where a channel's elements lie in long runs, each run is one row with one set of
 do not, a row takes them from a table. Sums move to float64 every few hundred terms.
 """
 
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport uintptr_t
 from libc.string cimport memcpy, memset
 
-from convgrad._cpu.tensor.strided cimport UNPACK, get_real, real_kind, set_real
-from convgrad._cpu.tensor.linear cimport Flat, is_dense, move_range
+from convgrad._cpu.kernels.leaves cimport STREAM, WRITE
 from convgrad._cpu.runtime.integers cimport LINE, ceil_div, clamp, gcd, odd_lines, round_up, share_start
-from convgrad._cpu.kernels.leaves cimport STREAM, WRITE, Leaves, Mode, Row
-from convgrad._cpu.runtime.team cimport PieceRunner, Team, run_pieces, threads_for
+from convgrad._cpu.runtime.team cimport run_pieces, threads_for
+from convgrad._cpu.tensor.linear cimport is_dense, move_range
+from convgrad._cpu.tensor.strided cimport UNPACK, get_real, real_kind, set_real
 
 cdef enum:
     SHORT_RUN = 128
@@ -174,18 +174,18 @@ cdef void end_tally(Tally* tally) noexcept nogil:
             tally.totals[which][channel] = total
 
 
-cdef void aim_strip(const Sweep* sweep, Row* strip, const Flat* result, int64_t first, Mode mode,
+cdef void aim_strip(const Sweep* sweep, Row* strip, const Linear* result, int64_t first, Mode mode,
                     char* spare) noexcept nogil:
     # Points the strip's output at the result where the leaves can write there, else at `spare`.
-    cdef char* place = result.field.data + first * result.field.itemsize
-    cdef int64_t row_bytes = (sweep.table if sweep.each else sweep.inner) * result.field.itemsize
+    cdef char* place = result.array.data + first * result.array.itemsize
+    cdef int64_t row_bytes = (sweep.table if sweep.each else sweep.inner) * result.array.itemsize
     strip.out, strip.mode = spare, WRITE
-    if is_dense(result) and result.field.kind == real_kind(sweep.leaves) and (
+    if is_dense(result) and result.array.kind == real_kind(sweep.leaves) and (
             mode != STREAM or (<uintptr_t>place % LINE == 0 and row_bytes % LINE == 0)):
         strip.out, strip.mode = place, mode
 
 
-cdef void land_strip(const Sweep* sweep, const Row* strip, const Flat* result, int64_t first, Mode mode,
+cdef void land_strip(const Sweep* sweep, const Row* strip, const Linear* result, int64_t first, Mode mode,
                      char* spare) noexcept nogil:
     if strip.out == spare:
         move_range(sweep.leaves, result, first, strip.count, spare, UNPACK, mode)

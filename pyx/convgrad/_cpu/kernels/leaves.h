@@ -38,16 +38,16 @@ typedef struct {
     int64_t run; /* each run of this many terms is summed apart, and then added to c */
 } Tile;
 
-/* `length` taps that lie one position apart in the window and `tap_step` apart in the weights. */
+/* `length` taps that lie one position apart in the pack and `tap_step` apart in the weights. */
 typedef struct {
-    int64_t window, weight, length;
+    int64_t pack, weight, length;
 } Run;
 
-/* With v = window[p + tap][lane]:  out[p][lane] = sum over taps of weights[tap] * v,
+/* With v = pack[p + tap][lane]:  out[p][lane] = sum over taps of weights[tap] * v,
  * and  sums[tap] += sum over p of x[p][lane] * v.  `out` or `x` may be NULL. */
 typedef struct {
-    const char *window;
-    int64_t window_step;
+    const char *pack;
+    int64_t pack_step;
     const Run *runs;
     int64_t run_count;
     const char *weights;
@@ -112,7 +112,7 @@ typedef struct {
     int64_t tile_vectors; /* the widest tile */
     int64_t tile_rows[5]; /* the tallest tile of each width */
     int64_t stencil_positions, stencil_run;
-    int stencil_masks; /* it reads no lane of the window past `lanes` */
+    int stencil_masks; /* it reads no lane of the pack past `lanes` */
 
     void (*tile[3])(const Tile *, int rows, int vectors); /* by Product; DOT may be NULL */
     int64_t (*stencil)(const Stencil *, int64_t positions);

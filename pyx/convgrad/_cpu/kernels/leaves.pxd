@@ -1,5 +1,5 @@
 # The declarations of kernels/leaves.h and platform.h, which describe them.
-from libc.stdint cimport int64_t, uint8_t, uint64_t, uintptr_t
+from libc.stdint cimport int64_t, uint64_t, uint8_t, uintptr_t
 
 
 cdef extern from "runtime/platform.h" nogil:
@@ -34,11 +34,11 @@ cdef extern from "runtime/platform.h" nogil:
         int64_t run
 
     ctypedef struct Run:
-        int64_t window, weight, length
+        int64_t pack, weight, length
 
     ctypedef struct Stencil:
-        const char* window
-        int64_t window_step
+        const char* pack
+        int64_t pack_step
         const Run* runs
         int64_t run_count
         const char* weights

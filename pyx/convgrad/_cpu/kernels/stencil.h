@@ -1,5 +1,5 @@
 /* The depthwise tile; leaves.h gives its formula. A run of taps slides along the positions, so each
- * vector of the window is loaded once per run and feeds both the output and the filter's sums. */
+ * vector of the pack is loaded once per run and feeds both the output and the filter's sums. */
 
 #define STENCIL_POSITIONS (REGISTERS == 32 ? 8 : 4)
 #define STENCIL_RUN (REGISTERS == 32 ? 7 : 3)
@@ -9,7 +9,7 @@ typedef struct {
     int positions, has_out, has_sums;
 } StencilForm;
 
-INLINE void stencil_run(const Stencil *s, StencilForm form, int length, const char *window, int64_t weight, vec *out,
+INLINE void stencil_run(const Stencil *s, StencilForm form, int length, const char *pack, int64_t weight, vec *out,
                         const vec *x, int64_t count) {
     vec weights[STENCIL_RUN], sums[STENCIL_RUN];
     UNROLLED for (int tap = 0; tap < length; tap++) {
@@ -19,10 +19,10 @@ INLINE void stencil_run(const Stencil *s, StencilForm form, int length, const ch
             sums[tap] = load(s->sums + weight + tap * s->tap_step);
     }
     UNROLLED for (int at = 0; at < form.positions + length - 1; at++) {
-        vec value = STENCIL_MASKS ? load_first(window, count) : load(window);
+        vec value = STENCIL_MASKS ? load_first(pack, count) : load(pack);
         KEEP_IN_REGISTER(value);
-        window += s->window_step;
-        __asm__("" : "+r"(window)); /* one moving pointer, not a spilled offset per position */
+        pack += s->pack_step;
+        __asm__("" : "+r"(pack)); /* one moving pointer, not a spilled offset per position */
         UNROLLED for (int tap = 0; tap < length; tap++) {
             int p = at - tap;
             if (p < 0 || p >= form.positions)
@@ -43,7 +43,7 @@ INLINE void stencil_run(const Stencil *s, StencilForm form, int length, const ch
 INLINE const Run *stencil_runs(const Stencil *s, StencilForm form, int length, const Run *run, const Run *end,
                                int64_t offset, int64_t weight, vec *out, const vec *x, int64_t count) {
     do {
-        stencil_run(s, form, length, s->window + run->window + offset, weight + run->weight, out, x, count);
+        stencil_run(s, form, length, s->pack + run->pack + offset, weight + run->weight, out, x, count);
     } while (++run != end && run->length == length);
     return run;
 }

@@ -3,24 +3,24 @@
 Write i = cell * stride + residue. Each tap then feeds one residue, at cell = o + shift, so its entries are
 added to the sums in whole rows. A piece owns a block of cells of one residue in depth and height and of
 several along the row, and writes each of its entries of vol once. The sums are
-[channel][residue][batch][depth][height][width], with the residues where a field has its groups.
+[channel][residue][batch][depth][height][width], with the residues where an array has its groups.
 """
 
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memset
 
-from convgrad.capi cimport CONVGRAD_OK, convgrad_context, convgrad_status
-from convgrad._core.problem cimport Axis, ColumnsProblem
-from convgrad._cpu.tensor.strided cimport (
-    AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, PACK, PLANAR, UNPACK, WIDTH, Box, Field, field_at, field_in,
-    image_field, is_planar, lay_out, move, packed_field, pixels_of, set_real,
-)
-from convgrad._cpu.tensor.blocking cimport Footprint, Grid, cut_grid, fit_grid, place_block, whole_grid
-from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, clamp, even_size, round_up
+from convgrad.capi cimport CONVGRAD_OK
+from convgrad._core.problem cimport Axis
 from convgrad._cpu.kernels.leaves cimport ADD, STREAM, WRITE, Leaves, Mode
+from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, clamp, even_size, round_up
 from convgrad._cpu.runtime.processor cimport cache_size, leaves_for, write_mode
 from convgrad._cpu.runtime.team cimport (
     Team, close_team, form_team, keep_going_at, open_team, reserve, run_pieces, threads_for, useful_threads,
+)
+from convgrad._cpu.tensor.blocking cimport Blocking, Footprint, cut_blocks, fit_blocks, place_block, whole_block
+from convgrad._cpu.tensor.strided cimport (
+    AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, PACK, PLANAR, UNPACK, WIDTH, Box, Strided, array_at, array_in,
+    image_array, is_planar, lay_out, move, packed_array, pixels_of, set_real,
 )
 
 cdef enum:
@@ -37,13 +37,13 @@ cdef struct Cycle:
 cdef struct Folding:
     const ColumnsProblem* problem
     const Leaves* leaves
-    Field vol, col, sums
+    Strided vol, col, sums
     Cycle cycles[3]
     int64_t residues[3]  # that a piece takes along each axis
     int64_t classes[3]
     int64_t chunk, chunks, pieces
     double piece_cycles
-    Grid grid
+    Blocking blocks
     bint long_sums
     int64_t sums_bytes, totals_at
     Mode mode
@@ -77,8 +77,8 @@ cdef void plan_folding(Folding* task, const ColumnsProblem* problem, Team* team)
     cdef const Axis* conv
     cdef Footprint footprint
     cdef int axis
-    task.problem, task.leaves, task.vol = problem, leaves_for(problem.vol.kind), image_field(&problem.vol, 1)
-    task.col = field_in(&task.vol, problem.col)
+    task.problem, task.leaves, task.vol = problem, leaves_for(problem.vol.kind), image_array(&problem.vol, 1)
+    task.col = array_in(&task.vol, problem.col)
     task.col.step[BATCH], task.col.step[CHANNEL] = problem.col_step[0], problem.col_step[1]
     for axis in range(3):
         conv = &problem.geometry.axis[axis]
@@ -95,28 +95,28 @@ cdef void plan_folding(Folding* task, const ColumnsProblem* problem, Team* team)
     if task.mode == STREAM and is_planar(&task.vol) and (<uintptr_t>task.vol.data | task.vol.step[HEIGHT]) % LINE:
         task.mode = WRITE  # a piece's rows are short, and few of their lines would be whole
 
-    whole_grid(&task.grid, problem.geometry.batch, cells, quantum)
+    whole_block(&task.blocks, problem.geometry.batch, cells, quantum)
     cdef double budget = 0.6 * cache_size(2)
     cdef int64_t cell_bytes = task.residues[2] * task.leaves.real_bytes
-    task.chunk = <int64_t>(budget / 8 / cell_bytes / pixels_of(task.grid.size))
+    task.chunk = <int64_t>(budget / 8 / cell_bytes / pixels_of(task.blocks.size))
     task.chunk = even_size(channels, max(task.chunk, 1 if is_planar(&task.vol) else LINE // problem.itemsize), 1)
     task.chunks = ceil_div(channels, task.chunk)
     footprint.per_output, footprint.per_source, footprint.row_cost = 0, cell_bytes * task.chunk, 64
     footprint.cache_share = 1
-    fit_grid(&task.grid, &footprint, budget)
+    fit_blocks(&task.blocks, &footprint, budget)
     cdef int64_t per_block = task.chunks * task.classes[0] * task.classes[1] * task.classes[2]
     cdef int64_t wanted = useful_threads(team, (read + written) / 8)
-    while wanted > 1 and task.grid.blocks * per_block < 8 * wanted and cut_grid(&task.grid, &footprint, 2):
+    while wanted > 1 and task.blocks.count * per_block < 8 * wanted and cut_blocks(&task.blocks, &footprint, 2):
         pass
-    task.pieces = task.grid.blocks * per_block
-    task.piece_cycles = overlaps * task.residues[2] * (pixels_of(task.grid.extent) * task.chunk + MOVE_CYCLES)
+    task.pieces = task.blocks.count * per_block
+    task.piece_cycles = overlaps * task.residues[2] * (pixels_of(task.blocks.extent) * task.chunk + MOVE_CYCLES)
 
-    extent = task.grid.extent
+    extent = task.blocks.extent
     extent[GROUP], extent[CHANNEL] = task.residues[2], task.chunk
     if extent[WIDTH] > task.leaves.lanes // 2:
         # A row's last vector would otherwise overlap the next row's first, which then waits for its store.
         extent[WIDTH] = round_up(extent[WIDTH], task.leaves.lanes)
-    task.sums = packed_field(task.leaves, NULL)
+    task.sums = packed_array(task.leaves, NULL)
     task.sums_bytes = lay_out(&task.sums, PLANAR, extent, task.leaves.lanes)
     cdef int64_t own_bytes = 0
     carve(&own_bytes, task.sums_bytes)
@@ -162,7 +162,7 @@ cdef bint next_tap(const Taps* taps, int64_t* index) noexcept nogil:
 
 cdef bint add_tap(const Folding* task, const Box* box, const Taps* taps, int64_t* index, char* sums) noexcept nogil:
     # Also moves `index` on to the tap that follows, which is prefetched meanwhile. Returns whether there is one.
-    cdef Field target = field_in(&task.sums, sums)
+    cdef Strided target = array_in(&task.sums, sums)
     cdef int64_t place = tap_place(task, taps, index)
     cdef Box part = box[0]
     cdef int64_t first
@@ -172,7 +172,7 @@ cdef bint add_tap(const Folding* task, const Box* box, const Taps* taps, int64_t
         part.start[axis] = max(first, 0)
         part.count[axis] = min(first + box.count[axis], task.problem.geometry.axis[axis - DEPTH].output) - max(first, 0)
         target.data += (part.start[axis] - first) * target.step[axis]
-    cdef Field col = field_at(&task.col, part.start)
+    cdef Strided col = array_at(&task.col, part.start)
     cdef bint more = next_tap(taps, index)
     col.data += place
     # After the last comes the first of the next residue, most often one tap further along the row.
@@ -214,8 +214,8 @@ cdef void store_sums(const Folding* task, const Box* box, const int64_t* residue
                      char* own) noexcept nogil:
     # The last cell of a row may hold only its first few residues.
     cdef const Axis* axes = task.problem.geometry.axis
-    cdef Field vol = task.vol
-    cdef Field sums = field_in(&task.sums, own)
+    cdef Strided vol = task.vol
+    cdef Strided sums = array_in(&task.sums, own)
     cdef Box part = box[0]
     cdef int axis
     vol.step[GROUP] = vol.step[WIDTH]
@@ -224,7 +224,7 @@ cdef void store_sums(const Folding* task, const Box* box, const int64_t* residue
         vol.step[DEPTH + axis] *= min(axes[axis].stride, axes[axis].input)
         part.count[DEPTH + axis] = min(box.count[DEPTH + axis], ceil_div(
             axes[axis].input - residue[axis], axes[axis].stride) - box.start[DEPTH + axis])
-    vol = field_at(&vol, box.start)
+    vol = array_at(&vol, box.start)
     vol.ahead = 8 * vol.step[HEIGHT]
     cdef int64_t last_cell = box.start[WIDTH] + part.count[WIDTH] - 1
     part.count[GROUP] = min(residues, axes[2].input - residue[2] - last_cell * axes[2].stride)
@@ -248,7 +248,7 @@ cdef void fold_piece(const void* plan, Team* team, int64_t piece, char* own, int
     box.count[CHANNEL] = min(task.chunk, task.problem.geometry.in_channels - box.start[CHANNEL])
     for axis in range(2, -1, -1):
         residue[axis], piece = piece % task.classes[axis] * task.residues[axis], piece // task.classes[axis]
-    place_block(&task.grid, piece, &box)
+    place_block(&task.blocks, piece, &box)
     for axis in range(2):
         taps[axis] = taps_for(task, axis, residue[axis], &box)
     memset(own, 0, task.totals_at + 2 * task.sums_bytes if task.long_sums else task.sums_bytes)

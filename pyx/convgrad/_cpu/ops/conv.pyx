@@ -2,12 +2,10 @@
 
 from libc.stdint cimport int64_t
 
-from convgrad.capi cimport convgrad_context, convgrad_status
-from convgrad._core.problem cimport ConvGradProblem, ConvProblem, Vector
-from convgrad._cpu.tensor.strided cimport read_value, set_real
+from convgrad._core.problem cimport Vector
 from convgrad._cpu.conv.schedule cimport Schedule, begin_job, plan_job, run_job, want_dw, want_image
-from convgrad._cpu.conv.plan cimport Job
 from convgrad._cpu.runtime.team cimport Team, close_team, form_team, open_team
+from convgrad._cpu.tensor.strided cimport read_value, set_real
 
 
 cdef void set_bias(Job* job, const Vector* bias, char* memory) noexcept nogil:

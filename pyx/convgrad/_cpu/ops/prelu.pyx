@@ -6,42 +6,42 @@
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from convgrad.capi cimport CONVGRAD_OK, convgrad_context, convgrad_status
-from convgrad._core.problem cimport MAX_RANK, PRELU_ALL, PRELU_ELEMENT, PreluProblem, View
-from convgrad._cpu.tensor.strided cimport UNPACK, set_real
-from convgrad._cpu.tensor.linear cimport Flat, flatten_view, move_range, order_axes, read_range
-from convgrad._cpu.runtime.integers cimport LINE, round_up
-from convgrad._cpu.kernels.leaves cimport ADD, WRITE, Mode, Row
-from convgrad._cpu.runtime.processor cimport leaves_for, write_mode
+from convgrad.capi cimport CONVGRAD_OK
+from convgrad._core.problem cimport MAX_RANK, PRELU_ALL, PRELU_ELEMENT, View
 from convgrad._cpu.elementwise.sweep cimport (
     STRIP, Span, Sweep, Tally, add_coefficient, aim_strip, begin_tally, end_tally, land_strip, plan_sweep, run_strip,
     run_sweep, span_of, spare_strip,
 )
+from convgrad._cpu.kernels.leaves cimport ADD, WRITE, Mode, Row
+from convgrad._cpu.runtime.integers cimport LINE, round_up
+from convgrad._cpu.runtime.processor cimport leaves_for, write_mode
 from convgrad._cpu.runtime.team cimport Team, close_team, form_team, keep_going_at, open_team, reserve
+from convgrad._cpu.tensor.linear cimport Linear, linearize_view, move_range, order_axes, read_range
+from convgrad._cpu.tensor.strided cimport UNPACK, set_real
 
 
 cdef struct Prelu:
     const PreluProblem* problem
     Sweep sweep
-    Flat x, dy, result, alpha, dalpha
+    Linear x, dy, result, alpha, dalpha
     Mode mode
 
 
-cdef void flatten_operands(Prelu* task, const int* order) noexcept nogil:
+cdef void linearize_operands(Prelu* task, const int* order) noexcept nogil:
     cdef const PreluProblem* problem = task.problem
     cdef int sample_order[MAX_RANK]
     cdef const int* alpha_order = &sample_order[0] if problem.mode == PRELU_ELEMENT else <int*>NULL
     cdef int place
     for place in range(1, problem.x.rank):
         sample_order[place - 1] = order[place] - 1
-    flatten_view(&task.x, &problem.x, order)
-    flatten_view(&task.alpha, &problem.alpha, alpha_order)
+    linearize_view(&task.x, &problem.x, order)
+    linearize_view(&task.alpha, &problem.alpha, alpha_order)
     if problem.dy.present:
-        flatten_view(&task.dy, &problem.dy, order)
+        linearize_view(&task.dy, &problem.dy, order)
     if problem.result.present:
-        flatten_view(&task.result, &problem.result, order)
+        linearize_view(&task.result, &problem.result, order)
     if problem.dalpha.present:
-        flatten_view(&task.dalpha, &problem.dalpha, alpha_order)
+        linearize_view(&task.dalpha, &problem.dalpha, alpha_order)
 
 
 cdef bint plan_prelu(Prelu* task, const PreluProblem* problem) noexcept nogil:
@@ -68,7 +68,7 @@ cdef bint plan_prelu(Prelu* task, const PreluProblem* problem) noexcept nogil:
     if sizes[2] == 0:
         sizes[0], sizes[2] = 0, 1
     task.problem = problem
-    flatten_operands(task, order)
+    linearize_operands(task, order)
     plan_sweep(&task.sweep, leaves_for(x.kind), sizes[0], sizes[1], sizes[2], True)
     task.mode = write_mode(<double>sizes[0] * sizes[1] * sizes[2] * x.itemsize, problem.accumulate)
     if not problem.accumulate and problem.result.present and (

@@ -6,18 +6,18 @@ dx is put together a cache-sized part at a time, so each of its bytes is written
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from convgrad.capi cimport CONVGRAD_OK, convgrad_context, convgrad_status
-from convgrad._core.problem cimport MAX_RANK, SliceProblem
-from convgrad._cpu.tensor.strided cimport PACK, UNPACK, Field, kind_to_copy, move_nest
-from convgrad._cpu.tensor.linear cimport Flat, add_axis, begin_flat, move_range, order_axes, read_range, view_field
-from convgrad._cpu.runtime.integers cimport LINE, ceil_div
+from convgrad.capi cimport CONVGRAD_OK
+from convgrad._core.problem cimport MAX_RANK
 from convgrad._cpu.kernels.leaves cimport ADD, WRITE, Leaves, Mode
+from convgrad._cpu.runtime.integers cimport LINE, ceil_div
 from convgrad._cpu.runtime.processor cimport leaves_for, write_mode
-from convgrad._cpu.tensor.loops cimport Nest, add_loop, begin_nest
 from convgrad._cpu.runtime.team cimport Team, close_team, form_team, open_team, reserve, run_pieces, threads_for
+from convgrad._cpu.tensor.linear cimport Linear, add_axis, begin_linear, move_range, order_axes, read_range, view_array
+from convgrad._cpu.tensor.loops cimport Loops, add_loop, begin_loops
+from convgrad._cpu.tensor.strided cimport PACK, UNPACK, Strided, kind_to_copy, move_loops
 
 cdef enum:
-    PART_BYTES = 65536  # at most 2 ** MOST_LOOPS, so that a nest can hold a part of any rank
+    PART_BYTES = 65536  # at most 2 ** MOST_LOOPS, so that one Loops can hold a part of any rank
     PARTS_PER_PIECE = 8
 
 cdef struct SliceAxis:
@@ -31,21 +31,21 @@ cdef struct Slicing:
     SliceAxis axes[MAX_RANK + 1]
     int64_t rows, row_size, parts_per_line, parts
     int64_t total  # the entries that are written
-    Flat dx, selected, dy
+    Linear dx, selected, dy
     Mode mode
 
 
 cdef void plan_slicing(Slicing* task, const SliceProblem* problem) noexcept nogil:
-    cdef Field dx = view_field(&problem.dx)
-    cdef Field dy = view_field(&problem.dy)
+    cdef Strided dx = view_array(&problem.dx)
+    cdef Strided dy = view_array(&problem.dy)
     cdef int order[MAX_RANK]
     cdef int place, axis
     if not problem.accumulate:
         dx.kind = dy.kind = kind_to_copy(dx.itemsize)
     task.leaves = leaves_for(dx.kind)
-    begin_flat(&task.dx, &dx)
-    begin_flat(&task.selected, &dx)
-    begin_flat(&task.dy, &dy)
+    begin_linear(&task.dx, &dx)
+    begin_linear(&task.selected, &dx)
+    begin_linear(&task.dy, &dy)
     order_axes(&problem.dx, order)
     task.rank, task.axes[0] = problem.dx.rank + 1, SliceAxis(1, 0, 1, 1, 0)
     for place in range(problem.dx.rank):
@@ -55,7 +55,7 @@ cdef void plan_slicing(Slicing* task, const SliceProblem* problem) noexcept nogi
         add_axis(&task.dx, problem.dx.shape[axis], problem.dx.step[axis])
         add_axis(&task.selected, problem.dy.shape[axis], problem.dx.step[axis] * problem.stride[axis])
         add_axis(&task.dy, problem.dy.shape[axis], problem.dy.step[axis])
-        task.selected.field.data += problem.start[axis] * problem.dx.step[axis]
+        task.selected.array.data += problem.start[axis] * problem.dx.step[axis]
     cdef int64_t most = PART_BYTES // dx.itemsize
     task.split, task.row_size = task.rank - 1, 1
     while task.split > 0 and task.axes[task.split].size <= most // task.row_size:
@@ -71,18 +71,18 @@ cdef void place_dy(const Slicing* task, int64_t line, int64_t first_row, int64_t
                    char* spare) noexcept nogil:
     # Copies into a part what dy has of it.
     cdef const SliceAxis* along
-    cdef Field dy = task.dy.field
-    cdef Field cells = dy
-    cdef Field dense = dy
+    cdef Strided dy = task.dy.array
+    cdef Strided cells = dy
+    cdef Strided dense = dy
     cdef int64_t cell_step = dy.itemsize
     cdef int64_t dense_step = dy.itemsize
     cdef int64_t low, high, first, count
     cdef bint adjacent = task.axes[task.rank - 1].stride == 1
-    cdef Nest reading, spreading
+    cdef Loops reading, spreading
     cdef int axis
     cells.data, dense.data = part, spare
-    begin_nest(&reading)
-    begin_nest(&spreading)
+    begin_loops(&reading)
+    begin_loops(&spreading)
     for axis in range(task.rank - 1, -1, -1):
         along = &task.axes[axis]
         low, high = 0, along.size
@@ -100,9 +100,9 @@ cdef void place_dy(const Slicing* task, int64_t line, int64_t first_row, int64_t
         add_loop(&reading, count, along.dy_step, cell_step * along.stride if adjacent else dense_step)
         add_loop(&spreading, count, cell_step * along.stride, dense_step)
         cell_step, dense_step = cell_step * (high - low), dense_step * count
-    move_nest(task.leaves, &reading, &dy, &cells if adjacent else &dense, PACK, WRITE)
+    move_loops(task.leaves, &reading, &dy, &cells if adjacent else &dense, PACK, WRITE)
     if not adjacent:
-        move_nest(task.leaves, &spreading, &cells, &dense, UNPACK, WRITE)
+        move_loops(task.leaves, &spreading, &cells, &dense, UNPACK, WRITE)
 
 
 cdef void write_piece(const void* plan, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
@@ -112,7 +112,7 @@ cdef void write_piece(const void* plan, Team* team, int64_t piece, char* own, in
     for part in range(piece * PARTS_PER_PIECE, min((piece + 1) * PARTS_PER_PIECE, task.parts)):
         line, first_row = part // task.parts_per_line, part % task.parts_per_line * task.rows
         rows = min(task.rows, size - first_row)
-        memset(own, 0, rows * task.row_size * task.dx.field.itemsize)
+        memset(own, 0, rows * task.row_size * task.dx.array.itemsize)
         place_dy(task, line, first_row, rows, own, own + PART_BYTES + LINE)
         move_range(task.leaves, &task.dx, (line * size + first_row) * task.row_size, rows * task.row_size, own, UNPACK,
                    task.mode)

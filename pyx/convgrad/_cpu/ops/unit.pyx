@@ -7,20 +7,20 @@ only the store. The mean is subtracted first, since folding it into the bias wou
 from libc.math cimport sqrt
 from libc.stdint cimport int64_t
 
-from convgrad.capi cimport CONVGRAD_OK, convgrad_context, convgrad_status
-from convgrad._core.problem cimport UNIT_INFER, UNIT_TRAIN, Branch, Image, UnitProblem
-from convgrad._cpu.tensor.strided cimport Field, get_real, image_field, is_planar, read_value, set_real, write_value
-from convgrad._cpu.tensor.linear cimport Flat, add_axis, begin_flat, read_range
-from convgrad._cpu.runtime.integers cimport carve
-from convgrad._cpu.conv.schedule cimport Schedule, begin_job, plan_job, run_job, want_image
-from convgrad._cpu.kernels.leaves cimport WRITE, Leaves, Mode, RoundLeaf, Row
-from convgrad._cpu.runtime.processor cimport leaves_for, write_mode
+from convgrad.capi cimport CONVGRAD_OK
+from convgrad._core.problem cimport UNIT_INFER, UNIT_TRAIN, Branch
 from convgrad._cpu.conv.epilogue cimport Moments, Sink, merge_moments
+from convgrad._cpu.conv.schedule cimport Schedule, begin_job, plan_job, run_job, want_image
 from convgrad._cpu.elementwise.sweep cimport (
-    STRIP, Span, Sweep, Tally, add_coefficient, aim_strip, begin_tally, land_strip, plan_sweep, run_strip, run_sweep,
-    span_of, spare_strip,
+    STRIP, Span, Tally, add_coefficient, aim_strip, begin_tally, land_strip, plan_sweep, run_strip, run_sweep, span_of,
+    spare_strip,
 )
+from convgrad._cpu.kernels.leaves cimport WRITE, Leaves, Mode, RoundLeaf, Row
+from convgrad._cpu.runtime.integers cimport carve
+from convgrad._cpu.runtime.processor cimport leaves_for, write_mode
 from convgrad._cpu.runtime.team cimport Team, close_team, form_team, keep_going_at, open_team, reserve
+from convgrad._cpu.tensor.linear cimport add_axis, begin_linear, read_range
+from convgrad._cpu.tensor.strided cimport Strided, get_real, image_array, is_planar, read_value, set_real, write_value
 
 
 cdef struct Unit:
@@ -29,13 +29,13 @@ cdef struct Unit:
     Moments* moments[2]  # [cut][channel]; the first cut ends up with the whole batch's
     char* coefficients[2][3]  # mean, gain, bias
     Sweep sweep
-    Flat conv[2]
-    Flat z, y
+    Linear conv[2]
+    Linear z, y
     Mode mode
 
 
 cdef bint has_planes(const UnitProblem* problem) noexcept nogil:
-    cdef Field conv = image_field(&problem.branch[0].conv, 1)
+    cdef Strided conv = image_array(&problem.branch[0].conv, 1)
     return is_planar(&conv)
 
 
@@ -46,16 +46,16 @@ cdef void plan_unit_sweep(Sweep* sweep, const UnitProblem* problem) noexcept nog
     plan_sweep(sweep, leaves_for(conv.kind), conv.shape[0] * pixels // inner, conv.shape[1], inner, False)
 
 
-cdef void flatten_like_conv(Flat* flat, const Image* image, const UnitProblem* problem) noexcept nogil:
-    cdef Field field = image_field(image, 1)
+cdef void linearize_like_conv(Linear* linear, const Image* image, const UnitProblem* problem) noexcept nogil:
+    cdef Strided array = image_array(image, 1)
     cdef bint planar = has_planes(problem)
     cdef int axis
-    begin_flat(flat, &field)
+    begin_linear(linear, &array)
     for axis in range(5):
         if planar or axis != 1:
-            add_axis(flat, image.shape[axis], image.step[axis])
+            add_axis(linear, image.shape[axis], image.step[axis])
     if not planar:
-        add_axis(flat, image.shape[1], image.step[1])
+        add_axis(linear, image.shape[1], image.step[1])
 
 
 cdef void plan_branch(Unit* unit, int index, Team* team) noexcept nogil:
@@ -70,7 +70,7 @@ cdef void plan_branch(Unit* unit, int index, Team* team) noexcept nogil:
         # A shortcut runs first, and leaves its result in y.
         sink.relu = problem.relu
         if problem.branches == 2 or problem.z.present:
-            sink.residual = image_field(&problem.y if problem.branches == 2 else &problem.z, branch.geometry.groups)
+            sink.residual = image_array(&problem.y if problem.branches == 2 else &problem.z, branch.geometry.groups)
     plan_job(schedule, team)
 
 
@@ -167,11 +167,11 @@ cdef void plan_finish(Unit* unit, Team* team) noexcept nogil:
     cdef int index
     plan_unit_sweep(sweep, problem)
     for index in range(problem.branches):
-        flatten_like_conv(&unit.conv[index], &problem.branch[index].conv, problem)
-    flatten_like_conv(&unit.y, &problem.y, problem)
+        linearize_like_conv(&unit.conv[index], &problem.branch[index].conv, problem)
+    linearize_like_conv(&unit.y, &problem.y, problem)
     if problem.z.present:
-        flatten_like_conv(&unit.z, &problem.z, problem)
-    unit.mode = write_mode(<double>sweep.outer * sweep.channels * sweep.inner * unit.y.field.itemsize, False)
+        linearize_like_conv(&unit.z, &problem.z, problem)
+    unit.mode = write_mode(<double>sweep.outer * sweep.channels * sweep.inner * unit.y.array.itemsize, False)
     reserve(team, 0, sweep.spare_bytes + problem.branches * sweep.tally_bytes)
 
 

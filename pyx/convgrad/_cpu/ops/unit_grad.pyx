@@ -9,20 +9,19 @@ One pass takes the sums and writes dz. dconv is never stored: it is formed whene
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from convgrad.capi cimport convgrad_context, convgrad_status
-from convgrad._core.problem cimport UNIT_TRAIN, Branch, UnitProblem
-from convgrad._cpu.tensor.strided cimport image_field, read_value, set_real, write_value
-from convgrad._cpu.tensor.linear cimport Flat, read_range
+from convgrad._core.problem cimport UNIT_TRAIN, Branch
 from convgrad._cpu.conv.schedule cimport Schedule, begin_job, plan_job, run_job, want_dw, want_image
-from convgrad._cpu.kernels.leaves cimport Leaves, Mode, Row
-from convgrad._cpu.runtime.processor cimport write_mode
-from convgrad._cpu.tensor.prologue cimport NormGrad
 from convgrad._cpu.elementwise.sweep cimport (
     STRIP, Span, Sweep, Tally, add_coefficient, aim_strip, begin_tally, end_tally, land_strip, run_strip, run_sweep,
     span_of, spare_strip,
 )
+from convgrad._cpu.kernels.leaves cimport Leaves, Mode, Row
+from convgrad._cpu.ops.unit cimport linearize_like_conv, plan_unit_sweep
+from convgrad._cpu.runtime.processor cimport write_mode
 from convgrad._cpu.runtime.team cimport Team, close_team, form_team, keep_going_at, open_team, reserve
-from convgrad._cpu.ops.unit cimport flatten_like_conv, plan_unit_sweep
+from convgrad._cpu.tensor.linear cimport Linear, read_range
+from convgrad._cpu.tensor.prologue cimport NormGrad
+from convgrad._cpu.tensor.strided cimport image_array, read_value, set_real, write_value
 
 
 cdef struct UnitGrad:
@@ -31,8 +30,8 @@ cdef struct UnitGrad:
     NormGrad norms[2]
     bint needs_sums[2]
     Sweep sweep
-    Flat conv[2]
-    Flat dy, dz
+    Linear conv[2]
+    Linear dy, dz
     Mode mode
 
 
@@ -46,7 +45,7 @@ cdef void plan_branch(UnitGrad* task, int index, Team* team) noexcept nogil:
     cdef const Branch* branch = &problem.branch[index]
     cdef Schedule* schedule = &task.schedules[index]
     cdef NormGrad* norm = &task.norms[index]
-    norm.conv, norm.channels = image_field(&branch.conv, branch.geometry.groups), branch.geometry.out_channels
+    norm.conv, norm.channels = image_array(&branch.conv, branch.geometry.groups), branch.geometry.out_channels
     norm.mask, norm.frozen = problem.mask, problem.mode != UNIT_TRAIN
     begin_job(&schedule.job, &branch.geometry, &branch.x, &branch.w, &problem.y, True, problem.direct_only)
     schedule.job.dy.norm, schedule.job.accumulate = norm, problem.accumulate
@@ -57,7 +56,7 @@ cdef void plan_branch(UnitGrad* task, int index, Team* team) noexcept nogil:
     plan_job(schedule, team)
     task.needs_sums[index] = (branch.dscale.present or branch.dbias.present
                               or (not norm.frozen and (branch.dx.present or branch.dw.present)))
-    flatten_like_conv(&task.conv[index], &branch.conv, problem)
+    linearize_like_conv(&task.conv[index], &branch.conv, problem)
 
 
 cdef void sum_piece(const void* plan, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
@@ -145,10 +144,10 @@ cdef convgrad_status run_unit_grad(convgrad_context* context, const UnitProblem*
     for index in range(problem.branches):
         plan_branch(&task, index, &team)
         sweeps |= task.needs_sums[index]
-    flatten_like_conv(&task.dy, &problem.y, problem)
+    linearize_like_conv(&task.dy, &problem.y, problem)
     if problem.dz.present:
-        flatten_like_conv(&task.dz, &problem.dz, problem)
-    task.mode = write_mode(<double>sweep.outer * sweep.channels * sweep.inner * task.dy.field.itemsize,
+        linearize_like_conv(&task.dz, &problem.dz, problem)
+    task.mode = write_mode(<double>sweep.outer * sweep.channels * sweep.inner * task.dy.array.itemsize,
                            problem.accumulate)
     cdef int64_t row_bytes = sweep.channels * sweep.leaves.real_bytes
     team.kept_bytes = problem.branches * 4 * row_bytes

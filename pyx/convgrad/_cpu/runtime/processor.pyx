@@ -2,11 +2,11 @@
 
 import os
 
-from libc.stdint cimport int64_t, uint32_t
+from libc.stdint cimport uint32_t
 
-from convgrad._core.problem cimport FLOAT64, Kind
+from convgrad._core.problem cimport FLOAT64
+from convgrad._cpu.kernels.leaves cimport ADD, STREAM, WRITE, emulated_dot_tile, find_cache_bytes
 from convgrad._cpu.runtime.integers cimport clamp
-from convgrad._cpu.kernels.leaves cimport ADD, STREAM, WRITE, Leaves, Mode, TileLeaf, emulated_dot_tile, find_cache_bytes
 
 
 cdef extern from "runtime/instruction_sets.h" nogil:

@@ -5,18 +5,19 @@ comes before the first write. Each pass is one call of run_pieces.
 """
 
 from cython.parallel cimport prange, threadid
-from libc.stdint cimport int64_t, uint64_t, uintptr_t
+from libc.stdint cimport uint64_t, uintptr_t
 from libc.stdio cimport snprintf
 from libc.string cimport memset
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, nanosleep, timespec
 
 from convgrad.capi cimport (
     CONVGRAD_CANCELLED, CONVGRAD_MEMORY_ERROR, CONVGRAD_MESSAGE_BYTES, CONVGRAD_OK, CONVGRAD_VALUE_ERROR,
-    convgrad_context, convgrad_status,
 )
-from convgrad._cpu.runtime.cores cimport LARGEST_TEAM, claim_cores, fair_share, most_threads, release_cores, startable_threads
-from convgrad._cpu.runtime.integers cimport LINE, clamp, round_up
 from convgrad._cpu.kernels.leaves cimport finish_streaming, get_float_mode, set_float_mode
+from convgrad._cpu.runtime.cores cimport (
+    LARGEST_TEAM, claim_cores, fair_share, most_threads, release_cores, startable_threads,
+)
+from convgrad._cpu.runtime.integers cimport LINE, clamp, round_up
 from convgrad._cpu.runtime.scratch cimport borrow_scratch, return_scratch
 
 

@@ -4,12 +4,12 @@ from convgrad._cpu.tensor.strided cimport AXES, Box
 
 
 # An image's batch and pixels cut into blocks of nearly equal size. The channel axes are not used.
-cdef struct Grid:
+cdef struct Blocking:
     int64_t size[AXES]
     int64_t quantum[AXES]  # blocks start at multiples of this
     int64_t parts[AXES]
     int64_t extent[AXES]  # of the largest block
-    int64_t blocks
+    int64_t count
 
 # The cache that a block needs: `per_output` bytes for each of its pixels, and `per_source` for each
 # of the extent * density + halo cells, along each axis, that it reads.
@@ -21,8 +21,8 @@ cdef struct Footprint:
     double halo[3]
     double taps[3]  # the cells read are never counted above twice this many per output
 
-cdef void whole_grid(Grid* grid, int64_t batch, const int64_t* size, const int64_t* quantum) noexcept nogil
-cdef double block_bytes(const Grid* grid, const Footprint* footprint) noexcept nogil
-cdef void fit_grid(Grid* grid, const Footprint* footprint, double budget) noexcept nogil
-cdef bint cut_grid(Grid* grid, const Footprint* footprint, double factor) noexcept nogil
-cdef void place_block(const Grid* grid, int64_t block, Box* box) noexcept nogil
+cdef void whole_block(Blocking* blocks, int64_t batch, const int64_t* size, const int64_t* quantum) noexcept nogil
+cdef double block_bytes(const Blocking* blocks, const Footprint* footprint) noexcept nogil
+cdef void fit_blocks(Blocking* blocks, const Footprint* footprint, double budget) noexcept nogil
+cdef bint cut_blocks(Blocking* blocks, const Footprint* footprint, double factor) noexcept nogil
+cdef void place_block(const Blocking* blocks, int64_t block, Box* box) noexcept nogil

@@ -12,50 +12,50 @@ cdef struct Loop:
     int64_t index
     int64_t step[OPERANDS]
 
-cdef struct Nest:
+cdef struct Loops:
     int rank
     int64_t offset[OPERANDS]
-    Loop loops[MOST_LOOPS + 1]  # add_loop returns a place even for a loop that it drops
+    Loop each[MOST_LOOPS + 1]  # add_loop returns a place even for a loop that it drops
 
 
-cdef inline void begin_nest(Nest* nest) noexcept nogil:
+cdef inline void begin_loops(Loops* loops) noexcept nogil:
     cdef int operand
-    nest.rank = 0
+    loops.rank = 0
     for operand in range(OPERANDS):
-        nest.offset[operand] = 0
+        loops.offset[operand] = 0
 
 
-cdef inline Loop* add_loop(Nest* nest, int64_t count, int64_t step, int64_t other_step) noexcept nogil:
+cdef inline Loop* add_loop(Loops* loops, int64_t count, int64_t step, int64_t other_step) noexcept nogil:
     # Loops are kept in the first operand's memory order, its broadcast axes last. `count` is at least 1.
     # Returns the loop, for the steps of any further operands.
-    cdef int place = nest.rank
+    cdef int place = loops.rank
     cdef int operand
     if count > 1:
         while (0 < place <= MOST_LOOPS
-               and <size_t>(llabs(nest.loops[place - 1].step[0]) - 1) > <size_t>(llabs(step) - 1)):
-            nest.loops[place] = nest.loops[place - 1]
+               and <size_t>(llabs(loops.each[place - 1].step[0]) - 1) > <size_t>(llabs(step) - 1)):
+            loops.each[place] = loops.each[place - 1]
             place -= 1
-        nest.rank += 1
-    cdef Loop* loop = &nest.loops[place]
+        loops.rank += 1
+    cdef Loop* loop = &loops.each[place]
     loop.count, loop.index, loop.step[0], loop.step[1] = count, 0, step, other_step
     for operand in range(2, OPERANDS):
         loop.step[operand] = 0
     return loop
 
 
-cdef inline Loop take_loop(Nest* nest, int place) noexcept nogil:
+cdef inline Loop take_loop(Loops* loops, int place) noexcept nogil:
     # Removes a loop for the caller to run. A place that has none gives a loop of one pass.
     cdef Loop loop
     cdef int later
-    if not 0 <= place < nest.rank:
+    if not 0 <= place < loops.rank:
         loop.count, loop.index = 1, 0
         for later in range(OPERANDS):
             loop.step[later] = 0
         return loop
-    loop = nest.loops[place]
-    nest.rank -= 1
-    for later in range(place, nest.rank):
-        nest.loops[later] = nest.loops[later + 1]
+    loop = loops.each[place]
+    loops.rank -= 1
+    for later in range(place, loops.rank):
+        loops.each[later] = loops.each[later + 1]
     return loop
 
 
@@ -67,35 +67,35 @@ cdef inline bint continues(const Loop* inner, const Loop* outer) noexcept nogil:
     return True
 
 
-cdef inline void merge_loops(Nest* nest) noexcept nogil:
+cdef inline void merge_loops(Loops* loops) noexcept nogil:
     cdef int place = 1
-    while place < nest.rank:
-        if continues(&nest.loops[place - 1], &nest.loops[place]):
-            nest.loops[place - 1].count *= take_loop(nest, place).count
+    while place < loops.rank:
+        if continues(&loops.each[place - 1], &loops.each[place]):
+            loops.each[place - 1].count *= take_loop(loops, place).count
         else:
             place += 1
 
 
-cdef inline int find_loop(const Nest* nest, int operand, int64_t step) noexcept nogil:
+cdef inline int find_loop(const Loops* loops, int operand, int64_t step) noexcept nogil:
     cdef int place
-    for place in range(nest.rank):
-        if nest.loops[place].step[operand] == step:
+    for place in range(loops.rank):
+        if loops.each[place].step[operand] == step:
             return place
     return -1
 
 
-cdef inline bint advance(Nest* nest) noexcept nogil:
+cdef inline bint advance(Loops* loops) noexcept nogil:
     # Moves `offset` to the next point, or back to the first and returns False.
     cdef int place, operand
     cdef Loop* loop
-    for place in range(nest.rank):
-        loop = &nest.loops[place]
+    for place in range(loops.rank):
+        loop = &loops.each[place]
         loop.index += 1
         if loop.index < loop.count:
             for operand in range(OPERANDS):
-                nest.offset[operand] += loop.step[operand]
+                loops.offset[operand] += loop.step[operand]
             return True
         loop.index = 0
         for operand in range(OPERANDS):
-            nest.offset[operand] -= loop.step[operand] * (loop.count - 1)
+            loops.offset[operand] -= loop.step[operand] * (loop.count - 1)
     return False

@@ -1,8 +1,8 @@
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.tensor.strided cimport Box, Field
 from convgrad._cpu.kernels.leaves cimport Prefetch
-from convgrad._cpu.tensor.loops cimport Nest
+from convgrad._cpu.tensor.loops cimport Loops
+from convgrad._cpu.tensor.strided cimport Box, Strided
 
 
 cdef enum:
@@ -12,22 +12,22 @@ cdef enum:
 cdef struct Stream:
     const char* data
     int64_t run_bytes, run_step, runs
-    Nest sheets
+    Loops sheets
 
-cdef struct Lookahead:
+cdef struct PrefetchQueue:
     Prefetch sheet  # what the leaves are working through
     int count, current
     int64_t lines
     Stream streams[MOST_STREAMS]
 
-cdef void clear_lookahead(Lookahead* ahead) noexcept nogil
-cdef void expect(Lookahead* ahead, const Field* field, const Box* box) noexcept nogil
-cdef void expect_only(Lookahead* ahead, const char* data, int64_t size, double work) noexcept nogil
-cdef void pace(Lookahead* ahead, double work) noexcept nogil
-cdef void next_sheet(Lookahead* ahead) noexcept nogil
+cdef void clear_queue(PrefetchQueue* ahead) noexcept nogil
+cdef void expect(PrefetchQueue* ahead, const Strided* array, const Box* box) noexcept nogil
+cdef void expect_only(PrefetchQueue* ahead, const char* data, int64_t size, double work) noexcept nogil
+cdef void pace(PrefetchQueue* ahead, double work) noexcept nogil
+cdef void next_sheet(PrefetchQueue* ahead) noexcept nogil
 
 
-cdef inline Prefetch* sheet_of(Lookahead* ahead) noexcept nogil:
+cdef inline Prefetch* sheet_of(PrefetchQueue* ahead) noexcept nogil:
     if ahead.sheet.runs == 0 and ahead.current < ahead.count:
         next_sheet(ahead)
     return &ahead.sheet

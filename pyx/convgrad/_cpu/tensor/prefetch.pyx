@@ -1,33 +1,33 @@
 """Queues the memory of the next block, which the leaves prefetch while they multiply this one."""
 
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport uintptr_t
 
-from convgrad._cpu.tensor.strided cimport AXES, Box, Field, offset_of
 from convgrad._cpu.runtime.integers cimport LINE, ceil_div
-from convgrad._cpu.tensor.loops cimport Loop, add_loop, advance, begin_nest, merge_loops, take_loop
+from convgrad._cpu.tensor.loops cimport Loop, add_loop, advance, begin_loops, merge_loops, take_loop
+from convgrad._cpu.tensor.strided cimport AXES, offset_of
 
 
-cdef void clear_lookahead(Lookahead* ahead) noexcept nogil:
+cdef void clear_queue(PrefetchQueue* ahead) noexcept nogil:
     ahead.count = ahead.current = 0
     ahead.lines = ahead.sheet.runs = ahead.sheet.owed = ahead.sheet.rate = 0
 
 
-cdef void expect(Lookahead* ahead, const Field* field, const Box* box) noexcept nogil:
+cdef void expect(PrefetchQueue* ahead, const Strided* array, const Box* box) noexcept nogil:
     # Queues a box, unless it is so scattered that most of each line would be wasted.
     cdef Stream* stream = &ahead.streams[ahead.count]
     cdef int axis
     if ahead.count == MOST_STREAMS:
         return
-    begin_nest(&stream.sheets)
+    begin_loops(&stream.sheets)
     for axis in range(AXES - 1, -1, -1):
         if box.count[axis] <= 0:
             return
-        add_loop(&stream.sheets, box.count[axis], field.step[axis], 0)
+        add_loop(&stream.sheets, box.count[axis], array.step[axis], 0)
     merge_loops(&stream.sheets)
     cdef Loop run = take_loop(&stream.sheets, 0)
     cdef Loop runs = take_loop(&stream.sheets, 0)
-    stream.data = field.data + offset_of(field, box.start)
-    stream.run_bytes = (run.count - 1) * run.step[0] + field.itemsize
+    stream.data = array.data + offset_of(array, box.start)
+    stream.run_bytes = (run.count - 1) * run.step[0] + array.itemsize
     stream.run_step, stream.runs = runs.step[0], runs.count
     if not 0 < run.step[0] <= LINE or stream.run_bytes < LINE // 2:
         return
@@ -36,31 +36,31 @@ cdef void expect(Lookahead* ahead, const Field* field, const Box* box) noexcept 
     cdef bint aligned = (<uintptr_t>stream.data | stream.run_step) % LINE == 0
     cdef int64_t lines = stream.runs * (ceil_div(stream.run_bytes, LINE) + (not aligned))
     for axis in range(stream.sheets.rank):
-        lines *= stream.sheets.loops[axis].count
+        lines *= stream.sheets.each[axis].count
     ahead.lines += lines
     ahead.count += 1
 
 
-cdef inline void start_sheet(Lookahead* ahead, const char* data, int64_t run_bytes, int64_t run_step,
+cdef inline void start_sheet(PrefetchQueue* ahead, const char* data, int64_t run_bytes, int64_t run_step,
                              int64_t runs) noexcept nogil:
     ahead.sheet.next, ahead.sheet.run_end = <uintptr_t>data // LINE * LINE, <uintptr_t>data + run_bytes
     ahead.sheet.run_bytes, ahead.sheet.run_step, ahead.sheet.runs = run_bytes, run_step, runs
 
 
-cdef void expect_only(Lookahead* ahead, const char* data, int64_t size, double work) noexcept nogil:
+cdef void expect_only(PrefetchQueue* ahead, const char* data, int64_t size, double work) noexcept nogil:
     # Replaces the queue with one range of bytes.
-    clear_lookahead(ahead)
+    clear_queue(ahead)
     start_sheet(ahead, data, size, 0, 1)
     ahead.lines = ceil_div(size, LINE)
     pace(ahead, work)
 
 
-cdef void pace(Lookahead* ahead, double work) noexcept nogil:
+cdef void pace(PrefetchQueue* ahead, double work) noexcept nogil:
     # Spreads what is queued over this many vectors of products, ending a little early.
     ahead.sheet.rate = <int64_t>min(1.1 * 65536 * ahead.lines / max(work, 1.0) + 1, 1e7)
 
 
-cdef void next_sheet(Lookahead* ahead) noexcept nogil:
+cdef void next_sheet(PrefetchQueue* ahead) noexcept nogil:
     cdef Stream* stream = &ahead.streams[ahead.current]
     start_sheet(ahead, stream.data + stream.sheets.offset[0], stream.run_bytes, stream.run_step, stream.runs)
     if not advance(&stream.sheets):

@@ -1,20 +1,20 @@
 from libc.stdint cimport int64_t, uint8_t
 
-from convgrad._cpu.tensor.strided cimport Box, Field
 from convgrad._cpu.kernels.leaves cimport Leaves
-from convgrad._cpu.tensor.prefetch cimport Lookahead
+from convgrad._cpu.tensor.prefetch cimport PrefetchQueue
+from convgrad._cpu.tensor.strided cimport Box, Strided
 
 
 cdef enum:
-    STRIP_BYTES = 16384
+    STAGE_BYTES = 16384
 
 # Room for part of a box on its way, with lay_out's padding and its alignment.
-cdef struct Strip:
-    char bytes[STRIP_BYTES + 4096 + 64]
+cdef struct Staging:
+    char bytes[STAGE_BYTES + 4096 + 64]
 
 # Turns the fused unit's dy into its convolution's while it is packed; see norm_grad in kernels/rows.h.
 cdef struct NormGrad:
-    Field conv
+    Strided conv
     uint8_t* mask
     bint frozen
     int64_t channels  # per group
@@ -22,11 +22,11 @@ cdef struct NormGrad:
 
 # An image that blocks are packed from.
 cdef struct Source:
-    Field field
-    const NormGrad* norm  # NULL for the field as it is
+    Strided array
+    const NormGrad* norm  # NULL for the array as it is
 
-cdef void fetch(const Leaves* leaves, const Source* source, const Box* box, const Field* packed,
-                Strip* strips) noexcept nogil
-cdef void expect_source(Lookahead* ahead, const Source* source, const Box* box) noexcept nogil
-cdef void sum_channels(const Leaves* leaves, const Field* field, const Box* box, double* totals,
-                       int64_t channels, Strip* strip) noexcept nogil
+cdef void fetch(const Leaves* leaves, const Source* source, const Box* box, const Strided* packed,
+                Staging* stages) noexcept nogil
+cdef void expect_source(PrefetchQueue* ahead, const Source* source, const Box* box) noexcept nogil
+cdef void sum_channels(const Leaves* leaves, const Strided* array, const Box* box, double* totals,
+                       int64_t channels, Staging* stage) noexcept nogil

@@ -1,18 +1,16 @@
 """Reads boxes of an image: as they are, through the batch-norm gradient, or into sums per channel."""
 
-from libc.stdint cimport int64_t
-
-from convgrad._cpu.tensor.strided cimport (
-    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, DEPTH, GROUP, HEIGHT, PACK, PLANAR, WIDTH, Box, Field, field_at, is_planar,
-    lay_out, move, offset_of, packed_field, pixels_of, volume_of,
-)
+from convgrad._cpu.kernels.leaves cimport WRITE, Row
 from convgrad._cpu.runtime.integers cimport round_up
-from convgrad._cpu.kernels.leaves cimport WRITE, Leaves, Row
-from convgrad._cpu.tensor.prefetch cimport Lookahead, expect
-from convgrad._cpu.tensor.loops cimport Loop, Nest, add_loop, advance, begin_nest, merge_loops, take_loop
+from convgrad._cpu.tensor.loops cimport Loop, Loops, add_loop, advance, begin_loops, merge_loops, take_loop
+from convgrad._cpu.tensor.prefetch cimport expect
+from convgrad._cpu.tensor.strided cimport (
+    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, DEPTH, GROUP, HEIGHT, PACK, PLANAR, WIDTH, array_at, is_planar, lay_out,
+    move, offset_of, packed_array, pixels_of, volume_of,
+)
 
 
-# Inlined into a recursive caller, a strip's variables would stand on the stack once per level.
+# Inlined into a recursive caller, a stage's variables would stand on the stack once per level.
 cdef extern from *:
     ctypedef void apart_void "__attribute__((noinline)) void"
 
@@ -21,10 +19,10 @@ cdef enum:
     SUMMED_ROW = 1024
 
 
-cdef inline Field strip_field(const Leaves* leaves, Strip* strip, const int64_t* count, bint planar) noexcept nogil:
-    cdef Field field = packed_field(leaves, strip.bytes + (-<size_t>strip.bytes) % 64)
-    lay_out(&field, PLANAR if planar else CHANNELS_ADJACENT, count, 1)
-    return field
+cdef inline Strided stage_array(const Leaves* leaves, Staging* stage, const int64_t* count, bint planar) noexcept nogil:
+    cdef Strided array = packed_array(leaves, stage.bytes + (-<size_t>stage.bytes) % 64)
+    lay_out(&array, PLANAR if planar else CHANNELS_ADJACENT, count, 1)
+    return array
 
 
 cdef inline int outermost_pixel_axis(const int64_t* count) noexcept nogil:
@@ -32,9 +30,9 @@ cdef inline int outermost_pixel_axis(const int64_t* count) noexcept nogil:
 
 
 cdef int axis_to_halve(const Leaves* leaves, const int64_t* count, bint planar) noexcept nogil:
-    # The outermost axis of a box too large for a strip, or -1. Planes stay a vector's worth together,
+    # The outermost axis of a box too large for a stage, or -1. Planes stay a vector's worth together,
     # since they may be transposed next.
-    if volume_of(count) * leaves.real_bytes <= STRIP_BYTES:
+    if volume_of(count) * leaves.real_bytes <= STAGE_BYTES:
         return -1
     if pixels_of(count) == 1 or (planar and count[BATCH] == 1 and count[GROUP] * count[CHANNEL] > leaves.lanes):
         return GROUP if count[GROUP] > 1 else CHANNEL
@@ -53,92 +51,93 @@ cdef Box split_off(const Leaves* leaves, Box* box, int axis) noexcept nogil:
     return second
 
 
-cdef bint runs_with(const Field* field, const Field* packed, const Field* conv, const int64_t* count) noexcept nogil:
-    # Whether a field holds reals that are adjacent wherever the saved convolution's are.
+cdef bint runs_with(const Strided* array, const Strided* packed, const Strided* conv,
+                    const int64_t* count) noexcept nogil:
+    # Whether an array holds reals that are adjacent wherever the saved convolution's are.
     cdef int axis
     for axis in range(AXES):
-        if count[axis] > 1 and conv.step[axis] == conv.itemsize and field.step[axis] != packed.itemsize:
+        if count[axis] > 1 and conv.step[axis] == conv.itemsize and array.step[axis] != packed.itemsize:
             return False
-    return field.kind == packed.kind
+    return array.kind == packed.kind
 
 
-cdef apart_void fetch_strip(const Leaves* leaves, const Source* source, const Box* box, const Field* packed,
-                            Strip* strips) noexcept nogil:
+cdef apart_void fetch_stage(const Leaves* leaves, const Source* source, const Box* box, const Strided* packed,
+                            Staging* stages) noexcept nogil:
     # Rows run in the saved convolution's memory order, which is the mask's.
     cdef const NormGrad* norm = source.norm
     cdef bint planar = is_planar(&norm.conv)
     cdef int64_t size = leaves.real_bytes
-    cdef Field staged = strip_field(leaves, &strips[0], box.count, planar)
-    cdef Field dy = field_at(&source.field, box.start)
-    cdef Field conv = field_at(&norm.conv, box.start)
-    cdef Field widened
-    cdef Field out = packed[0] if runs_with(packed, packed, &norm.conv, box.count) else staged
+    cdef Strided staged = stage_array(leaves, &stages[0], box.count, planar)
+    cdef Strided dy = array_at(&source.array, box.start)
+    cdef Strided conv = array_at(&norm.conv, box.start)
+    cdef Strided widened
+    cdef Strided out = packed[0] if runs_with(packed, packed, &norm.conv, box.count) else staged
     if not runs_with(&dy, packed, &norm.conv, box.count):
         move(leaves, &dy, &staged, box.count, PACK, WRITE)
         dy = staged
     if conv.kind != packed.kind and not norm.frozen:
-        widened = strip_field(leaves, &strips[1], box.count, planar)
+        widened = stage_array(leaves, &stages[1], box.count, planar)
         move(leaves, &conv, &widened, box.count, PACK, WRITE)
         conv = widened
 
-    cdef Nest nest
+    cdef Loops loops
     cdef Loop* loop
     cdef int axis, which
-    begin_nest(&nest)
+    begin_loops(&loops)
     for axis in range(AXES - 1, -1, -1):
-        loop = add_loop(&nest, box.count[axis], norm.conv.step[axis] // norm.conv.itemsize, out.step[axis])
+        loop = add_loop(&loops, box.count[axis], norm.conv.step[axis] // norm.conv.itemsize, out.step[axis])
         loop.step[2], loop.step[3] = dy.step[axis], 0 if norm.frozen else conv.step[axis]
         loop.step[4] = size if axis == CHANNEL else size * norm.channels if axis == GROUP else 0
-    merge_loops(&nest)
-    cdef Loop run = take_loop(&nest, 0 if nest.rank and nest.loops[0].step[0] == 1 else -1)
+    merge_loops(&loops)
+    cdef Loop run = take_loop(&loops, 0 if loops.rank and loops.each[0].step[0] == 1 else -1)
     cdef int64_t first_bit = offset_of(&norm.conv, box.start) // norm.conv.itemsize
     cdef int64_t first_channel = (box.start[GROUP] * norm.channels + box.start[CHANNEL]) * size
     cdef Row row
     row.mask, row.count, row.each, row.mode = norm.mask, run.count, run.step[4] != 0, WRITE
     while True:
-        row.first_bit = first_bit + nest.offset[0]
-        row.out, row.other = out.data + nest.offset[1], dy.data + nest.offset[2]
-        row.x = NULL if norm.frozen else conv.data + nest.offset[3]
+        row.first_bit = first_bit + loops.offset[0]
+        row.out, row.other = out.data + loops.offset[1], dy.data + loops.offset[2]
+        row.x = NULL if norm.frozen else conv.data + loops.offset[3]
         for which in range(4):
-            row.coefficients[which] = norm.coefficients[which] + first_channel + nest.offset[4]
+            row.coefficients[which] = norm.coefficients[which] + first_channel + loops.offset[4]
         leaves.norm_grad(&row)
-        if not advance(&nest):
+        if not advance(&loops):
             break
     if out.data != packed.data:
         move(leaves, &staged, packed, box.count, PACK, WRITE)
 
 
-cdef void fetch(const Leaves* leaves, const Source* source, const Box* box, const Field* packed,
-                Strip* strips) noexcept nogil:
-    # `packed` points at the place of the box's first element. A source with a `norm` needs two strips.
-    cdef Field part
+cdef void fetch(const Leaves* leaves, const Source* source, const Box* box, const Strided* packed,
+                Staging* stages) noexcept nogil:
+    # `packed` points at the place of the box's first element. A source with a `norm` needs two stages.
+    cdef Strided part
     cdef Box first, second
     if not source.norm:
-        part = field_at(&source.field, box.start)
+        part = array_at(&source.array, box.start)
         move(leaves, &part, packed, box.count, PACK, WRITE)
         return
     cdef int axis = axis_to_halve(leaves, box.count, is_planar(&source.norm.conv))
     if axis < 0:
-        fetch_strip(leaves, source, box, packed, strips)
+        fetch_stage(leaves, source, box, packed, stages)
         return
     first, part = box[0], packed[0]
     second = split_off(leaves, &first, axis)
     part.data += first.count[axis] * part.step[axis]
-    fetch(leaves, source, &first, packed, strips)
-    fetch(leaves, source, &second, &part, strips)
+    fetch(leaves, source, &first, packed, stages)
+    fetch(leaves, source, &second, &part, stages)
 
 
-cdef void expect_source(Lookahead* ahead, const Source* source, const Box* box) noexcept nogil:
-    expect(ahead, &source.field, box)
+cdef void expect_source(PrefetchQueue* ahead, const Source* source, const Box* box) noexcept nogil:
+    expect(ahead, &source.array, box)
     if source.norm and not source.norm.frozen:
         expect(ahead, &source.norm.conv, box)
 
 
-cdef apart_void sum_strip(const Leaves* leaves, const Field* field, const Box* box, double* totals,
-                          int64_t channels, Strip* strip) noexcept nogil:
-    cdef bint planar = is_planar(field)
-    cdef Field packed = strip_field(leaves, strip, box.count, planar)
-    cdef Field part = field_at(field, box.start)
+cdef apart_void sum_stage(const Leaves* leaves, const Strided* array, const Box* box, double* totals,
+                          int64_t channels, Staging* stage) noexcept nogil:
+    cdef bint planar = is_planar(array)
+    cdef Strided packed = stage_array(leaves, stage, box.count, planar)
+    cdef Strided part = array_at(array, box.start)
     cdef int64_t pixels = pixels_of(box.count)
     cdef int64_t groups = box.count[GROUP]
     cdef int64_t columns = box.count[CHANNEL]
@@ -157,22 +156,22 @@ cdef apart_void sum_strip(const Leaves* leaves, const Field* field, const Box* b
             leaves.sum_columns(totals + group * channels, values, packed.step[AXES - 1], pixels, columns)
 
 
-cdef void sum_channels(const Leaves* leaves, const Field* field, const Box* box, double* totals,
-                       int64_t channels, Strip* strip) noexcept nogil:
+cdef void sum_channels(const Leaves* leaves, const Strided* array, const Box* box, double* totals,
+                       int64_t channels, Staging* stage) noexcept nogil:
     # totals[group * channels + channel] += the sum over the box's pixels
     cdef Box first, second
     if volume_of(box.count) <= 0:
         return
     # The pixels are cut first, and with no regard to the channels, whose number follows the threads.
     cdef int axis = -1
-    if pixels_of(box.count) > (SUMMED_ROW if is_planar(field) else SUMMED_PIXELS):
+    if pixels_of(box.count) > (SUMMED_ROW if is_planar(array) else SUMMED_PIXELS):
         axis = outermost_pixel_axis(box.count)
-    elif volume_of(box.count) * leaves.real_bytes > STRIP_BYTES:
+    elif volume_of(box.count) * leaves.real_bytes > STAGE_BYTES:
         axis = GROUP if box.count[GROUP] > 1 else CHANNEL
     if axis < 0:
-        sum_strip(leaves, field, box, totals, channels, strip)
+        sum_stage(leaves, array, box, totals, channels, stage)
         return
     first = box[0]
     second = split_off(leaves, &first, axis)
-    sum_channels(leaves, field, &first, totals, channels, strip)
-    sum_channels(leaves, field, &second, totals, channels, strip)
+    sum_channels(leaves, array, &first, totals, channels, stage)
+    sum_channels(leaves, array, &second, totals, channels, stage)

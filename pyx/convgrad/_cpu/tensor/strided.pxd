@@ -2,10 +2,10 @@ from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport FLOAT32, FLOAT64, OPAQUE, Image, Kind, Vector
 from convgrad._cpu.kernels.leaves cimport Leaves, Mode
-from convgrad._cpu.tensor.loops cimport Nest
+from convgrad._cpu.tensor.loops cimport Loops
 
 
-# The axes of a field. A filter keeps its output channels where an image has its batch.
+# The axes of an array. A filter keeps its output channels where an image has its batch.
 cdef enum:
     BATCH = 0
     OUT = 0
@@ -17,7 +17,7 @@ cdef enum:
     AXES = 6
 
 # An image, a filter or a packed block of either, with its channels split by group. Steps are in bytes.
-cdef struct Field:
+cdef struct Strided:
     char* data
     Kind kind
     int64_t itemsize
@@ -38,14 +38,14 @@ cdef enum Direction:
     PACK
     UNPACK
 
-cdef Field image_field(const Image* image, int64_t groups) noexcept nogil
-cdef Field filter_field(const Image* image, int64_t groups) noexcept nogil
-cdef Field packed_field(const Leaves* leaves, char* data) noexcept nogil
-cdef int64_t lay_out(Field* field, Order order, const int64_t* count, int64_t lanes) noexcept nogil
-cdef bint is_planar(const Field* field) noexcept nogil
-cdef void move_nest(const Leaves* leaves, Nest* nest, const Field* tensor, const Field* packed, Direction direction,
-                    Mode mode) noexcept nogil
-cdef void move(const Leaves* leaves, const Field* tensor, const Field* packed, const int64_t* count,
+cdef Strided image_array(const Image* image, int64_t groups) noexcept nogil
+cdef Strided filter_array(const Image* image, int64_t groups) noexcept nogil
+cdef Strided packed_array(const Leaves* leaves, char* data) noexcept nogil
+cdef int64_t lay_out(Strided* array, Order order, const int64_t* count, int64_t lanes) noexcept nogil
+cdef bint is_planar(const Strided* array) noexcept nogil
+cdef void move_loops(const Leaves* leaves, Loops* loops, const Strided* tensor, const Strided* packed,
+                     Direction direction, Mode mode) noexcept nogil
+cdef void move(const Leaves* leaves, const Strided* tensor, const Strided* packed, const int64_t* count,
                Direction direction, Mode mode) noexcept nogil
 cdef double read_value(const Vector* vector, int64_t index) noexcept nogil
 cdef void write_value(const Vector* vector, int64_t index, double value, bint accumulate) noexcept nogil
@@ -74,22 +74,22 @@ cdef inline double get_real(const Leaves* leaves, const char* reals, int64_t ind
     return (<const double*>reals)[index] if leaves.real_bytes == 8 else (<const float*>reals)[index]
 
 
-cdef inline int64_t offset_of(const Field* field, const int64_t* index) noexcept nogil:
+cdef inline int64_t offset_of(const Strided* array, const int64_t* index) noexcept nogil:
     cdef int64_t offset = 0
     cdef int axis
     for axis in range(AXES):
-        offset += index[axis] * field.step[axis]
+        offset += index[axis] * array.step[axis]
     return offset
 
 
-cdef inline Field field_at(const Field* field, const int64_t* index) noexcept nogil:
-    cdef Field moved = field[0]
-    moved.data += offset_of(field, index)
+cdef inline Strided array_at(const Strided* array, const int64_t* index) noexcept nogil:
+    cdef Strided moved = array[0]
+    moved.data += offset_of(array, index)
     return moved
 
 
-cdef inline Field field_in(const Field* layout, char* data) noexcept nogil:
-    cdef Field placed = layout[0]
+cdef inline Strided array_in(const Strided* layout, char* data) noexcept nogil:
+    cdef Strided placed = layout[0]
     placed.data = data
     return placed
 

@@ -1,79 +1,78 @@
 """Strided operands, packed blocks, and the one routine that copies between them."""
 
-from libc.stdint cimport int64_t, uint16_t
+from libc.stdint cimport uint16_t
 from libc.stdlib cimport llabs
 
-from convgrad._core.problem cimport FLOAT32, FLOAT64, OPAQUE, Image, Kind, Vector
+from convgrad._cpu.kernels.leaves cimport WRITE, Move, MoveLeaf
 from convgrad._cpu.runtime.integers cimport LINE, odd_lines, round_up
-from convgrad._cpu.kernels.leaves cimport WRITE, Leaves, Mode, Move, MoveLeaf
 from convgrad._cpu.runtime.processor cimport leaves_for
-from convgrad._cpu.tensor.loops cimport Loop, Nest, add_loop, advance, begin_nest, find_loop, merge_loops, take_loop
+from convgrad._cpu.tensor.loops cimport Loop, add_loop, advance, begin_loops, find_loop, merge_loops, take_loop
 
 
-cdef Field field_of(const Image* image) noexcept nogil:
-    cdef Field field
+cdef Strided array_of(const Image* image) noexcept nogil:
+    cdef Strided array
     cdef int axis
-    field.data, field.kind, field.itemsize = image.data, image.kind, itemsize_of(image.kind)
-    field.step[BATCH], field.step[GROUP], field.ahead = image.step[0], 0, 0
+    array.data, array.kind, array.itemsize = image.data, image.kind, itemsize_of(image.kind)
+    array.step[BATCH], array.step[GROUP], array.ahead = image.step[0], 0, 0
     for axis in range(CHANNEL, AXES):
-        field.step[axis] = image.step[axis - 1]
-    return field
+        array.step[axis] = image.step[axis - 1]
+    return array
 
 
-cdef Field image_field(const Image* image, int64_t groups) noexcept nogil:
-    cdef Field field = field_of(image)
+cdef Strided image_array(const Image* image, int64_t groups) noexcept nogil:
+    cdef Strided array = array_of(image)
     if groups > 1:
-        field.step[GROUP] = image.shape[1] // groups * image.step[1]
-    return field
+        array.step[GROUP] = image.shape[1] // groups * image.step[1]
+    return array
 
 
-cdef Field filter_field(const Image* image, int64_t groups) noexcept nogil:
-    cdef Field field = field_of(image)
+cdef Strided filter_array(const Image* image, int64_t groups) noexcept nogil:
+    cdef Strided array = array_of(image)
     if groups > 1:
-        field.step[GROUP] = image.shape[0] // groups * image.step[0]
-    return field
+        array.step[GROUP] = image.shape[0] // groups * image.step[0]
+    return array
 
 
-cdef Field packed_field(const Leaves* leaves, char* data) noexcept nogil:
-    cdef Field field
+cdef Strided packed_array(const Leaves* leaves, char* data) noexcept nogil:
+    cdef Strided array
     cdef int axis
-    field.data, field.kind, field.itemsize, field.ahead = data, real_kind(leaves), leaves.real_bytes, 0
+    array.data, array.kind, array.itemsize, array.ahead = data, real_kind(leaves), leaves.real_bytes, 0
     for axis in range(AXES):
-        field.step[axis] = 0
-    return field
+        array.step[axis] = 0
+    return array
 
 
-cdef int64_t lay_out(Field* field, Order order, const int64_t* count, int64_t lanes) noexcept nogil:
+cdef int64_t lay_out(Strided* array, Order order, const int64_t* count, int64_t lanes) noexcept nogil:
     # Sets the steps of a packed block and returns its size. Adjacent channels or groups, or a plane,
     # are padded to a multiple of `lanes`.
-    cdef int64_t size = field.itemsize
+    cdef int64_t size = array.itemsize
     cdef int inner = GROUP if order == GROUPS_ADJACENT else CHANNEL
     cdef int outer = GROUP + CHANNEL - inner
     cdef int axis
     if order != PLANAR:
-        field.step[inner] = size
-        field.step[outer] = size * round_up(count[inner], lanes)
-        size = field.step[outer] * count[outer]
+        array.step[inner] = size
+        array.step[outer] = size * round_up(count[inner], lanes)
+        size = array.step[outer] * count[outer]
         if size % (2 * LINE) == 0 and size > 4 * LINE:
             size += LINE  # so that the same channel of many pixels does not crowd a few cache sets
     for axis in range(WIDTH, CHANNEL, -1):
-        field.step[axis] = size
+        array.step[axis] = size
         size *= count[axis]
-    field.step[BATCH] = size
+    array.step[BATCH] = size
     size *= count[BATCH]
     if order != PLANAR:
         return size
-    field.step[CHANNEL] = odd_lines(size) if lanes > 1 else size
-    field.step[GROUP] = field.step[CHANNEL] * count[CHANNEL]
-    return field.step[GROUP] * count[GROUP]
+    array.step[CHANNEL] = odd_lines(size) if lanes > 1 else size
+    array.step[GROUP] = array.step[CHANNEL] * count[CHANNEL]
+    return array.step[GROUP] * count[GROUP]
 
 
-cdef bint is_planar(const Field* field) noexcept nogil:
+cdef bint is_planar(const Strided* array) noexcept nogil:
     # Whether a pixel's neighbours lie closer in memory than its other channels.
-    cdef int64_t channel_step = llabs(field.step[CHANNEL] or field.step[GROUP])
+    cdef int64_t channel_step = llabs(array.step[CHANNEL] or array.step[GROUP])
     cdef int axis
     for axis in range(DEPTH, AXES):
-        if field.step[axis] and (channel_step == 0 or llabs(field.step[axis]) < channel_step):
+        if array.step[axis] and (channel_step == 0 or llabs(array.step[axis]) < channel_step):
             return True
     return False
 
@@ -110,9 +109,9 @@ cdef void write_value(const Vector* vector, int64_t index, double value, bint ac
     write_scalar(vector.data + index * vector.step, vector.kind, value)
 
 
-cdef void move_nest(const Leaves* leaves, Nest* nest, const Field* tensor, const Field* packed, Direction direction,
-                    Mode mode) noexcept nogil:
-    # The nest's operands are the tensor, then the packed block. A leaf takes the block's adjacent axis
+cdef void move_loops(const Leaves* leaves, Loops* loops, const Strided* tensor, const Strided* packed,
+                     Direction direction, Mode mode) noexcept nogil:
+    # The loops' operands are the tensor, then the packed block. A leaf takes the block's adjacent axis
     # and the tensor's nearest other one, and transposes if that is the tensor's adjacent axis.
     cdef MoveLeaf leaf
     if tensor.kind == OPAQUE:
@@ -122,37 +121,37 @@ cdef void move_nest(const Leaves* leaves, Nest* nest, const Field* tensor, const
     if not leaf:
         # Only alpha, which takes no part in promotion, can be of a type with other sums than the data's.
         while True:
-            write_scalar(packed.data + nest.offset[1], packed.kind,
-                         read_scalar(tensor.data + nest.offset[0], tensor.kind))
-            if not advance(nest):
+            write_scalar(packed.data + loops.offset[1], packed.kind,
+                         read_scalar(tensor.data + loops.offset[0], tensor.kind))
+            if not advance(loops):
                 return
-    merge_loops(nest)
-    cdef Loop columns = take_loop(nest, find_loop(nest, 1, packed.itemsize))
-    cdef Loop rows = take_loop(nest, 0)
-    cdef Loop layers = take_loop(nest, 0)
+    merge_loops(loops)
+    cdef Loop columns = take_loop(loops, find_loop(loops, 1, packed.itemsize))
+    cdef Loop rows = take_loop(loops, 0)
+    cdef Loop layers = take_loop(loops, 0)
     cdef int64_t _
     cdef Move task
     task.pitch, task.row_step, task.rows = rows.step[1], rows.step[0], rows.count
     task.column_step, task.columns = columns.step[0] if columns.count > 1 else tensor.itemsize, columns.count
     task.itemsize, task.mode, task.ahead = tensor.itemsize, mode, tensor.ahead
     while True:
-        task.tensor, task.packed = tensor.data + nest.offset[0], packed.data + nest.offset[1]
+        task.tensor, task.packed = tensor.data + loops.offset[0], packed.data + loops.offset[1]
         for _ in range(layers.count):
             leaf(&task)
             task.tensor += layers.step[0]
             task.packed += layers.step[1]
-        if not advance(nest):
+        if not advance(loops):
             return
 
 
-cdef void move(const Leaves* leaves, const Field* tensor, const Field* packed, const int64_t* count,
+cdef void move(const Leaves* leaves, const Strided* tensor, const Strided* packed, const int64_t* count,
                Direction direction, Mode mode) noexcept nogil:
-    # Both fields point at the first element to move.
-    cdef Nest nest
+    # Both arrays point at the first element to move.
+    cdef Loops loops
     cdef int axis
-    begin_nest(&nest)
+    begin_loops(&loops)
     for axis in range(AXES - 1, -1, -1):
         if count[axis] <= 0:
             return
-        add_loop(&nest, count[axis], tensor.step[axis], packed.step[axis])
-    move_nest(leaves, &nest, tensor, packed, direction, mode)
+        add_loop(&loops, count[axis], tensor.step[axis], packed.step[axis])
+    move_loops(leaves, &loops, tensor, packed, direction, mode)

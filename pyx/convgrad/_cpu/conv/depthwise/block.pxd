@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.tensor.strided cimport Box
 from convgrad._cpu.conv.plan cimport DEPTHWISE_ROW_LANES, Plan, Worker
+from convgrad._cpu.tensor.strided cimport Box
 
 
 # One tap of one axis: its offsets in the source and in the weights, and the outputs, from `first` to

@@ -8,29 +8,28 @@ Under channel lanes a vector holds channels and the stencil slides along a row; 
 weights and sums are [channel][j][tap][lane].
 """
 
-from libc.stdint cimport INT64_MAX, int64_t
+from libc.stdint cimport INT64_MAX
 from libc.string cimport memset
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.tensor.strided cimport (
-    AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, OUT, PACK, UNPACK, WIDTH, Box, Field, field_at, field_in, move,
-    move_nest, offset_of, pixels_of, vector_bytes,
-)
-from convgrad._cpu.runtime.integers cimport ceil_div, gcd
-from convgrad._cpu.kernels.leaves cimport ADD, STREAM, WRITE, Leaves, Mode, Run, Stencil
-from convgrad._cpu.tensor.prefetch cimport clear_lookahead, expect, pace, sheet_of
-from convgrad._cpu.tensor.loops cimport Nest, add_loop, begin_nest
-from convgrad._cpu.conv.plan cimport Plan, Worker
 from convgrad._cpu.conv.epilogue cimport deliver
+from convgrad._cpu.kernels.leaves cimport ADD, STREAM, WRITE, Leaves, Mode, Run, Stencil
+from convgrad._cpu.runtime.integers cimport ceil_div, gcd
+from convgrad._cpu.tensor.loops cimport Loops, add_loop, begin_loops
 from convgrad._cpu.tensor.pack cimport (
-    Phase, expect_window, find_phase, first_source, leaves_gaps, pack_window, phase_count, phase_field, tap_offset,
+    Phase, expect_pack, fill_pack, find_phase, first_source, leaves_gaps, phase_array, phase_count, tap_offset,
+)
+from convgrad._cpu.tensor.prefetch cimport clear_queue, expect, pace, sheet_of
+from convgrad._cpu.tensor.strided cimport (
+    AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, OUT, PACK, UNPACK, WIDTH, Strided, array_at, array_in, move, move_loops,
+    offset_of, pixels_of, vector_bytes,
 )
 
 
-# The stencil's way over one phase of a block. The fields point at the phase's first pixel; `x` or `out`
+# The stencil's way over one phase of a block. The arrays point at the phase's first pixel; `x` or `out`
 # may have no data.
 cdef struct Course:
-    Field source, x, out
+    Strided source, x, out
     Mode mode
     const int64_t* count
     const int64_t* taps
@@ -42,46 +41,46 @@ cdef struct Course:
 
 cdef void pack_depthwise_filter(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    cdef Field packed = field_in(&plan.filter, worker.own + plan.at.weights)
-    cdef Field w = plan.job.w
-    cdef Nest nest
+    cdef Strided packed = array_in(&plan.filter, worker.own + plan.at.weights)
+    cdef Strided w = plan.job.w
+    cdef Loops loops
     cdef int axis
     w.data += box.start[GROUP] * w.step[GROUP]
-    begin_nest(&nest)
+    begin_loops(&loops)
     for axis in range(2, -1, -1):
-        add_loop(&nest, plan.job.geometry.axis[axis].kernel, w.step[DEPTH + axis], packed.step[DEPTH + axis])
-    add_loop(&nest, plan.job.geometry.out_channels, w.step[OUT], packed.step[OUT])
-    add_loop(&nest, box.count[GROUP], w.step[GROUP], packed.step[GROUP])
+        add_loop(&loops, plan.job.geometry.axis[axis].kernel, w.step[DEPTH + axis], packed.step[DEPTH + axis])
+    add_loop(&loops, plan.job.geometry.out_channels, w.step[OUT], packed.step[OUT])
+    add_loop(&loops, box.count[GROUP], w.step[GROUP], packed.step[GROUP])
     if by_rows(plan):
-        add_loop(&nest, plan.leaves.lanes, 0, packed.itemsize)
+        add_loop(&loops, plan.leaves.lanes, 0, packed.itemsize)
     else:
         memset(packed.data, 0, plan.sums_bytes)
-    move_nest(plan.leaves, &nest, &w, &packed, PACK, WRITE)
+    move_loops(plan.leaves, &loops, &w, &packed, PACK, WRITE)
 
 
 cdef void list_reaches(Worker* worker, Course* course, const Box* box, const Phase* phase) noexcept nogil:
-    # A packed window has its padding, so there every tap reaches every output. Going backward the taps
+    # A pack has its padding, so there every tap reaches every output. Going backward the taps
     # are listed last to first, which is the order of their cells.
     cdef const Plan* plan = worker.plan
     cdef Reach* reach = <Reach*>(worker.own + plan.at.taps)
     cdef int64_t index, tap, first, spacing
     cdef int axis
-    course.source = field_in(&plan.window.layout, worker.own + plan.at.window)
+    course.source = array_in(&plan.pack.layout, worker.own + plan.at.pack)
     if plan.reads_in_place:
-        course.source.data = plan.source.field.data + (
+        course.source.data = plan.source.array.data + (
             box.start[BATCH] * course.source.step[BATCH] + box.start[GROUP] * course.source.step[GROUP])
     for axis in range(3):
-        course.reaches[axis], spacing = reach, plan.window.axis[axis].spacing
+        course.reaches[axis], spacing = reach, plan.pack.axis[axis].spacing
         for index in range(phase.taps[axis]):
-            tap = phase.first_tap[axis] + plan.window.axis[axis].tap_spacing * (
-                phase.taps[axis] - 1 - index if plan.window.backward else index)
+            tap = phase.first_tap[axis] + plan.pack.axis[axis].tap_spacing * (
+                phase.taps[axis] - 1 - index if plan.pack.backward else index)
             reach.weight = tap * plan.filter.step[DEPTH + axis]
             if plan.reads_in_place:
-                first = first_source(&plan.window, axis, box.start[DEPTH + axis], tap)
+                first = first_source(&plan.pack, axis, box.start[DEPTH + axis], tap)
                 reach.source, reach.first = first * course.source.step[DEPTH + axis], ceil_div(-first, spacing)
-                reach.end = ceil_div(plan.window.axis[axis].sources - first, spacing)
+                reach.end = ceil_div(plan.pack.axis[axis].sources - first, spacing)
             else:
-                reach.source = tap_offset(&plan.window, axis, box.start[DEPTH + axis], tap)
+                reach.source = tap_offset(&plan.pack, axis, box.start[DEPTH + axis], tap)
                 reach.first, reach.end = 0, INT64_MAX
             reach += 1
         if plan.reads_in_place:
@@ -136,7 +135,7 @@ cdef int64_t list_runs(Worker* worker, Course* course, int64_t deep, int64_t dow
             for second in range(course.taps[other] if reaches(plane, deep) else 0):
                 line = &course.reaches[other][second]
                 if reaches(line, down):
-                    run[0] = Run(plane.source + line.source + joined[index].window,
+                    run[0] = Run(plane.source + line.source + joined[index].pack,
                                  plane.weight + line.weight + joined[index].weight, joined[index].length)
                     run += 1
     course.stencil.run_count = run - course.stencil.runs
@@ -149,7 +148,7 @@ cdef inline void slide(Worker* worker, Stencil* stencil, int64_t positions) noex
         stencil.ahead = sheet_of(&worker.ahead)
         done = worker.plan.leaves.stencil(stencil, positions)
         positions -= done
-        stencil.window += done * stencil.window_step
+        stencil.pack += done * stencil.pack_step
         if stencil.x:
             stencil.x += done * stencil.x_step
         if stencil.out:
@@ -165,12 +164,12 @@ cdef void slide_line(Worker* worker, const Course* course, const int64_t* start,
         stencil = course.stencil
         weight = multiple * plan.filter.step[OUT] + start[GROUP] * plan.filter.step[GROUP]
         stencil.weights, stencil.sums = worker.own + plan.at.weights + weight, worker.own + plan.at.sums + weight
-        stencil.window = course.source.data + offset_of(&course.source, start)
+        stencil.pack = course.source.data + offset_of(&course.source, start)
         stencil.x = course.x.data + offset_of(&course.x, start) if course.x.data else NULL
         stencil.out = course.out.data + offset_of(&course.out, start) if course.out.data else NULL
-        stencil.mode = ADD if plan.window.backward and multiple else course.mode
-        if plan.window.backward:
-            stencil.window += multiple * course.source.step[CHANNEL]
+        stencil.mode = ADD if plan.pack.backward and multiple else course.mode
+        if plan.pack.backward:
+            stencil.pack += multiple * course.source.step[CHANNEL]
         else:
             stencil.out += multiple * course.out.step[CHANNEL]
         if is_one_row(plan):
@@ -182,7 +181,7 @@ cdef void slide_line(Worker* worker, const Course* course, const int64_t* start,
 
 cdef inline bint is_one_row(const Plan* plan) noexcept nogil:
     # The stencil's positions are then that row's vectors.
-    return by_rows(plan) and plan.grid.size[HEIGHT] == 1
+    return by_rows(plan) and plan.blocks.size[HEIGHT] == 1
 
 
 cdef void set_course(Worker* worker, Course* course, const Box* box, const Phase* phase) noexcept nogil:
@@ -191,34 +190,34 @@ cdef void set_course(Worker* worker, Course* course, const Box* box, const Phase
     course.count, course.taps, course.along = phase.box.count, phase.taps, 1 if by_rows(plan) else 2
     list_reaches(worker, course, box, phase)
     cdef int axis = DEPTH + course.along
-    cdef const Axis* conv = &plan.window.axis[course.along].conv
+    cdef const Axis* conv = &plan.pack.axis[course.along].conv
     cdef int64_t common = gcd(conv.stride, conv.dilation)
-    course.period = 1 if plan.window.backward else conv.stride // common
-    stencil.tap_step = conv.stride // common * plan.filter.step[axis] * (-1 if plan.window.backward else 1)
-    stencil.window_step, stencil.x_step, stencil.out_step = (
+    course.period = 1 if plan.pack.backward else conv.stride // common
+    stencil.tap_step = conv.stride // common * plan.filter.step[axis] * (-1 if plan.pack.backward else 1)
+    stencil.pack_step, stencil.x_step, stencil.out_step = (
         course.source.step[axis], course.x.step[axis], course.out.step[axis])
     stencil.weight_step = 0 if by_rows(plan) else vector_bytes(plan.leaves)
-    if conv.dilation != common or plan.window.axis[course.along].segments > course.period or is_one_row(plan):
+    if conv.dilation != common or plan.pack.axis[course.along].segments > course.period or is_one_row(plan):
         course.period = 0
     if is_one_row(plan):
-        stencil.window_step = stencil.x_step = stencil.out_step = vector_bytes(plan.leaves)
+        stencil.pack_step = stencil.x_step = stencil.out_step = vector_bytes(plan.leaves)
 
 
 cdef void follow_course(Worker* worker, Course* course) noexcept nogil:
-    # Row lanes take a plane of one channel as a line; channel lanes a row of a strip of channels.
+    # Row lanes take a plane of one channel as a line; channel lanes a row of a band of channels.
     cdef const Plan* plan = worker.plan
     cdef const int64_t* count = course.count
-    cdef int64_t strip = 1 if by_rows(plan) else plan.panel
+    cdef int64_t band = 1 if by_rows(plan) else plan.panel
     cdef int along = DEPTH + course.along
     cdef int64_t end = list_runs(worker, course, 0, 0, 0)
     cdef int64_t image, group, deep, down
     cdef int64_t start[AXES]
     for image in range(count[BATCH]):
-        for group in range(ceil_div(count[GROUP], strip)):
-            course.stencil.lanes = count[WIDTH] if by_rows(plan) else min(strip, count[GROUP] - group * strip)
+        for group in range(ceil_div(count[GROUP], band)):
+            course.stencil.lanes = count[WIDTH] if by_rows(plan) else min(band, count[GROUP] - group * band)
             for deep in range(count[DEPTH]):
                 for down in range(1 if by_rows(plan) else count[HEIGHT]):
-                    start[:] = [image, group * strip, 0, deep, down, 0]
+                    start[:] = [image, group * band, 0, deep, down, 0]
                     while start[along] < count[along]:
                         if plan.reads_in_place:
                             end = list_runs(worker, course, deep, down, start[along])
@@ -229,15 +228,15 @@ cdef void follow_course(Worker* worker, Course* course) noexcept nogil:
 cdef void look_ahead(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef Box read = worker.next
-    clear_lookahead(&worker.ahead)
+    clear_queue(&worker.ahead)
     if read.count[BATCH] == 0:
         return
     read.start[CHANNEL], read.count[CHANNEL] = 0, plan.ins
-    expect_window(&worker.ahead, &plan.window, plan.source, &read, box)
+    expect_pack(&worker.ahead, &plan.pack, plan.source, &read, box)
     if plan.for_filter:
-        expect(&worker.ahead, &plan.job.x.field, &worker.next)
+        expect(&worker.ahead, &plan.job.x.array, &worker.next)
     if plan.writes_image and plan.mode != STREAM:
-        expect(&worker.ahead, &plan.job.sink.field, &worker.next)
+        expect(&worker.ahead, &plan.job.sink.array, &worker.next)
     cdef int lane_axis = WIDTH if by_rows(plan) else GROUP
     pace(&worker.ahead, <double>pixels_of(box.count) * box.count[GROUP] * plan.job.geometry.out_channels
          / box.count[lane_axis] * ceil_div(box.count[lane_axis], plan.leaves.lanes))
@@ -246,34 +245,34 @@ cdef void look_ahead(Worker* worker, const Box* box) noexcept nogil:
 cdef void depthwise_block(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef const Leaves* leaves = plan.leaves
-    cdef Field block = field_in(&plan.block, worker.own + plan.at.block)
-    cdef Field out = field_at(&plan.job.sink.field, box.start) if plan.writes_in_place else block
-    cdef Field x = field_at(&plan.job.x.field, box.start) if plan.for_filter else block
-    cdef Field x_copy = field_in(&plan.block, worker.own + plan.at.second_window)
-    cdef Field woven
+    cdef Strided block = array_in(&plan.block, worker.own + plan.at.block)
+    cdef Strided out = array_at(&plan.job.sink.array, box.start) if plan.writes_in_place else block
+    cdef Strided x = array_at(&plan.job.x.array, box.start) if plan.for_filter else block
+    cdef Strided x_copy = array_in(&plan.block, worker.own + plan.at.second_pack)
+    cdef Strided woven
     cdef Course course
     cdef Box read = box[0]
     cdef Phase phase
     cdef int64_t index
     read.start[CHANNEL], read.count[CHANNEL] = 0, plan.ins
     if not plan.reads_in_place:
-        pack_window(leaves, &plan.window, plan.source, &read, worker.own + plan.at.window, worker.filled)
+        fill_pack(leaves, &plan.pack, plan.source, &read, worker.own + plan.at.pack, worker.filled)
     look_ahead(worker, box)
     if plan.for_filter and worker.fresh:
         memset(worker.own + plan.at.sums, 0, plan.sums_bytes)
     if plan.for_filter and not plan.reads_x_in_place and not plan.phase_bytes:
         move(leaves, &x, &x_copy, box.count, PACK, WRITE)
         x = x_copy
-    if plan.writes_image and leaves_gaps(&plan.window):
+    if plan.writes_image and leaves_gaps(&plan.pack):
         memset(block.data, 0, plan.block_bytes)
-    for index in range(phase_count(&plan.window)):
-        if not find_phase(&plan.window, box, index, &phase):
+    for index in range(phase_count(&plan.pack)):
+        if not find_phase(&plan.pack, box, index, &phase):
             continue
-        course.x, course.out = phase_field(&x, &phase), phase_field(&out, &phase)
+        course.x, course.out = phase_array(&x, &phase), phase_array(&out, &phase)
         if plan.phase_bytes:
             # The phase's pixels are spaced along the lanes, so they are gathered first and spread after.
-            woven, course.out = course.out, field_in(&plan.phases, worker.own + plan.at.phases)
-            x_copy = field_in(&plan.phases, x_copy.data)
+            woven, course.out = course.out, array_in(&plan.phases, worker.own + plan.at.phases)
+            x_copy = array_in(&plan.phases, x_copy.data)
             if plan.for_filter:
                 move(leaves, &course.x, &x_copy, phase.box.count, PACK, WRITE)
             course.x = x_copy

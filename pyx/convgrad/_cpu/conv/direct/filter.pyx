@@ -1,22 +1,22 @@
 """Adds one block of pixels to a chunk of dw, as a plain sum of products.
 
-    sums[in][tap][out] += sum over pixel of window[pixel + tap][in] * dy[pixel][out]
+    sums[in][tap][out] += sum over pixel of pack[pixel + tap][in] * dy[pixel][out]
 
 It is the forward tile with its two tables exchanged: the rows are taps and the terms are pixels.
 """
 
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, OUT, WIDTH, Box, Field, pixels_of
-from convgrad._cpu.runtime.integers cimport ceil_div, even_size
-from convgrad._cpu.kernels.leaves cimport ADD, DOT, WRITE, Term, Tile
-from convgrad._cpu.tensor.prefetch cimport clear_lookahead, pace
-from convgrad._cpu.conv.plan cimport CHANNEL_LANES, Plan, Worker
 from convgrad._cpu.conv.gemm cimport (
-    borrow_window, list_pixels, multiply, needs_tables, output_field, pack_pairs, partner_of,
+    borrow_pack, list_pixels, multiply, needs_tables, output_array, pack_pairs, partner_of,
 )
+from convgrad._cpu.conv.plan cimport CHANNEL_LANES, Plan
+from convgrad._cpu.kernels.leaves cimport ADD, DOT, WRITE, Term, Tile
+from convgrad._cpu.runtime.integers cimport ceil_div, even_size
+from convgrad._cpu.tensor.pack cimport Filled, Pack, expect_pack, fill_pack, tap_offset
+from convgrad._cpu.tensor.prefetch cimport clear_queue, pace
 from convgrad._cpu.tensor.prologue cimport Source
-from convgrad._cpu.tensor.pack cimport Filled, Window, expect_window, pack_window, tap_offset
+from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, OUT, WIDTH, Strided, pixels_of
 
 cdef enum:
     RUN_PIXELS = 128  # so that their panel of dy stays in L1
@@ -29,32 +29,32 @@ cdef inline Box source_part(const Plan* plan, const Box* box, int64_t first_row,
     return read
 
 
-cdef const char* open_window(Worker* worker, const Window* window, const Source* source, const Box* box,
-                             const Box* following, int64_t place, int64_t spare, Filled* filled) noexcept nogil:
-    # Packs a window, and queues the next block's for prefetching.
+cdef const char* open_pack(Worker* worker, const Pack* pack, const Source* source, const Box* box, const Box* following,
+                           int64_t place, int64_t spare, Filled* filled) noexcept nogil:
+    # Fills a pack, and queues the next block's for prefetching.
     cdef const Plan* plan = worker.plan
     cdef Box partner
     if following.count[BATCH]:
-        expect_window(&worker.ahead, window, source, following, box)
+        expect_pack(&worker.ahead, pack, source, following, box)
         if plan.product == DOT:
             partner = partner_of(following, BATCH, plan.job.geometry.batch)
-            expect_window(&worker.ahead, window, source, &partner, box)
-    if window.size == 0:
-        return borrow_window(window, source, box)
+            expect_pack(&worker.ahead, pack, source, &partner, box)
+    if pack.size == 0:
+        return borrow_pack(pack, source, box)
     if plan.product == DOT:
         partner = partner_of(box, BATCH, plan.job.geometry.batch)
-        pack_pairs(plan.leaves, window, source, box, &partner, worker.own + place, worker.own + spare, filled)
+        pack_pairs(plan.leaves, pack, source, box, &partner, worker.own + place, worker.own + spare, filled)
     else:
-        pack_window(plan.leaves, window, source, box, worker.own + place, filled)
+        fill_pack(plan.leaves, pack, source, box, worker.own + place, filled)
     return worker.own + place
 
 
 cdef void list_rows(Worker* worker) noexcept nogil:
-    # Where the window's channels are adjacent the rows go tap by tap, so that a tile's rows share a line.
+    # Where the pack's channels are adjacent the rows go tap by tap, so that a tile's rows share a line.
     cdef const Plan* plan = worker.plan
     cdef int64_t* a_rows = <int64_t*>(worker.own + plan.at.a_rows)
     cdef int64_t* c_rows = <int64_t*>(worker.own + plan.at.c_rows)
-    cdef int64_t channel_step = plan.window.layout.step[CHANNEL]
+    cdef int64_t channel_step = plan.pack.layout.step[CHANNEL]
     cdef bint by_tap = channel_step == plan.sums.itemsize
     cdef int64_t listed = 0
     cdef int64_t first, row, rest, kernel, offset, place
@@ -62,8 +62,8 @@ cdef void list_rows(Worker* worker) noexcept nogil:
     for first in range(min(plan.taps, worker.rows)):
         rest, offset = worker.first_row % plan.taps + first, 0
         for axis in range(2, -1, -1):
-            kernel = plan.window.axis[axis].conv.kernel
-            offset += tap_offset(&plan.window, axis, 0, rest % kernel)
+            kernel = plan.pack.axis[axis].conv.kernel
+            offset += tap_offset(&plan.pack, axis, 0, rest % kernel)
             rest //= kernel
         row, offset = first, offset + rest * channel_step
         while row < worker.rows:
@@ -75,12 +75,12 @@ cdef void list_rows(Worker* worker) noexcept nogil:
 cdef void list_pixel_terms(Worker* worker, const int64_t* count) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef Term* terms = <Term*>(worker.own + plan.at.terms)
-    cdef Field cells = output_field(&plan.window)
+    cdef Strided cells = output_array(&plan.pack)
     if worker.tabled[0] == 0:
         list_rows(worker)
     if needs_tables(worker, count):
         list_pixels(&terms[0].a, 2, &cells, count)
-        list_pixels(&terms[0].b, 2, &plan.dy_window.layout, count)
+        list_pixels(&terms[0].b, 2, &plan.dy_pack.layout, count)
 
 
 cdef void direct_filter_block(Worker* worker, const Box* box) noexcept nogil:
@@ -96,11 +96,11 @@ cdef void direct_filter_block(Worker* worker, const Box* box) noexcept nogil:
     cdef Tile tile
     if following.count[BATCH]:
         following = source_part(plan, &worker.next, worker.next_row, worker.next_rows)
-    clear_lookahead(&worker.ahead)
-    tile.a = open_window(worker, &plan.window, plan.source, &read, &following, plan.at.window, plan.at.second_window,
-                         &worker.filled[0])
-    cdef const char* dy = open_window(worker, &plan.dy_window, &plan.job.dy, box, &worker.next, plan.at.dy_window,
-                                      plan.at.second_dy_window, &worker.filled[2])
+    clear_queue(&worker.ahead)
+    tile.a = open_pack(worker, &plan.pack, plan.source, &read, &following, plan.at.pack, plan.at.second_pack,
+                       &worker.filled[0])
+    cdef const char* dy = open_pack(worker, &plan.dy_pack, &plan.job.dy, box, &worker.next, plan.at.dy_pack,
+                                    plan.at.second_dy_pack, &worker.filled[2])
     pace(&worker.ahead, <double>pixels * worker.rows * ceil_div(outs, per_vector))
     list_pixel_terms(worker, box.count)
     tile.a_rows, tile.c_rows = <int64_t*>(worker.own + plan.at.a_rows), <int64_t*>(worker.own + plan.at.c_rows)

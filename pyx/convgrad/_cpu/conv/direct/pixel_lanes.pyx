@@ -1,31 +1,29 @@
 """The direct product with pixels in the lanes: the tile's rows are output channels, and its vectors run
-along the window's flattened planes. Each phase is summed at the window's pitch, as [out][cell].
+along the pack's flattened planes. Each phase is summed at the pack's pitch, as [out][cell].
 
 One or two output channels would leave the tile a load for every product. The innermost taps then become
 rows too, all reading the same cells, and a second step shifts those rows and adds them up:
 
-    partial[out][inner tap][cell] = sum over in, outer tap of w[out][in][tap] * window[in][cell + outer tap]
+    partial[out][inner tap][cell] = sum over in, outer tap of w[out][in][tap] * pack[in][cell + outer tap]
     phase[out][cell] = sum over inner tap of partial[out][inner tap][cell + inner tap]
 """
 
-from libc.stdint cimport int64_t
-
-from convgrad._cpu.tensor.strided cimport (
-    BATCH, CHANNEL, DEPTH, HEIGHT, OUT, UNPACK, WIDTH, Box, Field, field_in, move, set_real, vector_bytes,
-)
-from convgrad._cpu.runtime.integers cimport ceil_div, even_size
-from convgrad._cpu.kernels.leaves cimport BROADCAST, STREAM, WRITE, Leaves, Term, Tile
-from convgrad._cpu.tensor.prefetch cimport sheet_of
-from convgrad._cpu.conv.plan cimport Plan, Worker
 from convgrad._cpu.conv.gemm cimport multiply
-from convgrad._cpu.tensor.pack cimport Phase, find_phase, leaves_gaps, phase_count, phase_field
+from convgrad._cpu.conv.plan cimport Plan
+from convgrad._cpu.kernels.leaves cimport BROADCAST, STREAM, WRITE, Leaves
+from convgrad._cpu.runtime.integers cimport ceil_div, even_size
+from convgrad._cpu.tensor.pack cimport find_phase, leaves_gaps, phase_array, phase_count
+from convgrad._cpu.tensor.prefetch cimport sheet_of
+from convgrad._cpu.tensor.strided cimport (
+    BATCH, CHANNEL, DEPTH, HEIGHT, OUT, UNPACK, WIDTH, array_in, move, set_real, vector_bytes,
+)
 
 
 cdef inline int64_t inner_taps(const Plan* plan, const Phase* phase) noexcept nogil:
     return (phase.taps[2] if plan.row_axes > 0 else 1) * (phase.taps[1] if plan.row_axes > 1 else 1)
 
 
-cdef int64_t list_pixel_rows(Worker* worker, const Field* result, const Phase* phase, Term* taps,
+cdef int64_t list_pixel_rows(Worker* worker, const Strided* result, const Phase* phase, Term* taps,
                              int64_t tap_count) noexcept nogil:
     # Fills the row tables. Leaves in `taps` those that are still terms of the sum, and returns their number.
     cdef const Plan* plan = worker.plan
@@ -101,9 +99,9 @@ cdef void sum_span(Worker* worker, const Tile* tile, const Phase* phase, int64_t
     add_shifted(worker, &whole, outs, inner, end - first)
 
 
-cdef void multiply_pixels(Worker* worker, const Tile* tile, const Field* result, const Phase* phase) noexcept nogil:
+cdef void multiply_pixels(Worker* worker, const Tile* tile, const Strided* result, const Phase* phase) noexcept nogil:
     # Takes each vector that holds a cell of the phase once, skipping the halo between the planes.
-    cdef const Field* cells = &worker.plan.phases
+    cdef const Strided* cells = &worker.plan.phases
     cdef const int64_t* count = phase.box.count
     cdef int64_t vector = vector_bytes(worker.plan.leaves)
     cdef int64_t plane_bytes = (count[HEIGHT] - 1) * cells.step[HEIGHT] + count[WIDTH] * cells.itemsize
@@ -122,20 +120,20 @@ cdef void multiply_pixels(Worker* worker, const Tile* tile, const Field* result,
     sum_span(worker, &aimed, phase, first, end)
 
 
-cdef Field weave_phases(Worker* worker, const Box* box) noexcept nogil:
+cdef Strided weave_phases(Worker* worker, const Box* box) noexcept nogil:
     # Gathers the phases of pixel lanes into one dense block, unless the only phase is one already.
     cdef const Plan* plan = worker.plan
-    cdef Field block = field_in(&plan.block, worker.own + plan.at.block)
-    cdef Field sums = field_in(&plan.phases, worker.own + plan.at.phases)
-    cdef Field target
+    cdef Strided block = array_in(&plan.block, worker.own + plan.at.block)
+    cdef Strided sums = array_in(&plan.phases, worker.own + plan.at.phases)
+    cdef Strided target
     cdef Phase phase
     cdef int64_t index
-    if phase_count(&plan.window) == 1 and not leaves_gaps(&plan.window) and (
+    if phase_count(&plan.pack) == 1 and not leaves_gaps(&plan.pack) and (
             sums.step[HEIGHT] == block.step[HEIGHT] or plan.mode != STREAM):
         return sums
-    for index in range(phase_count(&plan.window)):
-        if find_phase(&plan.window, box, index, &phase):
-            target = phase_field(&block, &phase)
+    for index in range(phase_count(&plan.pack)):
+        if find_phase(&plan.pack, box, index, &phase):
+            target = phase_array(&block, &phase)
             move(plan.leaves, &target, &sums, phase.box.count, UNPACK, WRITE)
         sums.data += plan.phase_bytes
     return block

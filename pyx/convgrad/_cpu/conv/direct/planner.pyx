@@ -1,23 +1,23 @@
 """Plans the direct convolution: what goes in the lanes, the size of a block, and the scratch."""
 
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport uintptr_t
 
 from convgrad._core.problem cimport BFLOAT16, Axis
-from convgrad._cpu.tensor.strided cimport (
-    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, DEPTH, GROUP, GROUPS_ADJACENT, OUT, PLANAR, WIDTH, Field, Order, is_planar,
-    lay_out, pixels_of, real_kind, vector_bytes,
-)
-from convgrad._cpu.tensor.blocking cimport fit_grid
-from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, clamp, even_size, gcd, odd_lines, round_up
-from convgrad._cpu.kernels.leaves cimport DOT, LANEWISE, Leaves, Term
-from convgrad._cpu.runtime.processor cimport cache_size, dot_tile
-from convgrad._cpu.conv.plan cimport (
-    CHANNEL_LANES, FOLD_RUNS, GROUP_LANES, PIXEL_LANES, RUN_TERMS, Plan, begin_grid, block_extent, count_chunks,
-    cut_sum, share_filter, share_image,
-)
-from convgrad._cpu.conv.gemm cimport borrow_layout, can_borrow, is_pointwise, panel_size
 from convgrad._cpu.conv.epilogue cimport is_plain
-from convgrad._cpu.tensor.pack cimport lay_out_window, leaves_gaps, phase_count, shape_plain_window, shape_window
+from convgrad._cpu.conv.gemm cimport borrow_layout, can_borrow, is_pointwise, panel_size
+from convgrad._cpu.conv.plan cimport (
+    CHANNEL_LANES, FOLD_RUNS, GROUP_LANES, PIXEL_LANES, RUN_TERMS, begin_blocks, block_extent, count_chunks, cut_sum,
+    share_filter, share_image,
+)
+from convgrad._cpu.kernels.leaves cimport DOT, LANEWISE, Leaves, Term
+from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, clamp, even_size, gcd, odd_lines, round_up
+from convgrad._cpu.runtime.processor cimport cache_size, dot_tile
+from convgrad._cpu.tensor.blocking cimport fit_blocks
+from convgrad._cpu.tensor.pack cimport lay_out_pack, leaves_gaps, phase_count, shape_pack, shape_plain_pack
+from convgrad._cpu.tensor.strided cimport (
+    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, DEPTH, GROUP, GROUPS_ADJACENT, OUT, PLANAR, WIDTH, Order, Strided,
+    is_planar, lay_out, pixels_of, real_kind, vector_bytes,
+)
 
 cdef enum:
     CHUNK_CHANNELS = 256  # enough to pay for packing the other operand
@@ -39,20 +39,20 @@ cdef bint prefers_pixels(const Plan* plan) noexcept nogil:
     # Compares the shares of the lanes that do useful work, less what unaligned loads and transposing cost.
     cdef const Axis* axes = plan.job.geometry.axis
     cdef int64_t lanes = plan.leaves.lanes
-    cdef double terms = <double>plan.ins * plan.taps / (axes[0].stride if plan.window.backward else 1)
+    cdef double terms = <double>plan.ins * plan.taps / (axes[0].stride if plan.pack.backward else 1)
     cdef double halo = <double>(axes[2].kernel - 1) * axes[2].dilation / axes[2].stride
     cdef double plane = axes[1].output * (axes[2].output + halo) - halo
     cdef double pixels = axes[2].output / (axes[2].output + halo) * filled_share(plane, lanes)
     cdef double channels = filled_share(plan.outs, lanes)
     cdef double phases = 1
     cdef int axis
-    for axis in range(3 if plan.window.backward else 0):
+    for axis in range(3 if plan.pack.backward else 0):
         phases *= min(axes[axis].kernel, axes[axis].stride)
     if phases > MOST_PIXEL_PHASES:
         return False
     if 2 * plan.outs < lanes:
         return True
-    if not is_planar(&plan.job.sink.field):
+    if not is_planar(&plan.job.sink.array):
         return False
     if plan.taps == 1:
         pixels = filled_share(plane * axes[0].output * plan.job.geometry.batch, lanes)
@@ -89,8 +89,8 @@ cdef int64_t choose_row_axes(Plan* plan, int64_t terms) noexcept nogil:
     while plan.algorithm == PIXEL_LANES and plan.row_axes < 2 and plan.outs <= 2:
         conv = &plan.job.geometry.axis[2 - plan.row_axes]
         taps = ceil_div(conv.kernel, conv.stride)
-        if (conv.dilation > 1 or conv.stride > (4 if plan.window.backward else 1) or not 1 < taps <= 16
-                or terms < 24 * inner * taps):
+        if (conv.dilation > 1 or conv.stride > (4 if plan.pack.backward else 1) or not 1 < taps <= 16
+            or terms < 24 * inner * taps):
             break
         inner *= taps
         plan.row_axes += 1
@@ -103,28 +103,28 @@ cdef Order lane_order(const Plan* plan) noexcept nogil:
     return GROUPS_ADJACENT if plan.algorithm == GROUP_LANES else CHANNELS_ADJACENT
 
 
-cdef Order window_order(const Plan* plan) noexcept nogil:
-    # A window that is only broadcast from keeps its source's order, so packing it transposes nothing.
-    return PLANAR if plan.algorithm == CHANNEL_LANES and is_planar(&plan.source.field) else lane_order(plan)
+cdef Order pack_order(const Plan* plan) noexcept nogil:
+    # A pack that is only broadcast from keeps its source's order, so packing it transposes nothing.
+    return PLANAR if plan.algorithm == CHANNEL_LANES and is_planar(&plan.source.array) else lane_order(plan)
 
 
-cdef void place_window(Plan* plan, const int64_t* extent) noexcept nogil:
-    cdef Order order = window_order(plan)
-    shape_window(&plan.window, plan.job.geometry.axis, plan.window.backward, plan.algorithm == PIXEL_LANES, extent)
-    lay_out_window(&plan.window, &plan.block, order, extent, 1 if order == CHANNELS_ADJACENT else plan.leaves.lanes)
-    plan.window.padded_lanes = order == GROUPS_ADJACENT
+cdef void place_pack(Plan* plan, const int64_t* extent) noexcept nogil:
+    cdef Order order = pack_order(plan)
+    shape_pack(&plan.pack, plan.job.geometry.axis, plan.pack.backward, plan.algorithm == PIXEL_LANES, extent)
+    lay_out_pack(&plan.pack, &plan.block, order, extent, 1 if order == CHANNELS_ADJACENT else plan.leaves.lanes)
+    plan.pack.padded_lanes = order == GROUPS_ADJACENT
     if plan.reads_in_place:
-        borrow_layout(&plan.window, plan.source)
-    plan.at.window = carve(&plan.own_bytes, plan.window.size + 3 * LINE)
+        borrow_layout(&plan.pack, plan.source)
+    plan.at.pack = carve(&plan.own_bytes, plan.pack.size + 3 * LINE)
     if plan.product == DOT:
-        plan.at.second_window = carve(&plan.own_bytes, plan.window.size + LINE)
+        plan.at.second_pack = carve(&plan.own_bytes, plan.pack.size + LINE)
 
 
-cdef bint has_whole_rows(const Plan* plan, const Field* field) noexcept nogil:
-    # Whether a block of pixel lanes is a whole number of vectors that lie side by side in the field.
-    cdef const int64_t* size = plan.grid.size
-    return (field.step[WIDTH] == field.itemsize and size[WIDTH] % plan.leaves.lanes == 0
-            and pixels_of(plan.grid.extent) == plan.grid.extent[WIDTH] and plan.job.geometry.axis[2].stride == 1)
+cdef bint has_whole_rows(const Plan* plan, const Strided* array) noexcept nogil:
+    # Whether a block of pixel lanes is a whole number of vectors that lie side by side in the array.
+    cdef const int64_t* size = plan.blocks.size
+    return (array.step[WIDTH] == array.itemsize and size[WIDTH] % plan.leaves.lanes == 0
+            and pixels_of(plan.blocks.extent) == plan.blocks.extent[WIDTH] and plan.job.geometry.axis[2].stride == 1)
 
 
 cdef inline bint crowds_sets(int64_t step) noexcept nogil:
@@ -133,13 +133,13 @@ cdef inline bint crowds_sets(int64_t step) noexcept nogil:
 
 
 cdef void choose_in_place(Plan* plan) noexcept nogil:
-    cdef const Field* source = &plan.source.field
-    cdef const Field* result = &plan.job.sink.field
+    cdef const Strided* source = &plan.source.array
+    cdef const Strided* result = &plan.job.sink.array
     cdef int64_t vector = vector_bytes(plan.leaves)
     cdef int axis
     plan.reads_in_place = is_pointwise(plan) and can_borrow(plan, plan.source)
     plan.writes_in_place = (is_plain(&plan.job.sink) and result.kind == real_kind(plan.leaves)
-                            and plan.depth * plan.taps <= RUN_TERMS and plan.ins <= plan.depth
+                            and plan.pack_ins * plan.taps <= RUN_TERMS and plan.ins <= plan.pack_ins
                             and <uintptr_t>result.data % vector == 0)
     if plan.algorithm == PIXEL_LANES:
         plan.reads_in_place &= has_whole_rows(plan, source) and not crowds_sets(source.step[CHANNEL])
@@ -157,7 +157,7 @@ cdef void lay_out_filter(Plan* plan, int64_t ins) noexcept nogil:
     # Pixel lanes: [out][in][tap], one row for each of the tile's. Otherwise panels of [in][tap][out],
     # where an entry is a vector of groups under group lanes.
     cdef const Axis* axes = plan.job.geometry.axis
-    cdef Field* filter = &plan.filter
+    cdef Strided* filter = &plan.filter
     cdef int64_t size = filter.itemsize
     cdef int axis
     if plan.algorithm == GROUP_LANES:
@@ -176,7 +176,7 @@ cdef void lay_out_filter(Plan* plan, int64_t ins) noexcept nogil:
         size = filter.step[OUT] * plan.panel
     plan.panel_bytes = size
     cdef int64_t panels = plan.group_chunks * ceil_div(plan.outs, plan.panel)
-    plan.filter_pieces = panels * ceil_div(ins, plan.depth)
+    plan.filter_pieces = panels * ceil_div(ins, plan.pack_ins)
     plan.shared_bytes = panels * plan.panel_bytes + LINE
 
 
@@ -185,7 +185,7 @@ cdef int64_t phase_span(const Plan* plan, int64_t images) noexcept nogil:
     cdef int64_t span = plan.phases.step[BATCH] * images
     cdef int axis
     for axis in range(3 - plan.row_axes):
-        span -= plan.window.axis[axis].halo * plan.phases.step[DEPTH + axis]
+        span -= plan.pack.axis[axis].halo * plan.phases.step[DEPTH + axis]
     return span
 
 
@@ -204,33 +204,33 @@ cdef void plan_direct(Plan* plan, int64_t threads, const int64_t* given_extent) 
     cdef int64_t ins = ceil_div(plan.ins, 2) if plan.product == DOT else plan.ins
     cdef bint few_phases = <double>axes[0].stride * axes[1].stride * axes[2].stride <= MOST_PHASES
     for axis in range(3):
-        quantum[axis] = axes[axis].stride if plan.window.backward and few_phases else 1
+        quantum[axis] = axes[axis].stride if plan.pack.backward and few_phases else 1
         phase_taps *= ceil_div(axes[axis].kernel, axes[axis].stride // gcd(axes[axis].stride, axes[axis].dilation)
-                               if plan.window.backward else 1)
+                               if plan.pack.backward else 1)
     if plan.algorithm == PIXEL_LANES and plan.taps == 1:
         quantum[2] *= leaves.lanes * leaves.tile_vectors
     cdef int64_t inner_taps = choose_row_axes(plan, ins * phase_taps)
     phase_taps //= inner_taps
-    # A window takes one run's worth of channels, but a whole line of them while that is still small.
+    # A pack takes one run's worth of channels, but a whole line of them while that is still small.
     cdef int64_t unit = LINE // size if plan.algorithm != GROUP_LANES and phase_taps <= 128 else 1
     cdef int64_t most = min(RUN_TERMS // phase_taps, 512)
     if plan.algorithm == PIXEL_LANES and (ins > 256 or axes[2].stride > 1):
-        most = min(most, 128)  # a panel of the window then stays in L1
-    plan.depth = min(ins, even_size(ins, most // unit * unit, unit))
+        most = min(most, 128)  # a panel of the pack then stays in L1
+    plan.pack_ins = min(ins, even_size(ins, most // unit * unit, unit))
     plan.long_sums = <double>ins * plan.taps > RUN_TERMS * FOLD_RUNS
     if not given_extent:
         plan.chunk_outs = even_size(plan.outs, CHUNK_CHANNELS * (2 if plan.algorithm == PIXEL_LANES else 1)
                                     // plan.chunk_groups, per_vector)
 
-    begin_grid(plan, plan.window.backward, quantum)
-    plan.footprint.per_source = plan.depth * plan.chunk_groups * size * (2 if plan.product == DOT else 1)
+    begin_blocks(plan, plan.pack.backward, quantum)
+    plan.footprint.per_source = plan.pack_ins * plan.chunk_groups * size * (2 if plan.product == DOT else 1)
     plan.footprint.per_output = plan.chunk_outs * plan.chunk_groups * size * inner_taps + sizeof(Term)
     if given_extent:
         for axis in range(AXES):
-            plan.grid.extent[axis] = given_extent[axis]
+            plan.blocks.extent[axis] = given_extent[axis]
         count_chunks(plan)
     else:
-        fit_grid(&plan.grid, &plan.footprint, 0.5 * cache_size(2))
+        fit_blocks(&plan.blocks, &plan.footprint, 0.5 * cache_size(2))
         share_image(plan, threads, plan.chunk_groups, per_vector)
     if plan.algorithm == PIXEL_LANES:
         plan.panel = plan.chunk_outs
@@ -242,9 +242,9 @@ cdef void plan_direct(Plan* plan, int64_t threads, const int64_t* given_extent) 
     if not given_extent:
         choose_in_place(plan)
 
-    block_extent(plan, plan.depth, extent)
-    place_window(plan, extent)
-    plan.writes_in_place &= not (leaves_gaps(&plan.window) or plan.product == DOT)
+    block_extent(plan, plan.pack_ins, extent)
+    place_pack(plan, extent)
+    plan.writes_in_place &= not (leaves_gaps(&plan.pack) or plan.product == DOT)
     if plan.writes_in_place:
         plan.mode = plan.job.sink.mode
     extent[CHANNEL] = plan.chunk_outs
@@ -254,12 +254,12 @@ cdef void plan_direct(Plan* plan, int64_t threads, const int64_t* given_extent) 
     cdef int64_t summed_bytes = plan.block_bytes
     cdef int64_t rows = pixels_of(extent)
     if plan.algorithm == PIXEL_LANES:
-        # Each phase is summed at the window's pitch, and its cells between the rows are thrown away.
+        # Each phase is summed at the pack's pitch, and its cells between the rows are thrown away.
         rows = plan.chunk_outs * inner_taps
-        plan.phases = plan.block if plan.reads_in_place else plan.window.layout
+        plan.phases = plan.block if plan.reads_in_place else plan.pack.layout
         plan.phases.step[CHANNEL] = odd_lines(phase_span(plan, extent[BATCH]) + 3 * LINE)
         plan.phases.step[GROUP] = plan.phase_bytes = plan.phases.step[CHANNEL] * plan.chunk_outs
-        summed_bytes = plan.phase_bytes * phase_count(&plan.window)
+        summed_bytes = plan.phase_bytes * phase_count(&plan.pack)
         plan.at.phases = carve(&plan.own_bytes, summed_bytes)
         plan.at.results = carve(&plan.own_bytes, rows * plan.phases.step[CHANNEL] if plan.row_axes else 0)
         plan.at.shifts = carve(&plan.own_bytes, inner_taps * sizeof(Term))
@@ -269,15 +269,15 @@ cdef void plan_direct(Plan* plan, int64_t threads, const int64_t* given_extent) 
     plan.at.a_rows = carve(&plan.own_bytes, rows * sizeof(int64_t))
     plan.at.c_rows = carve(&plan.own_bytes, rows * sizeof(int64_t))
     plan.at.taps = carve(&plan.own_bytes, phase_taps * inner_taps * sizeof(Term))
-    plan.at.terms = carve(&plan.own_bytes, min(plan.depth * plan.taps, <int64_t>RUN_TERMS) * sizeof(Term))
+    plan.at.terms = carve(&plan.own_bytes, min(plan.pack_ins * plan.taps, <int64_t>RUN_TERMS) * sizeof(Term))
     if plan.product == DOT:
-        plan.at.filter = carve(&plan.own_bytes, plan.panel * plan.depth * plan.taps * size)
+        plan.at.filter = carve(&plan.own_bytes, plan.panel * plan.pack_ins * plan.taps * size)
 
 
 cdef void plan_direct_filter(Plan* plan, int64_t threads) noexcept nogil:
     # The sums are [row][out], with the output channels or the groups in the lanes.
     cdef const Leaves* leaves = plan.leaves
-    cdef const Field* dy = &plan.job.dy.field
+    cdef const Strided* dy = &plan.job.dy.array
     cdef int64_t size = leaves.real_bytes
     cdef int64_t rows = plan.ins * plan.taps
     cdef int64_t quantum[3]
@@ -295,35 +295,35 @@ cdef void plan_direct_filter(Plan* plan, int64_t threads) noexcept nogil:
         row_unit = plan.taps if plan.taps <= most_rows else 8
     plan.chunk_rows = min(rows, even_size(rows, most_rows, row_unit))
 
-    begin_grid(plan, False, quantum)
+    begin_blocks(plan, False, quantum)
     if plan.product == DOT:
-        plan.grid.extent[BATCH] = plan.grid.size[BATCH] = ceil_div(plan.grid.size[BATCH], 2)
+        plan.blocks.extent[BATCH] = plan.blocks.size[BATCH] = ceil_div(plan.blocks.size[BATCH], 2)
     cdef int64_t copies = 2 if plan.product == DOT else 1
     plan.footprint.per_source = ceil_div(plan.chunk_rows, plan.taps) * plan.chunk_groups * size * copies
     plan.footprint.per_output = row_bytes * copies + sizeof(Term)
-    fit_grid(&plan.grid, &plan.footprint, 0.3 * cache_size(2))
-    cut_sum(plan, <double>pixels_of(plan.grid.size), ceil_div(plan.job.geometry.groups, plan.chunk_groups)
+    fit_blocks(&plan.blocks, &plan.footprint, 0.3 * cache_size(2))
+    cut_sum(plan, <double>pixels_of(plan.blocks.size), ceil_div(plan.job.geometry.groups, plan.chunk_groups)
             * ceil_div(plan.outs, per_vector) * ceil_div(rows, row_unit))
     share_filter(plan, threads, plan.chunk_groups, per_vector, row_unit)
     plan.panel = panel_size(leaves, plan.chunk_outs, per_vector)
-    plan.depth = min(plan.ins, ceil_div(plan.chunk_rows, plan.taps) + (plan.chunk_rows % plan.taps != 0))
-    plan.stretch = clamp(FOLD_RUNS * 256 // pixels_of(plan.grid.extent), 1, FOLD_RUNS)
+    plan.pack_ins = min(plan.ins, ceil_div(plan.chunk_rows, plan.taps) + (plan.chunk_rows % plan.taps != 0))
+    plan.stretch = clamp(FOLD_RUNS * 256 // pixels_of(plan.blocks.extent), 1, FOLD_RUNS)
 
     cdef bint pointwise = is_pointwise(plan) and plan.algorithm == CHANNEL_LANES
     # Pixels a multiple of many lines apart crowd L1's sets, which packing avoids.
     plan.reads_in_place = (pointwise and can_borrow(plan, plan.source)
-                           and plan.source.field.step[CHANNEL] == size and plan.source.field.step[WIDTH] % 1024 != 0)
-    block_extent(plan, plan.depth, extent)
-    place_window(plan, extent)
+                           and plan.source.array.step[CHANNEL] == size and plan.source.array.step[WIDTH] % 1024 != 0)
+    block_extent(plan, plan.pack_ins, extent)
+    place_pack(plan, extent)
     extent[CHANNEL] = plan.chunk_outs
-    shape_plain_window(&plan.dy_window, plan.job.geometry.axis)
-    lay_out_window(&plan.dy_window, &plan.block, lane_order(plan), extent, leaves.lanes)
+    shape_plain_pack(&plan.dy_pack, plan.job.geometry.axis)
+    lay_out_pack(&plan.dy_pack, &plan.block, lane_order(plan), extent, leaves.lanes)
     if (plan.algorithm == CHANNEL_LANES and can_borrow(plan, &plan.job.dy) and dy.step[CHANNEL] == size
-            and plan.outs % leaves.lanes == 0 and (dy.step[WIDTH] % 512 != 0 or rows <= 128)):
-        borrow_layout(&plan.dy_window, &plan.job.dy)
-    plan.at.dy_window = carve(&plan.own_bytes, plan.dy_window.size + LINE)
+        and plan.outs % leaves.lanes == 0 and (dy.step[WIDTH] % 512 != 0 or rows <= 128)):
+        borrow_layout(&plan.dy_pack, &plan.job.dy)
+    plan.at.dy_pack = carve(&plan.own_bytes, plan.dy_pack.size + LINE)
     if plan.product == DOT:
-        plan.at.second_dy_window = carve(&plan.own_bytes, plan.dy_window.size + LINE)
+        plan.at.second_dy_pack = carve(&plan.own_bytes, plan.dy_pack.size + LINE)
     plan.sums.step[GROUP] = size if plan.algorithm == GROUP_LANES else 0
     plan.sums.step[OUT] = size * plan.chunk_groups
     plan.sums.step[WIDTH] = odd_lines(plan.sums.step[OUT] * plan.chunk_outs)

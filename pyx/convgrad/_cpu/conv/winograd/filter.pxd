@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.tensor.strided cimport Box
 from convgrad._cpu.conv.plan cimport Plan, Worker
+from convgrad._cpu.tensor.strided cimport Box
 
 
 cdef void plan_winograd_filter(Plan* plan, int64_t threads) noexcept nogil

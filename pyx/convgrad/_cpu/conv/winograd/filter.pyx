@@ -6,25 +6,21 @@ where `sources` is the transformed x and `results` the transformed dy. The sums 
 transformed domain once, after many blocks.
 """
 
-from libc.stdint cimport int64_t
-
-from convgrad._cpu.tensor.strided cimport (
-    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, OUT, WIDTH, Box, Field, field_in, pixels_of,
-)
-from convgrad._cpu.tensor.blocking cimport fit_grid
-from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, even_size, odd_lines
-from convgrad._cpu.kernels.leaves cimport ADD, FROM_INPUT, FROM_OUTPUT, TO_FILTER, WRITE, Leaves, Term, Tile
-from convgrad._cpu.tensor.prefetch cimport clear_lookahead, pace
-from convgrad._cpu.runtime.processor cimport cache_size
-from convgrad._cpu.conv.plan cimport (
-    FOLD_RUNS, RUN_TERMS, WINOGRAD, Plan, Tiling, Worker, block_extent, cut_sum, share_filter,
-)
 from convgrad._cpu.conv.gemm cimport list_pixels, multiply, panel_size
+from convgrad._cpu.conv.plan cimport FOLD_RUNS, RUN_TERMS, WINOGRAD, Tiling, block_extent, cut_sum, share_filter
 from convgrad._cpu.conv.winograd.schemes cimport (
-    begin_tiled_grid, count_tiles, lay_out_tiles, summed_tap_offset, taps_field, tile_count, transform_taps,
+    begin_tiled_blocks, count_tiles, lay_out_tiles, summed_tap_offset, taps_array, tile_count, transform_taps,
     transform_tiles, whole_tiles,
 )
-from convgrad._cpu.tensor.pack cimport expect_window, lay_out_window, pack_window, shape_plain_window
+from convgrad._cpu.kernels.leaves cimport ADD, FROM_INPUT, FROM_OUTPUT, TO_FILTER, WRITE, Leaves, Term, Tile
+from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, even_size, odd_lines
+from convgrad._cpu.runtime.processor cimport cache_size
+from convgrad._cpu.tensor.blocking cimport fit_blocks
+from convgrad._cpu.tensor.pack cimport expect_pack, fill_pack, lay_out_pack, shape_plain_pack
+from convgrad._cpu.tensor.prefetch cimport clear_queue, pace
+from convgrad._cpu.tensor.strided cimport (
+    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, OUT, WIDTH, Strided, array_in, pixels_of,
+)
 
 cdef enum:
     CHUNK_ROW_BYTES = 512
@@ -46,30 +42,30 @@ cdef void plan_winograd_filter(Plan* plan, int64_t threads) noexcept nogil:
         tiling.positions * tiling.summed_taps * plan.chunk_outs * size) // line * line, line)
     plan.chunk_rows = min(ins, plan.ins) * plan.taps
 
-    begin_tiled_grid(plan)
+    begin_tiled_blocks(plan)
     plan.footprint.per_source = tiling.positions * ins * size / tile_pixels
     plan.footprint.per_output = tiling.positions * plan.chunk_outs * size / tile_pixels
     cdef double tile_bytes = (plan.footprint.per_source + plan.footprint.per_output) * tile_pixels
-    fit_grid(&plan.grid, &plan.footprint, min(max(0.5 * cache_size(2), FEWEST_TILES * tile_bytes),
-                                              RUN_TERMS * tile_bytes, <double>LARGEST_BLOCK))
+    fit_blocks(&plan.blocks, &plan.footprint,
+               min(max(0.5 * cache_size(2), FEWEST_TILES * tile_bytes), RUN_TERMS * tile_bytes, <double>LARGEST_BLOCK))
     cut_sum(plan, tile_count(plan),
             plan.job.geometry.groups * ceil_div(plan.outs, leaves.lanes) * ceil_div(plan.ins, line))
     share_filter(plan, threads, 1, leaves.lanes, line * plan.taps)
     plan.panel = panel_size(leaves, plan.chunk_outs, leaves.lanes)
-    plan.depth = plan.chunk_rows // plan.taps
+    plan.pack_ins = plan.chunk_rows // plan.taps
     plan.stretch = FOLD_RUNS // 2
 
-    lay_out_tiles(plan, plan.depth, plan.depth, plan.chunk_outs)
+    lay_out_tiles(plan, plan.pack_ins, plan.pack_ins, plan.chunk_outs)
     cdef Box box
     block_extent(plan, plan.chunk_outs, box.count)
     box = whole_tiles(plan, &box)
-    shape_plain_window(&plan.dy_window, plan.job.geometry.axis)
-    lay_out_window(&plan.dy_window, &plan.block, CHANNELS_ADJACENT, box.count, leaves.lanes)
-    plan.at.dy_window = carve(&plan.own_bytes, plan.dy_window.size + LINE)
+    shape_plain_pack(&plan.dy_pack, plan.job.geometry.axis)
+    lay_out_pack(&plan.dy_pack, &plan.block, CHANNELS_ADJACENT, box.count, leaves.lanes)
+    plan.at.dy_pack = carve(&plan.own_bytes, plan.dy_pack.size + LINE)
     plan.sums.step[OUT], plan.sums.step[WIDTH] = size, plan.chunk_outs * size
     plan.sums_bytes = plan.chunk_rows * plan.sums.step[WIDTH]
     plan.at.sums = carve(&plan.own_bytes, plan.sums_bytes)
-    cdef int64_t rows = plan.depth * tiling.summed_taps
+    cdef int64_t rows = plan.pack_ins * tiling.summed_taps
     tiling.filter_step = odd_lines(rows * plan.sums.step[WIDTH])
     plan.at.filter = carve(&plan.own_bytes, tiling.positions * tiling.filter_step)
     plan.at.a_rows = carve(&plan.own_bytes, rows * sizeof(int64_t))
@@ -88,15 +84,15 @@ cdef void transform_operands(Worker* worker, const Box* box, int64_t* tiles) noe
     cdef const Plan* plan = worker.plan
     cdef const Tiling* tiling = &plan.tiling
     cdef Box read = source_part(plan, box, worker.first_row, worker.rows)
-    cdef Field pixels = field_in(&plan.window.layout, worker.own + plan.at.window)
-    cdef Field transformed = field_in(&tiling.sources, worker.own + plan.at.sources)
-    pack_window(plan.leaves, &plan.window, plan.source, &read, pixels.data, &worker.filled[0])
+    cdef Strided pixels = array_in(&plan.pack.layout, worker.own + plan.at.pack)
+    cdef Strided transformed = array_in(&tiling.sources, worker.own + plan.at.sources)
+    fill_pack(plan.leaves, &plan.pack, plan.source, &read, pixels.data, &worker.filled[0])
     count_tiles(plan, read.count, True, tiles)
     transform_tiles(plan, FROM_INPUT, &pixels, &transformed, tiling.source_step, tiles, NULL)
     read = whole_tiles(plan, box)
-    pixels = field_in(&plan.dy_window.layout, worker.own + plan.at.dy_window)
-    transformed = field_in(&tiling.results, worker.own + plan.at.results)
-    pack_window(plan.leaves, &plan.dy_window, &plan.job.dy, &read, pixels.data, &worker.filled[1])
+    pixels = array_in(&plan.dy_pack.layout, worker.own + plan.at.dy_pack)
+    transformed = array_in(&tiling.results, worker.own + plan.at.results)
+    fill_pack(plan.leaves, &plan.dy_pack, &plan.job.dy, &read, pixels.data, &worker.filled[1])
     count_tiles(plan, read.count, False, tiles)
     transform_tiles(plan, FROM_OUTPUT, &pixels, &transformed, tiling.result_step, tiles, NULL)
 
@@ -145,11 +141,11 @@ cdef bint winograd_filter_block(Worker* worker, const Box* box) noexcept nogil:
     tile.terms, tile.count = terms, list_pixels(&terms[0].b, 2, &tiling.results, tiles)
     tile.mode = WRITE if worker.fresh else ADD
     cdef double work = <double>rows * ceil_div(outs, lanes) * tile.count
-    clear_lookahead(&worker.ahead)
+    clear_queue(&worker.ahead)
     if worker.next.count[BATCH]:
         read = source_part(plan, &worker.next, worker.next_row, worker.next_rows)
-        expect_window(&worker.ahead, &plan.window, plan.source, &read, box)
-        expect_window(&worker.ahead, &plan.dy_window, &plan.job.dy, &worker.next, box)
+        expect_pack(&worker.ahead, &plan.pack, plan.source, &read, box)
+        expect_pack(&worker.ahead, &plan.dy_pack, &plan.job.dy, &worker.next, box)
         pace(&worker.ahead, work * tiling.positions)
     for position in range(tiling.positions):
         tile.a = worker.own + plan.at.sources + position * tiling.source_step
@@ -164,5 +160,5 @@ cdef bint winograd_filter_block(Worker* worker, const Box* box) noexcept nogil:
 
 cdef void collect_winograd_filter(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    cdef Field sums = taps_field(plan, worker.own + plan.at.sums, plan.sums.step[WIDTH])
+    cdef Strided sums = taps_array(plan, worker.own + plan.at.sums, plan.sums.step[WIDTH])
     transform_taps(plan, TO_FILTER, &sums, worker.own + plan.at.filter, worker.rows // plan.taps, box.count[CHANNEL])

@@ -6,32 +6,31 @@ The source is transformed as whole tiles while its peaks are taken. The few tile
 (winograd_routes.pyx) are then transformed again, and what comes out non-finite is mended (winograd_mend.pyx).
 """
 
-from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from convgrad._cpu.tensor.strided cimport (
-    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, GROUP, Box, Field, field_in, lay_out, pixels_of,
-)
-from convgrad._cpu.tensor.blocking cimport fit_grid
-from convgrad._cpu.runtime.integers cimport carve, ceil_div, even_size, odd_lines, round_up
-from convgrad._cpu.kernels.leaves cimport ADD, FROM_INPUT, STREAM, TO_OUTPUT, WRITE, Leaves, Term, Tile
-from convgrad._cpu.tensor.prefetch cimport clear_lookahead, expect, expect_only, pace
-from convgrad._cpu.runtime.processor cimport cache_size
-from convgrad._cpu.conv.plan cimport RUN_TERMS, WINOGRAD, Plan, Tiling, Worker, block_extent, count_chunks, share_image
-from convgrad._cpu.conv.gemm cimport list_terms, multiply, panel_size, tile_of
 from convgrad._cpu.conv.epilogue cimport deliver
-from convgrad._cpu.runtime.team cimport keep_going
-from convgrad._cpu.conv.winograd.schemes cimport (
-    Route, begin_tiled_grid, count_tiles, lay_out_tiles, slot_of, summed_tap_offset, tile_count, transform_tiles,
-    whole_tiles,
-)
-from convgrad._cpu.tensor.pack cimport expect_window, pack_window
+from convgrad._cpu.conv.gemm cimport list_terms, multiply, panel_size, tile_of
+from convgrad._cpu.conv.plan cimport RUN_TERMS, WINOGRAD, Tiling, block_extent, count_chunks, share_image
 from convgrad._cpu.conv.winograd.mend cimport mend_panel
 from convgrad._cpu.conv.winograd.routes cimport Census, list_rows, plan_routes, route_sources, route_tiles, take_peaks
+from convgrad._cpu.conv.winograd.schemes cimport (
+    Route, begin_tiled_blocks, count_tiles, lay_out_tiles, slot_of, summed_tap_offset, tile_count, transform_tiles,
+    whole_tiles,
+)
 from convgrad._cpu.conv.winograd.weights cimport RAW_CHANNELS, filter_part, make_slab
+from convgrad._cpu.kernels.leaves cimport ADD, FROM_INPUT, STREAM, TO_OUTPUT, WRITE, Leaves, Term, Tile
+from convgrad._cpu.runtime.integers cimport carve, ceil_div, even_size, odd_lines, round_up
+from convgrad._cpu.runtime.processor cimport cache_size
+from convgrad._cpu.runtime.team cimport keep_going
+from convgrad._cpu.tensor.blocking cimport fit_blocks
+from convgrad._cpu.tensor.pack cimport expect_pack, fill_pack
+from convgrad._cpu.tensor.prefetch cimport clear_queue, expect, expect_only, pace
+from convgrad._cpu.tensor.strided cimport (
+    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, GROUP, Strided, array_in, lay_out, pixels_of,
+)
 
 cdef enum:
-    WINDOW_CHANNELS = 64
+    PACK_CHANNELS = 64
     TRANSFORMED_RUN = 64  # terms: a sum's rounding error grows with its run, and the transforms magnify it
     FEW_TILES = 128
     TILES_PER_FAR_FILTER = 52  # per block, where the filter comes from beyond L2
@@ -50,30 +49,30 @@ cdef void plan_winograd(Plan* plan, int64_t threads) noexcept nogil:
     # A large filter that meets few tiles is transformed as it is needed, and never leaves the cache.
     tiling.keeps_filter = tile_count(plan) > FEW_TILES or filter_bytes < cache_size(2)
     cdef int64_t run = 512 if tiling.keeps_filter else 64
-    plan.depth = min(plan.ins, even_size(plan.ins, max(run // tiling.summed_taps, 1), RAW_CHANNELS))
-    tiling.run = even_size(plan.depth * tiling.summed_taps, TRANSFORMED_RUN, 1)
+    plan.pack_ins = min(plan.ins, even_size(plan.ins, max(run // tiling.summed_taps, 1), RAW_CHANNELS))
+    tiling.run = even_size(plan.pack_ins * tiling.summed_taps, TRANSFORMED_RUN, 1)
     plan.chunk_outs = round_up(plan.outs, leaves.lanes)
 
     # Blocks stay in L2 beside the filter if that is small. A larger filter is read from beyond L2 once per
     # block, which takes enough tiles to pay for it.
-    begin_tiled_grid(plan)
+    begin_tiled_blocks(plan)
     plan.footprint.per_source = tiling.positions * plan.ins * size / tile_pixels
     plan.footprint.per_output = tiling.positions * min(plan.chunk_outs, widest) * size / tile_pixels
     cdef double tile_bytes = (plan.footprint.per_source + plan.footprint.per_output) * tile_pixels
     cdef double fewest_tiles = FEW_TILES if not tiling.keeps_filter else (
         TILES_PER_FAR_FILTER if filter_bytes > cache_size(2) else TILES_PER_NEAR_FILTER)
-    fit_grid(&plan.grid, &plan.footprint, min(max(0.7 * cache_size(2), fewest_tiles * tile_bytes),
-                                              <double>LARGEST_BLOCK))
+    fit_blocks(&plan.blocks, &plan.footprint,
+               min(max(0.7 * cache_size(2), fewest_tiles * tile_bytes), <double>LARGEST_BLOCK))
     share_image(plan, threads, 1, leaves.lanes)
     plan.panel = panel_size(leaves, min(plan.chunk_outs, plan.outs), leaves.lanes)
     plan.chunk_outs = round_up(plan.chunk_outs, plan.panel)
     count_chunks(plan)
 
-    lay_out_tiles(plan, min(plan.ins, <int64_t>WINDOW_CHANNELS), plan.ins, plan.panel)
-    tiling.filter_step = odd_lines(plan.depth * tiling.summed_taps * plan.panel * size)
+    lay_out_tiles(plan, min(plan.ins, <int64_t>PACK_CHANNELS), plan.ins, plan.panel)
+    tiling.filter_step = odd_lines(plan.pack_ins * tiling.summed_taps * plan.panel * size)
     plan.panel_bytes = tiling.positions * tiling.filter_step
     if tiling.keeps_filter:
-        plan.filter_pieces = plan.group_chunks * ceil_div(plan.outs, plan.panel) * ceil_div(plan.ins, plan.depth)
+        plan.filter_pieces = plan.group_chunks * ceil_div(plan.outs, plan.panel) * ceil_div(plan.ins, plan.pack_ins)
         plan.shared_bytes = plan.filter_pieces * plan.panel_bytes
     else:
         plan.at.filter = carve(&plan.own_bytes, plan.panel_bytes)
@@ -87,7 +86,7 @@ cdef void plan_winograd(Plan* plan, int64_t threads) noexcept nogil:
     plan.at.a_rows = carve(&plan.own_bytes, pixels_of(box.count) * sizeof(int64_t))
     plan.at.c_rows = carve(&plan.own_bytes, pixels_of(box.count) * sizeof(int64_t))
     plan.at.taps = carve(&plan.own_bytes, plan.taps * sizeof(Term))
-    plan.at.terms = carve(&plan.own_bytes, max(plan.depth * tiling.summed_taps, <int64_t>RUN_TERMS) * sizeof(Term))
+    plan.at.terms = carve(&plan.own_bytes, max(plan.pack_ins * tiling.summed_taps, <int64_t>RUN_TERMS) * sizeof(Term))
 
 
 cdef inline Box source_part(const Plan* plan, const Box* box, int64_t first, int64_t most) noexcept nogil:
@@ -97,23 +96,23 @@ cdef inline Box source_part(const Plan* plan, const Box* box, int64_t first, int
 
 
 cdef void transform_source(Worker* worker, const Box* box, const Route* routes) noexcept nogil:
-    # With `routes` this is the second time, which goes backward because the last window is still there.
+    # With `routes` this is the second time, which goes backward because the last pack is still there.
     cdef const Plan* plan = worker.plan
-    cdef Field window = field_in(&plan.window.layout, worker.own + plan.at.window)
-    cdef Field sources = plan.tiling.sources
+    cdef Strided pack = array_in(&plan.pack.layout, worker.own + plan.at.pack)
+    cdef Strided sources = plan.tiling.sources
     cdef int64_t tiles[AXES]
-    cdef int64_t windows = ceil_div(plan.ins, WINDOW_CHANNELS)
+    cdef int64_t packs = ceil_div(plan.ins, PACK_CHANNELS)
     cdef int64_t index
     cdef Box read
-    for index in range(windows):
-        read = source_part(plan, box, (windows - 1 - index if routes else index) * WINDOW_CHANNELS, WINDOW_CHANNELS)
+    for index in range(packs):
+        read = source_part(plan, box, (packs - 1 - index if routes else index) * PACK_CHANNELS, PACK_CHANNELS)
         if index or not routes:
-            pack_window(plan.leaves, &plan.window, plan.source, &read, window.data, worker.filled)
+            fill_pack(plan.leaves, &plan.pack, plan.source, &read, pack.data, worker.filled)
         if not routes:
             take_peaks(worker, &read)
         count_tiles(plan, read.count, True, tiles)
         sources.data = worker.own + plan.at.sources + read.start[CHANNEL] * sources.itemsize
-        transform_tiles(plan, FROM_INPUT, &window, &sources, plan.tiling.source_step, tiles, routes)
+        transform_tiles(plan, FROM_INPUT, &pack, &sources, plan.tiling.source_step, tiles, routes)
 
 
 cdef void list_tables(Worker* worker, const Census* census) noexcept nogil:
@@ -125,7 +124,7 @@ cdef void list_tables(Worker* worker, const Census* census) noexcept nogil:
     list_rows(worker, census)
     for tap in range(tiling.summed_taps):
         taps[tap] = Term(summed_tap_offset(plan, tap), tap * row_bytes)
-    list_terms(<Term*>(worker.own + plan.at.terms), 0, plan.depth * tiling.summed_taps, taps, tiling.summed_taps,
+    list_terms(<Term*>(worker.own + plan.at.terms), 0, plan.pack_ins * tiling.summed_taps, taps, tiling.summed_taps,
                Term(plan.leaves.real_bytes, tiling.summed_taps * row_bytes), False)
 
 
@@ -165,7 +164,7 @@ cdef void multiply_panel(Worker* worker, const Box* panel, const Census* census)
     cdef const Plan* plan = worker.plan
     cdef const Tiling* tiling = &plan.tiling
     cdef int64_t vectors = ceil_div(panel.count[CHANNEL], plan.leaves.lanes)
-    cdef int64_t depths = ceil_div(plan.ins, plan.depth)
+    cdef int64_t depths = ceil_div(plan.ins, plan.pack_ins)
     cdef int64_t index = panel.start[GROUP] * ceil_div(plan.outs, plan.panel) + panel.start[CHANNEL] // plan.panel
     cdef bint is_far = plan.shared_bytes > 0.5 * cache_size(2)
     cdef Tile tile = tile_of(worker)
@@ -173,7 +172,7 @@ cdef void multiply_panel(Worker* worker, const Box* panel, const Census* census)
     cdef Box part, following
     tile.c = worker.own + plan.at.results
     for depth in range(depths):
-        part = filter_part(plan, panel.start[GROUP], panel.start[CHANNEL], depth * plan.depth, plan.depth)
+        part = filter_part(plan, panel.start[GROUP], panel.start[CHANNEL], depth * plan.pack_ins, plan.pack_ins)
         tile.a = worker.own + plan.at.sources + part.start[CHANNEL] * plan.block.itemsize
         tile.count, tile.mode = part.count[CHANNEL] * tiling.summed_taps, ADD if depth else WRITE
         work = census.rows * vectors * tile.count
@@ -183,8 +182,8 @@ cdef void multiply_panel(Worker* worker, const Box* panel, const Census* census)
             tile.b = worker.own + plan.at.filter
             make_slab(plan, &part, worker.own + plan.at.filter, worker.own)
             following = filter_part(plan, panel.start[GROUP], panel.start[CHANNEL] + (depth + 1) // depths * plan.panel,
-                                    (depth + 1) % depths * plan.depth, plan.depth)
-            clear_lookahead(&worker.soon)
+                                    (depth + 1) % depths * plan.pack_ins, plan.pack_ins)
+            clear_queue(&worker.soon)
             expect(&worker.soon, &plan.w, &following)
             pace(&worker.soon, tiling.positions * work)
         for position in range(tiling.positions):
@@ -197,20 +196,20 @@ cdef void multiply_panel(Worker* worker, const Box* panel, const Census* census)
 cdef void look_ahead(Worker* worker, const Box* box, const Box* panel, int64_t rows) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef Box read
-    clear_lookahead(&worker.ahead)
+    clear_queue(&worker.ahead)
     if panel.start[CHANNEL] + plan.panel >= box.start[CHANNEL] + box.count[CHANNEL] and worker.next.count[BATCH]:
         read = source_part(plan, &worker.next, 0, plan.ins)
-        expect_window(&worker.ahead, &plan.window, plan.source, &read, box)
+        expect_pack(&worker.ahead, &plan.pack, plan.source, &read, box)
     if plan.mode != STREAM:
-        expect(&worker.ahead, &plan.job.sink.field, panel)
+        expect(&worker.ahead, &plan.job.sink.array, panel)
     pace(&worker.ahead, <double>plan.tiling.positions * plan.tiling.summed_taps * plan.ins * rows
          * ceil_div(panel.count[CHANNEL], plan.leaves.lanes))
 
 
 cdef void winograd_block(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    cdef Field block = field_in(&plan.block, worker.own + plan.at.block)
-    cdef Field results = field_in(&plan.tiling.results, worker.own + plan.at.results)
+    cdef Strided block = array_in(&plan.block, worker.own + plan.at.block)
+    cdef Strided results = array_in(&plan.tiling.results, worker.own + plan.at.results)
     cdef const Route* routes = <Route*>(worker.own + plan.at.routes)
     cdef Box panel = box[0]
     cdef int64_t end = box.start[CHANNEL] + box.count[CHANNEL]

@@ -3,24 +3,24 @@
 from libc.math cimport isnan
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.tensor.strided cimport CHANNEL, GROUP, WIDTH, Box, Field, get_real
-from convgrad._cpu.runtime.integers cimport ceil_div
-from convgrad._cpu.kernels.leaves cimport ADD, WRITE, Term, Tile
-from convgrad._cpu.conv.plan cimport RUN_TERMS, Plan, Worker
 from convgrad._cpu.conv.gemm cimport list_pixels, list_taps, list_terms, multiply, tile_of
+from convgrad._cpu.conv.plan cimport RUN_TERMS, Plan
 from convgrad._cpu.conv.winograd.schemes cimport whole_tiles
-from convgrad._cpu.tensor.pack cimport Phase, find_phase, pack_window
 from convgrad._cpu.conv.winograd.weights cimport RAW_CHANNELS, filter_part, reorder_filter
+from convgrad._cpu.kernels.leaves cimport ADD, WRITE, Term, Tile
+from convgrad._cpu.runtime.integers cimport ceil_div
+from convgrad._cpu.tensor.pack cimport Phase, fill_pack, find_phase
+from convgrad._cpu.tensor.strided cimport CHANNEL, GROUP, WIDTH, Strided, get_real
 
 
 cdef int64_t list_spoilt_pixels(Worker* worker, const Box* panel, int64_t* a_rows, int64_t* c_rows) noexcept nogil:
     # A pixel that reads a NaN is NaN by any method.
     cdef const Plan* plan = worker.plan
-    cdef int64_t cell_bytes = plan.window.layout.step[WIDTH]
+    cdef int64_t cell_bytes = plan.pack.layout.step[WIDTH]
     cdef int64_t rows = 0
     cdef int64_t pixel
     list_pixels(c_rows, 1, &plan.block, panel.count)
-    for pixel in range(list_pixels(a_rows, 1, &plan.window.layout, panel.count)):
+    for pixel in range(list_pixels(a_rows, 1, &plan.pack.layout, panel.count)):
         if not (isnan(get_real(plan.leaves, worker.own + plan.at.peaks, a_rows[pixel] // cell_bytes))
                 or plan.leaves.all_finite(worker.own + plan.at.block + c_rows[pixel], panel.count[CHANNEL])):
             a_rows[rows], c_rows[rows] = a_rows[pixel], c_rows[pixel]
@@ -32,14 +32,14 @@ cdef void add_channels(Worker* worker, Tile* tile, const Box* panel, int64_t fir
     cdef const Plan* plan = worker.plan
     cdef Term* taps = <Term*>(worker.own + plan.at.taps)
     cdef Box part = filter_part(plan, panel.start[GROUP], panel.start[CHANNEL], first_in, RAW_CHANNELS)
-    cdef Field raw = reorder_filter(plan, &part, worker.own)
+    cdef Strided raw = reorder_filter(plan, &part, worker.own)
     cdef Box read = whole_tiles(plan, panel)
     cdef Phase phase
     read.start[CHANNEL], read.count[CHANNEL] = first_in, part.count[CHANNEL]
-    pack_window(plan.leaves, &plan.window, plan.source, &read, worker.own + plan.at.window, worker.filled)
-    find_phase(&plan.window, panel, 0, &phase)
-    tile.a, tile.b = worker.own + plan.at.window, raw.data
-    cdef int64_t total = list_taps(taps, &plan.window, panel, &phase, &raw) * part.count[CHANNEL]
+    fill_pack(plan.leaves, &plan.pack, plan.source, &read, worker.own + plan.at.pack, worker.filled)
+    find_phase(&plan.pack, panel, 0, &phase)
+    tile.a, tile.b = worker.own + plan.at.pack, raw.data
+    cdef int64_t total = list_taps(taps, &plan.pack, panel, &phase, &raw) * part.count[CHANNEL]
     cdef int64_t first = 0
     while first < total:
         tile.count = min(<int64_t>RUN_TERMS, total - first)

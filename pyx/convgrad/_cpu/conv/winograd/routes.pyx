@@ -8,18 +8,17 @@ A way depends on the tile's own cells, never on its block, so the bits do not fo
 """
 
 from libc.math cimport INFINITY, isnan
-from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, DEPTH, HEIGHT, WIDTH, Box, get_real, pixels_of
-from convgrad._cpu.runtime.integers cimport carve, ceil_div
-from convgrad._cpu.kernels.leaves cimport Leaves
-from convgrad._cpu.conv.plan cimport Plan, Tiling, Worker
 from convgrad._cpu.conv.gemm cimport list_pixels
+from convgrad._cpu.conv.plan cimport Tiling
 from convgrad._cpu.conv.winograd.schemes cimport (
-    SHARED, SKIPPED, SPLIT, WHOLE, Route, Way, count_tiles, summed_tap_offset, tile_corner, whole_tiles,
+    SHARED, SKIPPED, SPLIT, WHOLE, Way, count_tiles, summed_tap_offset, tile_corner, whole_tiles,
 )
+from convgrad._cpu.kernels.leaves cimport Leaves
+from convgrad._cpu.runtime.integers cimport carve, ceil_div
+from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, DEPTH, HEIGHT, WIDTH, get_real, pixels_of
 
 # Where all terms of a sum are equal, each addition rounds the same way. These two give the error measured then,
 # with a fifth to spare, as a share of the tile's peak times the sum of the weights' magnitudes.
@@ -43,25 +42,25 @@ cdef struct Spread:
 
 
 cdef inline int64_t cell_count(const Plan* plan) noexcept nogil:
-    return plan.window.size // plan.window.layout.step[WIDTH]
+    return plan.pack.size // plan.pack.layout.step[WIDTH]
 
 
 cdef double largest_unevenness(const Plan* plan) noexcept nogil:
     # The documented bound over the error of a whole tile, both in units of one rounding.
     cdef const Tiling* tiling = &plan.tiling
     cdef double bound = 1e-4 * 2.0 ** 24 if plan.leaves.real_bytes == 4 else 1e-12 * 2.0 ** 53
-    cdef int64_t runs = ceil_div(plan.ins, plan.depth) * ceil_div(plan.depth * tiling.summed_taps, tiling.run)
+    cdef int64_t runs = ceil_div(plan.ins, plan.pack_ins) * ceil_div(plan.pack_ins * tiling.summed_taps, tiling.run)
     cdef double error = ROUNDINGS_PER_ADDITION * (tiling.run + runs + TRANSFORM_ADDITIONS) * GROWTH_PER_AXIS
     return bound / (error * GROWTH_PER_AXIS if tiling.down >= 0 else error)
 
 
 cdef void plan_routes(Plan* plan, const int64_t* pixels) noexcept nogil:
-    # For blocks of these whole tiles, once their window is laid out.
+    # For blocks of these whole tiles, once their pack is laid out.
     cdef int64_t tiles[AXES]
     cdef int axis
     plan.tiling.unevenness = largest_unevenness(plan)
     for axis in range(AXES):
-        plan.tiling.peaks.step[axis] = plan.window.layout.step[axis] // plan.window.layout.step[WIDTH]
+        plan.tiling.peaks.step[axis] = plan.pack.layout.step[axis] // plan.pack.layout.step[WIDTH]
     plan.at.peaks = carve(&plan.own_bytes, cell_count(plan) * plan.leaves.real_bytes)
     count_tiles(plan, pixels, True, tiles)
     plan.at.routes = carve(&plan.own_bytes, pixels_of(tiles) * sizeof(Route))
@@ -69,7 +68,7 @@ cdef void plan_routes(Plan* plan, const int64_t* pixels) noexcept nogil:
 
 
 cdef void take_peaks(Worker* worker, const Box* read) noexcept nogil:
-    # Takes in the channels that the window holds. After the last, each output's peak stands at its first cell.
+    # Takes in the channels that the pack holds. After the last, each output's peak stands at its first cell.
     cdef const Plan* plan = worker.plan
     cdef char* peaks = worker.own + plan.at.peaks
     cdef int64_t cells = cell_count(plan)
@@ -79,8 +78,7 @@ cdef void take_peaks(Worker* worker, const Box* read) noexcept nogil:
     cdef int axis
     if read.start[CHANNEL] == 0:
         memset(peaks, 0, cells * size)
-    plan.leaves.pixel_peaks(peaks, worker.own + plan.at.window, plan.window.layout.step[WIDTH], cells,
-                            read.count[CHANNEL])
+    plan.leaves.pixel_peaks(peaks, worker.own + plan.at.pack, plan.pack.layout.step[WIDTH], cells, read.count[CHANNEL])
     for axis in range(3 if read.start[CHANNEL] + read.count[CHANNEL] == plan.ins else 0):
         conv = &plan.job.geometry.axis[axis]
         if conv.kernel > 1:

@@ -5,18 +5,16 @@ d a tile takes every d-th pixel, so d tiles interleave. Transformed operands are
 [slot][batch][depth][height][width][channel], counted in tiles, and stay float32 for 16-bit data.
 """
 
-from libc.stdint cimport int64_t
-
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.tensor.strided cimport (
-    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, DEPTH, HEIGHT, OUT, WIDTH, Box, Field, lay_out, packed_field,
+from convgrad._cpu.conv.plan cimport Tiling, begin_blocks, block_extent
+from convgrad._cpu.kernels.leaves cimport (
+    F2X2_3X3, F2X2_5X5, F2_5, F4X4_3X3, F4_3, FROM_FILTER, SCHEME_COUNT, TO_OUTPUT, Scheme, Transform,
 )
 from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, odd_lines, round_up
-from convgrad._cpu.kernels.leaves cimport (
-    F2_5, F2X2_3X3, F2X2_5X5, F4_3, F4X4_3X3, FROM_FILTER, SCHEME_COUNT, TO_OUTPUT, Scheme, Stage, Transform,
+from convgrad._cpu.tensor.pack cimport lay_out_pack, shape_pack
+from convgrad._cpu.tensor.strided cimport (
+    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, DEPTH, HEIGHT, OUT, WIDTH, lay_out, packed_array,
 )
-from convgrad._cpu.conv.plan cimport Plan, Tiling, begin_grid, block_extent
-from convgrad._cpu.tensor.pack cimport lay_out_window, shape_window
 
 cdef enum:
     MOST_SUMMED_TAPS = 32
@@ -71,7 +69,7 @@ cdef double tile_count(const Plan* plan) noexcept nogil:
     cdef double tiles = plan.job.geometry.batch
     cdef int axis
     for axis in range(3):
-        tiles *= round_up(axes[axis].input if plan.window.backward else axes[axis].output,
+        tiles *= round_up(axes[axis].input if plan.pack.backward else axes[axis].output,
                           span_of(plan, axis)) // plan.tiling.size[axis]
     return tiles
 
@@ -113,12 +111,12 @@ cdef bint choose_tiling(Plan* plan, double direct_gain) noexcept nogil:
     return found
 
 
-cdef void begin_tiled_grid(Plan* plan) noexcept nogil:
+cdef void begin_tiled_blocks(Plan* plan) noexcept nogil:
     cdef int64_t quantum[3]
     cdef int axis
     for axis in range(3):
         quantum[axis] = span_of(plan, axis)
-    begin_grid(plan, plan.window.backward, quantum)
+    begin_blocks(plan, plan.pack.backward, quantum)
     for axis in range(3):
         if plan.tiling.size[axis] > 1:
             plan.footprint.halo[axis] /= 8  # it is only copied; a summed axis's halo is transformed too
@@ -140,11 +138,11 @@ cdef void count_tiles(const Plan* plan, const int64_t* pixels, bint with_halo, i
     for axis in range(3):
         tiles[DEPTH + axis] //= plan.tiling.size[axis]
         if with_halo and plan.tiling.size[axis] == 1:
-            tiles[DEPTH + axis] += plan.window.axis[axis].halo
+            tiles[DEPTH + axis] += plan.pack.axis[axis].halo
 
 
-cdef void lay_out_tiles(Plan* plan, int64_t window_channels, int64_t ins, int64_t outs) noexcept nogil:
-    # Places the window, and the transformed source and result of a block, with these many channels.
+cdef void lay_out_tiles(Plan* plan, int64_t pack_channels, int64_t ins, int64_t outs) noexcept nogil:
+    # Places the pack, and the transformed source and result of a block, with these many channels.
     cdef Tiling* tiling = &plan.tiling
     cdef int64_t lanes = plan.leaves.lanes
     cdef int64_t tiles[AXES]
@@ -153,12 +151,12 @@ cdef void lay_out_tiles(Plan* plan, int64_t window_channels, int64_t ins, int64_
     cdef int axis
     for axis in range(AXES):
         endless[axis] = 1 << 20  # so that each axis is one segment
-    block_extent(plan, window_channels, box.count)
+    block_extent(plan, pack_channels, box.count)
     box = whole_tiles(plan, &box)
-    shape_window(&plan.window, plan.job.geometry.axis, plan.window.backward, False, endless)
-    plan.at.window = carve(
-        &plan.own_bytes, lay_out_window(&plan.window, &plan.block, CHANNELS_ADJACENT, box.count, lanes) + LINE)
-    tiling.sources = tiling.results = packed_field(plan.leaves, NULL)
+    shape_pack(&plan.pack, plan.job.geometry.axis, plan.pack.backward, False, endless)
+    plan.at.pack = carve(
+        &plan.own_bytes, lay_out_pack(&plan.pack, &plan.block, CHANNELS_ADJACENT, box.count, lanes) + LINE)
+    tiling.sources = tiling.results = packed_array(plan.leaves, NULL)
     box.count[CHANNEL] = ins
     count_tiles(plan, box.count, True, tiles)
     tiling.source_step = odd_lines(lay_out(&tiling.sources, CHANNELS_ADJACENT, tiles, lanes))
@@ -183,8 +181,8 @@ cdef inline void aim(Transform* task, bint transforms, int64_t down, int64_t acr
         task.from_row, task.from_column, task.to_row, task.to_column = row_step, position_step, down, across
 
 
-cdef bint transform_tiles(const Plan* plan, Stage stage, const Field* pixels, const Field* tiles, int64_t position_step,
-                          const int64_t* count, const Route* routes) noexcept nogil:
+cdef bint transform_tiles(const Plan* plan, Stage stage, const Strided* pixels, const Strided* tiles,
+                          int64_t position_step, const int64_t* count, const Route* routes) noexcept nogil:
     # `count` is in tiles and channels. Without `routes` all are whole.
     # Returns False if a result of TO_OUTPUT is not finite.
     cdef const Axis* axes = plan.job.geometry.axis
@@ -219,7 +217,7 @@ cdef bint transform_tiles(const Plan* plan, Stage stage, const Field* pixels, co
     return finite
 
 
-cdef int64_t summed_offset(const Plan* plan, int64_t tap, const Field* field, bint in_source) noexcept nogil:
+cdef int64_t summed_offset(const Plan* plan, int64_t tap, const Strided* array, bint in_source) noexcept nogil:
     cdef const Axis* conv
     cdef int64_t offset = 0
     cdef int64_t index
@@ -229,8 +227,8 @@ cdef int64_t summed_offset(const Plan* plan, int64_t tap, const Field* field, bi
         if plan.tiling.size[axis] == 1 and conv.kernel > 1:
             index, tap = tap % conv.kernel, tap // conv.kernel
             if in_source:
-                index = (conv.kernel - 1 - index if plan.window.backward else index) * conv.dilation
-            offset += index * field.step[DEPTH + axis]
+                index = (conv.kernel - 1 - index if plan.pack.backward else index) * conv.dilation
+            offset += index * array.step[DEPTH + axis]
     return offset
 
 
@@ -239,21 +237,21 @@ cdef int64_t summed_tap_offset(const Plan* plan, int64_t tap) noexcept nogil:
     return summed_offset(plan, tap, &plan.tiling.sources, True)
 
 
-cdef Field taps_field(const Plan* plan, char* data, int64_t row_bytes) noexcept nogil:
+cdef Strided taps_array(const Plan* plan, char* data, int64_t row_bytes) noexcept nogil:
     # An untransformed filter as [in][tap][out].
-    cdef Field field = packed_field(plan.leaves, data)
+    cdef Strided array = packed_array(plan.leaves, data)
     cdef int axis
-    field.step[OUT] = field.itemsize
+    array.step[OUT] = array.itemsize
     for axis in range(2, -1, -1):
-        field.step[DEPTH + axis] = row_bytes
+        array.step[DEPTH + axis] = row_bytes
         row_bytes *= plan.job.geometry.axis[axis].kernel
-    field.step[CHANNEL] = row_bytes
-    return field
+    array.step[CHANNEL] = row_bytes
+    return array
 
 
-cdef void transform_taps(const Plan* plan, Stage stage, const Field* taps, char* transformed, int64_t channels,
+cdef void transform_taps(const Plan* plan, Stage stage, const Strided* taps, char* transformed, int64_t channels,
                          int64_t outs) noexcept nogil:
-    # Between a taps_field and [position][in][summed tap][out] with the same rows. dx takes the filter mirrored.
+    # Between a taps_array and [position][in][summed tap][out] with the same rows. dx takes the filter mirrored.
     cdef const Tiling* tiling = &plan.tiling
     cdef int64_t row_bytes = taps.step[WIDTH]
     cdef int64_t down = taps.step[DEPTH + tiling.down] if tiling.down >= 0 else 0
@@ -262,7 +260,7 @@ cdef void transform_taps(const Plan* plan, Stage stage, const Field* taps, char*
     cdef char* plain
     cdef int64_t channel, tap, offset
     cdef Transform task
-    if plan.window.backward:
+    if plan.pack.backward:
         corner += (taps_of(tiling.scheme) - 1) * (down + across)
         down, across = -down, -across
     task.vectors = ceil_div(outs, plan.leaves.lanes)

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.tensor.strided cimport Box, Field
 from convgrad._cpu.conv.plan cimport Plan
+from convgrad._cpu.tensor.strided cimport Box, Strided
 
 
 cdef enum:
@@ -9,6 +9,6 @@ cdef enum:
 
 cdef Box filter_part(const Plan* plan, int64_t group, int64_t first_out, int64_t first_in,
                      int64_t most_ins) noexcept nogil
-cdef Field reorder_filter(const Plan* plan, const Box* part, char* own) noexcept nogil
+cdef Strided reorder_filter(const Plan* plan, const Box* part, char* own) noexcept nogil
 cdef void make_slab(const Plan* plan, const Box* whole, char* slab, char* own) noexcept nogil
 cdef void pack_winograd_filter(const Plan* plan, int64_t piece, char* shared, char* own) noexcept nogil

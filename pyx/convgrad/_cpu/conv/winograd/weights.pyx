@@ -3,14 +3,12 @@
 The transformed filter is cut into slabs of [position][in][summed tap][out], one per panel and run of input channels.
 """
 
-from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from convgrad._cpu.tensor.strided cimport CHANNEL, DEPTH, GROUP, OUT, PACK, Box, Field, field_at, move
-from convgrad._cpu.runtime.integers cimport ceil_div
+from convgrad._cpu.conv.winograd.schemes cimport taps_array, transform_taps
 from convgrad._cpu.kernels.leaves cimport FROM_FILTER, WRITE
-from convgrad._cpu.conv.plan cimport Plan
-from convgrad._cpu.conv.winograd.schemes cimport taps_field, transform_taps
+from convgrad._cpu.runtime.integers cimport ceil_div
+from convgrad._cpu.tensor.strided cimport CHANNEL, DEPTH, GROUP, OUT, PACK, array_at, move
 
 
 cdef Box filter_part(const Plan* plan, int64_t group, int64_t first_out, int64_t first_in,
@@ -25,9 +23,9 @@ cdef Box filter_part(const Plan* plan, int64_t group, int64_t first_out, int64_t
     return part
 
 
-cdef Field reorder_filter(const Plan* plan, const Box* part, char* own) noexcept nogil:
-    cdef Field raw = taps_field(plan, own + plan.at.weights, plan.panel * plan.leaves.real_bytes)
-    cdef Field w = field_at(&plan.w, part.start)
+cdef Strided reorder_filter(const Plan* plan, const Box* part, char* own) noexcept nogil:
+    cdef Strided raw = taps_array(plan, own + plan.at.weights, plan.panel * plan.leaves.real_bytes)
+    cdef Strided w = array_at(&plan.w, part.start)
     if part.count[OUT] % plan.leaves.lanes:
         memset(raw.data, 0, part.count[CHANNEL] * raw.step[CHANNEL])
     move(plan.leaves, &w, &raw, part.count, PACK, WRITE)
@@ -37,7 +35,7 @@ cdef Field reorder_filter(const Plan* plan, const Box* part, char* own) noexcept
 cdef void make_slab(const Plan* plan, const Box* whole, char* slab, char* own) noexcept nogil:
     cdef int64_t channel_bytes = plan.tiling.summed_taps * plan.panel * plan.leaves.real_bytes
     cdef Box part = whole[0]
-    cdef Field raw
+    cdef Strided raw
     cdef int64_t first
     first = 0
     while first < whole.count[CHANNEL]:
@@ -49,8 +47,8 @@ cdef void make_slab(const Plan* plan, const Box* whole, char* slab, char* own) n
 
 
 cdef void pack_winograd_filter(const Plan* plan, int64_t piece, char* shared, char* own) noexcept nogil:
-    cdef int64_t depths = ceil_div(plan.ins, plan.depth)
+    cdef int64_t depths = ceil_div(plan.ins, plan.pack_ins)
     cdef int64_t panels = ceil_div(plan.outs, plan.panel)
     cdef Box part = filter_part(plan, piece // depths // panels, piece // depths % panels * plan.panel,
-                                piece % depths * plan.depth, plan.depth)
+                                piece % depths * plan.pack_ins, plan.pack_ins)
     make_slab(plan, &part, shared + piece * plan.panel_bytes, own)
