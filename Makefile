@@ -9,7 +9,7 @@ TYPED := pyx setup.py benchmarks examples/*.py tools wheels
 CYTHON_FILES := $(shell find pyx examples -name '*.pyx' -o -name '*.px[di]')
 C_FILES := $(shell find include pyx tests examples/c -name '*.[ch]')
 CUDA_FILES := $(wildcard cuda_src/*.cu* tests/cuda_emulator/driver/*.cpp)
-LEAVES := $(wildcard pyx/convgrad/_cpu/kernels/*.c)
+LEAVES := $(foreach size,4 8,$(patsubst pyx/convgrad/_cpu/kernels/%.h,build/lint/%.$(size).o,$(wildcard pyx/convgrad/_cpu/kernels/isa_*.h)))
 WARNINGS := -Wall -Wextra -Werror
 
 # Together these reach every kernel. They are for the builds on which the whole suite is slow.
@@ -119,7 +119,7 @@ fine-tune: $(call groups,pretrained) build
 docs: $(call groups,adapters docs) build
 	$(BIN)/pdoc --docformat numpy --no-show-source --output-directory build/docs convgrad convgrad.torch convgrad.dask
 
-lint: $(call groups,build test lint) $(LEAVES:%.c=build/lint/%.o)
+lint: $(call groups,build test lint) $(LEAVES)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/cython-lint $(CYTHON_FILES)
@@ -141,9 +141,10 @@ clean:
 	find . -name .venv -prune -o -name __pycache__ -prune -exec rm -rf {} +
 
 # Some warnings come only from the optimiser, so the leaves are compiled in full.
-build/lint/%.o: %.c $(filter %.h,$(C_FILES))
+build/lint/%.o: $(filter %.h,$(C_FILES))
 	@mkdir -p $(@D)
-	$(CC) -std=gnu11 -O2 $(WARNINGS) -Iinclude -Ipyx/convgrad/_cpu -c $< -o $@
+	$(CC) -std=gnu11 -O2 $(WARNINGS) -DNAME='""' -DTABLE=table -DREAL_BYTES=$(subst .,,$(suffix $*)) \
+		-include pyx/convgrad/_cpu/kernels/$(basename $*).h -c -x c pyx/convgrad/_cpu/kernels/table.h -o $@
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Set PYTHON to Python 3.11 or later.")'

@@ -10,6 +10,8 @@ from setuptools.command.build_ext import build_ext
 SOURCE = Path("pyx")
 CPU = SOURCE / "convgrad" / "_cpu"
 KERNELS = CPU / "kernels"
+PROCESSOR = "convgrad._cpu.runtime.processor"
+LEAF_SOURCES = Path("build/leaves")
 DATA_PACKAGES = ["convgrad.include", "convgrad.cuda_src"]  # folders at the top of the checkout
 
 # -ffp-contract=fast turns a * b + c into an FMA. Never add -ffast-math or -march=native.
@@ -31,17 +33,16 @@ DIRECTIVES = {
 
 
 def extension(path: Path) -> Extension:
+    name = ".".join(path.relative_to(SOURCE).with_suffix("").parts)
     openmp = ["-fopenmp"] if path.is_relative_to(CPU) else []
-    sources = [path]
     headers = [Path("include/convgrad.h"), *path.parent.glob("*.h")]
     if path.is_relative_to(CPU):
-        headers += KERNELS / "leaves.h", CPU / "runtime" / "platform.h"
-    if path == CPU / "runtime" / "processor.pyx":
-        sources += sorted(KERNELS.glob("*.c"))
+        headers.append(KERNELS / "leaves.h")
+    if name == PROCESSOR:
         headers += KERNELS.glob("*.h")
     return Extension(
-        ".".join(path.relative_to(SOURCE).with_suffix("").parts),
-        [str(source) for source in sources],
+        name,
+        [str(path)],
         depends=[str(header) for header in headers],
         include_dirs=["include", str(path.parent), str(CPU)],
         define_macros=[("Py_LIMITED_API", "0x030B0000")],
@@ -49,6 +50,29 @@ def extension(path: Path) -> Extension:
         extra_compile_args=COMPILE_FLAGS + openmp,
         extra_link_args=LINK_FLAGS + openmp,
     )
+
+
+def write_leaf_sources() -> list[str]:
+    """One file for each instruction set's header and each sum type, and one that lists their tables."""
+    sources, tables = {}, []
+    for header in sorted(KERNELS.glob("isa_*.h")):
+        name = header.stem.removeprefix("isa_")
+        for size in (4, 8):
+            tables.append(table := f"{name}_float{8 * size}")
+            sources[table] = (
+                f'#define NAME "{name}"\n#define TABLE {table}\n#define REAL_BYTES {size}\n'
+                f'#include "kernels/{header.name}"\n#include "kernels/table.h"\n'
+            )
+    sources["index"] = (
+        f'#include "kernels/leaves.h"\nextern const Leaves {", ".join(tables)};\n'
+        f"const Leaves *compiled_leaves[] = {{&{', &'.join(tables)}, 0}};\n"
+    )
+    LEAF_SOURCES.mkdir(parents=True, exist_ok=True)
+    paths = [LEAF_SOURCES / f"{name}.c" for name in sources]
+    for path, text in zip(paths, sources.values(), strict=True):
+        if not path.exists() or path.read_text() != text:  # a newer file would be compiled again
+            path.write_text(text)
+    return list(map(str, paths))
 
 
 class BuildExtensions(build_ext):  # type: ignore[misc]
@@ -59,7 +83,7 @@ class BuildExtensions(build_ext):  # type: ignore[misc]
             self.extensions, build_dir="build/cython", include_path=[str(SOURCE)], compiler_directives=DIRECTIVES
         )
         for module, result in zip(self.extensions, translated, strict=True):
-            module.sources = result.sources
+            module.sources = result.sources + (write_leaf_sources() if module.name == PROCESSOR else [])
         super().build_extensions()
 
 

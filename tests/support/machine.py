@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 
 import convgrad
+from convgrad._cpu.conv import chooser
 from convgrad._cpu.runtime import processor
 from support.accuracy import same_bits
 
@@ -19,6 +20,16 @@ def using_instruction_set(name):
         yield
     finally:
         processor.use_instruction_set(previous)
+
+
+@contextmanager
+def forcing(variant):
+    """Makes every pass that this variant of an algorithm accepts take it."""
+    chooser.force(variant)
+    try:
+        yield
+    finally:
+        chooser.force(None)
 
 
 def check_everywhere(run, check, thread_counts=THREAD_COUNTS):

@@ -26,7 +26,7 @@ def explain(
     layout: str = "channels_first",
     algorithm: str = "auto",
 ) -> str:
-    """Describe the plan for a convolution and its gradients: algorithm, tiles, pieces of work and scratch.
+    """Describe the plan for a convolution and its gradients: algorithm, blocks, pieces of work and scratch.
 
     The text is for people. Its wording is free to change in any release, so do not parse it.
 
@@ -44,7 +44,7 @@ def explain(
     for plan in plans:
         lines += [
             f"{plan['pass']}: {plan['algorithm']}",
-            f"  tile: {plan['tile']}",
+            f"  panel: {plan['panel']}",
             f"  block: {plan['block']}",
             f"  pieces: {plan['pieces']}, threads: {plan['threads']}, scratch: {-(-plan['scratch'] // 1024):,} KiB",
         ]

@@ -7,12 +7,13 @@ import pytest
 from ml_dtypes import bfloat16
 
 import convgrad
+from convgrad._cpu.conv.depthwise.block import did_read_ahead
 from convgrad._cpu.runtime import processor, team
 from convgrad.ops.explain import _plans
 from support.arrays import FIRST, LAST, integers, normals
 from support.conv_trial import ConvTrial, images_in
 from support.layers import MEDIUM_LAYERS, SCHEME_LAYERS, Layer
-from support.machine import using_instruction_set
+from support.machine import forcing, using_instruction_set
 
 FLOAT32, FLOAT64, BFLOAT16 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(bfloat16)
 every_order = pytest.mark.parametrize("order", [FIRST, LAST])
@@ -56,6 +57,7 @@ def test_every_winograd_scheme_confines_an_inf(scheme, instruction_set):
 def test_large_filter_on_few_tiles_is_transformed_as_it_is_used(order):
     trial = ConvTrial(Layer((5, 149, 7, 8), (141, 149, 3, 3), padding=1), FLOAT32, normals, images_in(order))
     assert algorithms_of(trial) == {"winograd F(4x4, 3x3)"}
+    assert _plans(trial.x, trial.w, padding=1)[0]["panel"].endswith("filter transformed as it is used")
     trial.verify("auto")
 
 
@@ -65,19 +67,18 @@ def test_large_filter_on_few_tiles_is_transformed_as_it_is_used(order):
 def test_taps_as_rows_of_the_tile(name, dtype, order):
     layer = TAPS_AS_ROWS[name]
     trial = ConvTrial(layer, dtype, integers, images_in(order))
-    # Two channels can fill enough of a narrow vector to stay in the lanes.
-    if layer.x[1] != 2 or processor.instruction_set().startswith("avx512"):
-        assert any(algorithm.startswith("pixel lanes") for algorithm in algorithms_of(trial, "direct"))
-    trial.verify("direct")
-    ConvTrial(layer, dtype, normals, images_in(order)).verify("direct")
+    with forcing("pixel lanes"):  # two channels can fill enough of a narrow vector to stay in the lanes
+        assert any(plan["panel"].endswith("taps as rows") for plan in _plans(trial.x, trial.w, **layer.options))
+        trial.verify("direct")
+        ConvTrial(layer, dtype, normals, images_in(order)).verify("direct")
 
 
 @every_order
 @pytest.mark.parametrize("name", DOT_LAYERS)
-def test_dot_tile_over_its_software_stand_in(name, order):
+def test_the_bfloat16_microkernel_over_its_software_stand_in(name, order):
     trial = ConvTrial(MEDIUM_LAYERS[name], BFLOAT16, integers, images_in(order))
     with using_instruction_set("baseline"):
-        processor.emulate_dot_tile()
+        processor.emulate_dot_microkernel()
         assert any(algorithm.endswith("bfloat16 dot") for algorithm in algorithms_of(trial, "direct"))
         results = trial.run("direct", tuple(trial.expected))
     for result_name, result in results.items():
@@ -97,7 +98,10 @@ def test_dx_is_made_in_the_pass_for_dw_where_memory_is_the_limit(order):
 @every_order
 def test_depthwise_that_reads_its_next_block_ahead(order):
     layer = Layer((3, 48, 61, 67), (48, 1, 3, 3), stride=2, padding=1)
-    ConvTrial(layer, FLOAT32, integers, images_in(order)).verify("direct")
+    trial = ConvTrial(layer, FLOAT32, integers, images_in(order))
+    did_read_ahead()
+    trial.verify("direct")
+    assert did_read_ahead()
 
 
 def test_no_cpu_kernel_can_take_the_gil():

@@ -41,7 +41,7 @@ def sets_with(names):
     registers = {register: 0 for register, _, _ in FEATURES.values()}
     for register, bit, _ in map(FEATURES.get, names):
         registers[register] |= 1 << bit
-    return processor.instruction_sets_with(registers)
+    return processor.instruction_sets(registers)
 
 
 @pytest.mark.parametrize("missing", FEATURES)
@@ -57,10 +57,10 @@ def test_the_features_suffice_whoever_made_the_processor(best):
 
 
 def test_every_feature_that_the_leaves_are_compiled_with_is_checked():
-    sources = list((Path(__file__).parents[3] / "pyx/convgrad/_cpu/kernels").glob("avx*.c"))
+    sources = list((Path(__file__).parents[3] / "pyx/convgrad/_cpu/kernels").glob("isa_avx*.h"))
     assert sources
     for source in sources:
-        own_set = "avx512_bf16" if source.stem == "avx512_dot" else source.stem.split("_")[0]
+        own_set = source.stem.removeprefix("isa_")
         for name in re.search(r'target\("(.*)"\)', source.read_text())[1].split(","):
             assert name in FEATURES
             assert own_set not in sets_with(FEATURES.keys() - {name})

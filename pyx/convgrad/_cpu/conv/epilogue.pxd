@@ -1,18 +1,16 @@
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.kernels.leaves cimport Leaves, Mode
+from convgrad._cpu.elementwise.moments cimport Moments
+from convgrad._cpu.kernels.leaves cimport Activation, Leaves, Mode
 from convgrad._cpu.tensor.strided cimport Box, Strided
 
-
-cdef struct Moments:
-    double count, mean, squares
 
 # The image that a pass writes, and what happens to a block on its way there, in this order.
 cdef struct Sink:
     bint normalizes
     char* coefficients[3]  # mean, gain and bias per channel, as reals
     Strided residual  # added unless its data is NULL
-    bint relu
+    const Activation* activation  # or NULL
     bint measures  # takes the Moments of each channel, as stored
     Strided array
     Mode mode
@@ -23,13 +21,4 @@ cdef void deliver(const Leaves* leaves, const Sink* sink, const Box* box, const 
 
 
 cdef inline bint is_plain(const Sink* sink) noexcept nogil:
-    return not (sink.normalizes or sink.residual.data or sink.relu or sink.measures)
-
-
-cdef inline void merge_moments(Moments* total, double count, double mean, double squares) noexcept nogil:
-    # Chan's update: it adds squared deviations, where a sum of squares would cancel.
-    cdef double shift = mean - total.mean
-    cdef double share = count / (total.count + count)
-    total.squares += squares + shift * shift * total.count * share
-    total.mean += shift * share
-    total.count += count
+    return not (sink.normalizes or sink.residual.data or sink.activation or sink.measures)

@@ -1,8 +1,9 @@
-"""Stores a finished block, applying bias, batch norm and ReLU or taking statistics while it is in cache."""
+"""Stores a finished block, applying bias, batch norm and an activation or taking statistics while it is in cache."""
 
 from libc.string cimport memcpy
 
-from convgrad._cpu.kernels.leaves cimport ADD, WRITE, RoundLeaf, Row
+from convgrad._cpu.elementwise.moments cimport merge_moments
+from convgrad._cpu.kernels.leaves cimport ADD, WRITE, RoundLeaf, Row, RowLeaf
 from convgrad._cpu.tensor.loops cimport Loop, Loops, add_loop, advance, begin_loops, merge_loops, take_loop
 from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, DEPTH, GROUP, PACK, UNPACK, WIDTH, array_at, move
 
@@ -13,7 +14,7 @@ cdef enum:
 
 cdef enum Step:
     NORMALIZE
-    RECTIFY
+    ACTIVATE
     MEASURE
 
 # One channel of a planar block, or a run of adjacent ones of an interleaved block.
@@ -25,30 +26,33 @@ cdef struct Band:
     Loop line  # the pixels that lie evenly spaced
 
 
-cdef void apply_to_band(const Leaves* leaves, const Sink* sink, Band* band, Step step) noexcept nogil:
-    cdef double gathered[3][GATHERED_CHANNELS]
-    cdef int64_t size = leaves.real_bytes
-    cdef int64_t channel, pixel
-    cdef int which
-    cdef Row row
+cdef void apply_to_band(RowLeaf leaf, Row* row, Band* band) noexcept nogil:
+    cdef int64_t rows = 1 if band.planar else band.line.count  # in a line
+    cdef int64_t index
     row.other, row.mask, row.mode, row.each = NULL, NULL, WRITE, not band.planar
     row.count = band.line.count if band.planar else band.count
-    for which in range(3 if step == NORMALIZE else 0):
+    while True:
+        for index in range(rows):
+            row.x = row.out = band.data + band.lines.offset[0] + index * band.line.step[0]
+            leaf(row)
+        if not advance(&band.lines):
+            return
+
+
+cdef void normalize_band(const Leaves* leaves, const Sink* sink, Band* band) noexcept nogil:
+    cdef double gathered[3][GATHERED_CHANNELS]
+    cdef int64_t size = leaves.real_bytes
+    cdef int64_t channel
+    cdef int which
+    cdef Row row
+    for which in range(3):
         row.coefficients[which] = sink.coefficients[which] + band.first * size
         if band.spacing > 1:
             for channel in range(band.count):
-                memcpy(<char*>gathered[which] + channel * size,
-                       row.coefficients[which] + channel * band.spacing * size, size)
+                memcpy(<char*>gathered[which] + channel * size, row.coefficients[which] + channel * band.spacing * size,
+                       size)
             row.coefficients[which] = <char*>gathered[which]
-    while True:
-        for pixel in range(1 if band.planar else band.line.count):
-            row.x = row.out = band.data + band.lines.offset[0] + pixel * band.line.step[0]
-            if step == NORMALIZE:
-                leaves.normalize(&row)
-            else:
-                leaves.rectify(&row)
-        if not advance(&band.lines):
-            return
+    apply_to_band(leaves.normalize, &row, band)
 
 
 cdef void measure_band(const Leaves* leaves, const Sink* sink, Band* band, Moments* moments) noexcept nogil:
@@ -69,8 +73,9 @@ cdef void measure_band(const Leaves* leaves, const Sink* sink, Band* band, Momen
                     round_as_stored(values, pixels)
                 leaves.row_moments(means, squares, values, pixels)
             else:
-                for pixel in range(pixels if round_as_stored else 0):
-                    round_as_stored(values + pixel * pitch, band.count)
+                if round_as_stored:
+                    for pixel in range(pixels):
+                        round_as_stored(values + pixel * pitch, band.count)
                 leaves.column_moments(means, squares, values, pitch, pixels, band.count)
             for channel in range(band.count):
                 merge_moments(&moments[band.first + channel * band.spacing], pixels, means[channel], squares[channel])
@@ -82,6 +87,7 @@ cdef void measure_band(const Leaves* leaves, const Sink* sink, Band* band, Momen
 cdef void for_bands(const Leaves* leaves, const Sink* sink, const Box* box, const Strided* block, Step step,
                     Moments* moments) noexcept nogil:
     cdef Band band
+    cdef Row row
     cdef int axis
     cdef int inner = GROUP if block.step[GROUP] < block.step[CHANNEL] else CHANNEL
     cdef int outer = GROUP + CHANNEL - inner
@@ -105,8 +111,10 @@ cdef void for_bands(const Leaves* leaves, const Sink* sink, const Box* box, cons
             band.first = (box.start[outer] + index) * spacing[outer] + (box.start[inner] + first) * spacing[inner]
             if step == MEASURE:
                 measure_band(leaves, sink, &band, moments)
+            elif step == NORMALIZE:
+                normalize_band(leaves, sink, &band)
             else:
-                apply_to_band(leaves, sink, &band, step)
+                apply_to_band(sink.activation.forward, &row, &band)
             first += band.count
 
 
@@ -118,8 +126,8 @@ cdef void deliver(const Leaves* leaves, const Sink* sink, const Box* box, const 
     if sink.residual.data:
         part = array_at(&sink.residual, box.start)
         move(leaves, &part, block, box.count, PACK, ADD)
-    if sink.relu:
-        for_bands(leaves, sink, box, block, RECTIFY, NULL)
+    if sink.activation:
+        for_bands(leaves, sink, box, block, ACTIVATE, NULL)
     if sink.measures:
         for_bands(leaves, sink, box, block, MEASURE, moments)
     part = array_at(&sink.array, box.start)

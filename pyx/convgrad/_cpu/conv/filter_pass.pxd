@@ -1,4 +1,5 @@
-from convgrad._cpu.conv.plan cimport Job, Plan
+from convgrad._cpu.conv.job cimport Job
+from convgrad._cpu.conv.plan cimport Plan
 from convgrad._cpu.runtime.team cimport Team
 
 

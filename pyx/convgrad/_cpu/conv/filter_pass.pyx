@@ -8,20 +8,14 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from convgrad._core.problem cimport Axis, Geometry
-from convgrad._cpu.conv.depthwise.block cimport depthwise_block, pack_depthwise_filter
-from convgrad._cpu.conv.depthwise.planner cimport plan_depthwise, suits_depthwise
-from convgrad._cpu.conv.direct.filter cimport direct_filter_block
-from convgrad._cpu.conv.direct.image cimport direct_block
-from convgrad._cpu.conv.direct.planner cimport dot_gain, plan_direct, plan_direct_filter
+from convgrad._cpu.conv.chooser cimport choose, note_run
 from convgrad._cpu.conv.gemm cimport partner_of
 from convgrad._cpu.conv.image_pass cimport pack_filter
 from convgrad._cpu.conv.plan cimport (
-    BIAS_ONLY, CHANNEL_LANES, DEPTHWISE_CHANNEL_LANES, DEPTHWISE_ROW_LANES, WINOGRAD, Worker, begin_blocks, begin_plan,
-    begin_worker, chunks_of, count_chunks, cut_sum, enter_block, first_block, plan_within_bound, run_plan,
+    BOUNDED, CONFINED, PLAIN, Algorithm, Worker, begin_blocks, begin_plan, begin_worker, chunks_of, count_chunks,
+    cut_sum, enter_block, first_block, plan_within_bound, run_plan, takes_pairs,
 )
-from convgrad._cpu.conv.winograd.filter cimport collect_winograd_filter, plan_winograd_filter, winograd_filter_block
-from convgrad._cpu.conv.winograd.schemes cimport choose_tiling
-from convgrad._cpu.kernels.leaves cimport ADD, DOT, WRITE, Mode, Move
+from convgrad._cpu.kernels.leaves cimport ADD, WRITE, Mode, Move
 from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, even_size, round_up
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.team cimport keep_going, raise_flag, read_flag, run_pieces, threads_for, useful_threads
@@ -35,16 +29,19 @@ from convgrad._cpu.tensor.strided cimport (
 
 cdef enum:
     MERGED_AT_ONCE = 2048
-    # With fewer products than this for each element of dy, reading it twice takes a real share of the time.
-    MEMORY_BOUND_PRODUCTS = 64
 
 cdef struct FilterPass:
     const Plan* plan
     int* spoilt  # raised once a sum of the fast kernels is not finite
 
 
-cdef inline bint is_depthwise(const Plan* plan) noexcept nogil:
-    return plan.algorithm == DEPTHWISE_CHANNEL_LANES or plan.algorithm == DEPTHWISE_ROW_LANES
+# The bias gradient alone needs no products.
+cdef Algorithm bias_only
+bias_only.rigour = CONFINED
+
+
+cdef inline bint checks_finite(const Plan* plan) noexcept nogil:
+    return plan.algorithm.rigour < CONFINED
 
 
 cdef inline int64_t filter_size(const Job* job) noexcept nogil:
@@ -68,7 +65,7 @@ cdef Linear linear_dw(const Job* job) noexcept nogil:
 cdef bint skips_partials(const Plan* plan) noexcept nogil:
     # A single cut goes straight to a dense dw, unless it may have to be taken back.
     cdef Linear linear = linear_dw(plan.job)
-    return plan.cuts == 1 and is_dense(&linear) and not (plan.checks_finite and plan.job.accumulate)
+    return plan.cuts == 1 and is_dense(&linear) and not (checks_finite(plan) and plan.job.accumulate)
 
 
 cdef inline int64_t bias_bytes(const Plan* plan) noexcept nogil:
@@ -80,7 +77,7 @@ cdef inline int64_t bias_bytes(const Plan* plan) noexcept nogil:
 cdef void plan_bias_only(Plan* plan) noexcept nogil:
     cdef int64_t quantum[3]
     quantum[:] = [1, 1, 1]
-    plan.algorithm, plan.stretch = BIAS_ONLY, 1
+    plan.algorithm, plan.sums.stretch = &bias_only, 1
     plan.cycles /= 1 + plan.ins * plan.taps / 10.0
     plan.ins = plan.taps = plan.chunk_rows = 1
     plan.chunk_outs = even_size(plan.outs, 1024, 1)
@@ -98,9 +95,6 @@ cdef void plan_companion(Plan* plan, Plan* companion) noexcept nogil:
     cdef const Axis* conv
     cdef int64_t extent[AXES]
     cdef int axis
-    if not (job.wants_image and plan.algorithm == CHANNEL_LANES and plan.product != DOT and chunks_of(plan) == 1
-            and plan.ins * plan.taps <= MEMORY_BOUND_PRODUCTS):
-        return
     extent = plan.blocks.extent
     for axis in range(3):
         conv = &job.geometry.axis[axis]
@@ -109,34 +103,31 @@ cdef void plan_companion(Plan* plan, Plan* companion) noexcept nogil:
         extent[DEPTH + axis] = min(conv.input, extent[DEPTH + axis] * conv.stride
                                    + max(conv.input - conv.output * conv.stride, 0))
     begin_plan(companion, job, True, 0)
-    if choose_tiling(companion, dot_gain(companion)):
+    companion.writes_image = True
+    choose(companion, BOUNDED)
+    if not companion.algorithm.plan_companion:
         return
-    plan_direct(companion, 1, extent)
+    companion.algorithm.plan_companion(companion, extent)
     plan.companion, plan.writes_image = companion, True
     companion.shared_at = carve(&plan.shared_bytes, companion.shared_bytes)
     plan.at.companion = carve(&plan.own_bytes, companion.own_bytes)
 
 
 cdef void plan_filter(Plan* plan, Plan* companion, const Job* job, const Team* team, int thrift) noexcept nogil:
-    cdef bint depthwise = companion and job.wants_dw and suits_depthwise(job)
-    begin_plan(plan, job, depthwise, thrift)
+    begin_plan(plan, job, False, thrift)
     plan.for_filter = True
-    if not job.wants_dw:
-        plan_bias_only(plan)
-    elif depthwise:
-        plan.writes_image = job.wants_image
-        plan_depthwise(plan, useful_threads(team, plan.cycles))
-    elif companion and not thrift and choose_tiling(plan, dot_gain(plan)):
-        plan_winograd_filter(plan, useful_threads(team, plan.cycles))
+    if job.wants_dw:
+        choose(plan, CONFINED if not companion else PLAIN if thrift else BOUNDED)
+        plan.algorithm.plan_filter(plan, useful_threads(team, plan.cycles))
     else:
-        plan_direct_filter(plan, useful_threads(team, plan.cycles))
+        plan_bias_only(plan)
     plan.shared_bytes = bias_bytes(plan)
     if job.wants_dw and not skips_partials(plan):
         carve(&plan.shared_bytes, plan.cuts * filter_size(job) * job.leaves.real_bytes)
-    plan.long_sums = ceil_div(plan.blocks.count, plan.cuts) > plan.stretch or plan.algorithm == DEPTHWISE_ROW_LANES
-    if plan.long_sums:
-        plan.at.totals = carve(&plan.own_bytes, plan.sums_bytes // job.leaves.real_bytes * sizeof(double))
-    if companion and not thrift:
+    plan.sums.is_long = ceil_div(plan.blocks.count, plan.cuts) > plan.sums.stretch or plan.sums.lanes > 1
+    if plan.sums.is_long:
+        plan.sums.totals_at = carve(&plan.own_bytes, plan.sums.size // job.leaves.real_bytes * sizeof(double))
+    if companion and not thrift and job.wants_image and plan.invites_dx:
         plan_companion(plan, companion)
 
 
@@ -166,35 +157,32 @@ cdef void add_to_bias(Worker* worker, const Box* box, int64_t cut) noexcept nogi
     cdef const Plan* plan = worker.plan
     cdef int64_t channels = plan.job.geometry.out_channels
     cdef double* totals = <double*>worker.shared + cut * plan.job.geometry.groups * channels
-    cdef Box part = across_stride(plan, box, False) if is_depthwise(plan) else box[0]
+    cdef Box part = across_stride(plan, box, False) if plan.pack.backward else box[0]
     sum_channels(plan.leaves, &plan.job.dy.array, &part, totals, channels, worker.stages)
-    if plan.product == DOT:
+    if takes_pairs(plan):
         part = partner_of(box, BATCH, plan.job.geometry.batch)
         sum_channels(plan.leaves, &plan.job.dy.array, &part, totals, channels, worker.stages)
 
 
-cdef void add_block(Worker* worker, Worker* companion, const Box* box, int* spoilt) noexcept nogil:
+cdef void add_block(Worker* worker, Worker* companion, const Box* box, int64_t cut) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef Box pixels
-    if plan.algorithm == WINOGRAD:
-        if not read_flag(spoilt) and not winograd_filter_block(worker, box):
-            raise_flag(spoilt)
-    elif is_depthwise(plan):
-        depthwise_block(worker, box)
-    elif plan.algorithm != BIAS_ONLY:
-        direct_filter_block(worker, box)
-    if plan.companion:
+    if plan.job.wants_dw:
+        plan.algorithm.filter_block(worker, box)
+    if companion:
         pixels = across_stride(plan, box, True)
         if volume_of(pixels.count) > 0:
-            direct_block(companion, &pixels)
+            plan.companion.algorithm.image_block(companion, &pixels)
+    if plan.job.dbias.present and worker.first_row == 0:
+        add_to_bias(worker, box, cut)
 
 
 cdef void unfold_totals(const Plan* plan, const double* totals, char* sums) noexcept nogil:
-    # Row lanes add up each vector, into its first lane.
-    cdef int64_t lanes = plan.leaves.lanes if plan.algorithm == DEPTHWISE_ROW_LANES else 1
+    # An entry's parts are added up into its first lane.
+    cdef int64_t lanes = plan.sums.lanes
     cdef int64_t index, lane
     cdef double total
-    for index in range(plan.sums_bytes // plan.sums.itemsize // lanes):
+    for index in range(plan.sums.size // plan.sums.layout.itemsize // lanes):
         total = 0
         for lane in range(lanes):
             total += totals[index * lanes + lane]
@@ -205,7 +193,7 @@ cdef bint deposit(const Worker* worker, const Box* box, int64_t cut) noexcept no
     # Stores a piece's sums, and returns whether they are finite or need not be.
     cdef const Plan* plan = worker.plan
     cdef const Job* job = plan.job
-    cdef Strided sums = array_in(&plan.sums, worker.own + plan.at.sums)
+    cdef Strided sums = array_in(&plan.sums.layout, worker.own + plan.sums.at)
     cdef Strided target = packed_array(
         plan.leaves, worker.shared + bias_bytes(plan) + cut * filter_size(job) * sums.itemsize)
     cdef Mode mode = WRITE
@@ -214,53 +202,50 @@ cdef bint deposit(const Worker* worker, const Box* box, int64_t cut) noexcept no
         target, mode = job.dw, ADD if job.accumulate else WRITE
     part.start[:] = [box.start[CHANNEL], box.start[GROUP], 0, 0, 0, worker.first_row]
     part.count[:] = [box.count[CHANNEL], box.count[GROUP], 1, 1, 1, worker.rows]
-    if is_depthwise(plan):
+    if plan.pack.backward:  # the box has channels of x, and its rows are whole filters
         part.count[OUT], part.count[WIDTH] = job.geometry.out_channels, plan.taps
     target.step[WIDTH] = target.itemsize
     target.step[OUT] = target.itemsize * job.geometry.in_channels * plan.taps
     target.step[GROUP] = target.step[OUT] * job.geometry.out_channels
     target = array_at(&target, part.start)
     move(plan.leaves, &target, &sums, part.count, UNPACK, mode)
-    return not plan.checks_finite or plan.leaves.all_finite(sums.data, plan.sums_bytes // sums.itemsize)
+    return not checks_finite(plan) or plan.leaves.all_finite(sums.data, plan.sums.size // sums.itemsize)
 
 
 cdef void filter_piece(const void* task, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
     cdef const Plan* plan = (<const FilterPass*>task).plan
-    cdef int* spoilt = (<const FilterPass*>task).spoilt
     cdef int64_t cut = piece // chunks_of(plan)
     cdef int64_t first = first_block(plan, cut)
     cdef int64_t end = first_block(plan, cut + 1)
-    cdef double* totals = <double*>(own + plan.at.totals)
+    cdef double* totals = <double*>(own + plan.sums.totals_at)
     cdef int64_t block
     cdef Box box
     cdef Worker* worker = begin_worker(plan, team, thread, own)
     cdef Worker* companion = NULL
+    worker.spoilt = (<const FilterPass*>task).spoilt
     if plan.companion:
         companion = begin_worker(plan.companion, team, thread, own + plan.at.companion)
         companion.next.count[BATCH] = 0
-    if plan.long_sums:
-        memset(totals, 0, plan.sums_bytes // plan.sums.itemsize * sizeof(double))
-    if plan.long_sums or plan.algorithm == WINOGRAD:
-        memset(own + plan.at.sums, 0, plan.sums_bytes)  # a short chunk leaves some unwritten, yet all are read
+    if plan.sums.is_long:
+        memset(totals, 0, plan.sums.size // plan.sums.layout.itemsize * sizeof(double))
+        memset(own + plan.sums.at, 0, plan.sums.size)  # a short chunk leaves some unwritten, yet all are read
     for block in range(first, end):
         enter_block(worker, piece, block, &box)
-        if block == first and is_depthwise(plan) and plan.writes_image:
-            pack_depthwise_filter(worker, &box)
-        add_block(worker, companion, &box, spoilt)
-        if plan.job.dbias.present and worker.first_row == 0:
-            add_to_bias(worker, &box, cut)
-        worker.fresh = (block + 1 - first) % plan.stretch == 0 or block + 1 == end
-        if worker.fresh and plan.algorithm == WINOGRAD and not read_flag(spoilt):
-            collect_winograd_filter(worker, &box)
-        if worker.fresh and plan.long_sums:
-            plan.leaves.fold(totals, own + plan.at.sums, plan.sums_bytes // plan.sums.itemsize)
+        if block == first and plan.algorithm.begin_piece:
+            plan.algorithm.begin_piece(worker, &box)
+        add_block(worker, companion, &box, cut)
+        worker.fresh = (block + 1 - first) % plan.sums.stretch == 0 or block + 1 == end
+        if worker.fresh and plan.algorithm.collect and not read_flag(worker.spoilt):
+            plan.algorithm.collect(worker, &box)
+        if worker.fresh and plan.sums.is_long:
+            plan.leaves.fold(totals, own + plan.sums.at, plan.sums.size // plan.sums.layout.itemsize)
         if not keep_going(team, thread):
             break
     else:
-        if plan.long_sums:
-            unfold_totals(plan, totals, own + plan.at.sums)
-        if plan.job.wants_dw and not read_flag(spoilt) and not deposit(worker, &box, cut):
-            raise_flag(spoilt)
+        if plan.sums.is_long:
+            unfold_totals(plan, totals, own + plan.sums.at)
+        if plan.job.wants_dw and not read_flag(worker.spoilt) and not deposit(worker, &box, cut):
+            raise_flag(worker.spoilt)
 
 
 cdef void merge_piece(const void* task, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
@@ -273,7 +258,7 @@ cdef void merge_piece(const void* task, Team* team, int64_t piece, char* own, in
     cdef char* sums = team.shared + bias_bytes(plan) + first * size
     cdef Move later_cuts = Move(sums, 0, sums + total * size, total * size, size, plan.cuts - 1, count, size, ADD,
                                 total * size)
-    plan.leaves.load[<int>plan.sums.kind](&later_cuts)
+    plan.leaves.load[<int>plan.sums.layout.kind](&later_cuts)
     move_range(plan.leaves, &dw, first, count, sums, UNPACK, ADD if plan.job.accumulate else WRITE)
 
 
@@ -295,6 +280,7 @@ cdef bint run_filter_pass(const Plan* plan, Team* team) noexcept nogil:
     cdef int64_t merges = ceil_div(filter_size(plan.job), MERGED_AT_ONCE)
     cdef int threads
     memset(team.shared, 0, bias_bytes(plan))
+    note_run(plan)
     if plan.companion:
         pack_filter(plan.companion, team)
     run_plan(plan, team, filter_piece, &task)

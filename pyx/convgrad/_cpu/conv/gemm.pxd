@@ -1,14 +1,14 @@
 from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.plan cimport Places, Plan, Worker
-from convgrad._cpu.kernels.leaves cimport WRITE, Leaves, Term, Tile
+from convgrad._cpu.kernels.leaves cimport WRITE, Gemm, Term
 from convgrad._cpu.tensor.pack cimport Filled, Pack, Phase
 from convgrad._cpu.tensor.prologue cimport Source
 from convgrad._cpu.tensor.strided cimport Box, Strided
 
 
-cdef int64_t panel_size(const Leaves* leaves, int64_t outs, int64_t per_vector) noexcept nogil
-cdef void multiply(Worker* worker, const Tile* whole, int64_t rows, int64_t vectors) noexcept nogil
+cdef int64_t panel_size(const Plan* plan, int64_t outs, int64_t per_vector) noexcept nogil
+cdef void multiply(Worker* worker, const Gemm* whole, int64_t rows, int64_t vectors) noexcept nogil
 cdef bint needs_tables(Worker* worker, const int64_t* count) noexcept nogil
 cdef int64_t list_pixels(int64_t* offsets, int64_t spacing, const Strided* array, const int64_t* count) noexcept nogil
 cdef Strided output_array(const Pack* pack) noexcept nogil
@@ -21,12 +21,12 @@ cdef bint can_borrow(const Plan* plan, const Source* source) noexcept nogil
 cdef void borrow_layout(Pack* pack, const Source* source) noexcept nogil
 cdef const char* borrow_pack(const Pack* pack, const Source* source, const Box* box) noexcept nogil
 cdef Box partner_of(const Box* box, int axis, int64_t total) noexcept nogil
-cdef void pack_pairs(const Leaves* leaves, const Pack* pack, const Source* source, const Box* box,
+cdef void pack_pairs(const Plan* plan, const Pack* pack, const Source* source, const Box* box,
                      const Box* partner, char* buffer, char* spare, Filled* filled) noexcept nogil
 
 
-cdef inline Tile tile_of(const Worker* worker) noexcept nogil:
+cdef inline Gemm gemm_of(const Worker* worker) noexcept nogil:
     # With the worker's tables, and no operands yet.
     cdef const Places* at = &worker.plan.at
-    return Tile(NULL, <int64_t*>(worker.own + at.a_rows), NULL, NULL, <int64_t*>(worker.own + at.c_rows),
+    return Gemm(NULL, <int64_t*>(worker.own + at.a_rows), NULL, NULL, <int64_t*>(worker.own + at.c_rows),
                 <Term*>(worker.own + at.terms), 0, WRITE, NULL, NULL, 0)

@@ -1,32 +1,34 @@
-"""Drives the register tile over a matrix product whose rows and terms are tables of offsets."""
+"""Drives the microkernel over a matrix product whose rows and terms are tables of offsets."""
 
 from libc.string cimport memcmp, memset
 
 from convgrad._core.problem cimport Axis
+from convgrad._cpu.kernels.leaves cimport Microkernel
 from convgrad._cpu.runtime.integers cimport ceil_div, even_size
 from convgrad._cpu.tensor.pack cimport fill_pack, output_step, tap_offset
 from convgrad._cpu.tensor.prefetch cimport sheet_of
 from convgrad._cpu.tensor.strided cimport AXES, BATCH, DEPTH, HEIGHT, WIDTH, offset_of, real_kind, volume_of
 
 
-cdef int64_t panel_size(const Leaves* leaves, int64_t outs, int64_t per_vector) noexcept nogil:
-    return even_size(outs, leaves.tile_vectors * per_vector, per_vector)
+cdef int64_t panel_size(const Plan* plan, int64_t outs, int64_t per_vector) noexcept nogil:
+    return even_size(outs, plan.microkernel.vectors * per_vector, per_vector)
 
 
-cdef void multiply(Worker* worker, const Tile* whole, int64_t rows, int64_t vectors) noexcept nogil:
-    # Tiles differ in height by at most 1, which leaves no thin remainder.
-    cdef Tile tile = whole[0]
-    cdef int64_t tiles = ceil_div(rows, worker.plan.leaves.tile_rows[vectors])
-    cdef int64_t shortest = rows // tiles
-    cdef int64_t taller = rows - shortest * tiles
+cdef void multiply(Worker* worker, const Gemm* whole, int64_t rows, int64_t vectors) noexcept nogil:
+    # The microkernel's calls differ in height by at most 1, which leaves no thin remainder.
+    cdef const Microkernel* microkernel = worker.plan.microkernel
+    cdef Gemm gemm = whole[0]
+    cdef int64_t calls = ceil_div(rows, microkernel.rows[vectors])
+    cdef int64_t shortest = rows // calls
+    cdef int64_t taller = rows - shortest * calls
     cdef int64_t index, height
-    tile.run = worker.plan.tiling.run or tile.count
-    for index in range(tiles):
+    gemm.run = worker.plan.run or gemm.count
+    for index in range(calls):
         height = shortest + (index < taller)
-        tile.ahead, tile.soon = sheet_of(&worker.ahead), sheet_of(&worker.soon)
-        worker.plan.tile(&tile, <int>height, <int>vectors)
-        tile.a_rows += height
-        tile.c_rows += height
+        gemm.ahead, gemm.soon = sheet_of(&worker.ahead), sheet_of(&worker.soon)
+        microkernel.run(&gemm, <int>height, <int>vectors)
+        gemm.a_rows += height
+        gemm.c_rows += height
 
 
 cdef bint needs_tables(Worker* worker, const int64_t* count) noexcept nogil:
@@ -129,20 +131,20 @@ cdef const char* borrow_pack(const Pack* pack, const Source* source, const Box* 
 
 
 cdef Box partner_of(const Box* box, int axis, int64_t total) noexcept nogil:
-    # The DOT tile pairs index i of the axis that it sums over with i + ceil(total / 2).
+    # The bfloat16 microkernel pairs index i of the axis that it sums over with i + ceil(total / 2).
     cdef Box partner = box[0]
     partner.start[axis] += ceil_div(total, 2)
     partner.count[axis] = min(box.count[axis], total - partner.start[axis])
     return partner
 
 
-cdef void pack_pairs(const Leaves* leaves, const Pack* pack, const Source* source, const Box* box,
+cdef void pack_pairs(const Plan* plan, const Pack* pack, const Source* source, const Box* box,
                      const Box* partner, char* buffer, char* spare, Filled* filled) noexcept nogil:
     # `filled` has an entry for each buffer. What has no partner is paired with 0.
-    fill_pack(leaves, pack, source, box, buffer, &filled[0])
+    fill_pack(plan.leaves, pack, source, box, buffer, &filled[0])
     if memcmp(box.count, partner.count, sizeof(box.count)):
         memset(spare, 0, pack.size)
         filled[1].known = False
     if volume_of(partner.count) > 0:
-        fill_pack(leaves, pack, source, partner, spare, &filled[1])
-    leaves.pair(buffer, buffer, spare, pack.size // sizeof(float))
+        fill_pack(plan.leaves, pack, source, partner, spare, &filled[1])
+    plan.microkernel.pair(buffer, spare, pack.size // sizeof(float))

@@ -1,5 +1,6 @@
-from convgrad._cpu.conv.epilogue cimport Moments
-from convgrad._cpu.conv.plan cimport Job, Plan
+from convgrad._cpu.conv.job cimport Job
+from convgrad._cpu.conv.plan cimport Plan
+from convgrad._cpu.elementwise.moments cimport Moments
 from convgrad._cpu.runtime.team cimport Team
 
 

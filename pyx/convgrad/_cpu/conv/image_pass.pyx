@@ -3,17 +3,10 @@
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from convgrad._cpu.conv.depthwise.block cimport depthwise_block, pack_depthwise_filter
-from convgrad._cpu.conv.depthwise.planner cimport plan_depthwise, suits_depthwise
-from convgrad._cpu.conv.direct.image cimport direct_block, pack_direct_filter
-from convgrad._cpu.conv.direct.planner cimport dot_gain, plan_direct
+from convgrad._cpu.conv.chooser cimport choose, note_run
 from convgrad._cpu.conv.plan cimport (
-    DEPTHWISE_CHANNEL_LANES, DEPTHWISE_ROW_LANES, WINOGRAD, Worker, begin_plan, begin_worker, chunks_of, enter_block,
-    first_block, plan_within_bound, run_plan,
+    BOUNDED, PLAIN, Worker, begin_plan, begin_worker, chunks_of, enter_block, first_block, plan_within_bound, run_plan,
 )
-from convgrad._cpu.conv.winograd.image cimport plan_winograd, winograd_block
-from convgrad._cpu.conv.winograd.schemes cimport choose_tiling
-from convgrad._cpu.conv.winograd.weights cimport pack_winograd_filter
 from convgrad._cpu.runtime.team cimport keep_going, run_pieces, threads_for, useful_threads
 from convgrad._cpu.tensor.strided cimport Box
 
@@ -26,12 +19,8 @@ cdef struct ImagePass:
 cdef void plan_image(Plan* plan, Plan* _companion, const Job* job, const Team* team, int thrift) noexcept nogil:
     begin_plan(plan, job, job.backward, thrift)
     plan.writes_image = True
-    if suits_depthwise(job):
-        plan_depthwise(plan, useful_threads(team, plan.cycles))
-    elif not thrift and choose_tiling(plan, dot_gain(plan)):
-        plan_winograd(plan, useful_threads(team, plan.cycles))
-    else:
-        plan_direct(plan, useful_threads(team, plan.cycles), NULL)
+    choose(plan, PLAIN if thrift else BOUNDED)
+    plan.algorithm.plan_image(plan, useful_threads(team, plan.cycles))
 
 
 cdef void plan_image_pass(Plan* plan, const Job* job, Team* team) noexcept nogil:
@@ -41,10 +30,7 @@ cdef void plan_image_pass(Plan* plan, const Job* job, Team* team) noexcept nogil
 
 cdef void pack_filter_piece(const void* task, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
     cdef const Plan* plan = <const Plan*>task
-    if plan.algorithm == WINOGRAD:
-        pack_winograd_filter(plan, piece, team.shared + plan.shared_at, own)
-    else:
-        pack_direct_filter(plan, piece, team.shared + plan.shared_at, own)
+    plan.algorithm.pack_filter(plan, piece, team.shared + plan.shared_at, own)
 
 
 cdef void pack_filter(const Plan* plan, Team* team) noexcept nogil:
@@ -63,14 +49,9 @@ cdef void image_piece(const void* task, Team* team, int64_t piece, char* own, in
         worker.moments = moments + cut * plan.job.geometry.groups * plan.outs
     for block in range(first_block(plan, cut), first_block(plan, cut + 1)):
         enter_block(worker, piece, block, &box)
-        if plan.algorithm == WINOGRAD:
-            winograd_block(worker, &box)
-        elif plan.algorithm == DEPTHWISE_CHANNEL_LANES or plan.algorithm == DEPTHWISE_ROW_LANES:
-            if worker.fresh:
-                pack_depthwise_filter(worker, &box)
-            depthwise_block(worker, &box)
-        else:
-            direct_block(worker, &box)
+        if worker.fresh and plan.algorithm.begin_piece:
+            plan.algorithm.begin_piece(worker, &box)
+        plan.algorithm.image_block(worker, &box)
         worker.fresh = False
         if not keep_going(team, thread):
             break
@@ -81,5 +62,6 @@ cdef void run_image_pass(const Plan* plan, Team* team, Moments* moments) noexcep
     cdef ImagePass task = ImagePass(plan, moments)
     if moments:
         memset(moments, 0, plan.cuts * plan.job.geometry.groups * plan.outs * sizeof(Moments))
+    note_run(plan)
     pack_filter(plan, team)
     run_plan(plan, team, image_piece, &task)

@@ -1,9 +1,11 @@
 from libc.stdint cimport int64_t
 
-from convgrad._core.problem cimport Geometry, Kind, Vector
-from convgrad._cpu.conv.epilogue cimport Moments, Sink
-from convgrad._cpu.kernels.leaves cimport Leaves, Mode, Product, Scheme, TileLeaf
+from convgrad._core.problem cimport Geometry
+from convgrad._cpu.conv.job cimport Job
+from convgrad._cpu.elementwise.moments cimport Moments
+from convgrad._cpu.kernels.leaves cimport Leaves, Microkernel, Mode
 from convgrad._cpu.runtime.team cimport PieceRunner, Team
+from convgrad._cpu.runtime.tuning cimport Tuning
 from convgrad._cpu.tensor.blocking cimport Blocking, Footprint
 from convgrad._cpu.tensor.pack cimport Filled, Pack
 from convgrad._cpu.tensor.prefetch cimport PrefetchQueue
@@ -15,89 +17,84 @@ cdef enum:
     RUN_TERMS = 640  # the most terms that an accumulator takes before it starts again
     FOLD_RUNS = 256  # the most runs that are added up before their sum moves to float64
     MOST_CUTS = 64
+    STATE_BYTES = 1024
 
-# The operands of one convolution or of its gradients.
-cdef struct Job:
-    Geometry geometry
-    const Leaves* leaves
-    Kind kind
-    bint backward  # the image result is dx, not y
-    bint wants_image, wants_dw
-    bint direct_only, accumulate
-    Source x, dy
-    Strided w, dw
-    Sink sink
-    Vector dbias
+# What an algorithm promises. Each level includes those before it.
+cdef enum Rigour:
+    BOUNDED  # the documented bounds for "auto"
+    PLAIN  # a plain sum of products, as "direct" asks
+    CONFINED  # and a NaN reaches only the entries of dw whose formula reads it
 
-# What a pass keeps in the lanes of its vectors, and which kernel it runs.
-cdef enum Algorithm:
-    CHANNEL_LANES
-    PIXEL_LANES
-    GROUP_LANES
-    DEPTHWISE_CHANNEL_LANES
-    DEPTHWISE_ROW_LANES
-    WINOGRAD
-    BIAS_ONLY
-
-# An axis that Winograd leaves alone has tiles of 1, and its taps are summed between the transforms.
-cdef struct Tiling:
-    Scheme scheme
-    int down, across  # the transformed axes, 0 to 2; `down` is -1 in one dimension
-    int64_t size[3]
-    int64_t points, positions, summed_taps
-    int64_t slots  # along a transformed axis: the points, and two more where tiles can be split
-    int64_t split_sources  # from a whole tile's source to a split one's
-    int64_t run  # the most terms that an accumulator takes
-    double unevenness  # the largest ratio between the peaks of its windows that leaves a tile whole
-    bint keeps_filter  # transformed once for all blocks, not in each
-    Strided sources, results  # one position's
-    Strided peaks  # one for each pixel of the pack
-    int64_t source_step, result_step, filter_step  # from one position to the next
+# A way to compute passes, in one or more variants. The hooks that may be NULL are marked.
+cdef struct Algorithm:
+    const char** variants  # their names, then NULL
+    Rigour rigour
+    size_t state_bytes
+    # Whether the variant can compute the pass at all.
+    bint (*accepts)(Plan* plan, int variant) noexcept nogil
+    # Picks its best variant, and returns that one's cycles for a group; or infinity if it is no match for `to_beat`.
+    double (*estimate)(Plan* plan, double to_beat, int* variant) noexcept nogil
+    # Cuts the pass into pieces, and carves its scratch.
+    void (*plan_image)(Plan* plan, int64_t threads) noexcept nogil
+    void (*plan_filter)(Plan* plan, int64_t threads) noexcept nogil
+    # Plans dx for the blocks that another pass hands over, which have all channels and at most this extent. Or NULL.
+    void (*plan_companion)(Plan* plan, const int64_t* extent) noexcept nogil
+    # Runs for each of the plan's `filter_pieces`, before any block. Or NULL.
+    void (*pack_filter)(const Plan* plan, int64_t piece, char* shared, char* own) noexcept nogil
+    void (*begin_piece)(Worker* worker, const Box* first_block) noexcept nogil  # or NULL
+    void (*image_block)(Worker* worker, const Box* box) noexcept nogil
+    void (*filter_block)(Worker* worker, const Box* box) noexcept nogil
+    # Leaves in the plan's `sums` what the blocks since the last fresh one have added. NULL if it is there already.
+    void (*collect)(Worker* worker, const Box* box) noexcept nogil
+    Algorithm* next
 
 # Offsets into a thread's scratch.
 cdef struct Places:
-    int64_t pack, second_pack, dy_pack, second_dy_pack
-    int64_t block, phases, totals
-    int64_t a_rows, c_rows, taps, terms, shifts
-    int64_t weights, sums
-    int64_t sources, results, filter, peaks, routes, source_routes
-    int64_t companion
+    int64_t pack, block, a_rows, c_rows, taps, terms, companion
+
+# Where a piece of dw is summed.
+cdef struct Sums:
+    Strided layout  # a row of dw is a step along WIDTH
+    int64_t at, size, totals_at
+    int64_t lanes  # that hold parts of one entry
+    int64_t stretch  # blocks between folds
+    bint is_long  # it is folded into float64 totals
 
 # One pass over a job. A piece of work is one chunk of channels over one cut, a run of the blocks.
 # The shape alone fixes whatever orders a sum; only chunks, and blocks that no sum crosses, follow the threads.
 cdef struct Plan:
     const Job* job
     const Leaves* leaves
-    Algorithm algorithm
-    bint for_filter  # the result is dw
-    bint writes_image
+    const Tuning* tuning
+    const Algorithm* algorithm
+    int variant
+    bint for_filter, writes_image  # dw is a result; y or dx is
     const Source* source  # of the pack
     Strided w  # with the channels that the pass writes as OUT
     int64_t ins, outs, taps  # per group
     double cycles  # an estimate, on one core
+    const char* remark  # for `explain`, on a rare path; or NULL
 
     Blocking blocks
     Footprint footprint
     int64_t chunk_groups, chunk_outs, chunk_rows  # a row of dw is one tap of one input channel
     int64_t group_chunks, out_chunks, row_chunks, cuts, pieces
-
-    Product product
-    TileLeaf tile
-    int64_t panel  # output channels per tile
-    int row_axes  # under pixel lanes, the innermost axes whose taps are rows of the tile
-    int64_t pack_ins  # input channels per pack
-    bint reads_in_place, reads_x_in_place, writes_in_place, long_sums, checks_finite
-    Mode mode  # of the image's store
-    Pack pack, dy_pack
-    Strided block, phases, filter, sums
-    int64_t block_bytes, phase_bytes, panel_bytes, sums_bytes
     int64_t filter_pieces  # that pack the filter into shared scratch first
-    int64_t stretch  # blocks of dw between folds
-    Tiling tiling
-    const Plan* companion  # makes dx while dy is in cache
+
+    const Microkernel* microkernel
+    int64_t run  # the most terms that it sums at a time; 0 for all
+    int64_t panel, pack_ins  # output channels per product, and input channels per pack
+    Pack pack
+    Strided block
+    int64_t block_bytes
+    Mode mode  # of the image's store
+    Sums sums
+    bint invites_dx  # memory is the limit, so dx is best made while dy is in the cache
+    const Plan* companion  # which does that
 
     Places at
     int64_t shared_at, shared_bytes, own_bytes
+    char state[STATE_BYTES]  # the algorithm's own struct
 
 # A thread at work on one piece. It stands at the start of the thread's scratch, since stacks may be tiny.
 cdef struct Worker:
@@ -111,15 +108,17 @@ cdef struct Worker:
     Box next  # the block after this one; no pixels if there is none
     int64_t first_row, rows, next_row, next_rows
     bint fresh  # no block has been added to the sums
+    int* spoilt  # raised once some sum of dw is not finite
     int64_t tabled[4]  # the block size that the row tables are for
     Moments* moments
     Staging stages[2]
 
-# Plans a pass. Any `thrift` rules out Winograd, and each further step of it shrinks the blocks.
+# Plans a pass. Any `thrift` asks for a plain sum, and each further step of it shrinks the blocks.
 ctypedef void (*Planner)(Plan* plan, Plan* companion, const Job* job, const Team* team, int thrift) noexcept nogil
 
 cdef void plan_within_bound(Planner planner, Plan* plan, Plan* companion, const Job* job, Team* team) noexcept nogil
 cdef void begin_plan(Plan* plan, const Job* job, bint backward, int thrift) noexcept nogil
+cdef void orient(Plan* plan, bint backward) noexcept nogil
 cdef void begin_blocks(Plan* plan, bint of_input, const int64_t* quantum) noexcept nogil
 cdef void count_chunks(Plan* plan) noexcept nogil
 cdef void share_image(Plan* plan, int64_t threads, int64_t group_unit, int64_t out_unit) noexcept nogil
@@ -135,3 +134,12 @@ cdef void run_plan(const Plan* plan, Team* team, PieceRunner run, const void* ta
 
 cdef inline int64_t chunks_of(const Plan* plan) noexcept nogil:
     return plan.group_chunks * plan.out_chunks * plan.row_chunks
+
+
+cdef inline bint takes_pairs(const Plan* plan) noexcept nogil:
+    return plan.microkernel.pair != NULL
+
+
+cdef inline double output_pixels(const Plan* plan) noexcept nogil:
+    cdef const Geometry* shape = &plan.job.geometry
+    return <double>shape.batch * shape.axis[0].output * shape.axis[1].output * shape.axis[2].output

@@ -3,8 +3,9 @@
 from libc.string cimport memset
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.kernels.leaves cimport BROADCAST, STREAM, WRITE
+from convgrad._cpu.kernels.leaves cimport STREAM, WRITE
 from convgrad._cpu.runtime.integers cimport carve, ceil_div, clamp, even_size, share_start
+from convgrad._cpu.runtime.processor cimport get_tuning
 from convgrad._cpu.runtime.team cimport count_pieces, reserve, run_pieces, threads_for, useful_threads
 from convgrad._cpu.tensor.blocking cimport cut_blocks, place_block, whole_block
 from convgrad._cpu.tensor.prefetch cimport clear_queue
@@ -12,7 +13,6 @@ from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, GROUP, OUT, is_p
 
 cdef enum:
     PARTIAL_BYTES = 4 << 20  # for the cuts' partial results; a larger filter is shared out instead
-    CYCLES_PER_CUT = 20000
     TERMS_PER_CUT = 1024  # storing and merging a cut then costs about 1% of computing it
     CYCLES_BETWEEN_POLLS = 100000000
     # Well inside the documented bound, which a call's passes share, and which should leave room for more threads.
@@ -37,27 +37,30 @@ cdef void plan_within_bound(Planner planner, Plan* plan, Plan* companion, const 
 
 
 cdef void begin_plan(Plan* plan, const Job* job, bint backward, int thrift) noexcept nogil:
-    # `backward` says that packs are cut from dy.
     cdef const Axis* axes = job.geometry.axis
-    memset(plan, 0, sizeof(Plan))
-    plan.job, plan.leaves, plan.w = job, job.leaves, job.w
-    plan.source = &job.dy if backward else &job.x
-    plan.pack.backward = backward
+    memset(plan, 0, sizeof(Plan) - STATE_BYTES)
+    plan.job, plan.leaves, plan.tuning, plan.microkernel = job, job.leaves, get_tuning(), job.leaves.broadcast
+    plan.taps = axes[0].kernel * axes[1].kernel * axes[2].kernel
+    orient(plan, backward)
     plan.footprint.cache_share = 1.0 / (1 << max(thrift - 1, 0))
     carve(&plan.own_bytes, sizeof(Worker))
+    # Two FMAs a cycle, and some twenty operations' worth of copying for each element.
+    cdef double operations = <double>plan.ins * plan.outs * plan.taps + 20 * (plan.ins + plan.outs)
+    plan.cycles = 1 + output_pixels(plan) * job.geometry.groups * operations / (2 * job.leaves.lanes)
+    # Prefetching the result behind the arithmetic is cheaper than streaming it out afterwards.
+    plan.mode = WRITE if job.sink.mode == STREAM else job.sink.mode
+    plan.block = plan.sums.layout = packed_array(job.leaves, NULL)
+    plan.sums.lanes = 1
+
+
+cdef void orient(Plan* plan, bint backward) noexcept nogil:
+    # `backward` says that packs are cut from dy, and blocks from x.
+    cdef const Job* job = plan.job
+    plan.pack.backward, plan.source, plan.w = backward, &job.dy if backward else &job.x, job.w
     plan.ins, plan.outs = job.geometry.in_channels, job.geometry.out_channels
     if backward:
         plan.ins, plan.outs = plan.outs, plan.ins
         plan.w.step[OUT], plan.w.step[CHANNEL] = job.w.step[CHANNEL], job.w.step[OUT]
-    plan.taps = axes[0].kernel * axes[1].kernel * axes[2].kernel
-    # Two FMAs a cycle, and some twenty operations' worth of copying for each element.
-    plan.cycles = 1 + (<double>job.geometry.batch * axes[0].output * axes[1].output * axes[2].output
-                       * job.geometry.groups * (<double>plan.ins * plan.outs * plan.taps + 20 * (plan.ins + plan.outs))
-                       / (2 * job.leaves.lanes))
-    # Prefetching the result behind the arithmetic is cheaper than streaming it out afterwards.
-    plan.mode = WRITE if job.sink.mode == STREAM else job.sink.mode
-    plan.product, plan.tile = BROADCAST, job.leaves.tile[<int>BROADCAST]
-    plan.block = plan.phases = plan.filter = plan.sums = packed_array(job.leaves, NULL)
     plan.chunk_groups, plan.chunk_outs, plan.chunk_rows = 1, plan.outs, plan.ins * plan.taps
 
 
@@ -72,7 +75,8 @@ cdef void begin_blocks(Plan* plan, bint of_input, const int64_t* quantum) noexce
         plan.footprint.taps[axis] = conv.kernel
         plan.footprint.density[axis] = 1.0 / conv.stride if of_input else min(conv.stride, conv.kernel * conv.dilation)
         plan.footprint.halo[axis] = <double>(conv.kernel - 1) * conv.dilation / (conv.stride if of_input else 1)
-    plan.footprint.row_cost = 64 if is_planar(&plan.source.array) else 16
+    plan.footprint.row_cost = (
+        plan.tuning.planar_row_pixels if is_planar(&plan.source.array) else plan.tuning.interleaved_row_pixels)
     whole_block(&plan.blocks, plan.job.geometry.batch, size, quantum)
 
 
@@ -109,7 +113,8 @@ cdef void share_image(Plan* plan, int64_t threads, int64_t group_unit, int64_t o
     cdef bint by_channel
     if measures:
         # Statistics are sums over blocks, so these cannot follow the threads.
-        while plan.blocks.count < 8 and pixels_of(plan.blocks.extent) > 512 and plan.cycles > 8 * CYCLES_PER_CUT:
+        while (plan.blocks.count < 8 and pixels_of(plan.blocks.extent) > 512
+               and plan.cycles > 8 * plan.tuning.cut_cycles):
             cut_blocks(&plan.blocks, &plan.footprint, 2)
     plan.cuts = plan.blocks.count
     count_chunks(plan)
@@ -135,7 +140,7 @@ cdef void cut_sum(Plan* plan, double terms, int64_t finest_chunks) noexcept nogi
     cdef double cut_bytes = plan.job.geometry.groups * (
         <double>plan.ins * plan.outs * plan.taps * plan.leaves.real_bytes + 8 * plan.job.geometry.out_channels)
     cdef double wanted = max(terms / TERMS_PER_CUT, <double>(2 * ceil_div(MOST_CUTS, finest_chunks) - 1))
-    wanted = min(wanted, <double>MOST_CUTS, plan.cycles / CYCLES_PER_CUT, PARTIAL_BYTES / cut_bytes)
+    wanted = min(wanted, <double>MOST_CUTS, plan.cycles / plan.tuning.cut_cycles, PARTIAL_BYTES / cut_bytes)
     plan.cuts = 1
     while 2 * plan.cuts <= wanted:
         plan.cuts *= 2
@@ -170,7 +175,7 @@ cdef Worker* begin_worker(const Plan* plan, Team* team, int thread, char* own) n
     cdef int index
     worker.plan, worker.team, worker.thread, worker.own = plan, team, thread, own
     worker.shared = team.shared + plan.shared_at
-    worker.fresh, worker.moments = True, NULL
+    worker.fresh, worker.moments, worker.spoilt = True, NULL, NULL
     for index in range(4):
         worker.filled[index].known, worker.filled[index].stages = False, worker.stages
         worker.tabled[index] = 0

@@ -6,6 +6,7 @@ from libc.string cimport memset
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.filter_pass cimport plan_filter_pass, run_filter_pass
 from convgrad._cpu.conv.image_pass cimport plan_image_pass, run_image_pass
+from convgrad._cpu.conv.plan cimport CONFINED
 from convgrad._cpu.kernels.leaves cimport WRITE
 from convgrad._cpu.runtime.processor cimport leaves_for, write_mode
 from convgrad._cpu.tensor.strided cimport (
@@ -90,7 +91,7 @@ cdef void plan_job(Schedule* schedule, Team* team) noexcept nogil:
     if schedule.has_filter:
         plan_filter_pass(&schedule.filter, &schedule.image, job, team)
         schedule.has_image &= not schedule.filter.writes_image
-        if schedule.filter.checks_finite:
+        if schedule.filter.algorithm.rigour < CONFINED:
             schedule.plain_job = job[0]
             schedule.plain_job.wants_image = schedule.plain_job.dbias.present = False
             plan_filter_pass(&schedule.plain, NULL, &schedule.plain_job, team)
@@ -109,8 +110,9 @@ cdef void write_zero_gradients(const Job* job) noexcept nogil:
         count[DEPTH + channel] = shape.axis[channel].kernel
     if job.wants_dw:
         move(job.leaves, &job.dw, &zeros, count, UNPACK, WRITE)
-    for channel in range(shape.groups * shape.out_channels if job.dbias.present else 0):
-        write_value(&job.dbias, channel, 0, False)
+    if job.dbias.present:
+        for channel in range(shape.groups * shape.out_channels):
+            write_value(&job.dbias, channel, 0, False)
 
 
 cdef void run_job(const Schedule* schedule, Team* team, Moments* moments) noexcept nogil:

@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.kernels.leaves cimport Leaves, Mode, Row
+from convgrad._cpu.kernels.leaves cimport Leaves, Mode, Row, RowLeaf
 from convgrad._cpu.runtime.team cimport PieceRunner, Team
 from convgrad._cpu.tensor.linear cimport Linear
 
@@ -8,8 +8,6 @@ from convgrad._cpu.tensor.linear cimport Linear
 cdef enum:
     STRIP = 1024  # elements handled at a time
     SPARE_STRIPS = 5
-
-ctypedef void (*RowLeaf)(const Row*) noexcept nogil
 
 # An elementwise pass in which element i belongs to channel i // inner % channels.
 cdef struct Sweep:

@@ -140,9 +140,10 @@ cdef void run_strip(Tally* tally, RowLeaf leaf, const Row* strip, int64_t first)
         for which in range(tally.sum_count):
             row.sums[which] = tally.sums[which] + (entry * size if sweep.each else 0)
         leaf(&row)
-        for which in range(0 if sweep.each else tally.sum_count):
-            tally.totals[which][entry] += leaves.sum_row(row.sums[which], leaves.lanes)
-            memset(row.sums[which], 0, LINE)
+        if not sweep.each:
+            for which in range(tally.sum_count):
+                tally.totals[which][entry] += leaves.sum_row(row.sums[which], leaves.lanes)
+                memset(row.sums[which], 0, LINE)
         entry, within = 0 if sweep.each or entry + 1 == tally.channels else entry + 1, 0
         left -= row.count
         row.first_bit += row.count

@@ -1,15 +1,18 @@
-/* The register tile behind every dense product; leaves.h gives its formula. The including file
- * defines dot_pairs() if it has a DOT tile. */
+/* The microkernel behind every dense product; leaves.h gives its formula. The including file
+ * defines dot_pairs() if it has one for DOT. */
 #include "prefetch.h"
 
+/* A scalar of A by a vector of B; a vector by a vector; or a pair of bfloat16 by a vector of pairs. */
+typedef enum { BROADCAST, LANEWISE, DOT } Product;
+
 #if REGISTERS == 32
-#define TILE_VECTORS 4
-#define TILE_ROWS {0, 8, 8, 8, 6}
-#define TILE_UNROLL _Pragma("GCC unroll 1")
+#define GEMM_VECTORS 4
+#define GEMM_ROWS {0, 8, 8, 8, 6}
+#define GEMM_UNROLL _Pragma("GCC unroll 1")
 #else
-#define TILE_VECTORS 2
-#define TILE_ROWS {0, 8, 6, 0, 0}
-#define TILE_UNROLL _Pragma("GCC unroll 4") /* the loop's own instructions would crowd a small tile's */
+#define GEMM_VECTORS 2
+#define GEMM_ROWS {0, 8, 6, 0, 0}
+#define GEMM_UNROLL _Pragma("GCC unroll 4") /* the loop's own instructions would crowd a small microkernel's */
 #endif
 
 INLINE vec multiply_add(vec a, vec b, vec sum, Product product) {
@@ -21,18 +24,18 @@ INLINE vec multiply_add(vec a, vec b, vec sum, Product product) {
     return fused(a, b, sum);
 }
 
-INLINE void sum_run(const Tile *tile, const char *const *a, const Term *term, const Term *end, Mode mode,
+INLINE void sum_run(const Gemm *gemm, const char *const *a, const Term *term, const Term *end, Mode mode,
                     Product product, int rows, int vectors) {
-    vec sum[8][TILE_VECTORS];
+    vec sum[8][GEMM_VECTORS];
     UNROLLED for (int m = 0; m < rows; m++) { UNROLLED for (int n = 0; n < vectors; n++) sum[m][n] = (vec){0}; }
-    const char *b = tile->b;
+    const char *b = gemm->b;
     const int64_t stretch = (REGISTERS == 32 ? 384 : 768) / (rows * vectors); /* terms between prefetches */
     do {
         const Term *stop = term + least(end - term, stretch);
-        prefetch_for(tile->soon, (stop - term) * rows * vectors);
-        prefetch_for(tile->ahead, (stop - term) * rows * vectors);
-        TILE_UNROLL do {
-            vec right[TILE_VECTORS];
+        prefetch_for(gemm->soon, (stop - term) * rows * vectors);
+        prefetch_for(gemm->ahead, (stop - term) * rows * vectors);
+        GEMM_UNROLL do {
+            vec right[GEMM_VECTORS];
             UNROLLED for (int n = 0; n < vectors; n++) {
                 right[n] = load(b + term->b + n * VECTOR_BYTES);
                 if (rows > 1)
@@ -49,8 +52,8 @@ INLINE void sum_run(const Tile *tile, const char *const *a, const Term *term, co
             ;
     } while (term != end);
 
-    char *c = tile->c;
-    const int64_t *c_rows = tile->c_rows;
+    char *c = gemm->c;
+    const int64_t *c_rows = gemm->c_rows;
     UNROLLED for (int m = 0; m < rows; m++) {
         char *row = c + c_rows[m];
         if (mode == ADD) {
@@ -64,62 +67,79 @@ INLINE void sum_run(const Tile *tile, const char *const *a, const Term *term, co
     }
 }
 
-INLINE void sized_tile(const Tile *tile, Product product, int rows, int vectors) {
+INLINE void sized_gemm(const Gemm *gemm, Product product, int rows, int vectors) {
     const char *a[8];
-    UNROLLED for (int m = 0; m < rows; m++) a[m] = tile->a + tile->a_rows[m];
-    for (int64_t first = 0; first < tile->count; first += tile->run) {
-        sum_run(tile, a, tile->terms + first, tile->terms + least(first + tile->run, tile->count),
-                first ? ADD : tile->mode, product, rows, vectors);
+    UNROLLED for (int m = 0; m < rows; m++) a[m] = gemm->a + gemm->a_rows[m];
+    for (int64_t first = 0; first < gemm->count; first += gemm->run) {
+        sum_run(gemm, a, gemm->terms + first, gemm->terms + least(first + gemm->run, gemm->count),
+                first ? ADD : gemm->mode, product, rows, vectors);
     }
 }
 
-INLINE void tile_of_width(const Tile *tile, Product product, int rows, int vectors) {
-    const int tallest[] = TILE_ROWS;
+INLINE void gemm_of_width(const Gemm *gemm, Product product, int rows, int vectors) {
+    const int tallest[] = GEMM_ROWS;
     switch (rows) {
     case 1:
-        sized_tile(tile, product, 1, vectors);
+        sized_gemm(gemm, product, 1, vectors);
         break;
     case 2:
-        sized_tile(tile, product, 2, vectors);
+        sized_gemm(gemm, product, 2, vectors);
         break;
     case 3:
-        sized_tile(tile, product, 3, vectors);
+        sized_gemm(gemm, product, 3, vectors);
         break;
     case 4:
-        sized_tile(tile, product, 4, vectors);
+        sized_gemm(gemm, product, 4, vectors);
         break;
     case 5:
-        sized_tile(tile, product, 5, vectors);
+        sized_gemm(gemm, product, 5, vectors);
         break;
     case 6:
-        sized_tile(tile, product, 6, vectors);
+        sized_gemm(gemm, product, 6, vectors);
         break;
     case 7:
         if (tallest[vectors] >= 7)
-            sized_tile(tile, product, 7, vectors);
+            sized_gemm(gemm, product, 7, vectors);
         break;
     case 8:
         if (tallest[vectors] >= 8)
-            sized_tile(tile, product, 8, vectors);
+            sized_gemm(gemm, product, 8, vectors);
         break;
     }
 }
 
-INLINE void any_tile(const Tile *tile, Product product, int rows, int vectors) {
+INLINE void any_gemm(const Gemm *gemm, Product product, int rows, int vectors) {
     switch (vectors) {
     case 1:
-        tile_of_width(tile, product, rows, 1);
+        gemm_of_width(gemm, product, rows, 1);
         break;
     case 2:
-        tile_of_width(tile, product, rows, 2);
+        gemm_of_width(gemm, product, rows, 2);
         break;
-#if TILE_VECTORS == 4
+#if GEMM_VECTORS == 4
     case 3:
-        tile_of_width(tile, product, rows, 3);
+        gemm_of_width(gemm, product, rows, 3);
         break;
     case 4:
-        tile_of_width(tile, product, rows, 4);
+        gemm_of_width(gemm, product, rows, 4);
         break;
 #endif
     }
 }
+
+#ifdef HAS_DOT_PAIRS
+INLINE void pair_vector(char *first, const char *second, int64_t at, int64_t count) {
+    words low = (words)load_some(first + at * REAL_BYTES, count) >> 16;
+    words high = (words)load_some(second + at * REAL_BYTES, count) & 0xffff0000;
+    store_some(first + at * REAL_BYTES, (vec)(low | high), count, WRITE);
+}
+
+static void pair(char *first, const char *second, int64_t count) { FOR_VECTORS(count, pair_vector, first, second); }
+static void dot_gemm(const Gemm *gemm, int rows, int vectors) { any_gemm(gemm, DOT, rows, vectors); }
+static const Microkernel dot = {dot_gemm, GEMM_VECTORS, GEMM_ROWS, pair};
+#else
+static void broadcast_gemm(const Gemm *gemm, int rows, int vectors) { any_gemm(gemm, BROADCAST, rows, vectors); }
+static void lanewise_gemm(const Gemm *gemm, int rows, int vectors) { any_gemm(gemm, LANEWISE, rows, vectors); }
+static const Microkernel broadcast = {broadcast_gemm, GEMM_VECTORS, GEMM_ROWS, NULL};
+static const Microkernel lanewise = {lanewise_gemm, GEMM_VECTORS, GEMM_ROWS, NULL};
+#endif

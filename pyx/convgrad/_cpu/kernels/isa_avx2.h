@@ -1,6 +1,11 @@
 /* What the leaves need from AVX2, FMA and F16C. isa_baseline.h says what each function does. */
+#ifdef __x86_64__
+#pragma GCC target("avx2,fma,f16c,bmi2")
 #include <immintrin.h>
 
+#include "x86.h"
+
+#define NEEDS {AVX_BITS, AVX2_BITS, 0, YMM_STATE}
 #define VECTOR_BYTES 32
 #define REGISTERS 16
 #include "vector.h"
@@ -103,4 +108,5 @@ INLINE halves narrow(words value) {
 }
 INLINE vec from_float16(halves value) { return _mm256_cvtph_ps((__m128i)value); }
 INLINE halves to_float16(vec value) { return (halves)_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT); }
+#endif
 #endif

@@ -1,6 +1,11 @@
 /* What the leaves need from AVX-512 (F, BW, DQ, VL). isa_baseline.h says what each function does. */
+#ifdef __x86_64__
+#pragma GCC target("avx512f,avx512bw,avx512dq,avx512vl,fma,f16c,bmi2")
 #include <immintrin.h>
 
+#include "x86.h"
+
+#define NEEDS {AVX_BITS, AVX512_BITS, 0, ZMM_STATE}
 #define VECTOR_BYTES 64
 #define REGISTERS 32
 #include "vector.h"
@@ -66,4 +71,5 @@ INLINE words widen(halves value) { return (words)_mm512_cvtepu16_epi32((__m256i)
 INLINE halves narrow(words value) { return (halves)_mm512_cvtepi32_epi16((__m512i)value); }
 INLINE vec from_float16(halves value) { return _mm512_cvtph_ps((__m256i)value); }
 INLINE halves to_float16(vec value) { return (halves)_mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT); }
+#endif
 #endif

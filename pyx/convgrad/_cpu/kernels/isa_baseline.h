@@ -1,4 +1,5 @@
 /* What the leaves need, in portable 16-byte vectors: SSE2 on x86-64, NEON on aarch64. */
+#define NEEDS {0} /* the Features without which this header's code cannot run */
 #define VECTOR_BYTES 16
 #define REGISTERS 16
 #include "vector.h"

@@ -8,9 +8,10 @@
 /* How a leaf treats its destination. STREAM is WRITE past the cache. */
 typedef enum { WRITE, ADD, STREAM } Mode;
 
-/* What the tile multiplies: a scalar of A by a vector of B; a vector by a vector; or a pair of
- * bfloat16 by a vector of pairs. */
-typedef enum { BROADCAST, LANEWISE, DOT } Product;
+/* What CPUID says of an x86 processor, and in XCR0 the registers that the system saves. */
+typedef struct {
+    uint32_t leaf1_ecx, leaf7_ebx, leaf7_1_eax, xcr0;
+} Features;
 
 /* Evenly spaced runs of memory that a leaf prefetches as it works: `rate` lines, in units of 2^-16, for
  * each vector of products. Prefetches in a burst would stall it, and some would be dropped. */
@@ -19,6 +20,7 @@ typedef struct {
     int64_t run_bytes, run_step, runs;
     int64_t owed, rate;
 } Prefetch;
+enum { READ_AHEAD_RATE = 3 << 16 }; /* above which the stencil reads those lines instead */
 
 typedef struct {
     int64_t a, b;
@@ -36,7 +38,16 @@ typedef struct {
     Mode mode;
     Prefetch *ahead, *soon;
     int64_t run; /* each run of this many terms is summed apart, and then added to c */
-} Tile;
+} Gemm;
+
+/* Runs a Gemm of a few rows by a few vectors in registers. */
+typedef struct {
+    void (*run)(const Gemm *, int rows, int vectors);
+    int64_t vectors; /* at most */
+    int64_t rows[5]; /* at most, for each number of vectors */
+    /* NULL unless it takes two terms at once. Joins a packed operand's `second` half to its `first`. */
+    void (*pair)(char *first, const char *second, int64_t count);
+} Microkernel;
 
 /* `length` taps that lie one position apart in the pack and `tap_step` apart in the weights. */
 typedef struct {
@@ -105,22 +116,28 @@ typedef struct {
     int each;
     Mode mode;
 } Row;
+typedef void (*RowLeaf)(const Row *);
+
+/* `forward` leaves in the mask what `backward` needs to turn dy, a Row's `other`, into the gradient of x. */
+typedef struct {
+    RowLeaf forward, backward;
+} Activation;
+enum { RELU, ACTIVATION_COUNT };
 
 typedef struct {
+    const char *name;
+    Features needs;
     int64_t real_bytes;
     int64_t lanes;
-    int64_t tile_vectors; /* the widest tile */
-    int64_t tile_rows[5]; /* the tallest tile of each width */
     int64_t stencil_positions, stencil_run;
     int stencil_masks; /* it reads no lane of the pack past `lanes` */
 
-    void (*tile[3])(const Tile *, int rows, int vectors); /* by Product; DOT may be NULL */
+    const Microkernel *broadcast, *lanewise, *dot; /* gemm.h describes them; `dot` may be NULL */
     int64_t (*stencil)(const Stencil *, int64_t positions);
     int (*transform)(const Transform *, Scheme, Stage);
 
     MoveLeaf load[4], store[4]; /* by the tensor's kind; NULL where `real` is not its sum type */
     MoveLeaf load_opaque, store_opaque;
-    void (*pair)(char *pairs, const char *first, const char *second, int64_t count);
     RoundLeaf round[4];
 
     void (*fold)(double *totals, char *sums, int64_t count);
@@ -134,20 +151,8 @@ typedef struct {
     void (*pixel_peaks)(char *peaks, const char *values, int64_t pitch, int64_t pixels, int64_t channels);
     void (*window_peaks)(char *peaks, int64_t taps, int64_t tap_step, int64_t count);
 
-    void (*prelu)(const Row *);
-    void (*prelu_grad)(const Row *);
-    void (*normalize)(const Row *);
-    void (*rectify)(const Row *);
-    void (*gate)(const Row *);
-    void (*norm_sums)(const Row *);
-    void (*norm_grad)(const Row *);
+    RowLeaf prelu, prelu_grad, normalize, norm_sums, norm_grad;
+    Activation activations[ACTIVATION_COUNT];
 } Leaves;
-
-extern const Leaves baseline_float32, baseline_float64;
-#ifdef __x86_64__
-extern const Leaves avx2_float32, avx2_float64, avx512_float32, avx512_float64;
-void avx512_dot_tile(const Tile *, int rows, int vectors);
-#endif
-void emulated_dot_tile(const Tile *, int rows, int vectors);
 
 #endif

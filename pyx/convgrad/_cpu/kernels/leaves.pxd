@@ -1,17 +1,15 @@
-# The declarations of kernels/leaves.h and platform.h, which describe them.
-from libc.stdint cimport int64_t, uint64_t, uint8_t, uintptr_t
+# The declarations of kernels/leaves.h, which describes them.
+from libc.stdint cimport int64_t, uint32_t, uint8_t, uintptr_t
 
 
-cdef extern from "runtime/platform.h" nogil:
+cdef extern from "kernels/leaves.h" nogil:
     ctypedef enum Mode:
         WRITE
         ADD
         STREAM
 
-    ctypedef enum Product:
-        BROADCAST
-        LANEWISE
-        DOT
+    ctypedef struct Features:
+        uint32_t leaf1_ecx, leaf7_ebx, leaf7_1_eax, xcr0
 
     ctypedef struct Prefetch:
         uintptr_t next, run_end
@@ -20,7 +18,7 @@ cdef extern from "runtime/platform.h" nogil:
     ctypedef struct Term:
         int64_t a, b
 
-    ctypedef struct Tile:
+    ctypedef struct Gemm:
         const char* a
         const int64_t* a_rows
         const char* b
@@ -32,6 +30,12 @@ cdef extern from "runtime/platform.h" nogil:
         Prefetch* ahead
         Prefetch* soon
         int64_t run
+
+    ctypedef struct Microkernel:
+        void (*run)(const Gemm*, int rows, int vectors) noexcept nogil
+        int64_t vectors
+        int64_t rows[5]
+        void (*pair)(char* first, const char* second, int64_t count) noexcept nogil
 
     ctypedef struct Run:
         int64_t pack, weight, length
@@ -93,22 +97,29 @@ cdef extern from "runtime/platform.h" nogil:
         bint each
         Mode mode
 
-    ctypedef void (*TileLeaf)(const Tile*, int rows, int vectors) noexcept nogil
+    ctypedef void (*RowLeaf)(const Row*) noexcept nogil
     ctypedef void (*MoveLeaf)(const Move*) noexcept nogil
     ctypedef void (*RoundLeaf)(char* values, int64_t count) noexcept nogil
 
+    ctypedef struct Activation:
+        RowLeaf forward, backward
+
+    enum: RELU, READ_AHEAD_RATE
+
     ctypedef struct Leaves:
-        int64_t real_bytes, lanes, tile_vectors
-        int64_t tile_rows[5]
+        const char* name
+        Features needs
+        int64_t real_bytes, lanes
         int64_t stencil_positions, stencil_run
         bint stencil_masks
-        TileLeaf tile[3]
+        const Microkernel* broadcast
+        const Microkernel* lanewise
+        const Microkernel* dot
         int64_t (*stencil)(const Stencil*, int64_t positions) noexcept nogil
         bint (*transform)(const Transform*, Scheme, Stage) noexcept nogil
         MoveLeaf load[4]
         MoveLeaf store[4]
         MoveLeaf load_opaque, store_opaque
-        void (*pair)(char* pairs, const char* first, const char* second, int64_t count) noexcept nogil
         RoundLeaf round[4]
         void (*fold)(double* totals, char* sums, int64_t count) noexcept nogil
         void (*sum_columns)(double*, const char*, int64_t pitch, int64_t rows, int64_t columns) noexcept nogil
@@ -119,16 +130,5 @@ cdef extern from "runtime/platform.h" nogil:
         void (*mend)(char* values, const char* replacements, int64_t count) noexcept nogil
         void (*pixel_peaks)(char*, const char* values, int64_t pitch, int64_t pixels, int64_t channels) noexcept nogil
         void (*window_peaks)(char* peaks, int64_t taps, int64_t tap_step, int64_t count) noexcept nogil
-        void (*prelu)(const Row*) noexcept nogil
-        void (*prelu_grad)(const Row*) noexcept nogil
-        void (*normalize)(const Row*) noexcept nogil
-        void (*rectify)(const Row*) noexcept nogil
-        void (*gate)(const Row*) noexcept nogil
-        void (*norm_sums)(const Row*) noexcept nogil
-        void (*norm_grad)(const Row*) noexcept nogil
-
-    void emulated_dot_tile(const Tile*, int rows, int vectors)
-    int64_t find_cache_bytes(int level)
-    uint64_t get_float_mode()
-    void set_float_mode(uint64_t mode)
-    void finish_streaming()
+        RowLeaf prelu, prelu_grad, normalize, norm_sums, norm_grad
+        const Activation* activations

@@ -233,15 +233,4 @@ INLINE void round_vector(char *values, Storage storage, int64_t at, int64_t coun
 
 static void round_float16(char *values, int64_t count) { FOR_VECTORS(count, round_vector, values, AS_FLOAT16); }
 static void round_bfloat16(char *values, int64_t count) { FOR_VECTORS(count, round_vector, values, AS_BFLOAT16); }
-
-INLINE void pair_vector(char *pairs, const char *first, const char *second, int64_t at, int64_t count) {
-    words low = (words)load_some(first + at * REAL_BYTES, count) >> 16;
-    words high = second ? (words)load_some(second + at * REAL_BYTES, count) & 0xffff0000 : (words){0};
-    store_some(pairs + at * REAL_BYTES, (vec)(low | high), count, WRITE);
-}
-
-/* Joins two buffers of widened bfloat16 into the DOT tile's pairs. A NULL `second` is all zeros. */
-static void pair(char *pairs, const char *first, const char *second, int64_t count) {
-    FOR_VECTORS(count, pair_vector, pairs, first, second);
-}
 #endif

@@ -32,7 +32,8 @@ INLINE void prefetch_for(Prefetch *p, int64_t work) {
 INLINE void read_ahead_for(Prefetch *p, int64_t work) {
     int64_t owed = p->owed + work * p->rate;
     uintptr_t next = p->next, end = p->run_end;
-    for (int64_t lines = p->runs ? owed >> 16 : 0; lines; lines--, owed -= 1 << 16) {
+    int64_t lines = p->runs ? owed >> 16 : 0;
+    for (; lines; lines--, owed -= 1 << 16) {
         (void)*(const volatile char *)least(next + 63, end - 1);
         prefetch((const char *)next, 8192);
         next += 64;

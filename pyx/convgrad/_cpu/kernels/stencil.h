@@ -1,4 +1,4 @@
-/* The depthwise tile; leaves.h gives its formula. A run of taps slides along the positions, so each
+/* The depthwise stencil; leaves.h gives its formula. A run of taps slides along the positions, so each
  * vector of the pack is loaded once per run and feeds both the output and the filter's sums. */
 
 #define STENCIL_POSITIONS (REGISTERS == 32 ? 8 : 4)
@@ -50,7 +50,7 @@ INLINE const Run *stencil_runs(const Stencil *s, StencilForm form, int length, c
 
 INLINE void stencil_vector(const Stencil *s, StencilForm form, int64_t offset, int64_t weight, int64_t count) {
     vec out[STENCIL_POSITIONS], x[STENCIL_POSITIONS];
-    if (s->ahead->rate > 3 << 16)
+    if (s->ahead->rate > READ_AHEAD_RATE)
         read_ahead_for(s->ahead, form.positions);
     else
         prefetch_for(s->ahead, form.positions);

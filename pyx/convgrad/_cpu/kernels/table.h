@@ -1,7 +1,15 @@
-/* Builds the table named TABLE from the instruction set's header, which comes first. */
+/* Builds the Leaves named TABLE for the instruction set NAME, whose header comes first, and for REAL_BYTES. */
 // clang-format off
+#include "leaves.h"
+#ifndef VECTOR_BYTES
+const Leaves TABLE = {0}; /* the header has nothing for this architecture or type */
+#elif defined(HAS_DOT_PAIRS)
 #include "access.h"
-#include "tile.h"
+#include "gemm.h"
+const Leaves TABLE = {.name = NAME, .needs = NEEDS, .real_bytes = REAL_BYTES, .dot = &dot};
+#else
+#include "access.h"
+#include "gemm.h"
 #include "stencil.h"
 #include "opaque.h"
 #include "moves.h"
@@ -11,26 +19,23 @@
 #include "transforms.h"
 // clang-format on
 
-static void broadcast_tile(const Tile *tile, int rows, int vectors) { any_tile(tile, BROADCAST, rows, vectors); }
-static void lanewise_tile(const Tile *tile, int rows, int vectors) { any_tile(tile, LANEWISE, rows, vectors); }
-
 /* The arrays by kind are in the order float32, float64, float16, bfloat16. */
 const Leaves TABLE = {
+    .name = NAME,
+    .needs = NEEDS,
     .real_bytes = REAL_BYTES,
     .lanes = LANES,
-    .tile_vectors = TILE_VECTORS,
-    .tile_rows = TILE_ROWS,
     .stencil_positions = STENCIL_POSITIONS,
     .stencil_run = STENCIL_RUN,
     .stencil_masks = STENCIL_MASKS,
-    .tile = {broadcast_tile, lanewise_tile, NULL},
+    .broadcast = &broadcast,
+    .lanewise = &lanewise,
     .stencil = stencil,
     .transform = transform,
 #if REAL_BYTES == 4
     .load = {load_reals, NULL, load_float16, load_bfloat16},
     .store = {store_reals, NULL, store_float16, store_bfloat16},
     .round = {NULL, NULL, round_float16, round_bfloat16},
-    .pair = pair,
 #else
     .load = {NULL, load_reals},
     .store = {NULL, store_reals},
@@ -49,8 +54,8 @@ const Leaves TABLE = {
     .prelu = prelu,
     .prelu_grad = prelu_grad,
     .normalize = normalize,
-    .rectify = rectify,
-    .gate = gate,
+    .activations = {[RELU] = {rectify, gate}},
     .norm_sums = norm_sums,
     .norm_grad = norm_grad,
 };
+#endif

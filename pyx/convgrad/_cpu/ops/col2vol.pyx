@@ -13,7 +13,7 @@ from convgrad.capi cimport CONVGRAD_OK
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.kernels.leaves cimport ADD, STREAM, WRITE, Leaves, Mode
 from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, clamp, even_size, round_up
-from convgrad._cpu.runtime.processor cimport cache_size, leaves_for, write_mode
+from convgrad._cpu.runtime.processor cimport cache_size, get_tuning, leaves_for, write_mode
 from convgrad._cpu.runtime.team cimport (
     Team, close_team, form_team, keep_going_at, open_team, reserve, run_pieces, threads_for, useful_threads,
 )
@@ -96,13 +96,13 @@ cdef void plan_folding(Folding* task, const ColumnsProblem* problem, Team* team)
         task.mode = WRITE  # a piece's rows are short, and few of their lines would be whole
 
     whole_block(&task.blocks, problem.geometry.batch, cells, quantum)
-    cdef double budget = 0.6 * cache_size(2)
+    cdef double budget = get_tuning().columns_block_l2 * cache_size(2)
     cdef int64_t cell_bytes = task.residues[2] * task.leaves.real_bytes
     task.chunk = <int64_t>(budget / 8 / cell_bytes / pixels_of(task.blocks.size))
     task.chunk = even_size(channels, max(task.chunk, 1 if is_planar(&task.vol) else LINE // problem.itemsize), 1)
     task.chunks = ceil_div(channels, task.chunk)
-    footprint.per_output, footprint.per_source, footprint.row_cost = 0, cell_bytes * task.chunk, 64
-    footprint.cache_share = 1
+    footprint.per_output, footprint.per_source = 0, cell_bytes * task.chunk
+    footprint.row_cost, footprint.cache_share = get_tuning().planar_row_pixels, 1
     fit_blocks(&task.blocks, &footprint, budget)
     cdef int64_t per_block = task.chunks * task.classes[0] * task.classes[1] * task.classes[2]
     cdef int64_t wanted = useful_threads(team, (read + written) / 8)
@@ -206,8 +206,9 @@ cdef void add_taps(const Folding* task, const Box* box, const Taps* taps, char* 
         more = add_tap(task, box, taps, index, own + offset)
         if task.long_sums and (not more or fold_of(taps, index) != fold):
             task.leaves.fold(totals, own + offset, cells)
-    for cell in range(cells if task.long_sums else 0):
-        set_real(task.leaves, own + offset, cell, totals[cell])
+    if task.long_sums:
+        for cell in range(cells):
+            set_real(task.leaves, own + offset, cell, totals[cell])
 
 
 cdef void store_sums(const Folding* task, const Box* box, const int64_t* residue, int64_t residues,

@@ -1,6 +1,6 @@
 from convgrad.capi cimport convgrad_context, convgrad_status
 from convgrad._core.problem cimport ConvGradProblem, ConvProblem
-from convgrad._cpu.conv.plan cimport Job
+from convgrad._cpu.conv.job cimport Job
 
 
 cdef convgrad_status run_conv(convgrad_context* context, const ConvProblem* problem) noexcept nogil

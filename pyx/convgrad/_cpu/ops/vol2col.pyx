@@ -10,7 +10,7 @@ from convgrad.capi cimport CONVGRAD_OK
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.kernels.leaves cimport STREAM, WRITE, Leaves, Mode
 from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, clamp, even_size, gcd
-from convgrad._cpu.runtime.processor cimport cache_size, leaves_for, write_mode
+from convgrad._cpu.runtime.processor cimport cache_size, get_tuning, leaves_for, write_mode
 from convgrad._cpu.runtime.team cimport (
     Team, close_team, form_team, keep_going, open_team, reserve, run_pieces, threads_for, useful_threads,
 )
@@ -100,9 +100,9 @@ cdef void plan_unfolding(Unfolding* task, const ColumnsProblem* problem, Team* t
     task.mode = write_mode(total, False)
 
     whole_block(&task.blocks, problem.geometry.batch, outputs, quantum)
-    cdef double budget = 0.6 * cache_size(2)
-    footprint.per_output, footprint.per_source, footprint.row_cost = 0, size, 64
-    footprint.cache_share = 1
+    cdef double budget = get_tuning().columns_block_l2 * cache_size(2)
+    footprint.per_output, footprint.per_source = 0, size
+    footprint.row_cost, footprint.cache_share = get_tuning().planar_row_pixels, 1
     task.chunk = <int64_t>(budget / 4 / block_bytes(&task.blocks, &footprint))
     task.chunk = even_size(channels, max(task.chunk, 1 if is_planar(&task.vol.array) else LINE // size), 1)
     task.chunks = ceil_div(channels, task.chunk)

@@ -1,13 +1,27 @@
-/* What Cython cannot say by itself: the processor's floating-point mode, store fence and caches. */
+/* What Cython cannot say by itself: the processor's features, floating-point mode, store fence and caches. */
 #include <stdint.h>
 #include <unistd.h>
 
 #include "kernels/leaves.h"
 
-typedef void (*TileLeaf)(const Tile *, int rows, int vectors);
+/* The tables of every header and sum type, then NULL. setup.py writes the list. */
+extern const Leaves *compiled_leaves[];
 
 #ifdef __x86_64__
+#include <cpuid.h>
 #include <xmmintrin.h>
+
+static inline Features read_features(void) {
+    Features features = {0};
+    uint32_t last_subleaf = 0, unused;
+    __get_cpuid(1, &unused, &unused, &features.leaf1_ecx, &unused);
+    __get_cpuid_count(7, 0, &last_subleaf, &features.leaf7_ebx, &unused, &unused);
+    if (last_subleaf >= 1)
+        __get_cpuid_count(7, 1, &features.leaf7_1_eax, &unused, &unused, &unused);
+    if (features.leaf1_ecx & bit_OSXSAVE)
+        __asm__ volatile("xgetbv" : "=a"(features.xcr0), "=d"(unused) : "c"(0));
+    return features;
+}
 
 static inline uint64_t get_float_mode(void) { return _mm_getcsr(); }
 static inline void set_float_mode(uint64_t mode) { _mm_setcsr(mode); }
@@ -25,6 +39,7 @@ static inline void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %
 static inline uint64_t get_float_mode(void) { return fegetround(); }
 static inline void set_float_mode(uint64_t mode) { fesetround(mode); }
 #endif
+static inline Features read_features(void) { return (Features){0}; }
 static inline void finish_streaming(void) {}
 #endif
 

@@ -1,10 +1,12 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Kind
-from convgrad._cpu.kernels.leaves cimport Leaves, Mode, TileLeaf
+from convgrad._cpu.kernels.leaves cimport Leaves, Microkernel, Mode
+from convgrad._cpu.runtime.tuning cimport Tuning
 
 
 cdef const Leaves* leaves_for(Kind kind) noexcept nogil
-cdef TileLeaf dot_tile() noexcept nogil
+cdef const Microkernel* dot_microkernel() noexcept nogil  # NULL if the processor has none
+cdef const Tuning* get_tuning() noexcept nogil
 cdef int64_t cache_size(int level) noexcept nogil
 cdef Mode write_mode(double result_bytes, bint accumulate) noexcept nogil

@@ -1,30 +1,24 @@
-"""The processor: its instruction set, chosen at import, and its caches."""
+"""The processor: its instruction set, chosen at import, with that set's leaves and tuning, and its caches."""
+
+from convgrad._core.problem cimport FLOAT64
+from convgrad._cpu.kernels.leaves cimport ADD, STREAM, WRITE, Features
+from convgrad._cpu.runtime.integers cimport clamp
 
 import os
 
-from libc.stdint cimport uint32_t
-
-from convgrad._core.problem cimport FLOAT64
-from convgrad._cpu.kernels.leaves cimport ADD, STREAM, WRITE, emulated_dot_tile, find_cache_bytes
-from convgrad._cpu.runtime.integers cimport clamp
+from convgrad._cpu.runtime.tuning import PROCESSORS, USUAL
 
 
-cdef extern from "runtime/instruction_sets.h" nogil:
-    ctypedef struct InstructionSet:
-        const char* name
-        const Leaves* float32
-        const Leaves* float64
-        TileLeaf dot_tile
-
-    ctypedef struct Features:
-        uint32_t leaf1_ecx, leaf7_ebx, leaf7_1_eax, xcr0
-
+cdef extern from "runtime/platform.h" nogil:
+    const Leaves** compiled_leaves
     Features read_features()
-    int find_instruction_sets(Features features, InstructionSet* sets)
+    int64_t find_cache_bytes(int level)
 
-cdef InstructionSet available[4]
-cdef int available_count = find_instruction_sets(read_features(), available)
-cdef InstructionSet chosen = available[0]
+cdef const Leaves* float32_leaves
+cdef const Leaves* float64_leaves
+cdef const Microkernel* dot
+cdef Tuning numbers
+cdef str chosen
 
 # Virtual machines report no cache, or a whole socket's; the limits keep blocks sensible either way.
 cdef int64_t caches[3]
@@ -34,11 +28,15 @@ caches[2] = clamp(find_cache_bytes(3), 8 << 20, 32 << 20)
 
 
 cdef const Leaves* leaves_for(Kind kind) noexcept nogil:
-    return chosen.float64 if kind == FLOAT64 else chosen.float32
+    return float64_leaves if kind == FLOAT64 else float32_leaves
 
 
-cdef TileLeaf dot_tile() noexcept nogil:
-    return chosen.dot_tile
+cdef const Microkernel* dot_microkernel() noexcept nogil:
+    return dot
+
+
+cdef const Tuning* get_tuning() noexcept nogil:
+    return &numbers
 
 
 cdef int64_t cache_size(int level) noexcept nogil:
@@ -49,21 +47,29 @@ cdef Mode write_mode(double result_bytes, bint accumulate) noexcept nogil:
     # A result that would not stay in the cache beside its inputs is written without being fetched first.
     if accumulate:
         return ADD
-    return STREAM if result_bytes > caches[2] // 4 else WRITE
+    return STREAM if result_bytes > numbers.streamed_l3 * caches[2] else WRITE
 
 
-def instruction_sets():
-    return [available[index].name.decode() for index in range(available_count)]
+cdef const Leaves* find_leaves(str name, int64_t real_bytes) except? NULL:
+    cdef const Leaves** each = compiled_leaves
+    while each[0] and not (each[0].real_bytes == real_bytes and each[0].name.decode() == name):
+        each += 1
+    return each[0]
 
 
-def instruction_sets_with(Features features):
-    """Those of an x86 processor with these registers, for tests."""
-    cdef InstructionSet sets[4]
-    return [sets[index].name.decode() for index in range(find_instruction_sets(features, sets))]
+def compiled_sets():
+    return [name for name in PROCESSORS if find_leaves(name, 4)]
+
+
+def instruction_sets(dict features=None):
+    """Those that this processor runs, best first; or, for tests, one with these registers."""
+    present = features or <dict>read_features()
+    needs = {name: <dict>find_leaves(name, 4).needs for name in compiled_sets()}
+    return [name for name in needs if not any([bits & ~present[word] for word, bits in needs[name].items()])]
 
 
 def instruction_set():
-    return chosen.name.decode()
+    return chosen
 
 
 def cache_bytes():
@@ -72,17 +78,21 @@ def cache_bytes():
 
 def use_instruction_set(name):
     """Switches the whole process. No call may be running."""
-    global chosen
+    global chosen, dot, float32_leaves, float64_leaves, numbers
     names = instruction_sets()
     if name not in names:
         raise ValueError(f"CONVGRAD_ISA is {name!r}; expected one that this processor has: {', '.join(names)}")
-    chosen = available[<int>names.index(name)]
+    leaves, own_numbers = PROCESSORS[name]
+    chosen, numbers = name, USUAL | own_numbers
+    float32_leaves, float64_leaves = find_leaves(leaves, 4), find_leaves(leaves, 8)
+    dot = find_leaves(name, 4).dot
 
 
-def emulate_dot_tile():
+def emulate_dot_microkernel():
     """Switches to the baseline with a software bfloat16 dot product, for tests."""
+    global dot
     use_instruction_set("baseline")
-    chosen.dot_tile = emulated_dot_tile
+    dot = find_leaves("emulated_dot", 4).dot
 
 
-use_instruction_set(os.environ.get("CONVGRAD_ISA", "").strip().lower() or instruction_set())
+use_instruction_set(os.environ.get("CONVGRAD_ISA", "").strip().lower() or instruction_sets()[0])

@@ -13,16 +13,22 @@ from posix.time cimport CLOCK_MONOTONIC, clock_gettime, nanosleep, timespec
 from convgrad.capi cimport (
     CONVGRAD_CANCELLED, CONVGRAD_MEMORY_ERROR, CONVGRAD_MESSAGE_BYTES, CONVGRAD_OK, CONVGRAD_VALUE_ERROR,
 )
-from convgrad._cpu.kernels.leaves cimport finish_streaming, get_float_mode, set_float_mode
 from convgrad._cpu.runtime.cores cimport (
     LARGEST_TEAM, claim_cores, fair_share, most_threads, release_cores, startable_threads,
 )
 from convgrad._cpu.runtime.integers cimport LINE, clamp, round_up
+from convgrad._cpu.runtime.processor cimport get_tuning
 from convgrad._cpu.runtime.scratch cimport borrow_scratch, return_scratch
+from convgrad._cpu.runtime.tuning cimport Tuning
 
 
 cdef extern from "runtime/never_gil.h":
     pass
+
+cdef extern from "runtime/platform.h" nogil:
+    uint64_t get_float_mode()
+    void set_float_mode(uint64_t mode)
+    void finish_streaming()
 
 cdef extern from * nogil:
     """
@@ -39,8 +45,6 @@ cdef enum:
     CALL_ALLOWANCE = 56 << 20
     THREAD_ALLOWANCE = (4 << 20) - (256 << 10)
     FILTER_COPIES = 16
-    CYCLES_WORTH_A_TEAM = 30000
-    CYCLES_WORTH_A_THREAD = 5000
     CYCLES_WORTH_WATCHING = 50000000
     NAP_NANOSECONDS = 200000
 
@@ -72,7 +76,8 @@ cdef void form_team(Team* team, convgrad_context* context) noexcept nogil:
 
 
 cdef int64_t useful_threads(const Team* team, double cycles) noexcept nogil:
-    return 1 if cycles < CYCLES_WORTH_A_TEAM else <int64_t>min(<double>team.size, cycles / CYCLES_WORTH_A_THREAD)
+    cdef const Tuning* tuning = get_tuning()
+    return 1 if cycles < tuning.team_cycles else <int64_t>min(<double>team.size, cycles / tuning.thread_cycles)
 
 
 cdef void reserve(Team* team, int64_t shared_bytes, int64_t own_bytes) noexcept nogil:

@@ -8,13 +8,16 @@ Under channel lanes a vector holds channels and the stencil slides along a row; 
 weights and sums are [channel][j][tap][lane].
 """
 
-from libc.stdint cimport INT64_MAX
+from libc.stdint cimport INT64_MAX, int64_t
 from libc.string cimport memset
 
 from convgrad._core.problem cimport Axis
+from convgrad._cpu.conv.depthwise.state cimport Depthwise, Reach, by_rows, depthwise_of
 from convgrad._cpu.conv.epilogue cimport deliver
-from convgrad._cpu.kernels.leaves cimport ADD, STREAM, WRITE, Leaves, Mode, Run, Stencil
+from convgrad._cpu.conv.plan cimport Plan
+from convgrad._cpu.kernels.leaves cimport ADD, READ_AHEAD_RATE, STREAM, WRITE, Mode, Run, Stencil
 from convgrad._cpu.runtime.integers cimport ceil_div, gcd
+from convgrad._cpu.runtime.team cimport raise_flag, read_flag
 from convgrad._cpu.tensor.loops cimport Loops, add_loop, begin_loops
 from convgrad._cpu.tensor.pack cimport (
     Phase, expect_pack, fill_pack, find_phase, first_source, leaves_gaps, phase_array, phase_count, tap_offset,
@@ -38,13 +41,17 @@ cdef struct Course:
     int64_t period  # between the taps of that axis that read neighbouring cells; 0 if none do
     Stencil stencil
 
+cdef int has_read_ahead = False
+
 
 cdef void pack_depthwise_filter(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    cdef Strided packed = array_in(&plan.filter, worker.own + plan.at.weights)
+    cdef Strided packed = array_in(&depthwise_of(plan).filter, worker.own + depthwise_of(plan).weights_at)
     cdef Strided w = plan.job.w
     cdef Loops loops
     cdef int axis
+    if not plan.writes_image:
+        return
     w.data += box.start[GROUP] * w.step[GROUP]
     begin_loops(&loops)
     for axis in range(2, -1, -1):
@@ -54,7 +61,7 @@ cdef void pack_depthwise_filter(Worker* worker, const Box* box) noexcept nogil:
     if by_rows(plan):
         add_loop(&loops, plan.leaves.lanes, 0, packed.itemsize)
     else:
-        memset(packed.data, 0, plan.sums_bytes)
+        memset(packed.data, 0, plan.sums.size)
     move_loops(plan.leaves, &loops, &w, &packed, PACK, WRITE)
 
 
@@ -62,11 +69,12 @@ cdef void list_reaches(Worker* worker, Course* course, const Box* box, const Pha
     # A pack has its padding, so there every tap reaches every output. Going backward the taps
     # are listed last to first, which is the order of their cells.
     cdef const Plan* plan = worker.plan
+    cdef const Depthwise* depthwise = depthwise_of(plan)
     cdef Reach* reach = <Reach*>(worker.own + plan.at.taps)
     cdef int64_t index, tap, first, spacing
     cdef int axis
     course.source = array_in(&plan.pack.layout, worker.own + plan.at.pack)
-    if plan.reads_in_place:
+    if depthwise.reads_in_place:
         course.source.data = plan.source.array.data + (
             box.start[BATCH] * course.source.step[BATCH] + box.start[GROUP] * course.source.step[GROUP])
     for axis in range(3):
@@ -74,8 +82,8 @@ cdef void list_reaches(Worker* worker, Course* course, const Box* box, const Pha
         for index in range(phase.taps[axis]):
             tap = phase.first_tap[axis] + plan.pack.axis[axis].tap_spacing * (
                 phase.taps[axis] - 1 - index if plan.pack.backward else index)
-            reach.weight = tap * plan.filter.step[DEPTH + axis]
-            if plan.reads_in_place:
+            reach.weight = tap * depthwise.filter.step[DEPTH + axis]
+            if depthwise.reads_in_place:
                 first = first_source(&plan.pack, axis, box.start[DEPTH + axis], tap)
                 reach.source, reach.first = first * course.source.step[DEPTH + axis], ceil_div(-first, spacing)
                 reach.end = ceil_div(plan.pack.axis[axis].sources - first, spacing)
@@ -83,7 +91,7 @@ cdef void list_reaches(Worker* worker, Course* course, const Box* box, const Pha
                 reach.source = tap_offset(&plan.pack, axis, box.start[DEPTH + axis], tap)
                 reach.first, reach.end = 0, INT64_MAX
             reach += 1
-        if plan.reads_in_place:
+        if depthwise.reads_in_place:
             course.source.step[DEPTH + axis] *= spacing
 
 
@@ -132,7 +140,9 @@ cdef int64_t list_runs(Worker* worker, Course* course, int64_t deep, int64_t dow
     for index in range(count):
         for first in range(course.taps[0]):
             plane = &course.reaches[0][first]
-            for second in range(course.taps[other] if reaches(plane, deep) else 0):
+            if not reaches(plane, deep):
+                continue
+            for second in range(course.taps[other]):
                 line = &course.reaches[other][second]
                 if reaches(line, down):
                     run[0] = Run(plane.source + line.source + joined[index].pack,
@@ -157,13 +167,14 @@ cdef inline void slide(Worker* worker, Stencil* stencil, int64_t positions) noex
 
 cdef void slide_line(Worker* worker, const Course* course, const int64_t* start, int64_t positions) noexcept nogil:
     cdef const Plan* plan = worker.plan
+    cdef const Depthwise* depthwise = depthwise_of(plan)
     cdef int64_t lanes = plan.leaves.lanes
     cdef int64_t multiple, weight
     cdef Stencil stencil
     for multiple in range(plan.job.geometry.out_channels):
         stencil = course.stencil
-        weight = multiple * plan.filter.step[OUT] + start[GROUP] * plan.filter.step[GROUP]
-        stencil.weights, stencil.sums = worker.own + plan.at.weights + weight, worker.own + plan.at.sums + weight
+        weight = multiple * depthwise.filter.step[OUT] + start[GROUP] * depthwise.filter.step[GROUP]
+        stencil.weights, stencil.sums = worker.own + depthwise.weights_at + weight, worker.own + plan.sums.at + weight
         stencil.pack = course.source.data + offset_of(&course.source, start)
         stencil.x = course.x.data + offset_of(&course.x, start) if course.x.data else NULL
         stencil.out = course.out.data + offset_of(&course.out, start) if course.out.data else NULL
@@ -193,7 +204,7 @@ cdef void set_course(Worker* worker, Course* course, const Box* box, const Phase
     cdef const Axis* conv = &plan.pack.axis[course.along].conv
     cdef int64_t common = gcd(conv.stride, conv.dilation)
     course.period = 1 if plan.pack.backward else conv.stride // common
-    stencil.tap_step = conv.stride // common * plan.filter.step[axis] * (-1 if plan.pack.backward else 1)
+    stencil.tap_step = conv.stride // common * depthwise_of(plan).filter.step[axis] * (-1 if plan.pack.backward else 1)
     stencil.pack_step, stencil.x_step, stencil.out_step = (
         course.source.step[axis], course.x.step[axis], course.out.step[axis])
     stencil.weight_step = 0 if by_rows(plan) else vector_bytes(plan.leaves)
@@ -208,6 +219,7 @@ cdef void follow_course(Worker* worker, Course* course) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef const int64_t* count = course.count
     cdef int64_t band = 1 if by_rows(plan) else plan.panel
+    cdef int64_t lines = 1 if by_rows(plan) else count[HEIGHT]  # in a plane
     cdef int along = DEPTH + course.along
     cdef int64_t end = list_runs(worker, course, 0, 0, 0)
     cdef int64_t image, group, deep, down
@@ -216,10 +228,10 @@ cdef void follow_course(Worker* worker, Course* course) noexcept nogil:
         for group in range(ceil_div(count[GROUP], band)):
             course.stencil.lanes = count[WIDTH] if by_rows(plan) else min(band, count[GROUP] - group * band)
             for deep in range(count[DEPTH]):
-                for down in range(1 if by_rows(plan) else count[HEIGHT]):
+                for down in range(lines):
                     start[:] = [image, group * band, 0, deep, down, 0]
                     while start[along] < count[along]:
-                        if plan.reads_in_place:
+                        if depthwise_of(plan).reads_in_place:
                             end = list_runs(worker, course, deep, down, start[along])
                         slide_line(worker, course, start, end - start[along])
                         start[along] = end
@@ -240,50 +252,63 @@ cdef void look_ahead(Worker* worker, const Box* box) noexcept nogil:
     cdef int lane_axis = WIDTH if by_rows(plan) else GROUP
     pace(&worker.ahead, <double>pixels_of(box.count) * box.count[GROUP] * plan.job.geometry.out_channels
          / box.count[lane_axis] * ceil_div(box.count[lane_axis], plan.leaves.lanes))
+    if worker.ahead.sheet.rate > READ_AHEAD_RATE and not read_flag(&has_read_ahead):
+        raise_flag(&has_read_ahead)
+
+
+def did_read_ahead():
+    """For tests: whether a block's work has been that light since the last time that this was asked."""
+    global has_read_ahead
+    answer, has_read_ahead = has_read_ahead, False
+    return bool(answer)
+
+
+cdef void run_phase(Worker* worker, const Box* box, const Phase* phase, const Strided* x,
+                    const Strided* out) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    cdef const Depthwise* depthwise = depthwise_of(plan)
+    cdef Strided woven = phase_array(out, phase)
+    cdef Strided gathered = array_in(&depthwise.phases, worker.own + depthwise.x_at)
+    cdef Course course
+    course.x, course.out, course.mode = phase_array(x, phase), woven, plan.mode if depthwise.writes_in_place else WRITE
+    if depthwise.phase_bytes:
+        # The phase's pixels are spaced along the lanes, so they are gathered first and spread after.
+        if plan.for_filter:
+            move(plan.leaves, &course.x, &gathered, phase.box.count, PACK, WRITE)
+        course.x, course.out = gathered, array_in(&depthwise.phases, worker.own + depthwise.phases_at)
+    if not plan.for_filter:
+        course.x.data = NULL
+    if not plan.writes_image:
+        course.out.data = NULL
+    set_course(worker, &course, box, phase)
+    follow_course(worker, &course)
+    if depthwise.phase_bytes and plan.writes_image:
+        move(plan.leaves, &woven, &course.out, phase.box.count, UNPACK, WRITE)
 
 
 cdef void depthwise_block(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    cdef const Leaves* leaves = plan.leaves
+    cdef const Depthwise* depthwise = depthwise_of(plan)
     cdef Strided block = array_in(&plan.block, worker.own + plan.at.block)
-    cdef Strided out = array_at(&plan.job.sink.array, box.start) if plan.writes_in_place else block
+    cdef Strided out = array_at(&plan.job.sink.array, box.start) if depthwise.writes_in_place else block
     cdef Strided x = array_at(&plan.job.x.array, box.start) if plan.for_filter else block
-    cdef Strided x_copy = array_in(&plan.block, worker.own + plan.at.second_pack)
-    cdef Strided woven
-    cdef Course course
+    cdef Strided x_copy = array_in(&plan.block, worker.own + depthwise.x_at)
     cdef Box read = box[0]
     cdef Phase phase
     cdef int64_t index
     read.start[CHANNEL], read.count[CHANNEL] = 0, plan.ins
-    if not plan.reads_in_place:
-        fill_pack(leaves, &plan.pack, plan.source, &read, worker.own + plan.at.pack, worker.filled)
+    if not depthwise.reads_in_place:
+        fill_pack(plan.leaves, &plan.pack, plan.source, &read, worker.own + plan.at.pack, worker.filled)
     look_ahead(worker, box)
     if plan.for_filter and worker.fresh:
-        memset(worker.own + plan.at.sums, 0, plan.sums_bytes)
-    if plan.for_filter and not plan.reads_x_in_place and not plan.phase_bytes:
-        move(leaves, &x, &x_copy, box.count, PACK, WRITE)
+        memset(worker.own + plan.sums.at, 0, plan.sums.size)
+    if plan.for_filter and not depthwise.reads_x_in_place and not depthwise.phase_bytes:
+        move(plan.leaves, &x, &x_copy, box.count, PACK, WRITE)
         x = x_copy
     if plan.writes_image and leaves_gaps(&plan.pack):
         memset(block.data, 0, plan.block_bytes)
     for index in range(phase_count(&plan.pack)):
-        if not find_phase(&plan.pack, box, index, &phase):
-            continue
-        course.x, course.out = phase_array(&x, &phase), phase_array(&out, &phase)
-        if plan.phase_bytes:
-            # The phase's pixels are spaced along the lanes, so they are gathered first and spread after.
-            woven, course.out = course.out, array_in(&plan.phases, worker.own + plan.at.phases)
-            x_copy = array_in(&plan.phases, x_copy.data)
-            if plan.for_filter:
-                move(leaves, &course.x, &x_copy, phase.box.count, PACK, WRITE)
-            course.x = x_copy
-        if not plan.for_filter:
-            course.x.data = NULL
-        if not plan.writes_image:
-            course.out.data = NULL
-        course.mode = plan.mode if plan.writes_in_place else WRITE
-        set_course(worker, &course, box, &phase)
-        follow_course(worker, &course)
-        if plan.phase_bytes and plan.writes_image:
-            move(leaves, &woven, &course.out, phase.box.count, UNPACK, WRITE)
-    if plan.writes_image and not plan.writes_in_place:
-        deliver(leaves, &plan.job.sink, box, &block, plan.mode, worker.moments)
+        if find_phase(&plan.pack, box, index, &phase):
+            run_phase(worker, box, &phase, &x, &out)
+    if plan.writes_image and not depthwise.writes_in_place:
+        deliver(plan.leaves, &plan.job.sink, box, &block, plan.mode, worker.moments)

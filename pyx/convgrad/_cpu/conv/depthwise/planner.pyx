@@ -1,43 +1,25 @@
-"""Plans the depthwise kernels: what goes in the lanes, what is used in place, and the scratch."""
+"""Plans the depthwise kernels: the size of a block, what is used in place, and the scratch."""
 
 from libc.stdint cimport uintptr_t
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.conv.depthwise.block cimport Reach, by_rows
+from convgrad._cpu.conv.depthwise.state cimport Depthwise, Reach, by_rows, depthwise_of
 from convgrad._cpu.conv.epilogue cimport Sink, is_plain
 from convgrad._cpu.conv.gemm cimport can_borrow
-from convgrad._cpu.conv.plan cimport (
-    DEPTHWISE_CHANNEL_LANES, DEPTHWISE_ROW_LANES, MOST_CUTS, begin_blocks, block_extent, cut_sum, share_filter,
-    share_image,
-)
-from convgrad._cpu.kernels.leaves cimport STREAM, Leaves, Run
+from convgrad._cpu.conv.plan cimport MOST_CUTS, begin_blocks, block_extent, cut_sum, orient, share_filter, share_image
+from convgrad._cpu.kernels.leaves cimport STREAM, Run
 from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, clamp, even_size, odd_lines
 from convgrad._cpu.runtime.processor cimport cache_size
+from convgrad._cpu.runtime.tuning cimport Tuning
 from convgrad._cpu.tensor.blocking cimport cut_blocks, fit_blocks
 from convgrad._cpu.tensor.pack cimport lay_out_pack, leaves_gaps, shape_pack
 from convgrad._cpu.tensor.strided cimport (
-    AXES, BATCH, CHANNEL, DEPTH, GROUP, GROUPS_ADJACENT, OUT, PLANAR, WIDTH, Order, Strided, is_planar, lay_out,
+    AXES, BATCH, CHANNEL, DEPTH, GROUP, GROUPS_ADJACENT, OUT, PLANAR, WIDTH, Order, Strided, lay_out, packed_array,
     pixels_of, real_kind, vector_bytes,
 )
 
 cdef enum:
-    MOST_WEIGHTS = 4096  # per input channel; larger filters are summed in runs by the dense tile
-    LONGEST_STRIDE = 8
     LONGEST_SUM = 2048
-
-
-cdef bint suits_depthwise(const Job* job) noexcept nogil:
-    cdef const Axis* axes = job.geometry.axis
-    cdef int64_t multiplier = job.geometry.out_channels
-    cdef double weights = multiplier
-    cdef int axis
-    for axis in range(3):
-        weights *= axes[axis].kernel
-        if axes[axis].stride > LONGEST_STRIDE or axes[axis].input == 0:
-            return False
-    # A multiplier that fills two vectors by itself keeps the dense tile busy.
-    return (job.geometry.in_channels == 1 and weights <= MOST_WEIGHTS
-            and multiplier < (2 * job.leaves.lanes if job.geometry.groups > 1 else job.leaves.lanes // 2 + 1))
 
 
 cdef bint is_in_lane_order(const Plan* plan, const Strided* array) noexcept nogil:
@@ -64,13 +46,14 @@ cdef bint has_whole_lines(const Plan* plan) noexcept nogil:
 
 
 cdef void choose_store(Plan* plan) noexcept nogil:
+    cdef Depthwise* depthwise = depthwise_of(plan)
     cdef const Sink* sink = &plan.job.sink
-    plan.writes_in_place = (is_plain(sink) and is_in_lane_order(plan, &sink.array) and plan.ins == 1
-                            and not leaves_gaps(&plan.pack))
-    if sink.mode == STREAM and plan.writes_in_place and has_whole_lines(plan):
+    depthwise.writes_in_place = (is_plain(sink) and is_in_lane_order(plan, &sink.array) and plan.ins == 1
+                                 and not leaves_gaps(&plan.pack))
+    if sink.mode == STREAM and depthwise.writes_in_place and has_whole_lines(plan):
         plan.mode = STREAM
     elif sink.mode == STREAM and by_rows(plan) and plan.for_filter:
-        plan.mode, plan.writes_in_place = STREAM, False
+        plan.mode, depthwise.writes_in_place = STREAM, False
 
 
 cdef bint can_skip_pack(const Plan* plan) noexcept nogil:
@@ -82,97 +65,124 @@ cdef bint can_skip_pack(const Plan* plan) noexcept nogil:
 
 
 cdef void lay_out_weights(Plan* plan) noexcept nogil:
-    cdef Strided* filter = &plan.filter
+    cdef Depthwise* depthwise = depthwise_of(plan)
+    cdef Strided* filter = &depthwise.filter
+    filter[0] = packed_array(plan.leaves, NULL)
     cdef int64_t size = vector_bytes(plan.leaves) if by_rows(plan) else odd_lines(plan.chunk_groups * filter.itemsize)
     cdef int axis
-    plan.sums.step[WIDTH] = size
+    plan.sums.layout.step[WIDTH] = size
     for axis in range(2, -1, -1):
         filter.step[DEPTH + axis] = size
         size *= plan.job.geometry.axis[axis].kernel
-    plan.sums.step[OUT] = filter.step[OUT] = size
+    plan.sums.layout.step[OUT] = filter.step[OUT] = size
     size *= plan.job.geometry.out_channels
-    plan.sums.step[GROUP] = filter.step[GROUP] = size if by_rows(plan) else filter.itemsize
-    plan.sums_bytes = size * plan.chunk_groups if by_rows(plan) else size
-    plan.at.weights = carve(&plan.own_bytes, plan.sums_bytes)
-    plan.at.sums = carve(&plan.own_bytes, plan.sums_bytes if plan.for_filter else 0)
+    plan.sums.layout.step[GROUP] = filter.step[GROUP] = size if by_rows(plan) else filter.itemsize
+    plan.sums.size = size * plan.chunk_groups if by_rows(plan) else size
+    depthwise.weights_at = carve(&plan.own_bytes, plan.sums.size)
+    plan.sums.at = carve(&plan.own_bytes, plan.sums.size if plan.for_filter else 0)
+
+
+cdef void size_blocks(Plan* plan, int64_t group_unit) noexcept nogil:
+    # Small planes go a few at a time, for L1; anything larger is cut to a share of L2.
+    cdef const Tuning* tuning = plan.tuning
+    cdef bint rows = by_rows(plan)
+    cdef int64_t size = plan.leaves.real_bytes
+    cdef int64_t weight_bytes = plan.taps * plan.job.geometry.out_channels * (vector_bytes(plan.leaves) if rows
+                                                                              else size)
+    cdef double budget = cache_size(2) * (tuning.depthwise_rows_l2 if rows else tuning.depthwise_block_l2)
+    cdef double plane_bytes = <double>pixels_of(plan.blocks.size) / plan.blocks.size[BATCH] * size * (plan.ins
+                                                                                                      + plan.outs)
+    cdef int64_t most_groups = <int64_t>(tuning.depthwise_weights_l2 * cache_size(2)) // weight_bytes
+    if rows:
+        most_groups = min(most_groups, <int64_t>(budget / plane_bytes))
+    if depthwise_of(plan).reads_in_place:
+        # No halo is copied, so a block is a few whole rows, which are the best to prefetch. Its pixels stay whole too:
+        # the hardware would fetch the channels beside a chunk as well.
+        plan.footprint.halo[:] = [0, 0, 0]
+        budget /= 2
+    else:
+        most_groups = min(most_groups, tuning.depthwise_chunk_channels)
+    plan.chunk_groups = even_size(plan.job.geometry.groups, most_groups, group_unit)
+    plan.footprint.per_source = plan.chunk_groups * plan.ins * size
+    plan.footprint.per_output = plan.chunk_groups * plan.outs * size
+    if rows and plan.chunk_groups == 1:
+        budget = max(budget, tuning.depthwise_plane_l2 * cache_size(2))
+    fit_blocks(&plan.blocks, &plan.footprint, max(budget, 8.0 * plan.taps * plan.footprint.per_source))
+
+
+cdef void cut_sums(Plan* plan, int64_t threads, int64_t group_unit) noexcept nogil:
+    # One lane of a sum takes a term from each pixel, or from each vector of a row.
+    cdef int64_t lanes = plan.leaves.lanes if by_rows(plan) else 1
+    while pixels_of(plan.blocks.extent) > LONGEST_SUM * max(lanes // 2, 1):
+        cut_blocks(&plan.blocks, &plan.footprint, 1.3)
+    cut_sum(plan, <double>pixels_of(plan.blocks.size) / (4 * lanes if by_rows(plan) else 1),
+            ceil_div(plan.job.geometry.groups, group_unit))
+    if by_rows(plan):
+        # These read across a plane's edge, so whether a sum is finite depends on the chunk.
+        threads = clamp(<int64_t>min(plan.cycles / plan.tuning.cut_cycles, 1e9), 1, MOST_CUTS)
+    share_filter(plan, threads, group_unit, plan.outs, plan.chunk_rows)
+    plan.sums.lanes, plan.sums.stretch = lanes, max(1, lanes * 512 // pixels_of(plan.blocks.extent))
+
+
+cdef void carve_blocks(Plan* plan) noexcept nogil:
+    cdef Depthwise* depthwise = depthwise_of(plan)
+    cdef const Axis* axes = plan.job.geometry.axis
+    cdef Order order = PLANAR if by_rows(plan) else GROUPS_ADJACENT
+    cdef int64_t extent[AXES]
+    cdef int axis
+    block_extent(plan, plan.ins, extent)
+    shape_pack(&plan.pack, axes, plan.pack.backward, True, extent)
+    if depthwise.reads_in_place:
+        plan.pack.layout = plan.source.array
+    else:
+        plan.at.pack = carve(&plan.own_bytes,
+                             lay_out_pack(&plan.pack, &plan.block, order, extent, plan.leaves.lanes) + LINE)
+    extent[CHANNEL] = plan.outs
+    plan.block_bytes = lay_out(&plan.block, order, extent, 1 if by_rows(plan) else plan.leaves.lanes)
+    plan.at.block = carve(&plan.own_bytes, plan.block_bytes)
+    depthwise.x_at = carve(&plan.own_bytes, plan.block_bytes if plan.for_filter else 0)
+    if by_rows(plan) and plan.pack.backward and axes[2].stride > 1:
+        for axis in range(3):
+            extent[DEPTH + axis] = ceil_div(extent[DEPTH + axis], axes[axis].stride)
+        depthwise.phases = plan.block
+        depthwise.phase_bytes = lay_out(&depthwise.phases, order, extent, 1)
+        depthwise.phases_at = carve(&plan.own_bytes, depthwise.phase_bytes)
+
+
+cdef int64_t band_size(const Plan* plan, int64_t group_unit) noexcept nogil:
+    # With many rows under the kernel, a band of channels keeps them in L1 from one line to the next.
+    cdef const Axis* axes = plan.job.geometry.axis
+    cdef int64_t kernel_rows = plan.taps // axes[2].kernel // (axes[0].stride * axes[1].stride)
+    if by_rows(plan) or depthwise_of(plan).reads_in_place or kernel_rows <= 3:
+        return plan.chunk_groups
+    cdef int64_t group_bytes = plan.leaves.real_bytes * (kernel_rows * plan.blocks.extent[WIDTH] + 2 * plan.taps)
+    cdef int64_t most = <int64_t>(plan.tuning.depthwise_band_l1 * cache_size(1)) // group_bytes
+    return even_size(plan.chunk_groups, most // group_unit * group_unit, group_unit)
 
 
 cdef void plan_depthwise(Plan* plan, int64_t threads) noexcept nogil:
-    cdef const Leaves* leaves = plan.leaves
+    cdef Depthwise* depthwise = depthwise_of(plan)
     cdef const Axis* axes = plan.job.geometry.axis
-    cdef int64_t groups = plan.job.geometry.groups
-    cdef int64_t size = leaves.real_bytes
-    cdef int64_t weights = plan.taps * plan.job.geometry.out_channels
+    cdef int64_t group_unit = 1 if by_rows(plan) else LINE // plan.leaves.real_bytes
     cdef int64_t quantum[3]
-    cdef int64_t extent[AXES]
     cdef int axis
-    cdef bint rows = is_planar(&plan.source.array) or 2 * groups < leaves.lanes
-    if 2 * axes[2].output < leaves.lanes <= groups:
-        rows = False
-    plan.algorithm = DEPTHWISE_ROW_LANES if rows else DEPTHWISE_CHANNEL_LANES
+    if plan.for_filter:  # both gradients come from one pack of dy
+        orient(plan, True)
+        plan.writes_image = plan.job.wants_image
     for axis in range(3):
         quantum[axis] = axes[axis].stride if plan.pack.backward else 1
     begin_blocks(plan, plan.pack.backward, quantum)
-    plan.reads_in_place = can_skip_pack(plan)
-
-    # Small planes go a few at a time, for L1; anything larger is cut to a share of L2.
-    cdef double budget = cache_size(2) * (0.04 if rows else 0.3)
-    cdef int64_t group_unit = 1 if rows else LINE // size
-    cdef double plane_bytes = <double>pixels_of(plan.blocks.size) / plan.blocks.size[BATCH] * size * (plan.ins
-                                                                                                      + plan.outs)
-    cdef int64_t most_groups = cache_size(2) // 8 // (weights * (vector_bytes(leaves) if rows else size))
-    if rows:
-        most_groups = min(most_groups, <int64_t>(budget / plane_bytes))
-    # Pixels that are read in place stay whole: the hardware would fetch the channels beside a chunk as well.
-    plan.chunk_groups = even_size(groups, most_groups if plan.reads_in_place else min(most_groups, 256), group_unit)
-    plan.footprint.per_source = plan.chunk_groups * plan.ins * size
-    plan.footprint.per_output = plan.chunk_groups * plan.outs * size
-    if plan.reads_in_place:
-        # No halo is copied, so a block is a few whole rows, which are the best to prefetch.
-        plan.footprint.halo[:] = [0, 0, 0]
-        budget /= 2
-    if rows and plan.chunk_groups == 1:
-        budget = max(budget, 0.25 * cache_size(2))
-    fit_blocks(&plan.blocks, &plan.footprint, max(budget, 8.0 * plan.taps * plan.footprint.per_source))
+    depthwise.reads_in_place = can_skip_pack(plan)
+    depthwise.reads_x_in_place = plan.for_filter and is_in_lane_order(plan, &plan.job.x.array)
+    size_blocks(plan, group_unit)
     if plan.for_filter:
-        # One lane of a sum takes a term from each pixel, or from each vector of a row.
-        while pixels_of(plan.blocks.extent) > LONGEST_SUM * (leaves.lanes // 2 if rows else 1):
-            cut_blocks(&plan.blocks, &plan.footprint, 1.3)
-        cut_sum(plan, <double>pixels_of(plan.blocks.size) / (4 * leaves.lanes if rows else 1),
-                ceil_div(groups, group_unit))
-        # Row lanes read across a plane's edge, so what checks_finite sees depends on the chunk.
-        share_filter(plan, clamp(<int64_t>min(plan.cycles / 20000, 1e9), 1, MOST_CUTS) if rows else threads,
-                     group_unit, plan.outs, plan.chunk_rows)
-        plan.stretch = max(1, (leaves.lanes if rows else 1) * 512 // pixels_of(plan.blocks.extent))
-        plan.checks_finite = True
+        cut_sums(plan, threads, group_unit)
     else:
         share_image(plan, threads, group_unit, plan.outs)
-
-    cdef Order order = PLANAR if rows else GROUPS_ADJACENT
-    block_extent(plan, plan.ins, extent)
-    shape_pack(&plan.pack, axes, plan.pack.backward, True, extent)
-    if plan.reads_in_place:
-        plan.pack.layout = plan.source.array
-    else:
-        plan.at.pack = carve(&plan.own_bytes, lay_out_pack(&plan.pack, &plan.block, order, extent, leaves.lanes) + LINE)
-    extent[CHANNEL] = plan.outs
-    plan.block_bytes = lay_out(&plan.block, order, extent, 1 if rows else leaves.lanes)
-    plan.at.block = carve(&plan.own_bytes, plan.block_bytes)
-    plan.reads_x_in_place = plan.for_filter and is_in_lane_order(plan, &plan.job.x.array)
+    carve_blocks(plan)
     if plan.writes_image:
         choose_store(plan)
-    plan.at.second_pack = carve(&plan.own_bytes, plan.block_bytes if plan.for_filter else 0)
-    if rows and plan.pack.backward and axes[2].stride > 1:
-        for axis in range(3):
-            extent[DEPTH + axis] = ceil_div(extent[DEPTH + axis], axes[axis].stride)
-        plan.phase_bytes = lay_out(&plan.phases, order, extent, 1)
-        plan.at.phases = carve(&plan.own_bytes, plan.phase_bytes)
     lay_out_weights(plan)
-    # With many rows under the kernel, a band of channels keeps them in L1 from one line to the next.
-    cdef int64_t kernel_rows = plan.taps // axes[2].kernel // (axes[0].stride * axes[1].stride)
-    plan.panel = plan.chunk_groups
-    if not rows and not plan.reads_in_place and kernel_rows > 3:
-        plan.panel = even_size(plan.chunk_groups, <int64_t>(0.6 * cache_size(1)) // (
-            size * (kernel_rows * plan.blocks.extent[WIDTH] + 2 * plan.taps)) // group_unit * group_unit, group_unit)
+    plan.panel = band_size(plan, group_unit)
     plan.at.taps = carve(&plan.own_bytes, (axes[0].kernel + axes[1].kernel + axes[2].kernel) * sizeof(Reach))
     plan.at.terms = carve(&plan.own_bytes, 2 * plan.taps * sizeof(Run))

@@ -2,24 +2,22 @@
 
     sums[in][tap][out] += sum over pixel of pack[pixel + tap][in] * dy[pixel][out]
 
-It is the forward tile with its two tables exchanged: the rows are taps and the terms are pixels.
+It is the forward gemm with its two tables exchanged: the rows are taps and the terms are pixels.
 """
 
 from libc.stdint cimport int64_t
 
+from convgrad._cpu.conv.direct.state cimport Direct, direct_of, outs_per_vector
 from convgrad._cpu.conv.gemm cimport (
-    borrow_pack, list_pixels, multiply, needs_tables, output_array, pack_pairs, partner_of,
+    borrow_pack, gemm_of, list_pixels, multiply, needs_tables, output_array, pack_pairs, partner_of,
 )
-from convgrad._cpu.conv.plan cimport CHANNEL_LANES, Plan
-from convgrad._cpu.kernels.leaves cimport ADD, DOT, WRITE, Term, Tile
+from convgrad._cpu.conv.plan cimport Plan, takes_pairs
+from convgrad._cpu.kernels.leaves cimport ADD, WRITE, Gemm, Term
 from convgrad._cpu.runtime.integers cimport ceil_div, even_size
 from convgrad._cpu.tensor.pack cimport Filled, Pack, expect_pack, fill_pack, tap_offset
 from convgrad._cpu.tensor.prefetch cimport clear_queue, pace
 from convgrad._cpu.tensor.prologue cimport Source
 from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, OUT, WIDTH, Strided, pixels_of
-
-cdef enum:
-    RUN_PIXELS = 128  # so that their panel of dy stays in L1
 
 
 cdef inline Box source_part(const Plan* plan, const Box* box, int64_t first_row, int64_t rows) noexcept nogil:
@@ -36,26 +34,26 @@ cdef const char* open_pack(Worker* worker, const Pack* pack, const Source* sourc
     cdef Box partner
     if following.count[BATCH]:
         expect_pack(&worker.ahead, pack, source, following, box)
-        if plan.product == DOT:
+        if takes_pairs(plan):
             partner = partner_of(following, BATCH, plan.job.geometry.batch)
             expect_pack(&worker.ahead, pack, source, &partner, box)
     if pack.size == 0:
         return borrow_pack(pack, source, box)
-    if plan.product == DOT:
+    if takes_pairs(plan):
         partner = partner_of(box, BATCH, plan.job.geometry.batch)
-        pack_pairs(plan.leaves, pack, source, box, &partner, worker.own + place, worker.own + spare, filled)
+        pack_pairs(plan, pack, source, box, &partner, worker.own + place, worker.own + spare, filled)
     else:
         fill_pack(plan.leaves, pack, source, box, worker.own + place, filled)
     return worker.own + place
 
 
 cdef void list_rows(Worker* worker) noexcept nogil:
-    # Where the pack's channels are adjacent the rows go tap by tap, so that a tile's rows share a line.
+    # Where the pack's channels are adjacent the rows go tap by tap, so that a microkernel's rows share a line.
     cdef const Plan* plan = worker.plan
     cdef int64_t* a_rows = <int64_t*>(worker.own + plan.at.a_rows)
     cdef int64_t* c_rows = <int64_t*>(worker.own + plan.at.c_rows)
     cdef int64_t channel_step = plan.pack.layout.step[CHANNEL]
-    cdef bint by_tap = channel_step == plan.sums.itemsize
+    cdef bint by_tap = channel_step == plan.sums.layout.itemsize
     cdef int64_t listed = 0
     cdef int64_t first, row, rest, kernel, offset, place
     cdef int axis
@@ -68,7 +66,7 @@ cdef void list_rows(Worker* worker) noexcept nogil:
         row, offset = first, offset + rest * channel_step
         while row < worker.rows:
             place = listed if by_tap else row
-            a_rows[place], c_rows[place] = offset, row * plan.sums.step[WIDTH]
+            a_rows[place], c_rows[place] = offset, row * plan.sums.layout.step[WIDTH]
             listed, row, offset = listed + 1, row + plan.taps, offset + channel_step
 
 
@@ -80,37 +78,37 @@ cdef void list_pixel_terms(Worker* worker, const int64_t* count) noexcept nogil:
         list_rows(worker)
     if needs_tables(worker, count):
         list_pixels(&terms[0].a, 2, &cells, count)
-        list_pixels(&terms[0].b, 2, &plan.dy_pack.layout, count)
+        list_pixels(&terms[0].b, 2, &direct_of(plan).dy_pack.layout, count)
 
 
 cdef void direct_filter_block(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    cdef int64_t per_vector = plan.leaves.lanes if plan.algorithm == CHANNEL_LANES else 1
+    cdef const Direct* direct = direct_of(plan)
+    cdef int64_t per_vector = outs_per_vector(plan)
     cdef int64_t outs = box.count[CHANNEL]
     cdef int64_t pixels = pixels_of(box.count)
-    cdef int64_t longest = even_size(pixels, <int64_t>RUN_PIXELS, 1)
+    cdef int64_t longest = even_size(pixels, plan.tuning.direct_dw_run_pixels, 1)
     cdef int64_t first_pixel = 0
     cdef int64_t first_out
     cdef Box read = source_part(plan, box, worker.first_row, worker.rows)
     cdef Box following = worker.next
-    cdef Tile tile
+    cdef Gemm gemm = gemm_of(worker)
     if following.count[BATCH]:
         following = source_part(plan, &worker.next, worker.next_row, worker.next_rows)
     clear_queue(&worker.ahead)
-    tile.a = open_pack(worker, &plan.pack, plan.source, &read, &following, plan.at.pack, plan.at.second_pack,
+    gemm.a = open_pack(worker, &plan.pack, plan.source, &read, &following, plan.at.pack, direct.second_pack_at,
                        &worker.filled[0])
-    cdef const char* dy = open_pack(worker, &plan.dy_pack, &plan.job.dy, box, &worker.next, plan.at.dy_pack,
-                                    plan.at.second_dy_pack, &worker.filled[2])
+    cdef const char* dy = open_pack(worker, &direct.dy_pack, &plan.job.dy, box, &worker.next, direct.dy_pack_at,
+                                    direct.second_dy_pack_at, &worker.filled[2])
     pace(&worker.ahead, <double>pixels * worker.rows * ceil_div(outs, per_vector))
     list_pixel_terms(worker, box.count)
-    tile.a_rows, tile.c_rows = <int64_t*>(worker.own + plan.at.a_rows), <int64_t*>(worker.own + plan.at.c_rows)
     while first_pixel < pixels:
-        tile.terms, tile.count = <Term*>(worker.own + plan.at.terms) + first_pixel, min(longest, pixels - first_pixel)
-        tile.mode = WRITE if worker.fresh and first_pixel == 0 else ADD
+        gemm.terms, gemm.count = <Term*>(worker.own + plan.at.terms) + first_pixel, min(longest, pixels - first_pixel)
+        gemm.mode = WRITE if worker.fresh and first_pixel == 0 else ADD
         first_out = 0
         while first_out < outs:
-            tile.b = dy + first_out * plan.sums.step[OUT]
-            tile.c = worker.own + plan.at.sums + first_out * plan.sums.step[OUT]
-            multiply(worker, &tile, worker.rows, ceil_div(min(plan.panel, outs - first_out), per_vector))
+            gemm.b = dy + first_out * plan.sums.layout.step[OUT]
+            gemm.c = worker.own + plan.sums.at + first_out * plan.sums.layout.step[OUT]
+            multiply(worker, &gemm, worker.rows, ceil_div(min(plan.panel, outs - first_out), per_vector))
             first_out += plan.panel
         first_pixel += longest

@@ -2,7 +2,7 @@
 
     block[pixel][out] = sum over in, tap of pack[pixel + tap][in] * filter[in][tap][out]
 
-dx is one such sum per phase of the stride, so nothing is scattered. Under channel lanes the tile's
+dx is one such sum per phase of the stride, so nothing is scattered. Under channel lanes the microkernel's
 rows are pixels and its vectors output channels. Under group lanes each entry is a vector of groups.
 Pixel lanes are described in their own module.
 """
@@ -10,12 +10,14 @@ Pixel lanes are described in their own module.
 from libc.string cimport memset
 
 from convgrad._cpu.conv.direct.pixel_lanes cimport list_pixel_rows, multiply_pixels, weave_phases
+from convgrad._cpu.conv.direct.state cimport PIXEL_LANES, Direct, direct_of, outs_per_vector, summed_channels
 from convgrad._cpu.conv.epilogue cimport deliver
 from convgrad._cpu.conv.gemm cimport (
-    borrow_pack, list_pixels, list_taps, list_terms, multiply, needs_tables, output_array, pack_pairs, partner_of,
+    borrow_pack, gemm_of, list_pixels, list_taps, list_terms, multiply, needs_tables, output_array, pack_pairs,
+    partner_of,
 )
-from convgrad._cpu.conv.plan cimport CHANNEL_LANES, FOLD_RUNS, PIXEL_LANES, RUN_TERMS
-from convgrad._cpu.kernels.leaves cimport ADD, DOT, STREAM, WRITE, Term, Tile
+from convgrad._cpu.conv.plan cimport FOLD_RUNS, RUN_TERMS, takes_pairs
+from convgrad._cpu.kernels.leaves cimport ADD, STREAM, WRITE, Gemm, Term
 from convgrad._cpu.runtime.integers cimport ceil_div, even_size
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.team cimport keep_going
@@ -26,12 +28,9 @@ from convgrad._cpu.tensor.strided cimport (
 )
 
 
-cdef inline int64_t summed_channels(const Plan* plan) noexcept nogil:
-    return ceil_div(plan.ins, 2) if plan.product == DOT else plan.ins
-
-
 cdef void pack_direct_filter(const Plan* plan, int64_t piece, char* shared, char* own) noexcept nogil:
     # A piece is one pack's worth of input channels of one panel.
+    cdef const Direct* direct = direct_of(plan)
     cdef int64_t depths = ceil_div(summed_channels(plan), plan.pack_ins)
     cdef int64_t panels = ceil_div(plan.outs, plan.panel)
     cdef int64_t panel = piece // depths
@@ -45,26 +44,26 @@ cdef void pack_direct_filter(const Plan* plan, int64_t piece, char* shared, char
     for axis in range(3):
         box.start[DEPTH + axis], box.count[DEPTH + axis] = 0, plan.job.geometry.axis[axis].kernel
     cdef Strided packed = array_in(
-        &plan.filter, shared + panel * plan.panel_bytes + box.start[CHANNEL] * plan.filter.step[CHANNEL])
+        &direct.filter, shared + panel * direct.panel_bytes + box.start[CHANNEL] * direct.filter.step[CHANNEL])
     cdef Strided w = array_at(&plan.w, box.start)
-    cdef int64_t rows = box.count[OUT] if plan.algorithm == PIXEL_LANES else 1
-    cdef int64_t row_bytes = box.count[CHANNEL] * plan.filter.step[CHANNEL]
+    cdef int64_t rows = box.count[OUT] if plan.variant == PIXEL_LANES else 1
+    cdef int64_t row_bytes = box.count[CHANNEL] * direct.filter.step[CHANNEL]
     cdef int64_t row
-    if plan.algorithm != PIXEL_LANES and box.count[OUT] * box.count[GROUP] < plan.panel * plan.chunk_groups:
+    if plan.variant != PIXEL_LANES and box.count[OUT] * box.count[GROUP] < plan.panel * plan.chunk_groups:
         memset(packed.data, 0, row_bytes)
     move(plan.leaves, &w, &packed, box.count, PACK, WRITE)
-    if plan.product != DOT:
+    if not takes_pairs(plan):
         return
-    cdef Strided spare = array_in(&plan.filter, own + plan.at.filter)
-    if plan.algorithm == PIXEL_LANES:
+    cdef Strided spare = array_in(&direct.filter, own + direct.spare_filter_at)
+    if plan.variant == PIXEL_LANES:
         spare.step[OUT] = row_bytes
     partner = partner_of(&box, CHANNEL, plan.ins)
     w = array_at(&plan.w, partner.start)
     memset(spare.data, 0, rows * row_bytes)
     move(plan.leaves, &w, &spare, partner.count, PACK, WRITE)
     for row in range(rows):
-        plan.leaves.pair(packed.data + row * packed.step[OUT], packed.data + row * packed.step[OUT],
-                         spare.data + row * row_bytes, row_bytes // sizeof(float))
+        plan.microkernel.pair(packed.data + row * packed.step[OUT], spare.data + row * row_bytes,
+                              row_bytes // sizeof(float))
 
 
 cdef inline Box source_part(const Plan* plan, const Box* box, int64_t first) noexcept nogil:
@@ -78,12 +77,12 @@ cdef const char* open_pack(Worker* worker, const Box* box, const Box* read) noex
     cdef const Plan* plan = worker.plan
     cdef const char* pack = worker.own + plan.at.pack
     cdef Box following, partner
-    if plan.reads_in_place:
+    if direct_of(plan).reads_in_place:
         pack = borrow_pack(&plan.pack, plan.source, read)
-    elif plan.product == DOT:
+    elif takes_pairs(plan):
         partner = partner_of(read, CHANNEL, plan.ins)
-        pack_pairs(plan.leaves, &plan.pack, plan.source, read, &partner, worker.own + plan.at.pack,
-                   worker.own + plan.at.second_pack, worker.filled)
+        pack_pairs(plan, &plan.pack, plan.source, read, &partner, worker.own + plan.at.pack,
+                   worker.own + direct_of(plan).second_pack_at, worker.filled)
     else:
         fill_pack(plan.leaves, &plan.pack, plan.source, read, worker.own + plan.at.pack, worker.filled)
     clear_queue(&worker.ahead)
@@ -92,7 +91,7 @@ cdef const char* open_pack(Worker* worker, const Box* box, const Box* read) noex
         following = source_part(plan, &worker.next, 0) if is_last else source_part(
             plan, box, read.start[CHANNEL] + plan.pack_ins)
         expect_pack(&worker.ahead, &plan.pack, plan.source, &following, read)
-        if plan.product == DOT:
+        if takes_pairs(plan):
             partner = partner_of(&following, CHANNEL, plan.ins)
             expect_pack(&worker.ahead, &plan.pack, plan.source, &partner, read)
     if is_last and plan.mode != STREAM:
@@ -110,7 +109,8 @@ cdef inline const char* panel_at(const Worker* worker, const Box* box, const Box
     cdef const Plan* plan = worker.plan
     cdef int64_t panel = (box.start[GROUP] // plan.chunk_groups * ceil_div(plan.outs, plan.panel)
                           + box.start[CHANNEL] // plan.panel)
-    return worker.shared + panel * plan.panel_bytes + read.start[CHANNEL] * plan.filter.step[CHANNEL]
+    cdef const Direct* direct = direct_of(plan)
+    return worker.shared + panel * direct.panel_bytes + read.start[CHANNEL] * direct.filter.step[CHANNEL]
 
 
 cdef void list_channel_rows(Worker* worker, const Strided* result, const Phase* phase) noexcept nogil:
@@ -121,51 +121,54 @@ cdef void list_channel_rows(Worker* worker, const Strided* result, const Phase* 
         list_pixels(<int64_t*>(worker.own + plan.at.c_rows), 1, result, phase.box.count)
 
 
-cdef void multiply_channels(Worker* worker, Tile* tile, const Strided* result, const Phase* phase) noexcept nogil:
+cdef void multiply_channels(Worker* worker, Gemm* gemm, const Strided* result, const Phase* phase) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    cdef int64_t per_vector = plan.leaves.lanes if plan.algorithm == CHANNEL_LANES else 1
+    cdef const Direct* direct = direct_of(plan)
+    cdef int64_t per_vector = outs_per_vector(plan)
     cdef int64_t rows = pixels_of(phase.box.count)
     cdef int64_t outs = phase.box.count[CHANNEL]
     cdef int64_t first = 0
     cdef int64_t vectors
-    cdef Tile part = tile[0]
+    cdef Gemm part = gemm[0]
     while first < outs:
         part.c = result.data + first * result.step[CHANNEL]
         vectors = ceil_div(min(plan.panel, outs - first), per_vector)
         first += plan.panel
-        if first < outs and plan.shared_bytes > cache_size(2) // 2 and not plan.pack.backward:
-            expect_only(&worker.soon, part.b + plan.panel_bytes + part.terms[0].b,
-                        part.count * plan.filter.step[WIDTH], rows * vectors * part.count)
+        if first < outs and plan.shared_bytes > plan.tuning.far_filter_l2 * cache_size(2) and not plan.pack.backward:
+            expect_only(&worker.soon, part.b + direct.panel_bytes + part.terms[0].b,
+                        part.count * direct.filter.step[WIDTH], rows * vectors * part.count)
         multiply(worker, &part, rows, vectors)
-        part.b += plan.panel_bytes
-
-
-cdef inline char* sums_of(const Worker* worker) noexcept nogil:
-    return worker.own + (worker.plan.at.phases if worker.plan.algorithm == PIXEL_LANES else worker.plan.at.block)
+        part.b += direct.panel_bytes
 
 
 cdef void fold_sums(Worker* worker) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    plan.leaves.fold(<double*>(worker.own + plan.at.totals), sums_of(worker), plan.sums_bytes // plan.block.itemsize)
+    plan.leaves.fold(<double*>(worker.own + plan.sums.totals_at), worker.own + plan.sums.at,
+                     plan.sums.size // plan.block.itemsize)
+
+
+cdef inline Strided phase_sums(const Worker* worker, const Box* box, const Phase* phase, int64_t index) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    cdef const Direct* direct = direct_of(plan)
+    cdef Strided block = array_in(&plan.block, worker.own + plan.sums.at)
+    if direct.writes_in_place:
+        block = array_at(&plan.job.sink.array, box.start)
+    elif plan.variant == PIXEL_LANES:
+        return array_in(&direct.phases, block.data + index * direct.phase_bytes)
+    return phase_array(&block, phase)
 
 
 cdef void add_phase(Worker* worker, const Box* box, const Box* read, const char* pack, int64_t index) noexcept nogil:
     # Adds one pack's terms to one phase of the block.
     cdef const Plan* plan = worker.plan
-    cdef bint by_pixel = plan.algorithm == PIXEL_LANES
+    cdef const Direct* direct = direct_of(plan)
+    cdef bint by_pixel = plan.variant == PIXEL_LANES
     cdef Term* taps = <Term*>(worker.own + plan.at.taps)
-    cdef Term* terms = <Term*>(worker.own + plan.at.terms)
     cdef Phase phase
-    cdef Strided result
     if not find_phase(&plan.pack, box, index, &phase):
         return
-    if by_pixel and not plan.writes_in_place:
-        result = array_in(&plan.phases, sums_of(worker) + index * plan.phase_bytes)
-    else:
-        result = (array_at(&plan.job.sink.array, box.start) if plan.writes_in_place
-                  else array_in(&plan.block, sums_of(worker)))
-        result = phase_array(&result, &phase)
-    cdef int64_t tap_count = list_taps(taps, &plan.pack, box, &phase, &plan.filter)
+    cdef Strided result = phase_sums(worker, box, &phase, index)
+    cdef int64_t tap_count = list_taps(taps, &plan.pack, box, &phase, &direct.filter)
     if by_pixel:
         tap_count = list_pixel_rows(worker, &result, &phase, taps, tap_count)
     else:
@@ -173,41 +176,39 @@ cdef void add_phase(Worker* worker, const Box* box, const Box* read, const char*
     cdef int64_t total = tap_count * read.count[CHANNEL]
     cdef int64_t longest = even_size(total, RUN_TERMS, 1)
     cdef int64_t first = 0
-    cdef Tile tile
-    tile.a, tile.b = pack, panel_at(worker, box, read)
+    cdef Gemm gemm = gemm_of(worker)
+    gemm.a, gemm.b = pack, panel_at(worker, box, read)
     if by_pixel:
-        tile.a, tile.b = tile.b, tile.a
-    tile.a_rows, tile.c_rows = <int64_t*>(worker.own + plan.at.a_rows), <int64_t*>(worker.own + plan.at.c_rows)
-    tile.terms = terms
+        gemm.a, gemm.b = gemm.b, gemm.a
     while first < total and (first == 0 or keep_going(worker.team, worker.thread)):
-        tile.count = min(longest, total - first)
-        tile.mode = ADD if first or read.start[CHANNEL] or plan.long_sums else WRITE
-        if plan.writes_in_place:
-            tile.mode = plan.mode
-        list_terms(terms, first, tile.count, taps, tap_count,
-                   Term(plan.pack.layout.step[CHANNEL], plan.filter.step[CHANNEL]), by_pixel)
+        gemm.count = min(longest, total - first)
+        gemm.mode = ADD if first or read.start[CHANNEL] or plan.sums.is_long else WRITE
+        if direct.writes_in_place:
+            gemm.mode = plan.mode
+        list_terms(<Term*>gemm.terms, first, gemm.count, taps, tap_count,
+                   Term(plan.pack.layout.step[CHANNEL], direct.filter.step[CHANNEL]), by_pixel)
         if by_pixel:
-            multiply_pixels(worker, &tile, &result, &phase)
+            multiply_pixels(worker, &gemm, &result, &phase)
         else:
-            multiply_channels(worker, &tile, &result, &phase)
-        first += tile.count
-        if plan.long_sums and first < total and first % (longest * FOLD_RUNS) == 0:
+            multiply_channels(worker, &gemm, &result, &phase)
+        first += gemm.count
+        if plan.sums.is_long and first < total and first % (longest * FOLD_RUNS) == 0:
             fold_sums(worker)
 
 
 cdef void direct_block(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef Strided block = array_in(&plan.block, worker.own + plan.at.block)
-    cdef double* totals = <double*>(worker.own + plan.at.totals)
+    cdef double* totals = <double*>(worker.own + plan.sums.totals_at)
     cdef int64_t first = 0
     cdef int64_t index
     cdef const char* pack
     cdef Box read
     if leaves_gaps(&plan.pack):
         memset(block.data, 0, plan.block_bytes)
-    if plan.long_sums:
-        memset(sums_of(worker), 0, plan.sums_bytes)
-        memset(totals, 0, plan.sums_bytes // block.itemsize * sizeof(double))
+    if plan.sums.is_long:
+        memset(worker.own + plan.sums.at, 0, plan.sums.size)
+        memset(totals, 0, plan.sums.size // block.itemsize * sizeof(double))
     while first < summed_channels(plan):
         if first and not keep_going(worker.team, worker.thread):
             return
@@ -216,13 +217,13 @@ cdef void direct_block(Worker* worker, const Box* box) noexcept nogil:
         for index in range(phase_count(&plan.pack)):
             add_phase(worker, box, &read, pack, index)
         first += plan.pack_ins
-        if plan.long_sums:
+        if plan.sums.is_long:
             fold_sums(worker)
-    if plan.writes_in_place:
+    if direct_of(plan).writes_in_place:
         return
-    if plan.long_sums:
-        for index in range(plan.sums_bytes // block.itemsize):
-            set_real(plan.leaves, sums_of(worker), index, totals[index])
-    if plan.algorithm == PIXEL_LANES:
+    if plan.sums.is_long:
+        for index in range(plan.sums.size // block.itemsize):
+            set_real(plan.leaves, worker.own + plan.sums.at, index, totals[index])
+    if plan.variant == PIXEL_LANES:
         block = weave_phases(worker, box)
     deliver(plan.leaves, &plan.job.sink, box, &block, plan.mode, worker.moments)

@@ -1,16 +1,17 @@
-"""The direct product with pixels in the lanes: the tile's rows are output channels, and its vectors run
+"""The direct product with pixels in the lanes: the microkernel's rows are output channels, and its vectors run
 along the pack's flattened planes. Each phase is summed at the pack's pitch, as [out][cell].
 
-One or two output channels would leave the tile a load for every product. The innermost taps then become
+One or two output channels would leave the microkernel a load for every product. The innermost taps then become
 rows too, all reading the same cells, and a second step shifts those rows and adds them up:
 
     partial[out][inner tap][cell] = sum over in, outer tap of w[out][in][tap] * pack[in][cell + outer tap]
     phase[out][cell] = sum over inner tap of partial[out][inner tap][cell + inner tap]
 """
 
+from convgrad._cpu.conv.direct.state cimport Direct, direct_of
 from convgrad._cpu.conv.gemm cimport multiply
 from convgrad._cpu.conv.plan cimport Plan
-from convgrad._cpu.kernels.leaves cimport BROADCAST, STREAM, WRITE, Leaves
+from convgrad._cpu.kernels.leaves cimport STREAM, WRITE, Leaves, Microkernel
 from convgrad._cpu.runtime.integers cimport ceil_div, even_size
 from convgrad._cpu.tensor.pack cimport find_phase, leaves_gaps, phase_array, phase_count
 from convgrad._cpu.tensor.prefetch cimport sheet_of
@@ -20,7 +21,8 @@ from convgrad._cpu.tensor.strided cimport (
 
 
 cdef inline int64_t inner_taps(const Plan* plan, const Phase* phase) noexcept nogil:
-    return (phase.taps[2] if plan.row_axes > 0 else 1) * (phase.taps[1] if plan.row_axes > 1 else 1)
+    return (phase.taps[2] if direct_of(plan).row_axes > 0 else 1) * (phase.taps[1] if direct_of(plan).row_axes > 1
+                                                                     else 1)
 
 
 cdef int64_t list_pixel_rows(Worker* worker, const Strided* result, const Phase* phase, Term* taps,
@@ -29,27 +31,28 @@ cdef int64_t list_pixel_rows(Worker* worker, const Strided* result, const Phase*
     cdef const Plan* plan = worker.plan
     cdef int64_t* a_rows = <int64_t*>(worker.own + plan.at.a_rows)
     cdef int64_t* c_rows = <int64_t*>(worker.own + plan.at.c_rows)
-    cdef Term* shifts = <Term*>(worker.own + plan.at.shifts)
+    cdef Term* shifts = <Term*>(worker.own + direct_of(plan).shifts_at)
     cdef int64_t inner = inner_taps(plan, phase)
     cdef int64_t nearest = min(taps[0].a, taps[inner - 1].a) - taps[0].a
     cdef int64_t out, tap
     for out in range(phase.box.count[CHANNEL]):
         for tap in range(inner):
-            a_rows[out * inner + tap] = out * plan.filter.step[OUT] + taps[tap].b - taps[0].b
+            a_rows[out * inner + tap] = out * direct_of(plan).filter.step[OUT] + taps[tap].b - taps[0].b
             c_rows[out * inner + tap] = (out * inner + tap) * result.step[CHANNEL]
-    for tap in range(inner if plan.row_axes else 0):
+    for tap in range(inner):
         shifts[tap] = Term(0, c_rows[tap] + taps[tap].a - taps[0].a - nearest)
     for tap in range(tap_count // inner):
         taps[tap] = Term(taps[tap * inner].a + nearest, taps[tap * inner].b)
     return tap_count // inner
 
 
-cdef void multiply_span(Worker* worker, const Tile* tile, int64_t rows, int64_t vectors) noexcept nogil:
+cdef void multiply_span(Worker* worker, const Gemm* gemm, int64_t rows, int64_t vectors) noexcept nogil:
     cdef const Leaves* leaves = worker.plan.leaves
-    cdef int64_t widest = leaves.tile_vectors
+    cdef const Microkernel* microkernel = worker.plan.microkernel
+    cdef int64_t widest = microkernel.vectors
     cdef int64_t width
-    cdef Tile part = tile[0]
-    if leaves.tile_rows[widest] < rows <= leaves.tile_rows[widest - 1]:
+    cdef Gemm part = gemm[0]
+    if microkernel.rows[widest] < rows <= microkernel.rows[widest - 1]:
         widest -= 1
     while vectors > 0:
         width = widest if vectors > 4 * widest else even_size(vectors, widest, 1)
@@ -59,56 +62,58 @@ cdef void multiply_span(Worker* worker, const Tile* tile, int64_t rows, int64_t 
         vectors -= width
 
 
-cdef void add_shifted(Worker* worker, const Tile* tile, int64_t outs, int64_t inner, int64_t vectors) noexcept nogil:
-    # A tile of one row of ones adds up its terms.
+cdef void add_shifted(Worker* worker, const Gemm* gemm, int64_t outs, int64_t inner, int64_t vectors) noexcept nogil:
+    # A product of one row of ones adds up its terms.
     cdef const Plan* plan = worker.plan
+    cdef const Direct* direct = direct_of(plan)
     cdef const Leaves* leaves = plan.leaves
-    cdef int64_t pitch = plan.phases.step[CHANNEL]
+    cdef int64_t pitch = direct.phases.step[CHANNEL]
     cdef int64_t no_offset = 0
     cdef double one
-    cdef Tile adder = Tile(<char*>&one, &no_offset, NULL, NULL, &no_offset, <Term*>(worker.own + plan.at.shifts), inner,
-                           tile.mode, sheet_of(&worker.ahead), sheet_of(&worker.soon), inner)
+    cdef Gemm adder = Gemm(<char*>&one, &no_offset, NULL, NULL, &no_offset, <Term*>(worker.own + direct.shifts_at),
+                           inner, gemm.mode, sheet_of(&worker.ahead), sheet_of(&worker.soon), inner)
     cdef int64_t out, first
     set_real(leaves, <char*>&one, 0, 1)
     for out in range(outs):
         first = 0
         while first < vectors:
-            adder.b = worker.own + plan.at.results + out * inner * pitch + first * vector_bytes(leaves)
-            adder.c = tile.c + out * pitch + first * vector_bytes(leaves)
-            leaves.tile[<int>BROADCAST](&adder, 1, <int>min(leaves.tile_vectors, vectors - first))
-            first += leaves.tile_vectors
+            adder.b = worker.own + direct.partials_at + out * inner * pitch + first * vector_bytes(leaves)
+            adder.c = gemm.c + out * pitch + first * vector_bytes(leaves)
+            leaves.broadcast.run(&adder, 1, <int>min(leaves.broadcast.vectors, vectors - first))
+            first += leaves.broadcast.vectors
 
 
-cdef void sum_span(Worker* worker, const Tile* tile, const Phase* phase, int64_t first, int64_t end) noexcept nogil:
+cdef void sum_span(Worker* worker, const Gemm* gemm, const Phase* phase, int64_t first, int64_t end) noexcept nogil:
     # Vectors `first` to `end` of the flattened planes.
     cdef const Plan* plan = worker.plan
+    cdef const Direct* direct = direct_of(plan)
     cdef int64_t vector = vector_bytes(plan.leaves)
     cdef int64_t outs = phase.box.count[CHANNEL]
     cdef int64_t inner = inner_taps(plan, phase)
-    cdef const Term* shifts = <Term*>(worker.own + plan.at.shifts)
-    cdef Tile whole = tile[0]
+    cdef const Term* shifts = <Term*>(worker.own + direct.shifts_at)
+    cdef Gemm whole = gemm[0]
     whole.b += first * vector
     whole.c += first * vector
-    if plan.row_axes == 0:
+    if direct.row_axes == 0:
         multiply_span(worker, &whole, outs, end - first)
         return
-    cdef int64_t reach = max(shifts[0].b, shifts[inner - 1].b - tile.c_rows[inner - 1])
-    cdef Tile partial = whole
-    partial.c, partial.mode = worker.own + plan.at.results, WRITE
+    cdef int64_t reach = max(shifts[0].b, shifts[inner - 1].b - gemm.c_rows[inner - 1])
+    cdef Gemm partial = whole
+    partial.c, partial.mode = worker.own + direct.partials_at, WRITE
     multiply_span(worker, &partial, outs * inner, end - first + ceil_div(reach, vector))
     add_shifted(worker, &whole, outs, inner, end - first)
 
 
-cdef void multiply_pixels(Worker* worker, const Tile* tile, const Strided* result, const Phase* phase) noexcept nogil:
+cdef void multiply_pixels(Worker* worker, const Gemm* gemm, const Strided* result, const Phase* phase) noexcept nogil:
     # Takes each vector that holds a cell of the phase once, skipping the halo between the planes.
-    cdef const Strided* cells = &worker.plan.phases
+    cdef const Strided* cells = &direct_of(worker.plan).phases
     cdef const int64_t* count = phase.box.count
     cdef int64_t vector = vector_bytes(worker.plan.leaves)
     cdef int64_t plane_bytes = (count[HEIGHT] - 1) * cells.step[HEIGHT] + count[WIDTH] * cells.itemsize
     cdef int64_t first = 0
     cdef int64_t end = 0
     cdef int64_t image, deep, start
-    cdef Tile aimed = tile[0]
+    cdef Gemm aimed = gemm[0]
     aimed.c = result.data
     for image in range(count[BATCH]):
         for deep in range(count[DEPTH]):
@@ -124,7 +129,7 @@ cdef Strided weave_phases(Worker* worker, const Box* box) noexcept nogil:
     # Gathers the phases of pixel lanes into one dense block, unless the only phase is one already.
     cdef const Plan* plan = worker.plan
     cdef Strided block = array_in(&plan.block, worker.own + plan.at.block)
-    cdef Strided sums = array_in(&plan.phases, worker.own + plan.at.phases)
+    cdef Strided sums = array_in(&direct_of(plan).phases, worker.own + plan.sums.at)
     cdef Strided target
     cdef Phase phase
     cdef int64_t index
@@ -135,5 +140,5 @@ cdef Strided weave_phases(Worker* worker, const Box* box) noexcept nogil:
         if find_phase(&plan.pack, box, index, &phase):
             target = phase_array(&block, &phase)
             move(plan.leaves, &target, &sums, phase.box.count, UNPACK, WRITE)
-        sums.data += plan.phase_bytes
+        sums.data += direct_of(plan).phase_bytes
     return block

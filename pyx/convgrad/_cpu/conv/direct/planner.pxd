@@ -3,6 +3,6 @@ from libc.stdint cimport int64_t
 from convgrad._cpu.conv.plan cimport Plan
 
 
-cdef void plan_direct(Plan* plan, int64_t threads, const int64_t* given_extent) noexcept nogil
+cdef void plan_direct(Plan* plan, int64_t threads) noexcept nogil
+cdef void plan_direct_companion(Plan* plan, const int64_t* extent) noexcept nogil
 cdef void plan_direct_filter(Plan* plan, int64_t threads) noexcept nogil
-cdef double dot_gain(const Plan* plan) noexcept nogil

@@ -5,5 +5,6 @@ from convgrad._cpu.tensor.strided cimport Box
 
 
 cdef void plan_winograd_filter(Plan* plan, int64_t threads) noexcept nogil
-cdef bint winograd_filter_block(Worker* worker, const Box* box) noexcept nogil
+cdef void clear_winograd_sums(Worker* worker, const Box* box) noexcept nogil
+cdef void winograd_filter_block(Worker* worker, const Box* box) noexcept nogil
 cdef void collect_winograd_filter(Worker* worker, const Box* box) noexcept nogil

@@ -6,15 +6,19 @@ where `sources` is the transformed x and `results` the transformed dy. The sums 
 transformed domain once, after many blocks.
 """
 
-from convgrad._cpu.conv.gemm cimport list_pixels, multiply, panel_size
-from convgrad._cpu.conv.plan cimport FOLD_RUNS, RUN_TERMS, WINOGRAD, Tiling, block_extent, cut_sum, share_filter
+from libc.string cimport memset
+
+from convgrad._cpu.conv.gemm cimport gemm_of, list_pixels, multiply, panel_size
+from convgrad._cpu.conv.plan cimport FOLD_RUNS, RUN_TERMS, block_extent, cut_sum, share_filter
 from convgrad._cpu.conv.winograd.schemes cimport (
-    begin_tiled_blocks, count_tiles, lay_out_tiles, summed_tap_offset, taps_array, tile_count, transform_taps,
-    transform_tiles, whole_tiles,
+    Tiling, adopt_scheme, begin_tiled_blocks, count_tiles, lay_out_tiles, summed_tap_offset, taps_array, tile_count,
+    tiling_of, transform_taps, transform_tiles, whole_tiles,
 )
-from convgrad._cpu.kernels.leaves cimport ADD, FROM_INPUT, FROM_OUTPUT, TO_FILTER, WRITE, Leaves, Term, Tile
+from convgrad._cpu.kernels.leaves cimport ADD, FROM_INPUT, FROM_OUTPUT, TO_FILTER, WRITE, Gemm, Leaves, Term
 from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, even_size, odd_lines
 from convgrad._cpu.runtime.processor cimport cache_size
+from convgrad._cpu.runtime.team cimport raise_flag, read_flag
+from convgrad._cpu.runtime.tuning cimport Tuning
 from convgrad._cpu.tensor.blocking cimport fit_blocks
 from convgrad._cpu.tensor.pack cimport expect_pack, fill_pack, lay_out_pack, shape_plain_pack
 from convgrad._cpu.tensor.prefetch cimport clear_queue, pace
@@ -22,23 +26,17 @@ from convgrad._cpu.tensor.strided cimport (
     AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, OUT, WIDTH, Strided, array_in, pixels_of,
 )
 
-cdef enum:
-    CHUNK_ROW_BYTES = 512
-    CHUNK_BYTES = 5 << 19  # of transformed sums
-    FEWEST_TILES = 64  # per block, to pay for reading and writing those
-    LARGEST_BLOCK = 4000000
 
-
-cdef void plan_winograd_filter(Plan* plan, int64_t threads) noexcept nogil:
+cdef void size_chunks(Plan* plan, int64_t threads) noexcept nogil:
+    cdef Tiling* tiling = tiling_of(plan)
     cdef const Leaves* leaves = plan.leaves
-    cdef Tiling* tiling = &plan.tiling
     cdef int64_t size = leaves.real_bytes
     cdef int64_t line = LINE // size
+    cdef const Tuning* tuning = plan.tuning
     cdef double tile_pixels = tiling.size[0] * tiling.size[1] * tiling.size[2]
-    plan.algorithm, plan.checks_finite = WINOGRAD, True
     # Wide chunks transform x and dy less often; narrow ones keep their sums nearer.
-    plan.chunk_outs = even_size(plan.outs, CHUNK_ROW_BYTES // size, leaves.lanes)
-    cdef int64_t ins = even_size(plan.ins, CHUNK_BYTES // (
+    plan.chunk_outs = even_size(plan.outs, tuning.winograd_dw_row_bytes // size, leaves.lanes)
+    cdef int64_t ins = even_size(plan.ins, tuning.winograd_dw_sums_bytes // (
         tiling.positions * tiling.summed_taps * plan.chunk_outs * size) // line * line, line)
     plan.chunk_rows = min(ins, plan.ins) * plan.taps
 
@@ -46,31 +44,39 @@ cdef void plan_winograd_filter(Plan* plan, int64_t threads) noexcept nogil:
     plan.footprint.per_source = tiling.positions * ins * size / tile_pixels
     plan.footprint.per_output = tiling.positions * plan.chunk_outs * size / tile_pixels
     cdef double tile_bytes = (plan.footprint.per_source + plan.footprint.per_output) * tile_pixels
-    fit_blocks(&plan.blocks, &plan.footprint,
-               min(max(0.5 * cache_size(2), FEWEST_TILES * tile_bytes), RUN_TERMS * tile_bytes, <double>LARGEST_BLOCK))
+    cdef double budget = max(tuning.winograd_dw_block_l2 * cache_size(2), tuning.winograd_dw_tiles * tile_bytes)
+    fit_blocks(&plan.blocks, &plan.footprint, min(budget, RUN_TERMS * tile_bytes, tuning.winograd_dw_block_bytes))
     cut_sum(plan, tile_count(plan),
             plan.job.geometry.groups * ceil_div(plan.outs, leaves.lanes) * ceil_div(plan.ins, line))
     share_filter(plan, threads, 1, leaves.lanes, line * plan.taps)
-    plan.panel = panel_size(leaves, plan.chunk_outs, leaves.lanes)
+    plan.panel = panel_size(plan, plan.chunk_outs, leaves.lanes)
     plan.pack_ins = plan.chunk_rows // plan.taps
-    plan.stretch = FOLD_RUNS // 2
+    plan.sums.stretch = FOLD_RUNS // 2
 
+
+cdef void plan_winograd_filter(Plan* plan, int64_t threads) noexcept nogil:
+    cdef Tiling* tiling = tiling_of(plan)
+    cdef const Leaves* leaves = plan.leaves
+    cdef int64_t size = leaves.real_bytes
+    adopt_scheme(plan)
+    size_chunks(plan, threads)
     lay_out_tiles(plan, plan.pack_ins, plan.pack_ins, plan.chunk_outs)
     cdef Box box
     block_extent(plan, plan.chunk_outs, box.count)
     box = whole_tiles(plan, &box)
-    shape_plain_pack(&plan.dy_pack, plan.job.geometry.axis)
-    lay_out_pack(&plan.dy_pack, &plan.block, CHANNELS_ADJACENT, box.count, leaves.lanes)
-    plan.at.dy_pack = carve(&plan.own_bytes, plan.dy_pack.size + LINE)
-    plan.sums.step[OUT], plan.sums.step[WIDTH] = size, plan.chunk_outs * size
-    plan.sums_bytes = plan.chunk_rows * plan.sums.step[WIDTH]
-    plan.at.sums = carve(&plan.own_bytes, plan.sums_bytes)
+    shape_plain_pack(&tiling.dy_pack, plan.job.geometry.axis)
+    lay_out_pack(&tiling.dy_pack, &plan.block, CHANNELS_ADJACENT, box.count, leaves.lanes)
+    tiling.dy_pack_at = carve(&plan.own_bytes, tiling.dy_pack.size + LINE)
+    plan.sums.layout.step[OUT], plan.sums.layout.step[WIDTH] = size, plan.chunk_outs * size
+    plan.sums.size = plan.chunk_rows * plan.sums.layout.step[WIDTH]
+    plan.sums.at = carve(&plan.own_bytes, plan.sums.size)
     cdef int64_t rows = plan.pack_ins * tiling.summed_taps
-    tiling.filter_step = odd_lines(rows * plan.sums.step[WIDTH])
-    plan.at.filter = carve(&plan.own_bytes, tiling.positions * tiling.filter_step)
+    tiling.filter_step = odd_lines(rows * plan.sums.layout.step[WIDTH])
+    tiling.filter_at = carve(&plan.own_bytes, tiling.positions * tiling.filter_step)
     plan.at.a_rows = carve(&plan.own_bytes, rows * sizeof(int64_t))
     plan.at.c_rows = carve(&plan.own_bytes, rows * sizeof(int64_t))
-    plan.at.terms = carve(&plan.own_bytes, <int64_t>(pixels_of(box.count) / tile_pixels) * sizeof(Term))
+    plan.at.terms = carve(&plan.own_bytes,
+                          pixels_of(box.count) // (tiling.size[0] * tiling.size[1] * tiling.size[2]) * sizeof(Term))
 
 
 cdef inline Box source_part(const Plan* plan, const Box* box, int64_t first_row, int64_t rows) noexcept nogil:
@@ -82,49 +88,54 @@ cdef inline Box source_part(const Plan* plan, const Box* box, int64_t first_row,
 cdef void transform_operands(Worker* worker, const Box* box, int64_t* tiles) noexcept nogil:
     # Leaves the count of dy's tiles in `tiles`.
     cdef const Plan* plan = worker.plan
-    cdef const Tiling* tiling = &plan.tiling
+    cdef const Tiling* tiling = tiling_of(plan)
     cdef Box read = source_part(plan, box, worker.first_row, worker.rows)
     cdef Strided pixels = array_in(&plan.pack.layout, worker.own + plan.at.pack)
-    cdef Strided transformed = array_in(&tiling.sources, worker.own + plan.at.sources)
+    cdef Strided transformed = array_in(&tiling.sources, worker.own + tiling.sources_at)
     fill_pack(plan.leaves, &plan.pack, plan.source, &read, pixels.data, &worker.filled[0])
     count_tiles(plan, read.count, True, tiles)
     transform_tiles(plan, FROM_INPUT, &pixels, &transformed, tiling.source_step, tiles, NULL)
     read = whole_tiles(plan, box)
-    pixels = array_in(&plan.dy_pack.layout, worker.own + plan.at.dy_pack)
-    transformed = array_in(&tiling.results, worker.own + plan.at.results)
-    fill_pack(plan.leaves, &plan.dy_pack, &plan.job.dy, &read, pixels.data, &worker.filled[1])
+    pixels = array_in(&tiling.dy_pack.layout, worker.own + tiling.dy_pack_at)
+    transformed = array_in(&tiling.results, worker.own + tiling.results_at)
+    fill_pack(plan.leaves, &tiling.dy_pack, &plan.job.dy, &read, pixels.data, &worker.filled[1])
     count_tiles(plan, read.count, False, tiles)
     transform_tiles(plan, FROM_OUTPUT, &pixels, &transformed, tiling.result_step, tiles, NULL)
 
 
 cdef void list_rows(Worker* worker, int64_t* a_rows, int64_t* c_rows) noexcept nogil:
-    # Tap by tap, so that a tile's rows share a line of the source.
+    # Tap by tap, so that a microkernel's rows share a line of the source.
     cdef const Plan* plan = worker.plan
     cdef int64_t ins = worker.rows // plan.taps
     cdef int64_t tap, channel, offset
-    for tap in range(plan.tiling.summed_taps):
+    for tap in range(tiling_of(plan).summed_taps):
         offset = summed_tap_offset(plan, tap)
         for channel in range(ins):
-            a_rows[tap * ins + channel] = offset + channel * plan.sums.itemsize
-            c_rows[tap * ins + channel] = (channel * plan.tiling.summed_taps + tap) * plan.sums.step[WIDTH]
+            a_rows[tap * ins + channel] = offset + channel * plan.sums.layout.itemsize
+            c_rows[tap * ins + channel] = (channel * tiling_of(plan).summed_taps + tap) * plan.sums.layout.step[WIDTH]
 
 
 cdef bint looks_finite(const Worker* worker, int64_t rows, int64_t outs) noexcept nogil:
     # One position that all of dy and most of x reach, which is enough to give up early on an image full of NaN.
     cdef const Plan* plan = worker.plan
-    cdef int64_t position = 1 + (plan.tiling.points if plan.tiling.down >= 0 else 0)
-    cdef const char* sums = worker.own + plan.at.filter + position * plan.tiling.filter_step
+    cdef const Tiling* tiling = tiling_of(plan)
+    cdef int64_t position = 1 + (tiling.points if tiling.down >= 0 else 0)
+    cdef const char* sums = worker.own + tiling.filter_at + position * tiling.filter_step
     cdef int64_t row
     for row in range(rows):
-        if not plan.leaves.all_finite(sums + row * plan.sums.step[WIDTH], outs):
+        if not plan.leaves.all_finite(sums + row * plan.sums.layout.step[WIDTH], outs):
             return False
     return True
 
 
-cdef bint winograd_filter_block(Worker* worker, const Box* box) noexcept nogil:
-    # Returns False if dw is already sure to have a non-finite entry.
+cdef void clear_winograd_sums(Worker* worker, const Box* _box) noexcept nogil:
+    # A short chunk writes only some, yet all are read.
+    memset(worker.own + worker.plan.sums.at, 0, worker.plan.sums.size)
+
+
+cdef void winograd_filter_block(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    cdef const Tiling* tiling = &plan.tiling
+    cdef const Tiling* tiling = tiling_of(plan)
     cdef int64_t lanes = plan.leaves.lanes
     cdef int64_t outs = box.count[CHANNEL]
     cdef int64_t rows = worker.rows // plan.taps * tiling.summed_taps
@@ -132,33 +143,36 @@ cdef bint winograd_filter_block(Worker* worker, const Box* box) noexcept nogil:
     cdef int64_t tiles[AXES]
     cdef int64_t position, first
     cdef Box read
-    cdef Tile tile
+    cdef Gemm gemm = gemm_of(worker)
+    if read_flag(worker.spoilt):
+        return
     transform_operands(worker, box, tiles)
-    tile.a_rows, tile.c_rows = <int64_t*>(worker.own + plan.at.a_rows), <int64_t*>(worker.own + plan.at.c_rows)
     if worker.fresh:
-        list_rows(worker, <int64_t*>tile.a_rows, <int64_t*>tile.c_rows)
+        list_rows(worker, <int64_t*>gemm.a_rows, <int64_t*>gemm.c_rows)
     list_pixels(&terms[0].a, 2, &tiling.sources, tiles)
-    tile.terms, tile.count = terms, list_pixels(&terms[0].b, 2, &tiling.results, tiles)
-    tile.mode = WRITE if worker.fresh else ADD
-    cdef double work = <double>rows * ceil_div(outs, lanes) * tile.count
+    gemm.count = list_pixels(&terms[0].b, 2, &tiling.results, tiles)
+    gemm.mode = WRITE if worker.fresh else ADD
+    cdef double work = <double>rows * ceil_div(outs, lanes) * gemm.count
     clear_queue(&worker.ahead)
     if worker.next.count[BATCH]:
         read = source_part(plan, &worker.next, worker.next_row, worker.next_rows)
         expect_pack(&worker.ahead, &plan.pack, plan.source, &read, box)
-        expect_pack(&worker.ahead, &plan.dy_pack, &plan.job.dy, &worker.next, box)
+        expect_pack(&worker.ahead, &tiling.dy_pack, &plan.job.dy, &worker.next, box)
         pace(&worker.ahead, work * tiling.positions)
     for position in range(tiling.positions):
-        tile.a = worker.own + plan.at.sources + position * tiling.source_step
+        gemm.a = worker.own + tiling.sources_at + position * tiling.source_step
         first = 0
         while first < outs:
-            tile.b = worker.own + plan.at.results + position * tiling.result_step + first * plan.sums.itemsize
-            tile.c = worker.own + plan.at.filter + position * tiling.filter_step + first * plan.sums.itemsize
-            multiply(worker, &tile, rows, ceil_div(min(plan.panel, outs - first), lanes))
+            gemm.b = worker.own + tiling.results_at + position * tiling.result_step + first * plan.sums.layout.itemsize
+            gemm.c = worker.own + tiling.filter_at + position * tiling.filter_step + first * plan.sums.layout.itemsize
+            multiply(worker, &gemm, rows, ceil_div(min(plan.panel, outs - first), lanes))
             first += plan.panel
-    return looks_finite(worker, rows, outs)
+    if not looks_finite(worker, rows, outs):
+        raise_flag(worker.spoilt)
 
 
 cdef void collect_winograd_filter(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    cdef Strided sums = taps_array(plan, worker.own + plan.at.sums, plan.sums.step[WIDTH])
-    transform_taps(plan, TO_FILTER, &sums, worker.own + plan.at.filter, worker.rows // plan.taps, box.count[CHANNEL])
+    cdef Strided sums = taps_array(plan, worker.own + plan.sums.at, plan.sums.layout.step[WIDTH])
+    transform_taps(plan, TO_FILTER, &sums, worker.own + tiling_of(plan).filter_at, worker.rows // plan.taps,
+                   box.count[CHANNEL])

@@ -3,25 +3,26 @@
     results[tile][out] = sum over in, summed tap of sources[tile + tap][in] * filter[in][tap][out]
 
 The source is transformed as whole tiles while its peaks are taken. The few tiles that those send another way
-(winograd_routes.pyx) are then transformed again, and what comes out non-finite is mended (winograd_mend.pyx).
+(routes.pyx) are then transformed again, and what comes out non-finite is mended (mend.pyx).
 """
 
 from libc.string cimport memset
 
 from convgrad._cpu.conv.epilogue cimport deliver
-from convgrad._cpu.conv.gemm cimport list_terms, multiply, panel_size, tile_of
-from convgrad._cpu.conv.plan cimport RUN_TERMS, WINOGRAD, Tiling, block_extent, count_chunks, share_image
+from convgrad._cpu.conv.gemm cimport gemm_of, list_terms, multiply, panel_size
+from convgrad._cpu.conv.plan cimport RUN_TERMS, block_extent, count_chunks, share_image
 from convgrad._cpu.conv.winograd.mend cimport mend_panel
 from convgrad._cpu.conv.winograd.routes cimport Census, list_rows, plan_routes, route_sources, route_tiles, take_peaks
 from convgrad._cpu.conv.winograd.schemes cimport (
-    Route, begin_tiled_blocks, count_tiles, lay_out_tiles, slot_of, summed_tap_offset, tile_count, transform_tiles,
-    whole_tiles,
+    Route, Tiling, adopt_scheme, begin_tiled_blocks, count_tiles, lay_out_tiles, slot_of, summed_tap_offset, tile_count,
+    tiling_of, transform_tiles, whole_tiles,
 )
 from convgrad._cpu.conv.winograd.weights cimport RAW_CHANNELS, filter_part, make_slab
-from convgrad._cpu.kernels.leaves cimport ADD, FROM_INPUT, STREAM, TO_OUTPUT, WRITE, Leaves, Term, Tile
+from convgrad._cpu.kernels.leaves cimport ADD, FROM_INPUT, STREAM, TO_OUTPUT, WRITE, Gemm, Leaves, Term
 from convgrad._cpu.runtime.integers cimport carve, ceil_div, even_size, odd_lines, round_up
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.team cimport keep_going
+from convgrad._cpu.runtime.tuning cimport Tuning
 from convgrad._cpu.tensor.blocking cimport fit_blocks
 from convgrad._cpu.tensor.pack cimport expect_pack, fill_pack
 from convgrad._cpu.tensor.prefetch cimport clear_queue, expect, expect_only, pace
@@ -30,59 +31,59 @@ from convgrad._cpu.tensor.strided cimport (
 )
 
 cdef enum:
-    PACK_CHANNELS = 64
     TRANSFORMED_RUN = 64  # terms: a sum's rounding error grows with its run, and the transforms magnify it
-    FEW_TILES = 128
-    TILES_PER_FAR_FILTER = 52  # per block, where the filter comes from beyond L2
-    TILES_PER_NEAR_FILTER = 12
-    LARGEST_BLOCK = 6000000
 
 
-cdef void plan_winograd(Plan* plan, int64_t threads) noexcept nogil:
-    cdef const Leaves* leaves = plan.leaves
-    cdef Tiling* tiling = &plan.tiling
-    cdef int64_t size = leaves.real_bytes
-    cdef int64_t widest = leaves.tile_vectors * leaves.lanes
-    cdef double tile_pixels = tiling.size[0] * tiling.size[1] * tiling.size[2]
-    cdef double filter_bytes = <double>tiling.positions * tiling.summed_taps * plan.ins * plan.outs * size
-    plan.algorithm = WINOGRAD
-    # A large filter that meets few tiles is transformed as it is needed, and never leaves the cache.
-    tiling.keeps_filter = tile_count(plan) > FEW_TILES or filter_bytes < cache_size(2)
-    cdef int64_t run = 512 if tiling.keeps_filter else 64
-    plan.pack_ins = min(plan.ins, even_size(plan.ins, max(run // tiling.summed_taps, 1), RAW_CHANNELS))
-    tiling.run = even_size(plan.pack_ins * tiling.summed_taps, TRANSFORMED_RUN, 1)
-    plan.chunk_outs = round_up(plan.outs, leaves.lanes)
-
+cdef void size_blocks(Plan* plan, int64_t threads) noexcept nogil:
     # Blocks stay in L2 beside the filter if that is small. A larger filter is read from beyond L2 once per
-    # block, which takes enough tiles to pay for it.
+    # block, which takes enough tiles to pay for it; or if it meets few tiles, it is transformed as it is needed.
+    cdef Tiling* tiling = tiling_of(plan)
+    cdef const Tuning* tuning = plan.tuning
+    cdef int64_t lanes = plan.leaves.lanes
+    cdef double cell_bytes = <double>tiling.positions * plan.leaves.real_bytes
+    cdef double filter_bytes = cell_bytes * tiling.summed_taps * plan.ins * plan.outs
+    cdef double tile_pixels = tiling.size[0] * tiling.size[1] * tiling.size[2]
+    tiling.keeps_filter = tile_count(plan) > tuning.few_tiles or filter_bytes < cache_size(2)
+    plan.chunk_outs = round_up(plan.outs, lanes)
     begin_tiled_blocks(plan)
-    plan.footprint.per_source = tiling.positions * plan.ins * size / tile_pixels
-    plan.footprint.per_output = tiling.positions * min(plan.chunk_outs, widest) * size / tile_pixels
+    plan.footprint.per_source = cell_bytes * plan.ins / tile_pixels
+    plan.footprint.per_output = cell_bytes * min(plan.chunk_outs, plan.microkernel.vectors * lanes) / tile_pixels
     cdef double tile_bytes = (plan.footprint.per_source + plan.footprint.per_output) * tile_pixels
-    cdef double fewest_tiles = FEW_TILES if not tiling.keeps_filter else (
-        TILES_PER_FAR_FILTER if filter_bytes > cache_size(2) else TILES_PER_NEAR_FILTER)
-    fit_blocks(&plan.blocks, &plan.footprint,
-               min(max(0.7 * cache_size(2), fewest_tiles * tile_bytes), <double>LARGEST_BLOCK))
-    share_image(plan, threads, 1, leaves.lanes)
-    plan.panel = panel_size(leaves, min(plan.chunk_outs, plan.outs), leaves.lanes)
+    cdef double fewest_tiles = tuning.few_tiles if not tiling.keeps_filter else (
+        tuning.far_filter_tiles if filter_bytes > cache_size(2) else tuning.near_filter_tiles)
+    cdef double budget = max(tuning.winograd_block_l2 * cache_size(2), fewest_tiles * tile_bytes)
+    fit_blocks(&plan.blocks, &plan.footprint, min(budget, tuning.winograd_block_bytes))
+    share_image(plan, threads, 1, lanes)
+    plan.panel = panel_size(plan, min(plan.chunk_outs, plan.outs), lanes)
     plan.chunk_outs = round_up(plan.chunk_outs, plan.panel)
     count_chunks(plan)
 
-    lay_out_tiles(plan, min(plan.ins, <int64_t>PACK_CHANNELS), plan.ins, plan.panel)
+
+cdef void plan_winograd(Plan* plan, int64_t threads) noexcept nogil:
+    cdef Tiling* tiling = tiling_of(plan)
+    cdef const Leaves* leaves = plan.leaves
+    cdef int64_t size = leaves.real_bytes
+    adopt_scheme(plan)
+    size_blocks(plan, threads)
+    cdef int64_t terms = 512 if tiling.keeps_filter else 64  # in a slab
+    plan.pack_ins = min(plan.ins, even_size(plan.ins, max(terms // tiling.summed_taps, 1), RAW_CHANNELS))
+    plan.run = even_size(plan.pack_ins * tiling.summed_taps, TRANSFORMED_RUN, 1)
+    lay_out_tiles(plan, min(plan.ins, plan.tuning.winograd_pack_channels), plan.ins, plan.panel)
     tiling.filter_step = odd_lines(plan.pack_ins * tiling.summed_taps * plan.panel * size)
-    plan.panel_bytes = tiling.positions * tiling.filter_step
+    tiling.slab_bytes = tiling.positions * tiling.filter_step
     if tiling.keeps_filter:
         plan.filter_pieces = plan.group_chunks * ceil_div(plan.outs, plan.panel) * ceil_div(plan.ins, plan.pack_ins)
-        plan.shared_bytes = plan.filter_pieces * plan.panel_bytes
+        plan.shared_bytes = plan.filter_pieces * tiling.slab_bytes
     else:
-        plan.at.filter = carve(&plan.own_bytes, plan.panel_bytes)
+        plan.remark = "filter transformed as it is used"
+        tiling.filter_at = carve(&plan.own_bytes, tiling.slab_bytes)
     cdef Box box
     block_extent(plan, plan.panel, box.count)
     box = whole_tiles(plan, &box)
     plan_routes(plan, box.count)
     plan.block_bytes = lay_out(&plan.block, CHANNELS_ADJACENT, box.count, leaves.lanes)
     plan.at.block = carve(&plan.own_bytes, plan.block_bytes)
-    plan.at.weights = carve(&plan.own_bytes, RAW_CHANNELS * plan.taps * plan.panel * size)
+    tiling.weights_at = carve(&plan.own_bytes, RAW_CHANNELS * plan.taps * plan.panel * size)
     plan.at.a_rows = carve(&plan.own_bytes, pixels_of(box.count) * sizeof(int64_t))
     plan.at.c_rows = carve(&plan.own_bytes, pixels_of(box.count) * sizeof(int64_t))
     plan.at.taps = carve(&plan.own_bytes, plan.taps * sizeof(Term))
@@ -98,26 +99,28 @@ cdef inline Box source_part(const Plan* plan, const Box* box, int64_t first, int
 cdef void transform_source(Worker* worker, const Box* box, const Route* routes) noexcept nogil:
     # With `routes` this is the second time, which goes backward because the last pack is still there.
     cdef const Plan* plan = worker.plan
+    cdef const Tiling* tiling = tiling_of(plan)
     cdef Strided pack = array_in(&plan.pack.layout, worker.own + plan.at.pack)
-    cdef Strided sources = plan.tiling.sources
+    cdef Strided sources = tiling.sources
     cdef int64_t tiles[AXES]
-    cdef int64_t packs = ceil_div(plan.ins, PACK_CHANNELS)
+    cdef int64_t packs = ceil_div(plan.ins, plan.tuning.winograd_pack_channels)
     cdef int64_t index
     cdef Box read
     for index in range(packs):
-        read = source_part(plan, box, (packs - 1 - index if routes else index) * PACK_CHANNELS, PACK_CHANNELS)
+        read = source_part(plan, box, (packs - 1 - index if routes else index) * plan.tuning.winograd_pack_channels,
+                           plan.tuning.winograd_pack_channels)
         if index or not routes:
             fill_pack(plan.leaves, &plan.pack, plan.source, &read, pack.data, worker.filled)
         if not routes:
             take_peaks(worker, &read)
         count_tiles(plan, read.count, True, tiles)
-        sources.data = worker.own + plan.at.sources + read.start[CHANNEL] * sources.itemsize
-        transform_tiles(plan, FROM_INPUT, &pack, &sources, plan.tiling.source_step, tiles, routes)
+        sources.data = worker.own + tiling.sources_at + read.start[CHANNEL] * sources.itemsize
+        transform_tiles(plan, FROM_INPUT, &pack, &sources, tiling.source_step, tiles, routes)
 
 
 cdef void list_tables(Worker* worker, const Census* census) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    cdef const Tiling* tiling = &plan.tiling
+    cdef const Tiling* tiling = tiling_of(plan)
     cdef Term* taps = <Term*>(worker.own + plan.at.taps)
     cdef int64_t row_bytes = plan.panel * plan.leaves.real_bytes
     cdef int64_t tap
@@ -128,13 +131,13 @@ cdef void list_tables(Worker* worker, const Census* census) noexcept nogil:
                Term(plan.leaves.real_bytes, tiling.summed_taps * row_bytes), False)
 
 
-cdef void multiply_slot(Worker* worker, const Tile* first_slot, int64_t slot, int64_t rows,
+cdef void multiply_slot(Worker* worker, const Gemm* first_slot, int64_t slot, int64_t rows,
                         int64_t vectors) noexcept nogil:
-    cdef const Tiling* tiling = &worker.plan.tiling
-    cdef Tile tile = first_slot[0]
-    tile.a += slot * tiling.source_step
-    tile.c += slot * tiling.result_step
-    multiply(worker, &tile, rows, vectors)
+    cdef const Tiling* tiling = tiling_of(worker.plan)
+    cdef Gemm gemm = first_slot[0]
+    gemm.a += slot * tiling.source_step
+    gemm.c += slot * tiling.result_step
+    multiply(worker, &gemm, rows, vectors)
 
 
 cdef inline int64_t to_twin(int64_t point) noexcept nogil:
@@ -142,55 +145,55 @@ cdef inline int64_t to_twin(int64_t point) noexcept nogil:
     return 7 if point == 0 else 1 if point == 5 else 0
 
 
-cdef void multiply_position(Worker* worker, const Tile* tile, int64_t position, const Census* census,
+cdef void multiply_position(Worker* worker, const Gemm* gemm, int64_t position, const Census* census,
                             int64_t vectors) noexcept nogil:
     # The slots that use one position of the filter. Split tiles have the first rows.
-    cdef const Tiling* tiling = &worker.plan.tiling
+    cdef const Tiling* tiling = tiling_of(worker.plan)
     cdef int64_t slot = slot_of(worker.plan, position)
-    multiply_slot(worker, tile, slot, census.rows, vectors)
+    multiply_slot(worker, gemm, slot, census.rows, vectors)
     if not census.split:
         return
     cdef int64_t across = to_twin(position % tiling.points)
     cdef int64_t down = to_twin(position // tiling.points) * tiling.slots if tiling.down >= 0 else 0
     if across:
-        multiply_slot(worker, tile, slot + across, census.split, vectors)
+        multiply_slot(worker, gemm, slot + across, census.split, vectors)
     if down:
-        multiply_slot(worker, tile, slot + down, census.split, vectors)
+        multiply_slot(worker, gemm, slot + down, census.split, vectors)
     if across and down:
-        multiply_slot(worker, tile, slot + down + across, census.split, vectors)
+        multiply_slot(worker, gemm, slot + down + across, census.split, vectors)
 
 
 cdef void multiply_panel(Worker* worker, const Box* panel, const Census* census) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    cdef const Tiling* tiling = &plan.tiling
+    cdef const Tiling* tiling = tiling_of(plan)
     cdef int64_t vectors = ceil_div(panel.count[CHANNEL], plan.leaves.lanes)
-    cdef int64_t depths = ceil_div(plan.ins, plan.pack_ins)
+    cdef int64_t slabs = ceil_div(plan.ins, plan.pack_ins)
     cdef int64_t index = panel.start[GROUP] * ceil_div(plan.outs, plan.panel) + panel.start[CHANNEL] // plan.panel
-    cdef bint is_far = plan.shared_bytes > 0.5 * cache_size(2)
-    cdef Tile tile = tile_of(worker)
-    cdef int64_t depth, position, work
+    cdef bint is_far = plan.shared_bytes > plan.tuning.far_filter_l2 * cache_size(2)
+    cdef Gemm gemm = gemm_of(worker)
+    cdef int64_t slab, position, work
     cdef Box part, following
-    tile.c = worker.own + plan.at.results
-    for depth in range(depths):
-        part = filter_part(plan, panel.start[GROUP], panel.start[CHANNEL], depth * plan.pack_ins, plan.pack_ins)
-        tile.a = worker.own + plan.at.sources + part.start[CHANNEL] * plan.block.itemsize
-        tile.count, tile.mode = part.count[CHANNEL] * tiling.summed_taps, ADD if depth else WRITE
-        work = census.rows * vectors * tile.count
+    gemm.c = worker.own + tiling.results_at
+    for slab in range(slabs):
+        part = filter_part(plan, panel.start[GROUP], panel.start[CHANNEL], slab * plan.pack_ins, plan.pack_ins)
+        gemm.a = worker.own + tiling.sources_at + part.start[CHANNEL] * plan.block.itemsize
+        gemm.count, gemm.mode = part.count[CHANNEL] * tiling.summed_taps, ADD if slab else WRITE
+        work = census.rows * vectors * gemm.count
         if tiling.keeps_filter:
-            tile.b = worker.shared + (index * depths + depth) * plan.panel_bytes
+            gemm.b = worker.shared + (index * slabs + slab) * tiling.slab_bytes
         else:
-            tile.b = worker.own + plan.at.filter
-            make_slab(plan, &part, worker.own + plan.at.filter, worker.own)
-            following = filter_part(plan, panel.start[GROUP], panel.start[CHANNEL] + (depth + 1) // depths * plan.panel,
-                                    (depth + 1) % depths * plan.pack_ins, plan.pack_ins)
+            gemm.b = worker.own + tiling.filter_at
+            make_slab(plan, &part, worker.own + tiling.filter_at, worker.own)
+            following = filter_part(plan, panel.start[GROUP], panel.start[CHANNEL] + (slab + 1) // slabs * plan.panel,
+                                    (slab + 1) % slabs * plan.pack_ins, plan.pack_ins)
             clear_queue(&worker.soon)
             expect(&worker.soon, &plan.w, &following)
             pace(&worker.soon, tiling.positions * work)
         for position in range(tiling.positions):
             if is_far:
-                expect_only(&worker.soon, tile.b + tiling.filter_step, tiling.filter_step, work)
-            multiply_position(worker, &tile, position, census, vectors)
-            tile.b += tiling.filter_step
+                expect_only(&worker.soon, gemm.b + tiling.filter_step, tiling.filter_step, work)
+            multiply_position(worker, &gemm, position, census, vectors)
+            gemm.b += tiling.filter_step
 
 
 cdef void look_ahead(Worker* worker, const Box* box, const Box* panel, int64_t rows) noexcept nogil:
@@ -202,15 +205,16 @@ cdef void look_ahead(Worker* worker, const Box* box, const Box* panel, int64_t r
         expect_pack(&worker.ahead, &plan.pack, plan.source, &read, box)
     if plan.mode != STREAM:
         expect(&worker.ahead, &plan.job.sink.array, panel)
-    pace(&worker.ahead, <double>plan.tiling.positions * plan.tiling.summed_taps * plan.ins * rows
+    pace(&worker.ahead, <double>tiling_of(plan).positions * tiling_of(plan).summed_taps * plan.ins * rows
          * ceil_div(panel.count[CHANNEL], plan.leaves.lanes))
 
 
 cdef void winograd_block(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
+    cdef const Tiling* tiling = tiling_of(plan)
     cdef Strided block = array_in(&plan.block, worker.own + plan.at.block)
-    cdef Strided results = array_in(&plan.tiling.results, worker.own + plan.at.results)
-    cdef const Route* routes = <Route*>(worker.own + plan.at.routes)
+    cdef Strided results = array_in(&tiling.results, worker.own + tiling.results_at)
+    cdef const Route* routes = <Route*>(worker.own + tiling.routes_at)
     cdef Box panel = box[0]
     cdef int64_t end = box.start[CHANNEL] + box.count[CHANNEL]
     cdef bint finite
@@ -226,7 +230,7 @@ cdef void winograd_block(Worker* worker, const Box* box) noexcept nogil:
             multiply_panel(worker, &panel, &census)
         if census.unsummed:
             memset(block.data, 0xFF, plan.block_bytes)  # a NaN of either type
-        finite = transform_tiles(plan, TO_OUTPUT, &block, &results, plan.tiling.result_step, census.tiles, routes)
+        finite = transform_tiles(plan, TO_OUTPUT, &block, &results, tiling.result_step, census.tiles, routes)
         if census.unsummed or not finite:
             mend_panel(worker, &panel)
             list_tables(worker, &census)

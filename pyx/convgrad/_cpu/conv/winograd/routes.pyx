@@ -12,9 +12,8 @@ from libc.string cimport memset
 
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.gemm cimport list_pixels
-from convgrad._cpu.conv.plan cimport Tiling
 from convgrad._cpu.conv.winograd.schemes cimport (
-    SHARED, SKIPPED, SPLIT, WHOLE, Way, count_tiles, summed_tap_offset, tile_corner, whole_tiles,
+    SHARED, SKIPPED, SPLIT, WHOLE, Tiling, Way, count_tiles, summed_tap_offset, tile_corner, tiling_of, whole_tiles,
 )
 from convgrad._cpu.kernels.leaves cimport Leaves
 from convgrad._cpu.runtime.integers cimport carve, ceil_div
@@ -47,30 +46,31 @@ cdef inline int64_t cell_count(const Plan* plan) noexcept nogil:
 
 cdef double largest_unevenness(const Plan* plan) noexcept nogil:
     # The documented bound over the error of a whole tile, both in units of one rounding.
-    cdef const Tiling* tiling = &plan.tiling
+    cdef const Tiling* tiling = tiling_of(plan)
     cdef double bound = 1e-4 * 2.0 ** 24 if plan.leaves.real_bytes == 4 else 1e-12 * 2.0 ** 53
-    cdef int64_t runs = ceil_div(plan.ins, plan.pack_ins) * ceil_div(plan.pack_ins * tiling.summed_taps, tiling.run)
-    cdef double error = ROUNDINGS_PER_ADDITION * (tiling.run + runs + TRANSFORM_ADDITIONS) * GROWTH_PER_AXIS
+    cdef int64_t runs = ceil_div(plan.ins, plan.pack_ins) * ceil_div(plan.pack_ins * tiling.summed_taps, plan.run)
+    cdef double error = ROUNDINGS_PER_ADDITION * (plan.run + runs + TRANSFORM_ADDITIONS) * GROWTH_PER_AXIS
     return bound / (error * GROWTH_PER_AXIS if tiling.down >= 0 else error)
 
 
 cdef void plan_routes(Plan* plan, const int64_t* pixels) noexcept nogil:
     # For blocks of these whole tiles, once their pack is laid out.
+    cdef Tiling* tiling = tiling_of(plan)
     cdef int64_t tiles[AXES]
     cdef int axis
-    plan.tiling.unevenness = largest_unevenness(plan)
+    tiling.unevenness = largest_unevenness(plan)
     for axis in range(AXES):
-        plan.tiling.peaks.step[axis] = plan.pack.layout.step[axis] // plan.pack.layout.step[WIDTH]
-    plan.at.peaks = carve(&plan.own_bytes, cell_count(plan) * plan.leaves.real_bytes)
+        tiling.peaks.step[axis] = plan.pack.layout.step[axis] // plan.pack.layout.step[WIDTH]
+    tiling.peaks_at = carve(&plan.own_bytes, cell_count(plan) * plan.leaves.real_bytes)
     count_tiles(plan, pixels, True, tiles)
-    plan.at.routes = carve(&plan.own_bytes, pixels_of(tiles) * sizeof(Route))
-    plan.at.source_routes = carve(&plan.own_bytes, pixels_of(tiles) * sizeof(Route))
+    tiling.routes_at = carve(&plan.own_bytes, pixels_of(tiles) * sizeof(Route))
+    tiling.source_routes_at = carve(&plan.own_bytes, pixels_of(tiles) * sizeof(Route))
 
 
 cdef void take_peaks(Worker* worker, const Box* read) noexcept nogil:
     # Takes in the channels that the pack holds. After the last, each output's peak stands at its first cell.
     cdef const Plan* plan = worker.plan
-    cdef char* peaks = worker.own + plan.at.peaks
+    cdef char* peaks = worker.own + tiling_of(plan).peaks_at
     cdef int64_t cells = cell_count(plan)
     cdef int64_t size = plan.leaves.real_bytes
     cdef const Axis* conv
@@ -79,10 +79,12 @@ cdef void take_peaks(Worker* worker, const Box* read) noexcept nogil:
     if read.start[CHANNEL] == 0:
         memset(peaks, 0, cells * size)
     plan.leaves.pixel_peaks(peaks, worker.own + plan.at.pack, plan.pack.layout.step[WIDTH], cells, read.count[CHANNEL])
-    for axis in range(3 if read.start[CHANNEL] + read.count[CHANNEL] == plan.ins else 0):
+    if read.start[CHANNEL] + read.count[CHANNEL] < plan.ins:
+        return
+    for axis in range(3):
         conv = &plan.job.geometry.axis[axis]
         if conv.kernel > 1:
-            tap_step = conv.dilation * plan.tiling.peaks.step[DEPTH + axis]
+            tap_step = conv.dilation * tiling_of(plan).peaks.step[DEPTH + axis]
             cells -= (conv.kernel - 1) * tap_step
             plan.leaves.window_peaks(peaks, conv.kernel, tap_step * size, cells)
 
@@ -113,32 +115,33 @@ cdef inline Spread spread_of(const Leaves* leaves, const char* peaks, const Side
 
 
 cdef inline Way way_of(const Plan* plan, const Spread* spread, Census* census) noexcept nogil:
+    cdef const Tiling* tiling = tiling_of(plan)
     cdef double largest = 2.0 ** 127 if plan.leaves.real_bytes == 4 else 2.0 ** 1023
     if spread.highest > largest / HEADROOM or spread.lowest == INFINITY:
         census.unsummed |= spread.has_nan or spread.highest > largest / HEADROOM
         return SKIPPED
     if spread.highest == 0 and not spread.has_nan:
         return SHARED
-    if plan.tiling.slots > plan.tiling.points and (
-            spread.has_nan or spread.highest > plan.tiling.unevenness * spread.lowest):
+    if tiling.slots > tiling.points and (spread.has_nan or spread.highest > tiling.unevenness * spread.lowest):
         return SPLIT
     return WHOLE
 
 
 cdef inline Side side_of(const Plan* plan, const Box* box, int axis, int64_t tile) noexcept nogil:
+    cdef const Tiling* tiling = tiling_of(plan)
     cdef int64_t corner = tile_corner(plan, axis, tile)
-    cdef int64_t cell = plan.tiling.peaks.step[DEPTH + axis]
-    cdef int64_t dilation = plan.job.geometry.axis[axis].dilation if plan.tiling.size[axis] > 1 else 1
-    return Side(corner * cell, dilation * cell, plan.tiling.size[axis],
-                ceil_div(box.count[DEPTH + axis] - corner, dilation))
+    cdef int64_t cell = tiling.peaks.step[DEPTH + axis]
+    cdef int64_t dilation = plan.job.geometry.axis[axis].dilation if tiling.size[axis] > 1 else 1
+    return Side(corner * cell, dilation * cell, tiling.size[axis], ceil_div(box.count[DEPTH + axis] - corner, dilation))
 
 
 cdef inline void route_tile(const Plan* plan, const char* peaks, const Side* sides, Route* route,
                             Census* census) noexcept nogil:
     # Tiles of zeros share the results of the first, which is still multiplied in case the filter is not finite.
-    cdef int down = plan.tiling.down if plan.tiling.down >= 0 else (plan.tiling.across + 1) % 3
+    cdef const Tiling* tiling = tiling_of(plan)
+    cdef int down = tiling.down if tiling.down >= 0 else (tiling.across + 1) % 3
     peaks += (sides[0].first + sides[1].first + sides[2].first) * plan.leaves.real_bytes
-    cdef Spread spread = spread_of(plan.leaves, peaks, &sides[down], &sides[plan.tiling.across])
+    cdef Spread spread = spread_of(plan.leaves, peaks, &sides[down], &sides[tiling.across])
     route.way = way_of(plan, &spread, census)
     if route.way == SHARED and census.zeros_at < 0:
         route.way, census.zeros_at = WHOLE, route.at
@@ -150,15 +153,16 @@ cdef inline void route_tile(const Plan* plan, const char* peaks, const Side* sid
 
 cdef Census route_tiles(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    cdef Route* route = <Route*>(worker.own + plan.at.routes)
-    cdef const char* peaks = worker.own + plan.at.peaks
+    cdef const Tiling* tiling = tiling_of(plan)
+    cdef Route* route = <Route*>(worker.own + tiling.routes_at)
+    cdef const char* peaks = worker.own + tiling.peaks_at
     cdef Box whole = whole_tiles(plan, box)
     cdef int64_t _image, deep, row, column
     cdef Side sides[3]
     cdef Census census
     census.rows, census.split, census.zeros_at, census.unsummed = 0, 0, -1, False
     count_tiles(plan, whole.count, False, census.tiles)
-    list_pixels(&route.at, sizeof(Route) // sizeof(int64_t), &plan.tiling.results, census.tiles)
+    list_pixels(&route.at, sizeof(Route) // sizeof(int64_t), &tiling.results, census.tiles)
     for _image in range(census.tiles[BATCH]):
         for deep in range(census.tiles[DEPTH]):
             sides[0] = side_of(plan, box, 0, deep)
@@ -168,23 +172,24 @@ cdef Census route_tiles(Worker* worker, const Box* box) noexcept nogil:
                     sides[2] = side_of(plan, box, 2, column)
                     route_tile(plan, peaks, sides, route, &census)
                     route += 1
-        peaks += plan.tiling.peaks.step[BATCH] * plan.leaves.real_bytes
+        peaks += tiling.peaks.step[BATCH] * plan.leaves.real_bytes
     return census
 
 
 cdef void list_rows(Worker* worker, const Census* census) noexcept nogil:
     # The rows of the products: the split tiles, then the whole ones.
     cdef const Plan* plan = worker.plan
-    cdef const Route* routes = <Route*>(worker.own + plan.at.routes)
+    cdef const Tiling* tiling = tiling_of(plan)
+    cdef const Route* routes = <Route*>(worker.own + tiling.routes_at)
     cdef int64_t* a_rows = <int64_t*>(worker.own + plan.at.a_rows)
     cdef int64_t* c_rows = <int64_t*>(worker.own + plan.at.c_rows)
     cdef int64_t* sources = a_rows + pixels_of(census.tiles)  # there is a row for each pixel, and a tile has several
     cdef int64_t split = 0
     cdef int64_t whole = census.split
     cdef int64_t tile
-    for tile in range(list_pixels(sources, 1, &plan.tiling.sources, census.tiles)):
+    for tile in range(list_pixels(sources, 1, &tiling.sources, census.tiles)):
         if routes[tile].way == SPLIT:
-            a_rows[split], c_rows[split] = sources[tile] + plan.tiling.split_sources, routes[tile].at
+            a_rows[split], c_rows[split] = sources[tile] + tiling.split_sources, routes[tile].at
             split += 1
         elif routes[tile].way == WHOLE:
             a_rows[whole], c_rows[whole] = sources[tile], routes[tile].at
@@ -194,9 +199,9 @@ cdef void list_rows(Worker* worker, const Census* census) noexcept nogil:
 cdef const Route* route_sources(Worker* worker, const Box* box, const Census* census) noexcept nogil:
     # Picks the tiles of the source that the split rows read.
     cdef const Plan* plan = worker.plan
-    cdef const Tiling* tiling = &plan.tiling
+    cdef const Tiling* tiling = tiling_of(plan)
     cdef const int64_t* a_rows = <int64_t*>(worker.own + plan.at.a_rows)
-    cdef Route* routes = <Route*>(worker.own + plan.at.source_routes)
+    cdef Route* routes = <Route*>(worker.own + tiling.source_routes_at)
     cdef Box whole = whole_tiles(plan, box)
     cdef int64_t tiles[AXES]
     cdef int64_t tile, tap, row, offset

@@ -1,9 +1,26 @@
 from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.plan cimport Plan
-from convgrad._cpu.kernels.leaves cimport Stage
+from convgrad._cpu.kernels.leaves cimport Scheme, Stage
+from convgrad._cpu.tensor.pack cimport Pack
 from convgrad._cpu.tensor.strided cimport Box, Strided
 
+
+# An axis that the scheme leaves alone has tiles of 1, and its taps are summed between the transforms.
+cdef struct Tiling:
+    int down, across  # the transformed axes, 0 to 2; `down` is -1 in one dimension
+    int64_t size[3]
+    int64_t points, positions, summed_taps
+    int64_t slots  # along a transformed axis: the points, and two more where tiles can be split
+    int64_t split_sources  # from a whole tile's source to a split one's
+    double unevenness  # the largest ratio between the peaks of its windows that leaves a tile whole
+    bint keeps_filter  # transformed once for all blocks, not in each
+    Pack dy_pack
+    Strided sources, results  # one position's
+    Strided peaks  # one for each pixel of the pack
+    int64_t source_step, result_step, filter_step  # from one position to the next
+    int64_t slab_bytes
+    int64_t dy_pack_at, weights_at, sources_at, results_at, filter_at, peaks_at, routes_at, source_routes_at
 
 cdef enum Way:
     WHOLE
@@ -16,7 +33,9 @@ cdef struct Route:
     Way way
     int64_t at
 
-cdef bint choose_tiling(Plan* plan, double direct_gain) noexcept nogil
+cdef bint fit_scheme(const Plan* plan, Scheme scheme) noexcept nogil
+cdef double scheme_cycles(const Plan* plan) noexcept nogil
+cdef void adopt_scheme(Plan* plan) noexcept nogil
 cdef double tile_count(const Plan* plan) noexcept nogil
 cdef void begin_tiled_blocks(Plan* plan) noexcept nogil
 cdef Box whole_tiles(const Plan* plan, const Box* box) noexcept nogil
@@ -30,13 +49,22 @@ cdef int64_t summed_tap_offset(const Plan* plan, int64_t tap) noexcept nogil
 cdef Strided taps_array(const Plan* plan, char* data, int64_t row_bytes) noexcept nogil
 
 
+cdef inline Tiling* tiling_of(const Plan* plan) noexcept nogil:
+    return <Tiling*>plan.state
+
+
+cdef inline int64_t slot_count(const Tiling* tiling) noexcept nogil:
+    return tiling.slots * (tiling.slots if tiling.down >= 0 else 1)
+
+
 cdef inline int64_t slot_of(const Plan* plan, int64_t position) noexcept nogil:
-    return position // plan.tiling.points * plan.tiling.slots + position % plan.tiling.points
+    cdef const Tiling* tiling = tiling_of(plan)
+    return position // tiling.points * tiling.slots + position % tiling.points
 
 
 cdef inline int64_t tile_corner(const Plan* plan, int axis, int64_t tile) noexcept nogil:
     cdef int64_t dilation = plan.job.geometry.axis[axis].dilation
-    cdef int64_t size = plan.tiling.size[axis]
+    cdef int64_t size = tiling_of(plan).size[axis]
     if dilation == 1 or size == 1:
         return tile * size
     return tile // dilation * size * dilation + tile % dilation

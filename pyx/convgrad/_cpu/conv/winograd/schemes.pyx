@@ -1,4 +1,4 @@
-"""Winograd's tiles: which scheme pays, where the tiles of a block lie, and their transforms.
+"""Winograd's tiles: what a scheme costs, where the tiles of a block lie, and their transforms.
 
 One or two axes are transformed; the taps of the others are summed between the transforms. Under dilation
 d a tile takes every d-th pixel, so d tiles interleave. Transformed operands are
@@ -6,10 +6,8 @@ d a tile takes every d-th pixel, so d tiles interleave. Transformed operands are
 """
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.conv.plan cimport Tiling, begin_blocks, block_extent
-from convgrad._cpu.kernels.leaves cimport (
-    F2X2_3X3, F2X2_5X5, F2_5, F4X4_3X3, F4_3, FROM_FILTER, SCHEME_COUNT, TO_OUTPUT, Scheme, Transform,
-)
+from convgrad._cpu.conv.plan cimport begin_blocks, block_extent
+from convgrad._cpu.kernels.leaves cimport F2X2_3X3, F2X2_5X5, F2_5, F4X4_3X3, F4_3, FROM_FILTER, TO_OUTPUT, Transform
 from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, odd_lines, round_up
 from convgrad._cpu.tensor.pack cimport lay_out_pack, shape_pack
 from convgrad._cpu.tensor.strided cimport (
@@ -18,15 +16,6 @@ from convgrad._cpu.tensor.strided cimport (
 
 cdef enum:
     MOST_SUMMED_TAPS = 32
-    MOST_CHANNELS = 4096  # beyond this one row of tiles outgrows a thread's scratch
-    LARGEST_DILATION = 8
-
-# Cycles to transform one vector at one position, and to do so for the filter, which also must be reordered.
-cdef double TRANSFORM_CYCLES = 4
-cdef double FILTER_CYCLES = 4
-# Shares of the direct sum's cycles that a scheme must stay under: as it is, and if all of its tiles are split.
-cdef double USUAL_SHARE = 0.85
-cdef double SPLIT_SHARE = 1.3
 
 
 cdef inline int64_t taps_of(Scheme scheme) noexcept nogil:
@@ -37,12 +26,13 @@ cdef inline int64_t points_of(Scheme scheme) noexcept nogil:
     return 4 if scheme == F2X2_3X3 else 6
 
 
-cdef bint fit_scheme(const Plan* plan, Scheme scheme, Tiling* tiling) noexcept nogil:
+cdef bint fit_scheme(const Plan* plan, Scheme scheme) noexcept nogil:
     # Gives the scheme the innermost axes that have its number of taps.
+    cdef Tiling* tiling = tiling_of(plan)
     cdef const Axis* axes = plan.job.geometry.axis
     cdef bint flat = not (scheme == F4X4_3X3 or scheme == F2X2_3X3 or scheme == F2X2_5X5)
     cdef int axis
-    tiling.scheme, tiling.down, tiling.across, tiling.positions, tiling.summed_taps = scheme, -1, -1, 1, 1
+    tiling.down, tiling.across, tiling.positions, tiling.summed_taps = -1, -1, 1, 1
     tiling.points = points_of(scheme)
     tiling.slots = tiling.points + (2 if (scheme == F4X4_3X3 or scheme == F4_3) and not plan.for_filter else 0)
     for axis in range(2, -1, -1):
@@ -61,7 +51,7 @@ cdef bint fit_scheme(const Plan* plan, Scheme scheme, Tiling* tiling) noexcept n
 
 cdef inline int64_t span_of(const Plan* plan, int axis) noexcept nogil:
     # The pixels that one set of interleaved tiles covers.
-    return plan.tiling.size[axis] * plan.job.geometry.axis[axis].dilation if plan.tiling.size[axis] > 1 else 1
+    return tiling_of(plan).size[axis] * plan.job.geometry.axis[axis].dilation if tiling_of(plan).size[axis] > 1 else 1
 
 
 cdef double tile_count(const Plan* plan) noexcept nogil:
@@ -70,45 +60,23 @@ cdef double tile_count(const Plan* plan) noexcept nogil:
     cdef int axis
     for axis in range(3):
         tiles *= round_up(axes[axis].input if plan.pack.backward else axes[axis].output,
-                          span_of(plan, axis)) // plan.tiling.size[axis]
+                          span_of(plan, axis)) // tiling_of(plan).size[axis]
     return tiles
 
 
-cdef inline int64_t slot_count(const Tiling* tiling) noexcept nogil:
-    return tiling.slots * (tiling.slots if tiling.down >= 0 else 1)
+cdef double scheme_cycles(const Plan* plan) noexcept nogil:
+    # For a group, under the scheme that was fitted last.
+    cdef double in_vectors = ceil_div(plan.ins, plan.leaves.lanes)
+    cdef double out_vectors = ceil_div(plan.outs, plan.leaves.lanes)
+    cdef double weights = plan.ins * out_vectors * tiling_of(plan).summed_taps
+    cdef double per_tile = weights / 2 + plan.tuning.transform_cycles * (in_vectors + out_vectors)
+    return plan.tuning.winograd_start_cycles + tiling_of(plan).positions * (
+        tile_count(plan) * per_tile + plan.tuning.filter_transform_cycles * weights)
 
 
-cdef bint choose_tiling(Plan* plan, double direct_gain) noexcept nogil:
-    # Takes the scheme with the fewest estimated cycles, if that is clearly under the direct sum's.
-    cdef const Axis* axes = plan.job.geometry.axis
-    cdef int64_t lanes = plan.leaves.lanes
-    cdef double in_vectors = ceil_div(plan.ins, lanes)
-    cdef double out_vectors = ceil_div(plan.outs, lanes)
-    cdef double products = plan.ins * out_vectors / 2
-    cdef double direct = plan.job.geometry.batch * products * plan.taps / direct_gain
-    cdef double cycles
-    cdef Tiling best
-    cdef int scheme, axis
-    cdef bint found = False
-    if plan.job.direct_only or plan.taps < 3 or plan.ins > MOST_CHANNELS or 2 * min(plan.ins, plan.outs) <= lanes:
-        return False
-    for axis in range(3):
-        if axes[axis].stride > 1 or axes[axis].input == 0 or (
-                axes[axis].kernel > 1 and axes[axis].dilation > LARGEST_DILATION):
-            return False
-        direct *= axes[axis].output
-    cdef double least = USUAL_SHARE * direct
-    for scheme in range(<int>SCHEME_COUNT):
-        if not fit_scheme(plan, <Scheme>scheme, &plan.tiling):
-            continue
-        cycles = 2000 + plan.tiling.positions * (
-            tile_count(plan) * (products * plan.tiling.summed_taps + TRANSFORM_CYCLES * (in_vectors + out_vectors))
-            + FILTER_CYCLES * plan.ins * out_vectors * plan.tiling.summed_taps)
-        if cycles < least and cycles * slot_count(&plan.tiling) < SPLIT_SHARE * direct * plan.tiling.positions:
-            found, least, best = True, cycles, plan.tiling
-    if found:
-        plan.tiling, plan.cycles = best, least * plan.job.geometry.groups
-    return found
+cdef void adopt_scheme(Plan* plan) noexcept nogil:
+    fit_scheme(plan, <Scheme>plan.variant)
+    plan.cycles = scheme_cycles(plan) * plan.job.geometry.groups
 
 
 cdef void begin_tiled_blocks(Plan* plan) noexcept nogil:
@@ -118,7 +86,7 @@ cdef void begin_tiled_blocks(Plan* plan) noexcept nogil:
         quantum[axis] = span_of(plan, axis)
     begin_blocks(plan, plan.pack.backward, quantum)
     for axis in range(3):
-        if plan.tiling.size[axis] > 1:
+        if tiling_of(plan).size[axis] > 1:
             plan.footprint.halo[axis] /= 8  # it is only copied; a summed axis's halo is transformed too
 
 
@@ -136,14 +104,14 @@ cdef void count_tiles(const Plan* plan, const int64_t* pixels, bint with_halo, i
     for axis in range(AXES):
         tiles[axis] = pixels[axis]
     for axis in range(3):
-        tiles[DEPTH + axis] //= plan.tiling.size[axis]
-        if with_halo and plan.tiling.size[axis] == 1:
+        tiles[DEPTH + axis] //= tiling_of(plan).size[axis]
+        if with_halo and tiling_of(plan).size[axis] == 1:
             tiles[DEPTH + axis] += plan.pack.axis[axis].halo
 
 
 cdef void lay_out_tiles(Plan* plan, int64_t pack_channels, int64_t ins, int64_t outs) noexcept nogil:
     # Places the pack, and the transformed source and result of a block, with these many channels.
-    cdef Tiling* tiling = &plan.tiling
+    cdef Tiling* tiling = tiling_of(plan)
     cdef int64_t lanes = plan.leaves.lanes
     cdef int64_t tiles[AXES]
     cdef int64_t endless[AXES]
@@ -166,8 +134,8 @@ cdef void lay_out_tiles(Plan* plan, int64_t pack_channels, int64_t ins, int64_t 
     if tiling.slots > tiling.points and tiling.summed_taps > 1:
         # Whole and split tiles may then read the same source, so it is kept in both forms.
         tiling.split_sources = (slot_of(plan, tiling.positions - 1) + 1) * tiling.source_step
-    plan.at.sources = carve(&plan.own_bytes, tiling.split_sources + slot_count(tiling) * tiling.source_step)
-    plan.at.results = carve(&plan.own_bytes, slot_count(tiling) * tiling.result_step)
+    tiling.sources_at = carve(&plan.own_bytes, tiling.split_sources + slot_count(tiling) * tiling.source_step)
+    tiling.results_at = carve(&plan.own_bytes, slot_count(tiling) * tiling.result_step)
 
 
 cdef inline void aim(Transform* task, bint transforms, int64_t down, int64_t across, int64_t slots,
@@ -185,9 +153,10 @@ cdef bint transform_tiles(const Plan* plan, Stage stage, const Strided* pixels, 
                           int64_t position_step, const int64_t* count, const Route* routes) noexcept nogil:
     # `count` is in tiles and channels. Without `routes` all are whole.
     # Returns False if a result of TO_OUTPUT is not finite.
+    cdef const Tiling* tiling = tiling_of(plan)
     cdef const Axis* axes = plan.job.geometry.axis
-    cdef int down = max(plan.tiling.down, 0)
-    cdef int across = plan.tiling.across
+    cdef int down = max(tiling.down, 0)
+    cdef int across = tiling.across
     cdef bint finite = True
     cdef int64_t image, deep, row, column
     cdef char* pixel_row
@@ -196,7 +165,7 @@ cdef bint transform_tiles(const Plan* plan, Stage stage, const Strided* pixels, 
     cdef Transform task
     task.vectors = ceil_div(count[CHANNEL], plan.leaves.lanes)
     aim(&task, stage != TO_OUTPUT, pixels.step[DEPTH + down] * axes[down].dilation,
-        pixels.step[DEPTH + across] * axes[across].dilation, plan.tiling.slots, position_step)
+        pixels.step[DEPTH + across] * axes[across].dilation, tiling.slots, position_step)
     for image in range(count[BATCH]):
         for deep in range(count[DEPTH]):
             for row in range(count[HEIGHT]):
@@ -213,7 +182,7 @@ cdef bint transform_tiles(const Plan* plan, Stage stage, const Strided* pixels, 
                         task.to, task.split = tiles.data + route.at, route.way == SPLIT
                     if stage == TO_OUTPUT:
                         task.source, task.to = task.to, <char*>task.source
-                    finite &= plan.leaves.transform(&task, plan.tiling.scheme, stage)
+                    finite &= plan.leaves.transform(&task, <Scheme>plan.variant, stage)
     return finite
 
 
@@ -224,7 +193,7 @@ cdef int64_t summed_offset(const Plan* plan, int64_t tap, const Strided* array, 
     cdef int axis
     for axis in range(2, -1, -1):
         conv = &plan.job.geometry.axis[axis]
-        if plan.tiling.size[axis] == 1 and conv.kernel > 1:
+        if tiling_of(plan).size[axis] == 1 and conv.kernel > 1:
             index, tap = tap % conv.kernel, tap // conv.kernel
             if in_source:
                 index = (conv.kernel - 1 - index if plan.pack.backward else index) * conv.dilation
@@ -234,7 +203,7 @@ cdef int64_t summed_offset(const Plan* plan, int64_t tap, const Strided* array, 
 
 cdef int64_t summed_tap_offset(const Plan* plan, int64_t tap) noexcept nogil:
     # Where a summed tap reads in the transformed source.
-    return summed_offset(plan, tap, &plan.tiling.sources, True)
+    return summed_offset(plan, tap, &tiling_of(plan).sources, True)
 
 
 cdef Strided taps_array(const Plan* plan, char* data, int64_t row_bytes) noexcept nogil:
@@ -252,7 +221,7 @@ cdef Strided taps_array(const Plan* plan, char* data, int64_t row_bytes) noexcep
 cdef void transform_taps(const Plan* plan, Stage stage, const Strided* taps, char* transformed, int64_t channels,
                          int64_t outs) noexcept nogil:
     # Between a taps_array and [position][in][summed tap][out] with the same rows. dx takes the filter mirrored.
-    cdef const Tiling* tiling = &plan.tiling
+    cdef const Tiling* tiling = tiling_of(plan)
     cdef int64_t row_bytes = taps.step[WIDTH]
     cdef int64_t down = taps.step[DEPTH + tiling.down] if tiling.down >= 0 else 0
     cdef int64_t across = taps.step[DEPTH + tiling.across]
@@ -261,7 +230,7 @@ cdef void transform_taps(const Plan* plan, Stage stage, const Strided* taps, cha
     cdef int64_t channel, tap, offset
     cdef Transform task
     if plan.pack.backward:
-        corner += (taps_of(tiling.scheme) - 1) * (down + across)
+        corner += (taps_of(<Scheme>plan.variant) - 1) * (down + across)
         down, across = -down, -across
     task.vectors = ceil_div(outs, plan.leaves.lanes)
     aim(&task, stage == FROM_FILTER, down, across, tiling.points, tiling.filter_step)
@@ -272,4 +241,4 @@ cdef void transform_taps(const Plan* plan, Stage stage, const Strided* taps, cha
             task.source, task.to = plain, transformed + (channel * tiling.summed_taps + tap) * row_bytes
             if stage != FROM_FILTER:
                 task.source, task.to = task.to, plain
-            plan.leaves.transform(&task, tiling.scheme, stage)
+            plan.leaves.transform(&task, <Scheme>plan.variant, stage)

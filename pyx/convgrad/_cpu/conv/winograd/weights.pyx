@@ -5,7 +5,7 @@ The transformed filter is cut into slabs of [position][in][summed tap][out], one
 
 from libc.string cimport memset
 
-from convgrad._cpu.conv.winograd.schemes cimport taps_array, transform_taps
+from convgrad._cpu.conv.winograd.schemes cimport taps_array, tiling_of, transform_taps
 from convgrad._cpu.kernels.leaves cimport FROM_FILTER, WRITE
 from convgrad._cpu.runtime.integers cimport ceil_div
 from convgrad._cpu.tensor.strided cimport CHANNEL, DEPTH, GROUP, OUT, PACK, array_at, move
@@ -24,7 +24,7 @@ cdef Box filter_part(const Plan* plan, int64_t group, int64_t first_out, int64_t
 
 
 cdef Strided reorder_filter(const Plan* plan, const Box* part, char* own) noexcept nogil:
-    cdef Strided raw = taps_array(plan, own + plan.at.weights, plan.panel * plan.leaves.real_bytes)
+    cdef Strided raw = taps_array(plan, own + tiling_of(plan).weights_at, plan.panel * plan.leaves.real_bytes)
     cdef Strided w = array_at(&plan.w, part.start)
     if part.count[OUT] % plan.leaves.lanes:
         memset(raw.data, 0, part.count[CHANNEL] * raw.step[CHANNEL])
@@ -33,7 +33,7 @@ cdef Strided reorder_filter(const Plan* plan, const Box* part, char* own) noexce
 
 
 cdef void make_slab(const Plan* plan, const Box* whole, char* slab, char* own) noexcept nogil:
-    cdef int64_t channel_bytes = plan.tiling.summed_taps * plan.panel * plan.leaves.real_bytes
+    cdef int64_t channel_bytes = tiling_of(plan).summed_taps * plan.panel * plan.leaves.real_bytes
     cdef Box part = whole[0]
     cdef Strided raw
     cdef int64_t first
@@ -47,8 +47,8 @@ cdef void make_slab(const Plan* plan, const Box* whole, char* slab, char* own) n
 
 
 cdef void pack_winograd_filter(const Plan* plan, int64_t piece, char* shared, char* own) noexcept nogil:
-    cdef int64_t depths = ceil_div(plan.ins, plan.pack_ins)
+    cdef int64_t parts = ceil_div(plan.ins, plan.pack_ins)
     cdef int64_t panels = ceil_div(plan.outs, plan.panel)
-    cdef Box part = filter_part(plan, piece // depths // panels, piece // depths % panels * plan.panel,
-                                piece % depths * plan.pack_ins, plan.pack_ins)
-    make_slab(plan, &part, shared + piece * plan.panel_bytes, own)
+    cdef Box part = filter_part(plan, piece // parts // panels, piece // parts % panels * plan.panel,
+                                piece % parts * plan.pack_ins, plan.pack_ins)
+    make_slab(plan, &part, shared + piece * tiling_of(plan).slab_bytes, own)

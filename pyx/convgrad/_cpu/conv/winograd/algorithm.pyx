@@ -1,0 +1,56 @@
+"""Winograd's method, for stride 1 and an axis of 3 or 5 taps: when it applies, and which scheme pays."""
+
+from cpython.pycapsule cimport PyCapsule_New
+from libc.math cimport INFINITY
+
+from convgrad._core.problem cimport Axis
+from convgrad._cpu.conv.plan cimport BOUNDED, Algorithm, Plan
+from convgrad._cpu.conv.winograd.filter cimport (
+    clear_winograd_sums, collect_winograd_filter, plan_winograd_filter, winograd_filter_block,
+)
+from convgrad._cpu.conv.winograd.image cimport plan_winograd, winograd_block
+from convgrad._cpu.conv.winograd.schemes cimport Tiling, fit_scheme, scheme_cycles, slot_count, tiling_of
+from convgrad._cpu.conv.winograd.weights cimport pack_winograd_filter
+from convgrad._cpu.kernels.leaves cimport SCHEME_COUNT, Scheme
+
+cdef enum:
+    MOST_CHANNELS = 4096  # beyond this one row of tiles outgrows a thread's scratch
+    LARGEST_DILATION = 8
+
+
+cdef bint accepts(Plan* plan, int scheme) noexcept nogil:
+    cdef const Axis* conv
+    cdef int axis
+    for axis in range(3):
+        conv = &plan.job.geometry.axis[axis]
+        if conv.stride > 1 or conv.input == 0 or (conv.kernel > 1 and conv.dilation > LARGEST_DILATION):
+            return False
+    return plan.ins <= MOST_CHANNELS and fit_scheme(plan, <Scheme>scheme)
+
+
+cdef double estimate(Plan* plan, double to_beat, int* variant) noexcept nogil:
+    # A scheme has to win clearly, and must not lose badly on an image that splits all of its tiles.
+    cdef const Tiling* tiling = tiling_of(plan)
+    cdef double least = INFINITY
+    cdef double cycles
+    cdef int scheme
+    if 2 * min(plan.ins, plan.outs) <= plan.leaves.lanes:
+        return INFINITY
+    for scheme in range(<int>SCHEME_COUNT):
+        cycles = scheme_cycles(plan) if accepts(plan, scheme) else INFINITY
+        if (cycles < min(least, plan.tuning.winograd_share * to_beat)
+            and cycles * slot_count(tiling) < plan.tuning.split_share * to_beat * tiling.positions):
+            least, variant[0] = cycles, scheme
+    return least
+
+
+cdef const char* variants[6]  # in the order of Scheme
+variants[:] = [ b"winograd F(4x4, 3x3)", b"winograd F(2x2, 3x3)", b"winograd F(2x2, 5x5)", b"winograd F(4, 3)",
+               b"winograd F(2, 5)", NULL, ]
+cdef Algorithm algorithm = Algorithm(
+    variants=&variants[0], rigour=BOUNDED, state_bytes=sizeof(Tiling), accepts=accepts, estimate=estimate,
+    plan_image=plan_winograd, plan_filter=plan_winograd_filter, plan_companion=NULL, pack_filter=pack_winograd_filter,
+    begin_piece=clear_winograd_sums, image_block=winograd_block, filter_block=winograd_filter_block,
+    collect=collect_winograd_filter, next=NULL,
+)
+record = PyCapsule_New(&algorithm, NULL, NULL)

@@ -1,0 +1,148 @@
+"""Batch normalisation going forward: y = activation((conv - mean) * scale * invstd + bias + residual).
+
+`conv` and its statistics are given, and one pass writes y and the mask. The mean is subtracted first, since folding it
+into the bias would cancel.
+"""
+
+from libc.math cimport sqrt
+from libc.stdint cimport int64_t
+
+from convgrad._core.problem cimport Branch
+from convgrad._cpu.elementwise.sweep cimport (
+    STRIP, Span, Tally, add_coefficient, aim_strip, begin_tally, land_strip, plan_sweep, run_strip, run_sweep, span_of,
+    spare_strip,
+)
+from convgrad._cpu.kernels.leaves cimport WRITE, Leaves, RoundLeaf, Row
+from convgrad._cpu.runtime.processor cimport write_mode
+from convgrad._cpu.runtime.team cimport keep_going_at, reserve
+from convgrad._cpu.tensor.linear cimport add_axis, begin_linear, read_range
+from convgrad._cpu.tensor.strided cimport Strided, get_real, image_array, is_planar, read_value, set_real, write_value
+
+
+cdef bint has_planes(const UnitProblem* problem) noexcept nogil:
+    cdef Strided conv = image_array(&problem.branch[0].conv, 1)
+    return is_planar(&conv)
+
+
+cdef void plan_unit_sweep(Sweep* sweep, const UnitProblem* problem) noexcept nogil:
+    cdef const Image* conv = &problem.branch[0].conv
+    cdef int64_t pixels = conv.shape[2] * conv.shape[3] * conv.shape[4]
+    cdef int64_t inner = pixels if has_planes(problem) else 1
+    plan_sweep(sweep, leaves_for(conv.kind), conv.shape[0] * pixels // inner, conv.shape[1], inner, False)
+
+
+cdef void linearize_like_conv(Linear* linear, const Image* image, const UnitProblem* problem) noexcept nogil:
+    cdef Strided array = image_array(image, 1)
+    cdef bint planar = has_planes(problem)
+    cdef int axis
+    begin_linear(linear, &array)
+    for axis in range(5):
+        if planar or axis != 1:
+            add_axis(linear, image.shape[axis], image.step[axis])
+    if not planar:
+        add_axis(linear, image.shape[1], image.step[1])
+
+
+cdef void set_coefficients(Normalize* norm, int index) noexcept nogil:
+    cdef const Branch* branch = &norm.problem.branch[index]
+    cdef const Leaves* leaves = leaves_for(norm.problem.y.kind)
+    cdef char** coefficients = norm.coefficients[index]
+    cdef Moments* moments = norm.moments[index]
+    cdef int64_t channels = norm.problem.y.shape[1]
+    cdef int64_t channel
+    cdef double mean, variance, invstd, gain
+    for channel in range(channels):
+        if moments:
+            if moments[channel].squares < 0:
+                moments[channel].squares = 0
+            mean, variance = moments[channel].mean, moments[channel].squares / moments[channel].count
+        else:
+            mean, variance = read_value(&branch.running_mean, channel), read_value(&branch.running_var, channel)
+        invstd = 1 / sqrt(variance + norm.problem.eps)
+        gain = read_value(&branch.scale, channel) * invstd
+        set_real(leaves, coefficients[0], channel, mean)
+        set_real(leaves, coefficients[1], channel, gain)
+        # What rounding takes off the mean comes back through the bias.
+        set_real(leaves, coefficients[2], channel,
+                 read_value(&branch.bias, channel) - (mean - get_real(leaves, coefficients[0], channel)) * gain)
+        if branch.mean.present:
+            write_value(&branch.mean, channel, mean, False)
+            write_value(&branch.invstd, channel, invstd, False)
+
+
+cdef void update_running(const Normalize* norm, int index) noexcept nogil:
+    cdef const Branch* branch = &norm.problem.branch[index]
+    cdef double kept = norm.problem.momentum
+    cdef const Moments* batch
+    cdef int64_t channel
+    for channel in range(norm.problem.y.shape[1]):
+        batch = &norm.moments[index][channel]
+        write_value(&branch.running_mean, channel,
+                    kept * read_value(&branch.running_mean, channel) + (1 - kept) * batch.mean, False)
+        write_value(&branch.running_var, channel, kept * read_value(&branch.running_var, channel)
+                    + (1 - kept) * batch.squares / (batch.count - 1), False)
+
+
+cdef void normalize_piece(const void* plan, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
+    cdef const Normalize* norm = <const Normalize*>plan
+    cdef const UnitProblem* problem = norm.problem
+    cdef const Sweep* sweep = &norm.sweep
+    cdef const Leaves* leaves = sweep.leaves
+    cdef const Activation* activation = activation_of(problem)
+    cdef RoundLeaf round_as_stored = leaves.round[<int>problem.y.kind]
+    cdef char* total = spare_strip(sweep, own, 2)
+    cdef char* spare_y = spare_strip(sweep, own, 3)
+    cdef Span span = span_of(sweep, piece)
+    cdef char* tables
+    cdef Tally tallies[2]
+    cdef Row strip
+    cdef int64_t first
+    cdef int index, which
+    for index in range(problem.branches):
+        tables = own + sweep.spare_bytes + index * sweep.tally_bytes
+        begin_tally(&tallies[index], sweep, piece, tables, 0)
+        for which in range(3):
+            add_coefficient(&tallies[index], tables, norm.coefficients[index][which])
+    strip.first_bit = 0
+    first = span.first
+    while first < span.first + span.length and keep_going_at(team, thread, first // STRIP):
+        strip.count, strip.other = min(<int64_t>STRIP, span.first + span.length - first), NULL
+        if problem.z.present:
+            strip.other = read_range(leaves, &norm.z, first, strip.count, spare_strip(sweep, own, 1))
+        for index in range(problem.branches - 1, -1, -1):
+            strip.x = read_range(leaves, &norm.conv[index], first, strip.count, spare_strip(sweep, own, 0))
+            strip.out, strip.mode = total, WRITE
+            if index == 0 and not activation:
+                aim_strip(sweep, &strip, &norm.y, first, norm.mode, spare_y)
+            run_strip(&tallies[index], leaves.normalize, &strip, first)
+            strip.other = total
+        if activation:
+            if round_as_stored:
+                round_as_stored(total, strip.count)  # the mask is that of y as stored
+            strip.x, strip.mask = total, problem.mask + first // 8
+            aim_strip(sweep, &strip, &norm.y, first, norm.mode, spare_y)
+            activation.forward(&strip)
+        land_strip(sweep, &strip, &norm.y, first, norm.mode, spare_y)
+        first += STRIP
+
+
+cdef void plan_normalize(Normalize* norm, Team* team) noexcept nogil:
+    cdef const UnitProblem* problem = norm.problem
+    cdef Sweep* sweep = &norm.sweep
+    cdef int index
+    plan_unit_sweep(sweep, problem)
+    for index in range(problem.branches):
+        linearize_like_conv(&norm.conv[index], &problem.branch[index].conv, problem)
+    linearize_like_conv(&norm.y, &problem.y, problem)
+    if problem.z.present:
+        linearize_like_conv(&norm.z, &problem.z, problem)
+    norm.mode = write_mode(<double>sweep.outer * sweep.channels * sweep.inner * norm.y.array.itemsize, False)
+    reserve(team, 0, sweep.spare_bytes + problem.branches * sweep.tally_bytes)
+
+
+cdef void run_normalize(const Normalize* norm, Team* team) noexcept nogil:
+    cdef int index
+    run_sweep(&norm.sweep, team, normalize_piece, norm)
+    if norm.moments[0] and not team.cancelled:
+        for index in range(norm.problem.branches):
+            update_running(norm, index)

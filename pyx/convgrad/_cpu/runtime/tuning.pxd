@@ -1,0 +1,34 @@
+# The numbers that suit a processor, with their units; tuning.py has the values. They shape blocks and choose among
+# algorithms, and so may change the last bits of a result, but no error bound rests on them.
+from libc.stdint cimport int64_t
+
+
+cdef struct Tuning:
+    double team_cycles, thread_cycles, cut_cycles  # the least work that pays for a team, a thread, a cut of a sum
+    double streamed_l3  # share of L3 from which a result is written past the cache
+    double far_filter_l2  # share of L2 from which a packed filter is prefetched
+    double planar_row_pixels, interleaved_row_pixels  # the cost of starting a row of a block
+    double columns_block_l2  # share of L2 for a block of vol2col or col2vol
+
+    double direct_block_l2, direct_dw_block_l2, direct_dw_sums_l2  # shares of L2
+    int64_t direct_chunk_channels  # enough to pay for packing the other operand
+    int64_t direct_pack_channels, pixel_pack_channels  # at most; the latter keep a panel of the pack in L1
+    int64_t direct_dw_run_pixels  # whose panel of dy stays in L1
+    int64_t memory_bound_products  # per element of dy, up to which reading it twice would show
+    double group_lanes_speed, straddling_speed, phased_speed  # as shares of channel lanes'
+    double transposing_terms  # the cost of storing channel lanes' sums in planes
+    double least_dot_gain  # the ratio from which pairing bfloat16 pays
+
+    double depthwise_rows_l2, depthwise_plane_l2, depthwise_block_l2, depthwise_weights_l2  # shares of L2
+    double depthwise_band_l1  # share of L1 for the rows under the kernel
+    int64_t depthwise_chunk_channels
+
+    double winograd_start_cycles  # per pass
+    double transform_cycles, filter_transform_cycles  # per vector and position
+    double winograd_share, split_share  # of the plain sum's cycles, for a scheme, and for it with all tiles split
+    double winograd_block_l2, winograd_dw_block_l2  # shares of L2
+    double winograd_block_bytes, winograd_dw_block_bytes  # at most
+    int64_t winograd_pack_channels
+    int64_t few_tiles  # per pass, up to which a large filter is transformed as it is used
+    int64_t near_filter_tiles, far_filter_tiles, winograd_dw_tiles  # per block, to pay for reading the filter or sums
+    int64_t winograd_dw_row_bytes, winograd_dw_sums_bytes  # of a chunk

@@ -1,0 +1,78 @@
+"""Every variant of every algorithm, forced onto whatever it accepts. A new one is tested without a change here."""
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+import convgrad
+from convgrad._cpu.conv import chooser
+from convgrad.ops.explain import _plans
+from support.arrays import FLOAT32, FLOAT_TYPES, LAYOUTS, normals
+from support.conv_trial import ConvTrial, images_in
+from support.layers import MEDIUM_LAYERS, SCHEME_LAYERS
+from support.machine import forcing
+from support.strategies import layers, seeds
+from support.unit_trial import UnitTrial
+from support.unit_trial import images_in as unit_images_in
+
+LAYERS = MEDIUM_LAYERS | SCHEME_LAYERS
+# The results that a call makes, and where chooser.last_run reports each.
+CALLS = [{"y": "image"}, {"dx": "image"}, {"dx": "image", "dw": "dw", "dbias": None}]
+
+
+def accepted_passes(variant, layer):
+    with forcing(variant):
+        return {plan["pass"] for plan in _plans(layer.x, layer.w, **layer.options) if plan["algorithm"] == variant}
+
+
+PAIRS = [(variant, name) for variant in chooser.variants() for name in LAYERS if accepted_passes(variant, LAYERS[name])]
+
+
+def verify_forced(variant, trial, thread_counts):
+    accepted = accepted_passes(variant, trial.layer)
+    with forcing(variant):
+        for results in CALLS:
+            if accepted & results.keys():
+                chooser.last_run()
+                trial.verify("auto", tuple(results), thread_counts)
+                ran = chooser.last_run()
+                assert {ran[results[name]] for name in accepted & results.keys()} == {variant}
+
+
+def test_every_variant_accepts_several_layers():
+    assert len(chooser.variants()) >= 10
+    assert all([variant for variant, _ in PAIRS].count(each) >= 3 for each in chooser.variants())
+
+
+@pytest.mark.parametrize(("turn", "variant", "name"), [(turn, *pair) for turn, pair in enumerate(PAIRS)], ids=str)
+def test_medium_layers(turn, variant, name):
+    dtype, order = FLOAT_TYPES[turn // 2 % 4], LAYOUTS[turn % 2]
+    verify_forced(variant, ConvTrial(LAYERS[name], dtype, normals, images_in(order), accumulate=turn % 3 == 0), (1, 3))
+
+
+@settings(max_examples=3 * settings.default.max_examples)
+@given(layers(), st.sampled_from(FLOAT_TYPES), st.sampled_from(LAYOUTS), seeds)
+def test_small_layers(layer, dtype, order, seed):
+    trial = ConvTrial(layer, dtype, normals, images_in(order), seed=seed)
+    assume(all(expected.is_typical(dtype) for expected in trial.expected.values()))
+    for variant in chooser.variants():
+        verify_forced(variant, trial, [2])
+
+
+@pytest.mark.parametrize("mode", ["train", "infer"])
+@pytest.mark.parametrize("variant", chooser.variants())
+def test_the_fused_unit(variant, mode):
+    name = next(name for each, name in reversed(PAIRS) if each == variant)
+    with forcing(variant):
+        UnitTrial(LAYERS[name], FLOAT32, mode, "added", unit_images_in(LAYOUTS[0])).verify("auto", thread_counts=(1, 3))
+    assert chooser.last_run()["image"] == variant
+
+
+def test_direct_is_never_forced_off_the_plain_sum():
+    x, w = np.ones((1, 8, 9, 9), np.float32), np.ones((8, 8, 3, 3), np.float32)
+    with forcing("winograd F(4x4, 3x3)"):
+        convgrad.conv(x, w, algorithm="direct")
+        assert chooser.last_run()["image"].endswith("lanes")
+        convgrad.conv(x, w)
+        assert chooser.last_run() == {"image": "winograd F(4x4, 3x3)"}
