@@ -1,4 +1,4 @@
-# Needs Python 3.11 or later and a C compiler. Everything else is installed into .venv on first use.
+# Needs Python 3.11 or later and GCC. Everything else is installed into .venv on first use.
 
 PYTHON ?= python3
 GPU_PYTHON ?= python3.12
@@ -26,15 +26,23 @@ EMULATED_TESTS := tests/gpu $(addprefix tests/operations/, \
 	$(addprefix test_columns.py::, test_vol2col_on_small_volumes test_col2vol_on_small_volumes))
 EMULATE := PYTHON=$(CURDIR)/$(BIN)/python tests/cuda_emulator/run
 
+# Tests that share the cores keep their full teams, but an idle thread must sleep rather than spin.
+SHARING := env OMP_WAIT_POLICY=passive
+ON_EVERY_CORE := $(SHARING) $(BIN)/pytest --numprocesses=logical --maxprocesses=8 --dist=worksteal
+# Makes targets two at a time, once all that they need is installed and built. Name those that use one core first.
+SIDE_BY_SIDE := --jobs=2 --keep-going --output-sync=target --no-print-directory --old-file=build PREPARED=1
+
 # The stamps of the named dependency groups of pyproject.toml.
 groups = $(patsubst %,.venv/%.installed,$(1))
 
 .PHONY: build demo examples test test-adapters test-large test-peers test-aarch64 test-install test-all soak sanitize sanitize-kernels
-.PHONY: test-emulated test-emulated-subset test-nvcc gpu-wheels gpu-check
+.PHONY: test-thorough test-ci test-emulated test-emulated-subset test-nvcc gpu-wheels gpu-check
 .PHONY: wheel test-wheel bench bench-jobs bench-torch bench-dask bench-locality fine-tune docs lint format clean
 .DELETE_ON_ERROR:
 # Two runs of pip, or of Cython, would write the same files. The build uses every core by itself.
+ifndef PREPARED
 .NOTPARALLEL:
+endif
 
 build: $(call groups,build) .venv/checkout.linked | pyx/convgrad/include pyx/convgrad/cuda_src
 	$(BIN)/python setup.py --quiet build_ext --inplace
@@ -46,7 +54,10 @@ demo: $(call groups,demo) build
 	$(BIN)/python examples/digits.py
 
 test: $(call groups,test) build
-	$(BIN)/pytest $(ARGS)
+	$(ON_EVERY_CORE) $(ARGS)
+
+test-thorough: $(call groups,test) build
+	$(ON_EVERY_CORE) --thorough $(ARGS)
 
 test-large: $(call groups,test) build
 	$(BIN)/pytest -m large $(ARGS)
@@ -60,14 +71,12 @@ test-peers: $(call groups,test peers) build
 test-aarch64: $(call groups,build)
 	tools/test_aarch64.sh $(or $(ARGS),$(KERNEL_TESTS))
 
-test-emulated: $(call groups,test) build
-	$(EMULATE) $(BIN)/pytest --device=cuda --numprocesses=auto $(ARGS)
-
-test-emulated-subset:
-	$(MAKE) test-emulated ARGS="--examples=25 $(EMULATED_TESTS) $(ARGS)"
+test-emulated-subset: SUBSET := --examples=25 $(EMULATED_TESTS)
+test-emulated test-emulated-subset: $(call groups,test) build
+	$(EMULATE) $(ON_EVERY_CORE) --device=cuda $(SUBSET) $(ARGS)
 
 test-nvcc: $(call groups,test) build
-	$(BIN)/pytest -m nvcc --numprocesses=auto $(ARGS)
+	$(ON_EVERY_CORE) -m nvcc $(ARGS)
 
 gpu-wheels: wheel
 	tools/gpu_wheels.sh $(GPU_PYTHON)
@@ -84,19 +93,24 @@ soak: $(call groups,test) build
 wheel:
 	PYTHON=$(PYTHON) wheels/build.sh
 
-test-wheel: wheel
+# With `wheel` as a prerequisite, a parallel make would leave these tests until last.
+test-wheel:
+	PYTHON=$(PYTHON) wheels/build.sh
 	PYTHON=$(PYTHON) wheels/test.sh oldest $(or $(ARGS),--examples=25 $(KERNEL_TESTS) tests/c_interface tests/facade/test_inputs.py)
 
-test-all: $(call groups,test) build
-	$(BIN)/pytest --thorough $(ARGS)
-	$(MAKE) test-adapters test-large test-peers sanitize test-install test-nvcc test-emulated
+test-all: $(call groups,test adapters peers) build
+	$(SHARING) $(MAKE) $(SIDE_BY_SIDE) sanitize test-install test-peers test-large test-adapters \
+		test-nvcc test-thorough test-emulated
 
-sanitize: $(call groups,build test)
+# What CI makes after lint and test.
+test-ci: $(call groups,test adapters docs demo) build
+	$(SHARING) $(MAKE) $(SIDE_BY_SIDE) sanitize-kernels test-wheel test-adapters docs demo test-emulated-subset test-nvcc
+
+sanitize-kernels: SUBSET := --examples=25 $(KERNEL_TESTS) $(addprefix tests/c_interface/test_,calls.py fuzz.py buffers.py)
+sanitize sanitize-kernels: $(call groups,build test)
 	CONVGRAD_SANITIZE=1 $(BIN)/python setup.py --quiet build --build-base $(SANITIZED) --build-lib $(SANITIZED)/lib
-	$(BIN)/python tools/sanitize.py $(SANITIZED)/lib -m "not large and not peers and not soak and not nvcc and not no_sanitizer" $(ARGS)
-
-sanitize-kernels:
-	$(MAKE) sanitize ARGS="--examples=25 $(KERNEL_TESTS) $(addprefix tests/c_interface/test_,calls.py fuzz.py buffers.py) $(ARGS)"
+	$(BIN)/python tools/sanitize.py $(SANITIZED)/lib -m "not large and not peers and not soak and not nvcc and not no_sanitizer" \
+		$(SUBSET) $(ARGS)
 
 bench: $(call groups,peers) build
 	$(BIN)/python -m benchmarks $(ARGS)
