@@ -113,22 +113,22 @@ sanitize sanitize-kernels: $(call groups,build test)
 		$(SUBSET) $(ARGS)
 
 bench: $(call groups,peers) build
-	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python -m benchmarks.cpu $(ARGS)
 
 bench-jobs: $(call groups,peers) build
-	$(BIN)/python -m benchmarks.jobs
+	$(BIN)/python -m benchmarks.cpu.jobs
 
 bench-torch: $(call groups,adapters) build
-	$(BIN)/python -m benchmarks.steps $(ARGS)
+	$(BIN)/python -m benchmarks.adapters.steps $(ARGS)
 
 bench-dask: $(call groups,adapters) build
-	$(BIN)/python -m benchmarks.chunks
+	$(BIN)/python -m benchmarks.adapters.chunks
 
 bench-locality: $(call groups,pretrained) build
-	$(BIN)/python -m benchmarks.locality $(ARGS)
+	$(BIN)/python -m benchmarks.cpu.locality $(ARGS)
 
 fine-tune: $(call groups,pretrained) build
-	$(BIN)/python -m benchmarks.fine_tune $(ARGS)
+	$(BIN)/python -m benchmarks.adapters.fine_tune $(ARGS)
 
 docs: $(call groups,adapters docs) build
 	$(BIN)/pdoc --docformat numpy --no-show-source --output-directory build/docs convgrad convgrad.torch convgrad.dask

@@ -1,1 +1,1 @@
-"""Races convgrad against PyTorch, Paddle, JAX and NumPy. Start with `python -m benchmarks --help`."""
+"""The programs behind docs/performance.md. Start with `python -m benchmarks.cpu --help`."""

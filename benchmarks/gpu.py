@@ -13,12 +13,12 @@ import torch
 from pycuda import driver
 
 import convgrad
-from benchmarks.cases import LAYOUTS, Case
 from benchmarks.contenders import Forms, with_convgrad, with_torch
-from benchmarks.layers import COLUMNS, CONVS, PRELUS, SLICES, UNITS, Columns, Conv, Layer, Slice
 from benchmarks.measure.sketch import disagreement, sketch
-from benchmarks.operands import make_operands
 from benchmarks.report.table import Table, percent, short_layout, times
+from benchmarks.workloads.cases import LAYOUTS, Case
+from benchmarks.workloads.layers import COLUMNS, CONVS, PRELUS, SLICES, UNITS, Columns, Conv, Layer, Slice
+from benchmarks.workloads.operands import make_operands
 
 GROWTH = 16  # of the CPU benchmark's batches, to fill an H100
 TURNS, CALLS_PER_TURN = 5, 5

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.chunks`: convgrad.dask on one machine, against the same call on the whole array."""
+"""`python -m benchmarks.adapters.chunks`: convgrad.dask on one machine, against the same call on the whole array."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.steps`: whole training steps in PyTorch, stock against accelerated.
+"""`python -m benchmarks.adapters.steps`: whole training steps in PyTorch, stock against accelerated.
 
 Both run in one process, since they share its OpenMP pool, and take turns. "best" is the ratio of the best times,
 and "median" that of the median turn. A target is met only if both reach it.
@@ -13,10 +13,10 @@ from statistics import median
 import torch
 from torch import Tensor, nn
 
+from benchmarks.adapters.networks import NETWORKS, Network
 from benchmarks.measure.machine import processor_name
 from benchmarks.measure.process import keep_freed_memory
 from benchmarks.measure.stopwatch import seconds
-from benchmarks.networks import NETWORKS, Network
 from benchmarks.report.table import Table, percent, times
 from convgrad.torch import accelerate
 

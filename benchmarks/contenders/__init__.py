@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from benchmarks.operands import Array
+from benchmarks.workloads.operands import Array
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from itertools import product
 
-from benchmarks.layers import Columns
+from benchmarks.workloads.layers import Columns
 
 Index = tuple[int | slice, ...]
 

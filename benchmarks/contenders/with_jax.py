@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from benchmarks.cases import Case
 from benchmarks.contenders import EPSILON, MOMENTUM, Form, Forms
-from benchmarks.layers import Columns, Conv, Prelu, Slice, Unit
-from benchmarks.operands import Array, Operands
+from benchmarks.workloads.cases import Case
+from benchmarks.workloads.layers import Columns, Conv, Prelu, Slice, Unit
+from benchmarks.workloads.operands import Array, Operands
 
 
 def start(threads: int) -> str:

@@ -6,11 +6,11 @@ from math import prod
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from benchmarks.cases import Case
 from benchmarks.contenders import Form, Forms
 from benchmarks.contenders.taps import tap_indices
-from benchmarks.layers import Columns, Conv, Prelu, Slice
-from benchmarks.operands import Array, Operands
+from benchmarks.workloads.cases import Case
+from benchmarks.workloads.layers import Columns, Conv, Prelu, Slice
+from benchmarks.workloads.operands import Array, Operands
 
 
 def start(threads: int) -> str:

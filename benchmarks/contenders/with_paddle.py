@@ -6,11 +6,11 @@ from typing import Any
 import paddle
 from paddle.nn import functional
 
-from benchmarks.cases import Case
 from benchmarks.contenders import EPSILON, MOMENTUM, Form, Forms
 from benchmarks.contenders.taps import tap_indices
-from benchmarks.layers import Columns, Conv, Prelu, Slice, Unit
-from benchmarks.operands import Operands
+from benchmarks.workloads.cases import Case
+from benchmarks.workloads.layers import Columns, Conv, Prelu, Slice, Unit
+from benchmarks.workloads.operands import Operands
 
 Tensor = Any
 KERNELS: Any = paddle._C_ops  # the gradient kernels with no autograd around them

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from benchmarks.cases import Case
 from benchmarks.contenders import EPSILON, MOMENTUM, Form, Forms
 from benchmarks.contenders.taps import tap_indices
-from benchmarks.layers import Columns, Conv, Prelu, Slice, Unit
-from benchmarks.operands import Array, Operands
+from benchmarks.workloads.cases import Case
+from benchmarks.workloads.layers import Columns, Conv, Prelu, Slice, Unit
+from benchmarks.workloads.operands import Array, Operands
 
 Transform = Callable[[Callable[..., Tensor]], Callable[..., Tensor]]
 

@@ -3,10 +3,10 @@
 import torch
 import torch._functorch.config
 
-from benchmarks.cases import Case
 from benchmarks.contenders import Forms, with_torch
-from benchmarks.layers import Unit
-from benchmarks.operands import Operands
+from benchmarks.workloads.cases import Case
+from benchmarks.workloads.layers import Unit
+from benchmarks.workloads.operands import Operands
 
 
 def start(threads: int) -> str:

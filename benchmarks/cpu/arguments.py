@@ -5,24 +5,24 @@ import os
 from fnmatch import fnmatch
 from pathlib import Path
 
-from benchmarks.cases import ITEM_SIZES, OPERATIONS
-from benchmarks.results import COMPILED, PEERS
-from benchmarks.suites import SUITES
+from benchmarks.cpu.suites import SUITES
+from benchmarks.measure.results import COMPILED, PEERS
+from benchmarks.workloads.cases import ITEM_SIZES, OPERATIONS
 
 EXAMPLES = """
 examples:
-  python -m benchmarks                                    the main race
-  python -m benchmarks all --chart docs/speed.png         every suite but held_out
-  python -m benchmarks --op conv_grad --case 'resnet_*' --layout last --peers torch
-  python -m benchmarks --load build/benchmarks/main.json --markdown
-  python -m benchmarks --tune build/benchmarks/main.json --op conv_grad --kind 3x3 --split-wrt
+  python -m benchmarks.cpu                                    the main race
+  python -m benchmarks.cpu all --chart docs/speed.png         every suite but held_out
+  python -m benchmarks.cpu --op conv_grad --case 'resnet_*' --layout last --peers torch
+  python -m benchmarks.cpu --load build/benchmarks/main.json --markdown
+  python -m benchmarks.cpu --tune build/benchmarks/main.json --op conv_grad --kind 3x3 --split-wrt
 """
 
 
 def _parser() -> argparse.ArgumentParser:
     suites = "".join(f"  {suite.name:10}{suite.about}\n" for suite in SUITES.values())
     parser = argparse.ArgumentParser(
-        prog="python -m benchmarks",
+        prog="python -m benchmarks.cpu",
         description="Races convgrad against PyTorch, Paddle, JAX and NumPy. Needs Linux and a C compiler.",
         epilog=f"suites:\n{suites}  {'all':10}all of these but held_out\n{EXAMPLES}",
         formatter_class=argparse.RawDescriptionHelpFormatter,

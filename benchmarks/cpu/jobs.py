@@ -1,4 +1,4 @@
-"""`python -m benchmarks.jobs`: what matters to a batch job, measured on the convgrad of this environment."""
+"""`python -m benchmarks.cpu.jobs`: what matters to a batch job, measured on the convgrad of this environment."""
 
 import os
 import signal
@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 import convgrad
-from benchmarks.layers import CONVS
 from benchmarks.measure.machine import processor_name
 from benchmarks.measure.process import NO_PAGE_FAULTS
 from benchmarks.report.table import Table
+from benchmarks.workloads.layers import CONVS
 
 TURNS = 7
 CALLERS = 16

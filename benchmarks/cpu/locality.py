@@ -1,4 +1,4 @@
-"""`python -m benchmarks.locality`: how the time of a Winograd layer depends on its data."""
+"""`python -m benchmarks.cpu.locality`: how the time of a Winograd layer depends on its data."""
 
 import argparse
 from collections.abc import Callable, Iterator, Sequence
@@ -11,13 +11,13 @@ import numpy as np
 from ml_dtypes import bfloat16
 
 import convgrad
-from benchmarks.layers import CONVS, Conv
+from benchmarks.cpu.recordings import Operands, resnet50, segmentation
 from benchmarks.measure.machine import processor_name
 from benchmarks.measure.other_build import load_other_build
 from benchmarks.measure.process import keep_freed_memory
 from benchmarks.measure.stopwatch import paired_seconds
-from benchmarks.recordings import Operands, resnet50, segmentation
 from benchmarks.report.table import Table, times
+from benchmarks.workloads.layers import CONVS, Conv
 
 PASSES = ("y", "dx", "dw")
 LAYERS = [layer for layer in CONVS if layer.kind == "3x3"]

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import astuple, dataclass, replace
 from itertools import groupby
 
-from benchmarks.cases import Case
+from benchmarks.cpu.suites import PLANNED_THREADS, Suite, tenfold
 from benchmarks.measure.machine import measure_limits
 from benchmarks.measure.process import Contender, ContenderError, Setup
 from benchmarks.measure.race import Entry, failures_recorded, make_first_calls, take_turns
+from benchmarks.measure.results import COMPILED, CONVGRAD, ONE_THREAD, TENFOLD, Limits, Row, Run, Timing
 from benchmarks.measure.sketch import Sketch
-from benchmarks.results import COMPILED, CONVGRAD, ONE_THREAD, TENFOLD, Limits, Row, Run, Timing
-from benchmarks.suites import PLANNED_THREADS, Suite, tenfold
+from benchmarks.workloads.cases import Case
 
 REFEREE = "torch"
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from benchmarks.cases import LAYOUTS, Case
-from benchmarks.held_out import HELD_OUT
-from benchmarks.layers import COLUMNS, CONVS, PRELUS, SLICES, TINY, UNITS, Conv, Layer, Slice
-from benchmarks.results import COMPILED, PEERS
+from benchmarks.measure.results import COMPILED, PEERS
+from benchmarks.workloads.cases import LAYOUTS, Case
+from benchmarks.workloads.held_out import HELD_OUT
+from benchmarks.workloads.layers import COLUMNS, CONVS, PRELUS, SLICES, TINY, UNITS, Conv, Layer, Slice
 
 COMPUTE_BOUND_FLOPS_PER_BYTE = 50
 PLANNED_THREADS = 64

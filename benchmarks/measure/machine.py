@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.measure.process import pin
-from benchmarks.results import Limits
+from benchmarks.measure.results import Limits
 
 
 def processor_name() -> str:

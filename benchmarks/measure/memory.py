@@ -6,9 +6,9 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from benchmarks.cases import Case
 from benchmarks.contenders import Forms
-from benchmarks.operands import Operands, make_operands
+from benchmarks.workloads.cases import Case
+from benchmarks.workloads.operands import Operands, make_operands
 
 Builder = Callable[[Case, Operands], Forms]
 

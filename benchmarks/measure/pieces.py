@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import partial
 
 import convgrad
-from benchmarks.cases import Case
 from benchmarks.contenders.with_convgrad import conv_options
-from benchmarks.layers import Conv
-from benchmarks.operands import make_operands
-from benchmarks.results import Pieces
+from benchmarks.measure.results import Pieces
+from benchmarks.workloads.cases import Case
+from benchmarks.workloads.layers import Conv
+from benchmarks.workloads.operands import make_operands
 from convgrad._cpu.runtime.team import pieces_run
 from convgrad.ops.explain import _plans
 

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import inf
 
-from benchmarks.cases import Case
 from benchmarks.measure.process import PATIENCE_SECONDS, Contender, ContenderError, TooSlowError
+from benchmarks.measure.results import PEERS, Timing
 from benchmarks.measure.sketch import Sketch, disagreement
-from benchmarks.results import PEERS, Timing
+from benchmarks.workloads.cases import Case
 
 # A peer this many times slower than the best peer, after so many turns, keeps its time and sits out the rest.
 SIT_OUT_FACTORS = {0: 10.0, 1: 5.0, 2: 3.0}

@@ -8,8 +8,8 @@ from math import inf
 
 import numpy as np
 
-from benchmarks.cases import Case
-from benchmarks.operands import Array
+from benchmarks.workloads.cases import Case
+from benchmarks.workloads.operands import Array
 
 Sketch = list[float]
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from time import perf_counter
 
-from benchmarks.cases import Case
 from benchmarks.contenders import Form, Forms
 from benchmarks.measure.memory import peak_extra_bytes
+from benchmarks.measure.results import Pieces
 from benchmarks.measure.sketch import Sketch, sketch
-from benchmarks.operands import Operands, make_operands
-from benchmarks.results import Pieces
+from benchmarks.workloads.cases import Case
+from benchmarks.workloads.operands import Operands, make_operands
 
 TURN_SECONDS = 0.02
 LONG_CALL_SECONDS = 0.04  # beyond this, the cold caches and sleeping threads that a turn starts with hardly show

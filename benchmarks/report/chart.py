@@ -6,9 +6,9 @@ from statistics import geometric_mean
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from benchmarks.measure.results import ONE_THREAD, Row, Run
 from benchmarks.report.tables import group_rows
 from benchmarks.report.targets import TARGETS
-from benchmarks.results import ONE_THREAD, Row, Run
 
 LAYOUT_COLOURS = {"channels_first": "#1f5fa8", "channels_last": "#7db4e6"}
 MEAN_COLOUR, INK, FAINT_INK = "#2a8a72", "#222222", "#666666"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from benchmarks.cases import MIB
+from benchmarks.workloads.cases import MIB
 
 NOTHING = "-"
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import prod
 
-from benchmarks.layers import Columns, Conv, Layer, Prelu, Shape, Slice, Unit
+from benchmarks.workloads.layers import Columns, Conv, Layer, Prelu, Shape, Slice, Unit
 
 OPERATIONS = ("conv", "conv_grad", "resnet_unit", "resnet_unit_grad", "vol2col", "col2vol", "prelu_grad", "slice_grad")
 LAYOUTS = ("channels_first", "channels_last")

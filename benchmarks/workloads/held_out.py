@@ -1,10 +1,10 @@
 """Layers kept out of all tuning, to show whether the planner's rules are general.
 
-They run only as `python -m benchmarks held_out`. Never tune on them: a layer that has guided a change belongs in
+They run only as `python -m benchmarks.cpu held_out`. Never tune on them: a layer that has guided a change belongs in
 layers.py, and needs a replacement here.
 """
 
-from benchmarks.layers import Conv
+from benchmarks.workloads.layers import Conv
 
 HELD_OUT = (
     Conv("alexnet_conv2", "other", (16, 64, 27, 27), (192, 64, 5, 5), padding=2),

@@ -9,8 +9,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.cases import Case
-from benchmarks.layers import Shape
+from benchmarks.workloads.cases import Case
+from benchmarks.workloads.layers import Shape
 
 Array = NDArray[Any]
 Operands = dict[str, Array]

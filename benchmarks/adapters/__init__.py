@@ -1,0 +1,1 @@
+"""Whole training steps through convgrad.torch, and volumes through convgrad.dask."""

@@ -1,0 +1,1 @@
+"""The layers that are timed on either device, and their operands."""
