@@ -1,4 +1,4 @@
-"""convgrad's public calls, with their defaults."""
+"""convgrad's public calls."""
 
 from collections.abc import Callable
 from functools import partial
@@ -34,12 +34,12 @@ def _call(function: Callable[..., Any], *arguments: object, **options: object) -
 
 
 def conv(case: Case, layer: Conv, operands: Operands) -> Forms:
-    return _call(convgrad.conv, operands["x"], operands["w"], **conv_options(case, layer))
+    return _call(convgrad.conv, operands["x"], operands["w"], algorithm=case.algorithm, **conv_options(case, layer))
 
 
 def conv_grad(case: Case, layer: Conv, operands: Operands) -> Forms:
     x, w, dy = operands["x"], operands["w"], operands["dy"]
-    return _call(convgrad.conv_grad, x, w, dy, wrt=case.wrt, **conv_options(case, layer))
+    return _call(convgrad.conv_grad, x, w, dy, wrt=case.wrt, algorithm=case.algorithm, **conv_options(case, layer))
 
 
 def _unit_forward(case: Case, layer: Unit, operands: Operands) -> Callable[[], Any]:

@@ -8,7 +8,7 @@ from benchmarks.cpu.suites import PLANNED_THREADS, Suite, tenfold
 from benchmarks.measure.machine import measure_limits
 from benchmarks.measure.process import Contender, ContenderError, Setup
 from benchmarks.measure.race import Entry, failures_recorded, make_first_calls, take_turns
-from benchmarks.measure.results import COMPILED, CONVGRAD, ONE_THREAD, TENFOLD, Limits, Row, Run, Timing
+from benchmarks.measure.results import COMPILED, CONVGRAD, DIRECT, ONE_THREAD, TENFOLD, Limits, Row, Run, Timing
 from benchmarks.measure.sketch import Sketch
 from benchmarks.workloads.cases import Case
 
@@ -77,6 +77,8 @@ class Session:
         if not self._options.with_convgrad:
             return entries
         entries.append(Entry(CONVGRAD, self._contender(CONVGRAD), case))
+        if self._suite.name == "main" and case.kind == "3x3" and case.operation.startswith("conv"):
+            entries.append(Entry(DIRECT, self._contender(CONVGRAD, DIRECT), replace(case, algorithm=DIRECT)))
         if self._suite.name == "threads":
             entries.append(Entry(ONE_THREAD, self._contender(CONVGRAD, ONE_THREAD, threads=1), case))
         if self._suite.name == "scaling":

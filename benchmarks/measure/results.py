@@ -8,6 +8,7 @@ from typing import Any
 PEERS = ("torch", "paddle", "jax", "numpy")  # torch.compile has a target of its own, and is never "the fastest peer"
 CONVGRAD = "convgrad"
 COMPILED = "torch.compile"
+DIRECT = "direct"
 ONE_THREAD = "1 thread"
 TENFOLD = "tenfold"
 

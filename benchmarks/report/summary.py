@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from statistics import geometric_mean
 
 from benchmarks.cpu.suites import PLANNED_THREADS
-from benchmarks.measure.results import CONVGRAD, TENFOLD, Row
+from benchmarks.measure.results import CONVGRAD, DIRECT, TENFOLD, Row
 from benchmarks.report.table import NOTHING, Table, mebibytes, percent, short_layout, times
 from benchmarks.report.tables import BORROWED_NOTE
 from benchmarks.report.targets import TARGETS, Target, has_failed, mean_share
@@ -33,6 +33,13 @@ def _speed_line(target: Target, rows: list[Row]) -> list[str]:
     goal, floor = (NOTHING if value is None else f"{value:g}x" for value in (target.mean, target.floor))
     figures = [times(mean), goal, times(worst), floor, where, percent(mean_share(rows))]
     return [target.label, f"{len(rows)}/{count}", *figures, verdict]
+
+
+def _direct_lines(rows: list[Row]) -> Iterator[list[str]]:
+    for operation in ("conv_grad", "conv"):
+        if costs := [cost for row in rows if row.operation == operation and (cost := row.ratio(DIRECT))]:
+            figure = f"mean {times(geometric_mean(costs))}; from {times(min(costs))} to {times(max(costs))}"
+            yield [f'time of "direct" over "auto": {operation}, 3x3', NOTHING, figure, ""]
 
 
 def _tiny_lines(rows: list[Row]) -> Iterator[list[str]]:
@@ -91,8 +98,8 @@ def summary(rows: list[Row]) -> list[Table]:
         return [row for row in rows if row.suite == suite and (row.pieces or CONVGRAD in row.timings)]
 
     speed = [_speed_line(target, selected) for target in TARGETS if (selected := target.select(rows))]
-    others = [*_tiny_lines(of("tiny")), *_pieces_lines(of("pieces")), *_scaling_lines(of("scaling"))]
-    others += _memory_lines(rows)
+    others = [*_direct_lines(rows), *_tiny_lines(of("tiny")), *_pieces_lines(of("pieces"))]
+    others += [*_scaling_lines(of("scaling")), *_memory_lines(rows)]
     notes = [BORROWED_NOTE] if any(row.borrowed for row in rows) else []
     header = ["work", "cases", "mean", "target", "worst", "floor", "worst case", "of limit", "verdict"]
     tables = [

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from benchmarks.measure.results import COMPILED, CONVGRAD, ONE_THREAD, PEERS, TENFOLD, Row
+from benchmarks.measure.results import COMPILED, CONVGRAD, DIRECT, ONE_THREAD, PEERS, TENFOLD, Row
 from benchmarks.report.table import NOTHING, Table, mebibytes, percent, short_layout, times
 from benchmarks.workloads.cases import MIB
 
@@ -63,13 +63,14 @@ def _limits_text(rows: list[Row]) -> str:
 
 def _timing_table(suite: str, operation: str, rows: list[Row]) -> Table:
     unit, per_second = ("µs", 1e6) if suite == "tiny" else ("ms", 1e3)
-    order = (CONVGRAD, "dx", "dw", ONE_THREAD, TENFOLD, *PEERS, COMPILED)
+    order = (CONVGRAD, "dx", "dw", DIRECT, ONE_THREAD, TENFOLD, *PEERS, COMPILED)
     names = [name for name in order if any(name in row.timings for row in rows)]
     columns = {
         "layer": [row.layer for row in rows],
         "channels": [NOTHING if operation == "slice_grad" else short_layout(row.layout) for row in rows],
         **{name: [_time_cell(row, name, per_second) for row in rows] for name in names},
         "speed-up": [times(row.ratio()) for row in rows],
+        "vs direct": [times(row.ratio(DIRECT)) for row in rows],
         "vs compile": [times(row.ratio(COMPILED)) for row in rows],
         "vs 1 thread": [times(row.ratio(ONE_THREAD)) for row in rows],
         "growth": [times(row.ratio(TENFOLD)) for row in rows],

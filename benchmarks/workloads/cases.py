@@ -18,6 +18,7 @@ class Case:
     layout: str = "channels_first"
     dtype: str = "float32"
     wrt: tuple[str, ...] = ("x", "w")  # of conv_grad
+    algorithm: str = "auto"  # of convgrad's conv and conv_grad
 
     @property
     def channels_last(self) -> bool:
