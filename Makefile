@@ -116,13 +116,13 @@ bench: $(call groups,peers) build
 	$(BIN)/python -m benchmarks.cpu $(ARGS)
 
 bench-jobs: $(call groups,peers) build
-	$(BIN)/python -m benchmarks.cpu.jobs
+	$(BIN)/python -m benchmarks.cpu.jobs $(ARGS)
 
 bench-torch: $(call groups,adapters) build
 	$(BIN)/python -m benchmarks.adapters.steps $(ARGS)
 
 bench-dask: $(call groups,adapters) build
-	$(BIN)/python -m benchmarks.adapters.chunks
+	$(BIN)/python -m benchmarks.adapters.chunks $(ARGS)
 
 bench-locality: $(call groups,pretrained) build
 	$(BIN)/python -m benchmarks.cpu.locality $(ARGS)

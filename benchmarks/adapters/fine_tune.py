@@ -1,4 +1,4 @@
-"""`python -m benchmarks.adapters.fine_tune`: fine-tunes a pretrained ResNet-50 with and without convgrad, and compares losses.
+"""`python -m benchmarks.adapters.fine_tune`: fine-tunes a pretrained ResNet-50 with and without convgrad.
 
 The task is to tell which of scikit-image's photographs a crop comes from. In float32, training amplifies rounding
 until any two runs drift apart: a stock run in channels-last memory shows how far. So the verdict comes from the same
@@ -18,12 +18,12 @@ from torch import Tensor, nn
 from transformers import ResNetForImageClassification
 
 from benchmarks.measure.machine import processor_name
-from benchmarks.measure.process import keep_freed_memory
-from benchmarks.report.table import Table
+from benchmarks.report.table import Table, times
 from convgrad.torch import accelerate
 
 PHOTOGRAPHS = ("astronaut", "chelsea", "coffee", "hubble_deep_field", "immunohistochemistry", "rocket")
 STEPS = 20
+SHOWN = (1, 10, STEPS)
 BATCH = 8
 SIDE = 224
 FLOAT64_TOLERANCE = 1e-6
@@ -44,7 +44,7 @@ def batches() -> Iterator[tuple[Tensor, Tensor]]:
         yield torch.stack(crops).permute(0, 3, 1, 2).contiguous(), labels
 
 
-def fine_tune(model: nn.Module) -> tuple[list[float], float]:
+def fine_tune(model: nn.Module) -> tuple[Tensor, float]:
     """Each step's loss, and the median seconds of a step."""
     optimiser = torch.optim.SGD(model.train().parameters(), lr=3e-3, momentum=0.9)
     losses, seconds = [], []
@@ -56,35 +56,41 @@ def fine_tune(model: nn.Module) -> tuple[list[float], float]:
         optimiser.step()
         seconds.append(perf_counter() - began)
         losses.append(loss.item())
-    return losses, statistics.median(seconds)
+    return torch.tensor(losses, dtype=torch.float64), statistics.median(seconds)
+
+
+def variants(stock: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+    forms = {"": {}, ", channels last": {"memory_format": torch.channels_last}, ", float64": {"dtype": torch.float64}}
+    for form, conversion in forms.items():
+        yield f"stock{form}", copy.deepcopy(stock).to(**conversion)
+        yield f"convgrad{form}", accelerate(copy.deepcopy(stock).to(**conversion))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="microsoft/resnet-50", help="its name on the Hugging Face hub, or a folder")
     name = parser.parse_args().model
-    keep_freed_memory()
     torch.manual_seed(0)
     stock = ResNetForImageClassification.from_pretrained(
         name, num_labels=len(PHOTOGRAPHS), ignore_mismatched_sizes=True
     )
-    models = {
-        "stock": stock,
-        "convgrad": accelerate(copy.deepcopy(stock)),
-        "stock, channels last": copy.deepcopy(stock).to(memory_format=torch.channels_last),
-        "stock, float64": copy.deepcopy(stock).double(),
-        "convgrad, float64": accelerate(copy.deepcopy(stock).double()),
+    losses, seconds = {}, {}
+    for run, model in variants(stock):
+        losses[run], seconds[run] = fine_tune(model)
+    gaps = {
+        run: (losses[run] - losses["stock, float64" if "float64" in run else "stock"]).abs().max() for run in losses
     }
-    losses, seconds = zip(*map(fine_tune, models.values()), strict=True)
-    runs = torch.tensor(losses, dtype=torch.float64)
-    gaps = (runs - runs[[0, 0, 0, 3, 3]]).abs().amax(1).tolist()
-    rows = [[f"loss at step {step + 1}", *(f"{run[step]:.5f}" for run in losses)] for step in range(STEPS)]
-    rows += [["largest gap to stock of that type", *(f"{gap:.2g}" for gap in gaps)]]
-    rows += [["ms per step", *(f"{1e3 * each:.0f}" for each in seconds)]]
-    notes = [f"{processor_name()}, {torch.get_num_threads()} threads, torch {torch.__version__}"]
-    print(Table(f"Fine-tuning {name}", ["", *models], rows, notes, 1).markdown())
-    if not gaps[-1] <= FLOAT64_TOLERANCE:
-        sys.exit(f"the float64 losses differ by {gaps[-1]:.3g}; expected at most {FLOAT64_TOLERANCE}")
+    rows = [
+        [run, *(f"{losses[run][step - 1]:.5f}" for step in SHOWN), f"{gaps[run]:.2g}", f"{1e3 * seconds[run]:.0f}"]
+        for run in losses
+    ]
+    header = ["run", *(f"loss, step {step}" for step in SHOWN), "largest gap to stock", "ms per step"]
+    theirs, ours = (min(seconds[side], seconds[f"{side}, channels last"]) for side in ("stock", "convgrad"))
+    notes = [f"With each in its faster memory format, a float32 step is {times(theirs / ours)} as fast."]
+    notes += [f"{processor_name()}, {torch.get_num_threads()} threads, torch {torch.__version__}"]
+    print(Table(f"Fine-tuning {name}", header, rows, notes, 1).markdown())
+    if not (gap := gaps["convgrad, float64"]) <= FLOAT64_TOLERANCE:
+        sys.exit(f"the float64 losses differ by {gap:.3g}; expected at most {FLOAT64_TOLERANCE}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """`python -m benchmarks.adapters.steps`: whole training steps in PyTorch, stock against accelerated.
 
-Both run in one process, since they share its OpenMP pool, and take turns. "best" is the ratio of the best times,
-and "median" that of the median turn. A target is met only if both reach it.
+Each runs in both memory formats, and is judged by its faster one. All four share one process, and so its OpenMP pool,
+and take turns. "best" is the ratio of the best times, and "median" that of the median turn. A target is met only if
+both reach it.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import sys
 from collections.abc import Callable
 from statistics import median
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -24,6 +26,7 @@ CONVOLUTIONS = (
     *("aten::convolution", "aten::convolution_backward"),
     *("convgrad::conv", "convgrad::conv_transpose", "convgrad::conv_grad"),
 )
+CHANNELS = ("first", "last")
 PROFILES = 3
 Step = Callable[[], float]
 
@@ -56,41 +59,44 @@ def first_losses_agree(steps: list[Step]) -> bool:
     return bool(torch.allclose(*torch.tensor(losses), rtol=1e-2))
 
 
-def race(network: Network, channels_last: bool, turns: int) -> list[str]:
+def stock_and_accelerated(network: Network, channels: str) -> list[Step]:
     torch.manual_seed(0)
     last = torch.channels_last if len(network.batch) == 4 else torch.channels_last_3d
-    memory_format = last if channels_last else torch.contiguous_format
+    memory_format = last if channels == "last" else torch.contiguous_format
     stock = network.build().to(memory_format=memory_format)
     images = torch.randn(network.batch).to(memory_format=memory_format)
     labels = torch.randint(3, network.batch[:1] + (network.batch[2:] if len(network.batch) == 5 else ()))
     steps = [training_step(model, images, labels) for model in (stock, accelerate(copy.deepcopy(stock)))]
     if not first_losses_agree(steps):
         sys.exit("the two models' losses differ")
-    pairs = [[seconds(step) for step in steps] for _ in range(turns)]
-    before, after = map(min, zip(*pairs, strict=True))
-    typical = median(theirs / ours for theirs, ours in pairs)
-    shares = [percent(median(convolution_share(step) for _ in range(PROFILES))) for step in steps]
-    verdict = "met" if min(before / after, typical) >= network.target else "missed"
-    ratios = times(before / after), times(typical), f"{network.target}x"
-    return [f"{1e3 * before:.0f}", f"{1e3 * after:.0f}", *ratios, verdict, " to ".join(shares)]
+    return steps
+
+
+def race(network: Network, turns: int) -> list[str]:
+    pairs = [stock_and_accelerated(network, channels) for channels in CHANNELS]
+    taken = np.array([[[seconds(step) for step in pair] for pair in pairs] for _ in range(turns)])
+    best = taken.min(axis=0)  # [memory format, stock or accelerated]
+    theirs, ours = best.argmin(axis=0)
+    ratios = best[theirs, 0] / best[ours, 1], median(taken[:, theirs, 0] / taken[:, ours, 1])
+    shares = [median(convolution_share(step) for _ in range(PROFILES)) for step in (pairs[theirs][0], pairs[ours][1])]
+    milliseconds = [" / ".join(f"{1e3 * each:.0f}" for each in side) for side in best.T]
+    verdict = "met" if min(ratios) >= network.target else "missed"
+    return [*milliseconds, *map(times, ratios), " to ".join(map(percent, shares)), times(network.target), verdict]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--network", action="append", choices=list(NETWORKS), help="by default all")
     parser.add_argument("--turns", type=int, default=9)
-    parser.add_argument("--default-malloc", action="store_true", help="let malloc give memory back between steps")
+    parser.add_argument("--keep-freed-memory", action="store_true", help="set malloc as the kernel race does")
+    parser.add_argument("--markdown", action="store_true", help="print the table of docs/performance.md")
     arguments = parser.parse_args()
-    if not arguments.default_malloc:
+    if arguments.keep_freed_memory:
         keep_freed_memory()
-    rows = [
-        [name, layout, *race(NETWORKS[name], layout == "last", arguments.turns)]
-        for name in arguments.network or NETWORKS
-        for layout in ("first", "last")
-    ]
-    header = ["network", "channels", "stock ms", "convgrad ms", "best", "median", "target", "verdict", "convolutions"]
+    rows = [[name, *race(NETWORKS[name], arguments.turns)] for name in arguments.network or NETWORKS]
+    header = ["network", "stock ms", "convgrad ms", "best", "median", "convolutions", "target", "verdict"]
     notes = [f"{processor_name()}, {torch.get_num_threads()} threads, torch {torch.__version__}"]
-    print(Table("Training steps, and the convolutions' share of them", header, rows, notes).markdown())
+    Table("Training steps, with channels first / last", header, rows, notes, 1).show(arguments.markdown)
 
 
 if __name__ == "__main__":

@@ -70,8 +70,10 @@ def _chosen_from_saved(arguments: Namespace) -> Run:
 
 
 def _print_report(run: Run, arguments: Namespace) -> None:
-    for table in ([] if arguments.summary else tables(run.rows)) + summary(run.rows):
-        print(table.markdown() if arguments.markdown else table.text(), end="\n\n")
+    in_the_manual = [row for row in run.rows if (row.suite, row.operation) == ("main", "conv_grad")]
+    by_layer = [] if arguments.summary else tables(in_the_manual if arguments.markdown else run.rows)
+    for table in by_layer + summary(run.rows):
+        table.show(arguments.markdown)
     print(f"{run.processor}, {run.threads} threads, {run.date}.\n{run.contenders}.")
 
 

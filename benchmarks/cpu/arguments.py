@@ -19,16 +19,7 @@ examples:
 """
 
 
-def _parser() -> argparse.ArgumentParser:
-    suites = "".join(f"  {suite.name:10}{suite.about}\n" for suite in SUITES.values())
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.cpu",
-        description="Races convgrad against PyTorch, Paddle, JAX and NumPy. Needs Linux and a C compiler.",
-        epilog=f"suites:\n{suites}  {'all':10}all of these but held_out\n{EXAMPLES}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help="default: main")
-
+def _add_narrowing(parser: argparse.ArgumentParser) -> None:
     narrow = parser.add_argument_group("narrowing").add_argument
     narrow("--op", nargs="+", choices=OPERATIONS, metavar="OP", help=", ".join(OPERATIONS))
     narrow("--case", nargs="+", metavar="LAYER", help="layer names, or patterns such as 'unet3d_*'")
@@ -36,6 +27,18 @@ def _parser() -> argparse.ArgumentParser:
     narrow("--type", nargs="+", choices=list(ITEM_SIZES), help="with no suite named, picks the type's suite")
     narrow("--layout", choices=("first", "last"), help="where the channels are")
     narrow("--peers", nargs="+", choices=(*PEERS, COMPILED), default=(*PEERS, COMPILED))
+
+
+def _parser() -> argparse.ArgumentParser:
+    suites = "".join(f"  {suite.name:10}{suite.about}\n" for suite in SUITES.values())
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.cpu",
+        description="Races convgrad against PyTorch, Paddle, JAX and NumPy. Needs Linux and GCC.",
+        epilog=f"suites:\n{suites}  {'all':10}all of these but held_out\n{EXAMPLES}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help="default: main")
+    _add_narrowing(parser)
 
     mode = parser.add_argument_group("modes").add_mutually_exclusive_group().add_argument
     mode("--load", nargs="+", type=Path, metavar="JSON", help="report saved runs, merged, and measure nothing")
@@ -51,7 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     output = parser.add_argument_group("output").add_argument
     output("--json", type=Path, metavar="PATH", help="default: under build/benchmarks/")
     output("--chart", type=Path, metavar="PNG", help="default: beside the JSON, and none with --tune")
-    output("--markdown", action="store_true", help="print the tables as Markdown")
+    output("--markdown", action="store_true", help="print the tables of docs/performance.md")
     output("--summary", action="store_true", help="print the summary alone")
     return parser
 

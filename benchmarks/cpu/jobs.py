@@ -1,13 +1,15 @@
 """`python -m benchmarks.cpu.jobs`: what matters to a batch job, measured on the convgrad of this environment."""
 
+import argparse
 import os
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import permutations
 from pathlib import Path
 from time import perf_counter, sleep
 from typing import Any
@@ -17,7 +19,7 @@ import numpy as np
 import convgrad
 from benchmarks.measure.machine import processor_name
 from benchmarks.measure.process import NO_PAGE_FAULTS
-from benchmarks.report.table import Table
+from benchmarks.report.table import Table, percent, times
 from benchmarks.workloads.layers import CONVS
 
 TURNS = 7
@@ -118,32 +120,28 @@ def seconds_to_stop(call: Call) -> float:
         return perf_counter() - sent[0]
 
 
-def main() -> None:
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    rows = [
-        [
-            "import, after NumPy",
-            "50 ms",
-            f"{1e3 * min(python_output(IMPORT)[0] for _ in range(TURNS)):.0f} ms",
-        ]
-    ]
-    for order in (("convgrad", "torch"), ("torch", "convgrad")):
-        ratio, runtimes = python_output(ALTERNATE.format(*order))
-        rows.append(
-            [
-                f"alternating with PyTorch, {order[0]} imported first",
-                "1 pool",
-                f"{runtimes:.0f}; {ratio:.2f}x the time apart",
-            ]
-        )
+def measurements() -> Iterator[list[str]]:
+    fastest = min(python_output(IMPORT)[0] for _ in range(TURNS))
+    yield ["importing convgrad, after NumPy", "50 ms", f"{1e3 * fastest:.0f} ms"]
+    orders = permutations(("convgrad", "torch"))
+    ratios, pools = zip(*(python_output(ALTERNATE.format(*order)) for order in orders), strict=True)
+    yield ["OpenMP pools beside PyTorch, in either import order", "1", f"{max(pools):.0f}"]
+    spread = " to ".join(map(times, sorted(ratios)))
+    yield ["time of alternating with PyTorch's calls, over the same calls made apart", "-", spread]
     for batch, repeats in ((1, 12), (16, 3)):
         share = shared_throughput(mixed_calls(batch) * repeats)
-        rows.append([f"{CALLERS} callers against one, batch {batch}", "90%", f"{share:.0%}"])
-    rows.append(
-        ["Ctrl-C, slowest of the long calls", "500 ms", f"{1e3 * max(map(seconds_to_stop, long_calls())):.0f} ms"]
-    )
+        yield [f"throughput of {CALLERS} callers over one, at batch {batch}", "90%", percent(share)]
+    delays = list(map(seconds_to_stop, long_calls()))
+    yield [f"Ctrl-C, slowest of {len(delays)} long calls", "500 ms", f"{1e3 * max(delays):.0f} ms"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--markdown", action="store_true", help="print the table of docs/performance.md")
+    markdown = parser.parse_args().markdown
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     notes = [f"{processor_name()}, {convgrad.get_num_threads()} threads, {Path(convgrad.__file__).parent}"]
-    print(Table("Batch jobs", ["", "target", "measured"], rows, notes, 1).text())
+    Table("Batch jobs", ["what", "target", "measured"], list(measurements()), notes, 1).show(markdown)
 
 
 if __name__ == "__main__":

@@ -7,12 +7,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from benchmarks.measure.results import ONE_THREAD, Row, Run
+from benchmarks.report.table import TIMES
 from benchmarks.report.tables import group_rows
 from benchmarks.report.targets import TARGETS
 
 LAYOUT_COLOURS = {"channels_first": "#1f5fa8", "channels_last": "#7db4e6"}
 MEAN_COLOUR, INK, FAINT_INK = "#2a8a72", "#222222", "#666666"
-TIMES = "\N{MULTIPLICATION SIGN}"
 
 
 def _style(axes: Axes, title: str, labels: list[str], ratios: list[float]) -> None:

@@ -45,9 +45,10 @@ def _direct_lines(rows: list[Row]) -> Iterator[list[str]]:
 def _tiny_lines(rows: list[Row]) -> Iterator[list[str]]:
     for row in rows:
         ours, theirs = row.seconds(), row.seconds("torch") or 0
-        goal = f"under {TINY_SECONDS * 1e6:.0f} µs" + (f", or PyTorch's {theirs * 1e6:.1f} µs" if theirs else "")
+        goal = f"under {TINY_SECONDS * 1e6:.0f} µs, or PyTorch's"
         met = ours is not None and ours < max(TINY_SECONDS, theirs)
         figure = f"{ours * 1e6:.1f} µs" if ours else "failed"
+        figure += f"; PyTorch {theirs * 1e6:.1f} µs" if theirs else ""
         yield [f"tiny conv_grad, channels {short_layout(row.layout)}", goal, figure, _verdict(met)]
 
 
@@ -57,15 +58,14 @@ def _pieces_lines(rows: list[Row]) -> Iterator[list[str]]:
         return
     complete = not any(map(has_failed, rows))
     fewest, where = min((min(pieces.planned), place) for pieces, place in calls)
-    enough = sum(min(pieces.planned) >= PLANNED_THREADS for pieces, _ in calls)
-    figure = f"{enough} of {len(calls)} calls; fewest {fewest} ({where})"
-    yield ["pieces at batch 1", f"{PLANNED_THREADS} per pass", figure, _verdict(complete and enough == len(calls))]
+    what, met = f"pieces in a pass, for {PLANNED_THREADS} threads at batch 1", complete and fewest >= PLANNED_THREADS
+    yield [what, f"at least {PLANNED_THREADS}", f"fewest {fewest} ({where})", _verdict(met)]
     largest, where = max((pieces.largest, place) for pieces, place in calls)
     figure = f"largest {times(largest)} ({where})"
-    yield ["pieces of like size", "at most 2x the mean", figure, _verdict(complete and largest <= 2)]
+    yield ["a piece over the mean of its pass", "at most 2x", figure, _verdict(complete and largest <= 2)]
     agreeing = sum(sum(pieces.planned) == pieces.executed for pieces, _ in calls)
     figure = f"{agreeing} of {len(calls)} calls"
-    yield ["pieces executed", "as planned", figure, _verdict(complete and agreeing == len(calls))]
+    yield ["pieces executed as planned", "all", figure, _verdict(complete and agreeing == len(calls))]
 
 
 def _scaling_lines(rows: list[Row]) -> Iterator[list[str]]:
@@ -74,7 +74,7 @@ def _scaling_lines(rows: list[Row]) -> Iterator[list[str]]:
         return
     most, where = max(growths)
     within = sum(ratio <= MOST_GROWTH for ratio, _ in growths)
-    figure = f"{within} of {len(rows)} cases; most {times(most)} ({where})"
+    figure = f"most {times(most)} ({where})"
     yield ["ten times the work: time", f"at most {MOST_GROWTH}x", figure, _verdict(within == len(rows))]
     pairs = [(row.timings[CONVGRAD].extra_bytes, row.timings[TENFOLD].extra_bytes, row) for row in rows]
     rises = [(big - small, row) for small, big, row in pairs if small is not None and big is not None]
@@ -110,6 +110,6 @@ def summary(rows: list[Row]) -> list[Table]:
             notes,
             label_columns=1,
         ),
-        Table("Other targets", ["what", "target", "measured", "verdict"], others, label_columns=4),
+        Table("Other figures", ["what", "target", "measured", "verdict"], others, label_columns=4),
     ]
     return [table for table in tables if table.rows]

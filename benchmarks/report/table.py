@@ -1,10 +1,14 @@
-"""A table of text, for a terminal or as Markdown, and the formats of the figures in it."""
+"""A table of text, for a terminal or as Markdown for the manual, and the formats of the figures in it."""
 
 from dataclasses import dataclass, field
+from itertools import compress
 
 from benchmarks.workloads.cases import MIB
 
 NOTHING = "-"
+TIMES = "\N{MULTIPLICATION SIGN}"
+# Columns for whoever tunes convgrad. The manual says only what was measured.
+TERMINAL_ONLY = {"target", "floor", "verdict", "cases", "bound", "direct", "vs direct", "paddle", "jax", "numpy"}
 
 
 @dataclass
@@ -27,12 +31,16 @@ class Table:
 
     def markdown(self) -> str:
         rule = ["---" if column < self.label_columns else "--:" for column in range(len(self.header))]
-        lines = [f"| {' | '.join(line)} |" for line in (self.header, rule, *self.rows)]
+        shown = [heading not in TERMINAL_ONLY for heading in self.header]
+        lines = [f"| {' | '.join(compress(line, shown))} |" for line in (self.header, rule, *self.rows)]
         return "\n\n".join([f"### {self.title}", "\n".join(lines), *self.notes])
+
+    def show(self, markdown: bool) -> None:
+        print(self.markdown() if markdown else self.text(), end="\n\n")
 
 
 def times(ratio: float | None) -> str:
-    return NOTHING if ratio is None else f"{ratio:.2f}x"
+    return NOTHING if ratio is None else f"{ratio:.2f}{TIMES}"
 
 
 def percent(share: float | None) -> str:
