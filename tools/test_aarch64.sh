@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# tools/test_aarch64.sh [PYTEST ARGUMENTS]: cross-compiles convgrad, and tests its NEON kernels under qemu.
+# tools/test_aarch64.sh [PYTEST ARGUMENTS]: cross-compiles convgrad, and tests it under qemu.
 # Needs Debian or Ubuntu with gcc-aarch64-linux-gnu and qemu-user. The arm64 Python is unpacked into build/.
 set -euo pipefail
 
