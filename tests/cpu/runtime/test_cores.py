@@ -104,7 +104,7 @@ def test_affinity_counts_also_when_it_is_widened_after_the_import(variables):
 
         cores = os.sched_getaffinity(0)
         os.sched_setaffinity(0, [min(cores)])
-        from test_cores import team_size
+        from cpu.runtime.test_cores import team_size
 
         print(team_size())
         os.sched_setaffinity(0, cores)
@@ -168,7 +168,7 @@ def test_a_forked_child_does_not_share_with_the_calls_of_its_parent():
     source = """
         import os
         import convgrad
-        from test_cores import another_call_running, team_size
+        from cpu.runtime.test_cores import another_call_running, team_size
 
         with another_call_running():
             if os.fork() == 0:
