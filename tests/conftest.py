@@ -59,7 +59,11 @@ def chosen_device(request):
 
 
 def pytest_terminal_summary(terminalreporter):
-    """One line for each reason, where -rs would give one for each test."""
+    """What did not run: one line for each reason, where -rs would give one for each test."""
+    from convgrad._cpu.runtime import processor
+
+    if lacking := [name for name in processor.compiled_sets() if name not in processor.instruction_sets()]:
+        terminalreporter.line(f"Not tested, as this processor lacks them: the kernels for {', '.join(lacking)}")
     for reason, count in Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", [])).items():
         terminalreporter.line(f"{count} {reason}")
 
