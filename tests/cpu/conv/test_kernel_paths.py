@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from convgrad._cpu.conv.depthwise.block import did_read_ahead
 from ml_dtypes import bfloat16
 
 import convgrad
-from convgrad._cpu.conv.depthwise.block import did_read_ahead
 from convgrad._cpu.runtime import processor, team
 from convgrad.ops.explain import _plans
 from support.arrays import FIRST, LAST, integers, normals

@@ -76,35 +76,23 @@ INLINE void sized_gemm(const Gemm *gemm, Product product, int rows, int vectors)
     }
 }
 
+/* The tests on constants leave one copy of the loop for each size that fits the registers. */
 INLINE void gemm_of_width(const Gemm *gemm, Product product, int rows, int vectors) {
     const int tallest[] = GEMM_ROWS;
+#define HEIGHT(height)                                                                                                 \
+    case height:                                                                                                       \
+        if (height <= tallest[vectors])                                                                                \
+            sized_gemm(gemm, product, height, vectors);                                                                \
+        break
     switch (rows) {
-    case 1:
-        sized_gemm(gemm, product, 1, vectors);
-        break;
-    case 2:
-        sized_gemm(gemm, product, 2, vectors);
-        break;
-    case 3:
-        sized_gemm(gemm, product, 3, vectors);
-        break;
-    case 4:
-        sized_gemm(gemm, product, 4, vectors);
-        break;
-    case 5:
-        sized_gemm(gemm, product, 5, vectors);
-        break;
-    case 6:
-        sized_gemm(gemm, product, 6, vectors);
-        break;
-    case 7:
-        if (tallest[vectors] >= 7)
-            sized_gemm(gemm, product, 7, vectors);
-        break;
-    case 8:
-        if (tallest[vectors] >= 8)
-            sized_gemm(gemm, product, 8, vectors);
-        break;
+        HEIGHT(1);
+        HEIGHT(2);
+        HEIGHT(3);
+        HEIGHT(4);
+        HEIGHT(5);
+        HEIGHT(6);
+        HEIGHT(7);
+        HEIGHT(8);
     }
 }
 

@@ -96,7 +96,7 @@ INLINE int64_t sized_stencil(const Stencil *given, StencilForm form) {
 
 INLINE int64_t stencil_of_kind(const Stencil *s, int64_t positions, int has_out, int has_sums) {
     const int full = STENCIL_POSITIONS;
-    /* Shorter tiles first, where that leaves a whole number of full ones. */
+    /* Shorter stretches first, where that leaves a whole number of full ones. */
     int64_t short_tiles = (full - positions % full) % full;
     if (positions >= full && (short_tiles == 0 || short_tiles * (full - 1) > positions))
         return sized_stencil(s, (StencilForm){full, has_out, has_sums});
@@ -107,7 +107,7 @@ INLINE int64_t stencil_of_kind(const Stencil *s, int64_t positions, int has_out,
     return sized_stencil(s, (StencilForm){1, has_out, has_sums});
 }
 
-/* Does one tile of at most `positions`, and returns how many that was. */
+/* Does one stretch of at most `positions`, and returns how many that was. */
 static int64_t stencil(const Stencil *s, int64_t positions) {
     if (!s->x)
         return stencil_of_kind(s, positions, 1, 0);

@@ -11,16 +11,17 @@ from libc.string cimport memset
 
 from convgrad.capi cimport CONVGRAD_OK
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.kernels.leaves cimport ADD, STREAM, WRITE, Leaves, Mode
-from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, clamp, even_size, round_up
-from convgrad._cpu.runtime.processor cimport cache_size, get_tuning, leaves_for, write_mode
+from convgrad._cpu.kernels.leaves cimport ADD, STREAM, WRITE, Mode
+from convgrad._cpu.ops.columns cimport Columns, begin_columns, cut_columns, place_piece
+from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, clamp, round_up
+from convgrad._cpu.runtime.processor cimport write_mode
 from convgrad._cpu.runtime.team cimport (
     Team, close_team, form_team, keep_going_at, open_team, reserve, run_pieces, threads_for, useful_threads,
 )
-from convgrad._cpu.tensor.blocking cimport Blocking, Footprint, cut_blocks, fit_blocks, place_block, whole_block
+from convgrad._cpu.tensor.blocking cimport Footprint
 from convgrad._cpu.tensor.strided cimport (
-    AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, PACK, PLANAR, UNPACK, WIDTH, Box, Strided, array_at, array_in,
-    image_array, is_planar, lay_out, move, packed_array, pixels_of, set_real,
+    AXES, CHANNEL, DEPTH, GROUP, HEIGHT, PACK, PLANAR, UNPACK, WIDTH, Box, Strided, array_at, array_in, is_planar,
+    lay_out, move, packed_array, pixels_of, set_real,
 )
 
 cdef enum:
@@ -36,14 +37,11 @@ cdef struct Cycle:
 
 cdef struct Folding:
     const ColumnsProblem* problem
-    const Leaves* leaves
-    Strided vol, col, sums
+    Columns work
+    Strided sums
     Cycle cycles[3]
     int64_t residues[3]  # that a piece takes along each axis
-    int64_t classes[3]
-    int64_t chunk, chunks, pieces
     double piece_cycles
-    Blocking blocks
     bint long_sums
     int64_t sums_bytes, totals_at
     Mode mode
@@ -66,62 +64,48 @@ cdef Cycle find_cycle(const Axis* conv) noexcept nogil:
     return Cycle(common, period, conv.dilation // common, factor + period if factor < 0 else factor)
 
 
-cdef void plan_folding(Folding* task, const ColumnsProblem* problem, Team* team) noexcept nogil:
-    cdef int64_t channels = problem.geometry.in_channels
-    cdef int64_t cells[3]
-    cdef int64_t quantum[3]
+cdef void lay_out_sums(Folding* task, Team* team) noexcept nogil:
+    cdef int64_t lanes = task.work.leaves.lanes
+    cdef int64_t own_bytes = 0
     cdef int64_t extent[AXES]
-    cdef double written = <double>problem.geometry.batch * channels * problem.itemsize
+    extent = task.work.blocks.extent
+    extent[GROUP], extent[CHANNEL] = task.residues[2], task.work.chunk
+    if extent[WIDTH] > lanes // 2:
+        # A row's last vector would otherwise overlap the next row's first, which then waits for its store.
+        extent[WIDTH] = round_up(extent[WIDTH], lanes)
+    task.sums = packed_array(task.work.leaves, NULL)
+    task.sums_bytes = lay_out(&task.sums, PLANAR, extent, lanes)
+    carve(&own_bytes, task.sums_bytes)
+    task.totals_at = carve(&own_bytes, 2 * task.sums_bytes if task.long_sums else 0)
+    reserve(team, 0, own_bytes)
+
+
+cdef void plan_folding(Folding* task, const ColumnsProblem* problem, Team* team) noexcept nogil:
+    cdef Columns* work = &task.work
+    cdef int64_t cells[3]
+    cdef double written = <double>problem.geometry.batch * problem.geometry.in_channels * problem.itemsize
     cdef double read = written
     cdef double overlaps = 1
     cdef const Axis* conv
     cdef Footprint footprint
     cdef int axis
-    task.problem, task.leaves, task.vol = problem, leaves_for(problem.vol.kind), image_array(&problem.vol, 1)
-    task.col = array_in(&task.vol, problem.col)
-    task.col.step[BATCH], task.col.step[CHANNEL] = problem.col_step[0], problem.col_step[1]
     for axis in range(3):
         conv = &problem.geometry.axis[axis]
-        task.col.step[DEPTH + axis] = problem.col_step[5 + axis]
         task.residues[axis] = min(conv.stride, conv.input, <int64_t>MOST_RESIDUES) if axis == 2 else 1
-        task.classes[axis] = ceil_div(min(conv.stride, conv.input), task.residues[axis])
-        cells[axis], quantum[axis] = ceil_div(conv.input, conv.stride), 1
+        work.classes[axis] = ceil_div(min(conv.stride, conv.input), task.residues[axis])
+        cells[axis], task.cycles[axis] = ceil_div(conv.input, conv.stride), find_cycle(conv)
         footprint.density[axis], footprint.halo[axis], footprint.taps[axis] = 1, 0, 1
         written *= conv.input
         read *= <double>conv.kernel * conv.output
-        task.cycles[axis] = find_cycle(conv)
         overlaps *= ceil_div(conv.kernel, task.cycles[axis].period)
-    task.mode, task.long_sums = write_mode(written, problem.accumulate), overlaps > FOLD_TERMS
-    if task.mode == STREAM and is_planar(&task.vol) and (<uintptr_t>task.vol.data | task.vol.step[HEIGHT]) % LINE:
+    begin_columns(work, problem, problem.vol.kind, cells)
+    task.problem, task.mode, task.long_sums = problem, write_mode(written, problem.accumulate), overlaps > FOLD_TERMS
+    if task.mode == STREAM and is_planar(&work.vol) and (<uintptr_t>work.vol.data | work.vol.step[HEIGHT]) % LINE:
         task.mode = WRITE  # a piece's rows are short, and few of their lines would be whole
-
-    whole_block(&task.blocks, problem.geometry.batch, cells, quantum)
-    cdef double budget = get_tuning().columns_block_l2 * cache_size(2)
-    cdef int64_t cell_bytes = task.residues[2] * task.leaves.real_bytes
-    task.chunk = <int64_t>(budget / 8 / cell_bytes / pixels_of(task.blocks.size))
-    task.chunk = even_size(channels, max(task.chunk, 1 if is_planar(&task.vol) else LINE // problem.itemsize), 1)
-    task.chunks = ceil_div(channels, task.chunk)
-    footprint.per_output, footprint.per_source = 0, cell_bytes * task.chunk
-    footprint.row_cost, footprint.cache_share = get_tuning().planar_row_pixels, 1
-    fit_blocks(&task.blocks, &footprint, budget)
-    cdef int64_t per_block = task.chunks * task.classes[0] * task.classes[1] * task.classes[2]
-    cdef int64_t wanted = useful_threads(team, (read + written) / 8)
-    while wanted > 1 and task.blocks.count * per_block < 8 * wanted and cut_blocks(&task.blocks, &footprint, 2):
-        pass
-    task.pieces = task.blocks.count * per_block
-    task.piece_cycles = overlaps * task.residues[2] * (pixels_of(task.blocks.extent) * task.chunk + MOVE_CYCLES)
-
-    extent = task.blocks.extent
-    extent[GROUP], extent[CHANNEL] = task.residues[2], task.chunk
-    if extent[WIDTH] > task.leaves.lanes // 2:
-        # A row's last vector would otherwise overlap the next row's first, which then waits for its store.
-        extent[WIDTH] = round_up(extent[WIDTH], task.leaves.lanes)
-    task.sums = packed_array(task.leaves, NULL)
-    task.sums_bytes = lay_out(&task.sums, PLANAR, extent, task.leaves.lanes)
-    cdef int64_t own_bytes = 0
-    carve(&own_bytes, task.sums_bytes)
-    task.totals_at = carve(&own_bytes, 2 * task.sums_bytes if task.long_sums else 0)
-    reserve(team, 0, own_bytes)
+    footprint.per_source = task.residues[2] * work.leaves.real_bytes
+    cut_columns(work, &footprint, 0.125, useful_threads(team, (read + written) / 8))
+    task.piece_cycles = overlaps * task.residues[2] * (pixels_of(work.blocks.extent) * work.chunk + MOVE_CYCLES)
+    lay_out_sums(task, team)
 
 
 cdef Taps taps_for(const Folding* task, int axis, int64_t residue, const Box* box) noexcept nogil:
@@ -172,12 +156,12 @@ cdef bint add_tap(const Folding* task, const Box* box, const Taps* taps, int64_t
         part.start[axis] = max(first, 0)
         part.count[axis] = min(first + box.count[axis], task.problem.geometry.axis[axis - DEPTH].output) - max(first, 0)
         target.data += (part.start[axis] - first) * target.step[axis]
-    cdef Strided col = array_at(&task.col, part.start)
+    cdef Strided col = array_at(&task.work.col, part.start)
     cdef bint more = next_tap(taps, index)
     col.data += place
     # After the last comes the first of the next residue, most often one tap further along the row.
     col.ahead = tap_place(task, taps, index) - place + (0 if more else task.problem.col_step[4])
-    move(task.leaves, &col, &target, part.count, PACK, ADD)
+    move(task.work.leaves, &col, &target, part.count, PACK, ADD)
     return more
 
 
@@ -189,7 +173,7 @@ cdef inline int64_t fold_of(const Taps* taps, const int64_t* index) noexcept nog
 cdef void add_taps(const Folding* task, const Box* box, const Taps* taps, char* own, int64_t offset, Team* team,
                    int thread) noexcept nogil:
     # Sums one residue of the row, which lies at `offset` in the sums.
-    cdef int64_t size = task.leaves.real_bytes
+    cdef int64_t size = task.work.leaves.real_bytes
     cdef int64_t cells = task.sums.step[GROUP] // size
     cdef double* totals = <double*>(own + task.totals_at) + offset // size
     cdef int64_t index[3]
@@ -205,17 +189,17 @@ cdef void add_taps(const Folding* task, const Box* box, const Taps* taps, char* 
         fold, added = fold_of(taps, index), added + 1
         more = add_tap(task, box, taps, index, own + offset)
         if task.long_sums and (not more or fold_of(taps, index) != fold):
-            task.leaves.fold(totals, own + offset, cells)
+            task.work.leaves.fold(totals, own + offset, cells)
     if task.long_sums:
         for cell in range(cells):
-            set_real(task.leaves, own + offset, cell, totals[cell])
+            set_real(task.work.leaves, own + offset, cell, totals[cell])
 
 
 cdef void store_sums(const Folding* task, const Box* box, const int64_t* residue, int64_t residues,
                      char* own) noexcept nogil:
     # The last cell of a row may hold only its first few residues.
     cdef const Axis* axes = task.problem.geometry.axis
-    cdef Strided vol = task.vol
+    cdef Strided vol = task.work.vol
     cdef Strided sums = array_in(&task.sums, own)
     cdef Box part = box[0]
     cdef int axis
@@ -229,11 +213,11 @@ cdef void store_sums(const Folding* task, const Box* box, const int64_t* residue
     vol.ahead = 8 * vol.step[HEIGHT]
     cdef int64_t last_cell = box.start[WIDTH] + part.count[WIDTH] - 1
     part.count[GROUP] = min(residues, axes[2].input - residue[2] - last_cell * axes[2].stride)
-    move(task.leaves, &vol, &sums, part.count, UNPACK, task.mode)
+    move(task.work.leaves, &vol, &sums, part.count, UNPACK, task.mode)
     vol.data += part.count[GROUP] * vol.step[GROUP]
     sums.data += part.count[GROUP] * sums.step[GROUP]
     part.count[GROUP], part.count[WIDTH] = residues - part.count[GROUP], part.count[WIDTH] - 1
-    move(task.leaves, &vol, &sums, part.count, UNPACK, task.mode)
+    move(task.work.leaves, &vol, &sums, part.count, UNPACK, task.mode)
 
 
 cdef void fold_piece(const void* plan, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
@@ -244,12 +228,8 @@ cdef void fold_piece(const void* plan, Team* team, int64_t piece, char* own, int
     cdef int64_t index
     cdef Box box
     cdef int axis
-    box.start[GROUP], box.count[GROUP] = 0, 1
-    box.start[CHANNEL], piece = piece % task.chunks * task.chunk, piece // task.chunks
-    box.count[CHANNEL] = min(task.chunk, task.problem.geometry.in_channels - box.start[CHANNEL])
-    for axis in range(2, -1, -1):
-        residue[axis], piece = piece % task.classes[axis] * task.residues[axis], piece // task.classes[axis]
-    place_block(&task.blocks, piece, &box)
+    place_piece(&task.work, piece, &box, residue)
+    residue[2] *= task.residues[2]
     for axis in range(2):
         taps[axis] = taps_for(task, axis, residue[axis], &box)
     memset(own, 0, task.totals_at + 2 * task.sums_bytes if task.long_sums else task.sums_bytes)
@@ -271,5 +251,5 @@ cdef convgrad_status run_col2vol(convgrad_context* context, const ColumnsProblem
     plan_folding(&task, problem, &team)
     if not open_team(&team):
         return team.status
-    run_pieces(&team, fold_piece, &task, task.pieces, 1, threads_for(&team, task.pieces), task.piece_cycles)
+    run_pieces(&team, fold_piece, &task, task.work.pieces, 1, threads_for(&team, task.work.pieces), task.piece_cycles)
     return close_team(&team)

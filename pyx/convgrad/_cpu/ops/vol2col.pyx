@@ -8,20 +8,19 @@ from libc.stdint cimport int64_t, uintptr_t
 
 from convgrad.capi cimport CONVGRAD_OK
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.kernels.leaves cimport STREAM, WRITE, Leaves, Mode
-from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, clamp, even_size, gcd
-from convgrad._cpu.runtime.processor cimport cache_size, get_tuning, leaves_for, write_mode
+from convgrad._cpu.kernels.leaves cimport STREAM, WRITE, Mode
+from convgrad._cpu.ops.columns cimport Columns, begin_columns, cut_columns, place_piece
+from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, clamp, gcd
+from convgrad._cpu.runtime.processor cimport write_mode
 from convgrad._cpu.runtime.team cimport (
     Team, close_team, form_team, keep_going, open_team, reserve, run_pieces, threads_for, useful_threads,
 )
-from convgrad._cpu.tensor.blocking cimport (
-    Blocking, Footprint, block_bytes, cut_blocks, fit_blocks, place_block, whole_block,
-)
+from convgrad._cpu.tensor.blocking cimport Footprint
 from convgrad._cpu.tensor.pack cimport Filled, Pack, fill_pack, lay_out_pack, shape_pack, tap_offset
 from convgrad._cpu.tensor.prologue cimport Source
 from convgrad._cpu.tensor.strided cimport (
-    AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, PLANAR, UNPACK, WIDTH, Box, Strided, array_in, image_array, is_planar,
-    kind_to_copy, lay_out, move, offset_of, pixels_of,
+    AXES, BATCH, CHANNEL, DEPTH, HEIGHT, PLANAR, UNPACK, WIDTH, Box, Strided, array_in, kind_to_copy, lay_out, move,
+    offset_of, pixels_of,
 )
 
 cdef enum:
@@ -33,15 +32,10 @@ cdef enum:
 
 cdef struct Unfolding:
     const ColumnsProblem* problem
-    const Leaves* leaves
-    Source vol
-    Strided col  # without the taps
+    Columns work
     int64_t period[3]  # between the taps of a class
     int64_t taps[3]  # of a class, at most
-    int64_t classes[3]
-    int64_t chunk, chunks, pieces
     double piece_cycles
-    Blocking blocks
     Pack pack  # of the first class, which is the largest
     int64_t staged_at
     Mode mode
@@ -67,58 +61,36 @@ cdef void plan_classes(Unfolding* task) noexcept nogil:
         # Along a row the classes share cache lines, so they stay together.
         task.period[axis] = 1 if axis == 2 else min(conv.stride // gcd(conv.stride, conv.dilation), conv.kernel)
         task.taps[axis] = min(ceil_div(conv.kernel, task.period[axis]), <int64_t>MOST_TAPS_ALONG, room)
-        task.classes[axis] = task.period[axis] * ceil_div(conv.kernel, task.period[axis] * task.taps[axis])
+        task.work.classes[axis] = task.period[axis] * ceil_div(conv.kernel, task.period[axis] * task.taps[axis])
         room //= task.taps[axis]
 
 
 cdef void plan_unfolding(Unfolding* task, const ColumnsProblem* problem, Team* team) noexcept nogil:
-    cdef int64_t channels = problem.geometry.in_channels
-    cdef int64_t size = problem.itemsize
+    cdef Columns* work = &task.work
     cdef int64_t outputs[3]
-    cdef int64_t quantum[3]
-    cdef double total = <double>problem.geometry.batch * channels * size
+    cdef int64_t own_bytes = 0
+    cdef double total = <double>problem.geometry.batch * problem.geometry.in_channels * problem.itemsize
     cdef const Axis* conv
     cdef Axis first_class[3]
     cdef Footprint footprint
     cdef int axis
-    task.problem, task.vol.array, task.vol.norm = problem, image_array(&problem.vol, 1), NULL
-    task.vol.array.kind, task.vol.array.itemsize = kind_to_copy(size), size
-    task.leaves = leaves_for(task.vol.array.kind)
-    task.col = array_in(&task.vol.array, problem.col)
-    task.col.step[BATCH], task.col.step[CHANNEL] = problem.col_step[0], problem.col_step[1]
+    task.problem, footprint.per_source = problem, problem.itemsize
     plan_classes(task)
     for axis in range(3):
         conv = &problem.geometry.axis[axis]
-        task.col.step[DEPTH + axis] = problem.col_step[5 + axis]
         class_axis(task, axis, 0, &first_class[axis])
-        outputs[axis], quantum[axis] = conv.output, 1
-        footprint.taps[axis] = first_class[axis].kernel
+        outputs[axis], footprint.taps[axis] = conv.output, first_class[axis].kernel
         footprint.density[axis] = min(conv.stride, first_class[axis].kernel) if axis == 2 else 1
         footprint.halo[axis] = (<double>(first_class[axis].kernel - 1) * first_class[axis].dilation / conv.stride
                                 * footprint.density[axis])
         total *= <double>conv.kernel * conv.output
-    task.mode = write_mode(total, False)
-
-    whole_block(&task.blocks, problem.geometry.batch, outputs, quantum)
-    cdef double budget = get_tuning().columns_block_l2 * cache_size(2)
-    footprint.per_output, footprint.per_source = 0, size
-    footprint.row_cost, footprint.cache_share = get_tuning().planar_row_pixels, 1
-    task.chunk = <int64_t>(budget / 4 / block_bytes(&task.blocks, &footprint))
-    task.chunk = even_size(channels, max(task.chunk, 1 if is_planar(&task.vol.array) else LINE // size), 1)
-    task.chunks = ceil_div(channels, task.chunk)
-    footprint.per_source *= task.chunk
-    fit_blocks(&task.blocks, &footprint, budget)
-    cdef int64_t per_block = task.chunks * task.classes[0] * task.classes[1] * task.classes[2]
-    cdef int64_t wanted = useful_threads(team, total / 8)
-    while wanted > 1 and task.blocks.count * per_block < 8 * wanted and cut_blocks(&task.blocks, &footprint, 2):
-        pass
-    task.pieces = task.blocks.count * per_block
-    task.piece_cycles = (<double>task.taps[0] * task.taps[1] * task.taps[2] * task.chunk
-                         * (pixels_of(task.blocks.extent) * size + MOVE_CYCLES))
-    task.blocks.extent[CHANNEL] = task.chunk
-    shape_pack(&task.pack, first_class, False, True, task.blocks.extent)
-    cdef int64_t own_bytes = 0
-    carve(&own_bytes, lay_out_pack(&task.pack, &task.vol.array, PLANAR, task.blocks.extent, LINE))
+    begin_columns(work, problem, kind_to_copy(problem.itemsize), outputs)
+    cut_columns(work, &footprint, 0.25, useful_threads(team, total / 8))
+    task.mode, work.blocks.extent[CHANNEL] = write_mode(total, False), work.chunk
+    task.piece_cycles = (<double>task.taps[0] * task.taps[1] * task.taps[2] * work.chunk
+                         * (pixels_of(work.blocks.extent) * problem.itemsize + MOVE_CYCLES))
+    shape_pack(&task.pack, first_class, False, True, work.blocks.extent)
+    carve(&own_bytes, lay_out_pack(&task.pack, &work.vol, PLANAR, work.blocks.extent, LINE))
     task.staged_at = carve(&own_bytes, STAGED_BYTES)
     reserve(team, 0, own_bytes)
 
@@ -132,7 +104,7 @@ cdef void emit(const Unfolding* task, const Strided* col, const Strided* cells, 
     cdef int axis = BATCH if count[BATCH] > 1 else DEPTH if count[DEPTH] > 1 else HEIGHT
     if (task.mode != STREAM or col.step[HEIGHT] != row_bytes or 8 * row_bytes > STAGED_BYTES
         or (row_bytes % LINE == 0 and <uintptr_t>col.data % LINE == 0)):
-        move(task.leaves, col, cells, count, UNPACK, task.mode)
+        move(task.work.leaves, col, cells, count, UNPACK, task.mode)
         return
     cdef int64_t layer_bytes = pixels_of(count) // count[axis] * col.itemsize
     cdef int64_t first = 0
@@ -148,8 +120,8 @@ cdef void emit(const Unfolding* task, const Strided* col, const Strided* cells, 
         else:
             joined = array_in(col, staged)
             lay_out(&joined, PLANAR, part.count, 1)
-            move(task.leaves, &joined, &source, part.count, UNPACK, WRITE)
-            move(task.leaves, &target, &joined, part.count, UNPACK, STREAM)
+            move(task.work.leaves, &joined, &source, part.count, UNPACK, WRITE)
+            move(task.work.leaves, &target, &joined, part.count, UNPACK, STREAM)
         first += part.count[axis]
 
 
@@ -157,7 +129,7 @@ cdef void emit_taps(const Unfolding* task, const Pack* pack, const Box* box, con
                     char* own, Team* team, int thread) noexcept nogil:
     cdef const int64_t* tap_step = &task.problem.col_step[2]
     cdef Box plane = box[0]
-    cdef Strided col = task.col
+    cdef Strided col = task.work.col
     cdef Strided cells = pack.layout
     cdef int64_t tap[3]
     cdef int64_t channel, deep, down, across
@@ -173,7 +145,7 @@ cdef void emit_taps(const Unfolding* task, const Pack* pack, const Box* box, con
                     return
                 for across in range(pack.axis[2].conv.kernel):
                     tap[:] = [deep, down, across]
-                    col.data = task.col.data + offset_of(&task.col, plane.start)
+                    col.data = task.work.col.data + offset_of(&task.work.col, plane.start)
                     cells.data = own + channel * cells.step[CHANNEL]
                     for axis in range(3):
                         col.data += (first_tap[axis] + tap[axis] * task.period[axis]) * tap_step[axis]
@@ -184,19 +156,17 @@ cdef void emit_taps(const Unfolding* task, const Pack* pack, const Box* box, con
 cdef void unfold_piece(const void* plan, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
     cdef const Unfolding* task = <const Unfolding*>plan
     cdef Pack pack = task.pack
+    cdef Source vol
     cdef int64_t first_tap[3]
     cdef Filled filled
     cdef Box box
     cdef int axis
-    box.start[GROUP], box.count[GROUP] = 0, 1
-    box.start[CHANNEL], piece = piece % task.chunks * task.chunk, piece // task.chunks
-    box.count[CHANNEL] = min(task.chunk, task.problem.geometry.in_channels - box.start[CHANNEL])
-    for axis in range(2, -1, -1):
-        first_tap[axis] = class_axis(task, axis, piece % task.classes[axis], &pack.axis[axis].conv)
-        piece //= task.classes[axis]
-    place_block(&task.blocks, piece, &box)
+    place_piece(&task.work, piece, &box, first_tap)
+    for axis in range(3):
+        first_tap[axis] = class_axis(task, axis, first_tap[axis], &pack.axis[axis].conv)
+    vol.array, vol.norm = task.work.vol, NULL
     filled.known = pack.padded_lanes = False
-    fill_pack(task.leaves, &pack, &task.vol, &box, own, &filled)
+    fill_pack(task.work.leaves, &pack, &vol, &box, own, &filled)
     emit_taps(task, &pack, &box, first_tap, own, team, thread)
 
 
@@ -209,5 +179,5 @@ cdef convgrad_status run_vol2col(convgrad_context* context, const ColumnsProblem
     plan_unfolding(&task, problem, &team)
     if not open_team(&team):
         return team.status
-    run_pieces(&team, unfold_piece, &task, task.pieces, 1, threads_for(&team, task.pieces), task.piece_cycles)
+    run_pieces(&team, unfold_piece, &task, task.work.pieces, 1, threads_for(&team, task.work.pieces), task.piece_cycles)
     return close_team(&team)

@@ -61,25 +61,10 @@ cdef bint runs_with(const Strided* array, const Strided* packed, const Strided* 
     return array.kind == packed.kind
 
 
-cdef apart_void fetch_stage(const Leaves* leaves, const Source* source, const Box* box, const Strided* packed,
-                            Staging* stages) noexcept nogil:
+cdef void form_rows(const Leaves* leaves, const NormGrad* norm, const Box* box, const Strided* out, const Strided* dy,
+                    const Strided* conv) noexcept nogil:
     # Rows run in the saved convolution's memory order, which is the mask's.
-    cdef const NormGrad* norm = source.norm
-    cdef bint planar = is_planar(&norm.conv)
     cdef int64_t size = leaves.real_bytes
-    cdef Strided staged = stage_array(leaves, &stages[0], box.count, planar)
-    cdef Strided dy = array_at(&source.array, box.start)
-    cdef Strided conv = array_at(&norm.conv, box.start)
-    cdef Strided widened
-    cdef Strided out = packed[0] if runs_with(packed, packed, &norm.conv, box.count) else staged
-    if not runs_with(&dy, packed, &norm.conv, box.count):
-        move(leaves, &dy, &staged, box.count, PACK, WRITE)
-        dy = staged
-    if conv.kind != packed.kind and not norm.frozen:
-        widened = stage_array(leaves, &stages[1], box.count, planar)
-        move(leaves, &conv, &widened, box.count, PACK, WRITE)
-        conv = widened
-
     cdef Loops loops
     cdef Loop* loop
     cdef int axis, which
@@ -103,6 +88,25 @@ cdef apart_void fetch_stage(const Leaves* leaves, const Source* source, const Bo
         leaves.norm_grad(&row)
         if not advance(&loops):
             break
+
+
+cdef apart_void fetch_stage(const Leaves* leaves, const Source* source, const Box* box, const Strided* packed,
+                            Staging* stages) noexcept nogil:
+    cdef const NormGrad* norm = source.norm
+    cdef bint planar = is_planar(&norm.conv)
+    cdef Strided staged = stage_array(leaves, &stages[0], box.count, planar)
+    cdef Strided dy = array_at(&source.array, box.start)
+    cdef Strided conv = array_at(&norm.conv, box.start)
+    cdef Strided widened
+    cdef Strided out = packed[0] if runs_with(packed, packed, &norm.conv, box.count) else staged
+    if not runs_with(&dy, packed, &norm.conv, box.count):
+        move(leaves, &dy, &staged, box.count, PACK, WRITE)
+        dy = staged
+    if conv.kind != packed.kind and not norm.frozen:
+        widened = stage_array(leaves, &stages[1], box.count, planar)
+        move(leaves, &conv, &widened, box.count, PACK, WRITE)
+        conv = widened
+    form_rows(leaves, norm, box, &out, &dy, &conv)
     if out.data != packed.data:
         move(leaves, &staged, packed, box.count, PACK, WRITE)
 
