@@ -33,7 +33,7 @@ Errors
 `convgrad.torch` and `convgrad.dask` bring these functions to PyTorch and Dask, and are imported by name.
 """
 
-from convgrad import _table, cuda, phi
+from convgrad import _bind, cuda, phi
 from convgrad.ops._arrays import asarray
 from convgrad.ops.columns import col2vol, vol2col
 from convgrad.ops.config import get_include, show_config
@@ -48,7 +48,7 @@ from convgrad.ops.unit_parts import BatchNorm, Shortcut
 
 __version__ = "0.1.0"
 
-_C_API = _table.capsule  # convgrad.h looks for it under this name
+_C_API = _bind.capsule  # convgrad.h looks for it under this name
 
 __all__ = [
     "BatchNorm",

@@ -3,7 +3,7 @@
 from typing import Any
 
 from convgrad import _gpu
-from convgrad.ops._arrays import is_on_gpu, read_movable
+from convgrad.ops._devices import move_to_gpu
 from convgrad.ops._types import ArrayInput
 
 __all__ = ["is_available", "to_device"]
@@ -28,9 +28,7 @@ def to_device(array: ArrayInput) -> Any:
     RuntimeError
         If no GPU is available. The message names the remedy.
     """
-    if reason := _gpu.obstacle():
-        raise RuntimeError(f"convgrad cannot use the GPU: {reason}")
-    from convgrad._gpu.array import upload
+    return move_to_gpu(array)
 
-    values = read_movable("array", array)
-    return values if is_on_gpu(values) else upload(values)
+
+_gpu.unpickle_array = to_device

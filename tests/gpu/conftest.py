@@ -22,7 +22,7 @@ def mirrored(gpu):
 @pytest.fixture
 def launched(gpu, monkeypatch):
     """The launches so far, each as its variant with the kernel's name."""
-    from convgrad._gpu.device import Device
+    from convgrad._gpu.runtime.device import Device
 
     seen, function = [], Device.function
 
@@ -45,7 +45,7 @@ def emulator(gpu):
 @pytest.fixture
 def context(gpu):
     """The primary context is current, as PyCUDA's own functions need."""
-    from convgrad._gpu.device import open_device
+    from convgrad._gpu.runtime.device import open_device
 
     with open_device():
         yield

@@ -36,7 +36,7 @@ def names(launched):
 
 
 def test_the_small_cases_launch_every_kernel(mirrored, launched):
-    from convgrad._gpu.compiler import SOURCES
+    from convgrad._gpu.runtime.compiler import SOURCES
 
     for case in SMALL_CASES.values():
         case()
@@ -46,14 +46,14 @@ def test_the_small_cases_launch_every_kernel(mirrored, launched):
 
 @pytest.mark.parametrize("name", SMALL_CASES)
 def test_small_cases_with_64_bit_indices(mirrored, launched, monkeypatch, name):
-    monkeypatch.setattr("convgrad._gpu.arguments.SHORT_REACH", 0)
+    monkeypatch.setattr("convgrad._gpu.runtime.arguments.SHORT_REACH", 0)
     SMALL_CASES[name]()
     assert {launch["INDEX_BITS"] for launch in launched} == {64}
 
 
 @pytest.mark.parametrize("name", SMALL_CASES)
 def test_small_cases_on_a_grid_so_short_that_each_block_loops(mirrored, monkeypatch, name):
-    monkeypatch.setattr("convgrad._gpu.launches.MOST_BLOCKS", 1)
+    monkeypatch.setattr("convgrad._gpu.runtime.launches.MOST_BLOCKS", 1)
     SMALL_CASES[name]()
 
 

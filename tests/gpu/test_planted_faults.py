@@ -77,8 +77,8 @@ FAULTS = {
 
 @pytest.fixture
 def plant(emulator, monkeypatch, tmp_path):
-    from convgrad._gpu import compiler
-    from convgrad._gpu.device import open_device
+    from convgrad._gpu.runtime import compiler
+    from convgrad._gpu.runtime.device import open_device
 
     def planted(file, text, faulty):
         original = (compiler.SOURCES / file).read_text()

@@ -78,8 +78,8 @@ def test_no_kernel_runs_if_a_later_one_has_no_room(monkeypatch):
 
 
 def test_unused_memory_is_given_back_when_the_device_is_full(emulator):
-    from convgrad._gpu.device import open_device
-    from convgrad._gpu.memory import Pool
+    from convgrad._gpu.runtime.device import open_device
+    from convgrad._gpu.runtime.memory import Pool
 
     pool = Pool(limit=2**62)
     with open_device():

@@ -58,7 +58,7 @@ SMALL_CASES = {
 def sum_far_apart():
     """The bias gradient of five values, 2^30 elements apart in one allocation."""
     from convgrad._gpu.array import DeviceArray
-    from convgrad._gpu.device import open_device
+    from convgrad._gpu.runtime.device import open_device
 
     spread = DeviceArray._new(open_device(), (4 * 2**30 + 1,), FLOAT16)[:: 2**30]
     convgrad.slice_grad(convgrad.cuda.to_device(np.float16([1, 2, 4, 8, 16])), (5,), ..., out=spread)

@@ -1,34 +1,18 @@
-from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
-from convgrad.capi cimport (
-    convgrad_branch, convgrad_columns_options, convgrad_context, convgrad_conv_options, convgrad_prelu_options,
-    convgrad_slice_options, convgrad_status, convgrad_tensor, convgrad_unit_options,
-)
-from convgrad._describe cimport Described
+from convgrad.capi cimport convgrad_api, convgrad_context, convgrad_shape, convgrad_status, convgrad_window
+from convgrad._core.status cimport Verdict
 
 
-cdef enum:
-    BRANCH_TENSORS = 13
+cdef convgrad_api table
 
-cdef struct Job:
-    convgrad_context context
-    PyObject* interruption  # what a signal handler raised; owned
-
-cdef struct DescribedBranch:
-    convgrad_branch branch
-    Described slot[BRANCH_TENSORS]
-
-cdef convgrad_context* begin(Job* job) noexcept
-cdef int finish(Job* job, convgrad_status status) except -1
+# Opens a call from Python, on the device that holds `array`. An operand that is elsewhere will be refused.
+cdef Verdict* begin(Verdict* verdict, object array) noexcept
+# Raises what the checker refused; else says where the problem is to run.
+cdef bint passed_for_gpu(const Verdict* verdict) except -1
+# Raises what a signal handler raised, or what the status stands for.
+cdef int finish(const convgrad_context* context, convgrad_status status) except -1
+cdef tuple finish_query(const convgrad_context* context, convgrad_status status, const convgrad_shape* shape)
 
 cdef const int64_t* read_ints(tuple values, int64_t* slot, Py_ssize_t room) except? NULL
-cdef convgrad_conv_options conv_options(tuple values) except *
-cdef convgrad_columns_options columns_options(tuple values) except *
-# `room` has 2 * CONVGRAD_MAX_RANK entries.
-cdef convgrad_slice_options slice_options(tuple start, tuple step, bint accumulate, int64_t* room) except *
-cdef convgrad_prelu_options prelu_options(tuple values) except *
-cdef convgrad_unit_options unit_options(tuple values, bint accumulate) except *
-
-cdef const convgrad_branch* describe_branch(object given, DescribedBranch* described) except? NULL
-cdef int describe_all(tuple arrays, Described* slots, const convgrad_tensor** tensors) except -1
+cdef int read_window(tuple values, convgrad_window* window) except -1

@@ -1,18 +1,29 @@
-"""Turns the facade's arguments into the structs of convgrad.h, and a status into an exception."""
+"""What the bindings share: the C table, the start and end of a call, and the readers of windows."""
 
-from cpython.exc cimport PyErr_CheckSignals
+from cpython.pycapsule cimport PyCapsule_New
 from cpython.pythread cimport PyThread_get_thread_ident
-from cpython.ref cimport Py_INCREF, Py_XDECREF
 
 from convgrad.capi cimport (
-    CONVGRAD_INDEX_ERROR, CONVGRAD_MAX_RANK, CONVGRAD_MEMORY_ERROR, CONVGRAD_OK, CONVGRAD_TYPE_ERROR,
-    CONVGRAD_VALUE_ERROR, convgrad_window,
+    CONVGRAD_API_CAPSULE, CONVGRAD_API_VERSION, CONVGRAD_DEVICE_CPU, CONVGRAD_DEVICE_CUDA, CONVGRAD_INDEX_ERROR,
+    CONVGRAD_MEMORY_ERROR, CONVGRAD_OK, CONVGRAD_TYPE_ERROR, CONVGRAD_VALUE_ERROR,
 )
-from convgrad._describe cimport describe
+from convgrad._core.buffer cimport describe_buffer
+from convgrad._core.status cimport open_verdict
 
 import os
 import threading
 
+from numpy import ndarray
+
+
+# Without `except`, so that a handler's exception stays set until the call has ended.
+cdef extern from "Python.h":
+    int PyErr_CheckSignals()
+    void* PyErr_Occurred()
+
+table.version = CONVGRAD_API_VERSION
+table.describe_buffer = describe_buffer
+capsule = PyCapsule_New(&table, CONVGRAD_API_CAPSULE, NULL)
 
 cdef dict EXCEPTIONS = {
     CONVGRAD_VALUE_ERROR: ValueError,
@@ -33,40 +44,33 @@ def _become_main_thread():
 os.register_at_fork(after_in_child=_become_main_thread)
 
 
-cdef int run_signal_handlers(void* argument) noexcept with gil:
-    cdef Job* job = <Job*>argument
-    if job.interruption == NULL:
-        try:
-            PyErr_CheckSignals()
-        except BaseException as error:
-            Py_INCREF(error)
-            job.interruption = <PyObject*>error
-    return job.interruption != NULL
+cdef int run_signal_handlers(void* _argument) noexcept with gil:
+    return PyErr_Occurred() != NULL or PyErr_CheckSignals() != 0
 
 
-cdef convgrad_context* begin(Job* job) noexcept:
-    job.interruption = NULL
-    job.context.size = sizeof(convgrad_context)
-    job.context.threads = 0
-    job.context.dry_run = False
-    job.context.scratch = NULL
-    job.context.scratch_bytes = 0
-    job.context.poll = NULL
-    job.context.poll_argument = job
-    job.context.message[0] = 0
+cdef Verdict* begin(Verdict* verdict, object array) noexcept:
+    open_verdict(verdict, NULL, CONVGRAD_DEVICE_CPU if type(array) is ndarray else CONVGRAD_DEVICE_CUDA)
     if <unsigned long>PyThread_get_thread_ident() == main_thread:
-        job.context.poll = run_signal_handlers
-    return &job.context
+        verdict.context.poll = run_signal_handlers
+    return verdict
 
 
-cdef int finish(Job* job, convgrad_status status) except -1:
-    if job.interruption != NULL:
-        error = <object>job.interruption
-        Py_XDECREF(job.interruption)
-        raise error
+cdef bint passed_for_gpu(const Verdict* verdict) except -1:
+    finish(&verdict.context, verdict.status)
+    return verdict.device == CONVGRAD_DEVICE_CUDA
+
+
+cdef int finish(const convgrad_context* context, convgrad_status status) except -1:
+    if PyErr_Occurred() != NULL:
+        return -1
     if status != CONVGRAD_OK:
-        raise EXCEPTIONS.get(status, RuntimeError)(job.context.message.decode("utf-8", "replace"))
+        raise EXCEPTIONS.get(status, RuntimeError)(context.message.decode("utf-8", "replace"))
     return 0
+
+
+cdef tuple finish_query(const convgrad_context* context, convgrad_status status, const convgrad_shape* shape):
+    finish(context, status)
+    return tuple([shape.shape[axis] for axis in range(shape.ndim)])
 
 
 cdef const int64_t* read_ints(tuple values, int64_t* slot, Py_ssize_t room) except? NULL:
@@ -92,75 +96,4 @@ cdef int read_window(tuple values, convgrad_window* window) except -1:
     read_per_axis(dilation, window.dilation)
     read_per_axis(before, window.before)
     read_per_axis(after, window.after)
-    return 0
-
-
-cdef convgrad_conv_options conv_options(tuple values) except *:
-    cdef convgrad_conv_options options
-    options.size = sizeof(options)
-    window, options.groups, options.layout, options.algorithm, options.accumulate = values
-    read_window(window, &options.window)
-    return options
-
-
-cdef convgrad_columns_options columns_options(tuple values) except *:
-    cdef convgrad_columns_options options
-    options.size = sizeof(options)
-    window, options.axes, options.layout, options.accumulate = values
-    read_window(window, &options.window)
-    return options
-
-
-cdef convgrad_slice_options slice_options(tuple start, tuple step, bint accumulate, int64_t* room) except *:
-    cdef convgrad_slice_options options
-    options.size = sizeof(options)
-    options.start = read_ints(start, room, CONVGRAD_MAX_RANK)
-    options.step = read_ints(step, room + CONVGRAD_MAX_RANK, CONVGRAD_MAX_RANK)
-    options.accumulate = accumulate
-    return options
-
-
-cdef convgrad_prelu_options prelu_options(tuple values) except *:
-    cdef convgrad_prelu_options options
-    options.size = sizeof(options)
-    options.mode, options.layout, options.accumulate = values
-    return options
-
-
-cdef convgrad_unit_options unit_options(tuple values, bint accumulate) except *:
-    cdef convgrad_unit_options options
-    options.size = sizeof(options)
-    options.momentum, options.eps, options.mode, options.relu, options.layout, options.algorithm = values
-    options.accumulate = accumulate
-    return options
-
-
-cdef const convgrad_branch* describe_branch(object given, DescribedBranch* described) except? NULL:
-    cdef convgrad_branch* branch = &described.branch
-    cdef Described* slot = described.slot
-    if given is None:
-        return NULL
-    branch.size = sizeof(convgrad_branch)
-    read_window(given.window, &branch.window)
-    branch.groups = given.groups
-    branch.x = describe(given.x, &slot[0])
-    branch.w = describe(given.w, &slot[1])
-    branch.scale = describe(given.scale, &slot[2])
-    branch.bias = describe(given.bias, &slot[3])
-    branch.running_mean = describe(given.running_mean, &slot[4])
-    branch.running_var = describe(given.running_var, &slot[5])
-    branch.conv = describe(given.conv, &slot[6])
-    branch.mean = describe(given.mean, &slot[7])
-    branch.invstd = describe(given.invstd, &slot[8])
-    branch.dx = describe(given.dx, &slot[9])
-    branch.dw = describe(given.dw, &slot[10])
-    branch.dscale = describe(given.dscale, &slot[11])
-    branch.dbias = describe(given.dbias, &slot[12])
-    return branch
-
-
-cdef int describe_all(tuple arrays, Described* slots, const convgrad_tensor** tensors) except -1:
-    cdef Py_ssize_t index
-    for index in range(len(arrays)):
-        tensors[index] = describe(arrays[index], &slots[index])
     return 0

@@ -3,7 +3,7 @@
 from libc.stdint cimport uint16_t
 from libc.string cimport strchr
 
-from convgrad._core.status cimport Verdict, open_verdict, refuse
+from convgrad._core.status cimport Verdict, close_verdict, open_verdict, refuse
 from convgrad.capi cimport (
     CONVGRAD_BOOL, CONVGRAD_COMPLEX, CONVGRAD_DEVICE_CPU, CONVGRAD_FLOAT, CONVGRAD_INT, CONVGRAD_MAX_RANK,
     CONVGRAD_OPAQUE, CONVGRAD_TYPE_ERROR, CONVGRAD_UINT, CONVGRAD_VALUE_ERROR, convgrad_tensor,
@@ -72,21 +72,21 @@ cdef convgrad_status describe_buffer(
     convgrad_context* context, const Py_buffer* view, int writable, convgrad_buffer* result
 ) noexcept nogil:
     cdef Verdict verdict
-    open_verdict(&verdict, context)
+    open_verdict(&verdict, context, CONVGRAD_DEVICE_CPU)
     if view == NULL or result == NULL:
         refuse(&verdict, CONVGRAD_VALUE_ERROR, "view or result is NULL; expected a struct for each")
-        return verdict.status
+        return close_verdict(&verdict, verdict.status)
     cdef int code = read_format(&verdict, view)
     if writable and view.readonly:
         refuse(&verdict, CONVGRAD_VALUE_ERROR, "the buffer is read-only; expected a writable one")
     if not 0 <= view.ndim <= CONVGRAD_MAX_RANK:
         refuse(&verdict, CONVGRAD_VALUE_ERROR, "the buffer has %d axes; expected 0 to %d", view.ndim, CONVGRAD_MAX_RANK)
     if verdict.status:
-        return verdict.status
+        return close_verdict(&verdict, verdict.status)
     cdef convgrad_tensor* tensor = &result.tensor
     tensor.data, tensor.byte_offset = view.buf, 0
     tensor.device.device_type, tensor.device.device_id = CONVGRAD_DEVICE_CPU, 0
     tensor.dtype.code, tensor.dtype.bits, tensor.dtype.lanes = code, 8 * view.itemsize, 1
     tensor.ndim, tensor.shape, tensor.strides = view.ndim, &result.shape[0], NULL
     read_axes(&verdict, view, result)
-    return verdict.status
+    return close_verdict(&verdict, verdict.status)

@@ -1,6 +1,4 @@
-from libc.stdint cimport int32_t
-
-from convgrad.capi cimport convgrad_context, convgrad_shape, convgrad_tensor
+from convgrad.capi cimport convgrad_shape, convgrad_tensor
 from convgrad._core.status cimport Verdict
 from convgrad._core.tensor cimport Operand
 
@@ -17,12 +15,11 @@ cdef enum:
     OPTIONAL = 4
 
 cdef struct Call:
-    Verdict verdict
-    int32_t device  # the DLPack device type that every operand must have
+    Verdict* verdict
     int count
     Operand operand[MAX_OPERANDS]
 
-cdef Verdict* open_call(Call* call, convgrad_context* context, int32_t device) noexcept nogil
+cdef void open_call(Call* call, Verdict* verdict) noexcept nogil
 
 # Never NULL, even after a refusal.
 cdef Operand* take(Call* call, const char* name, const convgrad_tensor* tensor, int use) noexcept nogil

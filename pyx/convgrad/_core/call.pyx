@@ -3,19 +3,16 @@
 from convgrad.capi cimport CONVGRAD_VALUE_ERROR, convgrad_dtype
 from convgrad._core.overlap cimport SHARED, UNDECIDED, Overlap, overlap_between, overlap_within
 from convgrad._core.problem cimport OPAQUE
-from convgrad._core.status cimport open_verdict, refuse
+from convgrad._core.status cimport refuse
 from convgrad._core.tensor cimport count_elements, read_data, read_shape, read_steps
 
 
-cdef Verdict* open_call(Call* call, convgrad_context* context, int32_t device) noexcept nogil:
-    open_verdict(&call.verdict, context)
-    call.device = NO_DEVICE if call.verdict.context and context.dry_run else device
-    call.count = 0
-    return &call.verdict
+cdef void open_call(Call* call, Verdict* verdict) noexcept nogil:
+    call.verdict, call.count = verdict, 0
 
 
 cdef Operand* take(Call* call, const char* name, const convgrad_tensor* tensor, int use) noexcept nogil:
-    cdef Verdict* verdict = &call.verdict
+    cdef Verdict* verdict = call.verdict
     cdef Operand* operand = &call.operand[call.count]
     call.count += 1
     operand.name = name
@@ -36,11 +33,11 @@ cdef Operand* take(Call* call, const char* name, const convgrad_tensor* tensor, 
         read_shape(verdict, tensor, operand)
     if not verdict.status and use & (READ | WRITE):
         read_steps(verdict, tensor, operand)
-        if call.device == NO_DEVICE:
+        if verdict.device == NO_DEVICE or verdict.context.dry_run:
             # Never read. Planning offsets it, which C does not allow of NULL.
             operand.view.data = <char*>(<size_t>1 << 62)
         elif not verdict.status:
-            read_data(verdict, tensor, call.device, operand)
+            read_data(verdict, tensor, verdict.device, operand)
     return operand
 
 
@@ -76,13 +73,13 @@ cdef void expect_no_overlap(Call* call) noexcept nogil:
         written = &call.operand[first]
         if call.verdict.status or not written.written or written.low == written.high:
             continue
-        expect_own_places(&call.verdict, written)
+        expect_own_places(call.verdict, written)
         for second in range(call.count):
             other = &call.operand[second]
             if other.written and second >= first:
                 continue
             if written.low < other.high and other.low < written.high:
-                expect_apart(&call.verdict, written, other)
+                expect_apart(call.verdict, written, other)
 
 
 cdef void answer_shape(

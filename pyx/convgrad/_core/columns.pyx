@@ -1,26 +1,27 @@
 """Checks vol2col and col2vol, and answers their shape queries."""
 
-from convgrad.capi cimport CONVGRAD_CHANNELS_LAST, CONVGRAD_VALUE_ERROR
+from convgrad.capi cimport CONVGRAD_CHANNELS_LAST, CONVGRAD_VALUE_ERROR, convgrad_default_columns_options
 from convgrad._core.call cimport (
     NO_DEVICE, READ, SHAPE_ONLY, WRITE, Call, answer_shape, expect_no_overlap, open_call, take,
 )
 from convgrad._core.geometry cimport Frame, as_image, frame_of, input_shape, resolve_window
 from convgrad._core.problem cimport Geometry, View
-from convgrad._core.status cimport Verdict, expect_choice, expect_struct, refuse, shape_text
+from convgrad._core.status cimport close_verdict, expect_choice, open_verdict, read_struct, refuse, shape_text
 from convgrad._core.tensor cimport Operand, expect_float, expect_shape, expect_type_of, has_shape
+from convgrad._core.versions cimport COLUMNS_OPTIONS_SIZES
 
 
-cdef void expect_options(
-    Verdict* verdict, const convgrad_columns_options* options, const char* name, const int64_t* lengths
+cdef convgrad_columns_options read_options(
+    Verdict* verdict, const convgrad_columns_options* given, const char* name, const int64_t* lengths
 ) noexcept nogil:
-    expect_struct(verdict, "options", options, sizeof(convgrad_columns_options))
-    if verdict.status:
-        return
+    cdef convgrad_columns_options options = convgrad_default_columns_options(0)
+    read_struct(verdict, "options", given, COLUMNS_OPTIONS_SIZES, &options)
     expect_choice(verdict, "layout", options.layout, CONVGRAD_CHANNELS_LAST)
     if not 1 <= options.axes <= 3:
         refuse(verdict, CONVGRAD_VALUE_ERROR, "%s has %d axes; expected 1, 2 or 3", name, options.axes)
     if lengths == NULL:
         refuse(verdict, CONVGRAD_VALUE_ERROR, "%s is NULL; expected %d lengths", name, options.axes)
+    return options
 
 
 cdef void set_counts(Geometry* geometry, const View* view, bint batched, int channel_axis) noexcept nogil:
@@ -46,7 +47,6 @@ cdef void resolve_from_volume(
     Verdict* verdict, const Operand* vol, const int64_t* kernel, const convgrad_columns_options* options,
     Frame* frame, Geometry* geometry,
 ) noexcept nogil:
-    expect_options(verdict, options, "kernel", kernel)
     if verdict.status:
         return
     if vol.view.rank - options.axes not in (1, 2):
@@ -67,7 +67,6 @@ cdef void resolve_from_columns(
 ) noexcept nogil:
     cdef convgrad_shape wanted
     cdef int first_tap
-    expect_options(verdict, options, "size", size)
     if verdict.status:
         return
     first_tap = col.view.rank - 2 * options.axes
@@ -106,47 +105,52 @@ cdef void fill_problem(ColumnsProblem* problem, const View* vol, const View* col
 
 cdef convgrad_status vol2col_shape(
     convgrad_context* context, const convgrad_tensor* vol, const int64_t* kernel,
-    const convgrad_columns_options* options, convgrad_shape* shape,
+    const convgrad_columns_options* given, convgrad_shape* shape,
 ) noexcept nogil:
+    cdef Verdict verdict
     cdef Call call
     cdef Frame frame
     cdef Geometry geometry
-    cdef Verdict* verdict = open_call(&call, context, NO_DEVICE)
+    open_call(&call, open_verdict(&verdict, context, NO_DEVICE))
     cdef Operand* volume = take(&call, "vol", vol, SHAPE_ONLY)
-    resolve_from_volume(verdict, volume, kernel, options, &frame, &geometry)
+    cdef convgrad_columns_options options = read_options(&verdict, given, "kernel", kernel)
+    resolve_from_volume(&verdict, volume, kernel, &options, &frame, &geometry)
     if not verdict.status:
-        answer_shape(verdict, columns_shape(&geometry, frame), volume, shape)
-    return verdict.status
+        answer_shape(&verdict, columns_shape(&geometry, frame), volume, shape)
+    return close_verdict(&verdict, verdict.status)
 
 
 cdef convgrad_status col2vol_shape(
     convgrad_context* context, const convgrad_tensor* col, const int64_t* size,
-    const convgrad_columns_options* options, convgrad_shape* shape,
+    const convgrad_columns_options* given, convgrad_shape* shape,
 ) noexcept nogil:
+    cdef Verdict verdict
     cdef Call call
     cdef Frame frame
     cdef Geometry geometry
-    cdef Verdict* verdict = open_call(&call, context, NO_DEVICE)
+    open_call(&call, open_verdict(&verdict, context, NO_DEVICE))
     cdef Operand* columns = take(&call, "col", col, SHAPE_ONLY)
-    resolve_from_columns(verdict, columns, size, options, &frame, &geometry)
+    cdef convgrad_columns_options options = read_options(&verdict, given, "size", size)
+    resolve_from_columns(&verdict, columns, size, &options, &frame, &geometry)
     if not verdict.status:
-        answer_shape(verdict, input_shape(&geometry, frame), columns, shape)
-    return verdict.status
+        answer_shape(&verdict, input_shape(&geometry, frame), columns, shape)
+    return close_verdict(&verdict, verdict.status)
 
 
-cdef convgrad_status check_vol2col(
-    convgrad_context* context, int32_t device, const convgrad_tensor* vol, const int64_t* kernel,
-    const convgrad_tensor* col, const convgrad_columns_options* options, ColumnsProblem* problem,
+cdef void check_vol2col(
+    Verdict* verdict, const convgrad_tensor* vol, const int64_t* kernel, const convgrad_tensor* col,
+    const convgrad_columns_options* given, ColumnsProblem* problem,
 ) noexcept nogil:
     cdef Call call
     cdef Frame frame
     cdef convgrad_shape shape
-    cdef Verdict* verdict = open_call(&call, context, device)
+    open_call(&call, verdict)
     cdef Operand* volume = take(&call, "vol", vol, READ)
     cdef Operand* columns = take(&call, "out", col, WRITE)
-    resolve_from_volume(verdict, volume, kernel, options, &frame, &problem.geometry)
+    cdef convgrad_columns_options options = read_options(verdict, given, "kernel", kernel)
+    resolve_from_volume(verdict, volume, kernel, &options, &frame, &problem.geometry)
     if verdict.status:
-        return verdict.status
+        return
     if options.accumulate:
         refuse(verdict, CONVGRAD_VALUE_ERROR, "accumulate is set; expected 0, as vol2col only overwrites")
     shape = columns_shape(&problem.geometry, frame)
@@ -156,22 +160,22 @@ cdef convgrad_status check_vol2col(
     if not verdict.status:
         fill_problem(problem, &volume.view, &columns.view, frame)
         problem.accumulate = False
-    return verdict.status
 
 
-cdef convgrad_status check_col2vol(
-    convgrad_context* context, int32_t device, const convgrad_tensor* col, const int64_t* size,
-    const convgrad_tensor* vol, const convgrad_columns_options* options, ColumnsProblem* problem,
+cdef void check_col2vol(
+    Verdict* verdict, const convgrad_tensor* col, const int64_t* size, const convgrad_tensor* vol,
+    const convgrad_columns_options* given, ColumnsProblem* problem,
 ) noexcept nogil:
     cdef Call call
     cdef Frame frame
     cdef convgrad_shape shape
-    cdef Verdict* verdict = open_call(&call, context, device)
+    open_call(&call, verdict)
     cdef Operand* columns = take(&call, "col", col, READ)
     cdef Operand* volume = take(&call, "out", vol, WRITE)
-    resolve_from_columns(verdict, columns, size, options, &frame, &problem.geometry)
+    cdef convgrad_columns_options options = read_options(verdict, given, "size", size)
+    resolve_from_columns(verdict, columns, size, &options, &frame, &problem.geometry)
     if verdict.status:
-        return verdict.status
+        return
     shape = input_shape(&problem.geometry, frame)
     expect_shape(verdict, volume, shape.ndim, shape.shape, "the result's")
     expect_float(verdict, columns)
@@ -180,4 +184,3 @@ cdef convgrad_status check_col2vol(
     if not verdict.status:
         fill_problem(problem, &volume.view, &columns.view, frame)
         problem.accumulate = options.accumulate != 0
-    return verdict.status

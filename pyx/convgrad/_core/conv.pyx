@@ -1,51 +1,32 @@
 """Checks the three convolution calls, and answers their shape queries."""
 
-from convgrad.capi cimport CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_VALUE_ERROR, convgrad_window
+from convgrad.capi cimport CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_VALUE_ERROR, convgrad_default_conv_options
 from convgrad._core.call cimport (
     NO_DEVICE, OPTIONAL, READ, SHAPE_ONLY, WRITE, Call, answer_shape, expect_no_overlap, open_call, take,
 )
 from convgrad._core.geometry cimport (
-    Frame, as_filter, as_image, as_vector, expect_channels, expect_filter, expect_window, input_shape, output_shape,
-    resolve_conv, resolve_window,
+    Frame, as_filter, as_image, as_vector, choose_size, expect_channels, expect_filter, expect_window, input_shape,
+    output_shape, resolve_conv, resolve_window,
 )
 from convgrad._core.problem cimport Geometry
-from convgrad._core.status cimport Verdict, expect_choice, expect_struct, refuse, shape_text
+from convgrad._core.status cimport close_verdict, expect_choice, open_verdict, read_struct, refuse, shape_text
 from convgrad._core.tensor cimport Operand, expect_float, expect_shape, expect_sum_type_of, expect_type_of
+from convgrad._core.versions cimport CONV_OPTIONS_SIZES
 
 
-cdef int64_t TERM_LIMIT = <int64_t>1 << 61  # two such terms add up without wrapping
-
-
-cdef void expect_options(Verdict* verdict, const convgrad_conv_options* options) noexcept nogil:
-    expect_struct(verdict, "options", options, sizeof(convgrad_conv_options))
-    if not verdict.status:
-        expect_choice(verdict, "algorithm", options.algorithm, CONVGRAD_ALGORITHM_DIRECT)
+cdef convgrad_conv_options read_options(Verdict* verdict, const convgrad_conv_options* given) noexcept nogil:
+    cdef convgrad_conv_options options = convgrad_default_conv_options()
+    read_struct(verdict, "options", given, CONV_OPTIONS_SIZES, &options)
+    expect_choice(verdict, "algorithm", options.algorithm, CONVGRAD_ALGORITHM_DIRECT)
+    return options
 
 
 cdef void resolve_forward(
     Verdict* verdict, const Operand* x, const Operand* w, const convgrad_conv_options* options, Frame* frame,
     Geometry* geometry,
 ) noexcept nogil:
-    expect_options(verdict, options)
     if not verdict.status:
         resolve_conv(verdict, "", x, w, &options.window, options.groups, options.layout, frame, geometry)
-
-
-cdef void choose_size(
-    Verdict* verdict, const convgrad_window* window, int axes, const int64_t* output, const int64_t* kernel,
-    int64_t* size,
-) noexcept nogil:
-    cdef int axis
-    for axis in range(axes):
-        if output[axis] > TERM_LIMIT // window.stride[axis] or kernel[axis] > TERM_LIMIT // window.dilation[axis]:
-            refuse(verdict, CONVGRAD_VALUE_ERROR,
-                   "y has the spatial size %s, which gives too large a result; expected under 2^63 bytes",
-                   shape_text(axes, output).chars)
-        elif window.same:
-            size[axis] = output[axis] * window.stride[axis]
-        else:
-            size[axis] = (output[axis] - 1) * window.stride[axis] + (kernel[axis] - 1) * window.dilation[axis] + 1
-            size[axis] = max(size[axis] - window.before[axis] - window.after[axis], 0)
 
 
 cdef void resolve_transposed(
@@ -58,7 +39,6 @@ cdef void resolve_transposed(
     cdef const int64_t* found
     cdef convgrad_shape wanted
     cdef int axis
-    expect_options(verdict, options)
     if verdict.status:
         return
     expect_filter(verdict, "", y, w, options.groups, options.layout, frame)
@@ -96,39 +76,45 @@ cdef void resolve_transposed(
 
 cdef convgrad_status conv_shape(
     convgrad_context* context, const convgrad_tensor* x, const convgrad_tensor* w,
-    const convgrad_conv_options* options, convgrad_shape* shape,
+    const convgrad_conv_options* given, convgrad_shape* shape,
 ) noexcept nogil:
+    cdef Verdict verdict
     cdef Call call
     cdef Frame frame
     cdef Geometry geometry
-    cdef Verdict* verdict = open_call(&call, context, NO_DEVICE)
+    open_call(&call, open_verdict(&verdict, context, NO_DEVICE))
     cdef Operand* image = take(&call, "x", x, SHAPE_ONLY)
-    resolve_forward(verdict, image, take(&call, "w", w, SHAPE_ONLY), options, &frame, &geometry)
+    cdef Operand* filters = take(&call, "w", w, SHAPE_ONLY)
+    cdef convgrad_conv_options options = read_options(&verdict, given)
+    resolve_forward(&verdict, image, filters, &options, &frame, &geometry)
     if not verdict.status:
-        answer_shape(verdict, output_shape(&geometry, frame), image, shape)
-    return verdict.status
+        answer_shape(&verdict, output_shape(&geometry, frame), image, shape)
+    return close_verdict(&verdict, verdict.status)
 
 
 cdef convgrad_status conv_transpose_shape(
     convgrad_context* context, const convgrad_tensor* y, const convgrad_tensor* w, const int64_t* size,
-    const convgrad_conv_options* options, convgrad_shape* shape,
+    const convgrad_conv_options* given, convgrad_shape* shape,
 ) noexcept nogil:
+    cdef Verdict verdict
     cdef Call call
     cdef Frame frame
     cdef Geometry geometry
-    cdef Verdict* verdict = open_call(&call, context, NO_DEVICE)
+    open_call(&call, open_verdict(&verdict, context, NO_DEVICE))
     cdef Operand* image = take(&call, "y", y, SHAPE_ONLY)
-    resolve_transposed(verdict, image, take(&call, "w", w, SHAPE_ONLY), size, NULL, options, &frame, &geometry)
+    cdef Operand* filters = take(&call, "w", w, SHAPE_ONLY)
+    cdef convgrad_conv_options options = read_options(&verdict, given)
+    resolve_transposed(&verdict, image, filters, size, NULL, &options, &frame, &geometry)
     if not verdict.status:
-        answer_shape(verdict, input_shape(&geometry, frame), image, shape)
-    return verdict.status
+        answer_shape(&verdict, input_shape(&geometry, frame), image, shape)
+    return close_verdict(&verdict, verdict.status)
 
 
 cdef void expect_result(
     Call* call, const Operand* source, const Operand* w, const Operand* bias, const Operand* result,
     convgrad_shape shape, Frame frame,
 ) noexcept nogil:
-    cdef Verdict* verdict = &call.verdict
+    cdef Verdict* verdict = call.verdict
     expect_float(verdict, source)
     expect_type_of(verdict, w, source)
     expect_float(verdict, bias)
@@ -150,43 +136,42 @@ cdef void fill_problem(
     problem.accumulate = options.accumulate != 0
 
 
-cdef convgrad_status check_conv(
-    convgrad_context* context, int32_t device, const convgrad_tensor* x, const convgrad_tensor* w,
-    const convgrad_tensor* bias, const convgrad_tensor* y, const convgrad_conv_options* options, ConvProblem* problem,
+cdef void check_conv(
+    Verdict* verdict, const convgrad_tensor* x, const convgrad_tensor* w, const convgrad_tensor* bias,
+    const convgrad_tensor* y, const convgrad_conv_options* given, ConvProblem* problem,
 ) noexcept nogil:
     cdef Call call
     cdef Frame frame
-    cdef Verdict* verdict = open_call(&call, context, device)
+    open_call(&call, verdict)
     cdef Operand* image = take(&call, "x", x, READ)
     cdef Operand* filters = take(&call, "w", w, READ)
     cdef Operand* offsets = take(&call, "bias", bias, READ | OPTIONAL)
     cdef Operand* result = take(&call, "out", y, WRITE)
-    resolve_forward(verdict, image, filters, options, &frame, &problem.geometry)
+    cdef convgrad_conv_options options = read_options(verdict, given)
+    resolve_forward(verdict, image, filters, &options, &frame, &problem.geometry)
     if not verdict.status:
         expect_result(&call, image, filters, offsets, result, output_shape(&problem.geometry, frame), frame)
     if not verdict.status:
-        fill_problem(problem, image, filters, offsets, result, frame, options)
-    return verdict.status
+        fill_problem(problem, image, filters, offsets, result, frame, &options)
 
 
-cdef convgrad_status check_conv_transpose(
-    convgrad_context* context, int32_t device, const convgrad_tensor* y, const convgrad_tensor* w,
-    const int64_t* size, const convgrad_tensor* bias, const convgrad_tensor* x,
-    const convgrad_conv_options* options, ConvProblem* problem,
+cdef void check_conv_transpose(
+    Verdict* verdict, const convgrad_tensor* y, const convgrad_tensor* w, const int64_t* size,
+    const convgrad_tensor* bias, const convgrad_tensor* x, const convgrad_conv_options* given, ConvProblem* problem,
 ) noexcept nogil:
     cdef Call call
     cdef Frame frame
-    cdef Verdict* verdict = open_call(&call, context, device)
+    open_call(&call, verdict)
     cdef Operand* image = take(&call, "y", y, READ)
     cdef Operand* filters = take(&call, "w", w, READ)
     cdef Operand* offsets = take(&call, "bias", bias, READ | OPTIONAL)
     cdef Operand* result = take(&call, "out", x, WRITE)
-    resolve_transposed(verdict, image, filters, size, result, options, &frame, &problem.geometry)
+    cdef convgrad_conv_options options = read_options(verdict, given)
+    resolve_transposed(verdict, image, filters, size, result, &options, &frame, &problem.geometry)
     if not verdict.status:
         expect_result(&call, image, filters, offsets, result, input_shape(&problem.geometry, frame), frame)
     if not verdict.status:
-        fill_problem(problem, result, filters, offsets, image, frame, options)
-    return verdict.status
+        fill_problem(problem, result, filters, offsets, image, frame, &options)
 
 
 cdef Operand* take_factor(Call* call, const char* name, const convgrad_tensor* tensor, bint needed) noexcept nogil:
@@ -197,24 +182,25 @@ cdef Operand* take_factor(Call* call, const char* name, const convgrad_tensor* t
     return operand
 
 
-cdef convgrad_status check_conv_grad(
-    convgrad_context* context, int32_t device, const convgrad_tensor* x, const convgrad_tensor* w,
-    const convgrad_tensor* dy, const convgrad_tensor* dx, const convgrad_tensor* dw, const convgrad_tensor* dbias,
-    const convgrad_conv_options* options, ConvGradProblem* problem,
+cdef void check_conv_grad(
+    Verdict* verdict, const convgrad_tensor* x, const convgrad_tensor* w, const convgrad_tensor* dy,
+    const convgrad_tensor* dx, const convgrad_tensor* dw, const convgrad_tensor* dbias,
+    const convgrad_conv_options* given, ConvGradProblem* problem,
 ) noexcept nogil:
     cdef Call call
     cdef Frame frame
     cdef convgrad_shape shape
-    cdef Verdict* verdict = open_call(&call, context, device)
+    open_call(&call, verdict)
     cdef Operand* image = take_factor(&call, "x", x, dw != NULL)
     cdef Operand* filters = take_factor(&call, "w", w, dx != NULL)
     cdef Operand* upstream = take(&call, "dy", dy, READ)
     cdef Operand* image_grad = take(&call, 'out for "x"', dx, WRITE | OPTIONAL)
     cdef Operand* filters_grad = take(&call, 'out for "w"', dw, WRITE | OPTIONAL)
     cdef Operand* bias_grad = take(&call, 'out for "bias"', dbias, WRITE | OPTIONAL)
-    resolve_forward(verdict, image, filters, options, &frame, &problem.geometry)
+    cdef convgrad_conv_options options = read_options(verdict, given)
+    resolve_forward(verdict, image, filters, &options, &frame, &problem.geometry)
     if verdict.status:
-        return verdict.status
+        return
 
     shape = output_shape(&problem.geometry, frame)
     expect_shape(verdict, upstream, shape.ndim, shape.shape, "that of the convolution's output")
@@ -229,7 +215,7 @@ cdef convgrad_status check_conv_grad(
     expect_sum_type_of(verdict, bias_grad, upstream)
     expect_no_overlap(&call)
     if verdict.status:
-        return verdict.status
+        return
 
     problem.x = as_image(&image.view, frame)
     problem.w = as_filter(&filters.view)
@@ -239,4 +225,3 @@ cdef convgrad_status check_conv_grad(
     problem.dbias = as_vector(&bias_grad.view)
     problem.direct_only = options.algorithm == CONVGRAD_ALGORITHM_DIRECT
     problem.accumulate = options.accumulate != 0
-    return verdict.status

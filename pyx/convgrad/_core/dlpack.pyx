@@ -10,7 +10,7 @@ from convgrad.capi cimport (
     CONVGRAD_DEVICE_CUDA_HOST, CONVGRAD_FLOAT, CONVGRAD_INT, CONVGRAD_MAX_RANK, CONVGRAD_OPAQUE, CONVGRAD_UINT,
     convgrad_tensor,
 )
-from convgrad._describe cimport Described, describe
+from convgrad._core.describe cimport Described, describe
 
 import numpy as np
 

@@ -21,6 +21,11 @@ cdef void resolve_window(
     Verdict* verdict, const char* owner, const convgrad_window* window, int axes,
     const char* input_name, const int64_t* input, const char* kernel_name, const int64_t* kernel, Geometry* geometry,
 ) noexcept nogil
+# The default size of the input that gives this output.
+cdef void choose_size(
+    Verdict* verdict, const convgrad_window* window, int axes, const int64_t* output, const int64_t* kernel,
+    int64_t* size,
+) noexcept nogil
 
 # These two set `frame`, which is valid only if nothing was refused.
 cdef void expect_filter(

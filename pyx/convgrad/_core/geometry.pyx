@@ -7,6 +7,7 @@ from convgrad._core.status cimport expect_choice, refuse, shape_text
 
 cdef int64_t OPTION_LIMIT = <int64_t>1 << 31
 cdef int64_t LENGTH_LIMIT = <int64_t>1 << 62  # leaves room to add padding and a stride
+cdef int64_t TERM_LIMIT = <int64_t>1 << 61  # two such terms add up without wrapping
 
 
 cdef Frame frame_of(int axes, bint batched, int32_t layout) noexcept nogil:
@@ -71,6 +72,23 @@ cdef void resolve_window(
             input=input[axis], output=(input[axis] + before + after - span) // stride + 1, kernel=kernel[axis],
             stride=stride, dilation=dilation, before=before,
         )
+
+
+cdef void choose_size(
+    Verdict* verdict, const convgrad_window* window, int axes, const int64_t* output, const int64_t* kernel,
+    int64_t* size,
+) noexcept nogil:
+    cdef int axis
+    for axis in range(axes):
+        if output[axis] > TERM_LIMIT // window.stride[axis] or kernel[axis] > TERM_LIMIT // window.dilation[axis]:
+            refuse(verdict, CONVGRAD_VALUE_ERROR,
+                   "y has the spatial size %s, which gives too large a result; expected under 2^63 bytes",
+                   shape_text(axes, output).chars)
+        elif window.same:
+            size[axis] = output[axis] * window.stride[axis]
+        else:
+            size[axis] = (output[axis] - 1) * window.stride[axis] + (kernel[axis] - 1) * window.dilation[axis] + 1
+            size[axis] = max(size[axis] - window.before[axis] - window.after[axis], 0)
 
 
 cdef const char* both_axes(const Frame* frame) noexcept nogil:

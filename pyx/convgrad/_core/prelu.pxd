@@ -1,16 +1,11 @@
-from libc.stdint cimport int32_t
-
-from convgrad.capi cimport convgrad_context, convgrad_prelu_options, convgrad_status, convgrad_tensor
+from convgrad.capi cimport convgrad_prelu_options, convgrad_tensor
 from convgrad._core.problem cimport PreluProblem
+from convgrad._core.status cimport Verdict
 
 
-cdef convgrad_status check_prelu(
-    convgrad_context* context, int32_t device, const convgrad_tensor* x, const convgrad_tensor* alpha,
-    const convgrad_tensor* y, const convgrad_prelu_options* options, PreluProblem* problem,
-) noexcept nogil
-
-cdef convgrad_status check_prelu_grad(
-    convgrad_context* context, int32_t device, const convgrad_tensor* x, const convgrad_tensor* alpha,
-    const convgrad_tensor* dy, const convgrad_tensor* dx, const convgrad_tensor* dalpha,
-    const convgrad_prelu_options* options, PreluProblem* problem,
+# Going forward, `dy` and `dalpha` are NULL.
+cdef void check_prelu(
+    Verdict* verdict, bint backward, const convgrad_tensor* x, const convgrad_tensor* alpha, const convgrad_tensor* dy,
+    const convgrad_tensor* y_or_dx, const convgrad_tensor* dalpha, const convgrad_prelu_options* given,
+    PreluProblem* problem,
 ) noexcept nogil

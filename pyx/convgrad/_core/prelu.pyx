@@ -2,12 +2,13 @@
 
 from convgrad.capi cimport (
     CONVGRAD_CHANNELS_LAST, CONVGRAD_PRELU_ALL, CONVGRAD_PRELU_AUTO, CONVGRAD_PRELU_CHANNEL, CONVGRAD_PRELU_ELEMENT,
-    CONVGRAD_VALUE_ERROR,
+    CONVGRAD_VALUE_ERROR, convgrad_default_prelu_options,
 )
 from convgrad._core.call cimport OPTIONAL, READ, WRITE, Call, expect_no_overlap, open_call, take
 from convgrad._core.problem cimport PRELU_ALL, PRELU_CHANNEL, PRELU_ELEMENT, View
-from convgrad._core.status cimport Verdict, expect_choice, expect_struct, refuse, shape_text
+from convgrad._core.status cimport expect_choice, read_struct, refuse, shape_text
 from convgrad._core.tensor cimport Operand, expect_float, expect_shape, expect_sum_type_of, expect_type_of, has_shape
+from convgrad._core.versions cimport PRELU_OPTIONS_SIZES
 
 
 cdef void drop_first_axis(View* view) noexcept nogil:
@@ -79,13 +80,13 @@ cdef void allow_in_place(const Operand* result, Operand* source) noexcept nogil:
     source.low = source.high = 0
 
 
-cdef convgrad_status check_either(
-    convgrad_context* context, int32_t device, bint backward, const convgrad_tensor* x, const convgrad_tensor* alpha,
-    const convgrad_tensor* dy, const convgrad_tensor* y_or_dx, const convgrad_tensor* dalpha,
-    const convgrad_prelu_options* options, PreluProblem* problem,
+cdef void check_prelu(
+    Verdict* verdict, bint backward, const convgrad_tensor* x, const convgrad_tensor* alpha, const convgrad_tensor* dy,
+    const convgrad_tensor* y_or_dx, const convgrad_tensor* dalpha, const convgrad_prelu_options* given,
+    PreluProblem* problem,
 ) noexcept nogil:
     cdef Call call
-    cdef Verdict* verdict = open_call(&call, context, device)
+    open_call(&call, verdict)
     cdef Operand* source = take(&call, "x", x, READ)
     cdef Operand* slopes = take(&call, "alpha", alpha, READ)
     cdef Operand* upstream = take(&call, "dy", dy, READ if backward else OPTIONAL)
@@ -93,9 +94,8 @@ cdef convgrad_status check_either(
         take(&call, 'out for "x"', y_or_dx, WRITE | OPTIONAL) if backward else take(&call, "out", y_or_dx, WRITE)
     )
     cdef Operand* slopes_grad = take(&call, 'out for "alpha"', dalpha, WRITE | OPTIONAL)
-    expect_struct(verdict, "options", options, sizeof(convgrad_prelu_options))
-    if verdict.status:
-        return verdict.status
+    cdef convgrad_prelu_options options = convgrad_default_prelu_options()
+    read_struct(verdict, "options", given, PRELU_OPTIONS_SIZES, &options)
     expect_choice(verdict, "mode", options.mode, CONVGRAD_PRELU_ELEMENT)
     expect_choice(verdict, "layout", options.layout, CONVGRAD_CHANNELS_LAST)
     if options.accumulate and not backward:
@@ -109,7 +109,7 @@ cdef convgrad_status check_either(
     expect_type_of(verdict, result, source)
     expect_sum_type_of(verdict, slopes_grad, source)
     if verdict.status:
-        return verdict.status
+        return
 
     problem.x = source.view
     problem.alpha = slopes.view
@@ -117,23 +117,7 @@ cdef convgrad_status check_either(
     problem.result = result.view
     problem.dalpha = slopes_grad.view
     problem.accumulate = options.accumulate != 0
-    resolve_mode(verdict, slopes, options, problem)
+    resolve_mode(verdict, slopes, &options, problem)
     allow_in_place(result, source)
     allow_in_place(result, upstream)
     expect_no_overlap(&call)
-    return verdict.status
-
-
-cdef convgrad_status check_prelu(
-    convgrad_context* context, int32_t device, const convgrad_tensor* x, const convgrad_tensor* alpha,
-    const convgrad_tensor* y, const convgrad_prelu_options* options, PreluProblem* problem,
-) noexcept nogil:
-    return check_either(context, device, False, x, alpha, NULL, y, NULL, options, problem)
-
-
-cdef convgrad_status check_prelu_grad(
-    convgrad_context* context, int32_t device, const convgrad_tensor* x, const convgrad_tensor* alpha,
-    const convgrad_tensor* dy, const convgrad_tensor* dx, const convgrad_tensor* dalpha,
-    const convgrad_prelu_options* options, PreluProblem* problem,
-) noexcept nogil:
-    return check_either(context, device, True, x, alpha, dy, dx, dalpha, options, problem)

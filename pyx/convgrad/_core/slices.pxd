@@ -1,10 +1,9 @@
-from libc.stdint cimport int32_t
-
-from convgrad.capi cimport convgrad_context, convgrad_slice_options, convgrad_status, convgrad_tensor
+from convgrad.capi cimport convgrad_slice_options, convgrad_tensor
 from convgrad._core.problem cimport SliceProblem
+from convgrad._core.status cimport Verdict
 
 
-cdef convgrad_status check_slice_grad(
-    convgrad_context* context, int32_t device, const convgrad_tensor* dy, const convgrad_tensor* dx,
-    const convgrad_slice_options* options, SliceProblem* problem,
+cdef void check_slice_grad(
+    Verdict* verdict, const convgrad_tensor* dy, const convgrad_tensor* dx, const convgrad_slice_options* given,
+    SliceProblem* problem,
 ) noexcept nogil

@@ -2,11 +2,14 @@
 
 from libc.stdint cimport int64_t
 
-from convgrad.capi cimport CONVGRAD_INDEX_ERROR, CONVGRAD_TYPE_ERROR, CONVGRAD_VALUE_ERROR
+from convgrad.capi cimport (
+    CONVGRAD_INDEX_ERROR, CONVGRAD_TYPE_ERROR, CONVGRAD_VALUE_ERROR, convgrad_default_slice_options,
+)
 from convgrad._core.call cimport READ, WRITE, Call, expect_no_overlap, open_call, take
 from convgrad._core.problem cimport OPAQUE
-from convgrad._core.status cimport Verdict, dtype_text, expect_struct, refuse
+from convgrad._core.status cimport dtype_text, read_struct, refuse
 from convgrad._core.tensor cimport Operand, expect_type_of
+from convgrad._core.versions cimport SLICE_OPTIONS_SIZES
 
 
 cdef bint stays_within(int64_t length, int64_t start, int64_t step, int64_t count) noexcept nogil:
@@ -39,18 +42,17 @@ cdef void resolve_axis(Verdict* verdict, SliceProblem* problem, int axis, int64_
     problem.stride[axis] = step
 
 
-cdef convgrad_status check_slice_grad(
-    convgrad_context* context, int32_t device, const convgrad_tensor* dy, const convgrad_tensor* dx,
-    const convgrad_slice_options* options, SliceProblem* problem,
+cdef void check_slice_grad(
+    Verdict* verdict, const convgrad_tensor* dy, const convgrad_tensor* dx, const convgrad_slice_options* given,
+    SliceProblem* problem,
 ) noexcept nogil:
     cdef Call call
-    cdef Verdict* verdict = open_call(&call, context, device)
+    open_call(&call, verdict)
     cdef Operand* upstream = take(&call, "dy", dy, READ)
     cdef Operand* result = take(&call, "out", dx, WRITE)
     cdef int rank = result.view.rank, axis
-    expect_struct(verdict, "options", options, sizeof(convgrad_slice_options))
-    if verdict.status:
-        return verdict.status
+    cdef convgrad_slice_options options = convgrad_default_slice_options(NULL, NULL)
+    read_struct(verdict, "options", given, SLICE_OPTIONS_SIZES, &options)
     if upstream.view.rank != rank:
         refuse(verdict, CONVGRAD_VALUE_ERROR, "dy has %d axes; expected %d, like out", upstream.view.rank, rank)
     if rank > 0 and (options.start == NULL or options.step == NULL):
@@ -62,11 +64,10 @@ cdef convgrad_status check_slice_grad(
     expect_type_of(verdict, result, upstream)
     expect_no_overlap(&call)
     if verdict.status:
-        return verdict.status
+        return
 
     problem.dx = result.view
     problem.dy = upstream.view
     problem.accumulate = options.accumulate != 0
     for axis in range(rank):
         resolve_axis(verdict, problem, axis, options.start[axis], options.step[axis])
-    return verdict.status

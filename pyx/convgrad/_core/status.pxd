@@ -6,19 +6,26 @@ from convgrad.capi cimport convgrad_context, convgrad_dtype, convgrad_status
 # The first refusal sticks. So checks run on in a straight line, and look at `status` only before
 # they rely on what an earlier one established.
 cdef struct Verdict:
-    convgrad_context* context  # receives the message, unless it is NULL
     convgrad_status status
+    int32_t device  # the DLPack device type that every operand must have
+    convgrad_context context  # the caller's, with defaults for the fields that it lacks; receives the message
+    convgrad_context* caller  # NULL if there is none, or its size is unknown
 
 # Part of a message, returned by value.
 cdef struct Text:
     char chars[112]
 
-cdef void open_verdict(Verdict* verdict, convgrad_context* context) noexcept nogil
+cdef Verdict* open_verdict(Verdict* verdict, convgrad_context* context, int32_t device) noexcept nogil
+# Hands the context back to the caller, and returns `status`.
+cdef convgrad_status close_verdict(Verdict* verdict, convgrad_status status) noexcept nogil
 
 # Formats are printf's; an int64_t takes %lld.
 cdef void refuse(Verdict* verdict, convgrad_status status, const char* format, ...) noexcept nogil
 
-cdef void expect_struct(Verdict* verdict, const char* name, const void* sized, size_t size) noexcept nogil
+# Lays a caller's struct over `current`, which holds the defaults. `sizes` is one of the lists of versions.pxd.
+cdef void read_struct(
+    Verdict* verdict, const char* name, const void* given, const size_t* sizes, void* current
+) noexcept nogil
 cdef void expect_choice(Verdict* verdict, const char* name, int32_t choice, int32_t last) noexcept nogil
 
 cdef Text shape_text(int rank, const int64_t* shape) noexcept nogil

@@ -1,11 +1,13 @@
 """A call's status, and the message that explains it."""
 
 from libc.stdio cimport snprintf
+from libc.string cimport memcpy
 
 from convgrad.capi cimport (
     CONVGRAD_BFLOAT, CONVGRAD_BOOL, CONVGRAD_COMPLEX, CONVGRAD_FLOAT, CONVGRAD_INT, CONVGRAD_MESSAGE_BYTES,
-    CONVGRAD_OK, CONVGRAD_UINT, CONVGRAD_VALUE_ERROR,
+    CONVGRAD_OK, CONVGRAD_UINT, CONVGRAD_VALUE_ERROR, convgrad_default_context,
 )
+from convgrad._core.versions cimport CONTEXT_SIZES
 
 
 cdef extern from "<stdarg.h>" nogil:
@@ -21,22 +23,26 @@ cdef enum:
     LONGEST_ENTRY = 32  # ", ", an int64, and room to close the shape
 
 
-cdef void open_verdict(Verdict* verdict, convgrad_context* context) noexcept nogil:
-    verdict.context = NULL
-    verdict.status = CONVGRAD_OK
-    if context == NULL:
-        return
-    if context.size != sizeof(convgrad_context):
-        # A struct of unknown size has no known place for a message.
-        verdict.status = CONVGRAD_VALUE_ERROR
-        return
-    verdict.context = context
+cdef Verdict* open_verdict(Verdict* verdict, convgrad_context* context, int32_t device) noexcept nogil:
+    verdict.status, verdict.device, verdict.context = CONVGRAD_OK, device, convgrad_default_context()
+    if context != NULL:
+        read_struct(verdict, "context", context, CONTEXT_SIZES, &verdict.context)
+    # A struct of unknown size has no known place for a message.
+    verdict.caller = NULL if verdict.status else context
+    context = &verdict.context
     context.message[0] = 0
     context.scratch_needed = 0
     if context.threads < 0:
         refuse(verdict, CONVGRAD_VALUE_ERROR, "context.threads is %d; expected 0 or more", context.threads)
     if context.scratch == NULL and context.scratch_bytes != 0:
         refuse(verdict, CONVGRAD_VALUE_ERROR, "context.scratch is NULL; expected %zu bytes", context.scratch_bytes)
+    return verdict
+
+
+cdef convgrad_status close_verdict(Verdict* verdict, convgrad_status status) noexcept nogil:
+    if verdict.caller != NULL:
+        memcpy(verdict.caller, &verdict.context, verdict.context.size)
+    return status
 
 
 cdef void refuse(Verdict* verdict, convgrad_status status, const char* format, ...) noexcept nogil:
@@ -44,18 +50,24 @@ cdef void refuse(Verdict* verdict, convgrad_status status, const char* format, .
     if verdict.status != CONVGRAD_OK:
         return
     verdict.status = status
-    if verdict.context != NULL:
-        va_start(arguments, format)
-        vsnprintf(verdict.context.message, CONVGRAD_MESSAGE_BYTES, format, arguments)
-        va_end(arguments)
+    va_start(arguments, format)
+    vsnprintf(verdict.context.message, CONVGRAD_MESSAGE_BYTES, format, arguments)
+    va_end(arguments)
 
 
-cdef void expect_struct(Verdict* verdict, const char* name, const void* sized, size_t size) noexcept nogil:
-    """`sized` must point to a struct whose first field holds `size`."""
-    if sized == NULL:
+cdef void read_struct(
+    Verdict* verdict, const char* name, const void* given, const size_t* sizes, void* current
+) noexcept nogil:
+    if given == NULL:
         refuse(verdict, CONVGRAD_VALUE_ERROR, "%s is NULL; expected a struct", name)
-    elif (<const size_t*>sized)[0] != size:
-        refuse(verdict, CONVGRAD_VALUE_ERROR, "%s.size is %zu; expected %zu", name, (<const size_t*>sized)[0], size)
+        return
+    cdef size_t size = (<const size_t*>given)[0]
+    while sizes[0] != size and sizes[1] != 0:
+        sizes += 1
+    if sizes[0] == size:
+        memcpy(current, given, size)
+    else:
+        refuse(verdict, CONVGRAD_VALUE_ERROR, "%s.size is %zu; expected %zu", name, size, sizes[0])
 
 
 cdef void expect_choice(Verdict* verdict, const char* name, int32_t choice, int32_t last) noexcept nogil:

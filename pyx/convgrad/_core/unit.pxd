@@ -1,22 +1,12 @@
-from libc.stdint cimport int32_t
-
-from convgrad.capi cimport (
-    convgrad_branch, convgrad_context, convgrad_status, convgrad_tensor, convgrad_unit_options,
-)
+from convgrad.capi cimport convgrad_branch, convgrad_tensor, convgrad_unit_options
 from convgrad._core.problem cimport UnitProblem
+from convgrad._core.status cimport Verdict
 
 
-# `shortcut` and `z` may be NULL, and one of them must be. `mask` is uint8 with one bit per output,
-# and is ignored without ReLU or in inference.
-cdef convgrad_status check_unit(
-    convgrad_context* context, int32_t device, const convgrad_branch* main, const convgrad_branch* shortcut,
-    const convgrad_tensor* z, const convgrad_tensor* y, const convgrad_tensor* mask,
-    const convgrad_unit_options* options, UnitProblem* problem,
-) noexcept nogil
-
-# `dz` is the gradient of an added input; a shortcut's is its `dx`.
-cdef convgrad_status check_unit_grad(
-    convgrad_context* context, int32_t device, const convgrad_branch* main, const convgrad_branch* shortcut,
-    const convgrad_tensor* mask, const convgrad_tensor* dy, const convgrad_tensor* dz,
-    const convgrad_unit_options* options, UnitProblem* problem,
+# `shortcut` and `z_or_dz` may be NULL, and one of them must be: a shortcut has its own x and dx.
+# `mask` is uint8 with one bit per output, and is ignored without ReLU or in inference.
+cdef void check_unit(
+    Verdict* verdict, bint backward, const convgrad_branch* main, const convgrad_branch* shortcut,
+    const convgrad_tensor* z_or_dz, const convgrad_tensor* y_or_dy, const convgrad_tensor* mask,
+    const convgrad_unit_options* given, UnitProblem* problem,
 ) noexcept nogil

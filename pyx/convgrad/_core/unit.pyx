@@ -6,17 +6,18 @@ from libc.string cimport memset
 
 from convgrad.capi cimport (
     CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_TYPE_ERROR, CONVGRAD_UINT, CONVGRAD_UNIT_FROZEN, CONVGRAD_UNIT_INFER,
-    CONVGRAD_UNIT_TRAIN, CONVGRAD_VALUE_ERROR, convgrad_shape,
+    CONVGRAD_UNIT_TRAIN, CONVGRAD_VALUE_ERROR, convgrad_default_branch, convgrad_default_unit_options, convgrad_shape,
 )
 from convgrad._core.call cimport OPTIONAL, READ, WRITE, Call, expect_no_overlap, open_call, take
 from convgrad._core.geometry cimport Frame, as_filter, as_image, as_vector, output_shape, resolve_conv
 from convgrad._core.problem cimport (
     FLOAT32, FLOAT64, UNIT_FROZEN, UNIT_INFER, UNIT_TRAIN, Branch, Geometry, Image, Vector,
 )
-from convgrad._core.status cimport Verdict, dtype_text, expect_choice, expect_struct, refuse, shape_text
+from convgrad._core.status cimport dtype_text, expect_choice, read_struct, refuse, shape_text
 from convgrad._core.tensor cimport (
     Operand, expect_float, expect_kind, expect_shape, expect_sum_type_of, expect_type_of,
 )
+from convgrad._core.versions cimport BRANCH_SIZES, UNIT_OPTIONS_SIZES
 
 
 # What messages call the arguments of a branch.
@@ -50,17 +51,18 @@ NAMES[1] = Names(
 # A check under way. The main branch sets everything from `x` on.
 cdef struct Unit:
     Call call
-    const convgrad_unit_options* options
+    convgrad_unit_options options
     bint backward
     const Operand* x  # has the data's type
     Frame frame
     convgrad_shape shape  # of the output
 
 
-cdef void expect_options(Verdict* verdict, const convgrad_unit_options* options, bint backward) noexcept nogil:
-    expect_struct(verdict, "options", options, sizeof(convgrad_unit_options))
-    if verdict.status:
-        return
+cdef convgrad_unit_options read_options(
+    Verdict* verdict, const convgrad_unit_options* given, bint backward
+) noexcept nogil:
+    cdef convgrad_unit_options options = convgrad_default_unit_options()
+    read_struct(verdict, "options", given, UNIT_OPTIONS_SIZES, &options)
     expect_choice(verdict, "mode", options.mode, CONVGRAD_UNIT_FROZEN if backward else CONVGRAD_UNIT_INFER)
     expect_choice(verdict, "algorithm", options.algorithm, CONVGRAD_ALGORITHM_DIRECT)
     if not 0 <= options.momentum <= 1:
@@ -69,11 +71,12 @@ cdef void expect_options(Verdict* verdict, const convgrad_unit_options* options,
         refuse(verdict, CONVGRAD_VALUE_ERROR, "eps is %g; expected a finite number, 0 or more", options.eps)
     if options.accumulate and not backward:
         refuse(verdict, CONVGRAD_VALUE_ERROR, "accumulate is set; expected 0, as the unit only overwrites")
+    return options
 
 
 cdef Image take_output_image(Unit* unit, const char* name, const convgrad_tensor* tensor, int use) noexcept nogil:
     """Takes an image of the output's shape and type."""
-    cdef Verdict* verdict = &unit.call.verdict
+    cdef Verdict* verdict = unit.call.verdict
     cdef Operand* operand = take(&unit.call, name, tensor, use)
     expect_shape(verdict, operand, unit.shape.ndim, unit.shape.shape, "that of the unit's output")
     expect_type_of(verdict, operand, unit.x)
@@ -82,7 +85,7 @@ cdef Image take_output_image(Unit* unit, const char* name, const convgrad_tensor
 
 
 cdef Operand* take_per_channel(Unit* unit, const char* name, const convgrad_tensor* tensor, int use) noexcept nogil:
-    cdef Verdict* verdict = &unit.call.verdict
+    cdef Verdict* verdict = unit.call.verdict
     cdef Operand* operand = take(&unit.call, name, tensor, use)
     expect_shape(verdict, operand, 1, &unit.shape.shape[unit.frame.channel_axis], "one value per output channel")
     operand.view.present = operand.view.present and not verdict.status
@@ -91,13 +94,13 @@ cdef Operand* take_per_channel(Unit* unit, const char* name, const convgrad_tens
 
 cdef Vector take_parameter(Unit* unit, const char* name, const convgrad_tensor* tensor) noexcept nogil:
     cdef Operand* operand = take_per_channel(unit, name, tensor, READ)
-    expect_float(&unit.call.verdict, operand)
+    expect_float(unit.call.verdict, operand)
     return as_vector(&operand.view)
 
 
 cdef Vector take_statistic(Unit* unit, const char* name, const convgrad_tensor* tensor, int use) noexcept nogil:
     cdef Operand* operand = take_per_channel(unit, name, tensor, use)
-    expect_kind(&unit.call.verdict, operand, FLOAT64 if unit.x.view.kind == FLOAT64 else FLOAT32)
+    expect_kind(unit.call.verdict, operand, FLOAT64 if unit.x.view.kind == FLOAT64 else FLOAT32)
     return as_vector(&operand.view)
 
 
@@ -105,9 +108,9 @@ cdef Vector take_running(Unit* unit, const char* name, const convgrad_tensor* te
     cdef bint training = unit.options.mode == CONVGRAD_UNIT_TRAIN
     cdef Operand* operand = take_per_channel(unit, name, tensor, WRITE if training else READ)
     if not training:
-        expect_float(&unit.call.verdict, operand)
+        expect_float(unit.call.verdict, operand)
     elif operand.view.present and operand.view.kind != FLOAT32 and operand.view.kind != FLOAT64:
-        refuse(&unit.call.verdict, CONVGRAD_TYPE_ERROR,
+        refuse(unit.call.verdict, CONVGRAD_TYPE_ERROR,
                "%s has type %s; expected float32 or float64, as training updates it in place",
                name, dtype_text(operand.dtype).chars)
     return as_vector(&operand.view)
@@ -118,7 +121,7 @@ cdef void expect_same_output(Unit* unit, const Geometry* geometry, Frame frame) 
     cdef int axis
     for axis in range(shape.ndim):
         if shape.ndim != unit.shape.ndim or shape.shape[axis] != unit.shape.shape[axis]:
-            refuse(&unit.call.verdict, CONVGRAD_VALUE_ERROR,
+            refuse(unit.call.verdict, CONVGRAD_VALUE_ERROR,
                    "shortcut turns z into shape %s; expected %s, that of the unit's output",
                    shape_text(shape.ndim, shape.shape).chars, shape_text(unit.shape.ndim, unit.shape.shape).chars)
 
@@ -126,7 +129,7 @@ cdef void expect_same_output(Unit* unit, const Geometry* geometry, Frame frame) 
 cdef void take_gradients(
     Unit* unit, const Names* names, const convgrad_branch* given, const Operand* x, const Operand* w, Branch* branch
 ) noexcept nogil:
-    cdef Verdict* verdict = &unit.call.verdict
+    cdef Verdict* verdict = unit.call.verdict
     cdef Operand* dx = take(&unit.call, names.dx, given.dx, WRITE | OPTIONAL)
     cdef Operand* dw = take(&unit.call, names.dw, given.dw, WRITE | OPTIONAL)
     expect_shape(verdict, dx, x.view.rank, x.view.shape, "that of its input")
@@ -142,7 +145,7 @@ cdef void take_gradients(
 
 
 cdef void take_branch(Unit* unit, int index, const convgrad_branch* given, Branch* branch) noexcept nogil:
-    cdef Verdict* verdict = &unit.call.verdict
+    cdef Verdict* verdict = unit.call.verdict
     cdef const Names* names = &NAMES[index]
     cdef int saved_use = READ if unit.backward else WRITE
     cdef Operand* x = take(&unit.call, names.x, given.x, READ)
@@ -193,12 +196,12 @@ cdef void expect_dense_state(Unit* unit, const UnitProblem* problem) noexcept no
     for channels_last in range(2):
         if is_dense(main, itemsize, channels_last) and is_dense(last, itemsize, channels_last):
             return
-    refuse(&unit.call.verdict, CONVGRAD_VALUE_ERROR,
+    refuse(unit.call.verdict, CONVGRAD_VALUE_ERROR,
            "saved.conv has other strides; expected it dense, channels first or last, and saved.conv_z alike")
 
 
 cdef uint8_t* take_mask(Unit* unit, const convgrad_tensor* mask, int64_t outputs) noexcept nogil:
-    cdef Verdict* verdict = &unit.call.verdict
+    cdef Verdict* verdict = unit.call.verdict
     cdef Operand* operand = take(&unit.call, "saved.mask", mask, READ if unit.backward else WRITE)
     cdef int64_t size = (outputs + 7) // 8
     expect_shape(verdict, operand, 1, &size, "one bit per output")
@@ -211,40 +214,7 @@ cdef uint8_t* take_mask(Unit* unit, const convgrad_tensor* mask, int64_t outputs
     return <uint8_t*>operand.view.data
 
 
-cdef convgrad_status check_either(
-    convgrad_context* context, int32_t device, bint backward, const convgrad_branch* main,
-    const convgrad_branch* shortcut, const convgrad_tensor* z_or_dz, const convgrad_tensor* y_or_dy,
-    const convgrad_tensor* mask, const convgrad_unit_options* options, UnitProblem* problem,
-) noexcept nogil:
-    cdef Unit unit
-    cdef Verdict* verdict = open_call(&unit.call, context, device)
-    cdef const int64_t* shape = problem.y.shape
-    cdef int64_t per_channel
-    unit.options, unit.backward = options, backward
-    memset(problem, 0, sizeof(UnitProblem))
-    expect_options(verdict, options, backward)
-    expect_struct(verdict, "main", main, sizeof(convgrad_branch))
-    if shortcut != NULL:
-        expect_struct(verdict, "shortcut", shortcut, sizeof(convgrad_branch))
-        if z_or_dz != NULL:
-            refuse(verdict, CONVGRAD_VALUE_ERROR, "z or dz is given with a shortcut; expected it as the shortcut's own")
-    if not verdict.status:
-        take_branch(&unit, 0, main, &problem.branch[0])
-    if not verdict.status and shortcut != NULL:
-        take_branch(&unit, 1, shortcut, &problem.branch[1])
-    if verdict.status:
-        return verdict.status
-
-    if backward:
-        problem.y = take_output_image(&unit, "dy", y_or_dy, READ)
-        problem.dz = take_output_image(&unit, 'out for "z"', z_or_dz, WRITE | OPTIONAL)
-    else:
-        problem.z = take_output_image(&unit, "z", z_or_dz, READ | OPTIONAL)
-        problem.y = take_output_image(&unit, "out", y_or_dy, WRITE)
-    if verdict.status:
-        return verdict.status
-
-    problem.branches = 1 if shortcut == NULL else 2
+cdef void take_options(const convgrad_unit_options* options, UnitProblem* problem) noexcept nogil:
     problem.mode = (
         UNIT_TRAIN if options.mode == CONVGRAD_UNIT_TRAIN
         else UNIT_FROZEN if options.mode == CONVGRAD_UNIT_FROZEN
@@ -255,31 +225,54 @@ cdef convgrad_status check_either(
     problem.accumulate = options.accumulate != 0
     problem.momentum = options.momentum
     problem.eps = options.eps
-    per_channel = shape[0] * shape[2] * shape[3] * shape[4]
+
+
+cdef void take_state(Unit* unit, const convgrad_tensor* mask, UnitProblem* problem) noexcept nogil:
+    cdef const int64_t* shape = problem.y.shape
+    cdef int64_t per_channel = shape[0] * shape[2] * shape[3] * shape[4]
     if problem.mode == UNIT_TRAIN and per_channel == 1:
-        refuse(verdict, CONVGRAD_VALUE_ERROR,
+        refuse(unit.call.verdict, CONVGRAD_VALUE_ERROR,
                'x gives an output of shape %s, with one value per channel; expected more than one in mode "train"',
                shape_text(unit.shape.ndim, unit.shape.shape).chars)
     if problem.mode != UNIT_INFER:
         if per_channel > 0:
-            expect_dense_state(&unit, problem)
+            expect_dense_state(unit, problem)
         if problem.relu:
-            problem.mask = take_mask(&unit, mask, per_channel * shape[1])
+            problem.mask = take_mask(unit, mask, per_channel * shape[1])
+
+
+cdef void check_unit(
+    Verdict* verdict, bint backward, const convgrad_branch* main, const convgrad_branch* shortcut,
+    const convgrad_tensor* z_or_dz, const convgrad_tensor* y_or_dy, const convgrad_tensor* mask,
+    const convgrad_unit_options* given, UnitProblem* problem,
+) noexcept nogil:
+    cdef Unit unit
+    cdef convgrad_branch first = convgrad_default_branch(), second = first
+    open_call(&unit.call, verdict)
+    unit.options, unit.backward = read_options(verdict, given, backward), backward
+    memset(problem, 0, sizeof(UnitProblem))
+    read_struct(verdict, "main", main, BRANCH_SIZES, &first)
+    if shortcut != NULL:
+        read_struct(verdict, "shortcut", shortcut, BRANCH_SIZES, &second)
+        if z_or_dz != NULL:
+            refuse(verdict, CONVGRAD_VALUE_ERROR, "z or dz is given with a shortcut; expected it as the shortcut's own")
+    if not verdict.status:
+        take_branch(&unit, 0, &first, &problem.branch[0])
+    if not verdict.status and shortcut != NULL:
+        take_branch(&unit, 1, &second, &problem.branch[1])
+    if verdict.status:
+        return
+
+    if backward:
+        problem.y = take_output_image(&unit, "dy", y_or_dy, READ)
+        problem.dz = take_output_image(&unit, 'out for "z"', z_or_dz, WRITE | OPTIONAL)
+    else:
+        problem.z = take_output_image(&unit, "z", z_or_dz, READ | OPTIONAL)
+        problem.y = take_output_image(&unit, "out", y_or_dy, WRITE)
+    if verdict.status:
+        return
+
+    problem.branches = 1 if shortcut == NULL else 2
+    take_options(&unit.options, problem)
+    take_state(&unit, mask, problem)
     expect_no_overlap(&unit.call)
-    return verdict.status
-
-
-cdef convgrad_status check_unit(
-    convgrad_context* context, int32_t device, const convgrad_branch* main, const convgrad_branch* shortcut,
-    const convgrad_tensor* z, const convgrad_tensor* y, const convgrad_tensor* mask,
-    const convgrad_unit_options* options, UnitProblem* problem,
-) noexcept nogil:
-    return check_either(context, device, False, main, shortcut, z, y, mask, options, problem)
-
-
-cdef convgrad_status check_unit_grad(
-    convgrad_context* context, int32_t device, const convgrad_branch* main, const convgrad_branch* shortcut,
-    const convgrad_tensor* mask, const convgrad_tensor* dy, const convgrad_tensor* dz,
-    const convgrad_unit_options* options, UnitProblem* problem,
-) noexcept nogil:
-    return check_either(context, device, True, main, shortcut, dz, dy, mask, options, problem)

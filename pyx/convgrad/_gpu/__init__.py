@@ -1,8 +1,12 @@
-"""The GPU: PyCUDA launchers for the kernels of cuda_src. Nothing imports this until a GPU is asked for."""
+"""The GPU: PyCUDA launchers for the kernels of cuda_src. Its modules load only when a GPU is asked for."""
 
 import functools
 import importlib
 import shutil
+from collections.abc import Callable
+
+# What the pickle of a device array names. `convgrad.cuda` sets it to its public `to_device`.
+unpickle_array: Callable[..., object]
 
 
 @functools.cache

@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 from pycuda import driver as cuda
 from pycuda.gpuarray import GPUArray
 
+from convgrad import _gpu
+from convgrad._core.order import dense_steps, order_of
 from convgrad._core.dlpack import CUDA, export_capsule
-from convgrad._gpu import driver
-from convgrad._gpu.device import Device, open_device
-from convgrad._gpu.launches import Launches
+from convgrad._gpu.runtime import driver
+from convgrad._gpu.runtime.device import Device, open_device
+from convgrad._gpu.runtime.launches import Launches
 from convgrad._gpu.slices import fill_with_zeros
 from convgrad._gpu.transpose import copy
-from convgrad._gpu.views import DType, View, dense_steps
+from convgrad._gpu.runtime.views import DType, View
 
 _NO_SYNCHRONISATION = -1  # as a DLPack consumer's stream
 
@@ -99,7 +101,7 @@ class DeviceArray(GPUArray):  # type: ignore[misc]
 
     def copy(self) -> Self:
         """A dense copy in the same memory order."""
-        return self._copied(_order_of(self))
+        return self._copied(order_of(self.shape, self.strides))
 
     def transpose(self, axes: Sequence[int] | None = None) -> Self:
         """A view with the axes in this order, by default reversed."""
@@ -137,7 +139,7 @@ class DeviceArray(GPUArray):  # type: ignore[misc]
         if ary is not None or args or kwargs:
             with self._device:
                 return super().get(ary, *args, **kwargs)
-        order = _order_of(self)
+        order = order_of(self.shape, self.strides)
         view = self._view()
         dense = self if view == view.viewed(self.shape, dense_steps(self.shape, order)) else self.copy()
         host = np.empty([self.shape[axis] for axis in order], self.dtype)
@@ -151,9 +153,7 @@ class DeviceArray(GPUArray):  # type: ignore[misc]
         raise TypeError("the array is in GPU memory; call its get() to copy it to the host")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from convgrad.cuda import to_device
-
-        return to_device, (self.get(),)
+        return _gpu.unpickle_array, (self.get(),)
 
     def __deepcopy__(self, _memo: object) -> Self:
         return self.copy()
@@ -213,16 +213,9 @@ class _Flags:
         return bool(array.size == 0 or (whole and array.gpudata % min(array.dtype.alignment, 8) == 0))
 
 
-def _order_of(array: Any) -> list[int]:
-    """That of the axes that move; each of the others keeps its place."""
-    moving = [axis for axis, stride in enumerate(array.strides) if stride and array.shape[axis] > 1]
-    slowest_first = iter(sorted(moving, key=lambda axis: -abs(array.strides[axis])))
-    return [next(slowest_first) if axis in moving else axis for axis in range(array.ndim)]
-
-
 def upload(host: NDArray[Any], device: Device | None = None) -> DeviceArray:
     """A dense copy in the same memory order."""
-    order = _order_of(host)
+    order = order_of(host.shape, host.strides)
     array = DeviceArray._new(device or open_device(), host.shape, host.dtype, order)
     if host.size:
         with array._device:

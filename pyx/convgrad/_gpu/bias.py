@@ -1,9 +1,9 @@
 """Launches bias.cu."""
 
-from convgrad._gpu.launches import Launches
+from convgrad._gpu.runtime.launches import Launches
 from convgrad._gpu.sweep import CHANNEL_SLOTS, Sweep
 from convgrad._gpu.totals import add_up
-from convgrad._gpu.views import View
+from convgrad._gpu.runtime.views import View
 
 
 def bias_grad(launches: Launches, dy: View, dbias: View, accumulate: bool) -> None:

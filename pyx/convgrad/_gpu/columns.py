@@ -2,13 +2,13 @@
 
 import math
 
-from convgrad._gpu.arguments import Arguments, kind_of
-from convgrad._gpu.geometry import Geometry
-from convgrad._gpu.launches import Launches, blocks_for
+from convgrad._gpu.runtime.arguments import Arguments, kind_of
+from convgrad._gpu.runtime.geometry import Geometry
+from convgrad._gpu.runtime.launches import Launches, blocks_for
 from convgrad._gpu.slices import item_variant
 from convgrad._gpu.totals import sum_type
 from convgrad._gpu.transpose import copy, dense_copy
-from convgrad._gpu.views import CHANNEL, View
+from convgrad._gpu.runtime.views import CHANNEL, View
 
 
 def _arguments(vol: View, col: View, geometry: Geometry, count: int, accumulate: bool) -> Arguments:

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convgrad._gpu.arguments import Arguments, ceil_div, kind_of
-from convgrad._gpu.geometry import Geometry, WindowAxis
-from convgrad._gpu.launches import THREADS, Launches
+from convgrad._gpu.runtime.arguments import Arguments, ceil_div, kind_of
+from convgrad._gpu.runtime.geometry import Geometry, WindowAxis
+from convgrad._gpu.runtime.launches import THREADS, Launches
 from convgrad._gpu.totals import RUN_TERMS, add_up, real_type, sum_type
 from convgrad._gpu.transpose import dense_copy
-from convgrad._gpu.views import BATCH, CHANNEL, View
+from convgrad._gpu.runtime.views import BATCH, CHANNEL, View
 
 CHANNELS_LAST = (0, 2, 3, 4, 1)
 _NARROW_OUTS = 8  # under this many channels per group, a matrix tile would be mostly empty

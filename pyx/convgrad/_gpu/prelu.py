@@ -1,10 +1,10 @@
 """Launches prelu.cu."""
 
-from convgrad._gpu.launches import Launches
+from convgrad._gpu.runtime.launches import Launches
 from convgrad._gpu.sweep import Sweep
 from convgrad._gpu.totals import add_up
 from convgrad._gpu.transpose import dense_copy
-from convgrad._gpu.views import Ints, View
+from convgrad._gpu.runtime.views import Ints, View
 
 
 def prelu(

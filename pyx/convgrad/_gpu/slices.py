@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from convgrad._gpu.arguments import Arguments, kind_of
-from convgrad._gpu.launches import Launches, blocks_for
-from convgrad._gpu.views import View, is_aligned
+from convgrad._gpu.runtime.arguments import Arguments, kind_of
+from convgrad._gpu.runtime.launches import Launches, blocks_for
+from convgrad._gpu.runtime.views import View, is_aligned
 
 
 class _Axis(NamedTuple):

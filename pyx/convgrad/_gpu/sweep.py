@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from convgrad._gpu.arguments import Arguments, ceil_div, kind_of
-from convgrad._gpu.launches import THREADS, Launches
+from convgrad._gpu.runtime.arguments import Arguments, ceil_div, kind_of
+from convgrad._gpu.runtime.launches import THREADS, Launches
 from convgrad._gpu.totals import RUN_TERMS, real_type
-from convgrad._gpu.views import Axis, Ints, View, is_aligned, merged_axes
+from convgrad._gpu.runtime.views import Axis, Ints, View, is_aligned, merged_axes
 
 CHANNEL_SLOTS = (0, 1, 0, 0, 0)
 _BLOCKS_PER_MULTIPROCESSOR = 16  # several waves, so that a last partial one costs little

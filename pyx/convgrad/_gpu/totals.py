@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from convgrad._gpu.arguments import Arguments, ceil_div, kind_of
-from convgrad._gpu.launches import THREADS, Launches
-from convgrad._gpu.views import DType, View, merged_axes
+from convgrad._gpu.runtime.arguments import Arguments, ceil_div, kind_of
+from convgrad._gpu.runtime.launches import THREADS, Launches
+from convgrad._gpu.runtime.views import DType, View, merged_axes
 
 RUN_TERMS = 512  # the most that one float32 accumulator takes
 _ENTRIES_PER_BLOCK = 32

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterable
 
-from convgrad._gpu.arguments import Arguments, ceil_div
-from convgrad._gpu.launches import Launches
+from convgrad._gpu.runtime.arguments import Arguments, ceil_div
+from convgrad._gpu.runtime.launches import Launches
 from convgrad._gpu.slices import item_variant, slice_grad
-from convgrad._gpu.views import View, merged_axes
+from convgrad._gpu.runtime.views import View, merged_axes
 
 _SIDE = 32
 _SHORTEST_SIDE = 8  # a tile that is emptier than this costs more than scattered reads

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from convgrad._gpu.arguments import Arguments, ceil_div, kind_of
+from convgrad._gpu.runtime.arguments import Arguments, ceil_div, kind_of
 from convgrad._gpu.conv import Moments, gradients, image_pass
-from convgrad._gpu.geometry import Geometry
-from convgrad._gpu.launches import THREADS, Launches, blocks_for
+from convgrad._gpu.runtime.geometry import Geometry
+from convgrad._gpu.runtime.launches import THREADS, Launches, blocks_for
 from convgrad._gpu.sweep import CHANNEL_SLOTS, Sweep
 from convgrad._gpu.totals import add_up, real_type
-from convgrad._gpu.views import CHANNEL, View, merged_axes
+from convgrad._gpu.runtime.views import CHANNEL, View, merged_axes
 
 _MASK_WIDTH = 8
 

@@ -1,16 +1,16 @@
-"""Picks the kernels that serve an array."""
+"""Moves arrays to the GPU."""
 
 from typing import Any
 
-from convgrad import _bind
-from convgrad.ops._arrays import is_on_gpu
-from convgrad.ops._types import Array
+from convgrad import _gpu
+from convgrad.ops._arrays import is_on_gpu, read_movable
+from convgrad.ops._types import ArrayInput
 
 
-def kernels_for(array: Array) -> Any:
-    """`_bind`, or its twin for the GPU. Either refuses an operand that is in the other's memory."""
-    if not is_on_gpu(array):
-        return _bind
-    from convgrad._gpu import calls
+def move_to_gpu(array: ArrayInput) -> Any:
+    if reason := _gpu.obstacle():
+        raise RuntimeError(f"convgrad cannot use the GPU: {reason}")
+    from convgrad._gpu.array import upload
 
-    return calls
+    values = read_movable("array", array)
+    return values if is_on_gpu(values) else upload(values)

@@ -6,7 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from convgrad._describe import address_of
+from convgrad._core.describe import address_of
+from convgrad._core.order import moving_axes, order_of
 from convgrad.ops._arrays import is_on_gpu
 from convgrad.ops._options import CHANNELS_LAST
 from convgrad.ops._types import Array, DType, Shape
@@ -29,17 +30,12 @@ def other_layout_order(rank: int, layout: int) -> tuple[int, ...]:
 
 @functools.lru_cache(maxsize=256)
 def _order_of(shape: Shape, strides: tuple[int, ...], layout: int) -> Order:
-    # An axis of length 1 or stride 0 says nothing about the order, but may be long in the result.
-    # So the two usual orders are preferred wherever they fit the other axes.
-    telling = [axis for axis, length in enumerate(shape) if length > 1 and strides[axis] != 0]
-    slowest_first = sorted(telling, key=lambda axis: -abs(strides[axis]))
-    if slowest_first == telling:
+    # An axis that does not move may be long in the result. So the two usual orders are preferred wherever they fit.
+    moving = moving_axes(shape, strides)
+    if moving == sorted(moving):
         return None
     other = other_layout_order(len(shape), layout)
-    if slowest_first == [axis for axis in other if axis in telling]:
-        return other
-    remaining = iter(slowest_first)
-    return tuple(next(remaining) if axis in telling else axis for axis in range(len(shape)))
+    return other if moving == [axis for axis in other if axis in moving] else order_of(shape, strides)
 
 
 @functools.lru_cache(maxsize=256)

@@ -106,7 +106,8 @@ def read_window(axes: int, stride: Any, padding: Any, dilation: Any, owner: str 
 def _are_plain(axes: int, *options: Any) -> bool:
     """Whether each is a modest Python int, or a tuple of one per axis: the usual spellings, which need no reading."""
     for option in options:
-        for entry in option if type(option) is tuple and len(option) == axes else (option,):
+        entries = option if type(option) is tuple and len(option) == axes else (option,)
+        for entry in entries:
             if type(entry) is not int or not 0 <= entry < 2**30:
                 return False
     return True

@@ -6,7 +6,6 @@ from typing import TypeAlias
 import numpy as np
 
 from convgrad.ops._arrays import is_on_gpu
-from convgrad.ops._devices import kernels_for
 from convgrad.ops._memory import Order, allocate, inverse
 from convgrad.ops._options import Window
 from convgrad.ops._types import Array
@@ -109,8 +108,12 @@ class Saved:
         main = self._branches[0]
         shape = main.conv_in_memory.shape
         if is_on_gpu(self._mask):
+            from convgrad._gpu.array import launching
+            from convgrad._gpu.mask import unpack_mask
+
             flags = allocate(self._mask, shape, np.dtype(np.bool_))
-            kernels_for(flags).unpack_mask(self._mask, flags)
+            with launching([self._mask], [flags]) as launches:
+                unpack_mask(launches, self._mask._view(), flags._view())  # type: ignore[attr-defined]
         else:
             flags = np.unpackbits(self._mask, count=math.prod(shape), bitorder="little").view(np.bool_).reshape(shape)
         return flags.transpose(main.axes)

@@ -31,7 +31,7 @@ def show_config() -> None:
 def _describe_gpu() -> str:
     if reason := _gpu.obstacle():
         return f"not available: {reason}"
-    from convgrad._gpu.device import open_device
+    from convgrad._gpu.runtime.device import open_device
 
     device = open_device()
     return f"{device.name} ({device.architecture})"

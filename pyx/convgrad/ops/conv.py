@@ -2,9 +2,8 @@
 
 from typing import Any, overload
 
-from convgrad import _bind
+from convgrad._bind import conv as binding
 from convgrad.ops._arrays import common_type, convert, is_float, read_array, read_parameter
-from convgrad.ops._devices import kernels_for
 from convgrad.ops._memory import allocate, memory_order
 from convgrad.ops._options import count_spatial_axes, is_sequence, read_conv_options, read_lengths, read_shape
 from convgrad.ops._results import Gradients, read_accumulate, read_out
@@ -55,10 +54,10 @@ def conv(
     options = read_conv_options(axes, stride, padding, dilation, groups, layout, algorithm, accumulate)
     bias = None if bias is None else read_parameter("bias", bias)
     if out is None:
-        y = allocate(x, _bind.conv_shape(x, w, options), dtype, memory_order(x, options[2]))
+        y = allocate(x, binding.conv_shape(x, w, options), dtype, memory_order(x, options[2]))
     else:
         y = read_out(out, dtype)
-    kernels_for(x).conv(convert(x, dtype), convert(w, dtype), bias, y, options)
+    binding.conv(convert(x, dtype), convert(w, dtype), bias, y, options)
     return y if out is None else out
 
 
@@ -106,10 +105,10 @@ def conv_transpose(
     lengths = None if size is None else read_lengths("size", size, axes)
     bias = None if bias is None else read_parameter("bias", bias)
     if out is None:
-        x = allocate(y, _bind.conv_transpose_shape(y, w, lengths, options), dtype, memory_order(y, options[2]))
+        x = allocate(y, binding.conv_transpose_shape(y, w, lengths, options), dtype, memory_order(y, options[2]))
     else:
         x = read_out(out, dtype)
-    kernels_for(y).conv_transpose(convert(y, dtype), convert(w, dtype), lengths, bias, x, options)
+    binding.conv_transpose(convert(y, dtype), convert(w, dtype), lengths, bias, x, options)
     return x if out is None else out
 
 
@@ -194,13 +193,13 @@ def conv_grad(
     dy = convert(dy, dtype)
     if x_array is None or w_array is None:
         # A mistaken shape should be reported as that, not as a failure to allocate it.
-        kernels_for(dy).conv_grad(x_shape, w_shape, dy, None, None, None, options)
+        binding.conv_grad(x_shape, w_shape, dy, None, None, None, options)
     dx = gradients.place("x", dy, x_shape, dtype, order)
     dw = gradients.place("w", dy, w_shape, dtype)
     dbias = gradients.place("bias", dy, w_shape[:1], dtype)
     x_factor = x_shape if x_array is None else _as_factor(x_array, dtype, needs_x)
     w_factor = w_shape if w_array is None else _as_factor(w_array, dtype, needs_w)
-    kernels_for(dy).conv_grad(x_factor, w_factor, dy, dx, dw, dbias, options)
+    binding.conv_grad(x_factor, w_factor, dy, dx, dw, dbias, options)
     return gradients.deliver()
 
 

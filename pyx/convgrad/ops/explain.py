@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from convgrad import _bind
+from convgrad._core.order import dense_steps
 from convgrad._cpu.runtime import processor
+from convgrad._bind import conv as binding
 from convgrad.ops._arrays import FLOAT32, common_type, is_on_gpu
 from convgrad.ops._memory import Order, memory_order
 from convgrad.ops._options import count_spatial_axes, read_conv_options
@@ -62,7 +63,7 @@ def _plans(
     layout: str = "channels_first",
     algorithm: str = "auto",
 ) -> list[dict[str, Any]]:
-    """One dict per pass, as _cpu/explain.pyx makes them."""
+    """One dict per pass, as _cpu/ops/explain.pyx makes them."""
     x_array, x_shape = read_array_or_shape("x", x)
     w_array, w_shape = read_array_or_shape("w", w)
     if any(array is not None and is_on_gpu(array) for array in (x_array, w_array)):
@@ -73,9 +74,9 @@ def _plans(
     dtype = common_type(x=stand_in if x_array is None else x_array, w=stand_in if w_array is None else w_array)
     axes = count_spatial_axes("x", x_shape)
     options = read_conv_options(axes, stride, padding, dilation, groups, layout, algorithm, False)
-    y_shape = _bind.conv_shape(x_shape, w_shape, options)
+    y_shape = binding.conv_shape(x_shape, w_shape, options)
     order = None if x_array is None else memory_order(x_array, options[2])
-    return _bind.conv_plans(
+    plans: list[dict[str, Any]] = binding.conv_plans(
         _operand_outline(x_array, x_shape, dtype, options[2]),
         _operand_outline(w_array, w_shape, dtype, options[2]),
         _dense_outline(y_shape, dtype, order),
@@ -83,6 +84,7 @@ def _plans(
         _dense_outline(w_shape, dtype, None),
         options,
     )
+    return plans
 
 
 def _operand_outline(array: Array | None, shape: Shape, dtype: DType, layout: int) -> _Outline:
@@ -96,9 +98,4 @@ def _operand_outline(array: Array | None, shape: Shape, dtype: DType, layout: in
 
 
 def _dense_outline(shape: Shape, dtype: DType, order: Order) -> _Outline:
-    strides = [0] * len(shape)
-    stride = 1
-    for axis in reversed(order or range(len(shape))):
-        strides[axis] = stride
-        stride *= shape[axis]
-    return shape, tuple(strides), dtype
+    return shape, dense_steps(shape, order), dtype

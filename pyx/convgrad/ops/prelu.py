@@ -3,8 +3,8 @@
 from numbers import Real
 from typing import Any, overload
 
+from convgrad._bind import prelu as binding
 from convgrad.ops._arrays import common_type, convert, is_on_gpu, read_array, read_parameter
-from convgrad.ops._devices import kernels_for
 from convgrad.ops._memory import allocate, memory_order
 from convgrad.ops._options import read_choice, read_layout
 from convgrad.ops._results import Gradients, read_out
@@ -46,7 +46,7 @@ def prelu(
     dtype = common_type(x=x)
     options = read_choice("mode", mode, _MODES), read_layout(layout), False
     y = allocate(x, x.shape, dtype, memory_order(x, options[1])) if out is None else read_out(out, dtype)
-    kernels_for(x).prelu(convert(x, dtype), alpha, y, options)
+    binding.prelu(convert(x, dtype), alpha, None, y, None, options)
     return y if out is None else out
 
 
@@ -112,7 +112,7 @@ def prelu_grad(
     options = read_choice("mode", mode, _MODES), read_layout(layout), gradients.accumulate
     dx = gradients.place("x", x, x.shape, dtype, memory_order(x, options[1]))
     dalpha = gradients.place("alpha", x, alpha.shape, dtype)
-    kernels_for(x).prelu_grad(convert(x, dtype), alpha, convert(dy, dtype), dx, dalpha, options)
+    binding.prelu(convert(x, dtype), alpha, convert(dy, dtype), dx, dalpha, options)
     return gradients.deliver()
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from types import EllipsisType
 from typing import Any, SupportsIndex, TypeAlias
 
+from convgrad._bind import slices as binding
 from convgrad.ops._arrays import is_on_gpu, read_movable
-from convgrad.ops._devices import kernels_for
 from convgrad.ops._memory import allocate
 from convgrad.ops._options import read_index, read_shape, shown
 from convgrad.ops._results import read_accumulate, read_out
@@ -52,7 +52,7 @@ def slice_grad(
     dy = dy.reshape([len(cells) for cells in selected])
     start = tuple([cells.start if cells else 0 for cells in selected])
     step = tuple([cells.step if len(cells) > 1 else 1 for cells in selected])
-    kernels_for(dy).slice_grad(dy, dx, start, step, accumulate)
+    binding.slice_grad(dy, dx, start, step, accumulate)
     return dx if out is None else out
 
 

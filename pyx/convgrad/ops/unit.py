@@ -5,9 +5,9 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from convgrad import _bind
+from convgrad._bind import unit as binding
+from convgrad._bind.conv import conv_shape
 from convgrad.ops._arrays import FLOAT32, FLOAT64, common_type, convert, read_array, read_parameter, read_writable
-from convgrad.ops._devices import kernels_for
 from convgrad.ops._memory import Order, allocate, memory_order, other_layout_order
 from convgrad.ops._options import (
     ALGORITHMS,
@@ -158,7 +158,7 @@ def resnet_unit(
         second = branches[1]
         _read_batch_norm("shortcut.", second, shortcut.bn, mode)
 
-    shape = _bind.conv_shape(main.x, main.w, (main.window, main.groups, layout_code, 0, False))
+    shape = conv_shape(main.x, main.w, (main.window, main.groups, layout_code, 0, False))
     y = allocate(main.x, shape, main.x.dtype, order) if out is None else read_out(out, main.x.dtype)
     mask = saved = None
     if mode != "infer":
@@ -171,7 +171,7 @@ def resnet_unit(
         mask = saved.mask
     elif state is not None:
         raise ValueError('state is given in mode "infer", which saves nothing; expected None')
-    kernels_for(main.x).resnet_unit(main, second, added, y, mask, options)
+    binding.resnet_unit(main, second, added, y, mask, options)
     return (y if out is None else out), saved
 
 
@@ -272,7 +272,7 @@ def resnet_unit_grad(
     dz = gradients.place("z", conv, conv.shape, dtype, saved._order) if saved._adds_z else None
     shortcut = second[0] if second else None
     dy = convert(dy, dtype)
-    kernels_for(conv).resnet_unit_grad(main, shortcut, saved.mask, dy, dz, saved._options, gradients.accumulate)
+    binding.resnet_unit(main, shortcut, dz, dy, saved.mask, saved._options, True, gradients.accumulate)
     return gradients.deliver()
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from convgrad.cuda import to_device
+from convgrad.ops._devices import move_to_gpu
 from convgrad.ops._arrays import FLOAT32, FLOAT64, is_float
 from convgrad.ops._options import read_choice, read_int
 from convgrad.ops._types import Ints, Padding
@@ -47,7 +47,7 @@ class BatchNorm:
             import ml_dtypes  # noqa: F401  # it teaches NumPy the name "bfloat16"
         if not is_float(np.dtype(dtype)):
             raise TypeError(f"dtype is {np.dtype(dtype)}; expected float32, float64, float16 or bfloat16")
-        place = (np.asarray, to_device)[read_choice("device", device, {"cpu": 0, "cuda": 1})]
+        place = (np.asarray, move_to_gpu)[read_choice("device", device, {"cpu": 0, "cuda": 1})]
         running = FLOAT64 if np.dtype(dtype) == FLOAT64 else FLOAT32
         arrays = np.ones(count, dtype), np.zeros(count, dtype), np.zeros(count, running), np.ones(count, running)
         return cls(*map(place, arrays))

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Sequence
 from typing import Self
 
-from convgrad._gpu.views import Axis, DType, View
+from convgrad._gpu.runtime.views import Axis, DType, View
 
 # As in elements.cuh.
 KINDS = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 3}

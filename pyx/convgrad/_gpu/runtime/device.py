@@ -7,8 +7,8 @@ from typing import Any
 
 from pycuda import driver as cuda
 
-from convgrad._gpu import compiler, driver
-from convgrad._gpu.memory import Pool
+from convgrad._gpu.runtime import compiler, driver
+from convgrad._gpu.runtime.memory import Pool
 
 _devices: dict[int, "Device"] = {}
 _opening = threading.Lock()

@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from convgrad._gpu.arguments import Arguments, ceil_div
-from convgrad._gpu.device import Device
-from convgrad._gpu.memory import Block
-from convgrad._gpu.views import DType, View, dense_steps
+from convgrad._gpu.runtime.arguments import Arguments, ceil_div
+from convgrad._gpu.runtime.device import Device
+from convgrad._gpu.runtime.memory import Block
+from convgrad._gpu.runtime.views import DType, View
+from convgrad._core.order import dense_steps
 
 THREADS = 256  # as in indices.cuh
 MOST_BLOCKS = 2**20

@@ -6,7 +6,7 @@ All of convgrad's work is on one stream, so a block may be handed out again whil
 import threading
 from collections import defaultdict, deque
 
-from convgrad._gpu import driver
+from convgrad._gpu.runtime import driver
 
 
 class Block:

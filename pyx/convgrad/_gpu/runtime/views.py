@@ -6,19 +6,12 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from convgrad._core.order import dense_steps, moving_axes
+
 Ints: TypeAlias = tuple[int, ...]
 DType: TypeAlias = np.dtype[Any]
 
 BATCH, CHANNEL = 0, 1  # an image's axes are [batch, channel, depth, height, width]
-
-
-def dense_steps(shape: Sequence[int], order: Iterable[int] | None = None) -> Ints:
-    """`order` names the axes from the slowest in memory to the fastest."""
-    steps, step = [0] * len(shape), 1
-    for axis in reversed(list(range(len(shape)) if order is None else order)):
-        steps[axis] = step
-        step *= shape[axis]
-    return tuple(steps)
 
 
 class View(NamedTuple):
@@ -41,7 +34,8 @@ class View(NamedTuple):
     @property
     def order(self) -> list[int]:
         """The axes from the slowest in memory to the fastest. Those that do not move count as slowest."""
-        return sorted(range(len(self.shape)), key=lambda axis: -abs(self.steps[axis] or math.inf))
+        moving = moving_axes(self.shape, self.steps)
+        return [axis for axis in range(len(self.shape)) if axis not in moving] + moving
 
     def viewed(self, shape: Iterable[int], steps: Iterable[int], offset: int = 0) -> Self:
         shape = tuple(shape)

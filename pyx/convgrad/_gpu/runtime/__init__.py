@@ -1,0 +1,1 @@
+"""What every launcher stands on: the device, its memory, the compiler, and the queue of launches."""
