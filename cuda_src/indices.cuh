@@ -1,7 +1,8 @@
 // Index arithmetic, and the rules that every kernel follows.
 //
-// A kernel takes one struct whose leaves all have 8 bytes, so the launcher packs it as a flat list. Steps count
-// elements. A block has THREADS threads, and loops over the work that the grid does not cover.
+// A kernel takes one struct whose leaves all have 8 bytes. The launcher fills it by name, from the declaration as
+// it is written here: fields come first, then methods. Steps count elements. A block has THREADS threads, and loops
+// over the work that the grid does not cover.
 //
 // INDEX_BITS is 32 only where every count, position and offset of the launch is under 2^30.
 // MOST_AXES bounds the rank of a Walk.

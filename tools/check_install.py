@@ -20,7 +20,8 @@ def check_files() -> None:
     for name in (
         "py.typed",
         "capi.pxd",
-        "_bind.pyi",
+        "_bind/__init__.pyi",
+        "_gpu/runtime/structs.py",
         "torch/__init__.py",
         "dask/__init__.py",
         "cuda_src/conv_mma.cu",

@@ -18,6 +18,7 @@ step() {
 # Kernels and launchers come from the checkout, so that tuning them needs no new wheel.
 cp cuda_src/*.cu* "$site/convgrad/cuda_src"
 cp pyx/convgrad/_gpu/*.py "$site/convgrad/_gpu"
+cp pyx/convgrad/_gpu/runtime/*.py "$site/convgrad/_gpu/runtime"
 export PYTHONPATH=$site${PYTHONPATH:+:$PYTHONPATH} OMP_NUM_THREADS=1
 "$python" -c 'import convgrad; convgrad.show_config(); convgrad.cuda.to_device([0])'
 

@@ -46,7 +46,7 @@ def test_the_small_cases_launch_every_kernel(mirrored, launched):
 
 @pytest.mark.parametrize("name", SMALL_CASES)
 def test_small_cases_with_64_bit_indices(mirrored, launched, monkeypatch, name):
-    monkeypatch.setattr("convgrad._gpu.runtime.arguments.SHORT_REACH", 0)
+    monkeypatch.setattr("convgrad._gpu.runtime.launches.SHORT_REACH", 0)
     SMALL_CASES[name]()
     assert {launch["INDEX_BITS"] for launch in launched} == {64}
 

@@ -12,14 +12,14 @@ from pycuda import driver as cuda
 from pycuda.gpuarray import GPUArray
 
 from convgrad import _gpu
-from convgrad._core.order import dense_steps, order_of
 from convgrad._core.dlpack import CUDA, export_capsule
+from convgrad._core.order import dense_steps, order_of
 from convgrad._gpu.runtime import driver
 from convgrad._gpu.runtime.device import Device, open_device
 from convgrad._gpu.runtime.launches import Launches
+from convgrad._gpu.runtime.views import DType, View
 from convgrad._gpu.slices import fill_with_zeros
 from convgrad._gpu.transpose import copy
-from convgrad._gpu.runtime.views import DType, View
 
 _NO_SYNCHRONISATION = -1  # as a DLPack consumer's stream
 

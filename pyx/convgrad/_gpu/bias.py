@@ -1,12 +1,12 @@
 """Launches bias.cu."""
 
 from convgrad._gpu.runtime.launches import Launches
+from convgrad._gpu.runtime.views import View
 from convgrad._gpu.sweep import CHANNEL_SLOTS, Sweep
 from convgrad._gpu.totals import add_up
-from convgrad._gpu.runtime.views import View
 
 
 def bias_grad(launches: Launches, dy: View, dbias: View, accumulate: bool) -> None:
     sweep = Sweep(launches, [dy], CHANNEL_SLOTS, dbias.size, 16 // dy.dtype.itemsize, sums=1)
-    sweep.launch("bias.cu", "bias_grad", sweep.arguments().pointers(dy), 1)
+    sweep.launch("bias.cu", "bias_grad", dict(dy=dy, sweep=sweep.fields), 1)
     add_up(launches, sweep.partial_sums(), dbias, accumulate)

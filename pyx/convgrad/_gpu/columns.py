@@ -2,23 +2,20 @@
 
 import math
 
-from convgrad._gpu.runtime.arguments import Arguments, kind_of
 from convgrad._gpu.runtime.geometry import Geometry
-from convgrad._gpu.runtime.launches import Launches, blocks_for
+from convgrad._gpu.runtime.launches import Arguments, Launches, blocks_for
+from convgrad._gpu.runtime.views import CHANNEL, View, kind_of
 from convgrad._gpu.slices import item_variant
 from convgrad._gpu.totals import sum_type
 from convgrad._gpu.transpose import copy, dense_copy
-from convgrad._gpu.runtime.views import CHANNEL, View
 
 
 def _arguments(vol: View, col: View, geometry: Geometry, count: int, accumulate: bool) -> Arguments:
-    arguments = Arguments(max(vol.reach, col.reach, *(axis.reach for axis in geometry.axes)))
-    arguments.image(vol).image(col.transposed((0, 1, 5, 6, 7))).numbers(*col.steps[2:5])
-    for axis in geometry.axes:
-        # The kernel reads no `input` of an empty volume but to compare with it.
-        arguments.numbers(0, 0, 0) if axis.input == 0 else arguments.divisors(axis.input)
-        arguments.divisors(axis.output, axis.stride).numbers(axis.kernel, axis.dilation, axis.before)
-    return arguments.divisors(vol.shape[CHANNEL]).numbers(count, accumulate)
+    # An empty volume's `input` is no divisor, and the kernel only compares with it.
+    axes = [axis._asdict() | dict(input=axis.input or None) for axis in geometry.axes]
+    fields = dict(vol=vol, col=col.transposed((0, 1, 5, 6, 7)), tap_step=col.steps[2:5], axis=axes)
+    reach = max(vol.reach, col.reach, *(axis.reach for axis in geometry.axes))
+    return Arguments(dict(fields, channels=vol.shape[CHANNEL], count=count, accumulate=accumulate), reach)
 
 
 def vol2col(launches: Launches, vol: View, col: View, geometry: Geometry) -> None:

@@ -1,16 +1,15 @@
 """Plans and launches the passes of a convolution; gather.cuh has the terms. Images are lifted, and so is w."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from convgrad._gpu.runtime.arguments import Arguments, ceil_div, kind_of
 from convgrad._gpu.runtime.geometry import Geometry, WindowAxis
-from convgrad._gpu.runtime.launches import THREADS, Launches
+from convgrad._gpu.runtime.launches import THREADS, Arguments, Launches, ceil_div
+from convgrad._gpu.runtime.views import BATCH, CHANNEL, View, kind_of
 from convgrad._gpu.totals import RUN_TERMS, add_up, real_type, sum_type
 from convgrad._gpu.transpose import dense_copy
-from convgrad._gpu.runtime.views import BATCH, CHANNEL, View
 
 CHANNELS_LAST = (0, 2, 3, 4, 1)
 _NARROW_OUTS = 8  # under this many channels per group, a matrix tile would be mostly empty
@@ -24,9 +23,9 @@ _BLOCKS_PER_MULTIPROCESSOR = 4
 class Moments(NamedTuple):
     """The statistics that a forward pass leaves, as moments.cuh has them."""
 
-    view: View
-    tiles: int
-    tile_rows: int
+    moments: View | None = None
+    tiles: int = 0
+    tile_rows: int = 0
 
 
 class _Kernel(NamedTuple):
@@ -60,20 +59,22 @@ def _shared_bytes(kernel: _Kernel, real_bytes: int, index_bits: int) -> int:
     return tables + max(results, slabs)
 
 
-def _describe_axis(arguments: Arguments, axis: WindowAxis, backward: bool, filter_step: int) -> None:
+def _axis_fields(axis: WindowAxis, backward: bool, filter_step: int) -> dict[str, Any]:
     period = axis.stride if backward else 1
     common = math.gcd(period, axis.dilation)
     tap_period = period // common
     most_taps = ceil_div(axis.kernel, tap_period)
     source, image = (axis.output, axis.input) if backward else (axis.input, axis.output)
-    arguments.divisors(ceil_div(image, period), min(period, image), most_taps, max(most_taps - 1, 1))
-    arguments.divisors(period, common, tap_period)
-    arguments.numbers(pow(axis.dilation // common, -1, tap_period) or 1, axis.kernel, axis.dilation)
     if backward:
-        arguments.numbers(axis.before, 0, 1, -(axis.dilation // common))
+        shifts = dict(lead=axis.before, origin=0, pixel_shift=1, tap_shift=-(axis.dilation // common))
     else:
-        arguments.numbers(0, -axis.before, axis.stride, axis.dilation)
-    arguments.numbers(source, image, filter_step)
+        shifts = dict(lead=0, origin=-axis.before, pixel_shift=axis.stride, tap_shift=axis.dilation)
+    return (
+        dict(positions=ceil_div(image, period), phases=min(period, image), taps=(most_taps, max(most_taps - 1, 1)))
+        | dict(period=period, common=common, tap_period=tap_period, kernel=axis.kernel, dilation=axis.dilation)
+        | dict(shifts, inverse=pow(axis.dilation // common, -1, tap_period) or 1)
+        | dict(source_length=source, image_length=image, filter_step=filter_step)
+    )
 
 
 class _Pass:
@@ -102,6 +103,22 @@ class _Pass:
             return dense_copy(self.launches, image, CHANNELS_LAST)
         return image
 
+    def _fields(self) -> dict[str, Any]:
+        """Those of gather.cuh's Convolution that the plan settles."""
+        source, image, axes = self.source, self.image, []
+        for place, axis in enumerate(self.geometry.axes):
+            later_taps = math.prod([later.kernel for later in self.geometry.axes[place + 1 :]])
+            axes.append(_axis_fields(axis, self.backward, later_taps * self.ins * self.channels))
+        image_pack = 4 if self.for_filter else 16 // image.dtype.itemsize
+        whole_packs = self.channels // self.groups % image_pack == 0
+        return (
+            dict(source=source, image=image, axis=axes, ins=self.ins, outs=self.outs, channels=self.channels)
+            | dict(pixels=self.pixels, column_tiles=self.column_tiles, groups=self.groups, row_tiles=self.row_tiles)
+            | dict(source_is_planar=source.is_planar, image_is_planar=image.is_planar)
+            | dict(source_in_packs=self.ins == self.outs == 1 and source.has_packs(CHANNEL, 4))
+            | dict(image_in_packs=whole_packs and image.has_packs(CHANNEL, image_pack))
+        )
+
     def launch(
         self,
         filters: View,
@@ -113,19 +130,9 @@ class _Pass:
         source, image, kernel, axes = self.source, self.image, self.kernel, self.geometry.axes
         pieces = self.tiles * (filters.shape[0] if self.for_filter else 1)
         views = [view for view in (source, image, filters, bias, moments) if view is not None]
-        arguments = Arguments(max(pieces, *(view.reach for view in views), *(axis.reach for axis in axes)))
-        arguments.image(source).image(image).pointers(filters)
-        for place, axis in enumerate(axes):
-            later_taps = math.prod([later.kernel for later in axes[place + 1 :]])
-            _describe_axis(arguments, axis, self.backward, later_taps * self.ins * self.channels)
-        arguments.divisors(self.ins, self.outs).numbers(self.channels, self.pixels)
-        arguments.divisors(self.column_tiles, self.groups, self.row_tiles)
-        arguments.numbers(pieces, cut_length, self.terms * self.channels, source.is_planar, image.is_planar)
-        image_pack = 4 if self.for_filter else 16 // image.dtype.itemsize
-        whole_packs = self.channels // self.groups % image_pack == 0
-        arguments.numbers(self.ins == self.outs == 1 and source.has_packs(CHANNEL, 4))
-        arguments.numbers(whole_packs and image.has_packs(CHANNEL, image_pack))
-        arguments.vector(bias).numbers(accumulate).pointers(moments)
+        fields = dict(self._fields(), pieces=pieces, cut_length=cut_length, cut_step=self.terms * self.channels)
+        fields |= dict(filter=filters, bias=bias, accumulate=accumulate, moments=moments)
+        arguments = Arguments(fields, max(pieces, *(view.reach for view in views), *(axis.reach for axis in axes)))
 
         variant: dict[str, int | str] = {"KIND": kind_of(source.dtype), "FOR_FILTER": int(self.for_filter)}
         if kernel.name == "conv_fma":
@@ -158,15 +165,15 @@ def image_pass(
     bias: View | None = None,
     accumulate: bool = False,
     measure: bool = False,
-) -> Moments | None:
+) -> Moments:
     """y from x, or going backward dx from dy."""
     if image.size == 0:
-        return None
+        return Moments()
     plan = _Pass(launches, source, image, geometry, backward, for_filter=False)
     filters = dense_copy(launches, _as_kernels_hold(w, geometry.groups, backward))
     moments = launches.scratch((plan.channels, plan.row_tiles, 2), np.dtype(np.float64)) if measure else None
     plan.launch(filters, bias=bias, accumulate=accumulate, moments=moments)
-    return None if moments is None else Moments(moments, plan.row_tiles, plan.kernel.rows)
+    return Moments() if moments is None else Moments(moments, plan.row_tiles, plan.kernel.rows)
 
 
 def filter_pass(launches: Launches, x: View, dy: View, dw: View, geometry: Geometry, accumulate: bool) -> None:

@@ -7,8 +7,8 @@ from pycuda import driver as cuda
 from pycuda.gpuarray import GPUArray
 
 from convgrad._core.dlpack import CUDA_DEVICES, open_capsule, request_capsule
-from convgrad._gpu.runtime import driver
 from convgrad._gpu.array import DeviceArray
+from convgrad._gpu.runtime import driver
 from convgrad._gpu.runtime.device import Device, open_device
 from convgrad._gpu.runtime.views import DType
 

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from convgrad._gpu.runtime.arguments import Arguments, kind_of
-from convgrad._gpu.runtime.launches import Launches, blocks_for
-from convgrad._gpu.runtime.views import View, is_aligned
+from convgrad._gpu.runtime.launches import Arguments, Launches, blocks_for
+from convgrad._gpu.runtime.views import View, is_aligned, kind_of
 
 
 class _Axis(NamedTuple):
@@ -52,11 +51,9 @@ def slice_grad(
     width = max(16 // dx.dtype.itemsize, 1)
     if fastest.dx_step != 1 or fastest.length % width or not is_aligned(dx, [axis.dx_step for axis in others], width):
         width = 1
-    arguments = Arguments(max(dx.reach, dy.reach), 1 + len(others))
-    arguments.pointers(dx, dy).numbers(dx.size // width, 1 + len(others))
-    for axis in (fastest._replace(length=fastest.length // width), *others):
-        arguments.divisors(axis.length, axis.stride).numbers(*axis[2:])
-    arguments.unused_axes(1 + len(others), 10)
+    axes = [axis._asdict() for axis in (fastest._replace(length=fastest.length // width), *others)]
+    fields = dict(dx=dx, dy=dy, packs=dx.size // width, rank=len(axes), axis=axes)
+    arguments = Arguments(fields, max(dx.reach, dy.reach), len(axes))
     variant = {"KIND": kind_of(dx.dtype)} if accumulate else item_variant(dx, dy)
     launches.add("slices.cu", "slice_grad", blocks_for(dx.size // width), arguments, WIDTH=width, **variant)
 

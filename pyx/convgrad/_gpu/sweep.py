@@ -4,10 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from convgrad._gpu.runtime.arguments import Arguments, ceil_div, kind_of
-from convgrad._gpu.runtime.launches import THREADS, Launches
+from convgrad._gpu.runtime.launches import THREADS, Arguments, Launches, ceil_div
+from convgrad._gpu.runtime.views import Axis, Ints, View, is_aligned, kind_of, merged_axes, walk
 from convgrad._gpu.totals import RUN_TERMS, real_type
-from convgrad._gpu.runtime.views import Axis, Ints, View, is_aligned, merged_axes
 
 CHANNEL_SLOTS = (0, 1, 0, 0, 0)
 _BLOCKS_PER_MULTIPROCESSOR = 16  # several waves, so that a last partial one costs little
@@ -39,7 +38,7 @@ class Sweep:
         self._launches, self._dtype, self._slots, self._sums = launches, first.dtype, slots, sums
         steps = [slot_steps, *([0] * len(first.shape) if array is None else array.steps for array in arrays)]
         axes = merged_axes(first.shape, steps, first.order) or [Axis(1, (0,) * len(steps))]
-        self._arrays, self._slot_step = len(steps), axes[0].steps[0]
+        self._slot_step = axes[0].steps[0]
 
         packs = axes[0].length % widest == 0 and all(
             array is None or (axes[0].steps[at] == 1 and is_aligned(array, [a.steps[at] for a in axes[1:]], widest))
@@ -71,19 +70,29 @@ class Sweep:
         self._cut_length = turns * summed_threads
         self._cuts = ceil_div(summed, self._cut_length)
 
-    def arguments(self) -> Arguments:
-        """For the kernel's own fields, which come before the sweep's."""
-        reach = self._reach if self._partials is None else max(self._reach, self._partials.reach)
-        return Arguments(reach, max(len(self._kept), len(self._summed)))
+    @property
+    def fields(self) -> dict[str, Any]:
+        """Of the Sweep within a kernel's struct."""
+        return dict(
+            kept=walk(self._kept),
+            summed=walk(self._summed),
+            kept_blocks=self._kept_blocks,
+            pieces=self._kept_blocks * self._cuts,
+            cut_length=self._cut_length,
+            kept_bits=self._kept_bits,
+            fastest_is_kept=self._slot_step != 0,
+            slot_step=self._slot_step,
+            slots=self._slots,
+            partials=self._partials,
+        )
 
-    def launch(self, file: str, name: str, arguments: Arguments, most_sums: int, **variant: Any) -> None:
+    def launch(self, file: str, name: str, fields: dict[str, Any], most_sums: int, **variant: Any) -> None:
         """`most_sums` is the most that a kernel of this file takes, so that they are all one variant."""
         if self._is_empty:
             return
         pieces = self._kept_blocks * self._cuts
-        arguments.walk(self._kept, self._arrays).walk(self._summed, self._arrays).divisors(self._kept_blocks)
-        arguments.numbers(pieces, self._cut_length, self._kept_bits, self._slot_step != 0, self._slot_step, self._slots)
-        arguments.pointers(self._partials)
+        reach = self._reach if self._partials is None else max(self._reach, self._partials.reach)
+        arguments = Arguments(fields, reach, max(len(self._kept), len(self._summed)))
         shared = most_sums * self.width * THREADS * real_type(self._dtype).itemsize
         self._launches.add(
             file, name, pieces, arguments, shared, KIND=kind_of(self._dtype), WIDTH=self.width, **variant

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from convgrad._gpu.runtime.arguments import Arguments, ceil_div, kind_of
-from convgrad._gpu.runtime.launches import THREADS, Launches
-from convgrad._gpu.runtime.views import DType, View, merged_axes
+from convgrad._gpu.runtime.launches import THREADS, Arguments, Launches, ceil_div
+from convgrad._gpu.runtime.views import DType, View, kind_of, merged_axes, walk
 
 RUN_TERMS = 512  # the most that one float32 accumulator takes
 _ENTRIES_PER_BLOCK = 32
@@ -24,8 +23,8 @@ def add_up(launches: Launches, partials: View, result: View, accumulate: bool) -
     if result.size == 0:
         return
     axes = merged_axes(result.shape, [result.steps], range(len(result.shape)))
-    arguments = Arguments(max(partials.reach, result.reach), len(axes))
-    arguments.pointers(partials).numbers(partials.shape[0], partials.steps[0])
-    arguments.vector(result._replace(steps=(1,))).numbers(accumulate).walk(axes, 1)
+    fields = dict(partials=partials, cuts=partials.shape[0], cut_step=partials.steps[0], accumulate=accumulate)
+    fields |= dict(result=result._replace(steps=(1,)), entries=walk(axes))
+    arguments = Arguments(fields, max(partials.reach, result.reach), len(axes))
     blocks = ceil_div(result.size, _ENTRIES_PER_BLOCK)
     launches.add("totals.cu", "totals", blocks, arguments, 8 * THREADS, KIND=kind_of(partials.dtype))

@@ -3,10 +3,9 @@
 import math
 from collections.abc import Iterable
 
-from convgrad._gpu.runtime.arguments import Arguments, ceil_div
-from convgrad._gpu.runtime.launches import Launches
+from convgrad._gpu.runtime.launches import Arguments, Launches, ceil_div
+from convgrad._gpu.runtime.views import View, merged_axes, walk
 from convgrad._gpu.slices import item_variant, slice_grad
-from convgrad._gpu.runtime.views import View, merged_axes
 
 _SIDE = 32
 _SHORTEST_SIDE = 8  # a tile that is emptier than this costs more than scattered reads
@@ -22,11 +21,12 @@ def copy(launches: Launches, source: View, target: View) -> None:
         return
     written, others = axes[0], [axis for axis in axes[1:] if axis is not read]
     tiles = math.prod([ceil_div(read.length, _SIDE), ceil_div(written.length, _SIDE), *(a.length for a in others)])
-    arguments = Arguments(max(target.reach, source.reach), len(others)).pointers(target, source).numbers(tiles)
-    for axis in read, written:
-        arguments.divisors(ceil_div(axis.length, _SIDE)).numbers(axis.length, *axis.steps)
+    fields = dict(target=target, source=source, tiles=tiles, others=walk(others))
+    for name, axis in ("read", read), ("written", written):
+        fields[name] = dict(tiles=ceil_div(axis.length, _SIDE), length=axis.length, step=axis.steps)
+    arguments = Arguments(fields, max(target.reach, source.reach), len(others))
     shared = _SIDE * (_SIDE + 1) * target.dtype.itemsize
-    launches.add("transpose.cu", "transpose", tiles, arguments.walk(others, 2), shared, **item_variant(target, source))
+    launches.add("transpose.cu", "transpose", tiles, arguments, shared, **item_variant(target, source))
 
 
 def dense_copy(launches: Launches, source: View, order: Iterable[int] | None = None) -> View:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from convgrad import _gpu
-from convgrad._core.dlpack import CUDA_DEVICES, HOST_DEVICES, import_capsule, request_capsule
 from convgrad._core.describe import address_of
+from convgrad._core.dlpack import CUDA_DEVICES, HOST_DEVICES, import_capsule, request_capsule
 from convgrad.ops._types import Array
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from convgrad._bind import conv as binding
 from convgrad._core.order import dense_steps
 from convgrad._cpu.runtime import processor
-from convgrad._bind import conv as binding
 from convgrad.ops._arrays import FLOAT32, common_type, is_on_gpu
 from convgrad.ops._memory import Order, memory_order
 from convgrad.ops._options import count_spatial_axes, read_conv_options

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from convgrad.ops._devices import move_to_gpu
 from convgrad.ops._arrays import FLOAT32, FLOAT64, is_float
+from convgrad.ops._devices import move_to_gpu
 from convgrad.ops._options import read_choice, read_int
 from convgrad.ops._types import Ints, Padding
 

@@ -4,18 +4,34 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from convgrad._gpu.runtime.arguments import Arguments, ceil_div
+from convgrad._core.order import dense_steps
+from convgrad._gpu.runtime import compiler
 from convgrad._gpu.runtime.device import Device
 from convgrad._gpu.runtime.memory import Block
+from convgrad._gpu.runtime.structs import layout_of
 from convgrad._gpu.runtime.views import DType, View
-from convgrad._core.order import dense_steps
 
 THREADS = 256  # as in indices.cuh
 MOST_BLOCKS = 2**20
+SHORT_REACH = 2**30  # below this, a launch has 32-bit indices
+FEW_AXES, MANY_AXES = 4, 64
+
+
+def ceil_div(value: int, divisor: int) -> int:
+    return -(-value // divisor)
 
 
 def blocks_for(threads: int) -> int:
     return ceil_div(threads, THREADS)
+
+
+class Arguments:
+    """`fields` fill the kernel's struct. `reach` bounds every count, position and offset; `rank` bounds its walks."""
+
+    def __init__(self, fields: dict[str, Any], reach: int, rank: int = 0) -> None:
+        self.fields = fields
+        self.index_bits = 32 if reach < SHORT_REACH else 64
+        self.most_axes = FEW_AXES if rank <= FEW_AXES else MANY_AXES
 
 
 class Launches:
@@ -34,8 +50,9 @@ class Launches:
         if blocks == 0:
             return
         variant |= {"INDEX_BITS": arguments.index_bits, "MOST_AXES": arguments.most_axes, "SHARED_BYTES": shared}
-        packed = arguments.pack()
-        function = self.device.function(file, name, tuple(variant.items()), len(packed), shared)
+        defines = tuple(variant.items())
+        packed = layout_of(compiler.SOURCES, file, name, defines).pack(arguments.fields)
+        function = self.device.function(file, name, defines, len(packed), shared)
         self._queue.append((function, min(blocks, MOST_BLOCKS), packed, shared))
 
     def run(self) -> None:

@@ -12,6 +12,11 @@ Ints: TypeAlias = tuple[int, ...]
 DType: TypeAlias = np.dtype[Any]
 
 BATCH, CHANNEL = 0, 1  # an image's axes are [batch, channel, depth, height, width]
+_KINDS = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 3}  # as in elements.cuh
+
+
+def kind_of(dtype: DType) -> int:
+    return _KINDS[dtype.type.__name__]
 
 
 class View(NamedTuple):
@@ -95,3 +100,9 @@ def merged_axes(shape: Sequence[int], steps: Sequence[Sequence[int]], order: Ite
         else:
             axes.append(Axis(shape[axis], here))
     return axes
+
+
+def walk(axes: Sequence[Axis]) -> dict[str, Any]:
+    """The fields of a Walk of indices.cuh."""
+    entries = [dict(length=axis.length, step=axis.steps) for axis in axes]
+    return dict(count=math.prod([axis.length for axis in axes]), rank=len(axes), axis=entries)
