@@ -1,7 +1,10 @@
 /* convgrad's C interface: one table of functions, taken from the installed Python package.
  *
  * Valid C99 and C++, with nothing to link. Include it after Python.h to get convgrad_import().
- * The table and the structs only ever grow at their ends, so a compiled program keeps working. */
+ *
+ * A compiled program keeps working on later releases. The table, and each struct that starts with `size`, grow only
+ * at their ends, past their old sizeof. convgrad accepts every size that a version had and refuses any other, gives
+ * the fields beyond it their defaults, and touches no byte beyond it. The other structs never change. */
 #ifndef CONVGRAD_H
 #define CONVGRAD_H
 
@@ -108,7 +111,8 @@ enum { CONVGRAD_ALGORITHM_AUTO = 0, CONVGRAD_ALGORITHM_DIRECT = 1 };
 enum { CONVGRAD_PRELU_AUTO = 0, CONVGRAD_PRELU_ALL = 1, CONVGRAD_PRELU_CHANNEL = 2, CONVGRAD_PRELU_ELEMENT = 3 };
 enum { CONVGRAD_UNIT_TRAIN = 0, CONVGRAD_UNIT_FROZEN = 1, CONVGRAD_UNIT_INFER = 2 };
 
-/* How a kernel moves over an image. With n spatial axes, the first n entries of each array count. */
+/* How a kernel moves over an image. With n spatial axes, the first n entries of each array count.
+   Other structs embed it, so it is frozen: what a window gains is appended to them. */
 typedef struct convgrad_window {
     int64_t stride[3];
     int64_t dilation[3];

@@ -1,8 +1,10 @@
 """Compiled programs rely on every offset and constant of version 1. The header may only append to them."""
 
 import ctypes as c
+import re
 import subprocess
 import sysconfig
+from pathlib import Path
 
 import pytest
 
@@ -51,3 +53,10 @@ def test_the_header_keeps_version_1(language, preamble):
 
 def test_a_moved_entry_would_be_noticed():
     assert "fact_0" in compile_facts(["offsetof(convgrad_api, conv) == 16"]).stderr
+
+
+def test_the_bindings_fill_every_entry_of_the_table():
+    names = re.findall(r"convgrad_status \(\*(\w+)\)", Path(convgrad.get_include(), "convgrad.h").read_text())
+    entries = (c.c_void_p * len(names)).from_address(c.addressof(API) + type(API).conv.offset)
+    assert "describe_buffer" in names
+    assert [name for name, entry in zip(names, entries, strict=True) if not entry] == []
