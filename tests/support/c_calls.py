@@ -102,6 +102,7 @@ def _prelu(call, draw):
     shape = draw.sizes(3, 7, 200)
     x, alpha, dy, options = draw(*shape), draw(shape[1]), draw(*shape), sized(c_table.PreluOptions)
     if call.operation == "prelu":
+        alpha = alpha.astype(np.float64)  # slopes of another type are converted, which takes scratch
         return {"x": x, "alpha": alpha}, {"y": convgrad.prelu(x, alpha)}, options
     dx, dalpha = convgrad.prelu_grad(x, alpha, dy)
     return {"x": x, "alpha": alpha, "dy": dy}, {"dx": dx, "dalpha": dalpha}, options
