@@ -17,9 +17,12 @@ import convgrad
 from convgrad.ops._saved import Saved
 from support import machine
 
-OPERATIONS = [
-    name for name in convgrad.__all__ if name.startswith(("conv", "vol2", "col2", "slice", "prelu", "resnet"))
-]
+# Every other public name is taken for an operation, so a new one is mirrored unless it is listed here.
+NOT_OPERATIONS = {
+    *("BatchNorm", "Shortcut", "Window", "asarray", "channel_axis", "cuda", "explain", "phi"),
+    *("get_include", "get_num_threads", "set_num_threads", "show_config", "threads"),
+}
+OPERATIONS = [name for name in convgrad.__all__ if name not in NOT_OPERATIONS]
 ALIGNMENT = 64
 IS_EMULATED = "CUDA_EMULATOR_NVCC" in os.environ
 

@@ -3,11 +3,9 @@
 from types import SimpleNamespace
 
 import convgrad
+from support.mirror import OPERATIONS
 
-WATCHED = (
-    *("conv", "conv_transpose", "conv_grad", "vol2col", "col2vol"),
-    *("prelu", "prelu_grad", "resnet_unit", "resnet_unit_grad"),
-)
+WATCHED = [name for name in OPERATIONS if name != "resnet_unit_saved"]  # which computes nothing
 
 
 class Calls(list):
