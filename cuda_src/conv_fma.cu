@@ -28,6 +28,18 @@ template <int ACROSS> INLINE Cell cell_of(int turn, bool along_depth) {
                        : Cell{thread / ACROSS + turn * (THREADS / ACROSS), thread % ACROSS};
 }
 
+INLINE void fill_slab(Shared &shared, const Element (&gathered)[GATHERS], const Element (&factor)[FACTORS],
+                      bool gather_along_depth, bool factor_along_depth) {
+    UNROLLED for (int turn = 0; turn < GATHERS; turn++) {
+        const Cell cell = cell_of<ROWS>(turn, gather_along_depth);
+        shared.slab.gathered[cell.depth][cell.across] = widen(gathered[turn]);
+    }
+    UNROLLED for (int turn = 0; turn < FACTORS; turn++) {
+        const Cell cell = cell_of<COLUMNS>(turn, factor_along_depth);
+        shared.slab.factor[cell.depth][cell.across] = widen(factor[turn]);
+    }
+}
+
 KERNEL(sizeof(SUM) == 4 && INDEX_BITS == 32 ? 2 : 1) conv_fma(ARGUMENTS Convolution p) {
     Shared &shared = shared_memory<Shared>();
     const auto &rows = shared.tables.rows;
@@ -60,14 +72,7 @@ KERNEL(sizeof(SUM) == 4 && INDEX_BITS == 32 ? 2 : 1) conv_fma(ARGUMENTS Convolut
         if (tile.first_depth < tile.end_depth)
             fetch(tile.first_depth);
         for (Index depth = tile.first_depth; depth < tile.end_depth; depth += SLAB) {
-            UNROLLED for (int turn = 0; turn < GATHERS; turn++) {
-                const Cell cell = cell_of<ROWS>(turn, gather_along_depth);
-                shared.slab.gathered[cell.depth][cell.across] = widen(gathered[turn]);
-            }
-            UNROLLED for (int turn = 0; turn < FACTORS; turn++) {
-                const Cell cell = cell_of<COLUMNS>(turn, factor_along_depth);
-                shared.slab.factor[cell.depth][cell.across] = widen(factor[turn]);
-            }
+            fill_slab(shared, gathered, factor, gather_along_depth, factor_along_depth);
             __syncthreads();
             if (depth + SLAB < tile.end_depth)
                 fetch(depth + SLAB);

@@ -58,9 +58,9 @@ struct Four {
 
 #if FOR_FILTER
 // A tile's rows are a few terms, which every thread holds; the lanes' sums are then added up in order.
-constexpr int ROWS = 9, HELD = ROWS;
+constexpr int ROWS = 9, HELD = ROWS, ENTRY_STEP = LANES;
 #else
-constexpr int HELD = 8, ROWS = HELD * LANES;
+constexpr int HELD = 8, ROWS = HELD * LANES, ENTRY_STEP = 1;
 #endif
 
 struct Shared {
@@ -72,7 +72,7 @@ KERNEL(sizeof(SUM) == 4 && INDEX_BITS == 32 ? 2 : 1) depthwise(ARGUMENTS Convolu
     Shared &shared = shared_memory<Shared>();
     const auto &rows = shared.tables.rows;
     const auto &depths = shared.tables.depths;
-    const int lane = lane_of_thread(p), column = column_of_thread(p);
+    const int lane = lane_of_thread(p), column = column_of_thread(p), first_entry = FOR_FILTER ? lane : 0;
 
     for (Index piece = blockIdx.x; piece < p.pieces; piece += gridDim.x) {
         const Tile tile = shared.tables.begin(p, piece);
@@ -81,7 +81,7 @@ KERNEL(sizeof(SUM) == 4 && INDEX_BITS == 32 ? 2 : 1) depthwise(ARGUMENTS Convolu
         for (Index depth = tile.first_depth; depth < tile.end_depth; depth += THREADS) {
             shared.tables.reach(p, tile, depth);
             const int entries = column < tile.columns ? lesser(THREADS, tile.end_depth - depth) : 0;
-            for (int entry = FOR_FILTER ? lane : 0; entry < entries; entry += FOR_FILTER ? LANES : 1) {
+            for (int entry = first_entry; entry < entries; entry += ENTRY_STEP) {
                 Real factors[FOUR];
                 four.load_factors(p, depths.other[entry], factors);
                 four.add_products(p, rows.place + (FOR_FILTER ? 0 : lane), FOR_FILTER ? 1 : LANES,

@@ -299,12 +299,7 @@ def resnet_unit(
     if has_shortcut and z is not None:
         w_z, moved_z = _read_filter("filter_z", filter_z, z, group, layout)
         vectors |= _read_batch_norm("z", scale_z, bias_z, mean_z, var_z, frozen)
-    flat = {name: array.reshape(-1) for name, array in vectors.items()}
-    # Running statistics with no flat view are updated in a copy, whose original the core cannot check.
-    updated = [] if frozen else [name for name in vectors if name.startswith(("mean", "var"))]
-    copied = [name for name in updated if not np.may_share_memory(_addresses(vectors[name]), _addresses(flat[name]))]
-    for name in copied:
-        _expect_own_memory(name, vectors[name], {"x": x, "z": z, "filter_x": w, "filter_z": w_z, **vectors})
+    flat, copied = _flatten(vectors, frozen, {"x": x, "z": z, "filter_x": w, "filter_z": w_z})
     bn = _unit_parts.BatchNorm(flat["scale_x"], flat["bias_x"], flat["mean_x"], flat["var_x"])
     shortcut = None
     if w_z is not None:
@@ -329,24 +324,30 @@ def resnet_unit(
     )
     for name in copied:
         _copy(flat[name].reshape(vectors[name].shape), vectors[name])
-    shape = vectors["scale_x"].shape
-    result = _UnitResult(
-        out=y,
-        bit_mask=saved.mask,
-        conv_x=saved.conv,
-        saved_mean_x=saved.mean.reshape(shape),
-        saved_invstd_x=saved.invstd.reshape(shape),
-        running_mean_x=mean_x,
-        running_var_x=var_x,
-        conv_z=saved.conv_z,
-        saved_mean_z=None if saved.mean_z is None else saved.mean_z.reshape(shape),
-        saved_invstd_z=None if saved.invstd_z is None else saved.invstd_z.reshape(shape),
-        running_mean_z=mean_z if has_shortcut else None,
-        running_var_z=var_z if has_shortcut else None,
-    )
+    running = mean_x, var_x, *((mean_z, var_z) if has_shortcut else (None, None))
+    result = _unit_result(y, saved, vectors, running)
+    result._filters_channels_last = {"w": moved, "w_z": moved_z}
+    return result
+
+
+def _flatten(vectors: dict[str, Array], frozen: bool, others: dict[str, Any]) -> tuple[dict[str, Array], list[str]]:
+    """The batch-norm arrays with one axis, and the names of those that will be updated in a copy."""
+    flat = {name: array.reshape(-1) for name, array in vectors.items()}
+    # Running statistics with no flat view are updated in a copy, whose original the core cannot check.
+    updated = [] if frozen else [name for name in vectors if name.startswith(("mean", "var"))]
+    copied = [name for name in updated if not np.may_share_memory(_addresses(vectors[name]), _addresses(flat[name]))]
+    for name in copied:
+        _expect_own_memory(name, vectors[name], others | vectors)
+    return flat, copied
+
+
+def _unit_result(y: Array, saved: Saved, vectors: dict[str, Array], running: tuple[Any, ...]) -> _UnitResult:
+    statistics = saved.mean, saved.invstd, saved.mean_z, saved.invstd_z
+    shaped: list[Any] = [None if array is None else array.reshape(vectors["scale_x"].shape) for array in statistics]
+    of_x, of_z = (saved.conv, *shaped[:2], *running[:2]), (saved.conv_z, *shaped[2:], *running[2:])
+    result = _UnitResult._make([y, saved.mask, *of_x, *of_z])
     result._saved = saved
     result._vector_shapes = {_UNIT_ALIASES.get(name, name): array.shape for name, array in vectors.items()}
-    result._filters_channels_last = {"w": moved, "w_z": moved_z}
     return result
 
 
