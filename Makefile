@@ -143,6 +143,7 @@ ifneq ($(shell command -v $(firstword $(CXX))),)
 	$(CXX) -x c++ -std=c++11 -pedantic $(WARNINGS) -fsyntax-only include/convgrad.h
 endif
 	$(BIN)/mypy $(TYPED)
+	$(BIN)/python tools/check_imports.py
 
 format: $(call groups,lint)
 	$(BIN)/ruff check --fix-only .
