@@ -33,7 +33,8 @@ BUILD = """
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-modules = [Extension("*", [f"convgrad/{name}/*.pyx"], include_dirs=[".", "convgrad/_cpu"]) for name in ("_core", "_bind")]
+folders = [".", "convgrad/_cpu"]
+modules = [Extension("*", [f"convgrad/{name}/*.pyx"], include_dirs=folders) for name in ("_core", "_bind")]
 setup(packages=[], ext_modules=cythonize(modules, force=True, compiler_directives={"cdivision": True}))
 """
 

@@ -4,11 +4,12 @@ from libc.stdint cimport int64_t
 
 from convgrad.capi cimport (
     CONVGRAD_DEVICE_CPU, convgrad_columns_options, convgrad_context, convgrad_default_columns_options,
-    convgrad_default_context, convgrad_shape, convgrad_status, convgrad_tensor,
+    convgrad_shape, convgrad_status, convgrad_tensor,
 )
 from convgrad._bind.common cimport begin, finish, finish_query, passed_for_gpu, read_ints, read_window, table
 from convgrad._bind.gpu cimport geometry_of, image_of, launching, view_from
-from convgrad._core cimport columns as checks
+from convgrad._core.call cimport NO_DEVICE
+from convgrad._core.columns cimport check_columns, query_shape
 from convgrad._core.describe cimport Described, describe
 from convgrad._core.problem cimport ColumnsProblem
 from convgrad._core.status cimport Verdict, close_verdict, open_verdict
@@ -39,21 +40,22 @@ cdef launch(const ColumnsProblem* problem, vol, col, bint folds):
             columns.vol2col(launches, image, patches, geometry_of(&problem.geometry))
 
 
-def vol2col(vol, tuple kernel, col, tuple options):
+def rearrange(source, tuple extents, target, tuple options, bint folds=False):
+    """vol2col with a kernel, or if it `folds`, col2vol with a size."""
     cdef Verdict verdict
     cdef Described slots[2]
     cdef int64_t lengths[3]
     cdef ColumnsProblem problem
     cdef convgrad_columns_options settings = read_options(options)
-    checks.check_vol2col(
-        begin(&verdict, vol), describe(vol, &slots[0]), read_ints(kernel, lengths, 3), describe(col, &slots[1]),
-        &settings, &problem,
+    check_columns(
+        begin(&verdict, source), folds, describe(source, &slots[0]), read_ints(extents, lengths, 3),
+        describe(target, &slots[1]), &settings, &problem,
     )
     if passed_for_gpu(&verdict):
-        return launch(&problem, vol, col, False)
+        return launch(&problem, target, source, True) if folds else launch(&problem, source, target, False)
     with nogil:
-        verdict.status = run_vol2col(&verdict.context, &problem)
-    finish(&verdict.context, verdict.status)
+        verdict.status = (run_col2vol if folds else run_vol2col)(&verdict.context, &problem)
+    finish(&verdict)
 
 
 cdef convgrad_status vol2col_from_c(
@@ -62,25 +64,8 @@ cdef convgrad_status vol2col_from_c(
 ) noexcept nogil:
     cdef Verdict verdict
     cdef ColumnsProblem problem
-    checks.check_vol2col(open_verdict(&verdict, context, CONVGRAD_DEVICE_CPU), vol, kernel, col, options, &problem)
+    check_columns(open_verdict(&verdict, context, CONVGRAD_DEVICE_CPU), False, vol, kernel, col, options, &problem)
     return close_verdict(&verdict, verdict.status or run_vol2col(&verdict.context, &problem))
-
-
-def col2vol(col, tuple size, vol, tuple options):
-    cdef Verdict verdict
-    cdef Described slots[2]
-    cdef int64_t lengths[3]
-    cdef ColumnsProblem problem
-    cdef convgrad_columns_options settings = read_options(options)
-    checks.check_col2vol(
-        begin(&verdict, col), describe(col, &slots[0]), read_ints(size, lengths, 3), describe(vol, &slots[1]),
-        &settings, &problem,
-    )
-    if passed_for_gpu(&verdict):
-        return launch(&problem, vol, col, True)
-    with nogil:
-        verdict.status = run_col2vol(&verdict.context, &problem)
-    finish(&verdict.context, verdict.status)
 
 
 cdef convgrad_status col2vol_from_c(
@@ -89,28 +74,38 @@ cdef convgrad_status col2vol_from_c(
 ) noexcept nogil:
     cdef Verdict verdict
     cdef ColumnsProblem problem
-    checks.check_col2vol(open_verdict(&verdict, context, CONVGRAD_DEVICE_CPU), col, size, vol, options, &problem)
+    check_columns(open_verdict(&verdict, context, CONVGRAD_DEVICE_CPU), True, col, size, vol, options, &problem)
     return close_verdict(&verdict, verdict.status or run_col2vol(&verdict.context, &problem))
 
 
-cdef tuple result_shape(source, tuple extents, tuple options, bint folds):
-    cdef convgrad_context context = convgrad_default_context()
+def result_shape(source, tuple extents, tuple options, bint folds=False):
+    cdef Verdict verdict
     cdef Described slot
     cdef int64_t lengths[3]
     cdef convgrad_shape shape
     cdef convgrad_columns_options settings = read_options(options)
-    query = table.col2vol_shape if folds else table.vol2col_shape
-    status = query(&context, describe(source, &slot), read_ints(extents, lengths, 3), &settings, &shape)
-    return finish_query(&context, status, &shape)
+    open_verdict(&verdict, NULL, NO_DEVICE)
+    query_shape(&verdict, folds, describe(source, &slot), read_ints(extents, lengths, 3), &settings, &shape)
+    return finish_query(&verdict, &shape)
 
 
-def vol2col_shape(vol, tuple kernel, tuple options):
-    return result_shape(vol, kernel, options, False)
+cdef convgrad_status vol2col_shape_from_c(
+    convgrad_context* context, const convgrad_tensor* vol, const int64_t* kernel,
+    const convgrad_columns_options* options, convgrad_shape* shape,
+) noexcept nogil:
+    cdef Verdict verdict
+    query_shape(open_verdict(&verdict, context, NO_DEVICE), False, vol, kernel, options, shape)
+    return close_verdict(&verdict, verdict.status)
 
 
-def col2vol_shape(col, tuple size, tuple options):
-    return result_shape(col, size, options, True)
+cdef convgrad_status col2vol_shape_from_c(
+    convgrad_context* context, const convgrad_tensor* col, const int64_t* size,
+    const convgrad_columns_options* options, convgrad_shape* shape,
+) noexcept nogil:
+    cdef Verdict verdict
+    query_shape(open_verdict(&verdict, context, NO_DEVICE), True, col, size, options, shape)
+    return close_verdict(&verdict, verdict.status)
 
 
 table.vol2col, table.col2vol = vol2col_from_c, col2vol_from_c
-table.vol2col_shape, table.col2vol_shape = checks.vol2col_shape, checks.col2vol_shape
+table.vol2col_shape, table.col2vol_shape = vol2col_shape_from_c, col2vol_shape_from_c

@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from convgrad.capi cimport convgrad_api, convgrad_context, convgrad_shape, convgrad_status, convgrad_window
+from convgrad.capi cimport convgrad_api, convgrad_shape, convgrad_window
 from convgrad._core.status cimport Verdict
 
 
@@ -11,8 +11,8 @@ cdef Verdict* begin(Verdict* verdict, object array) noexcept
 # Raises what the checker refused; else says where the problem is to run.
 cdef bint passed_for_gpu(const Verdict* verdict) except -1
 # Raises what a signal handler raised, or what the status stands for.
-cdef int finish(const convgrad_context* context, convgrad_status status) except -1
-cdef tuple finish_query(const convgrad_context* context, convgrad_status status, const convgrad_shape* shape)
+cdef int finish(const Verdict* verdict) except -1
+cdef tuple finish_query(const Verdict* verdict, const convgrad_shape* shape)
 
 cdef const int64_t* read_ints(tuple values, int64_t* slot, Py_ssize_t room) except? NULL
 cdef int read_window(tuple values, convgrad_window* window) except -1

@@ -56,20 +56,20 @@ cdef Verdict* begin(Verdict* verdict, object array) noexcept:
 
 
 cdef bint passed_for_gpu(const Verdict* verdict) except -1:
-    finish(&verdict.context, verdict.status)
+    finish(verdict)
     return verdict.device == CONVGRAD_DEVICE_CUDA
 
 
-cdef int finish(const convgrad_context* context, convgrad_status status) except -1:
+cdef int finish(const Verdict* verdict) except -1:
     if PyErr_Occurred() != NULL:
         return -1
-    if status != CONVGRAD_OK:
-        raise EXCEPTIONS.get(status, RuntimeError)(context.message.decode("utf-8", "replace"))
+    if verdict.status != CONVGRAD_OK:
+        raise EXCEPTIONS.get(verdict.status, RuntimeError)(verdict.context.message.decode("utf-8", "replace"))
     return 0
 
 
-cdef tuple finish_query(const convgrad_context* context, convgrad_status status, const convgrad_shape* shape):
-    finish(context, status)
+cdef tuple finish_query(const Verdict* verdict, const convgrad_shape* shape):
+    finish(verdict)
     return tuple([shape.shape[axis] for axis in range(shape.ndim)])
 
 

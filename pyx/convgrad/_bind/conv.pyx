@@ -3,8 +3,8 @@
 from libc.stdint cimport int64_t
 
 from convgrad.capi cimport (
-    CONVGRAD_DEVICE_CPU, CONVGRAD_OK, convgrad_context, convgrad_conv_options, convgrad_default_context,
-    convgrad_default_conv_options, convgrad_shape, convgrad_status, convgrad_tensor,
+    CONVGRAD_DEVICE_CPU, CONVGRAD_OK, convgrad_context, convgrad_conv_options, convgrad_default_conv_options,
+    convgrad_shape, convgrad_status, convgrad_tensor,
 )
 from convgrad._bind.common cimport begin, finish, finish_query, passed_for_gpu, read_ints, read_window, table
 from convgrad._bind.gpu cimport geometry_of, image_of, launching, vector_of
@@ -24,31 +24,32 @@ cdef convgrad_conv_options read_options(tuple values) except *:
     return options
 
 
-cdef launch_image_pass(const ConvProblem* problem, x, w, bias, y, bint backward):
+cdef launch_image_pass(const ConvProblem* problem, source, w, bias, target, bint transposed):
     from convgrad._gpu.conv import image_pass
-    images = image_of(&problem.x, x), image_of(&problem.y, y)
-    source, result = images[::-1] if backward else images
-    with (launching((y, w, bias), (x,)) if backward else launching((x, w, bias), (y,))) as launches:
+    read = image_of(&problem.y if transposed else &problem.x, source)
+    written = image_of(&problem.x if transposed else &problem.y, target)
+    with launching((source, w, bias), (target,)) as launches:
         image_pass(
-            launches, source, image_of(&problem.w, w), result, geometry_of(&problem.geometry), backward=backward,
+            launches, read, image_of(&problem.w, w), written, geometry_of(&problem.geometry), backward=transposed,
             bias=vector_of(bias), accumulate=problem.accumulate,
         )
 
 
-def conv(x, w, bias, y, tuple options):
+def conv(source, w, bias, target, tuple options, bint transposed=False, tuple size=None):
     cdef Verdict verdict
     cdef Described slots[4]
+    cdef int64_t lengths[3]
     cdef ConvProblem problem
     cdef convgrad_conv_options settings = read_options(options)
     checks.check_conv(
-        begin(&verdict, x), describe(x, &slots[0]), describe(w, &slots[1]), describe(bias, &slots[2]),
-        describe(y, &slots[3]), &settings, &problem,
+        begin(&verdict, source), transposed, describe(source, &slots[0]), describe(w, &slots[1]),
+        read_ints(size, lengths, 3), describe(bias, &slots[2]), describe(target, &slots[3]), &settings, &problem,
     )
     if passed_for_gpu(&verdict):
-        return launch_image_pass(&problem, x, w, bias, y, False)
+        return launch_image_pass(&problem, source, w, bias, target, transposed)
     with nogil:
-        verdict.status = run_conv(&verdict.context, &problem)
-    finish(&verdict.context, verdict.status)
+        verdict.status = (run_conv_transpose if transposed else run_conv)(&verdict.context, &problem)
+    finish(&verdict)
 
 
 cdef convgrad_status conv_from_c(
@@ -57,25 +58,9 @@ cdef convgrad_status conv_from_c(
 ) noexcept nogil:
     cdef Verdict verdict
     cdef ConvProblem problem
-    checks.check_conv(open_verdict(&verdict, context, CONVGRAD_DEVICE_CPU), x, w, bias, y, options, &problem)
+    open_verdict(&verdict, context, CONVGRAD_DEVICE_CPU)
+    checks.check_conv(&verdict, False, x, w, NULL, bias, y, options, &problem)
     return close_verdict(&verdict, verdict.status or run_conv(&verdict.context, &problem))
-
-
-def conv_transpose(y, w, tuple size, bias, x, tuple options):
-    cdef Verdict verdict
-    cdef Described slots[4]
-    cdef int64_t lengths[3]
-    cdef ConvProblem problem
-    cdef convgrad_conv_options settings = read_options(options)
-    checks.check_conv_transpose(
-        begin(&verdict, y), describe(y, &slots[0]), describe(w, &slots[1]), read_ints(size, lengths, 3),
-        describe(bias, &slots[2]), describe(x, &slots[3]), &settings, &problem,
-    )
-    if passed_for_gpu(&verdict):
-        return launch_image_pass(&problem, x, w, bias, y, True)
-    with nogil:
-        verdict.status = run_conv_transpose(&verdict.context, &problem)
-    finish(&verdict.context, verdict.status)
 
 
 cdef convgrad_status conv_transpose_from_c(
@@ -85,7 +70,7 @@ cdef convgrad_status conv_transpose_from_c(
     cdef Verdict verdict
     cdef ConvProblem problem
     open_verdict(&verdict, context, CONVGRAD_DEVICE_CPU)
-    checks.check_conv_transpose(&verdict, y, w, size, bias, x, options, &problem)
+    checks.check_conv(&verdict, True, y, w, size, bias, x, options, &problem)
     return close_verdict(&verdict, verdict.status or run_conv_transpose(&verdict.context, &problem))
 
 
@@ -122,7 +107,7 @@ def conv_grad(x, w, dy, dx, dw, dbias, tuple options):
         return launch_gradients(&problem, x, w, dy, dx, dw, dbias)
     with nogil:
         verdict.status = run_wanted(&verdict.context, &problem)
-    finish(&verdict.context, verdict.status)
+    finish(&verdict)
 
 
 cdef convgrad_status conv_grad_from_c(
@@ -137,25 +122,35 @@ cdef convgrad_status conv_grad_from_c(
     return close_verdict(&verdict, verdict.status or run_wanted(&verdict.context, &problem))
 
 
-def conv_shape(x, w, tuple options):
-    cdef convgrad_context context = convgrad_default_context()
-    cdef Described slots[2]
-    cdef convgrad_shape shape
-    cdef convgrad_conv_options settings = read_options(options)
-    status = checks.conv_shape(&context, describe(x, &slots[0]), describe(w, &slots[1]), &settings, &shape)
-    return finish_query(&context, status, &shape)
-
-
-def conv_transpose_shape(y, w, tuple size, tuple options):
-    cdef convgrad_context context = convgrad_default_context()
+def conv_shape(source, w, tuple options, bint transposed=False, tuple size=None):
+    cdef Verdict verdict
     cdef Described slots[2]
     cdef int64_t lengths[3]
     cdef convgrad_shape shape
     cdef convgrad_conv_options settings = read_options(options)
-    status = checks.conv_transpose_shape(
-        &context, describe(y, &slots[0]), describe(w, &slots[1]), read_ints(size, lengths, 3), &settings, &shape
+    checks.query_shape(
+        open_verdict(&verdict, NULL, NO_DEVICE), transposed, describe(source, &slots[0]), describe(w, &slots[1]),
+        read_ints(size, lengths, 3), &settings, &shape,
     )
-    return finish_query(&context, status, &shape)
+    return finish_query(&verdict, &shape)
+
+
+cdef convgrad_status conv_shape_from_c(
+    convgrad_context* context, const convgrad_tensor* x, const convgrad_tensor* w,
+    const convgrad_conv_options* options, convgrad_shape* shape,
+) noexcept nogil:
+    cdef Verdict verdict
+    checks.query_shape(open_verdict(&verdict, context, NO_DEVICE), False, x, w, NULL, options, shape)
+    return close_verdict(&verdict, verdict.status)
+
+
+cdef convgrad_status conv_transpose_shape_from_c(
+    convgrad_context* context, const convgrad_tensor* y, const convgrad_tensor* w, const int64_t* size,
+    const convgrad_conv_options* options, convgrad_shape* shape,
+) noexcept nogil:
+    cdef Verdict verdict
+    checks.query_shape(open_verdict(&verdict, context, NO_DEVICE), True, y, w, size, options, shape)
+    return close_verdict(&verdict, verdict.status)
 
 
 def conv_plans(tuple x, tuple w, tuple dy, tuple dx, tuple dw, tuple options):
@@ -169,9 +164,9 @@ def conv_plans(tuple x, tuple w, tuple dy, tuple dx, tuple dw, tuple options):
         describe_outline(dy, &slots[2]), describe_outline(dx, &slots[3]), describe_outline(dw, &slots[4]), NULL,
         &settings, &problem,
     )
-    finish(&verdict.context, verdict.status)
+    finish(&verdict)
     return describe_plans(&problem)
 
 
 table.conv, table.conv_transpose, table.conv_grad = conv_from_c, conv_transpose_from_c, conv_grad_from_c
-table.conv_shape, table.conv_transpose_shape = checks.conv_shape, checks.conv_transpose_shape
+table.conv_shape, table.conv_transpose_shape = conv_shape_from_c, conv_transpose_shape_from_c

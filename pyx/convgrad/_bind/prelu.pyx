@@ -51,7 +51,7 @@ def prelu(x, alpha, dy, result, dalpha, tuple options):
         return launch(&problem, x, alpha, dy, result, dalpha)
     with nogil:
         verdict.status = run_wanted(&verdict.context, &problem)
-    finish(&verdict.context, verdict.status)
+    finish(&verdict)
 
 
 cdef convgrad_status prelu_from_c(

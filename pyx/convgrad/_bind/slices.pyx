@@ -37,7 +37,7 @@ def slice_grad(dy, dx, tuple start, tuple step, bint accumulate):
         return launch(&problem, dy, dx)
     with nogil:
         verdict.status = run_slice_grad(&verdict.context, &problem)
-    finish(&verdict.context, verdict.status)
+    finish(&verdict)
 
 
 cdef convgrad_status slice_grad_from_c(

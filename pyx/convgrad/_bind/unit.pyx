@@ -106,7 +106,7 @@ def resnet_unit(main, shortcut, z, y, mask, tuple options, bint backward=False, 
         return launch_forward(&problem, (main, shortcut), z, y, mask)
     with nogil:
         verdict.status = run_unit_grad(&verdict.context, &problem) if backward else run_unit(&verdict.context, &problem)
-    finish(&verdict.context, verdict.status)
+    finish(&verdict)
 
 
 cdef convgrad_status resnet_unit_from_c(

@@ -1,29 +1,17 @@
 from libc.stdint cimport int64_t
 
-from convgrad.capi cimport (
-    convgrad_columns_options, convgrad_context, convgrad_shape, convgrad_status, convgrad_tensor,
-)
+from convgrad.capi cimport convgrad_columns_options, convgrad_shape, convgrad_tensor
 from convgrad._core.problem cimport ColumnsProblem
 from convgrad._core.status cimport Verdict
 
 
-# `kernel` and `size` have given.axes entries.
-cdef convgrad_status vol2col_shape(
-    convgrad_context* context, const convgrad_tensor* vol, const int64_t* kernel,
+# For vol2col, whose `lengths` are the kernel's, or if it `folds` for col2vol, whose `lengths` are the volume's.
+cdef void query_shape(
+    Verdict* verdict, bint folds, const convgrad_tensor* source, const int64_t* lengths,
     const convgrad_columns_options* given, convgrad_shape* shape,
 ) noexcept nogil
 
-cdef convgrad_status col2vol_shape(
-    convgrad_context* context, const convgrad_tensor* col, const int64_t* size,
-    const convgrad_columns_options* given, convgrad_shape* shape,
-) noexcept nogil
-
-cdef void check_vol2col(
-    Verdict* verdict, const convgrad_tensor* vol, const int64_t* kernel, const convgrad_tensor* col,
-    const convgrad_columns_options* given, ColumnsProblem* problem,
-) noexcept nogil
-
-cdef void check_col2vol(
-    Verdict* verdict, const convgrad_tensor* col, const int64_t* size, const convgrad_tensor* vol,
+cdef void check_columns(
+    Verdict* verdict, bint folds, const convgrad_tensor* source, const int64_t* lengths, const convgrad_tensor* target,
     const convgrad_columns_options* given, ColumnsProblem* problem,
 ) noexcept nogil

@@ -1,27 +1,12 @@
 """Checks vol2col and col2vol, and answers their shape queries."""
 
 from convgrad.capi cimport CONVGRAD_CHANNELS_LAST, CONVGRAD_VALUE_ERROR, convgrad_default_columns_options
-from convgrad._core.call cimport (
-    NO_DEVICE, READ, SHAPE_ONLY, WRITE, Call, answer_shape, expect_no_overlap, open_call, take,
-)
+from convgrad._core.call cimport READ, SHAPE_ONLY, WRITE, Call, answer_shape, expect_no_overlap, open_call, take
 from convgrad._core.geometry cimport Frame, as_image, frame_of, input_shape, resolve_window
 from convgrad._core.problem cimport Geometry, View
-from convgrad._core.status cimport close_verdict, expect_choice, open_verdict, read_struct, refuse, shape_text
+from convgrad._core.status cimport expect_choice, read_struct, refuse, shape_text
 from convgrad._core.tensor cimport Operand, expect_float, expect_shape, expect_type_of, has_shape
 from convgrad._core.versions cimport COLUMNS_OPTIONS_SIZES
-
-
-cdef convgrad_columns_options read_options(
-    Verdict* verdict, const convgrad_columns_options* given, const char* name, const int64_t* lengths
-) noexcept nogil:
-    cdef convgrad_columns_options options = convgrad_default_columns_options(0)
-    read_struct(verdict, "options", given, COLUMNS_OPTIONS_SIZES, &options)
-    expect_choice(verdict, "layout", options.layout, CONVGRAD_CHANNELS_LAST)
-    if not 1 <= options.axes <= 3:
-        refuse(verdict, CONVGRAD_VALUE_ERROR, "%s has %d axes; expected 1, 2 or 3", name, options.axes)
-    if lengths == NULL:
-        refuse(verdict, CONVGRAD_VALUE_ERROR, "%s is NULL; expected %d lengths", name, options.axes)
-    return options
 
 
 cdef void set_counts(Geometry* geometry, const View* view, bint batched, int channel_axis) noexcept nogil:
@@ -47,8 +32,6 @@ cdef void resolve_from_volume(
     Verdict* verdict, const Operand* vol, const int64_t* kernel, const convgrad_columns_options* options,
     Frame* frame, Geometry* geometry,
 ) noexcept nogil:
-    if verdict.status:
-        return
     if vol.view.rank - options.axes not in (1, 2):
         refuse(verdict, CONVGRAD_VALUE_ERROR,
                "vol has shape %s; expected a channel axis and %d spatial for kernel %s, with or without a batch axis: "
@@ -67,8 +50,6 @@ cdef void resolve_from_columns(
 ) noexcept nogil:
     cdef convgrad_shape wanted
     cdef int first_tap
-    if verdict.status:
-        return
     first_tap = col.view.rank - 2 * options.axes
     if first_tap not in (1, 2):
         refuse(verdict, CONVGRAD_VALUE_ERROR,
@@ -87,6 +68,27 @@ cdef void resolve_from_columns(
                shape_text(frame.axes, size).chars)
 
 
+cdef convgrad_columns_options resolve(
+    Verdict* verdict, bint folds, const Operand* source, const int64_t* lengths, const convgrad_columns_options* given,
+    Frame* frame, Geometry* geometry,
+) noexcept nogil:
+    cdef const char* name = b"size" if folds else b"kernel"
+    cdef convgrad_columns_options options = convgrad_default_columns_options(0)
+    read_struct(verdict, "options", given, COLUMNS_OPTIONS_SIZES, &options)
+    expect_choice(verdict, "layout", options.layout, CONVGRAD_CHANNELS_LAST)
+    if not 1 <= options.axes <= 3:
+        refuse(verdict, CONVGRAD_VALUE_ERROR, "%s has %d axes; expected 1, 2 or 3", name, options.axes)
+    if lengths == NULL:
+        refuse(verdict, CONVGRAD_VALUE_ERROR, "%s is NULL; expected %d lengths", name, options.axes)
+    if not verdict.status:
+        (resolve_from_columns if folds else resolve_from_volume)(verdict, source, lengths, &options, frame, geometry)
+    return options
+
+
+cdef convgrad_shape result_shape(bint folds, const Geometry* geometry, Frame frame) noexcept nogil:
+    return input_shape(geometry, frame) if folds else columns_shape(geometry, frame)
+
+
 cdef void fill_problem(ColumnsProblem* problem, const View* vol, const View* col, Frame frame) noexcept nogil:
     cdef int first_tap = 2 if frame.batched else 1
     cdef int axis
@@ -103,84 +105,41 @@ cdef void fill_problem(ColumnsProblem* problem, const View* vol, const View* col
         problem.col_step[8 - frame.axes + axis] = col.step[first_tap + frame.axes + axis]
 
 
-cdef convgrad_status vol2col_shape(
-    convgrad_context* context, const convgrad_tensor* vol, const int64_t* kernel,
+cdef void query_shape(
+    Verdict* verdict, bint folds, const convgrad_tensor* source, const int64_t* lengths,
     const convgrad_columns_options* given, convgrad_shape* shape,
 ) noexcept nogil:
-    cdef Verdict verdict
     cdef Call call
     cdef Frame frame
     cdef Geometry geometry
-    open_call(&call, open_verdict(&verdict, context, NO_DEVICE))
-    cdef Operand* volume = take(&call, "vol", vol, SHAPE_ONLY)
-    cdef convgrad_columns_options options = read_options(&verdict, given, "kernel", kernel)
-    resolve_from_volume(&verdict, volume, kernel, &options, &frame, &geometry)
+    open_call(&call, verdict)
+    cdef Operand* operand = take(&call, b"col" if folds else b"vol", source, SHAPE_ONLY)
+    resolve(verdict, folds, operand, lengths, given, &frame, &geometry)
     if not verdict.status:
-        answer_shape(&verdict, columns_shape(&geometry, frame), volume, shape)
-    return close_verdict(&verdict, verdict.status)
+        answer_shape(verdict, result_shape(folds, &geometry, frame), operand, shape)
 
 
-cdef convgrad_status col2vol_shape(
-    convgrad_context* context, const convgrad_tensor* col, const int64_t* size,
-    const convgrad_columns_options* given, convgrad_shape* shape,
-) noexcept nogil:
-    cdef Verdict verdict
-    cdef Call call
-    cdef Frame frame
-    cdef Geometry geometry
-    open_call(&call, open_verdict(&verdict, context, NO_DEVICE))
-    cdef Operand* columns = take(&call, "col", col, SHAPE_ONLY)
-    cdef convgrad_columns_options options = read_options(&verdict, given, "size", size)
-    resolve_from_columns(&verdict, columns, size, &options, &frame, &geometry)
-    if not verdict.status:
-        answer_shape(&verdict, input_shape(&geometry, frame), columns, shape)
-    return close_verdict(&verdict, verdict.status)
-
-
-cdef void check_vol2col(
-    Verdict* verdict, const convgrad_tensor* vol, const int64_t* kernel, const convgrad_tensor* col,
+cdef void check_columns(
+    Verdict* verdict, bint folds, const convgrad_tensor* source, const int64_t* lengths, const convgrad_tensor* target,
     const convgrad_columns_options* given, ColumnsProblem* problem,
 ) noexcept nogil:
     cdef Call call
     cdef Frame frame
     cdef convgrad_shape shape
     open_call(&call, verdict)
-    cdef Operand* volume = take(&call, "vol", vol, READ)
-    cdef Operand* columns = take(&call, "out", col, WRITE)
-    cdef convgrad_columns_options options = read_options(verdict, given, "kernel", kernel)
-    resolve_from_volume(verdict, volume, kernel, &options, &frame, &problem.geometry)
+    cdef Operand* operand = take(&call, b"col" if folds else b"vol", source, READ)
+    cdef Operand* result = take(&call, "out", target, WRITE)
+    cdef convgrad_columns_options options = resolve(verdict, folds, operand, lengths, given, &frame, &problem.geometry)
     if verdict.status:
         return
-    if options.accumulate:
+    if options.accumulate and not folds:
         refuse(verdict, CONVGRAD_VALUE_ERROR, "accumulate is set; expected 0, as vol2col only overwrites")
-    shape = columns_shape(&problem.geometry, frame)
-    expect_shape(verdict, columns, shape.ndim, shape.shape, "the result's")
-    expect_type_of(verdict, columns, volume)
+    shape = result_shape(folds, &problem.geometry, frame)
+    expect_shape(verdict, result, shape.ndim, shape.shape, "the result's")
+    if folds:
+        expect_float(verdict, operand)
+    expect_type_of(verdict, result, operand)
     expect_no_overlap(&call)
     if not verdict.status:
-        fill_problem(problem, &volume.view, &columns.view, frame)
-        problem.accumulate = False
-
-
-cdef void check_col2vol(
-    Verdict* verdict, const convgrad_tensor* col, const int64_t* size, const convgrad_tensor* vol,
-    const convgrad_columns_options* given, ColumnsProblem* problem,
-) noexcept nogil:
-    cdef Call call
-    cdef Frame frame
-    cdef convgrad_shape shape
-    open_call(&call, verdict)
-    cdef Operand* columns = take(&call, "col", col, READ)
-    cdef Operand* volume = take(&call, "out", vol, WRITE)
-    cdef convgrad_columns_options options = read_options(verdict, given, "size", size)
-    resolve_from_columns(verdict, columns, size, &options, &frame, &problem.geometry)
-    if verdict.status:
-        return
-    shape = input_shape(&problem.geometry, frame)
-    expect_shape(verdict, volume, shape.ndim, shape.shape, "the result's")
-    expect_float(verdict, columns)
-    expect_type_of(verdict, volume, columns)
-    expect_no_overlap(&call)
-    if not verdict.status:
-        fill_problem(problem, &volume.view, &columns.view, frame)
+        fill_problem(problem, &result.view if folds else &operand.view, &operand.view if folds else &result.view, frame)
         problem.accumulate = options.accumulate != 0

@@ -2,14 +2,14 @@
 
 from convgrad.capi cimport CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_VALUE_ERROR, convgrad_default_conv_options
 from convgrad._core.call cimport (
-    NO_DEVICE, OPTIONAL, READ, SHAPE_ONLY, WRITE, Call, answer_shape, expect_no_overlap, open_call, take,
+    OPTIONAL, READ, SHAPE_ONLY, WRITE, Call, answer_shape, expect_no_overlap, open_call, take,
 )
 from convgrad._core.geometry cimport (
     Frame, as_filter, as_image, as_vector, choose_size, expect_channels, expect_filter, expect_window, input_shape,
     output_shape, resolve_conv, resolve_window,
 )
 from convgrad._core.problem cimport Geometry
-from convgrad._core.status cimport close_verdict, expect_choice, open_verdict, read_struct, refuse, shape_text
+from convgrad._core.status cimport expect_choice, read_struct, refuse, shape_text
 from convgrad._core.tensor cimport Operand, expect_float, expect_shape, expect_sum_type_of, expect_type_of
 from convgrad._core.versions cimport CONV_OPTIONS_SIZES
 
@@ -74,104 +74,63 @@ cdef void resolve_transposed(
                    shape_text(wanted.ndim, wanted.shape).chars, shape_text(frame.axes, size).chars, size_name)
 
 
-cdef convgrad_status conv_shape(
-    convgrad_context* context, const convgrad_tensor* x, const convgrad_tensor* w,
+cdef void query_shape(
+    Verdict* verdict, bint transposed, const convgrad_tensor* source, const convgrad_tensor* w, const int64_t* size,
     const convgrad_conv_options* given, convgrad_shape* shape,
 ) noexcept nogil:
-    cdef Verdict verdict
     cdef Call call
     cdef Frame frame
     cdef Geometry geometry
-    open_call(&call, open_verdict(&verdict, context, NO_DEVICE))
-    cdef Operand* image = take(&call, "x", x, SHAPE_ONLY)
+    open_call(&call, verdict)
+    cdef Operand* image = take(&call, b"y" if transposed else b"x", source, SHAPE_ONLY)
     cdef Operand* filters = take(&call, "w", w, SHAPE_ONLY)
-    cdef convgrad_conv_options options = read_options(&verdict, given)
-    resolve_forward(&verdict, image, filters, &options, &frame, &geometry)
+    cdef convgrad_conv_options options = read_options(verdict, given)
+    if transposed:
+        resolve_transposed(verdict, image, filters, size, NULL, &options, &frame, &geometry)
+    else:
+        resolve_forward(verdict, image, filters, &options, &frame, &geometry)
     if not verdict.status:
-        answer_shape(&verdict, output_shape(&geometry, frame), image, shape)
-    return close_verdict(&verdict, verdict.status)
-
-
-cdef convgrad_status conv_transpose_shape(
-    convgrad_context* context, const convgrad_tensor* y, const convgrad_tensor* w, const int64_t* size,
-    const convgrad_conv_options* given, convgrad_shape* shape,
-) noexcept nogil:
-    cdef Verdict verdict
-    cdef Call call
-    cdef Frame frame
-    cdef Geometry geometry
-    open_call(&call, open_verdict(&verdict, context, NO_DEVICE))
-    cdef Operand* image = take(&call, "y", y, SHAPE_ONLY)
-    cdef Operand* filters = take(&call, "w", w, SHAPE_ONLY)
-    cdef convgrad_conv_options options = read_options(&verdict, given)
-    resolve_transposed(&verdict, image, filters, size, NULL, &options, &frame, &geometry)
-    if not verdict.status:
-        answer_shape(&verdict, input_shape(&geometry, frame), image, shape)
-    return close_verdict(&verdict, verdict.status)
-
-
-cdef void expect_result(
-    Call* call, const Operand* source, const Operand* w, const Operand* bias, const Operand* result,
-    convgrad_shape shape, Frame frame,
-) noexcept nogil:
-    cdef Verdict* verdict = call.verdict
-    expect_float(verdict, source)
-    expect_type_of(verdict, w, source)
-    expect_float(verdict, bias)
-    expect_shape(verdict, bias, 1, &shape.shape[frame.channel_axis], "one value per channel of the result")
-    expect_shape(verdict, result, shape.ndim, shape.shape, "the result's")
-    expect_type_of(verdict, result, source)
-    expect_no_overlap(call)
-
-
-cdef void fill_problem(
-    ConvProblem* problem, const Operand* x, const Operand* w, const Operand* bias, const Operand* y, Frame frame,
-    const convgrad_conv_options* options,
-) noexcept nogil:
-    problem.x = as_image(&x.view, frame)
-    problem.w = as_filter(&w.view)
-    problem.y = as_image(&y.view, frame)
-    problem.bias = as_vector(&bias.view)
-    problem.direct_only = options.algorithm == CONVGRAD_ALGORITHM_DIRECT
-    problem.accumulate = options.accumulate != 0
+        answer_shape(verdict, (input_shape if transposed else output_shape)(&geometry, frame), image, shape)
 
 
 cdef void check_conv(
-    Verdict* verdict, const convgrad_tensor* x, const convgrad_tensor* w, const convgrad_tensor* bias,
-    const convgrad_tensor* y, const convgrad_conv_options* given, ConvProblem* problem,
+    Verdict* verdict, bint transposed, const convgrad_tensor* source, const convgrad_tensor* w, const int64_t* size,
+    const convgrad_tensor* bias, const convgrad_tensor* target, const convgrad_conv_options* given,
+    ConvProblem* problem,
 ) noexcept nogil:
     cdef Call call
     cdef Frame frame
+    cdef convgrad_shape shape
     open_call(&call, verdict)
-    cdef Operand* image = take(&call, "x", x, READ)
+    cdef Operand* image = take(&call, b"y" if transposed else b"x", source, READ)
     cdef Operand* filters = take(&call, "w", w, READ)
     cdef Operand* offsets = take(&call, "bias", bias, READ | OPTIONAL)
-    cdef Operand* result = take(&call, "out", y, WRITE)
+    cdef Operand* result = take(&call, "out", target, WRITE)
     cdef convgrad_conv_options options = read_options(verdict, given)
-    resolve_forward(verdict, image, filters, &options, &frame, &problem.geometry)
-    if not verdict.status:
-        expect_result(&call, image, filters, offsets, result, output_shape(&problem.geometry, frame), frame)
-    if not verdict.status:
-        fill_problem(problem, image, filters, offsets, result, frame, &options)
+    if transposed:
+        resolve_transposed(verdict, image, filters, size, result, &options, &frame, &problem.geometry)
+    else:
+        resolve_forward(verdict, image, filters, &options, &frame, &problem.geometry)
+    if verdict.status:
+        return
 
+    shape = input_shape(&problem.geometry, frame) if transposed else output_shape(&problem.geometry, frame)
+    expect_float(verdict, image)
+    expect_type_of(verdict, filters, image)
+    expect_float(verdict, offsets)
+    expect_shape(verdict, offsets, 1, &shape.shape[frame.channel_axis], "one value per channel of the result")
+    expect_shape(verdict, result, shape.ndim, shape.shape, "the result's")
+    expect_type_of(verdict, result, image)
+    expect_no_overlap(&call)
+    if verdict.status:
+        return
 
-cdef void check_conv_transpose(
-    Verdict* verdict, const convgrad_tensor* y, const convgrad_tensor* w, const int64_t* size,
-    const convgrad_tensor* bias, const convgrad_tensor* x, const convgrad_conv_options* given, ConvProblem* problem,
-) noexcept nogil:
-    cdef Call call
-    cdef Frame frame
-    open_call(&call, verdict)
-    cdef Operand* image = take(&call, "y", y, READ)
-    cdef Operand* filters = take(&call, "w", w, READ)
-    cdef Operand* offsets = take(&call, "bias", bias, READ | OPTIONAL)
-    cdef Operand* result = take(&call, "out", x, WRITE)
-    cdef convgrad_conv_options options = read_options(verdict, given)
-    resolve_transposed(verdict, image, filters, size, result, &options, &frame, &problem.geometry)
-    if not verdict.status:
-        expect_result(&call, image, filters, offsets, result, input_shape(&problem.geometry, frame), frame)
-    if not verdict.status:
-        fill_problem(problem, result, filters, offsets, image, frame, &options)
+    problem.x = as_image(&result.view if transposed else &image.view, frame)
+    problem.w = as_filter(&filters.view)
+    problem.y = as_image(&image.view if transposed else &result.view, frame)
+    problem.bias = as_vector(&offsets.view)
+    problem.direct_only = options.algorithm == CONVGRAD_ALGORITHM_DIRECT
+    problem.accumulate = options.accumulate != 0
 
 
 cdef Operand* take_factor(Call* call, const char* name, const convgrad_tensor* tensor, bint needed) noexcept nogil:

@@ -16,7 +16,7 @@ cdef struct Text:
     char chars[112]
 
 cdef Verdict* open_verdict(Verdict* verdict, convgrad_context* context, int32_t device) noexcept nogil
-# Hands the context back to the caller, and returns `status`.
+# Hands the context back to a caller from C, and returns `status`.
 cdef convgrad_status close_verdict(Verdict* verdict, convgrad_status status) noexcept nogil
 
 # Formats are printf's; an int64_t takes %lld.

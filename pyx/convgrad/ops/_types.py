@@ -1,7 +1,7 @@
 """Type aliases for the public signatures."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol, SupportsIndex, TypeAlias
+from typing import Any, Protocol, SupportsIndex, TypeAlias, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -21,3 +21,14 @@ Padding: TypeAlias = Ints | Sequence[Sequence[SupportsIndex]] | str
 # Not Sequence[str], which one name would match too.
 Names: TypeAlias = tuple[str, ...] | list[str]
 Outs: TypeAlias = Sequence[Array | None]
+
+
+class ConvKeywords(TypedDict, total=False):
+    """What the overloads of a function have in common."""
+
+    stride: Ints
+    padding: Padding
+    dilation: Ints
+    groups: int
+    layout: str
+    algorithm: str

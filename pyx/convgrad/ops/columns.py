@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from convgrad._bind import columns as binding
+from convgrad._bind.columns import rearrange, result_shape
 from convgrad.ops._arrays import common_type, convert, read_array, read_movable
 from convgrad.ops._memory import allocate
 from convgrad.ops._options import is_sequence, read_layout, read_lengths, read_window, shown
@@ -47,8 +47,8 @@ def vol2col(
         )
     options = read_window(len(lengths), stride, padding, dilation), len(lengths), layout_code, False
     dtype = vol.dtype
-    col = allocate(vol, binding.vol2col_shape(vol, lengths, options), dtype) if out is None else read_out(out, dtype)
-    binding.vol2col(vol, lengths, col, options)
+    col = allocate(vol, result_shape(vol, lengths, options), dtype) if out is None else read_out(out, dtype)
+    rearrange(vol, lengths, col, options)
     return col if out is None else out
 
 
@@ -86,8 +86,8 @@ def col2vol(
     lengths = _read_extents("size", size, min(max((col.ndim - 1) // 2, 1), 3))
     window = read_window(len(lengths), stride, padding, dilation)
     options = window, len(lengths), read_layout(layout), read_accumulate(accumulate, out)
-    vol = allocate(col, binding.col2vol_shape(col, lengths, options), dtype) if out is None else read_out(out, dtype)
-    binding.col2vol(convert(col, dtype), lengths, vol, options)
+    vol = allocate(col, result_shape(col, lengths, options, folds=True), dtype) if out is None else read_out(out, dtype)
+    rearrange(convert(col, dtype), lengths, vol, options, folds=True)
     return vol if out is None else out
 
 

@@ -1,13 +1,13 @@
 """Convolution, its adjoint and its gradients."""
 
-from typing import Any, overload
+from typing import Any, Unpack, overload
 
 from convgrad._bind import conv as binding
 from convgrad.ops._arrays import common_type, convert, is_float, read_array, read_parameter
 from convgrad.ops._memory import allocate, memory_order
 from convgrad.ops._options import count_spatial_axes, is_sequence, read_conv_options, read_lengths, read_shape
 from convgrad.ops._results import Gradients, read_accumulate, read_out
-from convgrad.ops._types import Array, ArrayInput, DType, Ints, Names, Outs, Padding, Shape
+from convgrad.ops._types import Array, ArrayInput, ConvKeywords, DType, Ints, Names, Outs, Padding, Shape
 
 
 def conv(
@@ -105,44 +105,24 @@ def conv_transpose(
     lengths = None if size is None else read_lengths("size", size, axes)
     bias = None if bias is None else read_parameter("bias", bias)
     if out is None:
-        x = allocate(y, binding.conv_transpose_shape(y, w, lengths, options), dtype, memory_order(y, options[2]))
+        x = allocate(y, binding.conv_shape(y, w, options, True, lengths), dtype, memory_order(y, options[2]))
     else:
         x = read_out(out, dtype)
-    binding.conv_transpose(convert(y, dtype), convert(w, dtype), lengths, bias, x, options)
+    binding.conv(convert(y, dtype), convert(w, dtype), bias, x, options, True, lengths)
     return x if out is None else out
 
 
+class _Keywords(ConvKeywords, total=False):
+    accumulate: bool
+
+
 @overload
 def conv_grad(
-    x: ArrayInput,
-    w: ArrayInput,
-    dy: ArrayInput,
-    *,
-    stride: Ints = ...,
-    padding: Padding = ...,
-    dilation: Ints = ...,
-    groups: int = ...,
-    layout: str = ...,
-    algorithm: str = ...,
-    wrt: str,
-    out: Array | None = ...,
-    accumulate: bool = ...,
+    x: ArrayInput, w: ArrayInput, dy: ArrayInput, *, wrt: str, out: Array | None = ..., **kw: Unpack[_Keywords]
 ) -> Array: ...
 @overload
 def conv_grad(
-    x: ArrayInput,
-    w: ArrayInput,
-    dy: ArrayInput,
-    *,
-    stride: Ints = ...,
-    padding: Padding = ...,
-    dilation: Ints = ...,
-    groups: int = ...,
-    layout: str = ...,
-    algorithm: str = ...,
-    wrt: Names = ...,
-    out: Outs | None = ...,
-    accumulate: bool = ...,
+    x: ArrayInput, w: ArrayInput, dy: ArrayInput, *, wrt: Names = ..., out: Outs | None = ..., **kw: Unpack[_Keywords]
 ) -> tuple[Array, ...]: ...
 def conv_grad(
     x: ArrayInput,

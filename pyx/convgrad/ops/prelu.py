@@ -1,7 +1,7 @@
 """PReLU and its gradients."""
 
 from numbers import Real
-from typing import Any, overload
+from typing import Any, TypedDict, Unpack, overload
 
 from convgrad._bind import prelu as binding
 from convgrad.ops._arrays import common_type, convert, is_on_gpu, read_array, read_parameter
@@ -50,17 +50,15 @@ def prelu(
     return y if out is None else out
 
 
+class _Keywords(TypedDict, total=False):
+    mode: str | None
+    layout: str
+    accumulate: bool
+
+
 @overload
 def prelu_grad(
-    x: ArrayInput,
-    alpha: ArrayInput,
-    dy: ArrayInput,
-    *,
-    mode: str | None = ...,
-    layout: str = ...,
-    wrt: str,
-    out: Array | None = ...,
-    accumulate: bool = ...,
+    x: ArrayInput, alpha: ArrayInput, dy: ArrayInput, *, wrt: str, out: Array | None = ..., **kw: Unpack[_Keywords]
 ) -> Array: ...
 @overload
 def prelu_grad(
@@ -68,11 +66,9 @@ def prelu_grad(
     alpha: ArrayInput,
     dy: ArrayInput,
     *,
-    mode: str | None = ...,
-    layout: str = ...,
     wrt: Names = ...,
     out: Outs | None = ...,
-    accumulate: bool = ...,
+    **kw: Unpack[_Keywords],
 ) -> tuple[Array, ...]: ...
 def prelu_grad(
     x: ArrayInput,

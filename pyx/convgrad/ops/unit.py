@@ -1,7 +1,7 @@
 """The fused ResNet unit and its gradients."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, overload
+from typing import Any, Literal, Unpack, overload
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from convgrad.ops._options import (
 )
 from convgrad.ops._results import Gradients, read_out
 from convgrad.ops._saved import Branch, Saved, SavedBranch, UnitOptions
-from convgrad.ops._types import Array, ArrayInput, DType, Ints, Names, Outs, Padding, Shape
+from convgrad.ops._types import Array, ArrayInput, ConvKeywords, DType, Ints, Names, Outs, Padding, Shape
 from convgrad.ops.unit_parts import BatchNorm, Shortcut
 
 _MODES = {"train": 0, "frozen": 1, "infer": 2}  # as in convgrad.h
@@ -33,68 +33,27 @@ _SHORTCUT_NAMES = ("z", "w_z", "scale_z", "bias_z")
 _STATE_NAMES = (("conv", "mean", "invstd"), ("conv_z", "mean_z", "invstd_z"))
 
 
+class _Keywords(ConvKeywords, total=False):
+    z: ArrayInput | None
+    shortcut: Shortcut | None
+    act: str | None
+    momentum: float
+    eps: float
+    out: Array | None
+    state: Mapping[str, Array] | None
+
+
 @overload
 def resnet_unit(
-    x: ArrayInput,
-    w: ArrayInput,
-    bn: BatchNorm,
-    *,
-    z: ArrayInput | None = ...,
-    shortcut: Shortcut | None = ...,
-    stride: Ints = ...,
-    padding: Padding = ...,
-    dilation: Ints = ...,
-    groups: int = ...,
-    act: str | None = ...,
-    mode: Literal["train", "frozen"] = ...,
-    momentum: float = ...,
-    eps: float = ...,
-    layout: str = ...,
-    algorithm: str = ...,
-    out: Array | None = ...,
-    state: Mapping[str, Array] | None = ...,
+    x: ArrayInput, w: ArrayInput, bn: BatchNorm, *, mode: Literal["train", "frozen"] = ..., **kw: Unpack[_Keywords]
 ) -> tuple[Array, Saved]: ...
 @overload
 def resnet_unit(
-    x: ArrayInput,
-    w: ArrayInput,
-    bn: BatchNorm,
-    *,
-    z: ArrayInput | None = ...,
-    shortcut: Shortcut | None = ...,
-    stride: Ints = ...,
-    padding: Padding = ...,
-    dilation: Ints = ...,
-    groups: int = ...,
-    act: str | None = ...,
-    mode: Literal["infer"],
-    momentum: float = ...,
-    eps: float = ...,
-    layout: str = ...,
-    algorithm: str = ...,
-    out: Array | None = ...,
-    state: Mapping[str, Array] | None = ...,
+    x: ArrayInput, w: ArrayInput, bn: BatchNorm, *, mode: Literal["infer"], **kw: Unpack[_Keywords]
 ) -> tuple[Array, None]: ...
 @overload
 def resnet_unit(
-    x: ArrayInput,
-    w: ArrayInput,
-    bn: BatchNorm,
-    *,
-    z: ArrayInput | None = ...,
-    shortcut: Shortcut | None = ...,
-    stride: Ints = ...,
-    padding: Padding = ...,
-    dilation: Ints = ...,
-    groups: int = ...,
-    act: str | None = ...,
-    mode: str,
-    momentum: float = ...,
-    eps: float = ...,
-    layout: str = ...,
-    algorithm: str = ...,
-    out: Array | None = ...,
-    state: Mapping[str, Array] | None = ...,
+    x: ArrayInput, w: ArrayInput, bn: BatchNorm, *, mode: str, **kw: Unpack[_Keywords]
 ) -> tuple[Array, Saved | None]: ...
 def resnet_unit(
     x: ArrayInput,
