@@ -3,8 +3,13 @@
 from libc.stdint cimport uintptr_t
 
 
+cdef object views  # imported once, as a call makes many views
+
+
 cdef object view_from(const char* data, object array, int rank, const int64_t* shape, const int64_t* step):
-    from convgrad._gpu.runtime import views
+    global views
+    if views is None:
+        from convgrad._gpu.runtime import views
     cdef int64_t itemsize = array.dtype.itemsize
     lengths = tuple([shape[axis] for axis in range(rank)])
     return views.View(<uintptr_t>data, array.dtype, lengths, tuple([step[axis] // itemsize for axis in range(rank)]))

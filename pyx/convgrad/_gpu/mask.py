@@ -1,10 +1,10 @@
 """Launches mask.cu."""
 
 from convgrad._gpu.runtime.launches import Arguments, Launches, blocks_for, ceil_div
-from convgrad._gpu.runtime.views import View, kind_of, merged_axes, walk
+from convgrad._gpu.runtime.views import Ints, View, kind_of, merged_axes, walk
 
 
-def pack_mask(launches: Launches, y: View, mask: View, order: list[int]) -> None:
+def pack_mask(launches: Launches, y: View, mask: View, order: Ints) -> None:
     """The bits follow y's elements in `order`."""
     axes = merged_axes(y.shape, [y.steps], order)
     arguments = Arguments(dict(mask=mask, y=y, order=walk(axes)), y.reach, len(axes))

@@ -51,7 +51,8 @@ def _struct(name: str, fields: dict[str, Layout], spell_out: Callable[[Any], Any
             raise TypeError(f"{name} is given the fields {list(values)}; expected {list(fields)}")
         return b"".join([pack_field(values[key]) for key, pack_field in packers])
 
-    return Layout(size, functools.lru_cache(maxsize=1024)(pack) if name == "Divisor" else pack)
+    # What is given as one value recurs from call to call, since the pool hands out the same addresses.
+    return Layout(size, functools.lru_cache(maxsize=256)(pack) if spell_out else pack)
 
 
 def _array(name: str, entry: Layout, length: int, may_be_short: bool) -> Layout:

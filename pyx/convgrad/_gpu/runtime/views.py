@@ -1,5 +1,6 @@
 """Arrays as the launchers see them, and the order in which a kernel should visit their elements."""
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -17,6 +18,13 @@ _KINDS = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 3}  # as in elem
 
 def kind_of(dtype: DType) -> int:
     return _KINDS[dtype.type.__name__]
+
+
+@functools.lru_cache(maxsize=1024)
+def _still_axes_first(shape: Ints, steps: Ints) -> Ints:
+    """The axes from the slowest in memory to the fastest. Those that do not move count as slowest."""
+    moving = moving_axes(shape, steps)
+    return (*[axis for axis in range(len(shape)) if axis not in moving], *moving)
 
 
 class View(NamedTuple):
@@ -37,10 +45,8 @@ class View(NamedTuple):
         return max(self.size, sum(abs(step) * length for length, step in zip(self.shape, self.steps, strict=True)))
 
     @property
-    def order(self) -> list[int]:
-        """The axes from the slowest in memory to the fastest. Those that do not move count as slowest."""
-        moving = moving_axes(self.shape, self.steps)
-        return [axis for axis in range(len(self.shape)) if axis not in moving] + moving
+    def order(self) -> Ints:
+        return _still_axes_first(self.shape, self.steps)
 
     def viewed(self, shape: Iterable[int], steps: Iterable[int], offset: int = 0) -> Self:
         shape = tuple(shape)
