@@ -34,6 +34,7 @@ Errors
 """
 
 from convgrad import _bind, cuda, phi
+from convgrad._version import __version__ as __version__
 from convgrad.ops._arrays import asarray
 from convgrad.ops.columns import col2vol, vol2col
 from convgrad.ops.config import get_include, show_config
@@ -45,8 +46,6 @@ from convgrad.ops.slices import slice_array_grad, slice_grad
 from convgrad.ops.threads import get_num_threads, set_num_threads, threads
 from convgrad.ops.unit import resnet_unit, resnet_unit_grad, resnet_unit_saved
 from convgrad.ops.unit_parts import BatchNorm, Shortcut
-
-__version__ = "0.1.0"
 
 _C_API = _bind.capsule  # convgrad.h looks for it under this name
 

@@ -10,8 +10,7 @@ from convgrad._core.describe cimport Described, describe
 from convgrad._core.problem cimport UNIT_INFER, UNIT_TRAIN, Branch, UnitProblem
 from convgrad._core.status cimport Verdict, close_verdict, open_verdict
 from convgrad._core.unit cimport check_unit
-from convgrad._cpu.ops.unit cimport run_unit
-from convgrad._cpu.ops.unit_grad cimport run_unit_grad
+from convgrad._cpu.ops.unit cimport run_unit, run_unit_grad
 
 
 cdef struct DescribedBranch:

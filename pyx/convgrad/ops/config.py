@@ -2,14 +2,14 @@
 
 import os
 
-import convgrad
 from convgrad import _gpu
 from convgrad._cpu.runtime import cores, processor
+from convgrad._version import __version__
 
 
 def get_include() -> str:
     """Return the folder that holds ``convgrad.h``."""
-    package = os.path.dirname(os.path.abspath(convgrad.__file__))
+    package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     installed = os.path.join(package, "include")
     if os.path.isfile(os.path.join(installed, "convgrad.h")):
         return installed
@@ -20,7 +20,7 @@ def get_include() -> str:
 def show_config() -> None:
     """Print the version, the instruction set, the thread count, the OpenMP runtime and the GPU."""
     caches = ", ".join(f"L{level} {size // 1024} KiB" for level, size in enumerate(processor.cache_bytes(), 1))
-    print(f"convgrad {convgrad.__version__}")
+    print(f"convgrad {__version__}")
     print(f"instruction set: {processor.instruction_set()} (available: {', '.join(processor.instruction_sets())})")
     print(f"caches: {caches}")
     print(f"threads: {cores.thread_count()}")

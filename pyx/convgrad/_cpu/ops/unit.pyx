@@ -1,18 +1,24 @@
-"""The fused unit going forward. The convolution's store takes the statistics, or in inference does all the rest."""
+"""The fused unit: convolutions and their normalisation.
+
+Going forward the convolution's store takes the statistics, or in inference does all the rest. Going backward the
+normalisation's sums come first.
+"""
 
 from libc.stdint cimport int64_t
 
 from convgrad.capi cimport CONVGRAD_OK
 from convgrad._core.problem cimport UNIT_INFER, UNIT_TRAIN, Branch
 from convgrad._cpu.conv.epilogue cimport Sink
-from convgrad._cpu.conv.schedule cimport Schedule, begin_job, plan_job, run_job, want_image
+from convgrad._cpu.conv.schedule cimport Schedule, begin_job, plan_job, run_job, want_dw, want_image
 from convgrad._cpu.elementwise.moments cimport Moments, merge_moments
 from convgrad._cpu.elementwise.normalize cimport (
     Normalize, activation_of, plan_normalize, run_normalize, set_coefficients,
 )
+from convgrad._cpu.elementwise.normalize_grad cimport NormalizeGrad, plan_normalize_grad, run_normalize_grad
 from convgrad._cpu.runtime.integers cimport carve
 from convgrad._cpu.runtime.processor cimport leaves_for
 from convgrad._cpu.runtime.team cimport Team, close_team, form_team, open_team
+from convgrad._cpu.tensor.prologue cimport NormGrad
 from convgrad._cpu.tensor.strided cimport image_array
 
 
@@ -76,4 +82,32 @@ cdef convgrad_status run_unit(convgrad_context* context, const UnitProblem* prob
         run_branch(&schedules[index], &norm, index, &team)
     if finishes:
         run_normalize(&norm, &team)
+    return close_team(&team)
+
+
+cdef void plan_gradients(Schedule* schedule, const UnitProblem* problem, const Branch* branch, const NormGrad* norm,
+                         Team* team) noexcept nogil:
+    begin_job(&schedule.job, &branch.geometry, &branch.x, &branch.w, &problem.y, True, problem.direct_only)
+    schedule.job.dy.norm, schedule.job.accumulate = norm, problem.accumulate
+    if branch.dx.present:
+        want_image(&schedule.job, &branch.dx, problem.accumulate)
+    if branch.dw.present:
+        want_dw(&schedule.job, &branch.dw)
+    plan_job(schedule, team)
+
+
+cdef convgrad_status run_unit_grad(convgrad_context* context, const UnitProblem* problem) noexcept nogil:
+    cdef Schedule schedules[2]
+    cdef NormalizeGrad task
+    cdef Team team
+    cdef int index
+    form_team(&team, context)
+    plan_normalize_grad(&task, problem, &team)
+    for index in range(problem.branches):
+        plan_gradients(&schedules[index], problem, &problem.branch[index], &task.norms[index], &team)
+    if not open_team(&team):
+        return team.status
+    run_normalize_grad(&task, &team)
+    for index in range(problem.branches):
+        run_job(&schedules[index], &team, NULL)
     return close_team(&team)

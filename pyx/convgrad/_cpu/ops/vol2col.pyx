@@ -103,7 +103,7 @@ cdef void emit(const Unfolding* task, const Strided* col, const Strided* cells, 
     cdef Strided joined, source, target
     cdef int axis = BATCH if count[BATCH] > 1 else DEPTH if count[DEPTH] > 1 else HEIGHT
     if (task.mode != STREAM or col.step[HEIGHT] != row_bytes or 8 * row_bytes > STAGED_BYTES
-        or (row_bytes % LINE == 0 and <uintptr_t>col.data % LINE == 0)):
+            or (row_bytes % LINE == 0 and <uintptr_t>col.data % LINE == 0)):
         move(task.work.leaves, col, cells, count, UNPACK, task.mode)
         return
     cdef int64_t layer_bytes = pixels_of(count) // count[axis] * col.itemsize

@@ -47,7 +47,7 @@ cdef int64_t choose_row_axes(Plan* plan, int64_t terms) noexcept nogil:
         conv = &plan.job.geometry.axis[2 - direct.row_axes]
         taps = ceil_div(conv.kernel, conv.stride)
         if (conv.dilation > 1 or conv.stride > (4 if plan.pack.backward else 1) or not 1 < taps <= 16
-            or terms < 24 * inner * taps):
+                or terms < 24 * inner * taps):
             break
         inner *= taps
         direct.row_axes += 1
@@ -295,7 +295,7 @@ cdef void place_dy(Plan* plan, const int64_t* extent) noexcept nogil:
     shape_plain_pack(&direct.dy_pack, plan.job.geometry.axis)
     lay_out_pack(&direct.dy_pack, &plan.block, lane_order(plan), extent, plan.leaves.lanes)
     if (plan.variant == CHANNEL_LANES and can_borrow(plan, &plan.job.dy) and dy.step[CHANNEL] == dy.itemsize
-        and plan.outs % plan.leaves.lanes == 0 and (dy.step[WIDTH] % 512 != 0 or plan.ins * plan.taps <= 128)):
+            and plan.outs % plan.leaves.lanes == 0 and (dy.step[WIDTH] % 512 != 0 or plan.ins * plan.taps <= 128)):
         borrow_layout(&direct.dy_pack, &plan.job.dy)
     direct.dy_pack_at = carve(&plan.own_bytes, direct.dy_pack.size + LINE)
     if takes_pairs(plan):

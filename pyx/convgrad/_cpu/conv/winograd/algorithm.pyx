@@ -39,14 +39,14 @@ cdef double estimate(Plan* plan, double to_beat, int* variant) noexcept nogil:
     for scheme in range(<int>SCHEME_COUNT):
         cycles = scheme_cycles(plan) if accepts(plan, scheme) else INFINITY
         if (cycles < min(least, plan.tuning.winograd_share * to_beat)
-            and cycles * slot_count(tiling) < plan.tuning.split_share * to_beat * tiling.positions):
+                and cycles * slot_count(tiling) < plan.tuning.split_share * to_beat * tiling.positions):
             least, variant[0] = cycles, scheme
     return least
 
 
 cdef const char* variants[6]  # in the order of Scheme
-variants[:] = [ b"winograd F(4x4, 3x3)", b"winograd F(2x2, 3x3)", b"winograd F(2x2, 5x5)", b"winograd F(4, 3)",
-               b"winograd F(2, 5)", NULL, ]
+variants[:] = [b"winograd F(4x4, 3x3)", b"winograd F(2x2, 3x3)", b"winograd F(2x2, 5x5)", b"winograd F(4, 3)",
+               b"winograd F(2, 5)", NULL]
 cdef Algorithm algorithm = Algorithm(
     variants=&variants[0], rigour=BOUNDED, state_bytes=sizeof(Tiling), accepts=accepts, estimate=estimate,
     plan_image=plan_winograd, plan_filter=plan_winograd_filter, plan_companion=NULL, pack_filter=pack_winograd_filter,
