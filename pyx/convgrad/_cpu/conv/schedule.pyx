@@ -8,11 +8,14 @@ from convgrad._cpu.conv.filter_pass cimport plan_filter_pass, run_filter_pass
 from convgrad._cpu.conv.image_pass cimport plan_image_pass, run_image_pass
 from convgrad._cpu.conv.plan cimport CONFINED
 from convgrad._cpu.kernels.leaves cimport WRITE
+from convgrad._cpu.runtime.integers cimport ceil_div, clamp
 from convgrad._cpu.runtime.processor cimport leaves_for, write_mode
 from convgrad._cpu.tensor.strided cimport (
     AXES, CHANNEL, DEPTH, GROUP, OUT, UNPACK, WIDTH, Strided, filter_array, image_array, move, packed_array,
     write_value,
 )
+
+cdef double TRIMMED_SHARE = 0.75  # of the taps, at most, for trimming to pay for writing dw twice
 
 
 cdef void begin_job(Job* job, const Geometry* geometry, const Image* x, const Image* w, const Image* y, bint backward,
@@ -46,6 +49,43 @@ cdef void want_dw(Job* job, const Image* dw) noexcept nogil:
 
 cdef inline bint maps_straight(const Axis* conv) noexcept nogil:
     return conv.kernel == 1 and conv.stride == 1 and conv.input == conv.output and conv.before == 0
+
+
+cdef Axis without_idle_taps(const Axis* conv) noexcept nogil:
+    # Drops taps that read padding at every output, with that padding. What is left is a layer that a caller could give.
+    cdef Axis kept = conv[0]
+    cdef int64_t last_start = (conv.output - 1) * conv.stride
+    cdef int64_t spare_after = last_start + (conv.kernel - 1) * conv.dilation + conv.stride - conv.before - conv.input
+    cdef int64_t first = min(ceil_div(conv.before - last_start, conv.dilation), conv.before // conv.dilation)
+    cdef int64_t end = max(ceil_div(conv.before + conv.input, conv.dilation),
+                           conv.kernel - spare_after // conv.dilation)
+    first = clamp(first, 0, conv.kernel - 1)
+    kept.kernel, kept.before = clamp(end, first + 1, conv.kernel) - first, conv.before - first * conv.dilation
+    if kept.kernel == 1:
+        kept.dilation = 1
+    return kept
+
+
+cdef bint trim_filter(Job* job) noexcept nogil:
+    # On an image smaller than the kernel, most taps may never meet a pixel. Returns whether any were dropped.
+    cdef Axis* axes = job.geometry.axis
+    cdef Axis kept[3]
+    cdef Strided* filters[2]
+    cdef Strided* filter
+    cdef double share = 1
+    cdef int axis
+    for axis in range(3):
+        kept[axis] = without_idle_taps(&axes[axis])
+        share *= <double>kept[axis].kernel / axes[axis].kernel
+    if share > TRIMMED_SHARE:
+        return False
+    filters[:] = [&job.w, &job.dw]
+    for axis in range(3):
+        for filter in filters:
+            filter.data += (axes[axis].before - kept[axis].before) // axes[axis].dilation * filter.step[DEPTH + axis]
+            filter.step[DEPTH + axis] *= kept[axis].kernel > 1
+        axes[axis] = kept[axis]
+    return True
 
 
 cdef void join_rows(Job* job) noexcept nogil:
@@ -83,6 +123,9 @@ cdef void plan_job(Schedule* schedule, Team* team) noexcept nogil:
     cdef const Geometry* shape = &job.geometry
     team.filter_bytes += (shape.groups * shape.out_channels * shape.in_channels * job.leaves.real_bytes
                           * shape.axis[0].kernel * shape.axis[1].kernel * shape.axis[2].kernel)
+    schedule.whole_dw = job.dw
+    schedule.whole_kernel[:] = [shape.axis[0].kernel, shape.axis[1].kernel, shape.axis[2].kernel]
+    schedule.is_trimmed = trim_filter(job)
     join_rows(job)
     if job.backward:
         spread_single_output(job)
@@ -99,7 +142,8 @@ cdef void plan_job(Schedule* schedule, Team* team) noexcept nogil:
         plan_image_pass(&schedule.image, job, team)
 
 
-cdef void write_zero_gradients(const Job* job) noexcept nogil:
+cdef void write_zero_gradients(const Schedule* schedule) noexcept nogil:
+    cdef const Job* job = &schedule.job
     cdef const Geometry* shape = &job.geometry
     cdef double zero = 0
     cdef Strided zeros = packed_array(job.leaves, <char*>&zero)
@@ -107,17 +151,17 @@ cdef void write_zero_gradients(const Job* job) noexcept nogil:
     cdef int64_t channel
     count[OUT], count[GROUP], count[CHANNEL] = shape.out_channels, shape.groups, shape.in_channels
     for channel in range(3):
-        count[DEPTH + channel] = shape.axis[channel].kernel
+        count[DEPTH + channel] = schedule.whole_kernel[channel]
     if job.wants_dw:
-        move(job.leaves, &job.dw, &zeros, count, UNPACK, WRITE)
+        move(job.leaves, &schedule.whole_dw, &zeros, count, UNPACK, WRITE)
     if job.dbias.present:
         for channel in range(shape.groups * shape.out_channels):
             write_value(&job.dbias, channel, 0, False)
 
 
 cdef void run_job(const Schedule* schedule, Team* team, Moments* moments) noexcept nogil:
-    if schedule.job.geometry.batch == 0 and not schedule.job.accumulate:
-        write_zero_gradients(&schedule.job)
+    if (schedule.job.geometry.batch == 0 or schedule.is_trimmed) and not schedule.job.accumulate:
+        write_zero_gradients(schedule)
     if schedule.has_filter and not run_filter_pass(&schedule.filter, team):
         run_filter_pass(&schedule.plain, team)
     if schedule.has_image:
