@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import permutations
 from pathlib import Path
+from statistics import median
 from time import perf_counter, sleep
 from typing import Any
 
@@ -85,6 +86,38 @@ def shared_throughput(calls: list[Call]) -> float:
     return best[1] / best[CALLERS]
 
 
+def crowded_over_alone(between: Call, calls: list[Call]) -> list[float]:
+    """For each call, a loop's time with the default team over its time with one thread."""
+
+    def mean_seconds(call: Call) -> float:
+        began, turns = perf_counter(), 0
+        while perf_counter() < began + 0.6:
+            between(), call()
+            turns += 1
+        return (perf_counter() - began) / turns
+
+    def ratio(call: Call) -> float:
+        with convgrad.threads(1):
+            alone = mean_seconds(call)
+        return mean_seconds(call) / alone
+
+    return [median(ratio(call) for _ in range(3)) for call in calls]
+
+
+def crowding() -> Iterator[tuple[str, list[float]]]:
+    ones = partial(np.ones, dtype=np.float32)
+    small, large, w, matrix = ones((2, 32, 28, 28)), ones((16, 32, 56, 56)), ones((32, 32, 3, 3)), ones((256, 256))
+    calls: list[Call] = [partial(convgrad.conv_grad, x, w, x, padding=1) for x in (small, large)]
+    calls.append(partial(convgrad.conv, ones((1, 1, 512, 512)), ones((1, 1, 9, 9))))
+    yield "in turns with NumPy's matrix product", crowded_over_alone(lambda: matrix @ matrix, calls)
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            ratios = crowded_over_alone(lambda: None, calls)
+        finally:
+            busy.kill()
+    yield "beside a busy process", ratios
+
+
 def long_calls() -> list[Call]:
     def ones(*shape: int) -> Any:
         return np.broadcast_to(np.float32(1), shape)
@@ -131,6 +164,9 @@ def measurements() -> Iterator[list[str]]:
     for batch, repeats in ((1, 12), (16, 3)):
         share = shared_throughput(mixed_calls(batch) * repeats)
         yield [f"throughput of {CALLERS} callers over one, at batch {batch}", "90%", percent(share)]
+    for situation, slowdowns in crowding():
+        spread = f"{times(min(slowdowns))} to {times(max(slowdowns))}"
+        yield [f"time of short calls {situation}, over that on one thread", "1.15x", spread]
     delays = list(map(seconds_to_stop, long_calls()))
     yield [f"Ctrl-C, slowest of {len(delays)} long calls", "500 ms", f"{1e3 * max(delays):.0f} ms"]
 

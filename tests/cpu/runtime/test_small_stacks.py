@@ -8,7 +8,7 @@ EVERY_KERNEL = """
     import hashlib
     import numpy as np
     import convgrad
-    from convgrad._cpu.runtime import processor, team
+    from convgrad._cpu.runtime import cores, processor, team
     from support.arrays import BFLOAT16, FLOAT32, FLOAT64, LAYOUTS, Storage, normals
     from support.c_calls import OPERATIONS, table_call
     from support.layers import FAMILY_LAYERS, Layer
@@ -24,7 +24,7 @@ EVERY_KERNEL = """
         yield from convgrad.conv_grad(x, w, dy, wrt=("x", "w", "bias"), **layer.options)
 
     rng, digest = np.random.default_rng(0), hashlib.sha256()
-    convgrad.set_num_threads(3)
+    cores.set_caller_threads(3)  # a count that is kept however busy the cores are
     for name in processor.instruction_sets():
         processor.use_instruction_set(name)
         results = [array for each in OPERATIONS for array in table_call(each, scale=3).expected.values()]

@@ -2,6 +2,7 @@ cdef enum:
     LARGEST_TEAM = 1024
 
 # `asked` is a call's own thread count, or 0.
+cdef bint is_kept(int asked) noexcept nogil
 cdef int most_threads(int asked) noexcept nogil
 cdef int fair_share(int asked, int most) noexcept nogil
 cdef void claim_cores(int count) noexcept nogil

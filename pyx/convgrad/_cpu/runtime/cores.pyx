@@ -105,11 +105,15 @@ cdef int most_threads(int asked) noexcept nogil:
     return usable_cores() if count == openmp_default else min(count, usable_cores())
 
 
+cdef bint is_kept(int asked) noexcept nogil:
+    # A count that was chosen for this call or this thread is never lowered.
+    return asked or caller_threads
+
+
 cdef int fair_share(int asked, int most) noexcept nogil:
-    # A count that was chosen for this call or this thread is kept. Callers that race here may take a core
-    # too many for the length of one call.
+    # Callers that race here may take a core too many for the length of one call.
     cdef int others = read_count(&running_calls)
-    if asked or caller_threads or others <= 0:
+    if is_kept(asked) or others <= 0:
         return most
     cdef int cores = usable_cores()
     return max(1, min(most, (cores + others) // (others + 1), cores - read_count(&claimed_cores)))

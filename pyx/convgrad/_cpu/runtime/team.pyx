@@ -8,13 +8,14 @@ from cython.parallel cimport prange, threadid
 from libc.stdint cimport uint64_t, uintptr_t
 from libc.stdio cimport snprintf
 from libc.string cimport memset
-from posix.time cimport CLOCK_MONOTONIC, clock_gettime, nanosleep, timespec
+from posix.time cimport CLOCK_MONOTONIC, CLOCK_THREAD_CPUTIME_ID, clock_gettime, nanosleep, timespec
 
 from convgrad.capi cimport (
     CONVGRAD_CANCELLED, CONVGRAD_MEMORY_ERROR, CONVGRAD_MESSAGE_BYTES, CONVGRAD_OK, CONVGRAD_VALUE_ERROR,
 )
+from convgrad._cpu.runtime.contention cimport is_crowded, note_pass
 from convgrad._cpu.runtime.cores cimport (
-    LARGEST_TEAM, claim_cores, fair_share, most_threads, release_cores, startable_threads,
+    LARGEST_TEAM, claim_cores, fair_share, is_kept, most_threads, release_cores, startable_threads,
 )
 from convgrad._cpu.runtime.integers cimport LINE, clamp, round_up
 from convgrad._cpu.runtime.processor cimport get_tuning
@@ -46,6 +47,7 @@ cdef enum:
     THREAD_ALLOWANCE = (4 << 20) - (256 << 10)
     FILTER_COPIES = 16
     CYCLES_WORTH_WATCHING = 50000000
+    SHORT_PASS_CYCLES = 30000000  # a few of the scheduler's time slices
     NAP_NANOSECONDS = 200000
 
 # The pieces of a pass, which the threads take in turn.
@@ -58,10 +60,14 @@ cdef struct Queue:
 cdef double POLL_SECONDS = 0.05
 
 
-cdef double seconds_now() noexcept nogil:
+cdef double seconds_on(int clock) noexcept nogil:
     cdef timespec now
-    clock_gettime(CLOCK_MONOTONIC, &now)
+    clock_gettime(clock, &now)
     return now.tv_sec + 1e-9 * now.tv_nsec
+
+
+cdef inline double seconds_now() noexcept nogil:
+    return seconds_on(CLOCK_MONOTONIC)
 
 
 cdef void form_team(Team* team, convgrad_context* context) noexcept nogil:
@@ -172,18 +178,32 @@ cdef int64_t take_pieces(Team* team, Queue* queue, int thread) noexcept nogil:
     return done
 
 
+cdef int64_t share_pieces(Team* team, Queue* queue, int threads, bint gives_way) noexcept nogil:
+    cdef double began = seconds_now()
+    cdef double computed = 0
+    cdef int64_t done = 0
+    cdef int _member
+    if gives_way and is_crowded(began):
+        return take_pieces(team, queue, 0)
+    for _member in prange(threads, num_threads=threads, schedule="static"):
+        computed += -seconds_on(CLOCK_THREAD_CPUTIME_ID) if gives_way else 0
+        done += take_pieces(team, queue, threadid())
+        computed += seconds_on(CLOCK_THREAD_CPUTIME_ID) if gives_way else 0
+    cdef double ended = seconds_now()
+    if gives_way:
+        note_pass(ended, computed - (ended - began))
+    return done
+
+
 cdef int64_t run_pieces(Team* team, PieceRunner run, const void* task, int64_t pieces, int64_t turn, int threads,
                         double piece_cycles) noexcept nogil:
     # Runs a pass until it ends or the call is cancelled, and returns the pieces done. A thread takes `turn` of them
     # in a row. `piece_cycles` is a generous guess at the longest.
     cdef Queue queue = Queue(run, task, pieces, turn, 0, 0, team.context.poll and piece_cycles > CYCLES_WORTH_WATCHING)
-    cdef int64_t done = 0
-    cdef int _member
     if threads == 1:
         return take_pieces(team, &queue, 0)
-    for _member in prange(threads, num_threads=threads, schedule="static"):
-        done += take_pieces(team, &queue, threadid())
-    return done
+    return share_pieces(team, &queue, threads,
+                        pieces * piece_cycles < SHORT_PASS_CYCLES and not is_kept(team.context.threads))
 
 
 cdef void count_pieces(int64_t pieces) noexcept nogil:
