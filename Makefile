@@ -37,7 +37,7 @@ groups = $(patsubst %,.venv/%.installed,$(1))
 
 .PHONY: build demo examples test test-adapters test-large test-peers test-aarch64 test-install test-all soak sanitize sanitize-kernels
 .PHONY: test-thorough test-ci test-emulated test-emulated-subset test-nvcc gpu-wheels gpu-check
-.PHONY: wheel test-wheel bench bench-jobs bench-torch bench-dask bench-locality fine-tune docs lint format clean
+.PHONY: wheel test-wheel bench bench-jobs bench-torch bench-dask bench-locality bench-survey fine-tune docs lint format clean
 .DELETE_ON_ERROR:
 # Two runs of pip, or of Cython, would write the same files. The build uses every core by itself.
 ifndef PREPARED
@@ -126,6 +126,9 @@ bench-dask: $(call groups,adapters) build
 
 bench-locality: $(call groups,pretrained) build
 	$(BIN)/python -m benchmarks.cpu.locality $(ARGS)
+
+bench-survey: $(call groups,adapters) build
+	$(BIN)/python -m benchmarks.cpu.survey $(ARGS)
 
 fine-tune: $(call groups,pretrained) build
 	$(BIN)/python -m benchmarks.adapters.fine_tune $(ARGS)
