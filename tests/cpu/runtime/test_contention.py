@@ -46,8 +46,10 @@ def crowded_after(savings, delays):
         return pool.submit(caller).result()
 
 
-def test_a_loss_is_followed_by_a_longer_time_alone():
-    assert crowded_after([-0.004], [0, 0.1, 0.2]) == [True, True, False]
+def test_the_time_alone_grows_with_the_losses_until_the_team_pays_again():
+    assert crowded_after([-0.004], [0, 0.005]) == [True, False]
+    assert crowded_after([-0.004] * 20, [0.1, 0.2]) == [True, False]
+    assert crowded_after([*[-0.004] * 20, 1, -0.014], [0, 0.005]) == [True, False]
     assert crowded_after([-60], [0.9, 1.1]) == [True, False]
 
 
