@@ -1,13 +1,14 @@
-"""Taps that read only padding are left out of the plan, and still get their zeros in dw."""
+"""Taps that read only padding are left out of a strip, or of the whole layer, where dw still gets their zeros."""
 
 import numpy as np
 import pytest
 
 import convgrad
 from convgrad.ops.explain import _plans
-from support.arrays import FLOAT32, LAYOUTS, normals
+from support.arrays import FLOAT32, FLOAT_TYPES, LAYOUTS, integers, normals
 from support.conv_trial import ConvTrial, images_in
 from support.layers import Layer
+from support.machine import forcing
 from support.unit_trial import UnitTrial
 from support.unit_trial import images_in as unit_images_in
 
@@ -20,6 +21,14 @@ LAYERS = {
     "padding that the dilation does not divide": Layer((2, 18, 3, 4), (20, 9, 9, 5), (2, 3), ((13, 12), (7, 6)), 3),
     "no tap meets a pixel": Layer((2, 5, 1), (7, 5, 4), padding=((3, 3),), dilation=2),
     "depthwise volume": Layer((5, 33, 3, 2, 3), (33, 1, 7, 7, 9), padding=(3, 3, 4), stride=(1, 2, 2)),
+}
+STRIP_LAYERS = {
+    "pixel by pixel": Layer((70, 35, 3, 3), (37, 35, 5, 5), padding=2),
+    "stride and dilation": Layer((33, 40, 9, 11), (35, 40, 6, 7), (2, 3), ((11, 9), (8, 13)), (3, 2)),
+    "stride and dilation with a common factor": Layer((33, 48, 13, 9), (48, 48, 7, 5), (4, 2), (12, 8), 4),
+    "outputs that meet no pixel": Layer((64, 33, 4, 3), (34, 33, 7, 6), padding=((9, 0), (1, 8))),
+    "many blocks per image": Layer((1, 70, 12, 300), (35, 70, 5, 1), padding=(10, 0), dilation=(5, 1)),
+    "volume in groups": Layer((24, 96, 3, 4, 3), (96, 6, 5, 5, 5), padding=2),
 }
 
 
@@ -43,6 +52,17 @@ def test_a_strided_dw_is_filled_and_its_neighbours_are_not():
     expected[:, :, 1:6, 9:0:-2], expected[:, :, 3, 5] = 0, 2
     convgrad.conv_grad(x, np.ones_like(dw), np.ones((2, 4, 1, 1), np.float32), padding=2, wrt="w", out=dw)
     np.testing.assert_array_equal(frame, expected)
+
+
+@pytest.mark.parametrize("variant", ["channel lanes", "group lanes"])
+@pytest.mark.parametrize(("turn", "name"), list(enumerate(STRIP_LAYERS)))
+def test_strips(turn, name, variant):
+    layer = STRIP_LAYERS[name]
+    with forcing(variant):
+        assert any(plan["panel"].endswith("in strips") for plan in _plans(layer.x, layer.w, **layer.options))
+        ConvTrial(layer, FLOAT32, integers, images_in(LAYOUTS[turn % 2])).verify("direct", ("y", "dx"), (2,))
+        trial = ConvTrial(layer, FLOAT_TYPES[turn % 4], normals, images_in(LAYOUTS[1]), accumulate=turn % 3 == 0)
+        trial.verify("direct", ("y", "dx"), (1, 5))
 
 
 def test_the_plan_is_that_of_the_taps_that_remain():

@@ -16,6 +16,9 @@ cdef struct Tuning:
     int64_t direct_dw_run_pixels  # whose panel of dy stays in L1
     int64_t memory_bound_products  # per element of dy, up to which reading it twice would show
     double group_lanes_speed, straddling_speed, phased_speed  # as shares of channel lanes'
+    double strips_share  # of the time, at most, for strips to be chosen
+    double strip_rows  # the cost of starting a strip, in pixels of it
+    double strip_block_pixels  # that a block is taken to have
     double transposing_terms  # the cost of storing channel lanes' sums in planes
     double least_dot_gain  # the ratio from which pairing bfloat16 pays
 

@@ -11,6 +11,7 @@ from libc.string cimport memset
 
 from convgrad._cpu.conv.direct.pixel_lanes cimport list_pixel_rows, multiply_pixels, weave_phases
 from convgrad._cpu.conv.direct.state cimport PIXEL_LANES, Direct, direct_of, outs_per_vector, summed_channels
+from convgrad._cpu.conv.direct.strips cimport Strip, first_strip, next_strip
 from convgrad._cpu.conv.epilogue cimport deliver
 from convgrad._cpu.conv.gemm cimport (
     borrow_pack, gemm_of, list_pixels, list_taps, list_terms, multiply, needs_tables, output_array, pack_pairs,
@@ -21,7 +22,9 @@ from convgrad._cpu.kernels.leaves cimport ADD, STREAM, WRITE, Gemm, Term
 from convgrad._cpu.runtime.integers cimport ceil_div, even_size
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.team cimport keep_going
-from convgrad._cpu.tensor.pack cimport Phase, expect_pack, fill_pack, find_phase, leaves_gaps, phase_array, phase_count
+from convgrad._cpu.tensor.pack cimport (
+    Phase, expect_pack, fill_pack, find_phase, leaves_gaps, output_step, phase_array, phase_count,
+)
 from convgrad._cpu.tensor.prefetch cimport clear_queue, expect, expect_only, pace
 from convgrad._cpu.tensor.strided cimport (
     BATCH, CHANNEL, DEPTH, GROUP, OUT, PACK, WIDTH, Strided, array_at, array_in, move, pixels_of, set_real,
@@ -158,21 +161,23 @@ cdef inline Strided phase_sums(const Worker* worker, const Box* box, const Phase
     return phase_array(&block, phase)
 
 
-cdef void add_phase(Worker* worker, const Box* box, const Box* read, const char* pack, int64_t index) noexcept nogil:
-    # Adds one pack's terms to one phase of the block.
+cdef void add_strip(Worker* worker, const Box* box, const Box* read, const char* pack, const Strip* strip,
+                    Strided result) noexcept nogil:
+    # `pack` and `result` point at the phase's first output.
     cdef const Plan* plan = worker.plan
     cdef const Direct* direct = direct_of(plan)
     cdef bint by_pixel = plan.variant == PIXEL_LANES
     cdef Term* taps = <Term*>(worker.own + plan.at.taps)
-    cdef Phase phase
-    if not find_phase(&plan.pack, box, index, &phase):
-        return
-    cdef Strided result = phase_sums(worker, box, &phase, index)
-    cdef int64_t tap_count = list_taps(taps, &plan.pack, box, &phase, &direct.filter)
+    cdef const Phase* phase = &strip.part
+    cdef int axis
+    for axis in range(3):
+        pack += strip.at[axis] * output_step(&plan.pack, axis)
+        result.data += strip.at[axis] * result.step[DEPTH + axis]
+    cdef int64_t tap_count = list_taps(taps, &plan.pack, box, phase, &direct.filter)
     if by_pixel:
-        tap_count = list_pixel_rows(worker, &result, &phase, taps, tap_count)
+        tap_count = list_pixel_rows(worker, &result, phase, taps, tap_count)
     else:
-        list_channel_rows(worker, &result, &phase)
+        list_channel_rows(worker, &result, phase)
     cdef int64_t total = tap_count * read.count[CHANNEL]
     cdef int64_t longest = even_size(total, RUN_TERMS, 1)
     cdef int64_t first = 0
@@ -188,12 +193,25 @@ cdef void add_phase(Worker* worker, const Box* box, const Box* read, const char*
         list_terms(<Term*>gemm.terms, first, gemm.count, taps, tap_count,
                    Term(plan.pack.layout.step[CHANNEL], direct.filter.step[CHANNEL]), by_pixel)
         if by_pixel:
-            multiply_pixels(worker, &gemm, &result, &phase)
+            multiply_pixels(worker, &gemm, &result, phase)
         else:
-            multiply_channels(worker, &gemm, &result, &phase)
+            multiply_channels(worker, &gemm, &result, phase)
         first += gemm.count
         if plan.sums.is_long and first < total and first % (longest * FOLD_RUNS) == 0:
             fold_sums(worker)
+
+
+cdef void add_phase(Worker* worker, const Box* box, const Box* read, const char* pack, int64_t index) noexcept nogil:
+    # Adds one pack's terms to one phase of the block.
+    cdef Phase phase
+    cdef Strip strip
+    if not find_phase(&worker.plan.pack, box, index, &phase):
+        return
+    cdef Strided result = phase_sums(worker, box, &phase, index)
+    first_strip(worker.plan, box, &phase, &strip)
+    add_strip(worker, box, read, pack, &strip, result)
+    while next_strip(worker.plan, box, &phase, &strip):
+        add_strip(worker, box, read, pack, &strip, result)
 
 
 cdef void direct_block(Worker* worker, const Box* box) noexcept nogil:

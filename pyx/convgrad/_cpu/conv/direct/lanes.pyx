@@ -4,6 +4,7 @@ from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport BFLOAT16, Axis
 from convgrad._cpu.conv.direct.state cimport CHANNEL_LANES, GROUP_LANES, PIXEL_LANES
+from convgrad._cpu.conv.direct.strips cimport choose_strips
 from convgrad._cpu.conv.plan cimport output_pixels
 from convgrad._cpu.runtime.integers cimport ceil_div, round_up
 from convgrad._cpu.runtime.processor cimport dot_microkernel
@@ -33,7 +34,7 @@ cdef bint prefers_groups(const Plan* plan) noexcept nogil:
                                                                                                               lanes)
 
 
-cdef bint prefers_pixels(const Plan* plan) noexcept nogil:
+cdef bint prefers_pixels(const Plan* plan, double strips_share) noexcept nogil:
     # Compares the shares of the lanes that do useful work, less what unaligned loads and transposing cost.
     cdef const Axis* axes = plan.job.geometry.axis
     cdef int64_t lanes = plan.leaves.lanes
@@ -41,7 +42,7 @@ cdef bint prefers_pixels(const Plan* plan) noexcept nogil:
     cdef double halo = <double>(axes[2].kernel - 1) * axes[2].dilation / axes[2].stride
     cdef double plane = axes[1].output * (axes[2].output + halo) - halo
     cdef double pixels = axes[2].output / (axes[2].output + halo) * filled_share(plane, lanes)
-    cdef double channels = filled_share(plan.outs, lanes)
+    cdef double channels = filled_share(plan.outs, lanes) / strips_share
     if 2 * plan.outs < lanes:
         return True
     if not is_planar(&plan.job.sink.array):
@@ -66,9 +67,12 @@ cdef double dot_gain(const Plan* plan) noexcept nogil:
 
 cdef double choose_lanes(Plan* plan, double _to_beat, int* variant) noexcept nogil:
     # The estimate is that of channel lanes, which the others stand in for only where they are no slower.
+    cdef int cut_axes
+    cdef double share = 1 if plan.for_filter else choose_strips(plan, &cut_axes)
     variant[0] = CHANNEL_LANES
     if prefers_groups(plan):
         variant[0] = GROUP_LANES
-    elif accepts_lanes(plan, PIXEL_LANES) and prefers_pixels(plan):
+    elif accepts_lanes(plan, PIXEL_LANES) and prefers_pixels(plan, share):
         variant[0] = PIXEL_LANES
-    return output_pixels(plan) * plan.taps * plan.ins * ceil_div(plan.outs, plan.leaves.lanes) / 2 / dot_gain(plan)
+    cdef double products = output_pixels(plan) * plan.taps * plan.ins * ceil_div(plan.outs, plan.leaves.lanes)
+    return products * share / 2 / dot_gain(plan)

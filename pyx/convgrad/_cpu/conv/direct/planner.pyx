@@ -8,6 +8,7 @@ from convgrad._cpu.conv.direct.lanes cimport dot_gain
 from convgrad._cpu.conv.direct.state cimport (
     CHANNEL_LANES, GROUP_LANES, PIXEL_LANES, Direct, direct_of, outs_per_vector, summed_channels,
 )
+from convgrad._cpu.conv.direct.strips cimport choose_strips
 from convgrad._cpu.conv.epilogue cimport is_plain
 from convgrad._cpu.conv.gemm cimport borrow_layout, can_borrow, is_pointwise, panel_size
 from convgrad._cpu.conv.plan cimport (
@@ -171,6 +172,8 @@ cdef void begin_image(Plan* plan) noexcept nogil:
     cdef int64_t quantum[3]
     cdef int axis
     choose_microkernel(plan)
+    if plan.variant != PIXEL_LANES and choose_strips(plan, &direct.cut_axes) < 1:
+        plan.remark = "in strips"
     cdef int64_t ins = summed_channels(plan)
     direct.inner_taps = choose_row_axes(plan, ins * taps_per_phase(plan))
     cdef int64_t terms = taps_per_phase(plan) // direct.inner_taps

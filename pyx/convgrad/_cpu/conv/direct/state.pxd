@@ -14,6 +14,7 @@ cdef enum:
 
 cdef struct Direct:
     bint reads_in_place, writes_in_place
+    int cut_axes  # a bit for each along which a block is cut into strips
     int row_axes  # under pixel lanes, the innermost axes whose taps are rows of the product
     int64_t inner_taps  # of those axes
     Pack dy_pack
