@@ -1,4 +1,4 @@
-"""`python -m benchmarks.cpu.survey`: random layers against PyTorch, taking turns in one process, to find the slow ones."""
+"""`python -m benchmarks.cpu.survey`: random layers against PyTorch, taking turns, to find the slow ones."""
 
 import argparse
 import sys
@@ -109,7 +109,7 @@ def summary(operation: str, outcomes: list[Outcome], tries_variants: bool) -> li
     ratios = [outcome.speed_up for outcome in outcomes]
     slow, wrong = np.less(ratios, SLOW).mean(), np.mean([outcome.regret > WRONG_CHOICE for outcome in outcomes])
     figures = times(geometric_mean(ratios)), percent(slow), times(min(ratios))
-    return [operation, *figures, percent(wrong if tries_variants else None)]
+    return [operation, *figures, percent(float(wrong) if tries_variants else None)]
 
 
 def main() -> None:
