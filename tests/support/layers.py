@@ -125,7 +125,7 @@ FAMILY_LAYERS = {
 # One layer for each of Winograd's schemes, which it takes on every instruction set.
 SCHEME_LAYERS = {
     "F(4x4, 3x3)": Layer((2, 45, 19, 23), (47, 45, 3, 3), padding=1),
-    "F(2x2, 3x3)": Layer((37, 77, 2, 2), (75, 77, 3, 3), padding=1),
+    "F(2x2, 3x3)": Layer((5, 77, 6, 6), (75, 77, 3, 3), padding=1),
     "F(2x2, 5x5)": Layer((1, 61, 15, 18), (59, 61, 5, 5), padding=2),
     "F(4, 3)": Layer((2, 77, 103, 2), (75, 77, 3, 1), padding=(1, 0)),
     "F(2, 5)": Layer((2, 157, 101), (155, 157, 5), padding=4, dilation=2),
