@@ -1,6 +1,7 @@
 """`python -m benchmarks.cpu.survey`: random layers against PyTorch, taking turns, to find the slow ones."""
 
 import argparse
+import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
@@ -25,6 +26,7 @@ from convgrad._cpu.conv import chooser
 
 TURNS = 7
 LONGEST_RACE = 0.15  # seconds, after which the turns so far have to do
+LONGEST_CASE = 60  # seconds, after which the process is ended: with a corrupt heap it can spin for ever
 SLOW = 0.9
 WRONG_CHOICE = 1.2  # the chosen variant's time over the best one's
 
@@ -66,6 +68,7 @@ def agree(ours: Form, theirs: Form) -> bool:
 
 
 def race(case: Case, tries_variants: bool) -> Outcome:
+    signal.alarm(LONGEST_CASE)
     operands = make_operands(case)
     ours, theirs = form_of(with_convgrad, case, operands), form_of(with_torch, case, operands)
     chooser.last_run()

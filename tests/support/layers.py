@@ -112,6 +112,12 @@ WINOGRAD_LAYERS = {
     "1x5": Layer((1, 34, 17, 43), (40, 34, 1, 5), padding="same"),
     "7x3": Layer((1, 32, 21, 26), (33, 32, 7, 3), padding="same"),
 }
+# Winograd's method takes these axes in parts.
+PARTED_LAYERS = {
+    "5x5 at stride 2": Layer((2, 47, 47, 48), (63, 47, 5, 5), stride=2, padding=((2, 1), (1, 3))),
+    "7x1": Layer((2, 61, 50, 11), (63, 61, 7, 1), padding=(3, 0)),
+    "11 dilated along a signal": Layer((2, 77, 401), (79, 77, 11), padding="same", dilation=3),
+}
 MEDIUM_LAYERS = (
     DENSE_LAYERS | POINTWISE_LAYERS | FEW_CHANNEL_LAYERS | GROUPED_LAYERS | DEPTHWISE_LAYERS | WINOGRAD_LAYERS
 )

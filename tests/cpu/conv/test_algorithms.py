@@ -10,13 +10,13 @@ from convgrad._cpu.conv import chooser
 from convgrad.ops.explain import _plans
 from support.arrays import FLOAT32, FLOAT_TYPES, LAYOUTS, normals
 from support.conv_trial import ConvTrial, images_in
-from support.layers import MEDIUM_LAYERS, SCHEME_LAYERS
+from support.layers import MEDIUM_LAYERS, PARTED_LAYERS, SCHEME_LAYERS
 from support.machine import forcing
 from support.strategies import layers, seeds
 from support.unit_trial import UnitTrial
 from support.unit_trial import images_in as unit_images_in
 
-LAYERS = MEDIUM_LAYERS | SCHEME_LAYERS
+LAYERS = MEDIUM_LAYERS | PARTED_LAYERS | SCHEME_LAYERS
 # The results that a call makes, and where chooser.last_run reports each.
 CALLS = [{"y": "image"}, {"dx": "image"}, {"dx": "image", "dw": "dw", "dbias": None}]
 

@@ -1,5 +1,7 @@
 """Errors stay in their window: each entry of y and dx answers only to the cells that its formula reads."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,7 +11,7 @@ import convgrad
 from convgrad.ops.explain import _plans
 from support.accuracy import assert_equal
 from support.arrays import FLOAT16, FLOAT32, FLOAT64, FLOAT_TYPES, LAYOUTS, Storage, normals
-from support.layers import SCHEME_LAYERS, WINOGRAD_LAYERS, Layer
+from support.layers import PARTED_LAYERS, SCHEME_LAYERS, WINOGRAD_LAYERS, Layer
 from support.locality import FILTERS, IMAGES, LocalBound
 from support.machine import check_everywhere
 from support.reference import per_channel
@@ -17,6 +19,7 @@ from support.reference import per_channel
 LAYERS = (
     SCHEME_LAYERS
     | WINOGRAD_LAYERS
+    | PARTED_LAYERS
     | {
         "a filter transformed as it is used": Layer((5, 149, 7, 8), (141, 149, 3, 3), padding=1),
         "3x3x3 dilated": Layer((1, 32, 6, 15, 14), (32, 32, 3, 3, 3), padding="same", dilation=2),
@@ -63,10 +66,10 @@ def test_every_entry_keeps_the_bound(layer, image, weights, dtype, order, seed):
 
 
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
-@pytest.mark.parametrize("scheme", SCHEME_LAYERS)
+@pytest.mark.parametrize("scheme", [*SCHEME_LAYERS, *PARTED_LAYERS])
 def test_every_scheme_keeps_the_bound(scheme, dtype):
     for seed, image in enumerate(["lone pixels", "fill values"]):
-        verify_drawn(SCHEME_LAYERS[scheme], image, "normal", dtype, LAYOUTS[seed], seed)
+        verify_drawn(LAYERS[scheme], image, "normal", dtype, LAYOUTS[seed], seed)
 
 
 @pytest.mark.parametrize("channels", [32, 64, 512])
@@ -112,21 +115,23 @@ def test_the_fused_unit_keeps_the_bound(instruction_set, rng, image, order):
 
 
 @pytest.mark.parametrize("density", [0.003, 0.1, 1])
-@pytest.mark.parametrize("name", [*SCHEME_LAYERS, "3x3 dilated", "3x3x3"])
-def test_non_finite_entries_are_those_of_the_plain_sum(rng, name, density):
+@pytest.mark.parametrize("name", [*SCHEME_LAYERS, *PARTED_LAYERS, "3x3 dilated", "3x3x3"])
+@pytest.mark.parametrize("backward", [False, True], ids=["y", "dx"])
+def test_non_finite_entries_are_those_of_the_plain_sum(rng, backward, name, density):
     layer = LAYERS[name]
-    x, w = IMAGES["holes"](rng, layer.x, 0).astype(np.float32), normals(rng, layer.w)
+    x, w = IMAGES["holes"](rng, layer.y if backward else layer.x, 0).astype(np.float32), normals(rng, layer.w)
     spoilt = rng.random(x[:, -1].shape) < density
     x[:, -1][spoilt] = rng.choice([np.inf, -np.inf, np.inf, np.nan, 1e36], spoilt.sum())
     with np.errstate(invalid="ignore"):
-        bound = LocalBound(x, w, layer.options)
+        bound = LocalBound(x, w, layer.options, layer.x if backward else None)
     finite = np.isfinite(bound.exact)
 
     def check(results):
         assert_equal(results["y"][~finite], bound.exact[~finite], "the non-finite entries")
         assert (np.abs(results["y"][finite] - bound.exact[finite]) <= bound.allowed[finite]).all()
 
-    check_everywhere(lambda: {"y": convgrad.conv(x, w, **layer.options)}, check)
+    run = partial(convgrad.conv_transpose, x, w, layer.x[2:]) if backward else partial(convgrad.conv, x, w)
+    check_everywhere(lambda: {"y": run(**layer.options)}, check)
 
 
 @pytest.mark.parametrize("scheme", SCHEME_LAYERS)

@@ -6,7 +6,7 @@ from convgrad._core.problem cimport Axis
 from convgrad._cpu.kernels.leaves cimport Microkernel
 from convgrad._cpu.runtime.integers cimport ceil_div, even_size
 from convgrad._cpu.tensor.pack cimport fill_pack, output_step, tap_offset
-from convgrad._cpu.tensor.prefetch cimport sheet_of
+from convgrad._cpu.tensor.prefetch cimport stack_of
 from convgrad._cpu.tensor.strided cimport AXES, BATCH, DEPTH, HEIGHT, WIDTH, offset_of, real_kind, volume_of
 
 
@@ -25,7 +25,7 @@ cdef void multiply(Worker* worker, const Gemm* whole, int64_t rows, int64_t vect
     gemm.run = worker.plan.run or gemm.count
     for index in range(calls):
         height = shortest + (index < taller)
-        gemm.ahead, gemm.soon = sheet_of(&worker.ahead), sheet_of(&worker.soon)
+        gemm.ahead, gemm.soon = stack_of(&worker.ahead), stack_of(&worker.soon)
         microkernel.run(&gemm, <int>height, <int>vectors)
         gemm.a_rows += height
         gemm.c_rows += height

@@ -17,7 +17,7 @@ cdef enum:
     RUN_TERMS = 640  # the most terms that an accumulator takes before it starts again
     FOLD_RUNS = 256  # the most runs that are added up before their sum moves to float64
     MOST_CUTS = 64
-    STATE_BYTES = 1024
+    STATE_BYTES = 1280
 
 # What an algorithm promises. Each level includes those before it.
 cdef enum Rigour:

@@ -9,13 +9,11 @@ from convgrad._cpu.conv.image_pass cimport plan_image_pass, run_image_pass
 from convgrad._cpu.conv.plan cimport CONFINED
 from convgrad._cpu.kernels.leaves cimport WRITE
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp
-from convgrad._cpu.runtime.processor cimport leaves_for, write_mode
+from convgrad._cpu.runtime.processor cimport get_tuning, leaves_for, write_mode
 from convgrad._cpu.tensor.strided cimport (
     AXES, CHANNEL, DEPTH, GROUP, OUT, UNPACK, WIDTH, Strided, filter_array, image_array, move, packed_array,
     write_value,
 )
-
-cdef double TRIMMED_SHARE = 0.75  # of the taps, at most, for trimming to pay for writing dw twice
 
 
 cdef void begin_job(Job* job, const Geometry* geometry, const Image* x, const Image* w, const Image* y, bint backward,
@@ -77,7 +75,7 @@ cdef bint trim_filter(Job* job) noexcept nogil:
     for axis in range(3):
         kept[axis] = without_idle_taps(&axes[axis])
         share *= <double>kept[axis].kernel / axes[axis].kernel
-    if share > TRIMMED_SHARE:
+    if share > get_tuning().trimmed_share:
         return False
     filters[:] = [&job.w, &job.dw]
     for axis in range(3):
@@ -154,7 +152,7 @@ cdef void write_zero_gradients(const Schedule* schedule) noexcept nogil:
         count[DEPTH + channel] = schedule.whole_kernel[channel]
     if job.wants_dw:
         move(job.leaves, &schedule.whole_dw, &zeros, count, UNPACK, WRITE)
-    if job.dbias.present:
+    if job.dbias.present and shape.batch == 0:
         for channel in range(shape.groups * shape.out_channels):
             write_value(&job.dbias, channel, 0, False)
 

@@ -13,11 +13,12 @@ typedef struct {
     uint32_t leaf1_ecx, leaf7_ebx, leaf7_1_eax, xcr0;
 } Features;
 
-/* Evenly spaced runs of memory that a leaf prefetches as it works: `rate` lines, in units of 2^-16, for
+/* Sheets of evenly spaced runs of memory that a leaf prefetches as it works: `rate` lines, in units of 2^-16, for
  * each vector of products. Prefetches in a burst would stall it, and some would be dropped. */
 typedef struct {
     uintptr_t next, run_end;
     int64_t run_bytes, run_step, runs;
+    int64_t sheet_runs, sheet_gap, later_sheets; /* the gap is added to the step from one sheet to the next */
     int64_t owed, rate;
 } Prefetch;
 enum { READ_AHEAD_RATE = 3 << 16 }; /* above which the stencil reads those lines instead */
@@ -88,17 +89,17 @@ typedef struct {
 typedef void (*MoveLeaf)(const Move *);
 typedef void (*RoundLeaf)(char *values, int64_t count);
 
-/* One Winograd tile of `vectors` adjacent vectors of channels. */
+/* One Winograd tile of `vectors` adjacent vectors of channels: F(outputs, taps) along each axis that has taps. */
 typedef struct {
     char *to;
     int64_t to_row, to_column;
     const char *from;
     int64_t from_row, from_column;
     int64_t vectors;
-    int split; /* for FROM_INPUT and TO_OUTPUT of an F(4, 3) scheme; see transforms.h */
+    int outputs, row_taps, column_taps; /* transforms.h lists the shapes; row_taps is never the larger */
+    int split;                          /* for FROM_INPUT and TO_OUTPUT of F(4, 3) */
+    int adds;                           /* for TO_OUTPUT of F(2, r) */
 } Transform;
-
-typedef enum { F4X4_3X3, F2X2_3X3, F2X2_5X5, F4_3, F2_5, SCHEME_COUNT } Scheme;
 
 /* y = A'[(G w G') * (B' x B)]A  and  dw = G'[(A dy A') * (B' x B)]G */
 typedef enum { FROM_INPUT, FROM_FILTER, FROM_OUTPUT, TO_OUTPUT, TO_FILTER } Stage;
@@ -134,7 +135,7 @@ typedef struct {
 
     const Microkernel *broadcast, *lanewise, *dot; /* gemm.h describes them; `dot` may be NULL */
     int64_t (*stencil)(const Stencil *, int64_t positions);
-    int (*transform)(const Transform *, Scheme, Stage);
+    int (*transform)(const Transform *, Stage);
 
     MoveLeaf load[4], store[4]; /* by the tensor's kind; NULL where `real` is not its sum type */
     MoveLeaf load_opaque, store_opaque;

@@ -13,7 +13,7 @@ cdef extern from "kernels/leaves.h" nogil:
 
     ctypedef struct Prefetch:
         uintptr_t next, run_end
-        int64_t run_bytes, run_step, runs, owed, rate
+        int64_t run_bytes, run_step, runs, sheet_runs, sheet_gap, later_sheets, owed, rate
 
     ctypedef struct Term:
         int64_t a, b
@@ -69,15 +69,8 @@ cdef extern from "kernels/leaves.h" nogil:
         int64_t to_row, to_column
         const char* source "from"
         int64_t from_row, from_column, vectors
-        bint split
-
-    ctypedef enum Scheme:
-        F4X4_3X3
-        F2X2_3X3
-        F2X2_5X5
-        F4_3
-        F2_5
-        SCHEME_COUNT
+        int outputs, row_taps, column_taps
+        bint split, adds
 
     ctypedef enum Stage:
         FROM_INPUT
@@ -116,7 +109,7 @@ cdef extern from "kernels/leaves.h" nogil:
         const Microkernel* lanewise
         const Microkernel* dot
         int64_t (*stencil)(const Stencil*, int64_t positions) noexcept nogil
-        bint (*transform)(const Transform*, Scheme, Stage) noexcept nogil
+        bint (*transform)(const Transform*, Stage) noexcept nogil
         MoveLeaf load[4]
         MoveLeaf store[4]
         MoveLeaf load_opaque, store_opaque

@@ -1,9 +1,9 @@
 /* Winograd's transforms, one tile at a time, with channels in the lanes.
  *
  * Along an axis, a filter and an output tile are polynomials, known by their values at
- *   6 points: 0, +NEAR, -NEAR, +FAR, -FAR, infinity;   4 points: 0, +1, -1, infinity.
+ *   6 points: 0, +NEAR, -NEAR, +FAR, -FAR, infinity;   4 points: 0, +1, -1, infinity;   3 points: 0, +1, infinity.
  * NEAR and FAR are exact in binary and give less rounding error than the customary 1 and 2.
- * An axis of 1 point is left as it is.
+ * Under a single tap the points are the pixels themselves.
  *
  * F(4, 3) lets a cell's rounding error reach outputs that do not read it, and F(2, 3) does not. So a tile can be split
  * into two of F(2, 3), at 0, +-NEAR, infinity and at 0, +-FAR, infinity, which use the same transformed filter.
@@ -14,8 +14,10 @@
 
 /* Row i of B' holds the coefficients of the product of (t - p) over the finite points p but the i-th. */
 INLINE void input_line(vec *to, const vec *d, int points) {
-    if (points == 1) {
-        to[0] = d[0];
+    if (points == 3) {
+        to[0] = d[1] - d[0];
+        to[1] = d[1];
+        to[2] = d[2] - d[1];
     } else if (points == 4) {
         to[0] = d[2] - d[0];
         to[1] = d[2] + d[1];
@@ -39,20 +41,19 @@ INLINE double point_scale(int i, int points) {
     const double near2 = (double)NEAR * NEAR, far2 = (double)FAR * FAR;
     if (i == points - 1)
         return 1;
-    if (points == 4)
-        return i == 0 ? -1 : 0.5;
+    if (points <= 4)
+        return i == 0 ? -1 : points == 4 ? 0.5 : 1;
     if (i == 0)
         return 1 / (near2 * far2);
     return i < 3 ? 1 / (2 * near2 * (near2 - far2)) : 1 / (2 * far2 * (far2 - near2));
 }
 
-INLINE real pair_point(int pair, int points) { return points == 4 ? 1 : pair == 0 ? NEAR : FAR; }
+INLINE real pair_point(int pair, int points) { return points <= 4 ? 1 : pair == 0 ? NEAR : FAR; }
 
 /* The values at the points of the polynomial with these `length` coefficients. */
 INLINE void evaluate_line(vec *to, const vec *c, int length, int points) {
     to[0] = c[0];
-    to[points - 1] = c[length - 1];
-    UNROLLED for (int pair = 0; pair < points / 2 - 1; pair++) {
+    UNROLLED for (int pair = 0; pair < (points - 1) / 2; pair++) {
         real t = pair_point(pair, points);
         vec even = c[0], odd = c[1];
         if (length > 2)
@@ -64,14 +65,17 @@ INLINE void evaluate_line(vec *to, const vec *c, int length, int points) {
         to[2 * pair + 1] = even + t * odd;
         to[2 * pair + 2] = even - t * odd;
     }
+    to[points - 1] = c[length - 1];
 }
 
 /* The transpose of evaluate_line. */
 INLINE void collect_line(vec *to, const vec *v, int length, int points) {
     to[0] = v[0];
     to[length - 1] = v[points - 1];
-    UNROLLED for (int pair = 0; pair < points / 2 - 1; pair++) {
-        vec even = v[2 * pair + 1] + v[2 * pair + 2], odd = v[2 * pair + 1] - v[2 * pair + 2];
+    UNROLLED for (int pair = 0; pair < (points - 1) / 2; pair++) {
+        vec even = v[2 * pair + 1], odd = even;
+        if (points > 3)
+            even += v[2 * pair + 2], odd -= v[2 * pair + 2];
         real power = 1;
         UNROLLED for (int i = 0; i < length; i++) {
             vec term = power * (i % 2 ? odd : even);
@@ -120,7 +124,20 @@ INLINE int length_after(Line line, Stage stage) {
     return leaves_points(stage) ? untransformed(line, stage) : line.slots;
 }
 
+INLINE void single_tap_line(vec *to, const vec *from, int points, Stage stage) {
+    UNROLLED for (int i = 0; i < points; i++) {
+        if (stage == TO_FILTER)
+            to[0] = i ? to[0] + from[i] : from[0];
+        else
+            to[i] = from[stage == FROM_FILTER ? 0 : i];
+    }
+}
+
 INLINE void transform_line(vec *to, vec *from, Line line, Stage stage) {
+    if (line.taps == 1) {
+        single_tap_line(to, from, line.points, stage);
+        return;
+    }
     UNROLLED for (int i = 0; i < line.points; i++) {
         if (stage == TO_FILTER)
             from[i] *= (real)point_scale(i, line.points);
@@ -156,6 +173,8 @@ INLINE int transform_tile(const Transform *given, Line down, Line across, Stage 
         UNROLLED for (int r = 0; r < length_after(down, stage); r++) {
             transform_line(result, half[r], across, stage);
             UNROLLED for (int c = 0; c < length_after(across, stage); c++) {
+                if (stage == TO_OUTPUT && untransformed(across, stage) == 2 && t.adds)
+                    result[c] += load(to + c * t.to_column);
                 store(to + c * t.to_column, result[c]);
                 if (stage == TO_OUTPUT)
                     seen = taint(seen, result[c]);
@@ -167,7 +186,17 @@ INLINE int transform_tile(const Transform *given, Line down, Line across, Stage 
     return stage != TO_OUTPUT || is_clean(seen);
 }
 
-INLINE int transform_of_scheme(const Transform *t, Line down, Line across, Stage stage) {
+INLINE Line line_of(int outputs, int taps, int split) {
+    return taps ? (Line){outputs + taps - 1, taps, outputs + taps - 1 + 2 * split} : (Line){1, 1, 1};
+}
+
+INLINE int transform_of_shape(const Transform *t, Stage stage, int outputs, int row_taps, int column_taps) {
+    const Line down = line_of(outputs, row_taps, 0), across = line_of(outputs, column_taps, 0);
+    if (outputs == 4 && t->split) {
+        const Line split_down = line_of(4, row_taps, 1), split_across = line_of(4, 3, 1);
+        return stage == FROM_INPUT ? transform_tile(t, split_down, split_across, FROM_INPUT)
+                                   : transform_tile(t, split_down, split_across, TO_OUTPUT);
+    }
     switch (stage) {
     case FROM_INPUT:
         return transform_tile(t, down, across, FROM_INPUT);
@@ -182,24 +211,20 @@ INLINE int transform_of_scheme(const Transform *t, Line down, Line across, Stage
     }
 }
 
-INLINE int transform_split(const Transform *t, Line down, Line across, Stage stage) {
-    return stage == FROM_INPUT ? transform_tile(t, down, across, FROM_INPUT)
-                               : transform_tile(t, down, across, TO_OUTPUT);
-}
+// clang-format off
+#define SHAPES(EACH)                                                                                                   \
+    EACH(4, 0, 3) EACH(4, 3, 3) EACH(2, 0, 1) EACH(2, 0, 2) EACH(2, 0, 3) EACH(2, 0, 5) EACH(2, 5, 5)                  \
+    EACH(2, 1, 1) EACH(2, 1, 2) EACH(2, 1, 3) EACH(2, 2, 2) EACH(2, 2, 3) EACH(2, 3, 3)
+#define DEFINE_SHAPE(outputs, rows, columns)                                                                           \
+    static int transform_##outputs##rows##columns(const Transform *t, Stage stage) {                                   \
+        return transform_of_shape(t, stage, outputs, rows, columns);                                                   \
+    }
+#define LIST_SHAPE(outputs, rows, columns) [outputs / 4][rows][columns] = transform_##outputs##rows##columns,
+SHAPES(DEFINE_SHAPE)
+static int (*const transforms[2][6][6])(const Transform *, Stage) = {SHAPES(LIST_SHAPE)};
+// clang-format on
 
 /* Returns 0 if a TO_OUTPUT result is not finite. */
-static int transform(const Transform *t, Scheme scheme, Stage stage) {
-    const Line none = {1, 1, 1}, four_of_3 = {6, 3, 6}, split = {6, 3, 8}, two_of_3 = {4, 3, 4}, two_of_5 = {6, 5, 6};
-    switch (scheme) {
-    case F4X4_3X3:
-        return t->split ? transform_split(t, split, split, stage) : transform_of_scheme(t, four_of_3, four_of_3, stage);
-    case F2X2_3X3:
-        return transform_of_scheme(t, two_of_3, two_of_3, stage);
-    case F2X2_5X5:
-        return transform_of_scheme(t, two_of_5, two_of_5, stage);
-    case F4_3:
-        return t->split ? transform_split(t, none, split, stage) : transform_of_scheme(t, none, four_of_3, stage);
-    default:
-        return transform_of_scheme(t, none, two_of_5, stage);
-    }
+static int transform(const Transform *t, Stage stage) {
+    return transforms[t->outputs / 4][t->row_taps][t->column_taps](t, stage);
 }

@@ -8,6 +8,7 @@ cdef struct Tuning:
     double streamed_l3  # share of L3 from which a result is written past the cache
     double far_filter_l2  # share of L2 from which a packed filter is prefetched
     double planar_row_pixels, interleaved_row_pixels  # the cost of starting a row of a block
+    double trimmed_share  # of the taps, at most, for leaving out the others to pay for writing dw twice
     double columns_block_l2  # share of L2 for a block of vol2col or col2vol
 
     double direct_block_l2, direct_dw_block_l2, direct_dw_sums_l2  # shares of L2
@@ -17,7 +18,7 @@ cdef struct Tuning:
     int64_t memory_bound_products  # per element of dy, up to which reading it twice would show
     double group_lanes_speed, straddling_speed, phased_speed  # as shares of channel lanes'
     double strips_share  # of the time, at most, for strips to be chosen
-    double strip_rows  # the cost of starting a strip, in pixels of it
+    double strip_rows, strip_start_products  # the costs of starting a strip, in pixels of it and in vectors
     double strip_block_pixels  # that a block is taken to have
     double transposing_terms  # the cost of storing channel lanes' sums in planes
     double least_dot_gain  # the ratio from which pairing bfloat16 pays
@@ -28,6 +29,8 @@ cdef struct Tuning:
 
     double winograd_start_cycles  # per pass
     double transform_cycles, filter_transform_cycles  # per vector and position
+    double parted_transform_cycles  # the same where both axes are transformed, in parts
+    double far_filter_speed  # of the products, where the transformed filter is larger than L2
     double winograd_share, split_share  # of the plain sum's cycles, for a scheme, and for it with all tiles split
     double winograd_block_l2, winograd_dw_block_l2  # shares of L2
     double winograd_block_bytes, winograd_dw_block_bytes  # at most

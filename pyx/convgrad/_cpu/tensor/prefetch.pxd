@@ -8,14 +8,14 @@ from convgrad._cpu.tensor.strided cimport Box, Strided
 cdef enum:
     MOST_STREAMS = 4
 
-# A box as sheets of evenly spaced runs.
+# A box as stacks of sheets of evenly spaced runs.
 cdef struct Stream:
     const char* data
-    int64_t run_bytes, run_step, runs
-    Loops sheets
+    int64_t run_bytes, run_step, runs, sheet_step, sheets
+    Loops stacks
 
 cdef struct PrefetchQueue:
-    Prefetch sheet  # what the leaves are working through
+    Prefetch stack  # what the leaves are working through
     int count, current
     int64_t lines
     Stream streams[MOST_STREAMS]
@@ -24,10 +24,10 @@ cdef void clear_queue(PrefetchQueue* ahead) noexcept nogil
 cdef void expect(PrefetchQueue* ahead, const Strided* array, const Box* box) noexcept nogil
 cdef void expect_only(PrefetchQueue* ahead, const char* data, int64_t size, double work) noexcept nogil
 cdef void pace(PrefetchQueue* ahead, double work) noexcept nogil
-cdef void next_sheet(PrefetchQueue* ahead) noexcept nogil
+cdef void next_stack(PrefetchQueue* ahead) noexcept nogil
 
 
-cdef inline Prefetch* sheet_of(PrefetchQueue* ahead) noexcept nogil:
-    if ahead.sheet.runs == 0 and ahead.current < ahead.count:
-        next_sheet(ahead)
-    return &ahead.sheet
+cdef inline Prefetch* stack_of(PrefetchQueue* ahead) noexcept nogil:
+    if ahead.stack.runs == 0 and ahead.current < ahead.count:
+        next_stack(ahead)
+    return &ahead.stack

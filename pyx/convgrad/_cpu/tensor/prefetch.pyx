@@ -9,7 +9,7 @@ from convgrad._cpu.tensor.strided cimport AXES, offset_of
 
 cdef void clear_queue(PrefetchQueue* ahead) noexcept nogil:
     ahead.count = ahead.current = 0
-    ahead.lines = ahead.sheet.runs = ahead.sheet.owed = ahead.sheet.rate = 0
+    ahead.lines = ahead.stack.runs = ahead.stack.owed = ahead.stack.rate = 0
 
 
 cdef void expect(PrefetchQueue* ahead, const Strided* array, const Box* box) noexcept nogil:
@@ -18,50 +18,55 @@ cdef void expect(PrefetchQueue* ahead, const Strided* array, const Box* box) noe
     cdef int axis
     if ahead.count == MOST_STREAMS:
         return
-    begin_loops(&stream.sheets)
+    begin_loops(&stream.stacks)
     for axis in range(AXES - 1, -1, -1):
         if box.count[axis] <= 0:
             return
-        add_loop(&stream.sheets, box.count[axis], array.step[axis], 0)
-    merge_loops(&stream.sheets)
-    cdef Loop run = take_loop(&stream.sheets, 0)
-    cdef Loop runs = take_loop(&stream.sheets, 0)
+        add_loop(&stream.stacks, box.count[axis], array.step[axis], 0)
+    merge_loops(&stream.stacks)
+    cdef Loop run = take_loop(&stream.stacks, 0)
+    cdef Loop runs = take_loop(&stream.stacks, 0)
+    cdef Loop sheets = take_loop(&stream.stacks, 0)
     stream.data = array.data + offset_of(array, box.start)
     stream.run_bytes = (run.count - 1) * run.step[0] + array.itemsize
     stream.run_step, stream.runs = runs.step[0], runs.count
+    stream.sheet_step, stream.sheets = sheets.step[0], sheets.count
     if not 0 < run.step[0] <= LINE or stream.run_bytes < LINE // 2:
         return
     if 0 < stream.run_step < stream.run_bytes + LINE:
         stream.run_bytes, stream.runs = stream.run_bytes + (runs.count - 1) * stream.run_step, 1
     cdef bint aligned = (<uintptr_t>stream.data | stream.run_step) % LINE == 0
-    cdef int64_t lines = stream.runs * (ceil_div(stream.run_bytes, LINE) + (not aligned))
-    for axis in range(stream.sheets.rank):
-        lines *= stream.sheets.each[axis].count
+    cdef int64_t lines = stream.sheets * stream.runs * (ceil_div(stream.run_bytes, LINE) + (not aligned))
+    for axis in range(stream.stacks.rank):
+        lines *= stream.stacks.each[axis].count
     ahead.lines += lines
     ahead.count += 1
 
 
-cdef inline void start_sheet(PrefetchQueue* ahead, const char* data, int64_t run_bytes, int64_t run_step,
+cdef inline void start_stack(PrefetchQueue* ahead, const char* data, int64_t run_bytes, int64_t run_step,
                              int64_t runs) noexcept nogil:
-    ahead.sheet.next, ahead.sheet.run_end = <uintptr_t>data // LINE * LINE, <uintptr_t>data + run_bytes
-    ahead.sheet.run_bytes, ahead.sheet.run_step, ahead.sheet.runs = run_bytes, run_step, runs
+    ahead.stack.next, ahead.stack.run_end = <uintptr_t>data // LINE * LINE, <uintptr_t>data + run_bytes
+    ahead.stack.run_bytes, ahead.stack.run_step, ahead.stack.runs = run_bytes, run_step, runs
+    ahead.stack.sheet_runs, ahead.stack.later_sheets = runs, 0
 
 
 cdef void expect_only(PrefetchQueue* ahead, const char* data, int64_t size, double work) noexcept nogil:
     # Replaces the queue with one range of bytes.
     clear_queue(ahead)
-    start_sheet(ahead, data, size, 0, 1)
+    start_stack(ahead, data, size, 0, 1)
     ahead.lines = ceil_div(size, LINE)
     pace(ahead, work)
 
 
 cdef void pace(PrefetchQueue* ahead, double work) noexcept nogil:
     # Spreads what is queued over this many vectors of products, ending a little early.
-    ahead.sheet.rate = <int64_t>min(1.1 * 65536 * ahead.lines / max(work, 1.0) + 1, 1e7)
+    ahead.stack.rate = <int64_t>min(1.1 * 65536 * ahead.lines / max(work, 1.0) + 1, 1e7)
 
 
-cdef void next_sheet(PrefetchQueue* ahead) noexcept nogil:
+cdef void next_stack(PrefetchQueue* ahead) noexcept nogil:
     cdef Stream* stream = &ahead.streams[ahead.current]
-    start_sheet(ahead, stream.data + stream.sheets.offset[0], stream.run_bytes, stream.run_step, stream.runs)
-    if not advance(&stream.sheets):
+    start_stack(ahead, stream.data + stream.stacks.offset[0], stream.run_bytes, stream.run_step, stream.runs)
+    ahead.stack.sheet_gap = stream.sheet_step - stream.runs * stream.run_step
+    ahead.stack.later_sheets = stream.sheets - 1
+    if not advance(&stream.stacks):
         ahead.current += 1

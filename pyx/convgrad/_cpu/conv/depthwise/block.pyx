@@ -22,7 +22,7 @@ from convgrad._cpu.tensor.loops cimport Loops, add_loop, begin_loops
 from convgrad._cpu.tensor.pack cimport (
     Phase, expect_pack, fill_pack, find_phase, first_source, leaves_gaps, phase_array, phase_count, tap_offset,
 )
-from convgrad._cpu.tensor.prefetch cimport clear_queue, expect, pace, sheet_of
+from convgrad._cpu.tensor.prefetch cimport clear_queue, expect, pace, stack_of
 from convgrad._cpu.tensor.strided cimport (
     AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, OUT, PACK, UNPACK, WIDTH, Strided, array_at, array_in, move, move_loops,
     offset_of, pixels_of, vector_bytes,
@@ -155,7 +155,7 @@ cdef int64_t list_runs(Worker* worker, Course* course, int64_t deep, int64_t dow
 cdef inline void slide(Worker* worker, Stencil* stencil, int64_t positions) noexcept nogil:
     cdef int64_t done
     while positions > 0:
-        stencil.ahead = sheet_of(&worker.ahead)
+        stencil.ahead = stack_of(&worker.ahead)
         done = worker.plan.leaves.stencil(stencil, positions)
         positions -= done
         stencil.pack += done * stencil.pack_step
@@ -252,7 +252,7 @@ cdef void look_ahead(Worker* worker, const Box* box) noexcept nogil:
     cdef int lane_axis = WIDTH if by_rows(plan) else GROUP
     pace(&worker.ahead, <double>pixels_of(box.count) * box.count[GROUP] * plan.job.geometry.out_channels
          / box.count[lane_axis] * ceil_div(box.count[lane_axis], plan.leaves.lanes))
-    if worker.ahead.sheet.rate > READ_AHEAD_RATE and not read_flag(&has_read_ahead):
+    if worker.ahead.stack.rate > READ_AHEAD_RATE and not read_flag(&has_read_ahead):
         raise_flag(&has_read_ahead)
 
 

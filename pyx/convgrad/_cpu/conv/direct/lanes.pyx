@@ -51,7 +51,7 @@ cdef bint prefers_pixels(const Plan* plan, double strips_share) noexcept nogil:
         pixels = filled_share(plane * axes[0].output * plan.job.geometry.batch, lanes)
     else:
         pixels *= plan.tuning.straddling_speed
-    if axes[0].stride * axes[1].stride > 1 or axes[2].stride > 1:
+    if (plan.taps > 1 or plan.pack.backward) and max(axes[0].stride, axes[1].stride, axes[2].stride) > 1:
         pixels *= plan.tuning.phased_speed
     return pixels > channels * terms / (terms + plan.tuning.transposing_terms)
 

@@ -14,7 +14,7 @@ from convgrad._cpu.conv.plan cimport Plan
 from convgrad._cpu.kernels.leaves cimport STREAM, WRITE, Leaves, Microkernel
 from convgrad._cpu.runtime.integers cimport ceil_div, even_size
 from convgrad._cpu.tensor.pack cimport find_phase, leaves_gaps, phase_array, phase_count
-from convgrad._cpu.tensor.prefetch cimport sheet_of
+from convgrad._cpu.tensor.prefetch cimport stack_of
 from convgrad._cpu.tensor.strided cimport (
     BATCH, CHANNEL, DEPTH, HEIGHT, OUT, UNPACK, WIDTH, array_in, move, set_real, vector_bytes,
 )
@@ -71,7 +71,7 @@ cdef void add_shifted(Worker* worker, const Gemm* gemm, int64_t outs, int64_t in
     cdef int64_t no_offset = 0
     cdef double one
     cdef Gemm adder = Gemm(<char*>&one, &no_offset, NULL, NULL, &no_offset, <Term*>(worker.own + direct.shifts_at),
-                           inner, gemm.mode, sheet_of(&worker.ahead), sheet_of(&worker.soon), inner)
+                           inner, gemm.mode, stack_of(&worker.ahead), stack_of(&worker.soon), inner)
     cdef int64_t out, first
     set_real(leaves, <char*>&one, 0, 1)
     for out in range(outs):

@@ -13,7 +13,6 @@ from convgrad._cpu.tensor.strided cimport DEPTH
 
 cdef enum:
     MOST_TAPS = 1024  # along an axis, for counting them to be cheap
-    START_PRODUCTS = 1000  # vectors of them that take as long as starting a strip
 
 
 cdef double useful_share(const Axis* conv, bint backward) noexcept nogil:
@@ -44,10 +43,12 @@ cdef double choose_strips(const Plan* plan, int* cut_axes) noexcept nogil:
         lengths[axis] = max(ceil_div(axes[axis].input, axes[axis].stride) if plan.pack.backward
                             else axes[axis].output, 1)
         terms /= min(axes[axis].stride, axes[axis].kernel) if plan.pack.backward else 1
+    cut_axes[0] = 0
+    if shares[0] * shares[1] * shares[2] >= least:
+        return 1
     cdef double images = max(1.0, min(plan.job.geometry.batch / 2.0,
                                       plan.tuning.strip_block_pixels / (lengths[0] * lengths[1] * lengths[2])))
     cdef double idle_rows = plan.tuning.strip_rows * (1 + 2 / vectors)
-    cut_axes[0] = 0
     for subset in range(1, 8):
         share, rows = 1, images
         for axis in range(3):
@@ -55,7 +56,7 @@ cdef double choose_strips(const Plan* plan, int* cut_axes) noexcept nogil:
                 share *= shares[axis]
             else:
                 rows *= lengths[axis]
-        share += share * idle_rows / rows + START_PRODUCTS / (rows * vectors * min(terms, RUN_TERMS))
+        share += share * idle_rows / rows + plan.tuning.strip_start_products / (rows * vectors * min(terms, RUN_TERMS))
         share += (1 - share) * plan.tuning.transposing_terms / (terms + plan.tuning.transposing_terms)
         if share < least:
             least, cut_axes[0] = share, subset

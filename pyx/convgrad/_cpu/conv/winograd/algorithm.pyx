@@ -1,4 +1,4 @@
-"""Winograd's method, for stride 1 and an axis of 3 or 5 taps: when it applies, and which scheme pays."""
+"""Winograd's method, for an axis with more taps than its stride: when it applies, and which scheme pays."""
 
 from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport INFINITY
@@ -9,9 +9,10 @@ from convgrad._cpu.conv.winograd.filter cimport (
     clear_winograd_sums, collect_winograd_filter, plan_winograd_filter, winograd_filter_block,
 )
 from convgrad._cpu.conv.winograd.image cimport plan_winograd, winograd_block
-from convgrad._cpu.conv.winograd.schemes cimport Tiling, fit_scheme, scheme_cycles, slot_count, tiling_of
+from convgrad._cpu.conv.winograd.schemes cimport (
+    SCHEME_COUNT, Scheme, Tiling, fit_scheme, scheme_cycles, slot_count, tiling_of,
+)
 from convgrad._cpu.conv.winograd.weights cimport pack_winograd_filter
-from convgrad._cpu.kernels.leaves cimport SCHEME_COUNT, Scheme
 
 cdef enum:
     MOST_CHANNELS = 4096  # beyond this one row of tiles outgrows a thread's scratch
@@ -23,7 +24,7 @@ cdef bint accepts(Plan* plan, int scheme) noexcept nogil:
     cdef int axis
     for axis in range(3):
         conv = &plan.job.geometry.axis[axis]
-        if conv.stride > 1 or conv.input == 0 or (conv.kernel > 1 and conv.dilation > LARGEST_DILATION):
+        if conv.input == 0 or (conv.kernel > 1 and conv.dilation > LARGEST_DILATION):
             return False
     return plan.ins <= MOST_CHANNELS and fit_scheme(plan, <Scheme>scheme)
 

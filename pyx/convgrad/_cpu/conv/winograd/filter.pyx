@@ -119,7 +119,7 @@ cdef bint looks_finite(const Worker* worker, int64_t rows, int64_t outs) noexcep
     # One position that all of dy and most of x reach, which is enough to give up early on an image full of NaN.
     cdef const Plan* plan = worker.plan
     cdef const Tiling* tiling = tiling_of(plan)
-    cdef int64_t position = 1 + (tiling.points if tiling.down >= 0 else 0)
+    cdef int64_t position = 1 + (tiling.parts[1].points if tiling.down >= 0 else 0)
     cdef const char* sums = worker.own + tiling.filter_at + position * tiling.filter_step
     cdef int64_t row
     for row in range(rows):

@@ -14,8 +14,8 @@ from convgrad._cpu.conv.plan cimport RUN_TERMS, block_extent, count_chunks, shar
 from convgrad._cpu.conv.winograd.mend cimport mend_panel
 from convgrad._cpu.conv.winograd.routes cimport Census, list_rows, plan_routes, route_sources, route_tiles, take_peaks
 from convgrad._cpu.conv.winograd.schemes cimport (
-    Route, Tiling, adopt_scheme, begin_tiled_blocks, count_tiles, lay_out_tiles, slot_of, summed_tap_offset, tile_count,
-    tiling_of, transform_tiles, whole_tiles,
+    Route, Tiling, adopt_scheme, begin_tiled_blocks, count_tiles, lay_out_tiles, row_slots, slot_of, summed_tap_offset,
+    tile_count, tiling_of, transform_tiles, whole_tiles,
 )
 from convgrad._cpu.conv.winograd.weights cimport RAW_CHANNELS, filter_part, make_slab
 from convgrad._cpu.kernels.leaves cimport ADD, FROM_INPUT, STREAM, TO_OUTPUT, WRITE, Gemm, Leaves, Term
@@ -153,8 +153,8 @@ cdef void multiply_position(Worker* worker, const Gemm* gemm, int64_t position, 
     multiply_slot(worker, gemm, slot, census.rows, vectors)
     if not census.split:
         return
-    cdef int64_t across = to_twin(position % tiling.points)
-    cdef int64_t down = to_twin(position // tiling.points) * tiling.slots if tiling.down >= 0 else 0
+    cdef int64_t across = to_twin(position % 6)
+    cdef int64_t down = to_twin(position // 6) * row_slots(tiling) if tiling.down >= 0 else 0
     if across:
         multiply_slot(worker, gemm, slot + across, census.split, vectors)
     if down:

@@ -10,13 +10,13 @@ A way depends on the tile's own cells, never on its block, so the bits do not fo
 from libc.math cimport INFINITY, isnan
 from libc.string cimport memset
 
-from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.gemm cimport list_pixels
 from convgrad._cpu.conv.winograd.schemes cimport (
     SHARED, SKIPPED, SPLIT, WHOLE, Tiling, Way, count_tiles, summed_tap_offset, tile_corner, tiling_of, whole_tiles,
 )
 from convgrad._cpu.kernels.leaves cimport Leaves
 from convgrad._cpu.runtime.integers cimport carve, ceil_div
+from convgrad._cpu.tensor.pack cimport PackAxis
 from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, DEPTH, HEIGHT, WIDTH, get_real, pixels_of
 
 # Where all terms of a sum are equal, each addition rounds the same way. These two give the error measured then,
@@ -69,12 +69,13 @@ cdef void plan_routes(Plan* plan, const int64_t* pixels) noexcept nogil:
 
 cdef void take_peaks(Worker* worker, const Box* read) noexcept nogil:
     # Takes in the channels that the pack holds. After the last, each output's peak stands at its first cell.
+    # The phases of a strided dx share one, which is then too large for some.
     cdef const Plan* plan = worker.plan
     cdef char* peaks = worker.own + tiling_of(plan).peaks_at
     cdef int64_t cells = cell_count(plan)
     cdef int64_t size = plan.leaves.real_bytes
-    cdef const Axis* conv
-    cdef int64_t tap_step
+    cdef const PackAxis* along
+    cdef int64_t cell
     cdef int axis
     if read.start[CHANNEL] == 0:
         memset(peaks, 0, cells * size)
@@ -82,11 +83,11 @@ cdef void take_peaks(Worker* worker, const Box* read) noexcept nogil:
     if read.start[CHANNEL] + read.count[CHANNEL] < plan.ins:
         return
     for axis in range(3):
-        conv = &plan.job.geometry.axis[axis]
-        if conv.kernel > 1:
-            tap_step = conv.dilation * tiling_of(plan).peaks.step[DEPTH + axis]
-            cells -= (conv.kernel - 1) * tap_step
-            plan.leaves.window_peaks(peaks, conv.kernel, tap_step * size, cells)
+        along, cell = &plan.pack.axis[axis], tiling_of(plan).peaks.step[DEPTH + axis]
+        if along.halo:
+            cells -= along.halo * cell
+            plan.leaves.window_peaks(peaks, along.halo // along.conv.dilation + 1, along.conv.dilation * cell * size,
+                                     cells)
 
 
 cdef inline double leniency(int64_t output) noexcept nogil:
@@ -122,17 +123,20 @@ cdef inline Way way_of(const Plan* plan, const Spread* spread, Census* census) n
         return SKIPPED
     if spread.highest == 0 and not spread.has_nan:
         return SHARED
-    if tiling.slots > tiling.points and (spread.has_nan or spread.highest > tiling.unevenness * spread.lowest):
+    if tiling.twins and (spread.has_nan or spread.highest > tiling.unevenness * spread.lowest):
         return SPLIT
     return WHOLE
 
 
 cdef inline Side side_of(const Plan* plan, const Box* box, int axis, int64_t tile) noexcept nogil:
     cdef const Tiling* tiling = tiling_of(plan)
-    cdef int64_t corner = tile_corner(plan, axis, tile)
+    cdef const PackAxis* along = &plan.pack.axis[axis]
     cdef int64_t cell = tiling.peaks.step[DEPTH + axis]
-    cdef int64_t dilation = plan.job.geometry.axis[axis].dilation if tiling.size[axis] > 1 else 1
-    return Side(corner * cell, dilation * cell, tiling.size[axis], ceil_div(box.count[DEPTH + axis] - corner, dilation))
+    if tiling.size[axis] == 1:
+        return Side(tile * cell, cell, 1, 1)
+    cdef int64_t left = box.count[DEPTH + axis] - tile_corner(plan, axis, tile, False)
+    return Side(tile_corner(plan, axis, tile, True) * cell, along.conv.dilation * along.out_step * cell, tiling.outputs,
+                ceil_div(left, along.conv.dilation * along.phases))
 
 
 cdef inline void route_tile(const Plan* plan, const char* peaks, const Side* sides, Route* route,

@@ -1,17 +1,29 @@
 from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.plan cimport Plan
-from convgrad._cpu.kernels.leaves cimport Scheme, Stage
+from convgrad._cpu.conv.winograd.parts cimport Parts
+from convgrad._cpu.kernels.leaves cimport Stage
 from convgrad._cpu.tensor.pack cimport Pack
 from convgrad._cpu.tensor.strided cimport Box, Strided
 
 
+cdef enum Scheme:
+    F4X4_3X3
+    F2X2_3X3
+    F2X2_5X5
+    F4_3
+    F2_5
+    SCHEME_COUNT
+
 # An axis that the scheme leaves alone has tiles of 1, and its taps are summed between the transforms.
 cdef struct Tiling:
     int down, across  # the transformed axes, 0 to 2; `down` is -1 in one dimension
+    int outputs  # of a part, along an axis
+    Parts parts[2]  # down and across
     int64_t size[3]
-    int64_t points, positions, summed_taps
-    int64_t slots  # along a transformed axis: the points, and two more where tiles can be split
+    int64_t advance[3]  # in the source, from a tile to the next
+    int64_t positions, summed_taps
+    int64_t twins  # slots beyond the points of a transformed axis: two where tiles can be split
     int64_t split_sources  # from a whole tile's source to a split one's
     double unevenness  # the largest ratio between the peaks of its windows that leaves a tile whole
     bint keeps_filter  # transformed once for all blocks, not in each
@@ -53,18 +65,22 @@ cdef inline Tiling* tiling_of(const Plan* plan) noexcept nogil:
     return <Tiling*>plan.state
 
 
+cdef inline int64_t row_slots(const Tiling* tiling) noexcept nogil:
+    return tiling.parts[1].points + tiling.twins
+
+
 cdef inline int64_t slot_count(const Tiling* tiling) noexcept nogil:
-    return tiling.slots * (tiling.slots if tiling.down >= 0 else 1)
+    return row_slots(tiling) * (tiling.parts[0].points + tiling.twins if tiling.down >= 0 else 1)
 
 
 cdef inline int64_t slot_of(const Plan* plan, int64_t position) noexcept nogil:
     cdef const Tiling* tiling = tiling_of(plan)
-    return position // tiling.points * tiling.slots + position % tiling.points
+    return position + position // tiling.parts[1].points * tiling.twins
 
 
-cdef inline int64_t tile_corner(const Plan* plan, int axis, int64_t tile) noexcept nogil:
+cdef inline int64_t tile_corner(const Plan* plan, int axis, int64_t tile, bint in_source) noexcept nogil:
     cdef int64_t dilation = plan.job.geometry.axis[axis].dilation
-    cdef int64_t size = tiling_of(plan).size[axis]
+    cdef int64_t size = tiling_of(plan).advance[axis] if in_source else tiling_of(plan).size[axis]
     if dilation == 1 or size == 1:
         return tile * size
     return tile // dilation * size * dilation + tile % dilation

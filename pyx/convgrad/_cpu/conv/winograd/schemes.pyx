@@ -1,52 +1,63 @@
 """Winograd's tiles: what a scheme costs, where the tiles of a block lie, and their transforms.
 
-One or two axes are transformed; the taps of the others are summed between the transforms. Under dilation
-d a tile takes every d-th pixel, so d tiles interleave. Transformed operands are
+One or two axes are transformed, each as one or more parts; the taps of the others are summed between the transforms.
+Under dilation d a tile takes every d-th pixel, so d tiles interleave. Transformed operands are
 [slot][batch][depth][height][width][channel], counted in tiles, and stay float32 for 16-bit data.
 """
 
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.plan cimport begin_blocks, block_extent
-from convgrad._cpu.kernels.leaves cimport F2X2_3X3, F2X2_5X5, F2_5, F4X4_3X3, F4_3, FROM_FILTER, TO_OUTPUT, Transform
-from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, odd_lines, round_up
+from convgrad._cpu.conv.winograd.parts cimport Part, cut_axis
+from convgrad._cpu.kernels.leaves cimport FROM_FILTER, FROM_INPUT, TO_OUTPUT, Transform
+from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, clamp, odd_lines, round_up
+from convgrad._cpu.runtime.processor cimport cache_size
+from convgrad._cpu.runtime.tuning cimport Tuning
 from convgrad._cpu.tensor.pack cimport lay_out_pack, shape_pack
 from convgrad._cpu.tensor.strided cimport (
-    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, DEPTH, HEIGHT, OUT, WIDTH, lay_out, packed_array,
+    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, DEPTH, HEIGHT, OUT, WIDTH, array_in, lay_out, packed_array, vector_bytes,
 )
 
 cdef enum:
     MOST_SUMMED_TAPS = 32
 
 
-cdef inline int64_t taps_of(Scheme scheme) noexcept nogil:
-    return 5 if scheme == F2X2_5X5 or scheme == F2_5 else 3
-
-
-cdef inline int64_t points_of(Scheme scheme) noexcept nogil:
-    return 4 if scheme == F2X2_3X3 else 6
+cdef inline bint takes_axis(Scheme scheme, const Axis* conv) noexcept nogil:
+    # Parts of F(4, r) would each need a way to split, and have too many positions to be faster.
+    if scheme == F2X2_3X3 or scheme == F2_5:
+        return conv.kernel > conv.stride and (conv.stride == 1 or conv.dilation == 1)
+    return conv.stride == 1 and conv.kernel == (5 if scheme == F2X2_5X5 else 3)
 
 
 cdef bint fit_scheme(const Plan* plan, Scheme scheme) noexcept nogil:
-    # Gives the scheme the innermost axes that have its number of taps.
+    # Gives the scheme the innermost axes that it can take.
     cdef Tiling* tiling = tiling_of(plan)
-    cdef const Axis* axes = plan.job.geometry.axis
-    cdef bint flat = not (scheme == F4X4_3X3 or scheme == F2X2_3X3 or scheme == F2X2_5X5)
+    cdef bint flat = scheme == F4_3 or scheme == F2_5
+    cdef int longest = 5 if scheme == F2X2_5X5 or scheme == F2_5 else 3
+    cdef int side = 1
+    cdef const Axis* conv
     cdef int axis
     tiling.down, tiling.across, tiling.positions, tiling.summed_taps = -1, -1, 1, 1
-    tiling.points = points_of(scheme)
-    tiling.slots = tiling.points + (2 if (scheme == F4X4_3X3 or scheme == F4_3) and not plan.for_filter else 0)
+    tiling.outputs = 4 if scheme == F4X4_3X3 or scheme == F4_3 else 2
+    tiling.twins = 2 if tiling.outputs == 4 and not plan.for_filter else 0
+    tiling.parts[0].count, tiling.parts[0].points, tiling.parts[0].each[0] = 1, 1, Part(0, 0, 0, 0, 0, False)
     for axis in range(2, -1, -1):
-        tiling.size[axis] = 1
-        if axes[axis].kernel == taps_of(scheme) and (tiling.across < 0 or (tiling.down < 0 and not flat)):
-            tiling.size[axis] = points_of(scheme) - taps_of(scheme) + 1
-            tiling.positions *= points_of(scheme)
-            if tiling.across < 0:
+        conv = &plan.job.geometry.axis[axis]
+        tiling.size[axis] = tiling.advance[axis] = 1
+        if (side >= flat and takes_axis(scheme, conv)
+                and cut_axis(&tiling.parts[side], conv, plan.pack.backward, tiling.outputs, longest)):
+            tiling.size[axis] = tiling.outputs * (conv.stride if plan.pack.backward else 1)
+            tiling.advance[axis] = tiling.outputs * (1 if plan.pack.backward else conv.stride)
+            tiling.positions *= tiling.parts[side].points
+            if side:
                 tiling.across = axis
             else:
                 tiling.down = axis
+            side -= 1
+        elif conv.stride > 1:
+            return False
         else:
-            tiling.summed_taps *= axes[axis].kernel
-    return tiling.across >= 0 and (flat or tiling.down >= 0) and tiling.summed_taps <= MOST_SUMMED_TAPS
+            tiling.summed_taps *= conv.kernel
+    return side < flat and tiling.summed_taps <= MOST_SUMMED_TAPS
 
 
 cdef inline int64_t span_of(const Plan* plan, int axis) noexcept nogil:
@@ -66,17 +77,24 @@ cdef double tile_count(const Plan* plan) noexcept nogil:
 
 cdef double scheme_cycles(const Plan* plan) noexcept nogil:
     # For a group, under the scheme that was fitted last.
+    cdef const Tiling* tiling = tiling_of(plan)
+    cdef const Tuning* tuning = plan.tuning
     cdef double in_vectors = ceil_div(plan.ins, plan.leaves.lanes)
     cdef double out_vectors = ceil_div(plan.outs, plan.leaves.lanes)
-    cdef double weights = plan.ins * out_vectors * tiling_of(plan).summed_taps
-    cdef double per_tile = weights / 2 + plan.tuning.transform_cycles * (in_vectors + out_vectors)
-    return plan.tuning.winograd_start_cycles + tiling_of(plan).positions * (
-        tile_count(plan) * per_tile + plan.tuning.filter_transform_cycles * weights)
+    cdef double weights = plan.ins * out_vectors * tiling.summed_taps
+    cdef bint is_far = tiling.positions * weights * vector_bytes(plan.leaves) > cache_size(2)
+    cdef double products = weights / 2 / (tuning.far_filter_speed if is_far else 1)
+    cdef double transform = tuning.parted_transform_cycles if tiling.parts[0].count > 1 else tuning.transform_cycles
+    return tuning.winograd_start_cycles + tiling.positions * (
+        tile_count(plan) * (products + transform * (in_vectors + out_vectors))
+        + tuning.filter_transform_cycles * weights)
 
 
 cdef void adopt_scheme(Plan* plan) noexcept nogil:
     fit_scheme(plan, <Scheme>plan.variant)
     plan.cycles = scheme_cycles(plan) * plan.job.geometry.groups
+    if tiling_of(plan).parts[0].count * tiling_of(plan).parts[1].count > 1:
+        plan.remark = "in parts"
 
 
 cdef void begin_tiled_blocks(Plan* plan) noexcept nogil:
@@ -87,7 +105,8 @@ cdef void begin_tiled_blocks(Plan* plan) noexcept nogil:
     begin_blocks(plan, plan.pack.backward, quantum)
     for axis in range(3):
         if tiling_of(plan).size[axis] > 1:
-            plan.footprint.halo[axis] /= 8  # it is only copied; a summed axis's halo is transformed too
+            plan.footprint.halo[axis] /= 8 * plan.footprint.density[axis]  # it is only copied, not transformed
+            plan.footprint.density[axis] = 1
 
 
 cdef Box whole_tiles(const Plan* plan, const Box* box) noexcept nogil:
@@ -115,6 +134,7 @@ cdef void lay_out_tiles(Plan* plan, int64_t pack_channels, int64_t ins, int64_t 
     cdef int64_t lanes = plan.leaves.lanes
     cdef int64_t tiles[AXES]
     cdef int64_t endless[AXES]
+    cdef const Axis* conv
     cdef Box box
     cdef int axis
     for axis in range(AXES):
@@ -122,6 +142,11 @@ cdef void lay_out_tiles(Plan* plan, int64_t pack_channels, int64_t ins, int64_t 
     block_extent(plan, pack_channels, box.count)
     box = whole_tiles(plan, &box)
     shape_pack(&plan.pack, plan.job.geometry.axis, plan.pack.backward, False, endless)
+    for axis in range(3):
+        conv = &plan.job.geometry.axis[axis]
+        if plan.for_filter:  # a cell that no window reads would still round the sums of a tile past the edge
+            plan.pack.axis[axis].sources = clamp(
+                (conv.output - 1) * conv.stride + (conv.kernel - 1) * conv.dilation + 1 - conv.before, 0, conv.input)
     plan.at.pack = carve(
         &plan.own_bytes, lay_out_pack(&plan.pack, &plan.block, CHANNELS_ADJACENT, box.count, lanes) + LINE)
     tiling.sources = tiling.results = packed_array(plan.leaves, NULL)
@@ -131,49 +156,50 @@ cdef void lay_out_tiles(Plan* plan, int64_t pack_channels, int64_t ins, int64_t 
     box.count[CHANNEL] = outs
     count_tiles(plan, box.count, False, tiles)
     tiling.result_step = odd_lines(lay_out(&tiling.results, CHANNELS_ADJACENT, tiles, lanes))
-    if tiling.slots > tiling.points and tiling.summed_taps > 1:
+    if tiling.twins and tiling.summed_taps > 1:
         # Whole and split tiles may then read the same source, so it is kept in both forms.
         tiling.split_sources = (slot_of(plan, tiling.positions - 1) + 1) * tiling.source_step
     tiling.sources_at = carve(&plan.own_bytes, tiling.split_sources + slot_count(tiling) * tiling.source_step)
     tiling.results_at = carve(&plan.own_bytes, slot_count(tiling) * tiling.result_step)
 
 
-cdef inline void aim(Transform* task, bint transforms, int64_t down, int64_t across, int64_t slots,
-                     int64_t position_step) noexcept nogil:
-    # Sets the steps, for a task that goes into the transformed domain or out of it.
-    cdef int64_t row_step = slots * position_step
-    task.split = False
-    if transforms:
-        task.from_row, task.from_column, task.to_row, task.to_column = down, across, row_step, position_step
-    else:
-        task.from_row, task.from_column, task.to_row, task.to_column = row_step, position_step, down, across
+cdef inline void aim(Transform* task, const Tiling* tiling, const Part** parts, bint transforms, const int64_t* steps,
+                     int64_t slots, int64_t position_step) noexcept nogil:
+    # For a task that goes into the transformed domain or out of it. `parts` and `steps` are down and across.
+    cdef int64_t slot_steps[2]
+    cdef int row = parts[0].taps > parts[1].taps
+    slot_steps[:] = [slots * position_step, position_step]
+    cdef const int64_t* source = steps if transforms else &slot_steps[0]
+    cdef const int64_t* to = &slot_steps[0] if transforms else steps
+    task.from_row, task.from_column, task.to_row, task.to_column = source[row], source[1 - row], to[row], to[1 - row]
+    task.outputs, task.row_taps, task.column_taps = tiling.outputs, parts[row].taps, parts[1 - row].taps
+    task.split, task.adds = False, parts[0].adds or parts[1].adds
 
 
-cdef bint transform_tiles(const Plan* plan, Stage stage, const Strided* pixels, const Strided* tiles,
-                          int64_t position_step, const int64_t* count, const Route* routes) noexcept nogil:
-    # `count` is in tiles and channels. Without `routes` all are whole.
-    # Returns False if a result of TO_OUTPUT is not finite.
-    cdef const Tiling* tiling = tiling_of(plan)
-    cdef const Axis* axes = plan.job.geometry.axis
-    cdef int down = max(tiling.down, 0)
-    cdef int across = tiling.across
+cdef inline int pick_parts(const Tiling* tiling, int index, const Part** parts) noexcept nogil:
+    # One of the pairs of a part down and a part across. Returns how many there are.
+    cdef int across = tiling.parts[1].count
+    parts[0], parts[1] = &tiling.parts[0].each[index // across], &tiling.parts[1].each[index % across]
+    return tiling.parts[0].count * across
+
+
+cdef bint sweep_tiles(const Plan* plan, Stage stage, Transform task, const Strided* pixels, const Strided* tiles,
+                      const int64_t* count, const Route* routes) noexcept nogil:
+    cdef bint in_source = stage == FROM_INPUT
     cdef bint finite = True
     cdef int64_t image, deep, row, column
     cdef char* pixel_row
     cdef char* tile_row
     cdef Route route
-    cdef Transform task
-    task.vectors = ceil_div(count[CHANNEL], plan.leaves.lanes)
-    aim(&task, stage != TO_OUTPUT, pixels.step[DEPTH + down] * axes[down].dilation,
-        pixels.step[DEPTH + across] * axes[across].dilation, tiling.slots, position_step)
     for image in range(count[BATCH]):
         for deep in range(count[DEPTH]):
             for row in range(count[HEIGHT]):
-                pixel_row = (pixels.data + image * pixels.step[BATCH] + tile_corner(plan, 0, deep) * pixels.step[DEPTH]
-                             + tile_corner(plan, 1, row) * pixels.step[HEIGHT])
+                pixel_row = (pixels.data + image * pixels.step[BATCH]
+                             + tile_corner(plan, 0, deep, in_source) * pixels.step[DEPTH]
+                             + tile_corner(plan, 1, row, in_source) * pixels.step[HEIGHT])
                 tile_row = tiles.data + image * tiles.step[BATCH] + deep * tiles.step[DEPTH] + row * tiles.step[HEIGHT]
                 for column in range(count[WIDTH]):
-                    task.source = pixel_row + tile_corner(plan, 2, column) * pixels.step[WIDTH]
+                    task.source = pixel_row + tile_corner(plan, 2, column, in_source) * pixels.step[WIDTH]
                     task.to = tile_row + column * tiles.step[WIDTH]
                     if routes:
                         route, routes = routes[0], routes + 1
@@ -182,7 +208,34 @@ cdef bint transform_tiles(const Plan* plan, Stage stage, const Strided* pixels, 
                         task.to, task.split = tiles.data + route.at, route.way == SPLIT
                     if stage == TO_OUTPUT:
                         task.source, task.to = task.to, <char*>task.source
-                    finite &= plan.leaves.transform(&task, <Scheme>plan.variant, stage)
+                    finite &= plan.leaves.transform(&task, stage)
+    return finite
+
+
+cdef bint transform_tiles(const Plan* plan, Stage stage, const Strided* pixels, const Strided* tiles,
+                          int64_t position_step, const int64_t* count, const Route* routes) noexcept nogil:
+    # `count` is in tiles and channels. Without `routes` all are whole.
+    # Returns False if a result of TO_OUTPUT is not finite.
+    cdef const Tiling* tiling = tiling_of(plan)
+    cdef const int64_t* spans = &tiling.advance[0] if stage == FROM_INPUT else &tiling.size[0]
+    cdef const Part* parts[2]
+    cdef int64_t steps[2]
+    cdef Strided part_pixels, part_tiles
+    cdef bint finite = True
+    cdef int index, side, axis
+    cdef Transform task
+    task.vectors = ceil_div(count[CHANNEL], plan.leaves.lanes)
+    for index in range(pick_parts(tiling, 0, parts)):
+        pick_parts(tiling, index, parts)
+        part_pixels = pixels[0]
+        part_tiles = array_in(tiles, tiles.data + (parts[0].point * row_slots(tiling) + parts[1].point) * position_step)
+        for side in range(2):
+            axis = tiling.across if side else max(tiling.down, 0)
+            steps[side] = pixels.step[DEPTH + axis] * plan.job.geometry.axis[axis].dilation
+            part_pixels.data += steps[side] * (parts[side].cell if stage == FROM_INPUT else parts[side].output)
+            steps[side] *= spans[axis] // tiling.outputs
+        aim(&task, tiling, parts, stage != TO_OUTPUT, steps, row_slots(tiling), position_step)
+        finite &= sweep_tiles(plan, stage, task, &part_pixels, &part_tiles, count, routes)
     return finite
 
 
@@ -218,27 +271,40 @@ cdef Strided taps_array(const Plan* plan, char* data, int64_t row_bytes) noexcep
     return array
 
 
+cdef void sweep_taps(const Plan* plan, Stage stage, Transform task, const Strided* taps, char* transformed,
+                     int64_t channels) noexcept nogil:
+    cdef int64_t summed_taps = tiling_of(plan).summed_taps
+    cdef int64_t channel, tap
+    cdef char* plain
+    for tap in range(summed_taps):
+        plain = taps.data + summed_offset(plan, tap, taps, False)
+        for channel in range(channels):
+            task.source = plain + channel * taps.step[CHANNEL]
+            task.to = transformed + (channel * summed_taps + tap) * taps.step[WIDTH]
+            if stage != FROM_FILTER:
+                task.source, task.to = task.to, <char*>task.source
+            plan.leaves.transform(&task, stage)
+
+
 cdef void transform_taps(const Plan* plan, Stage stage, const Strided* taps, char* transformed, int64_t channels,
                          int64_t outs) noexcept nogil:
     # Between a taps_array and [position][in][summed tap][out] with the same rows. dx takes the filter mirrored.
     cdef const Tiling* tiling = tiling_of(plan)
-    cdef int64_t row_bytes = taps.step[WIDTH]
-    cdef int64_t down = taps.step[DEPTH + tiling.down] if tiling.down >= 0 else 0
-    cdef int64_t across = taps.step[DEPTH + tiling.across]
-    cdef char* corner = taps.data
-    cdef char* plain
-    cdef int64_t channel, tap, offset
+    cdef int64_t points = tiling.parts[1].points
+    cdef const Part* parts[2]
+    cdef int64_t steps[2]
+    cdef Strided part_taps
+    cdef int index, side, axis
     cdef Transform task
-    if plan.pack.backward:
-        corner += (taps_of(<Scheme>plan.variant) - 1) * (down + across)
-        down, across = -down, -across
     task.vectors = ceil_div(outs, plan.leaves.lanes)
-    aim(&task, stage == FROM_FILTER, down, across, tiling.points, tiling.filter_step)
-    for tap in range(tiling.summed_taps):
-        offset = summed_offset(plan, tap, taps, False)
-        for channel in range(channels):
-            plain = corner + channel * taps.step[CHANNEL] + offset
-            task.source, task.to = plain, transformed + (channel * tiling.summed_taps + tap) * row_bytes
-            if stage != FROM_FILTER:
-                task.source, task.to = task.to, plain
-            plan.leaves.transform(&task, <Scheme>plan.variant, stage)
+    for index in range(pick_parts(tiling, 0, parts)):
+        pick_parts(tiling, index, parts)
+        part_taps = taps[0]
+        for side in range(2):
+            axis = tiling.across if side else max(tiling.down, 0)
+            part_taps.data += parts[side].tap * taps.step[DEPTH + axis]
+            steps[side] = taps.step[DEPTH + axis] * plan.job.geometry.axis[axis].stride
+            steps[side] *= -1 if plan.pack.backward else 1
+        aim(&task, tiling, parts, stage == FROM_FILTER, steps, points, tiling.filter_step)
+        sweep_taps(plan, stage, task, &part_taps,
+                   transformed + (parts[0].point * points + parts[1].point) * tiling.filter_step, channels)
