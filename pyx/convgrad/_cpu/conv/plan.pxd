@@ -1,9 +1,10 @@
 from libc.stdint cimport int64_t
 
-from convgrad._core.problem cimport Geometry
+from convgrad._core.problem cimport Axis, Geometry
 from convgrad._cpu.conv.job cimport Job
 from convgrad._cpu.elementwise.moments cimport Moments
 from convgrad._cpu.kernels.leaves cimport Leaves, Microkernel, Mode
+from convgrad._cpu.runtime.integers cimport ceil_div
 from convgrad._cpu.runtime.team cimport PieceRunner, Team
 from convgrad._cpu.runtime.tuning cimport Tuning
 from convgrad._cpu.tensor.blocking cimport Blocking, Footprint
@@ -138,6 +139,20 @@ cdef inline int64_t chunks_of(const Plan* plan) noexcept nogil:
 
 cdef inline bint takes_pairs(const Plan* plan) noexcept nogil:
     return plan.microkernel.pair != NULL
+
+
+cdef inline double phases_of(const Geometry* shape) noexcept nogil:
+    # The classes of taps that read apart going forward, and write apart going backward.
+    cdef double phases = 1
+    cdef int axis
+    for axis in range(3):
+        phases *= min(shape.axis[axis].kernel, shape.axis[axis].stride)
+    return phases
+
+
+cdef inline int64_t phase_length(const Axis* conv, bint backward) noexcept nogil:
+    # The results along an axis that the same taps reach, or 1 if there are none.
+    return max(ceil_div(conv.input, conv.stride) if backward else conv.output, 1)
 
 
 cdef inline double output_pixels(const Plan* plan) noexcept nogil:

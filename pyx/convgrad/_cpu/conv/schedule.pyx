@@ -10,9 +10,10 @@ from convgrad._cpu.conv.plan cimport CONFINED
 from convgrad._cpu.kernels.leaves cimport WRITE
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp
 from convgrad._cpu.runtime.processor cimport get_tuning, leaves_for, write_mode
+from convgrad._cpu.tensor.loops cimport Loops, add_loop, begin_loops, merge_loops
 from convgrad._cpu.tensor.strided cimport (
     AXES, CHANNEL, DEPTH, GROUP, OUT, UNPACK, WIDTH, Strided, filter_array, image_array, move, packed_array,
-    write_value,
+    volume_of, write_value,
 )
 
 
@@ -75,7 +76,10 @@ cdef bint trim_filter(Job* job) noexcept nogil:
     for axis in range(3):
         kept[axis] = without_idle_taps(&axes[axis])
         share *= <double>kept[axis].kernel / axes[axis].kernel
-    if share > get_tuning().trimmed_share:
+    # What is left of dw is written piecemeal, which few pixels do not pay for.
+    cdef double pixels = <double>job.geometry.batch * axes[0].output * axes[1].output * axes[2].output
+    cdef double scattering = get_tuning().scattering_pixels if job.wants_dw else 0
+    if share * (pixels + scattering) >= get_tuning().trimmed_share * (pixels + scattering / 8):
         return False
     filters[:] = [&job.w, &job.dw]
     for axis in range(3):
@@ -140,6 +144,16 @@ cdef void plan_job(Schedule* schedule, Team* team) noexcept nogil:
         plan_image_pass(&schedule.image, job, team)
 
 
+cdef bint is_gapless(const Strided* array, const int64_t* count) noexcept nogil:
+    cdef Loops loops
+    cdef int axis
+    begin_loops(&loops)
+    for axis in range(AXES):
+        add_loop(&loops, count[axis], array.step[axis], 0)
+    merge_loops(&loops)
+    return loops.rank == 1 and loops.each[0].step[0] == array.itemsize
+
+
 cdef void write_zero_gradients(const Schedule* schedule) noexcept nogil:
     cdef const Job* job = &schedule.job
     cdef const Geometry* shape = &job.geometry
@@ -150,7 +164,9 @@ cdef void write_zero_gradients(const Schedule* schedule) noexcept nogil:
     count[OUT], count[GROUP], count[CHANNEL] = shape.out_channels, shape.groups, shape.in_channels
     for channel in range(3):
         count[DEPTH + channel] = schedule.whole_kernel[channel]
-    if job.wants_dw:
+    if job.wants_dw and is_gapless(&schedule.whole_dw, count):
+        memset(schedule.whole_dw.data, 0, volume_of(count) * schedule.whole_dw.itemsize)
+    elif job.wants_dw:
         move(job.leaves, &schedule.whole_dw, &zeros, count, UNPACK, WRITE)
     if job.dbias.present and shape.batch == 0:
         for channel in range(shape.groups * shape.out_channels):

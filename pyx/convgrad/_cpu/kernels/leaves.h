@@ -21,7 +21,6 @@ typedef struct {
     int64_t sheet_runs, sheet_gap, later_sheets; /* the gap is added to the step from one sheet to the next */
     int64_t owed, rate;
 } Prefetch;
-enum { READ_AHEAD_RATE = 3 << 16 }; /* above which the stencil reads those lines instead */
 
 typedef struct {
     int64_t a, b;
@@ -73,6 +72,7 @@ typedef struct {
     int64_t lanes;
     Mode mode;
     Prefetch *ahead;
+    int reads_ahead; /* rather than prefetching */
 } Stencil;
 
 /* Moves packed[row * pitch][column] from or to tensor[row * row_step + column * column_step]. */

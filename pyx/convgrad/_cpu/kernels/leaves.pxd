@@ -55,6 +55,7 @@ cdef extern from "kernels/leaves.h" nogil:
         int64_t lanes
         Mode mode
         Prefetch* ahead
+        bint reads_ahead
 
     ctypedef struct Move:
         char* packed
@@ -97,7 +98,7 @@ cdef extern from "kernels/leaves.h" nogil:
     ctypedef struct Activation:
         RowLeaf forward, backward
 
-    enum: RELU, READ_AHEAD_RATE
+    enum: RELU
 
     ctypedef struct Leaves:
         const char* name

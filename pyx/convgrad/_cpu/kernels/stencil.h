@@ -50,7 +50,7 @@ INLINE const Run *stencil_runs(const Stencil *s, StencilForm form, int length, c
 
 INLINE void stencil_vector(const Stencil *s, StencilForm form, int64_t offset, int64_t weight, int64_t count) {
     vec out[STENCIL_POSITIONS], x[STENCIL_POSITIONS];
-    if (s->ahead->rate > READ_AHEAD_RATE)
+    if (s->reads_ahead)
         read_ahead_for(s->ahead, form.positions);
     else
         prefetch_for(s->ahead, form.positions);

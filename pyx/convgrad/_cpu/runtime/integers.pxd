@@ -20,6 +20,11 @@ cdef inline int64_t round_up(int64_t value, int64_t multiple) noexcept nogil:
     return ceil_div(value, multiple) * multiple
 
 
+cdef inline double filled_share(double count, int64_t lanes) noexcept nogil:
+    # Of the lanes of the vectors that hold so many values.
+    return count / round_up(<int64_t>count, lanes) if 1 <= count < 1e9 else 1
+
+
 cdef inline int64_t clamp(int64_t value, int64_t low, int64_t high) noexcept nogil:
     return max(low, min(value, high))
 

@@ -9,6 +9,7 @@ cdef struct Tuning:
     double far_filter_l2  # share of L2 from which a packed filter is prefetched
     double planar_row_pixels, interleaved_row_pixels  # the cost of starting a row of a block
     double trimmed_share  # of the taps, at most, for leaving out the others to pay for writing dw twice
+    double scattering_pixels  # whose products take as long as writing an entry of a trimmed dw
     double columns_block_l2  # share of L2 for a block of vol2col or col2vol
 
     double direct_block_l2, direct_dw_block_l2, direct_dw_sums_l2  # shares of L2
@@ -16,16 +17,21 @@ cdef struct Tuning:
     int64_t direct_pack_channels, pixel_pack_channels  # at most; the latter keep a panel of the pack in L1
     int64_t direct_dw_run_pixels  # whose panel of dy stays in L1
     int64_t memory_bound_products  # per element of dy, up to which reading it twice would show
-    double group_lanes_speed, straddling_speed, phased_speed  # as shares of channel lanes'
+    double group_lanes_speed, straddling_speed, stencil_speed  # as shares of channel lanes'
+    double phase_cost  # to pixel lanes, as a share of their time, per root of the number of phases
+    double one_vector_speed  # of a microkernel so narrow, which loads more for each product
     double strips_share  # of the time, at most, for strips to be chosen
     double strip_rows, strip_start_products  # the costs of starting a strip, in pixels of it and in vectors
     double strip_block_pixels  # that a block is taken to have
-    double transposing_terms  # the cost of storing channel lanes' sums in planes
+    double transposing_terms  # the cost of transposing a vector
     double least_dot_gain  # the ratio from which pairing bfloat16 pays
 
     double depthwise_rows_l2, depthwise_plane_l2, depthwise_block_l2, depthwise_weights_l2  # shares of L2
     double depthwise_band_l1  # share of L1 for the rows under the kernel
     int64_t depthwise_chunk_channels
+    double read_ahead_lines  # per vector of outputs, above which the next block is read rather than prefetched
+    double stencil_start_rows  # the cost of starting a plane under row lanes
+    double stencil_start_taps, depthwise_transposing_taps  # the costs of an output, and of moving it into the lanes
 
     double winograd_start_cycles  # per pass
     double transform_cycles, filter_transform_cycles  # per vector and position

@@ -25,7 +25,7 @@ cdef struct Pack:
     Strided layout
     int64_t segment_step[3]
     int64_t size
-    bint padded_lanes
+    bint padded_lanes  # that are multiplied too, and so are zeroed: stale bytes may be subnormal, which is slow
 
 # Which cells a pack's last packing filled; the others still hold zeros.
 cdef struct Filled:

@@ -8,7 +8,9 @@ from convgrad._core.problem cimport Geometry
 from convgrad._cpu.conv.depthwise.block cimport depthwise_block, pack_depthwise_filter
 from convgrad._cpu.conv.depthwise.planner cimport plan_depthwise
 from convgrad._cpu.conv.depthwise.state cimport BY_CHANNELS, BY_ROWS, Depthwise
-from convgrad._cpu.conv.plan cimport PLAIN, Algorithm, Plan, output_pixels
+from convgrad._cpu.conv.plan cimport PLAIN, Algorithm, Plan, output_pixels, phase_length, phases_of
+from convgrad._cpu.runtime.integers cimport ceil_div, filled_share
+from convgrad._cpu.runtime.tuning cimport Tuning
 from convgrad._cpu.tensor.prologue cimport Source
 from convgrad._cpu.tensor.strided cimport is_planar
 
@@ -27,17 +29,31 @@ cdef bint accepts(Plan* plan, int _variant) noexcept nogil:
 
 
 cdef double estimate(Plan* plan, double _to_beat, int* variant) noexcept nogil:
+    # The two costs are those of a vector of outputs, counted in taps.
     cdef const Geometry* shape = &plan.job.geometry
+    cdef const Tuning* tuning = plan.tuning
     cdef const Source* source = &plan.job.dy if plan.for_filter else plan.source
+    cdef bint backward = plan.for_filter or plan.pack.backward
     cdef int64_t lanes = plan.leaves.lanes
     # A multiplier that fills two vectors by itself keeps a microkernel busy.
     if not accepts(plan, BY_ROWS) or shape.out_channels >= (2 * lanes if shape.groups > 1 else lanes // 2 + 1):
         return INFINITY
-    variant[0] = BY_ROWS if is_planar(&source.array) or 2 * shape.groups < lanes else BY_CHANNELS
-    if 2 * shape.axis[2].output < lanes <= shape.groups:
-        variant[0] = BY_CHANNELS
-    # No lane is idle, and each load feeds several products, or both gradients.
-    return output_pixels(plan) * plan.taps * shape.out_channels / (4 * lanes)
+    cdef int64_t height = phase_length(&shape.axis[1], backward)
+    cdef int64_t width = phase_length(&shape.axis[2], backward)
+    cdef double taps = <double>plan.taps * shape.out_channels / (phases_of(shape) if backward else 1)
+    cdef double filled = filled_share(shape.groups, lanes)
+    cdef double by_channels = (taps + tuning.stencil_start_taps) / filled
+    cdef double by_rows = (taps + tuning.stencil_start_taps) / filled_share(width, lanes) * (
+        1 + tuning.stencil_start_rows / (height if height > 1 else ceil_div(width, lanes)))
+    cdef double transposing = tuning.depthwise_transposing_taps * (1 + phases_of(shape)) / filled
+    if is_planar(&source.array):
+        by_channels += transposing
+    else:
+        by_rows += 2 * transposing
+    variant[0] = BY_ROWS if by_rows < by_channels or shape.groups == 1 else BY_CHANNELS
+    # On a short line a weight serves few positions.
+    cdef double slowness = min(by_rows / by_channels, 1) * (1 + 2.0 / width)
+    return output_pixels(plan) * plan.taps * shape.out_channels / (2 * lanes) * slowness / tuning.stencil_speed
 
 
 cdef const char* variants[3]

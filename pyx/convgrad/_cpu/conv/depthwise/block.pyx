@@ -15,7 +15,7 @@ from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.depthwise.state cimport Depthwise, Reach, by_rows, depthwise_of
 from convgrad._cpu.conv.epilogue cimport deliver
 from convgrad._cpu.conv.plan cimport Plan
-from convgrad._cpu.kernels.leaves cimport ADD, READ_AHEAD_RATE, STREAM, WRITE, Mode, Run, Stencil
+from convgrad._cpu.kernels.leaves cimport ADD, STREAM, WRITE, Mode, Run, Stencil
 from convgrad._cpu.runtime.integers cimport ceil_div, gcd
 from convgrad._cpu.runtime.team cimport raise_flag, read_flag
 from convgrad._cpu.tensor.loops cimport Loops, add_loop, begin_loops
@@ -195,6 +195,10 @@ cdef inline bint is_one_row(const Plan* plan) noexcept nogil:
     return by_rows(plan) and plan.blocks.size[HEIGHT] == 1
 
 
+cdef inline bint reads_ahead(const Worker* worker) noexcept nogil:
+    return worker.ahead.stack.rate > worker.plan.tuning.read_ahead_lines * 65536
+
+
 cdef void set_course(Worker* worker, Course* course, const Box* box, const Phase* phase) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef Stencil* stencil = &course.stencil
@@ -208,6 +212,7 @@ cdef void set_course(Worker* worker, Course* course, const Box* box, const Phase
     stencil.pack_step, stencil.x_step, stencil.out_step = (
         course.source.step[axis], course.x.step[axis], course.out.step[axis])
     stencil.weight_step = 0 if by_rows(plan) else vector_bytes(plan.leaves)
+    stencil.reads_ahead = reads_ahead(worker)
     if conv.dilation != common or plan.pack.axis[course.along].segments > course.period or is_one_row(plan):
         course.period = 0
     if is_one_row(plan):
@@ -252,7 +257,7 @@ cdef void look_ahead(Worker* worker, const Box* box) noexcept nogil:
     cdef int lane_axis = WIDTH if by_rows(plan) else GROUP
     pace(&worker.ahead, <double>pixels_of(box.count) * box.count[GROUP] * plan.job.geometry.out_channels
          / box.count[lane_axis] * ceil_div(box.count[lane_axis], plan.leaves.lanes))
-    if worker.ahead.stack.rate > READ_AHEAD_RATE and not read_flag(&has_read_ahead):
+    if reads_ahead(worker) and not read_flag(&has_read_ahead):
         raise_flag(&has_read_ahead)
 
 

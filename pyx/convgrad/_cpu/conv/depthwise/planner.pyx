@@ -11,11 +11,11 @@ from convgrad._cpu.kernels.leaves cimport STREAM, Run
 from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, clamp, even_size, odd_lines
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.tuning cimport Tuning
-from convgrad._cpu.tensor.blocking cimport cut_blocks, fit_blocks
+from convgrad._cpu.tensor.blocking cimport Footprint, cut_blocks, fit_blocks
 from convgrad._cpu.tensor.pack cimport lay_out_pack, leaves_gaps, shape_pack
 from convgrad._cpu.tensor.strided cimport (
-    AXES, BATCH, CHANNEL, DEPTH, GROUP, GROUPS_ADJACENT, OUT, PLANAR, WIDTH, Order, Strided, lay_out, packed_array,
-    pixels_of, real_kind, vector_bytes,
+    AXES, BATCH, CHANNEL, DEPTH, GROUP, GROUPS_ADJACENT, OUT, PLANAR, WIDTH, Order, Strided, is_planar, lay_out,
+    packed_array, pixels_of, real_kind, vector_bytes,
 )
 
 cdef enum:
@@ -82,6 +82,21 @@ cdef void lay_out_weights(Plan* plan) noexcept nogil:
     plan.sums.at = carve(&plan.own_bytes, plan.sums.size if plan.for_filter else 0)
 
 
+cdef double least_block_bytes(const Plan* plan) noexcept nogil:
+    # For one group, of a block that is worth packing: whole planes if they are transposed, else twice its halo.
+    cdef const Footprint* footprint = &plan.footprint
+    cdef double sources = plan.ins
+    cdef double outputs = plan.outs
+    cdef double extent
+    cdef int axis
+    for axis in range(3):
+        extent = plan.blocks.size[DEPTH + axis]
+        if not is_planar(&plan.source.array):
+            extent = min(extent, 1 + 2 * footprint.halo[axis] / footprint.density[axis])
+        sources, outputs = sources * (extent * footprint.density[axis] + footprint.halo[axis]), outputs * extent
+    return (sources + outputs) * plan.leaves.real_bytes
+
+
 cdef void size_blocks(Plan* plan, int64_t group_unit) noexcept nogil:
     # Small planes go a few at a time, for L1; anything larger is cut to a share of L2.
     cdef const Tuning* tuning = plan.tuning
@@ -102,10 +117,12 @@ cdef void size_blocks(Plan* plan, int64_t group_unit) noexcept nogil:
         budget /= 2
     else:
         most_groups = min(most_groups, tuning.depthwise_chunk_channels)
+        if not rows:
+            most_groups = min(most_groups, <int64_t>(budget / least_block_bytes(plan)) // group_unit * group_unit)
     plan.chunk_groups = even_size(plan.job.geometry.groups, most_groups, group_unit)
     plan.footprint.per_source = plan.chunk_groups * plan.ins * size
     plan.footprint.per_output = plan.chunk_groups * plan.outs * size
-    if rows and plan.chunk_groups == 1:
+    if rows and plan.chunk_groups <= group_unit:
         budget = max(budget, tuning.depthwise_plane_l2 * cache_size(2))
     fit_blocks(&plan.blocks, &plan.footprint, max(budget, 8.0 * plan.taps * plan.footprint.per_source))
 
@@ -163,12 +180,14 @@ cdef int64_t band_size(const Plan* plan, int64_t group_unit) noexcept nogil:
 cdef void plan_depthwise(Plan* plan, int64_t threads) noexcept nogil:
     cdef Depthwise* depthwise = depthwise_of(plan)
     cdef const Axis* axes = plan.job.geometry.axis
-    cdef int64_t group_unit = 1 if by_rows(plan) else LINE // plan.leaves.real_bytes
+    cdef int64_t group_unit = LINE // plan.leaves.real_bytes
     cdef int64_t quantum[3]
     cdef int axis
     if plan.for_filter:  # both gradients come from one pack of dy
         orient(plan, True)
         plan.writes_image = plan.job.wants_image
+    if by_rows(plan):  # channels that share their lines are read and written together
+        group_unit = 1 if is_planar(&plan.source.array) else min(group_unit, plan.job.geometry.groups)
     for axis in range(3):
         quantum[axis] = axes[axis].stride if plan.pack.backward else 1
     begin_blocks(plan, plan.pack.backward, quantum)

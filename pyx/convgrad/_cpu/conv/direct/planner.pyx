@@ -72,7 +72,7 @@ cdef void place_pack(Plan* plan, const int64_t* extent) noexcept nogil:
     cdef Order order = pack_order(plan)
     shape_pack(&plan.pack, plan.job.geometry.axis, plan.pack.backward, plan.variant == PIXEL_LANES, extent)
     lay_out_pack(&plan.pack, &plan.block, order, extent, 1 if order == CHANNELS_ADJACENT else plan.leaves.lanes)
-    plan.pack.padded_lanes = order == GROUPS_ADJACENT
+    plan.pack.padded_lanes = plan.variant != CHANNEL_LANES
     if direct.reads_in_place:
         borrow_layout(&plan.pack, plan.source)
     plan.at.pack = carve(&plan.own_bytes, plan.pack.size + 3 * LINE)

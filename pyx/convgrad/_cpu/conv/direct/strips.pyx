@@ -6,7 +6,7 @@ depend on the threads.
 
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.direct.state cimport direct_of
-from convgrad._cpu.conv.plan cimport RUN_TERMS
+from convgrad._cpu.conv.plan cimport RUN_TERMS, phase_length, phases_of
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp, floor_div
 from convgrad._cpu.tensor.pack cimport PackAxis, first_source
 from convgrad._cpu.tensor.strided cimport DEPTH
@@ -34,15 +34,13 @@ cdef double choose_strips(const Plan* plan, int* cut_axes) noexcept nogil:
     cdef double shares[3]
     cdef double lengths[3]
     cdef double least = plan.tuning.strips_share
-    cdef double terms = <double>plan.ins * plan.taps
+    cdef double terms = <double>plan.ins * plan.taps / (phases_of(&plan.job.geometry) if plan.pack.backward else 1)
     cdef double vectors = ceil_div(plan.outs, plan.leaves.lanes)
     cdef double share, rows
     cdef int axis, subset
     for axis in range(3):
         shares[axis] = useful_share(&axes[axis], plan.pack.backward)
-        lengths[axis] = max(ceil_div(axes[axis].input, axes[axis].stride) if plan.pack.backward
-                            else axes[axis].output, 1)
-        terms /= min(axes[axis].stride, axes[axis].kernel) if plan.pack.backward else 1
+        lengths[axis] = phase_length(&axes[axis], plan.pack.backward)
     cut_axes[0] = 0
     if shares[0] * shares[1] * shares[2] >= least:
         return 1
