@@ -70,6 +70,11 @@ INLINE void sum_run(const Gemm *gemm, const char *const *a, const Term *term, co
 INLINE void sized_gemm(const Gemm *gemm, Product product, int rows, int vectors) {
     const char *a[8];
     UNROLLED for (int m = 0; m < rows; m++) a[m] = gemm->a + gemm->a_rows[m];
+    if (gemm->mode != STREAM && gemm->count >= 32) { /* large sums lie beyond L2, and there is time to fetch them */
+        for (int m = 0; m < rows; m++) {
+            UNROLLED for (int n = 0; n < vectors; n++) prefetch(gemm->c + gemm->c_rows[m], n * VECTOR_BYTES);
+        }
+    }
     for (int64_t first = 0; first < gemm->count; first += gemm->run) {
         sum_run(gemm, a, gemm->terms + first, gemm->terms + least(first + gemm->run, gemm->count),
                 first ? ADD : gemm->mode, product, rows, vectors);

@@ -128,9 +128,10 @@ cdef bint looks_finite(const Worker* worker, int64_t rows, int64_t outs) noexcep
     return True
 
 
-cdef void clear_winograd_sums(Worker* worker, const Box* _box) noexcept nogil:
+cdef void clear_winograd_sums(Worker* worker, const Box* box) noexcept nogil:
     # A short chunk writes only some, yet all are read.
-    memset(worker.own + worker.plan.sums.at, 0, worker.plan.sums.size)
+    if worker.rows < worker.plan.chunk_rows or box.count[CHANNEL] < worker.plan.chunk_outs:
+        memset(worker.own + worker.plan.sums.at, 0, worker.plan.sums.size)
 
 
 cdef void winograd_filter_block(Worker* worker, const Box* box) noexcept nogil:
