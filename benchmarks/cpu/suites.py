@@ -88,6 +88,6 @@ _ALL = (
     Suite("threads", "all threads against one, on compute-bound layers", _thread_cases()),
     Suite("pieces", f"pieces of work for {PLANNED_THREADS} threads", _cases("conv_grad", _at_batch_1(CONVS))),
     Suite("scaling", "ten times the batch or the volume", _scaling_cases()),
-    Suite("held_out", "conv_grad on layers kept out of the tuning", _cases("conv_grad", HELD_OUT), PEERS),
+    Suite("held_out", "conv and conv_grad on layers kept out of the tuning", _cases("conv_grad conv", HELD_OUT), PEERS),
 )
 SUITES = {suite.name: suite for suite in _ALL}

@@ -90,6 +90,7 @@ TARGETS = (
     Target("conv_grad, bfloat16", "bfloat16", "conv_grad", 2.6, 1.0),
     Target("conv_grad, AVX2", "avx2", "conv_grad", 2.0, 0.9),
     Target("conv_grad, held-out layers", "held_out", "conv_grad", 3.2, 1.0),
+    Target("conv, held-out layers", "held_out", "conv", 1.9, 0.95),
     Target("fused unit, both passes", "main", WHOLE_UNIT, 2.0, 1.3),
     Target("fused unit, forward", "main", "resnet_unit", None),
     Target("fused unit, backward", "main", "resnet_unit_grad", None),

@@ -1,6 +1,7 @@
 """Paths that only particular shapes take. Each test first checks, from the plan, that it gets there."""
 
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from ml_dtypes import bfloat16
 
 import convgrad
 from convgrad._cpu.runtime import processor, team
+from convgrad._cpu.runtime.tuning import PROCESSORS
 from convgrad.ops.explain import _plans
 from support.arrays import FIRST, LAST, integers, normals
 from support.conv_trial import ConvTrial, images_in
@@ -100,7 +102,8 @@ def test_depthwise_that_reads_its_next_block_ahead(order):
     layer = Layer((3, 48, 61, 67), (48, 1, 3, 3), stride=2, padding=1)
     trial = ConvTrial(layer, FLOAT32, integers, images_in(order))
     did_read_ahead()
-    trial.verify("direct")
+    with using_instruction_set(processor.instruction_set()), patch.dict(PROCESSORS["avx512"][1], clear=True):
+        trial.verify("direct")
     assert did_read_ahead()
 
 

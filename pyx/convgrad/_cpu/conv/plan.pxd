@@ -141,6 +141,12 @@ cdef inline bint takes_pairs(const Plan* plan) noexcept nogil:
     return plan.microkernel.pair != NULL
 
 
+cdef inline double channel_lanes_cost(const Plan* plan) noexcept nogil:
+    # Of one term for all output channels, in vectors of products at full speed.
+    cdef int64_t vectors = ceil_div(plan.outs, plan.leaves.lanes)
+    return vectors if vectors > 1 else 1 / plan.tuning.one_vector_speed
+
+
 cdef inline double phases_of(const Geometry* shape) noexcept nogil:
     # The classes of taps that read apart going forward, and write apart going backward.
     cdef double phases = 1

@@ -76,9 +76,9 @@ cdef bint trim_filter(Job* job) noexcept nogil:
     for axis in range(3):
         kept[axis] = without_idle_taps(&axes[axis])
         share *= <double>kept[axis].kernel / axes[axis].kernel
-    # What is left of dw is written piecemeal, which few pixels do not pay for.
+    # What is left of dw is written piecemeal, which few pixels do not pay for. dx goes the same way.
     cdef double pixels = <double>job.geometry.batch * axes[0].output * axes[1].output * axes[2].output
-    cdef double scattering = get_tuning().scattering_pixels if job.wants_dw else 0
+    cdef double scattering = get_tuning().scattering_pixels if job.backward else 0
     if share * (pixels + scattering) >= get_tuning().trimmed_share * (pixels + scattering / 8):
         return False
     filters[:] = [&job.w, &job.dw]

@@ -23,7 +23,7 @@ cdef struct Tuning:
     double strips_share  # of the time, at most, for strips to be chosen
     double strip_rows, strip_start_products  # the costs of starting a strip, in pixels of it and in vectors
     double strip_block_pixels  # that a block is taken to have
-    double transposing_terms  # the cost of transposing a vector
+    double transposing_terms, gathering_terms  # the costs of transposing a vector, and of gathering a value
     double least_dot_gain  # the ratio from which pairing bfloat16 pays
 
     double depthwise_rows_l2, depthwise_plane_l2, depthwise_block_l2, depthwise_weights_l2  # shares of L2

@@ -51,8 +51,8 @@ cdef double estimate(Plan* plan, double _to_beat, int* variant) noexcept nogil:
     else:
         by_rows += 2 * transposing
     variant[0] = BY_ROWS if by_rows < by_channels or shape.groups == 1 else BY_CHANNELS
-    # On a short line a weight serves few positions.
-    cdef double slowness = min(by_rows / by_channels, 1) * (1 + 2.0 / width)
+    # On a short line a weight serves few positions. A microkernel's slower start is counted here, as a saving.
+    cdef double slowness = min(by_rows / by_channels, 1) * (1 + 1.0 / width) * taps / (taps + tuning.stencil_start_taps)
     return output_pixels(plan) * plan.taps * shape.out_channels / (2 * lanes) * slowness / tuning.stencil_speed
 
 

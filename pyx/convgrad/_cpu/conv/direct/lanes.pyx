@@ -6,9 +6,10 @@ from libc.stdint cimport int64_t
 from convgrad._core.problem cimport BFLOAT16, Axis
 from convgrad._cpu.conv.direct.state cimport CHANNEL_LANES, GROUP_LANES, PIXEL_LANES
 from convgrad._cpu.conv.direct.strips cimport choose_strips
-from convgrad._cpu.conv.plan cimport output_pixels, phases_of
+from convgrad._cpu.conv.plan cimport channel_lanes_cost, output_pixels, phases_of
 from convgrad._cpu.runtime.integers cimport ceil_div, filled_share
 from convgrad._cpu.runtime.processor cimport dot_microkernel
+from convgrad._cpu.runtime.tuning cimport Tuning
 from convgrad._cpu.tensor.strided cimport is_planar
 
 cdef enum:
@@ -23,8 +24,8 @@ cdef bint accepts_lanes(Plan* plan, int variant) noexcept nogil:
 cdef bint prefers_groups(const Plan* plan) noexcept nogil:
     cdef int64_t lanes = plan.leaves.lanes
     cdef int64_t groups = plan.job.geometry.groups
-    return 2 * groups >= lanes and plan.tuning.group_lanes_speed * filled_share(groups, lanes) > filled_share(plan.outs,
-                                                                                                              lanes)
+    cdef double cost = <double>plan.outs / lanes / (plan.tuning.group_lanes_speed * filled_share(groups, lanes))
+    return 2 * groups >= lanes and cost < channel_lanes_cost(plan)
 
 
 cdef double pixel_lanes_speed(const Plan* plan) noexcept nogil:
@@ -39,15 +40,21 @@ cdef double pixel_lanes_speed(const Plan* plan) noexcept nogil:
 
 
 cdef bint prefers_pixels(const Plan* plan, double strips_share) noexcept nogil:
-    # Compares the costs of a pixel, in vectors of products. Lanes across the result's order have to be transposed.
-    cdef double terms = <double>plan.ins * plan.taps / (phases_of(&plan.job.geometry) if plan.pack.backward else 1)
-    cdef int64_t vectors = ceil_div(plan.outs, plan.leaves.lanes)
-    cdef double by_channels = vectors * terms * strips_share / (plan.tuning.one_vector_speed if vectors == 1 else 1)
-    cdef double by_pixels = plan.outs * terms / plan.leaves.lanes / pixel_lanes_speed(plan)
-    cdef double transposing = vectors * plan.tuning.transposing_terms
+    # Compares the costs of a pixel, in vectors of products. Lanes across an operand's order have to be transposed,
+    # and pixels that lie apart gathered.
+    cdef const Tuning* tuning = plan.tuning
+    cdef int64_t lanes = plan.leaves.lanes
+    cdef double phases = phases_of(&plan.job.geometry)
+    cdef double terms = <double>plan.ins * plan.taps / (phases if plan.pack.backward else 1)
+    cdef double by_channels = terms * channel_lanes_cost(plan) * strips_share
+    cdef double by_pixels = terms * plan.outs / lanes / pixel_lanes_speed(plan)
     if is_planar(&plan.job.sink.array):
-        return by_pixels < by_channels + transposing
-    return by_pixels + transposing * (1 + <double>plan.ins / plan.outs) < by_channels
+        by_channels += tuning.transposing_terms * ceil_div(plan.outs, lanes)
+    else:
+        by_pixels += tuning.transposing_terms * (ceil_div(plan.ins, lanes) + ceil_div(plan.outs, lanes))
+    if not plan.pack.backward and plan.job.geometry.axis[2].stride > (2 if is_planar(&plan.source.array) else 1):
+        by_pixels += tuning.gathering_terms * plan.ins * phases
+    return by_pixels < by_channels
 
 
 cdef double dot_gain(const Plan* plan) noexcept nogil:
@@ -60,15 +67,15 @@ cdef double dot_gain(const Plan* plan) noexcept nogil:
 
 
 cdef double choose_lanes(Plan* plan, double _to_beat, int* variant) noexcept nogil:
-    # The estimate is that of channel lanes, which pixel lanes stand in for only where they are no slower.
+    # The estimate counts products alone, and for pixel lanes those of the channel lanes that they stand in for.
     cdef int cut_axes
     cdef double share = 1 if plan.for_filter else choose_strips(plan, &cut_axes)
-    cdef double vectors = ceil_div(plan.outs, plan.leaves.lanes)
+    cdef double cost = channel_lanes_cost(plan)
     variant[0] = CHANNEL_LANES
     if prefers_groups(plan):
         variant[0] = GROUP_LANES
-        if not plan.for_filter:  # dw is left to the depthwise stencil, which makes dx with it
-            vectors = <double>plan.outs / plan.leaves.lanes
+        if plan.ins > 1 or not plan.for_filter:  # or else the depthwise stencil is better, as it makes dx too
+            cost = <double>plan.outs / plan.leaves.lanes
     elif accepts_lanes(plan, PIXEL_LANES) and prefers_pixels(plan, share):
-        variant[0] = PIXEL_LANES
-    return output_pixels(plan) * plan.taps * plan.ins * vectors * share / 2 / dot_gain(plan)
+        variant[0], cost = PIXEL_LANES, ceil_div(plan.outs, plan.leaves.lanes)
+    return output_pixels(plan) * plan.taps * plan.ins * cost * share / 2 / dot_gain(plan)

@@ -35,7 +35,7 @@ cdef double estimate(Plan* plan, double to_beat, int* variant) noexcept nogil:
     cdef double least = INFINITY
     cdef double cycles
     cdef int scheme
-    if 2 * min(plan.ins, plan.outs) <= plan.leaves.lanes:
+    if 2 * (plan.ins if plan.for_filter else min(plan.ins, plan.outs)) <= plan.leaves.lanes:  # pixel lanes are fuller
         return INFINITY
     for scheme in range(<int>SCHEME_COUNT):
         cycles = scheme_cycles(plan) if accepts(plan, scheme) else INFINITY

@@ -6,7 +6,7 @@ Under dilation d a tile takes every d-th pixel, so d tiles interleave. Transform
 """
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.conv.plan cimport begin_blocks, block_extent
+from convgrad._cpu.conv.plan cimport begin_blocks, block_extent, channel_lanes_cost
 from convgrad._cpu.conv.winograd.parts cimport Part, cut_axis
 from convgrad._cpu.kernels.leaves cimport FROM_FILTER, FROM_INPUT, TO_OUTPUT, Transform
 from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, clamp, odd_lines, round_up
@@ -83,8 +83,14 @@ cdef double scheme_cycles(const Plan* plan) noexcept nogil:
     cdef double out_vectors = ceil_div(plan.outs, plan.leaves.lanes)
     cdef double weights = plan.ins * out_vectors * tiling.summed_taps
     cdef bint is_far = tiling.positions * weights * vector_bytes(plan.leaves) > cache_size(2)
-    cdef double products = weights / 2 / (tuning.far_filter_speed if is_far else 1)
+    cdef double products = plan.ins * tiling.summed_taps * channel_lanes_cost(plan) / 2
+    if is_far:
+        products /= tuning.far_filter_speed
     cdef double transform = tuning.parted_transform_cycles if tiling.parts[0].count > 1 else tuning.transform_cycles
+    cdef int axis
+    for axis in range(3):
+        if tiling.size[axis] == 1 and plan.job.geometry.axis[axis].kernel > 1:
+            in_vectors *= plan.job.geometry.axis[axis].dilation  # each block transforms that axis's halo again
     return tuning.winograd_start_cycles + tiling.positions * (
         tile_count(plan) * (products + transform * (in_vectors + out_vectors))
         + tuning.filter_transform_cycles * weights)
