@@ -65,7 +65,8 @@ USUAL = {
 # is another if it only adds a bfloat16 microkernel; and the numbers that differ from the usual.
 PROCESSORS: dict[str, tuple[str, dict[str, float]]] = {
     "avx512_bf16": ("avx512", {}),
-    "avx512": ("avx512", {"read_ahead_lines": float("inf")}),  # Intel's, which keep their prefetches
+    # Measured on Ice Lake, which does better with plain prefetches, and with more of L2 left for the next block.
+    "avx512": ("avx512", {"read_ahead_lines": float("inf"), "direct_block_l2": 0.35, "direct_dw_block_l2": 0.2}),
     "avx2": ("avx2", {}),
     "neon": ("neon", {}),
     "baseline": ("baseline", {}),
