@@ -112,9 +112,9 @@ WINOGRAD_LAYERS = {
     "1x5": Layer((1, 34, 17, 43), (40, 34, 1, 5), padding="same"),
     "7x3": Layer((1, 32, 21, 26), (33, 32, 7, 3), padding="same"),
 }
-# Winograd's method takes these axes in parts.
+# Winograd's method takes these axes in parts. Their transformed filters fit any L2, or the choice would follow it.
 PARTED_LAYERS = {
-    "5x5 at stride 2": Layer((2, 47, 47, 48), (63, 47, 5, 5), stride=2, padding=((2, 1), (1, 3))),
+    "5x5 at stride 2": Layer((3, 48, 48, 48), (48, 48, 5, 5), stride=2, padding=((2, 1), (1, 3))),
     "7x1": Layer((2, 61, 50, 11), (63, 61, 7, 1), padding=(3, 0)),
     "11 dilated along a signal": Layer((2, 77, 401), (79, 77, 11), padding="same", dilation=3),
 }
@@ -134,7 +134,7 @@ SCHEME_LAYERS = {
     "F(2x2, 3x3)": Layer((5, 77, 6, 6), (75, 77, 3, 3), padding=1),
     "F(2x2, 5x5)": Layer((1, 61, 15, 18), (59, 61, 5, 5), padding=2),
     "F(4, 3)": Layer((2, 77, 103, 2), (75, 77, 3, 1), padding=(1, 0)),
-    "F(2, 5)": Layer((2, 157, 101), (155, 157, 5), padding=4, dilation=2),
+    "F(2, 5)": Layer((2, 93, 201), (95, 93, 5), padding=4, dilation=2),
 }
 
 # In float32, y and dx pass the size from which stores bypass the cache.
