@@ -118,7 +118,7 @@ def summary(operation: str, outcomes: list[Outcome], tries_variants: bool) -> li
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--seeds", type=int, nargs=2, default=(10_000, 10_500), help="tune below 10000, and report above"
+        "--seeds", type=int, nargs=2, default=(10_500, 11_000), help="tune below 10000, and report above"
     )
     parser.add_argument("--variants", action="store_true", help="force each variant too, to judge the chooser")
     given: Any = parser.parse_args()

@@ -29,6 +29,13 @@ cdef bint accepts(Plan* plan, int scheme) noexcept nogil:
     return plan.ins <= MOST_CHANNELS and fit_scheme(plan, <Scheme>scheme)
 
 
+cdef inline bint has_room_to_gain(const Plan* plan) noexcept nogil:
+    # Parts, few outputs and a long summed axis each make blocks small for their transforms, and any two lose.
+    cdef const Tiling* tiling = tiling_of(plan)
+    cdef bint is_parted = tiling.parts[0].count * tiling.parts[1].count > 1
+    return <int>is_parted + <int>(2 * plan.outs <= plan.leaves.lanes) + <int>(tiling.summed_taps > 3) < 2
+
+
 cdef double estimate(Plan* plan, double to_beat, int* variant) noexcept nogil:
     # A scheme has to win clearly, and must not lose badly on an image that splits all of its tiles.
     cdef const Tiling* tiling = tiling_of(plan)
@@ -38,7 +45,7 @@ cdef double estimate(Plan* plan, double to_beat, int* variant) noexcept nogil:
     if 2 * (plan.ins if plan.for_filter else min(plan.ins, plan.outs)) <= plan.leaves.lanes:  # pixel lanes are fuller
         return INFINITY
     for scheme in range(<int>SCHEME_COUNT):
-        cycles = scheme_cycles(plan) if accepts(plan, scheme) else INFINITY
+        cycles = scheme_cycles(plan) if accepts(plan, scheme) and has_room_to_gain(plan) else INFINITY
         if (cycles < min(least, plan.tuning.winograd_share * to_beat)
                 and cycles * slot_count(tiling) < plan.tuning.split_share * to_beat * tiling.positions):
             least, variant[0] = cycles, scheme
