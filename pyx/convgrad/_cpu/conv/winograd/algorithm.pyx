@@ -10,7 +10,7 @@ from convgrad._cpu.conv.winograd.filter cimport (
 )
 from convgrad._cpu.conv.winograd.image cimport plan_winograd, winograd_block
 from convgrad._cpu.conv.winograd.schemes cimport (
-    SCHEME_COUNT, Scheme, Tiling, fit_scheme, scheme_cycles, slot_count, tiling_of,
+    SCHEME_COUNT, Scheme, Tiling, fit_scheme, is_parted, scheme_cycles, slot_count, tiling_of,
 )
 from convgrad._cpu.conv.winograd.weights cimport pack_winograd_filter
 
@@ -32,8 +32,7 @@ cdef bint accepts(Plan* plan, int scheme) noexcept nogil:
 cdef inline bint has_room_to_gain(const Plan* plan) noexcept nogil:
     # Parts, few outputs and a long summed axis each make blocks small for their transforms, and any two lose.
     cdef const Tiling* tiling = tiling_of(plan)
-    cdef bint is_parted = tiling.parts[0].count * tiling.parts[1].count > 1
-    return <int>is_parted + <int>(2 * plan.outs <= plan.leaves.lanes) + <int>(tiling.summed_taps > 3) < 2
+    return <int>is_parted(tiling) + <int>(2 * plan.outs <= plan.leaves.lanes) + <int>(tiling.summed_taps > 3) < 2
 
 
 cdef double estimate(Plan* plan, double to_beat, int* variant) noexcept nogil:

@@ -153,8 +153,8 @@ cdef void multiply_position(Worker* worker, const Gemm* gemm, int64_t position, 
     multiply_slot(worker, gemm, slot, census.rows, vectors)
     if not census.split:
         return
-    cdef int64_t across = to_twin(position % 6)
-    cdef int64_t down = to_twin(position // 6) * row_slots(tiling) if tiling.down >= 0 else 0
+    cdef int64_t across = to_twin(position % tiling.parts[1].points)
+    cdef int64_t down = to_twin(position // tiling.parts[1].points) * row_slots(tiling) if tiling.down >= 0 else 0
     if across:
         multiply_slot(worker, gemm, slot + across, census.split, vectors)
     if down:

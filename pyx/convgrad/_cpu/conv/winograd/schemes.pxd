@@ -65,6 +65,10 @@ cdef inline Tiling* tiling_of(const Plan* plan) noexcept nogil:
     return <Tiling*>plan.state
 
 
+cdef inline bint is_parted(const Tiling* tiling) noexcept nogil:
+    return tiling.parts[0].count * tiling.parts[1].count > 1
+
+
 cdef inline int64_t row_slots(const Tiling* tiling) noexcept nogil:
     return tiling.parts[1].points + tiling.twins
 

@@ -9,7 +9,7 @@ from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.plan cimport begin_blocks, block_extent, channel_lanes_cost
 from convgrad._cpu.conv.winograd.parts cimport Part, cut_axis
 from convgrad._cpu.kernels.leaves cimport FROM_FILTER, FROM_INPUT, TO_OUTPUT, Transform
-from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, clamp, odd_lines, round_up
+from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, odd_lines, round_up
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.tuning cimport Tuning
 from convgrad._cpu.tensor.pack cimport lay_out_pack, shape_pack
@@ -99,7 +99,7 @@ cdef double scheme_cycles(const Plan* plan) noexcept nogil:
 cdef void adopt_scheme(Plan* plan) noexcept nogil:
     fit_scheme(plan, <Scheme>plan.variant)
     plan.cycles = scheme_cycles(plan) * plan.job.geometry.groups
-    if tiling_of(plan).parts[0].count * tiling_of(plan).parts[1].count > 1:
+    if is_parted(tiling_of(plan)):
         plan.remark = "in parts"
 
 
@@ -140,7 +140,6 @@ cdef void lay_out_tiles(Plan* plan, int64_t pack_channels, int64_t ins, int64_t 
     cdef int64_t lanes = plan.leaves.lanes
     cdef int64_t tiles[AXES]
     cdef int64_t endless[AXES]
-    cdef const Axis* conv
     cdef Box box
     cdef int axis
     for axis in range(AXES):
@@ -148,11 +147,6 @@ cdef void lay_out_tiles(Plan* plan, int64_t pack_channels, int64_t ins, int64_t 
     block_extent(plan, pack_channels, box.count)
     box = whole_tiles(plan, &box)
     shape_pack(&plan.pack, plan.job.geometry.axis, plan.pack.backward, False, endless)
-    for axis in range(3):
-        conv = &plan.job.geometry.axis[axis]
-        if plan.for_filter:  # a cell that no window reads would still round the sums of a tile past the edge
-            plan.pack.axis[axis].sources = clamp(
-                (conv.output - 1) * conv.stride + (conv.kernel - 1) * conv.dilation + 1 - conv.before, 0, conv.input)
     plan.at.pack = carve(
         &plan.own_bytes, lay_out_pack(&plan.pack, &plan.block, CHANNELS_ADJACENT, box.count, lanes) + LINE)
     tiling.sources = tiling.results = packed_array(plan.leaves, NULL)
