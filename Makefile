@@ -161,7 +161,7 @@ clean:
 # Some warnings come only from the optimiser, so the leaves are compiled in full.
 build/lint/%.o: $(filter %.h,$(C_FILES))
 	@mkdir -p $(@D)
-	$(CC) -std=gnu11 -O2 $(WARNINGS) -DNAME='""' -DTABLE=table -DREAL_BYTES=$(subst .,,$(suffix $*)) \
+	$(CC) -std=gnu11 -O2 $(WARNINGS) -Iinclude -DNAME='""' -DTABLE=table -DREAL_BYTES=$(subst .,,$(suffix $*)) \
 		-include pyx/convgrad/_cpu/kernels/$(basename $*).h -c -x c pyx/convgrad/_cpu/kernels/table.h -o $@
 
 $(BIN)/pip:

@@ -17,7 +17,7 @@ extern "C" {
 #endif
 
 /* Goes up whenever the table or a struct grows. */
-#define CONVGRAD_API_VERSION 1
+#define CONVGRAD_API_VERSION 2
 #define CONVGRAD_API_CAPSULE "convgrad._C_API"
 
 typedef enum convgrad_status {
@@ -111,6 +111,18 @@ enum { CONVGRAD_ALGORITHM_AUTO = 0, CONVGRAD_ALGORITHM_DIRECT = 1 };
 enum { CONVGRAD_PRELU_AUTO = 0, CONVGRAD_PRELU_ALL = 1, CONVGRAD_PRELU_CHANNEL = 2, CONVGRAD_PRELU_ELEMENT = 3 };
 enum { CONVGRAD_UNIT_TRAIN = 0, CONVGRAD_UNIT_FROZEN = 1, CONVGRAD_UNIT_INFER = 2 };
 
+/* The three ReLUs save a mask. The gradient of those from SILU on reads the biases and the added input instead. */
+enum {
+    CONVGRAD_ACT_BY_FLAG = 0, /* RELU if the options' `relu` is set, else NONE */
+    CONVGRAD_ACT_NONE = 1,
+    CONVGRAD_ACT_RELU = 2,
+    CONVGRAD_ACT_RELU6 = 3,
+    CONVGRAD_ACT_LEAKY_RELU = 4,
+    CONVGRAD_ACT_SILU = 5,
+    CONVGRAD_ACT_HARDSWISH = 6,
+    CONVGRAD_ACT_GELU = 7
+};
+
 /* How a kernel moves over an image. With n spatial axes, the first n entries of each array count.
    Other structs embed it, so it is frozen: what a window gains is appended to them. */
 typedef struct convgrad_window {
@@ -159,14 +171,27 @@ typedef struct convgrad_branch {
     convgrad_window window;
     int64_t groups;
     const convgrad_tensor *x, *w, *scale;
-    /* Forward only. Training updates the running statistics. */
+    /* Forward only, but for a `bias` that the activation needs. Training updates the running statistics. */
     const convgrad_tensor *bias, *running_mean, *running_var;
     /* The saved state: written going forward, read going backward, ignored in inference. `conv` is
        dense, with its channels either first or last in memory, alike in both branches. */
     const convgrad_tensor *conv, *mean, *invstd;
     /* Backward only; NULL for a gradient that is not wanted. */
     const convgrad_tensor *dx, *dw, *dscale, *dbias;
+    /* Since version 2. Backward only, in the main branch: the added input, if the activation needs it. */
+    const convgrad_tensor *added;
 } convgrad_branch;
+
+/* A batch norm or a group norm, and its input. The fields are used as in convgrad_branch. */
+typedef struct convgrad_norm {
+    size_t size;
+    int64_t groups;           /* 0: a batch norm. Otherwise each image has its own statistics for this many groups. */
+    const convgrad_tensor *x; /* with 0 to 3 spatial axes, and the same strides in both passes */
+    const convgrad_tensor *scale, *bias;               /* NULL for ones, and for zeros */
+    const convgrad_tensor *running_mean, *running_var; /* ignored by a group norm; may both be NULL in training */
+    const convgrad_tensor *mean, *invstd;              /* [channels], or [batch, groups] in C order */
+    const convgrad_tensor *dx, *dscale, *dbias;
+} convgrad_norm;
 
 typedef struct convgrad_unit_options {
     size_t size;
@@ -177,6 +202,8 @@ typedef struct convgrad_unit_options {
     int32_t layout;
     int32_t algorithm;
     int32_t accumulate; /* gradient only */
+    double slope;       /* of LEAKY_RELU; since version 2, like `activation` */
+    int32_t activation;
 } convgrad_unit_options;
 
 /* ---- The functions. None needs the GIL, and any number of threads may call them at once.
@@ -209,7 +236,7 @@ typedef struct convgrad_api {
                                   const convgrad_tensor *dy, const convgrad_tensor *dx, const convgrad_tensor *dalpha,
                                   const convgrad_prelu_options *options);
     /* At least one of `shortcut` and the added input `z` is NULL. `mask` is uint8 with one bit per element of y,
-       and is ignored without ReLU and in inference. */
+       and is ignored without a ReLU of some kind and in inference. */
     convgrad_status (*resnet_unit)(convgrad_context *context, const convgrad_branch *main,
                                    const convgrad_branch *shortcut, const convgrad_tensor *z, const convgrad_tensor *y,
                                    const convgrad_tensor *mask, const convgrad_unit_options *options);
@@ -233,6 +260,15 @@ typedef struct convgrad_api {
        With `writable`, a read-only one is refused. */
     convgrad_status (*describe_buffer)(convgrad_context *context, const convgrad_py_buffer *view, int writable,
                                        convgrad_buffer *result);
+    /* Since version 2: y = activation(norm(x) + z). `z` may be NULL. `mask` is as for the fused unit, but under a
+       group norm each image starts a new byte. */
+    convgrad_status (*normalize)(convgrad_context *context, const convgrad_norm *norm, const convgrad_tensor *z,
+                                 const convgrad_tensor *y, const convgrad_tensor *mask,
+                                 const convgrad_unit_options *options);
+    /* `z` is read only if the activation needs it. */
+    convgrad_status (*normalize_grad)(convgrad_context *context, const convgrad_norm *norm, const convgrad_tensor *z,
+                                      const convgrad_tensor *mask, const convgrad_tensor *dy, const convgrad_tensor *dz,
+                                      const convgrad_unit_options *options);
 } convgrad_api;
 
 #ifdef Py_PYTHON_H
@@ -320,6 +356,20 @@ static inline convgrad_unit_options convgrad_default_unit_options(void) {
     options.momentum = 0.9;
     options.eps = 1e-5;
     options.relu = 1;
+    options.slope = 0.01;
+    return options;
+}
+
+static inline convgrad_norm convgrad_default_norm(void) {
+    convgrad_norm norm;
+    memset(&norm, 0, sizeof norm);
+    norm.size = sizeof norm;
+    return norm;
+}
+
+static inline convgrad_unit_options convgrad_default_normalize_options(void) {
+    convgrad_unit_options options = convgrad_default_unit_options();
+    options.relu = 0;
     return options;
 }
 

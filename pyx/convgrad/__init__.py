@@ -40,17 +40,19 @@ from convgrad.ops.columns import col2vol, vol2col
 from convgrad.ops.config import get_include, show_config
 from convgrad.ops.conv import conv, conv_grad, conv_transpose
 from convgrad.ops.explain import explain
+from convgrad.ops.normalize import normalize, normalize_grad
 from convgrad.ops.prelu import prelu, prelu_grad
 from convgrad.ops.shapes import Window, channel_axis
 from convgrad.ops.slices import slice_array_grad, slice_grad
 from convgrad.ops.threads import get_num_threads, set_num_threads, threads
 from convgrad.ops.unit import resnet_unit, resnet_unit_grad, resnet_unit_saved
-from convgrad.ops.unit_parts import BatchNorm, Shortcut
+from convgrad.ops.unit_parts import BatchNorm, GroupNorm, Shortcut
 
 _C_API = _bind.capsule  # convgrad.h looks for it under this name
 
 __all__ = [
     "BatchNorm",
+    "GroupNorm",
     "Shortcut",
     "Window",
     "asarray",
@@ -63,6 +65,8 @@ __all__ = [
     "explain",
     "get_include",
     "get_num_threads",
+    "normalize",
+    "normalize_grad",
     "phi",
     "prelu",
     "prelu_grad",

@@ -89,6 +89,16 @@ cdef extern from "convgrad.h" nogil:
         CONVGRAD_UNIT_FROZEN
         CONVGRAD_UNIT_INFER
 
+    enum:
+        CONVGRAD_ACT_BY_FLAG
+        CONVGRAD_ACT_NONE
+        CONVGRAD_ACT_RELU
+        CONVGRAD_ACT_RELU6
+        CONVGRAD_ACT_LEAKY_RELU
+        CONVGRAD_ACT_SILU
+        CONVGRAD_ACT_HARDSWISH
+        CONVGRAD_ACT_GELU
+
     ctypedef struct convgrad_window:
         int64_t stride[3]
         int64_t dilation[3]
@@ -140,6 +150,21 @@ cdef extern from "convgrad.h" nogil:
         const convgrad_tensor* dw
         const convgrad_tensor* dscale
         const convgrad_tensor* dbias
+        const convgrad_tensor* added
+
+    ctypedef struct convgrad_norm:
+        size_t size
+        int64_t groups
+        const convgrad_tensor* x
+        const convgrad_tensor* scale
+        const convgrad_tensor* bias
+        const convgrad_tensor* running_mean
+        const convgrad_tensor* running_var
+        const convgrad_tensor* mean
+        const convgrad_tensor* invstd
+        const convgrad_tensor* dx
+        const convgrad_tensor* dscale
+        const convgrad_tensor* dbias
 
     ctypedef struct convgrad_unit_options:
         size_t size
@@ -150,6 +175,8 @@ cdef extern from "convgrad.h" nogil:
         int32_t layout
         int32_t algorithm
         int32_t accumulate
+        double slope
+        int32_t activation
 
     ctypedef struct convgrad_api:
         uint32_t version
@@ -216,6 +243,14 @@ cdef extern from "convgrad.h" nogil:
         convgrad_status (*describe_buffer)(
             convgrad_context* context, const Py_buffer* view, int writable, convgrad_buffer* result,
         ) noexcept nogil
+        convgrad_status (*normalize)(
+            convgrad_context* context, const convgrad_norm* norm, const convgrad_tensor* z, const convgrad_tensor* y,
+            const convgrad_tensor* mask, const convgrad_unit_options* options,
+        ) noexcept nogil
+        convgrad_status (*normalize_grad)(
+            convgrad_context* context, const convgrad_norm* norm, const convgrad_tensor* z, const convgrad_tensor* mask,
+            const convgrad_tensor* dy, const convgrad_tensor* dz, const convgrad_unit_options* options,
+        ) noexcept nogil
 
     convgrad_tensor convgrad_dense(void* data, uint8_t code, uint8_t bits, int32_t ndim, int64_t* shape)
     convgrad_window convgrad_default_window()
@@ -226,6 +261,8 @@ cdef extern from "convgrad.h" nogil:
     convgrad_prelu_options convgrad_default_prelu_options()
     convgrad_branch convgrad_default_branch()
     convgrad_unit_options convgrad_default_unit_options()
+    convgrad_norm convgrad_default_norm()
+    convgrad_unit_options convgrad_default_normalize_options()
 
 cdef extern from "convgrad.h":
     const convgrad_api* convgrad_import() except NULL

@@ -12,6 +12,7 @@ import convgrad
 from support.accuracy import ALGORITHMS, assert_equal
 from support.arrays import FIRST, FLOAT32, FLOAT64, FLOAT_TYPES, LAST, LAYOUTS, Storage
 from support.layers import FAMILY_LAYERS, MEDIUM_LAYERS, STREAMING_LAYERS, Layer
+from support.reference import ACTIVATIONS
 from support.strategies import float_types, layers, layouts, seeds, storages
 from support.unit_trial import IMAGES, MODES, RESIDUALS, UnitTrial, images_in, shortcut_for
 
@@ -20,7 +21,7 @@ VARIANTS = list(product(MODES, RESIDUALS))
 
 
 @st.composite
-def trials(draw):
+def trials(draw, activations=("relu", None)):
     # Normalising undoes a filter's scale, so the gradient of a filter with one weight is all cancellation.
     layer = draw(layers(well_covered=True).filter(lambda layer: prod(layer.w[1:]) >= 3))
     dtype, mode, residual = draw(float_types), draw(st.sampled_from(MODES)), draw(st.sampled_from(RESIDUALS))
@@ -34,7 +35,7 @@ def trials(draw):
         placed |= {name: draw(storages(len(layer.x))) for name in ("w", "dw")}
         placed |= {name: draw(storages(1)) for name in ("scale", "bias_z", "running", "dscale", "dbias")}
     options = {
-        "act": st.sampled_from(["relu", None]),
+        "act": st.sampled_from(activations),
         "layout": layouts,
         "accumulate": st.booleans(),
         "seed": seeds,
@@ -71,6 +72,22 @@ def test_every_variant_on_every_kernel_family(name, mode, residual, order):
     act, algorithm = (None if turn % 5 == 0 else "relu"), ("direct" if turn % 3 == 0 else "auto")
     trial = UnitTrial(FAMILY_LAYERS[name], FLOAT_TYPES[turn % 4], mode, residual, images_in(order), act=act)
     trial.verify(algorithm, thread_counts=[2])
+
+
+@every_order
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(("mode", "residual"), VARIANTS)
+@pytest.mark.parametrize("act", ACTIVATIONS[2:])
+def test_every_activation_in_every_variant(act, mode, residual, order):
+    turn = ACTIVATIONS.index(act) + VARIANTS.index((mode, residual)) + 3 * LAYOUTS.index(order)
+    layer = list(FAMILY_LAYERS.values())[turn % len(FAMILY_LAYERS)]
+    UnitTrial(layer, FLOAT_TYPES[turn % 4], mode, residual, images_in(order), act=act).verify("auto", thread_counts=[2])
+
+
+@pytest.mark.cpu_only
+@given(trials(ACTIVATIONS[2:]), st.data())
+def test_small_units_with_other_activations(trial, data):
+    trial.verify("direct", (data.draw(st.sampled_from(list(trial.inputs))),), thread_counts=[2])
 
 
 @every_order

@@ -19,7 +19,7 @@ from support import machine
 
 # Every other public name is taken for an operation, so a new one is mirrored unless it is listed here.
 NOT_OPERATIONS = {
-    *("BatchNorm", "Shortcut", "Window", "asarray", "channel_axis", "cuda", "explain", "phi"),
+    *("BatchNorm", "GroupNorm", "Shortcut", "Window", "asarray", "channel_axis", "cuda", "explain", "phi"),
     *("get_include", "get_num_threads", "set_num_threads", "show_config", "threads"),
 }
 OPERATIONS = [name for name in convgrad.__all__ if name not in NOT_OPERATIONS]
@@ -59,7 +59,7 @@ class Mirror:
     def there(self, value):
         if isinstance(value, np.ndarray | np.floating):
             return self._array(np.asarray(value))
-        if isinstance(value, convgrad.BatchNorm | convgrad.Shortcut):
+        if isinstance(value, convgrad.BatchNorm | convgrad.GroupNorm | convgrad.Shortcut):
             return replace(value, **{field.name: self.there(getattr(value, field.name)) for field in fields(value)})
         if type(value) in (list, tuple):
             return type(value)(map(self.there, value))

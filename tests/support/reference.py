@@ -1,5 +1,6 @@
 """Every operation in plain float64 NumPy, on channels-first arrays. Nothing here imports convgrad."""
 
+import math
 from itertools import product
 from types import SimpleNamespace
 
@@ -142,3 +143,54 @@ def batch_norm_grad(norm, dy):
     if norm.train:
         dy = dy - (per_channel(dbias, dy.ndim) + norm.unit * per_channel(dscale, dy.ndim)) / norm.count
     return norm.gain * dy, dscale, dbias
+
+
+def group_norm(x, scale, bias, groups, *, eps=1e-5):
+    """With the attributes of batch_norm's result that a group norm has."""
+    grouped = float64(x).reshape(len(x), groups, -1)
+    mean, invstd = grouped.mean(axis=2), (grouped.var(axis=2) + eps) ** -0.5
+    unit = ((grouped - mean[..., None]) * invstd[..., None]).reshape(x.shape)
+    scale = per_channel(float64(scale), x.ndim)
+    y = unit * scale + per_channel(float64(bias), x.ndim)
+    return SimpleNamespace(mean=mean, invstd=invstd, unit=unit, scale=scale, y=y)
+
+
+def group_norm_grad(norm, dy):
+    scaled, unit = (a.reshape(*norm.mean.shape, -1) for a in (dy * norm.scale, norm.unit))
+    centred = scaled - scaled.mean(axis=2, keepdims=True) - unit * (scaled * unit).mean(axis=2, keepdims=True)
+    return (centred * norm.invstd[..., None]).reshape(dy.shape), sum_per_channel(dy * norm.unit), sum_per_channel(dy)
+
+
+MASKED = ("relu", "relu6", "leaky_relu")
+CURVES = ("silu", "hardswish", "gelu")
+ACTIVATIONS = (None, *MASKED, *CURVES)
+
+
+def _share_and_density(t, act):
+    """A curve is t * share, and the density is the share's derivative."""
+    if act == "silu":
+        return np.exp(-np.logaddexp(0, -t)), np.exp(-np.logaddexp(0, -t) - np.logaddexp(0, t))
+    if act == "gelu":
+        return np.vectorize(math.erfc, [float])(-t / 2**0.5) / 2, np.exp(-t * t / 2) / (2 * math.pi) ** 0.5
+    return np.clip(t + 3, 0, 6) / 6, (abs(t) < 3) / 6
+
+
+def activate(t, act, slope=0.01):
+    if act in CURVES:
+        return t * _share_and_density(t, act)[0]
+    if act == "leaky_relu":
+        return np.where(t > 0, t, slope * t)
+    return t if act is None else np.clip(t, 0, 6 if act == "relu6" else None)
+
+
+def passes(y, act):
+    """The mask that goes with this output."""
+    return (y > 0) & (y < 6) if act == "relu6" else y > 0
+
+
+def derivative(t, y, act, slope=0.01):
+    """A ReLU's goes by the side of its kinks that the output `y` is on."""
+    if act in CURVES:
+        share, density = _share_and_density(t, act)
+        return share + t * density
+    return np.ones(t.shape) if act is None else np.where(passes(y, act), 1, slope if act == "leaky_relu" else 0)

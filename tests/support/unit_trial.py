@@ -11,7 +11,7 @@ from support.arrays import DENSE, FIRST, Guarded, Storage, accumulation_type, fr
 from support.conv_trial import expected_channel_sums, expected_dw, expected_dx
 from support.layers import Layer
 from support.machine import THREAD_COUNTS, check_everywhere
-from support.reference import float64, sum_per_channel
+from support.reference import MASKED, float64, per_channel, sum_per_channel
 
 MODES = ("train", "frozen", "infer")
 RESIDUALS = ("plain", "added", "shortcut")
@@ -81,7 +81,8 @@ class UnitTrial:
         terms = [norm.y for norm in self.norms.values()]
         if "z" in self.inputs and "z" not in self.layers:
             terms.append(float64(self.inputs["z"]))
-        y = np.maximum(sum(terms), 0) if self.act else sum(terms)
+        self.argument = sum(terms)
+        y = reference.activate(self.argument, self.act)
         expected = {"y": Expected(y, lambda: sum(term**2 for term in terms))}
         for image, norm in self.norms.items():
             expected |= {name + SUFFIXES[image]: e for name, e in self._expected_statistics(image, norm).items()}
@@ -99,9 +100,22 @@ class UnitTrial:
             expected |= {"conv": Expected(norm.conv), "mean": mean, "invstd": Expected(norm.invstd)}
         return expected
 
+    def slopes(self, results):
+        """The activation's derivative, on the side of each kink that the results are on."""
+        if self.act != "hardswish":
+            return reference.derivative(self.argument, results["y"], self.act)
+        argument = float64(self.inputs.get("z", 0) if "z" not in self.layers else 0)
+        for image in self.layers:
+            stored = {name: float64(results[name + SUFFIXES[image]]) for name in ("conv", "mean", "invstd")}
+            scale, bias = (float64(self.inputs[name + SUFFIXES[image]]) for name in ("scale", "bias"))
+            mean, gain, bias = (per_channel(a, self.dy.ndim) for a in (stored["mean"], stored["invstd"] * scale, bias))
+            argument = argument + (stored["conv"] - mean) * gain + bias
+        return reference.derivative(argument, results["y"], self.act)
+
     def expected_gradients(self, mask):
+        """`mask` may be any factors of dy."""
         if self._gradients is None or not np.array_equal(mask, self._mask):
-            dy = np.where(mask, float64(self.dy), 0)
+            dy = np.where(mask, float64(self.dy) * mask, 0)
             gradients = {"z": Expected(dy)}
             for image, layer in self.layers.items():
                 suffix, norm = SUFFIXES[image], self.norms[image]
@@ -142,7 +156,7 @@ class UnitTrial:
         for suffix in map(SUFFIXES.get, self.layers):
             results["conv" + suffix] = from_layout(getattr(saved, "conv" + suffix), self.layout)
             results |= {name + suffix: getattr(saved, name + suffix) for name in ("mean", "invstd")}
-        if self.act:
+        if self.act in MASKED:
             results["mask"] = from_layout(saved.unpack_mask(), self.layout)
         guarded = {}
         for name in wrt:
@@ -162,10 +176,9 @@ class UnitTrial:
                 for name, before in self.running.items():
                     assert_equal(results["running_" + name], before, name)
             if self.mode != "infer":
-                mask = results["y"] > 0 if self.act else True
-                if self.act:
-                    assert_equal(results["mask"], mask, "mask")
-                for name, expected in self.expected_gradients(mask).items():
+                if self.act in MASKED:
+                    assert_equal(results["mask"], reference.passes(results["y"], self.act), "mask")
+                for name, expected in self.expected_gradients(self.slopes(results)).items():
                     if name in results:
                         expected.assert_within(bound, results[name], name)
 

@@ -5,7 +5,7 @@ from cpython.pythread cimport PyThread_get_thread_ident
 
 from convgrad.capi cimport (
     CONVGRAD_API_CAPSULE, CONVGRAD_API_VERSION, CONVGRAD_DEVICE_CPU, CONVGRAD_DEVICE_CUDA, CONVGRAD_INDEX_ERROR,
-    CONVGRAD_MEMORY_ERROR, CONVGRAD_OK, CONVGRAD_TYPE_ERROR, CONVGRAD_VALUE_ERROR,
+    CONVGRAD_MEMORY_ERROR, CONVGRAD_OK, CONVGRAD_TYPE_ERROR, CONVGRAD_VALUE_ERROR, convgrad_default_unit_options,
 )
 from convgrad._core.buffer cimport describe_buffer
 from convgrad._core.status cimport open_verdict
@@ -80,6 +80,14 @@ cdef const int64_t* read_ints(tuple values, int64_t* slot, Py_ssize_t room) exce
     for index in range(room):
         slot[index] = values[index] if index < len(values) else 0
     return slot
+
+
+cdef convgrad_unit_options read_unit_options(object values, bint accumulate) except *:
+    cdef convgrad_unit_options options = convgrad_default_unit_options()
+    (options.momentum, options.eps, options.mode, options.layout, options.algorithm, options.slope,
+     options.activation) = values
+    options.accumulate = accumulate
+    return options
 
 
 cdef int read_per_axis(object value, int64_t* slot) except -1:

@@ -1,10 +1,10 @@
 """Binds resnet_unit and resnet_unit_grad. A branch is an object with the fields of convgrad_branch."""
 
 from convgrad.capi cimport (
-    CONVGRAD_DEVICE_CPU, convgrad_branch, convgrad_context, convgrad_default_branch, convgrad_default_unit_options,
+    CONVGRAD_ACT_RELU, CONVGRAD_DEVICE_CPU, convgrad_branch, convgrad_context, convgrad_default_branch,
     convgrad_status, convgrad_tensor, convgrad_unit_options,
 )
-from convgrad._bind.common cimport begin, finish, passed_for_gpu, read_window, table
+from convgrad._bind.common cimport begin, finish, passed_for_gpu, read_unit_options, read_window, table
 from convgrad._bind.gpu cimport geometry_of, image_of, launching, vector_of
 from convgrad._core.describe cimport Described, describe
 from convgrad._core.problem cimport UNIT_INFER, UNIT_TRAIN, Branch, UnitProblem
@@ -15,7 +15,7 @@ from convgrad._cpu.ops.unit cimport run_unit, run_unit_grad
 
 cdef struct DescribedBranch:
     convgrad_branch branch
-    Described slot[13]
+    Described slot[14]
 
 
 cdef const convgrad_branch* describe_branch(object given, DescribedBranch* described) except? NULL:
@@ -39,6 +39,7 @@ cdef const convgrad_branch* describe_branch(object given, DescribedBranch* descr
     branch.dw = describe(given.dw, &slot[10])
     branch.dscale = describe(given.dscale, &slot[11])
     branch.dbias = describe(given.dbias, &slot[12])
+    branch.added = describe(given.added, &slot[13])
     return branch
 
 
@@ -69,8 +70,8 @@ cdef launch_forward(const UnitProblem* problem, tuple given, z, y, mask):
     with launching(read, [y, *(running if training else ())]) as launches:
         branches = [branch_of(&problem.branch[at], given[at], launches, result) for at in range(problem.branches)]
         forward(
-            launches, branches, image_of(&problem.z, z), result, vector_of(mask), training=training, relu=problem.relu,
-            momentum=problem.momentum, eps=problem.eps,
+            launches, branches, image_of(&problem.z, z), result, vector_of(mask), training=training,
+            relu=problem.activation == CONVGRAD_ACT_RELU, momentum=problem.momentum, eps=problem.eps,
         )
 
 
@@ -85,21 +86,21 @@ cdef launch_backward(const UnitProblem* problem, tuple given, dz, dy, mask):
         )
 
 
-def resnet_unit(main, shortcut, z, y, mask, tuple options, bint backward=False, bint accumulate=False):
+def resnet_unit(main, shortcut, z, y, mask, options, bint backward=False, bint accumulate=False):
     """Going `backward`, z and y stand for their gradients."""
     cdef Verdict verdict
     cdef DescribedBranch branches[2]
     cdef Described slots[3]
     cdef UnitProblem problem
-    cdef convgrad_unit_options settings = convgrad_default_unit_options()
-    settings.momentum, settings.eps, settings.mode, settings.relu, settings.layout, settings.algorithm = options
-    settings.accumulate = accumulate
+    cdef convgrad_unit_options settings = read_unit_options(options, accumulate)
     check_unit(
         begin(&verdict, main.conv if backward else main.x), backward, describe_branch(main, &branches[0]),
         describe_branch(shortcut, &branches[1]), describe(z, &slots[0]), describe(y, &slots[1]),
         describe(mask, &slots[2]), &settings, &problem,
     )
     if passed_for_gpu(&verdict):
+        if problem.activation > CONVGRAD_ACT_RELU:
+            raise ValueError('act is one that only the CPU has; expected "relu" or None on the GPU')
         if backward:
             return launch_backward(&problem, (main, shortcut), z, y, mask)
         return launch_forward(&problem, (main, shortcut), z, y, mask)

@@ -4,7 +4,7 @@ from convgrad._core.tensor cimport Operand
 
 
 cdef enum:
-    MAX_OPERANDS = 24  # the fused unit's gradient, with a shortcut, has 23
+    MAX_OPERANDS = 28  # the fused unit's gradient, with a shortcut, has up to 25
     NO_DEVICE = 0  # for planning: data pointers are ignored
 
 # How a call uses a tensor. OPTIONAL, added to another, lets it be NULL.

@@ -1,6 +1,8 @@
 # Checked calls: what _core hands to a device. Every step is in bytes, and is 0 on an axis of
 # length 1. An operand that is not `present` is neither read nor written.
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
+
+from convgrad.capi cimport CONVGRAD_ACT_LEAKY_RELU, CONVGRAD_ACT_RELU, CONVGRAD_ACT_SILU
 
 
 cdef enum:
@@ -126,8 +128,8 @@ cdef struct Branch:
     Image x
     Image w
     Vector scale
-    Vector bias  # forward only, like the running statistics
-    Vector running_mean
+    Vector bias  # forward only, unless the activation is a curve
+    Vector running_mean  # forward only
     Vector running_var
     Image conv
     Vector mean
@@ -137,18 +139,41 @@ cdef struct Branch:
     Vector dscale
     Vector dbias
 
-# Bit i % 8 of mask[i / 8] belongs to the i-th element of branch[0].conv in memory. The mask has
-# ceil(elements / 8) bytes, and is NULL without ReLU or in UNIT_INFER.
+# The order in which elements are visited, and in which the mask has them.
+cdef enum Walk:
+    AS_IN_MEMORY  # whichever of the other two is nearer to branch[0].conv's
+    BY_PLANES
+    BY_PIXELS
+
+# Bit i % 8 of mask[i / 8] belongs to the i-th element of the walk. The mask has ceil(elements / 8)
+# bytes, and is NULL unless the activation has one and the state is saved.
+#
+# `normalize` is a unit of one branch without a convolution: its x is `conv`, with any strides, and any
+# of its vectors may be absent. A group norm is in UNIT_TRAIN, has statistics per image and group, and
+# starts a new byte of the mask for each image.
 cdef struct UnitProblem:
     int branches  # 2 with a shortcut, whose x is the call's z
     Branch branch[2]
-    Image z  # the added input; forward only
+    Image z  # the added input; forward only, unless the activation is a curve
     Image y  # y going forward, dy going backward
     Image dz  # the added input's gradient
     uint8_t* mask
+    Walk walk
     UnitMode mode
-    bint relu
+    bint per_image
+    int64_t members  # the adjacent channels that share their statistics
+    int32_t activation  # as in convgrad.h, but never BY_FLAG
+    double slope
     bint direct_only
     bint accumulate
     double momentum
     double eps
+
+
+cdef inline bint has_mask(int32_t activation) noexcept nogil:
+    return CONVGRAD_ACT_RELU <= activation <= CONVGRAD_ACT_LEAKY_RELU
+
+
+cdef inline bint is_curve(int32_t activation) noexcept nogil:
+    # Its derivative takes more than a bit, so the gradient computes its argument again.
+    return activation >= CONVGRAD_ACT_SILU

@@ -13,8 +13,10 @@ cdef extern from * nogil:
     #define COLUMNS_OPTIONS_SIZES SIZES(ENDING_IN(convgrad_columns_options, accumulate))
     #define SLICE_OPTIONS_SIZES SIZES(ENDING_IN(convgrad_slice_options, accumulate))
     #define PRELU_OPTIONS_SIZES SIZES(ENDING_IN(convgrad_prelu_options, accumulate))
-    #define UNIT_OPTIONS_SIZES SIZES(ENDING_IN(convgrad_unit_options, accumulate))
-    #define BRANCH_SIZES SIZES(ENDING_IN(convgrad_branch, dbias))
+    #define UNIT_OPTIONS_SIZES SIZES(ENDING_IN(convgrad_unit_options, accumulate), \\
+                                     ENDING_IN(convgrad_unit_options, activation))
+    #define BRANCH_SIZES SIZES(ENDING_IN(convgrad_branch, dbias), ENDING_IN(convgrad_branch, added))
+    #define NORM_SIZES SIZES(ENDING_IN(convgrad_norm, dbias))
     """
     const size_t* CONTEXT_SIZES
     const size_t* CONV_OPTIONS_SIZES
@@ -23,3 +25,4 @@ cdef extern from * nogil:
     const size_t* PRELU_OPTIONS_SIZES
     const size_t* UNIT_OPTIONS_SIZES
     const size_t* BRANCH_SIZES
+    const size_t* NORM_SIZES

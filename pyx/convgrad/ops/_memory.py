@@ -28,6 +28,13 @@ def other_layout_order(rank: int, layout: int) -> tuple[int, ...]:
     return (0, rank - 1, *range(1, rank - 1)) if layout == CHANNELS_LAST else (0, *range(2, rank), 1)
 
 
+def is_channels_last(order: Order, layout: int) -> bool:
+    """Whether the channels are the fastest axis in memory."""
+    if order is None:
+        return layout == CHANNELS_LAST
+    return order[-1] == (len(order) - 1 if layout == CHANNELS_LAST else 1)
+
+
 @functools.lru_cache(maxsize=256)
 def _order_of(shape: Shape, strides: tuple[int, ...], layout: int) -> Order:
     # An axis that does not move may be long in the result. So the two usual orders are preferred wherever they fit.

@@ -1,16 +1,16 @@
 """What the fused unit keeps for its gradient."""
 
 import math
-from typing import TypeAlias
 
 import numpy as np
 
 from convgrad.ops._arrays import is_on_gpu
 from convgrad.ops._memory import Order, allocate, inverse
+from convgrad.ops._norm_options import NormOptions
 from convgrad.ops._options import Window
 from convgrad.ops._types import Array
 
-UnitOptions: TypeAlias = tuple[float, float, int, bool, int, int]  # momentum, eps, mode, relu, layout, algorithm
+NO_MASK = 'saved has no mask; expected a call with act="relu", "relu6" or "leaky_relu"'
 
 
 class Branch:
@@ -26,6 +26,7 @@ class Branch:
     dw: Array | None = None
     dscale: Array | None = None
     dbias: Array | None = None
+    added: Array | None = None
 
     def __init__(self, window: Window, groups: int, x: Array, w: Array, scale: Array) -> None:
         self.window = window
@@ -42,6 +43,7 @@ class SavedBranch:
         self.window, self.groups = branch.window, branch.groups
         self.x, self.w, self.scale = branch.x, branch.w, branch.scale
         self.mean, self.invstd = mean, invstd
+        self.bias, self.added = branch.bias, branch.added
         # The mask follows this memory order. Held C-contiguous, it survives copying and pickling.
         self.conv_in_memory = conv.transpose(order)
         self.axes = inverse(order)
@@ -58,7 +60,7 @@ class Saved:
     """
 
     def __init__(
-        self, branches: list[SavedBranch], mask: Array | None, adds_z: bool, order: Order, options: UnitOptions
+        self, branches: list[SavedBranch], mask: Array | None, adds_z: bool, order: Order, options: NormOptions
     ) -> None:
         self._branches = branches
         self._mask = mask
@@ -98,13 +100,13 @@ class Saved:
 
     @property
     def mask(self) -> Array | None:
-        """One bit per output, in a private order; None without ReLU."""
+        """One bit per output, in a private order; None without a ReLU of some kind."""
         return self._mask
 
     def unpack_mask(self) -> Array:
-        """``y > 0``, as a new bool array of the output's shape."""
+        """Where the activation's derivative is 1, which for ReLU is ``y > 0``, as a new bool array."""
         if self._mask is None:
-            raise ValueError('saved has no mask; expected a unit that ran with act="relu"')
+            raise ValueError(NO_MASK)
         main = self._branches[0]
         shape = main.conv_in_memory.shape
         if is_on_gpu(self._mask):

@@ -3,31 +3,17 @@
 from collections.abc import Mapping
 from typing import Any, Literal, Unpack, overload
 
-import numpy as np
-
 from convgrad._bind import unit as binding
 from convgrad._bind.conv import conv_shape
-from convgrad.ops._arrays import FLOAT32, FLOAT64, common_type, convert, read_array, read_parameter, read_writable
-from convgrad.ops._memory import Order, allocate, memory_order, other_layout_order
-from convgrad.ops._options import (
-    ALGORITHMS,
-    CHANNELS_LAST,
-    count_spatial_axes,
-    read_choice,
-    read_float,
-    read_int,
-    read_layout,
-    read_window,
-    shown,
-)
+from convgrad.ops._arrays import common_type, convert, read_array, read_parameter, read_writable
+from convgrad.ops._memory import Order, allocate, is_channels_last, memory_order, other_layout_order
+from convgrad.ops._norm_options import MASK_TYPE, NormOptions, read_running, statistics_type
+from convgrad.ops._options import CHANNELS_LAST, count_spatial_axes, read_int, read_window, shown
 from convgrad.ops._results import Gradients, read_out
-from convgrad.ops._saved import Branch, Saved, SavedBranch, UnitOptions
+from convgrad.ops._saved import Branch, Saved, SavedBranch
 from convgrad.ops._types import Array, ArrayInput, ConvKeywords, DType, Ints, Names, Outs, Padding, Shape
 from convgrad.ops.unit_parts import BatchNorm, Shortcut
 
-_MODES = {"train": 0, "frozen": 1, "infer": 2}  # as in convgrad.h
-_ACTIVATIONS = {"relu": 1, None: 0}
-_MASK_TYPE = np.dtype(np.uint8)
 _MAIN_NAMES = ("x", "w", "scale", "bias")
 _SHORTCUT_NAMES = ("z", "w_z", "scale_z", "bias_z")
 _STATE_NAMES = (("conv", "mean", "invstd"), ("conv_z", "mean_z", "invstd_z"))
@@ -37,6 +23,7 @@ class _Keywords(ConvKeywords, total=False):
     z: ArrayInput | None
     shortcut: Shortcut | None
     act: str | None
+    slope: float
     momentum: float
     eps: float
     out: Array | None
@@ -67,6 +54,7 @@ def resnet_unit(
     dilation: Ints = 1,
     groups: int = 1,
     act: str | None = "relu",
+    slope: float = 0.01,
     mode: str = "train",
     momentum: float = 0.9,
     eps: float = 1e-5,
@@ -86,7 +74,8 @@ def resnet_unit(
         The residual ``r``, shaped like ``y``; or with `shortcut`, that shortcut's input.
     shortcut : Shortcut, optional
         Makes ``r = BN(conv(z, shortcut.w))``.
-    act : {"relu", None}
+    act, slope
+        As for `normalize`. The GPU has ``"relu"`` and None.
     mode : {"train", "frozen", "infer"}
         ``"train"`` normalises with the batch's mean and biased variance, and updates ``bn.mean`` and ``bn.var`` in
         place. The other two normalise with those running statistics and leave them alone.
@@ -108,8 +97,8 @@ def resnet_unit(
         For `resnet_unit_grad`; None in ``"infer"``. It has ``conv``, ``mean`` and ``invstd``, the same three with
         ``_z`` for a shortcut, ``mask`` and ``unpack_mask()``. The operands must stay unchanged while it is in use.
     """
-    options = _read_options(momentum, eps, mode, act, layout, algorithm)
-    layout_code = options[4]
+    options = NormOptions.read(momentum, eps, mode, act, slope, layout, algorithm)
+    layout_code = options.layout
     branches, added, order = _read_operands(x, w, bn, z, shortcut, (stride, padding, dilation, groups), layout_code)
     main, second = branches[0], None
     _read_batch_norm("", main, bn, mode)
@@ -122,10 +111,11 @@ def resnet_unit(
     mask = saved = None
     if mode != "infer":
         if state is None:
-            arrays = _allocate_state(branches, shape, order, layout_code, act)
+            arrays = _allocate_state(branches, shape, order, options)
         else:
-            _expect_state(state, len(branches), act)
+            _expect_state(state, len(branches), options)
             arrays = {name: read_writable(f'state["{name}"]', array) for name, array in state.items()}
+        main.added = added if options.is_curved else None
         saved = _assemble(branches, arrays, added is not None, order, options)
         mask = saved.mask
     elif state is not None:
@@ -147,6 +137,7 @@ def resnet_unit_saved(
     dilation: Ints = 1,
     groups: int = 1,
     act: str | None = "relu",
+    slope: float = 0.01,
     mode: str = "train",
     layout: str = "channels_first",
     algorithm: str = "auto",
@@ -157,9 +148,10 @@ def resnet_unit_saved(
 
     Parameters
     ----------
-    x, w, bn, z, shortcut, stride, padding, dilation, groups, act, mode, layout, algorithm
+    x, w, bn, z, shortcut, stride, padding, dilation, groups, act, slope, mode, layout, algorithm
         As in that call, or copies. Only the ``scale`` of a batch norm is read, so its other arrays may be None. A `z`
-        without a shortcut may be given as its shape.
+        without a shortcut may be given as its shape. But ``"silu"``, ``"hardswish"`` and ``"gelu"`` read that `z` and
+        the ``bias`` too.
     state : dict of arrays
         The attributes of that call's `saved` that are not None, by name, or copies. A copy of ``conv`` or ``conv_z``
         must keep its memory order, which the bits of ``mask`` follow.
@@ -169,12 +161,19 @@ def resnet_unit_saved(
     saved
         For `resnet_unit_grad`.
     """
-    options = _read_options(0.0, 0.0, mode, act, layout, algorithm)  # the gradient uses no momentum and no eps
+    options = NormOptions.read(0.0, 0.0, mode, act, slope, layout, algorithm)  # the gradient needs no momentum or eps
     if mode == "infer":
         raise ValueError('mode is "infer", which saves nothing; expected "train" or "frozen"')
     adds_z, geometry = z is not None and shortcut is None, (stride, padding, dilation, groups)
-    branches, _, order = _read_operands(x, w, bn, None if adds_z else z, shortcut, geometry, options[4])
-    _expect_state(state, len(branches), act)
+    if adds_z and options.is_curved and type(z) is tuple:
+        raise TypeError(f"z is a shape; expected the array, which the gradient of {act!r} reads")
+    read = None if adds_z and not options.is_curved else z
+    branches, added, order = _read_operands(x, w, bn, read, shortcut, geometry, options.layout)
+    if options.is_curved:
+        branches[0].added, branches[0].bias = added, read_parameter("bn.bias", bn.bias)
+        if shortcut is not None:
+            branches[1].bias = read_parameter("shortcut.bn.bias", shortcut.bn.bias)
+    _expect_state(state, len(branches), options)
     arrays = {name: read_array(f'state["{name}"]', array) for name, array in state.items()}
     return _assemble(branches, arrays, adds_z, order, options)
 
@@ -242,21 +241,6 @@ def input_names(saved: Saved) -> tuple[str, ...]:
     return (*_MAIN_NAMES, "z") if saved._adds_z else _MAIN_NAMES
 
 
-def _statistics_type(dtype: DType) -> DType:
-    return FLOAT64 if dtype == FLOAT64 else FLOAT32
-
-
-def _read_options(momentum: Any, eps: Any, mode: Any, act: Any, layout: Any, algorithm: Any) -> UnitOptions:
-    return (
-        read_float("momentum", momentum),
-        read_float("eps", eps),
-        read_choice("mode", mode, _MODES),
-        bool(read_choice("act", act, _ACTIVATIONS)),
-        read_layout(layout),
-        read_choice("algorithm", algorithm, ALGORITHMS),
-    )
-
-
 def _read_operands(
     x: Any, w: Any, bn: BatchNorm, z: Any, shortcut: Shortcut | None, geometry: tuple[Any, ...], layout: int
 ) -> tuple[list[Branch], Array | None, Order]:
@@ -292,39 +276,36 @@ def _read_branch(
 def _read_batch_norm(owner: str, branch: Branch, bn: BatchNorm, mode: str) -> None:
     """Adds the arrays that only the forward pass needs."""
     branch.bias = read_parameter(f"{owner}bn.bias", bn.bias)
-    read_running = read_writable if mode == "train" else read_parameter
-    branch.running_mean = read_running(f"{owner}bn.mean", bn.mean)
-    branch.running_var = read_running(f"{owner}bn.var", bn.var)
+    branch.running_mean, branch.running_var = read_running(f"{owner}bn", bn, mode)
 
 
-def _expect_state(state: Any, branches: int, act: str | None) -> None:
-    names = [name for group in _STATE_NAMES[:branches] for name in group] + ([] if act is None else ["mask"])
+def _expect_state(state: Any, branches: int, options: NormOptions) -> None:
+    names = [name for group in _STATE_NAMES[:branches] for name in group] + (["mask"] if options.has_mask else [])
     if not isinstance(state, Mapping):
         raise TypeError(f"state is of type {type(state).__name__}; expected a dict of the arrays {names}")
     if set(state) != set(names):
         raise ValueError(f"state has the entries {shown(list(state))}; expected {names}")
 
 
-def _allocate_state(
-    branches: list[Branch], shape: Shape, order: Order, layout: int, act: str | None
-) -> dict[str, Array]:
+def _allocate_state(branches: list[Branch], shape: Shape, order: Order, options: NormOptions) -> dict[str, Array]:
     """The kernels want `conv` with its channels first or last in memory: whichever is nearer to `order`."""
+    layout = options.layout
     channel_axis = len(shape) - 1 if layout == CHANNELS_LAST else 1
     dense = None
-    if order is not None and (order[-1] == channel_axis) != (layout == CHANNELS_LAST):
+    if is_channels_last(order, layout) != (layout == CHANNELS_LAST):
         dense = other_layout_order(len(shape), layout)
     x, arrays = branches[0].x, {}
     for conv, *statistics in _STATE_NAMES[: len(branches)]:
         arrays[conv] = allocate(x, shape, x.dtype, dense)
         for name in statistics:
-            arrays[name] = allocate(x, (shape[channel_axis],), _statistics_type(x.dtype))
-    if act is not None:
-        arrays["mask"] = allocate(x, ((arrays["conv"].size + 7) // 8,), _MASK_TYPE)
+            arrays[name] = allocate(x, (shape[channel_axis],), statistics_type(x.dtype))
+    if options.has_mask:
+        arrays["mask"] = allocate(x, ((arrays["conv"].size + 7) // 8,), MASK_TYPE)
     return arrays
 
 
 def _assemble(
-    branches: list[Branch], arrays: dict[str, Array], adds_z: bool, order: Order, options: UnitOptions
+    branches: list[Branch], arrays: dict[str, Array], adds_z: bool, order: Order, options: NormOptions
 ) -> Saved:
     """Hands the branches their state. The core checks its shapes, types and strides."""
     states = []
@@ -333,7 +314,7 @@ def _assemble(
         rank = branch.x.ndim
         if conv.ndim != rank:
             raise ValueError(f'state["{names[0]}"] has shape {conv.shape}; expected that of the unit\'s output')
-        dense = tuple(range(rank)) if conv.flags.c_contiguous else other_layout_order(rank, options[4])
+        dense = tuple(range(rank)) if conv.flags.c_contiguous else other_layout_order(rank, options.layout)
         states.append(SavedBranch(branch, conv, mean, invstd, dense))
     return Saved(states, arrays.get("mask"), adds_z, order, options)
 
@@ -342,8 +323,9 @@ def _restore_branch(
     state: SavedBranch, names: tuple[str, str, str, str], gradients: Gradients, dtype: DType, order: Order
 ) -> Branch:
     x_name, w_name, scale_name, bias_name = names
-    statistics = _statistics_type(dtype)
+    statistics = statistics_type(dtype)
     branch = Branch(state.window, state.groups, convert(state.x, dtype), convert(state.w, dtype), state.scale)
+    branch.bias, branch.added = state.bias, None if state.added is None else convert(state.added, dtype)
     branch.conv = convert(state.conv_in_memory, dtype).transpose(state.axes)
     branch.mean = convert(state.mean, statistics)
     branch.invstd = convert(state.invstd, statistics)

@@ -1,4 +1,4 @@
-"""What a caller hands to the fused unit: a batch norm, and a projection shortcut."""
+"""What a caller hands to the fused unit and to `normalize`: norms, and a projection shortcut."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -51,6 +51,25 @@ class BatchNorm:
         running = FLOAT64 if np.dtype(dtype) == FLOAT64 else FLOAT32
         arrays = np.ones(count, dtype), np.zeros(count, dtype), np.zeros(count, running), np.ones(count, running)
         return cls(*map(place, arrays))
+
+
+@dataclass(eq=False)
+class GroupNorm:
+    """A group normalisation, for `normalize`: each image has its own statistics for each group of adjacent channels.
+
+    Attributes
+    ----------
+    scale, bias : array or None
+        One value per channel, held as given. None stands for ones, and for zeros.
+    groups : int
+        A divisor of the number of channels. That number itself gives instance normalisation.
+    """
+
+    __module__ = "convgrad"
+
+    scale: Any
+    bias: Any
+    groups: int
 
 
 @dataclass(eq=False)

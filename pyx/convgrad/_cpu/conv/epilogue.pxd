@@ -1,5 +1,6 @@
 from libc.stdint cimport int64_t
 
+from convgrad.capi cimport CONVGRAD_ACT_NONE
 from convgrad._cpu.elementwise.moments cimport Moments
 from convgrad._cpu.kernels.leaves cimport Activation, Leaves, Mode
 from convgrad._cpu.tensor.strided cimport Box, Strided
@@ -10,7 +11,7 @@ cdef struct Sink:
     bint normalizes
     char* coefficients[3]  # mean, gain and bias per channel, as reals
     Strided residual  # added unless its data is NULL
-    const Activation* activation  # or NULL
+    Activation activation  # only if it normalises
     bint measures  # takes the Moments of each channel, as stored
     Strided array
     Mode mode
@@ -20,5 +21,9 @@ cdef void deliver(const Leaves* leaves, const Sink* sink, const Box* box, const 
                   Moments* moments) noexcept nogil
 
 
+cdef inline bint activates(const Sink* sink) noexcept nogil:
+    return sink.activation.kind > CONVGRAD_ACT_NONE
+
+
 cdef inline bint is_plain(const Sink* sink) noexcept nogil:
-    return not (sink.normalizes or sink.residual.data or sink.activation or sink.measures)
+    return not (sink.normalizes or sink.residual.data or activates(sink) or sink.measures)

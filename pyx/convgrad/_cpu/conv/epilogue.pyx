@@ -2,6 +2,7 @@
 
 from libc.string cimport memcpy
 
+from convgrad.capi cimport CONVGRAD_ACT_NONE
 from convgrad._cpu.elementwise.moments cimport merge_moments
 from convgrad._cpu.kernels.leaves cimport ADD, WRITE, RoundLeaf, Row, RowLeaf
 from convgrad._cpu.tensor.loops cimport Loop, Loops, add_loop, advance, begin_loops, merge_loops, take_loop
@@ -29,7 +30,7 @@ cdef struct Band:
 cdef void apply_to_band(RowLeaf leaf, Row* row, Band* band) noexcept nogil:
     cdef int64_t rows = 1 if band.planar else band.line.count  # in a line
     cdef int64_t index
-    row.other, row.mask, row.mode, row.each = NULL, NULL, WRITE, not band.planar
+    row.residual, row.mask, row.mode, row.each = NULL, NULL, WRITE, not band.planar
     row.count = band.line.count if band.planar else band.count
     while True:
         for index in range(rows):
@@ -52,6 +53,9 @@ cdef void normalize_band(const Leaves* leaves, const Sink* sink, Band* band) noe
                 memcpy(<char*>gathered[which] + channel * size, row.coefficients[which] + channel * band.spacing * size,
                        size)
             row.coefficients[which] = <char*>gathered[which]
+    row.activation = sink.activation
+    if sink.residual.data:  # which is added first
+        row.activation.kind = CONVGRAD_ACT_NONE
     apply_to_band(leaves.normalize, &row, band)
 
 
@@ -114,7 +118,8 @@ cdef void for_bands(const Leaves* leaves, const Sink* sink, const Box* box, cons
             elif step == NORMALIZE:
                 normalize_band(leaves, sink, &band)
             else:
-                apply_to_band(sink.activation.forward, &row, &band)
+                row.activation = sink.activation
+                apply_to_band(leaves.activate, &row, &band)
             first += band.count
 
 
@@ -126,8 +131,8 @@ cdef void deliver(const Leaves* leaves, const Sink* sink, const Box* box, const 
     if sink.residual.data:
         part = array_at(&sink.residual, box.start)
         move(leaves, &part, block, box.count, PACK, ADD)
-    if sink.activation:
-        for_bands(leaves, sink, box, block, ACTIVATE, NULL)
+        if activates(sink):
+            for_bands(leaves, sink, box, block, ACTIVATE, NULL)
     if sink.measures:
         for_bands(leaves, sink, box, block, MEASURE, moments)
     part = array_at(&sink.array, box.start)

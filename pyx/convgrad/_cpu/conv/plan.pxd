@@ -112,7 +112,7 @@ cdef struct Worker:
     int* spoilt  # raised once some sum of dw is not finite
     int64_t tabled[4]  # the block size that the row tables are for
     Moments* moments
-    Staging stages[2]
+    Staging stages[3]
 
 # Plans a pass. Any `thrift` asks for a plain sum, and each further step of it shrinks the blocks.
 ctypedef void (*Planner)(Plan* plan, Plan* companion, const Job* job, const Team* team, int thrift) noexcept nogil

@@ -1,4 +1,4 @@
-"""Batch normalisation going forward: y = activation((conv - mean) * scale * invstd + bias + residual).
+"""Normalisation going forward: y = activation((conv - mean) * scale * invstd + bias + residual).
 
 `conv` and its statistics are given, and one pass writes y and the mask. The mean is subtracted first, since folding it
 into the bias would cancel.
@@ -7,13 +7,14 @@ into the bias would cancel.
 from libc.math cimport sqrt
 from libc.stdint cimport int64_t
 
-from convgrad._core.problem cimport Branch
+from convgrad.capi cimport CONVGRAD_ACT_NONE
+from convgrad._core.problem cimport AS_IN_MEMORY, BY_PLANES, Branch
 from convgrad._cpu.elementwise.sweep cimport (
     STRIP, Span, Tally, add_coefficient, aim_strip, begin_tally, land_strip, plan_sweep, run_strip, run_sweep, span_of,
     spare_strip,
 )
-from convgrad._cpu.kernels.leaves cimport WRITE, Leaves, RoundLeaf, Row
-from convgrad._cpu.runtime.processor cimport write_mode
+from convgrad._cpu.kernels.leaves cimport BIAS, GAIN, MEAN, WRITE, Leaves, RoundLeaf, Row
+from convgrad._cpu.runtime.processor cimport leaves_for, write_mode
 from convgrad._cpu.runtime.team cimport keep_going_at, reserve
 from convgrad._cpu.tensor.linear cimport add_axis, begin_linear, read_range
 from convgrad._cpu.tensor.strided cimport Strided, get_real, image_array, is_planar, read_value, set_real, write_value
@@ -21,13 +22,13 @@ from convgrad._cpu.tensor.strided cimport Strided, get_real, image_array, is_pla
 
 cdef bint has_planes(const UnitProblem* problem) noexcept nogil:
     cdef Strided conv = image_array(&problem.branch[0].conv, 1)
-    return is_planar(&conv)
+    return is_planar(&conv) if problem.walk == AS_IN_MEMORY else problem.walk == BY_PLANES
 
 
 cdef void plan_unit_sweep(Sweep* sweep, const UnitProblem* problem) noexcept nogil:
     cdef const Image* conv = &problem.branch[0].conv
     cdef int64_t pixels = conv.shape[2] * conv.shape[3] * conv.shape[4]
-    cdef int64_t inner = pixels if has_planes(problem) else 1
+    cdef int64_t inner = max(pixels, 1) if has_planes(problem) else 1
     plan_sweep(sweep, leaves_for(conv.kind), conv.shape[0] * pixels // inner, conv.shape[1], inner, False)
 
 
@@ -48,26 +49,27 @@ cdef void set_coefficients(Normalize* norm, int index) noexcept nogil:
     cdef const Leaves* leaves = leaves_for(norm.problem.y.kind)
     cdef char** coefficients = norm.coefficients[index]
     cdef Moments* moments = norm.moments[index]
-    cdef int64_t channels = norm.problem.y.shape[1]
-    cdef int64_t channel
+    cdef int64_t members = norm.problem.members
+    cdef int64_t group, channel
     cdef double mean, variance, invstd, gain
-    for channel in range(channels):
+    for group in range(norm.problem.y.shape[1] // members):
         if moments:
-            if moments[channel].squares < 0:
-                moments[channel].squares = 0
-            mean, variance = moments[channel].mean, moments[channel].squares / moments[channel].count
+            if moments[group].squares < 0:
+                moments[group].squares = 0
+            mean, variance = moments[group].mean, moments[group].squares / moments[group].count
         else:
-            mean, variance = read_value(&branch.running_mean, channel), read_value(&branch.running_var, channel)
+            mean, variance = value_or(&branch.running_mean, group, 0), value_or(&branch.running_var, group, 1)
         invstd = 1 / sqrt(variance + norm.problem.eps)
-        gain = read_value(&branch.scale, channel) * invstd
-        set_real(leaves, coefficients[0], channel, mean)
-        set_real(leaves, coefficients[1], channel, gain)
-        # What rounding takes off the mean comes back through the bias.
-        set_real(leaves, coefficients[2], channel,
-                 read_value(&branch.bias, channel) - (mean - get_real(leaves, coefficients[0], channel)) * gain)
+        for channel in range(group * members, (group + 1) * members):
+            gain = value_or(&branch.scale, channel, 1) * invstd
+            set_real(leaves, coefficients[<int>MEAN], channel, mean)
+            set_real(leaves, coefficients[<int>GAIN], channel, gain)
+            # What rounding takes off the mean comes back through the bias.
+            set_real(leaves, coefficients[<int>BIAS], channel, value_or(&branch.bias, channel, 0)
+                     - (mean - get_real(leaves, coefficients[<int>MEAN], channel)) * gain)
         if branch.mean.present:
-            write_value(&branch.mean, channel, mean, False)
-            write_value(&branch.invstd, channel, invstd, False)
+            write_value(&branch.mean, group, mean, False)
+            write_value(&branch.invstd, group, invstd, False)
 
 
 cdef void update_running(const Normalize* norm, int index) noexcept nogil:
@@ -83,13 +85,18 @@ cdef void update_running(const Normalize* norm, int index) noexcept nogil:
                     + (1 - kept) * batch.squares / (batch.count - 1), False)
 
 
+cdef inline void aim_at_y(const Normalize* norm, Row* strip, int64_t first, char* spare) noexcept nogil:
+    strip.mask, strip.activation = norm.problem.mask, activation_of(norm.problem)
+    aim_strip(&norm.sweep, strip, &norm.y, first, norm.mode, spare)
+
+
 cdef void normalize_piece(const void* plan, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
     cdef const Normalize* norm = <const Normalize*>plan
     cdef const UnitProblem* problem = norm.problem
     cdef const Sweep* sweep = &norm.sweep
     cdef const Leaves* leaves = sweep.leaves
-    cdef const Activation* activation = activation_of(problem)
-    cdef RoundLeaf round_as_stored = leaves.round[<int>problem.y.kind]
+    # The mask is that of y as stored, so a 16-bit one is rounded before the activation.
+    cdef RoundLeaf round_as_stored = leaves.round[<int>problem.y.kind] if problem.mask else NULL
     cdef char* total = spare_strip(sweep, own, 2)
     cdef char* spare_y = spare_strip(sweep, own, 3)
     cdef Span span = span_of(sweep, piece)
@@ -103,25 +110,25 @@ cdef void normalize_piece(const void* plan, Team* team, int64_t piece, char* own
         begin_tally(&tallies[index], sweep, piece, tables, 0)
         for which in range(3):
             add_coefficient(&tallies[index], tables, norm.coefficients[index][which])
-    strip.first_bit = 0
+    strip.dy = NULL
     first = span.first
     while first < span.first + span.length and keep_going_at(team, thread, first // STRIP):
-        strip.count, strip.other = min(<int64_t>STRIP, span.first + span.length - first), NULL
+        strip.first_bit, strip.count = first, min(<int64_t>STRIP, span.first + span.length - first)
+        strip.residual = NULL
         if problem.z.present:
-            strip.other = read_range(leaves, &norm.z, first, strip.count, spare_strip(sweep, own, 1))
+            strip.residual = read_range(leaves, &norm.z, first, strip.count, spare_strip(sweep, own, 1))
         for index in range(problem.branches - 1, -1, -1):
             strip.x = read_range(leaves, &norm.conv[index], first, strip.count, spare_strip(sweep, own, 0))
-            strip.out, strip.mode = total, WRITE
-            if index == 0 and not activation:
-                aim_strip(sweep, &strip, &norm.y, first, norm.mode, spare_y)
+            strip.out, strip.mode, strip.mask, strip.activation.kind = total, WRITE, NULL, CONVGRAD_ACT_NONE
+            if index == 0 and not round_as_stored:
+                aim_at_y(norm, &strip, first, spare_y)
             run_strip(&tallies[index], leaves.normalize, &strip, first)
-            strip.other = total
-        if activation:
-            if round_as_stored:
-                round_as_stored(total, strip.count)  # the mask is that of y as stored
-            strip.x, strip.mask = total, problem.mask + first // 8
-            aim_strip(sweep, &strip, &norm.y, first, norm.mode, spare_y)
-            activation.forward(&strip)
+            strip.residual = total
+        if round_as_stored:
+            round_as_stored(total, strip.count)
+            strip.x, strip.each = total, False
+            aim_at_y(norm, &strip, first, spare_y)
+            leaves.activate(&strip)
         land_strip(sweep, &strip, &norm.y, first, norm.mode, spare_y)
         first += STRIP
 
@@ -143,6 +150,6 @@ cdef void plan_normalize(Normalize* norm, Team* team) noexcept nogil:
 cdef void run_normalize(const Normalize* norm, Team* team) noexcept nogil:
     cdef int index
     run_sweep(&norm.sweep, team, normalize_piece, norm)
-    if norm.moments[0] and not team.cancelled:
+    if norm.moments[0] and norm.problem.branch[0].running_mean.present and not team.cancelled:
         for index in range(norm.problem.branches):
             update_running(norm, index)

@@ -12,8 +12,11 @@ cdef struct NormalizeGrad:
     bint needs_sums[2]
     Sweep sweep
     Linear conv[2]
-    Linear dy, dz
+    Linear dy, z, dz, dx
     Mode mode
+    bint adds_to_parameters
 
 cdef void plan_normalize_grad(NormalizeGrad* task, const UnitProblem* problem, Team* team) noexcept nogil
 cdef void run_normalize_grad(NormalizeGrad* task, Team* team) noexcept nogil
+# Then, for a branch with no convolution: writes dconv as its dx.
+cdef void write_dx(NormalizeGrad* task, Team* team) noexcept nogil

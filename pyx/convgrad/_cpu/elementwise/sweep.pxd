@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.kernels.leaves cimport Leaves, Mode, Row, RowLeaf
+from convgrad._cpu.kernels.leaves cimport COEFFICIENTS, Leaves, Mode, Row, RowLeaf
 from convgrad._cpu.runtime.team cimport PieceRunner, Team
 from convgrad._cpu.tensor.linear cimport Linear
 
@@ -8,6 +8,7 @@ from convgrad._cpu.tensor.linear cimport Linear
 cdef enum:
     STRIP = 1024  # elements handled at a time
     SPARE_STRIPS = 5
+    PIECE_ELEMENTS = 32768
 
 # An elementwise pass in which element i belongs to channel i // inner % channels.
 cdef struct Sweep:
@@ -23,7 +24,7 @@ cdef struct Tally:
     const Sweep* sweep
     int64_t first_channel, channels, table
     int coefficient_count, sum_count
-    const char* coefficients[3]
+    const char* coefficients[COEFFICIENTS]
     char* sums[3]
     double* totals[3]
     int64_t unfolded

@@ -17,9 +17,9 @@ cdef enum:
     SHORT_RUN = 128
     LARGEST_TABLE = 32768
     LARGEST_CHUNK = 8192
-    PIECE_ELEMENTS = 32768
     PARTIAL_SUMS = 1 << 19  # per cut and channel, of each kind
     FOLD_TERMS = 256
+    TABLES = COEFFICIENTS + 3
 
 
 cdef int64_t table_size(const Sweep* sweep, int64_t channels) noexcept nogil:
@@ -51,7 +51,7 @@ cdef void plan_sweep(Sweep* sweep, const Leaves* leaves, int64_t outer, int64_t 
         sweep.cuts = clamp(outer, 1, sweep.cuts)
     sweep.pieces = sweep.cuts * sweep.chunks
     sweep.spare_bytes = SPARE_STRIPS * odd_lines(STRIP * leaves.real_bytes)
-    sweep.tally_bytes = 6 * table_bytes(sweep) + 3 * round_up(sweep.table * sizeof(double), LINE)
+    sweep.tally_bytes = TABLES * table_bytes(sweep) + 3 * round_up(sweep.table * sizeof(double), LINE)
 
 
 cdef inline int64_t table_bytes(const Sweep* sweep) noexcept nogil:
@@ -79,15 +79,15 @@ cdef Span span_of(const Sweep* sweep, int64_t piece) noexcept nogil:
 
 
 cdef void begin_tally(Tally* tally, const Sweep* sweep, int64_t piece, char* memory, int sum_count) noexcept nogil:
-    # `memory` has tally_bytes: three tables of coefficients, three of sums, and their totals.
+    # `memory` has tally_bytes: the tables of coefficients, three of sums, and their totals.
     cdef int which
     tally.sweep, tally.first_channel = sweep, piece % sweep.chunks * sweep.chunk
     tally.channels = min(sweep.chunk, sweep.channels - tally.first_channel)
     tally.table = table_size(sweep, tally.channels)
     tally.coefficient_count, tally.sum_count, tally.unfolded = 0, sum_count, 0
     for which in range(sum_count):
-        tally.sums[which] = memory + (3 + which) * table_bytes(sweep)
-        tally.totals[which] = <double*>(memory + 6 * table_bytes(sweep)) + which * sweep.table
+        tally.sums[which] = memory + (COEFFICIENTS + which) * table_bytes(sweep)
+        tally.totals[which] = <double*>(memory + TABLES * table_bytes(sweep)) + which * sweep.table
         memset(tally.sums[which], 0, table_bytes(sweep))
         memset(tally.totals[which], 0, sweep.table * sizeof(double))
 
@@ -99,13 +99,17 @@ cdef void add_coefficient(Tally* tally, char* memory, const char* per_channel) n
     cdef int64_t pattern = tally.channels * inner
     cdef char* table = memory + tally.coefficient_count * table_bytes(tally.sweep)
     cdef int64_t channel, entry
+    cdef double value
     tally.coefficients[tally.coefficient_count] = per_channel if tally.table == tally.channels else table
     tally.coefficient_count += 1
     if tally.table == tally.channels:
         return
-    for channel in range(tally.channels):
+    if inner == 1:
+        memcpy(table, per_channel, pattern * size)
+    for channel in range(tally.channels if inner > 1 else 0):
+        value = get_real(tally.sweep.leaves, per_channel, channel)
         for entry in range(channel * inner, (channel + 1) * inner):
-            set_real(tally.sweep.leaves, table, entry, get_real(tally.sweep.leaves, per_channel, channel))
+            set_real(tally.sweep.leaves, table, entry, value)
     for entry in range(1, tally.table // pattern):
         memcpy(table + entry * pattern * size, table, pattern * size)
 
@@ -133,6 +137,8 @@ cdef void run_strip(Tally* tally, RowLeaf leaf, const Row* strip, int64_t first)
     else:
         entry, within = first // sweep.inner % tally.channels, first % sweep.inner
     row.each, row.sums[0] = sweep.each, NULL
+    for which in range(tally.coefficient_count, COEFFICIENTS):
+        row.coefficients[which] = NULL
     while left > 0:
         row.count = min(left, tally.table - entry if sweep.each else sweep.inner - within)
         for which in range(tally.coefficient_count):
@@ -148,11 +154,13 @@ cdef void run_strip(Tally* tally, RowLeaf leaf, const Row* strip, int64_t first)
         left -= row.count
         row.first_bit += row.count
         row.x += row.count * size
-        if row.other:
-            row.other += row.count * size
+        if row.dy:
+            row.dy += row.count * size
+        if row.residual:
+            row.residual += row.count * size
         if row.out:
             row.out += row.count * size
-    tally.unfolded += strip.count
+    tally.unfolded += strip.count if tally.sum_count else 0
     if sweep.each and tally.unfolded >= FOLD_TERMS * tally.table:
         fold_tables(tally)
 

@@ -5,6 +5,8 @@
 
 #include <stdint.h>
 
+#include "convgrad.h"
+
 /* How a leaf treats its destination. STREAM is WRITE past the cache. */
 typedef enum { WRITE, ADD, STREAM } Mode;
 
@@ -104,26 +106,29 @@ typedef struct {
 /* y = A'[(G w G') * (B' x B)]A  and  dw = G'[(A dy A') * (B' x B)]G */
 typedef enum { FROM_INPUT, FROM_FILTER, FROM_OUTPUT, TO_OUTPUT, TO_FILTER } Stage;
 
+typedef struct {
+    int32_t kind; /* as in convgrad.h */
+    double slope;
+} Activation;
+
+/* A normalisation's coefficients; rows.h has their formulas. */
+enum { MEAN, GAIN, BIAS, TILT, OFFSET, COEFFICIENTS };
+
 /* A run of elements with their coefficients: one each if `each`, else the same for all. */
 typedef struct {
     char *out;
     const char *x;
-    const char *other; /* the residual, or dy */
-    const char *coefficients[4];
+    const char *dy, *residual;
+    const char *coefficients[COEFFICIENTS];
     char *sums[3]; /* one per element if `each`, else one vector */
     uint8_t *mask;
     int64_t first_bit;
     int64_t count;
     int each;
     Mode mode;
+    Activation activation;
 } Row;
 typedef void (*RowLeaf)(const Row *);
-
-/* `forward` leaves in the mask what `backward` needs to turn dy, a Row's `other`, into the gradient of x. */
-typedef struct {
-    RowLeaf forward, backward;
-} Activation;
-enum { RELU, ACTIVATION_COUNT };
 
 typedef struct {
     const char *name;
@@ -152,8 +157,7 @@ typedef struct {
     void (*pixel_peaks)(char *peaks, const char *values, int64_t pitch, int64_t pixels, int64_t channels);
     void (*window_peaks)(char *peaks, int64_t taps, int64_t tap_step, int64_t count);
 
-    RowLeaf prelu, prelu_grad, normalize, norm_sums, norm_grad;
-    Activation activations[ACTIVATION_COUNT];
+    RowLeaf prelu, prelu_grad, normalize, activate, gate, norm_sums, norm_grad;
 } Leaves;
 
 #endif

@@ -1,5 +1,5 @@
 # The declarations of kernels/leaves.h, which describes them.
-from libc.stdint cimport int64_t, uint32_t, uint8_t, uintptr_t
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint8_t, uintptr_t
 
 
 cdef extern from "kernels/leaves.h" nogil:
@@ -80,25 +80,34 @@ cdef extern from "kernels/leaves.h" nogil:
         TO_OUTPUT
         TO_FILTER
 
+    ctypedef struct Activation:
+        int32_t kind
+        double slope
+
+    enum:
+        MEAN
+        GAIN
+        BIAS
+        TILT
+        OFFSET
+        COEFFICIENTS
+
     ctypedef struct Row:
         char* out
         const char* x
-        const char* other
-        const char* coefficients[4]
+        const char* dy
+        const char* residual
+        const char* coefficients[COEFFICIENTS]
         char* sums[3]
         uint8_t* mask
         int64_t first_bit, count
         bint each
         Mode mode
+        Activation activation
 
     ctypedef void (*RowLeaf)(const Row*) noexcept nogil
     ctypedef void (*MoveLeaf)(const Move*) noexcept nogil
     ctypedef void (*RoundLeaf)(char* values, int64_t count) noexcept nogil
-
-    ctypedef struct Activation:
-        RowLeaf forward, backward
-
-    enum: RELU
 
     ctypedef struct Leaves:
         const char* name
@@ -124,5 +133,4 @@ cdef extern from "kernels/leaves.h" nogil:
         void (*mend)(char* values, const char* replacements, int64_t count) noexcept nogil
         void (*pixel_peaks)(char*, const char* values, int64_t pitch, int64_t pixels, int64_t channels) noexcept nogil
         void (*window_peaks)(char* peaks, int64_t taps, int64_t tap_step, int64_t count) noexcept nogil
-        RowLeaf prelu, prelu_grad, normalize, norm_sums, norm_grad
-        const Activation* activations
+        RowLeaf prelu, prelu_grad, normalize, activate, gate, norm_sums, norm_grad

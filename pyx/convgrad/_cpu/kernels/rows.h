@@ -1,16 +1,17 @@
-/* The elementwise rows of PReLU and batch norm; leaves.h describes a Row. */
+/* The elementwise rows of PReLU and normalisation; leaves.h describes a Row. */
 
 /* A row in progress. Where all elements share their coefficients, those and the sums stay in registers. */
 typedef struct {
     Row row;
-    vec shared[4], sums[3];
+    vec shared[COEFFICIENTS], sums[3];
     int each;
+    int32_t curve; /* the activation, if it is known when compiling to be one without a mask; else 0 */
 } RowState;
 
-INLINE RowState begin_row(const Row *row, int each, int coefficients) {
-    RowState state = {.row = *row, .each = each};
+INLINE RowState begin_row(const Row *row, int each, int32_t curve, int coefficients) {
+    RowState state = {.row = *row, .each = each, .curve = curve};
     UNROLLED for (int i = 0; i < coefficients; i++) {
-        if (!each)
+        if (!each && row->coefficients[i])
             state.shared[i] = splat(load_real(row->coefficients[i]));
     }
     return state;
@@ -40,9 +41,9 @@ INLINE void tally(RowState *s, int which, vec term, int64_t at, int64_t count) {
         s->sums[which] += is_whole(count) ? term : keep_bits((1u << count) - 1, term);
 }
 
-/* dy where the mask's bit is set, else 0. */
+/* dy where the mask's bit is set, else 0 or a leaky ReLU's share of it. */
 INLINE vec gated(const RowState *s, int64_t at, int64_t count) {
-    vec dy = element(s->row.other, at, count);
+    vec dy = element(s->row.dy, at, count);
     if (!s->row.mask)
         return dy;
     uint64_t first = s->row.first_bit + at, last = first + count - 1;
@@ -55,16 +56,19 @@ INLINE vec gated(const RowState *s, int64_t at, int64_t count) {
         if (LANES > 8)
             bits |= (uint32_t)mask[least(first / 8 + 1, last / 8)] << 8;
     }
-    return keep_bits(bits >> first % 8, dy);
+    bits >>= first % 8;
+    if (s->row.activation.kind == CONVGRAD_ACT_LEAKY_RELU)
+        return fused(keep_bits(~bits, dy), splat(s->row.activation.slope), keep_bits(bits, dy));
+    return keep_bits(bits, dy);
 }
 
-#define RUN_ROW(row, step, coefficients, sums)                                                                         \
+#define RUN_ROW(row, step, curve, coefficients, sums)                                                                  \
     do {                                                                                                               \
         if ((row)->each) {                                                                                             \
-            RowState state = begin_row(row, 1, coefficients);                                                          \
+            RowState state = begin_row(row, 1, curve, coefficients);                                                   \
             FOR_VECTORS(state.row.count, step, &state);                                                                \
         } else {                                                                                                       \
-            RowState state = begin_row(row, 0, coefficients);                                                          \
+            RowState state = begin_row(row, 0, curve, coefficients);                                                   \
             FOR_VECTORS(state.row.count, step, &state);                                                                \
             end_row(&state, sums);                                                                                     \
         }                                                                                                              \
@@ -83,76 +87,101 @@ INLINE void prelu_vector(RowState *s, int64_t at, int64_t count) {
 /* out = x > 0 ? dy : alpha * dy, and sums[0] += x > 0 ? 0 : x * dy. Either may be NULL. */
 INLINE void prelu_grad_vector(RowState *s, int64_t at, int64_t count) {
     look_ahead(s->row.x, at);
-    look_ahead(s->row.other, at);
-    vec x = element(s->row.x, at, count), dy = element(s->row.other, at, count);
+    look_ahead(s->row.dy, at);
+    vec x = element(s->row.x, at, count), dy = element(s->row.dy, at, count);
     if (s->row.sums[0])
         tally(s, 0, choose(x > 0, (vec){0}, x * dy), at, count);
     if (s->row.out)
         emit(s, choose(x > 0, dy, coefficient(s, 0, at, count) * dy), at, count);
 }
 
-/* out = (x - mean) * gain + bias + other, with the coefficients in that order. `other` may be NULL. */
-INLINE void normalize_vector(RowState *s, int64_t at, int64_t count) {
-    look_ahead(s->row.x, at);
-    vec centred = element(s->row.x, at, count) - coefficient(s, 0, at, count);
-    vec value = fused(centred, coefficient(s, 1, at, count), coefficient(s, 2, at, count));
-    if (s->row.other) {
-        look_ahead(s->row.other, at);
-        value += element(s->row.other, at, count);
-    }
-    emit(s, value, at, count);
+INLINE vec centred(const RowState *s, int64_t at, int64_t count) {
+    return element(s->row.x, at, count) - coefficient(s, MEAN, at, count);
 }
 
-/* out = x <= 0 ? 0 : x, so NaN passes. A mask gets x > 0, from its bit 0 on. */
-INLINE void rectify_vector(RowState *s, int64_t at, int64_t count) {
-    vec x = element(s->row.x, at, count);
-    emit(s, choose(x <= 0, (vec){0}, x), at, count);
-    if (!s->row.mask)
+/* t = (x - mean) * gain + bias + residual, the activation's argument. The residual may be NULL. */
+INLINE vec normalized(const RowState *s, int64_t at, int64_t count) {
+    vec t = fused(centred(s, at, count), coefficient(s, GAIN, at, count), coefficient(s, BIAS, at, count));
+    if (!s->row.residual)
+        return t;
+    look_ahead(s->row.residual, at);
+    return t + element(s->row.residual, at, count);
+}
+
+/* g = dy * activation'(t) */
+INLINE vec passed(const RowState *s, int64_t at, int64_t count) {
+    if (!s->curve)
+        return gated(s, at, count);
+    return through_curve(s->curve, normalized(s, at, count), element(s->row.dy, at, count));
+}
+
+/* out = activation(t). A mask gets its bits from `first_bit` on, and keeps those before. */
+INLINE void emit_activated(RowState *s, vec t, int64_t at, int64_t count) {
+    int32_t kind = s->curve ? s->curve : s->row.activation.kind;
+    emit(s, s->curve ? on_curve(kind, t) : rectified_as(kind, s->row.activation.slope, t), at, count);
+    if (s->curve || !s->row.mask)
         return;
-    uint32_t bits = positive_bits(x);
-    uint8_t *bytes = s->row.mask + (uint64_t)at / 8;
-    bytes[0] = LANES >= 8 || at % 8 == 0 ? bits : bytes[0] | bits << at % 8;
-    if (count > 8)
+    uint64_t first = s->row.first_bit + at;
+    uint8_t *bytes = s->row.mask + first / 8;
+    uint32_t bits = passing_bits(kind, t) & ((1u << count) - 1);
+    if (first % 8)
+        bits = bits << first % 8 | bytes[0];
+    bytes[0] = bits;
+    if (first % 8 + count > 8)
         bytes[1] = bits >> 8;
+    if (first % 8 + count > 16)
+        bytes[2] = bits >> 16;
+}
+
+INLINE void normalize_vector(RowState *s, int64_t at, int64_t count) {
+    look_ahead(s->row.x, at);
+    emit_activated(s, normalized(s, at, count), at, count);
+}
+
+/* Here t is x itself. */
+INLINE void activate_vector(RowState *s, int64_t at, int64_t count) {
+    emit_activated(s, element(s->row.x, at, count), at, count);
 }
 
 INLINE void gate_vector(RowState *s, int64_t at, int64_t count) { emit(s, gated(s, at, count), at, count); }
 
-/* With g the gated dy and d = x - mean: sums += g, g * d and d; out = g unless it is NULL. */
+/* With d = x - mean: sums += g, g * d and d; out = g unless it is NULL. */
 INLINE void norm_sums_vector(RowState *s, int64_t at, int64_t count) {
     look_ahead(s->row.x, at);
-    look_ahead(s->row.other, at);
-    vec g = gated(s, at, count), centred = element(s->row.x, at, count) - coefficient(s, 0, at, count);
+    look_ahead(s->row.dy, at);
+    vec g = passed(s, at, count), d = centred(s, at, count);
     tally(s, 0, g, at, count);
-    tally(s, 1, g * centred, at, count);
-    tally(s, 2, centred, at, count);
+    tally(s, 1, g * d, at, count);
+    tally(s, 2, d, at, count);
     if (s->row.out)
         emit(s, g, at, count);
 }
 
-/* out = gain * g + slope * (x - mean) + offset, with the coefficients mean, gain, slope, offset;
- * only gain * g where x is NULL. */
+/* out = gain * g + tilt * (x - mean) + offset; only gain * g where there is no tilt. */
 INLINE void norm_grad_vector(RowState *s, int64_t at, int64_t count) {
     vec rest = {0};
-    if (s->row.x) {
-        vec centred = element(s->row.x, at, count) - coefficient(s, 0, at, count);
-        rest = fused(centred, coefficient(s, 2, at, count), coefficient(s, 3, at, count));
-    }
-    emit(s, fused(gated(s, at, count), coefficient(s, 1, at, count), rest), at, count);
+    if (s->row.coefficients[TILT])
+        rest = fused(centred(s, at, count), coefficient(s, TILT, at, count), coefficient(s, OFFSET, at, count));
+    emit(s, fused(passed(s, at, count), coefficient(s, GAIN, at, count), rest), at, count);
 }
 
-static void prelu(const Row *row) { RUN_ROW(row, prelu_vector, 1, 0); }
-static void prelu_grad(const Row *row) { RUN_ROW(row, prelu_grad_vector, 1, 1); }
-static void normalize(const Row *row) { RUN_ROW(row, normalize_vector, 3, 0); }
-static void norm_sums(const Row *row) { RUN_ROW(row, norm_sums_vector, 1, 3); }
-static void norm_grad(const Row *row) { RUN_ROW(row, norm_grad_vector, 4, 0); }
+/* Each curve gets a loop of its own, with its constants in registers. The other activations share one. */
+#define RUN_ACTIVATED(row, step, coefficients, curve_coefficients, sums)                                               \
+    do {                                                                                                               \
+        if ((row)->activation.kind == CONVGRAD_ACT_SILU)                                                               \
+            RUN_ROW(row, step, CONVGRAD_ACT_SILU, curve_coefficients, sums);                                           \
+        else if ((row)->activation.kind == CONVGRAD_ACT_GELU)                                                          \
+            RUN_ROW(row, step, CONVGRAD_ACT_GELU, curve_coefficients, sums);                                           \
+        else if ((row)->activation.kind == CONVGRAD_ACT_HARDSWISH)                                                     \
+            RUN_ROW(row, step, CONVGRAD_ACT_HARDSWISH, curve_coefficients, sums);                                      \
+        else                                                                                                           \
+            RUN_ROW(row, step, 0, coefficients, sums);                                                                 \
+    } while (0)
 
-static void rectify(const Row *row) {
-    RowState state = begin_row(row, 0, 0);
-    FOR_VECTORS(state.row.count, rectify_vector, &state);
-}
-
-static void gate(const Row *row) {
-    RowState state = begin_row(row, 0, 0);
-    FOR_VECTORS(state.row.count, gate_vector, &state);
-}
+static void prelu(const Row *row) { RUN_ROW(row, prelu_vector, 0, 1, 0); }
+static void prelu_grad(const Row *row) { RUN_ROW(row, prelu_grad_vector, 0, 1, 1); }
+static void normalize(const Row *row) { RUN_ACTIVATED(row, normalize_vector, 3, 3, 0); }
+static void activate(const Row *row) { RUN_ACTIVATED(row, activate_vector, 0, 0, 0); }
+static void gate(const Row *row) { RUN_ROW(row, gate_vector, 0, 0, 0); }
+static void norm_sums(const Row *row) { RUN_ACTIVATED(row, norm_sums_vector, 1, 3, 3); }
+static void norm_grad(const Row *row) { RUN_ACTIVATED(row, norm_grad_vector, COEFFICIENTS, COEFFICIENTS, 0); }

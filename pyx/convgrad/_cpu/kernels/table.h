@@ -15,6 +15,7 @@ const Leaves TABLE = {.name = NAME, .needs = NEEDS, .real_bytes = REAL_BYTES, .d
 #include "moves.h"
 #include "sums.h"
 #include "peaks.h"
+#include "activations.h"
 #include "rows.h"
 #include "transforms.h"
 // clang-format on
@@ -54,7 +55,8 @@ const Leaves TABLE = {
     .prelu = prelu,
     .prelu_grad = prelu_grad,
     .normalize = normalize,
-    .activations = {[RELU] = {rectify, gate}},
+    .activate = activate,
+    .gate = gate,
     .norm_sums = norm_sums,
     .norm_grad = norm_grad,
 };

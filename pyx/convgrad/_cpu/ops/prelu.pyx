@@ -104,7 +104,7 @@ cdef void prelu_piece(const void* plan, Team* team, int64_t piece, char* own, in
     cdef Row strip
     begin_tally(&tally, sweep, piece, tables, problem.dalpha.present)
     add_coefficient(&tally, tables, read_range(sweep.leaves, &task.alpha, tally.first_channel, tally.channels, alpha))
-    strip.other = strip.out = NULL
+    strip.dy = strip.residual = strip.out = NULL
     strip.first_bit = 0
     for run in range(span.runs):
         done = 0
@@ -114,7 +114,7 @@ cdef void prelu_piece(const void* plan, Team* team, int64_t piece, char* own, in
             first, strip.count = span.first + run * span.period + done, min(<int64_t>STRIP, span.length - done)
             strip.x = read_range(sweep.leaves, &task.x, first, strip.count, spare_strip(sweep, own, 0))
             if problem.dy.present:
-                strip.other = read_range(sweep.leaves, &task.dy, first, strip.count, spare_strip(sweep, own, 1))
+                strip.dy = read_range(sweep.leaves, &task.dy, first, strip.count, spare_strip(sweep, own, 1))
             if problem.result.present:
                 aim_strip(sweep, &strip, &task.result, first, task.mode, spare_result)
             run_strip(&tally, sweep.leaves.prelu_grad if problem.dy.present else sweep.leaves.prelu, &strip, first)

@@ -10,7 +10,7 @@ from convgrad.capi cimport CONVGRAD_OK
 from convgrad._core.problem cimport UNIT_INFER, UNIT_TRAIN, Branch
 from convgrad._cpu.conv.epilogue cimport Sink
 from convgrad._cpu.conv.schedule cimport Schedule, begin_job, plan_job, run_job, want_dw, want_image
-from convgrad._cpu.elementwise.moments cimport Moments, merge_moments
+from convgrad._cpu.elementwise.moments cimport Moments, merge_cuts
 from convgrad._cpu.elementwise.normalize cimport (
     Normalize, activation_of, plan_normalize, run_normalize, set_coefficients,
 )
@@ -37,16 +37,13 @@ cdef void plan_branch(Schedule* schedule, const UnitProblem* problem, int index,
 
 
 cdef void run_branch(Schedule* schedule, Normalize* norm, int index, Team* team) noexcept nogil:
-    cdef int64_t channels = norm.problem.y.shape[1]
-    cdef Moments* moments = norm.moments[index]  # [cut][channel]; the first cut ends up with the whole batch's
-    cdef int64_t entry
+    cdef Moments* moments = norm.moments[index]
     schedule.job.sink.coefficients = norm.coefficients[index]
     if not moments:
         set_coefficients(norm, index)
     run_job(schedule, team, moments)
     if moments:
-        for entry in range(channels, schedule.image.cuts * channels):
-            merge_moments(&moments[entry % channels], moments[entry].count, moments[entry].mean, moments[entry].squares)
+        merge_cuts(moments, schedule.image.cuts, norm.problem.y.shape[1])
         set_coefficients(norm, index)
 
 

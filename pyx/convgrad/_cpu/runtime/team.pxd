@@ -26,15 +26,19 @@ cdef struct Team:
     unsigned long long float_mode
     double next_poll
     int cancelled
+    Team* whole  # NULL unless this is one thread of another team, at work alone
+    int member  # its number there
 
 ctypedef void (*PieceRunner)(const void* task, Team* team, int64_t piece, char* own, int thread) noexcept nogil
 
 cdef void form_team(Team* team, convgrad_context* context) noexcept nogil
 cdef int64_t useful_threads(const Team* team, double cycles) noexcept nogil
 cdef void reserve(Team* team, int64_t shared_bytes, int64_t own_bytes) noexcept nogil
+cdef int64_t scratch_for(const Team* team, int threads) noexcept nogil
 cdef int64_t fit_team(Team* team) noexcept nogil
 cdef bint open_team(Team* team) noexcept nogil
 cdef convgrad_status close_team(Team* team) noexcept nogil
+cdef void work_alone(Team* alone, Team* whole, int thread, char* scratch) noexcept nogil
 cdef int threads_for(const Team* team, int64_t pieces) noexcept nogil
 cdef bint keep_going(Team* team, int thread) noexcept nogil
 cdef int64_t run_pieces(Team* team, PieceRunner run, const void* task, int64_t pieces, int64_t turn, int threads,

@@ -91,9 +91,19 @@ cdef void reserve(Team* team, int64_t shared_bytes, int64_t own_bytes) noexcept 
     team.own_bytes = max(team.own_bytes, round_up(own_bytes, LINE))
 
 
+cdef int64_t scratch_for(const Team* team, int threads) noexcept nogil:
+    return round_up(team.kept_bytes, LINE) + team.shared_bytes + threads * team.own_bytes
+
+
+cdef void place_scratch(Team* team, char* memory) noexcept nogil:
+    team.kept = memory
+    team.shared = team.kept + round_up(team.kept_bytes, LINE)
+    team.own = team.shared + team.shared_bytes
+
+
 cdef int64_t fit_team(Team* team) noexcept nogil:
     # Leaves out the threads that the memory bound has no room for, and returns the scratch needed.
-    cdef int64_t common = round_up(team.kept_bytes, LINE) + team.shared_bytes + LINE
+    cdef int64_t common = scratch_for(team, 0) + LINE
     cdef int64_t room = CALL_ALLOWANCE + <int64_t>THREAD_ALLOWANCE * team.size + FILTER_COPIES * team.filter_bytes
     team.size = clamp((room - common) // team.own_bytes, 1, team.size)
     return common + team.size * team.own_bytes
@@ -119,9 +129,7 @@ cdef bint open_team(Team* team) noexcept nogil:
         snprintf(context.message, CONVGRAD_MESSAGE_BYTES, "could not allocate %zu bytes of scratch", <size_t>needed)
         team.status = CONVGRAD_MEMORY_ERROR
         return False
-    team.kept = memory + (-<uintptr_t>memory) % LINE
-    team.shared = team.kept + round_up(team.kept_bytes, LINE)
-    team.own = team.shared + team.shared_bytes
+    place_scratch(team, memory + (-<uintptr_t>memory) % LINE)
     team.float_mode = get_float_mode()
     team.next_poll = seconds_now() + POLL_SECONDS
     last_size = team.size = fair_share(context.threads, team.size)
@@ -140,13 +148,21 @@ cdef convgrad_status close_team(Team* team) noexcept nogil:
     return CONVGRAD_OK
 
 
+cdef void work_alone(Team* alone, Team* whole, int thread, char* scratch) noexcept nogil:
+    # Opens `alone`, on which passes were planned, as a team of one within a piece of `whole`.
+    alone.size, alone.whole, alone.member, alone.float_mode = 1, whole, thread, whole.float_mode
+    place_scratch(alone, scratch)
+
+
 cdef int threads_for(const Team* team, int64_t pieces) noexcept nogil:
     # One or all: libgomp ends the threads that a smaller team leaves out, and must start them again.
-    return startable_threads(team.size) if pieces > 1 else 1
+    return startable_threads(team.size) if pieces > 1 and not team.whole else 1
 
 
 cdef bint keep_going(Team* team, int thread) noexcept nogil:
     # Thread 0 is the caller, the only one that may poll.
+    if team.whole:
+        return keep_going(team.whole, team.member)
     if thread == 0 and team.context.poll and not team.cancelled and seconds_now() >= team.next_poll:
         if team.context.poll(team.context.poll_argument):
             raise_flag(&team.cancelled)
@@ -199,7 +215,8 @@ cdef int64_t run_pieces(Team* team, PieceRunner run, const void* task, int64_t p
                         double piece_cycles) noexcept nogil:
     # Runs a pass until it ends or the call is cancelled, and returns the pieces done. A thread takes `turn` of them
     # in a row. `piece_cycles` is a generous guess at the longest.
-    cdef Queue queue = Queue(run, task, pieces, turn, 0, 0, team.context.poll and piece_cycles > CYCLES_WORTH_WATCHING)
+    cdef Queue queue = Queue(run, task, pieces, turn, 0, 0, threads > 1 and team.context.poll
+                             and piece_cycles > CYCLES_WORTH_WATCHING)
     if threads == 1:
         return take_pieces(team, &queue, 0)
     return share_pieces(team, &queue, threads,

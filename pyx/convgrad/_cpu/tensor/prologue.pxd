@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t, uint8_t
 
-from convgrad._cpu.kernels.leaves cimport Leaves
+from convgrad._cpu.kernels.leaves cimport COEFFICIENTS, Activation, Leaves
 from convgrad._cpu.tensor.prefetch cimport PrefetchQueue
 from convgrad._cpu.tensor.strided cimport Box, Strided
 
@@ -18,7 +18,11 @@ cdef struct NormGrad:
     uint8_t* mask
     bint frozen
     int64_t channels  # per group
-    char* coefficients[4]
+    char* coefficients[COEFFICIENTS]
+    Activation activation
+    # What else a curve's argument has, if its data is not NULL: the added input, or the convolution of `sibling`.
+    Strided residual
+    const NormGrad* sibling
 
 # An image that blocks are packed from.
 cdef struct Source:

@@ -1,6 +1,8 @@
 """Reads boxes of an image: as they are, through the batch-norm gradient, or into sums per channel."""
 
-from convgrad._cpu.kernels.leaves cimport WRITE, Row
+from convgrad.capi cimport CONVGRAD_ACT_NONE
+from convgrad._core.problem cimport is_curve
+from convgrad._cpu.kernels.leaves cimport OFFSET, TILT, WRITE, Row, RowLeaf
 from convgrad._cpu.runtime.integers cimport round_up
 from convgrad._cpu.tensor.loops cimport Loop, Loops, add_loop, advance, begin_loops, merge_loops, take_loop
 from convgrad._cpu.tensor.prefetch cimport expect
@@ -61,9 +63,14 @@ cdef bint runs_with(const Strided* array, const Strided* packed, const Strided* 
     return array.kind == packed.kind
 
 
-cdef void form_rows(const Leaves* leaves, const NormGrad* norm, const Box* box, const Strided* out, const Strided* dy,
-                    const Strided* conv) noexcept nogil:
-    # Rows run in the saved convolution's memory order, which is the mask's.
+cdef inline bint reads_conv(const NormGrad* norm) noexcept nogil:
+    return not norm.frozen or is_curve(norm.activation.kind)
+
+
+cdef void form_rows(const Leaves* leaves, RowLeaf leaf, Row* row, const NormGrad* norm, const char** coefficients,
+                    const Box* box, const Strided* out, const Strided* dy, const Strided* conv,
+                    const char* residual) noexcept nogil:
+    # Rows run in the saved convolution's memory order, which is the mask's. `residual` is laid out as `out` is.
     cdef int64_t size = leaves.real_bytes
     cdef Loops loops
     cdef Loop* loop
@@ -71,23 +78,37 @@ cdef void form_rows(const Leaves* leaves, const NormGrad* norm, const Box* box, 
     begin_loops(&loops)
     for axis in range(AXES - 1, -1, -1):
         loop = add_loop(&loops, box.count[axis], norm.conv.step[axis] // norm.conv.itemsize, out.step[axis])
-        loop.step[2], loop.step[3] = dy.step[axis], 0 if norm.frozen else conv.step[axis]
+        loop.step[2], loop.step[3] = dy.step[axis], conv.step[axis] if reads_conv(norm) else 0
         loop.step[4] = size if axis == CHANNEL else size * norm.channels if axis == GROUP else 0
     merge_loops(&loops)
     cdef Loop run = take_loop(&loops, 0 if loops.rank and loops.each[0].step[0] == 1 else -1)
     cdef int64_t first_bit = offset_of(&norm.conv, box.start) // norm.conv.itemsize
     cdef int64_t first_channel = (box.start[GROUP] * norm.channels + box.start[CHANNEL]) * size
-    cdef Row row
     row.mask, row.count, row.each, row.mode = norm.mask, run.count, run.step[4] != 0, WRITE
     while True:
         row.first_bit = first_bit + loops.offset[0]
-        row.out, row.other = out.data + loops.offset[1], dy.data + loops.offset[2]
-        row.x = NULL if norm.frozen else conv.data + loops.offset[3]
-        for which in range(4):
-            row.coefficients[which] = norm.coefficients[which] + first_channel + loops.offset[4]
-        leaves.norm_grad(&row)
+        row.out, row.dy, row.x = out.data + loops.offset[1], dy.data + loops.offset[2], conv.data + loops.offset[3]
+        row.residual = residual + loops.offset[1] if residual else NULL
+        for which in range(COEFFICIENTS):
+            row.coefficients[which] = coefficients[which] + first_channel + loops.offset[4]
+        if norm.frozen:
+            row.coefficients[<int>TILT] = row.coefficients[<int>OFFSET] = NULL
+        leaf(row)
         if not advance(&loops):
             break
+
+
+cdef const char* stage_residual(const Leaves* leaves, const NormGrad* norm, const Box* box,
+                                Staging* stage) noexcept nogil:
+    cdef Strided staged = stage_array(leaves, stage, box.count, is_planar(&norm.conv))
+    cdef Strided part = array_at(&norm.residual, box.start)
+    cdef Row row
+    move(leaves, &part, &staged, box.count, PACK, WRITE)
+    if norm.sibling:
+        row.activation.kind = CONVGRAD_ACT_NONE
+        form_rows(leaves, leaves.normalize, &row, norm, <const char**>norm.sibling.coefficients, box, &staged, &staged,
+                  &staged, NULL)
+    return staged.data
 
 
 cdef apart_void fetch_stage(const Leaves* leaves, const Source* source, const Box* box, const Strided* packed,
@@ -97,23 +118,26 @@ cdef apart_void fetch_stage(const Leaves* leaves, const Source* source, const Bo
     cdef Strided staged = stage_array(leaves, &stages[0], box.count, planar)
     cdef Strided dy = array_at(&source.array, box.start)
     cdef Strided conv = array_at(&norm.conv, box.start)
+    cdef const char* residual = stage_residual(leaves, norm, box, &stages[2]) if norm.residual.data else NULL
     cdef Strided widened
-    cdef Strided out = packed[0] if runs_with(packed, packed, &norm.conv, box.count) else staged
+    cdef Strided out = packed[0] if not residual and runs_with(packed, packed, &norm.conv, box.count) else staged
+    cdef Row row
     if not runs_with(&dy, packed, &norm.conv, box.count):
         move(leaves, &dy, &staged, box.count, PACK, WRITE)
         dy = staged
-    if conv.kind != packed.kind and not norm.frozen:
+    if conv.kind != packed.kind and reads_conv(norm):
         widened = stage_array(leaves, &stages[1], box.count, planar)
         move(leaves, &conv, &widened, box.count, PACK, WRITE)
         conv = widened
-    form_rows(leaves, norm, box, &out, &dy, &conv)
+    row.activation = norm.activation
+    form_rows(leaves, leaves.norm_grad, &row, norm, <const char**>norm.coefficients, box, &out, &dy, &conv, residual)
     if out.data != packed.data:
         move(leaves, &staged, packed, box.count, PACK, WRITE)
 
 
 cdef void fetch(const Leaves* leaves, const Source* source, const Box* box, const Strided* packed,
                 Staging* stages) noexcept nogil:
-    # `packed` points at the place of the box's first element. A source with a `norm` needs two stages.
+    # `packed` points at the place of the box's first element. A source with a `norm` needs three stages.
     cdef Strided part
     cdef Box first, second
     if not source.norm:
@@ -133,7 +157,7 @@ cdef void fetch(const Leaves* leaves, const Source* source, const Box* box, cons
 
 cdef void expect_source(PrefetchQueue* ahead, const Source* source, const Box* box) noexcept nogil:
     expect(ahead, &source.array, box)
-    if source.norm and not source.norm.frozen:
+    if source.norm and reads_conv(source.norm):
         expect(ahead, &source.norm.conv, box)
 
 

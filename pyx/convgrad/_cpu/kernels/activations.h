@@ -1,0 +1,98 @@
+/* The activations and their derivatives, with PyTorch's choices at the kinks. NaN passes through each. */
+
+#if REAL_BYTES == 4
+#define FRACTION_BITS 23
+#define EXPONENT_BIAS 127
+#define EXP_DEGREE 7
+#else
+#define FRACTION_BITS 52
+#define EXPONENT_BIAS 1023
+#define EXP_DEGREE 13
+#endif
+
+static const real INVERSE_FACTORIALS[] = {
+    1,          1,           1.0 / 2,      1.0 / 6,       1.0 / 24,       1.0 / 120,       1.0 / 720,
+    1.0 / 5040, 1.0 / 40320, 1.0 / 362880, 1.0 / 3628800, 1.0 / 39916800, 1.0 / 479001600, 1.0 / 6227020800,
+};
+
+/* With u = 1 / (t + 4), the normal distribution's tail beyond t >= 0 is exp(-t^2 / 2) * u * P(1 - 8 * u).
+ * This P, from its constant term on, interpolates that at Chebyshev's nodes, to within 7e-8 or 2e-15. */
+static const real TAIL[] = {
+#if REAL_BYTES == 4
+    0.75528514,    -0.60789657,   0.38713756,  -0.18652418,   0.060395315,
+    -0.0075212554, -0.0034761964, 0.001575752, 0.00012934013, -0.00016261631,
+#else
+    0.7552851304157506,     -0.6078966419718922,     0.3871374007424298,      -0.18652185795963128,
+    0.060396574882292935,   -0.007540188967792351,   -0.0034796922315711975,  0.0016308184748796647,
+    0.00013334321382693293, -0.00023109508145428907, -1.903052474772268e-06,  3.514542174718732e-05,
+    7.012058008268108e-07,  -5.922529926397848e-06,  -6.000175108828481e-07,  1.0265202837548303e-06,
+    2.3490265706133654e-07, -1.61868558377467e-07,   -5.6618983160491485e-08, 1.9410301364889664e-08,
+    6.7584989236676385e-09, -1.2472406882176393e-09,
+#endif
+};
+
+INLINE vec polynomial(const real *terms, int degree, vec x) {
+    vec sum = splat(terms[degree]);
+    _Pragma("GCC unroll 32") for (int power = degree - 1; power >= 0; power--) sum = fused(sum, x, splat(terms[power]));
+    return sum;
+}
+
+INLINE vec absolute(vec x) { return (vec)((flags)x & ~(flags)splat(-0.0)); }
+
+/* exp(x) = 2^n * exp(x - n * log(2)) for x <= 0, or 0 where that would be subnormal. */
+INLINE vec decay(vec x) {
+    /* Adding this rounds n, and leaves its biased exponent in the low bits. */
+    const real shift = 1.5 * ((int64_t)1 << FRACTION_BITS) + EXPONENT_BIAS;
+    const real log_head = 0x1.62e4p-1, log_tail = 1.4286068203094173e-06; /* n * log_head is exact */
+    flags vanishes = x < (real)((2 - EXPONENT_BIAS) * 0.693);
+    vec shifted = fused(choose(vanishes, (vec){0}, x), splat(1.4426950408889634), splat(shift)), n = shifted - shift;
+    vec rest = fused(n, splat(-log_tail), fused(n, splat(-log_head), x));
+    vec power = (vec)(((flags)shifted & (2 * EXPONENT_BIAS + 1)) << FRACTION_BITS);
+    return choose(vanishes, (vec){0}, polynomial(INVERSE_FACTORIALS, EXP_DEGREE, rest) * power);
+}
+
+/* SiLU and GELU are t * share(t), where the share is a distribution function and `density` its derivative. */
+INLINE vec share_of(int32_t kind, vec t, vec *density) {
+    vec tail;
+    if (kind == CONVGRAD_ACT_SILU) {
+        vec odds = decay(-absolute(t)), head = 1 / (1 + odds);
+        tail = odds * head;
+        *density = tail * head;
+    } else {
+        vec bell = decay(t * t * (real)-0.5), u = 1 / (absolute(t) + 4);
+        tail = bell * u * polynomial(TAIL, sizeof TAIL / sizeof *TAIL - 1, 1 - 8 * u);
+        *density = bell * (real)0.3989422804014327; /* 1 / sqrt(2 pi) */
+    }
+    return choose(t < 0, tail, 1 - tail);
+}
+
+INLINE vec rectified(vec t) { return choose(t <= 0, (vec){0}, t); }
+INLINE vec between_0_and_6(vec t) { return choose(t >= 6, splat(6), rectified(t)); }
+
+/* A ReLU of any kind, or no activation. */
+INLINE vec rectified_as(int32_t kind, real slope, vec t) {
+    if (kind == CONVGRAD_ACT_RELU)
+        return rectified(t);
+    if (kind == CONVGRAD_ACT_RELU6)
+        return between_0_and_6(t);
+    return kind == CONVGRAD_ACT_LEAKY_RELU ? choose(t > 0, t, t * slope) : t;
+}
+
+/* The lanes in which its derivative is 1. */
+INLINE uint32_t passing_bits(int32_t kind, vec t) {
+    return positive_bits(kind == CONVGRAD_ACT_RELU6 ? choose(t < 6, t, (vec){0}) : t);
+}
+
+/* SiLU, GELU or hardswish. */
+INLINE vec on_curve(int32_t kind, vec t) {
+    vec unused;
+    return t * (kind == CONVGRAD_ACT_HARDSWISH ? between_0_and_6(t + 3) * (real)(1.0 / 6) : share_of(kind, t, &unused));
+}
+
+/* dy times its derivative at t. */
+INLINE vec through_curve(int32_t kind, vec t, vec dy) {
+    if (kind == CONVGRAD_ACT_HARDSWISH)
+        return choose(t <= -3, (vec){0}, choose(t >= 3, dy, dy * fused(t, splat(1.0 / 3), splat(0.5))));
+    vec density, share = share_of(kind, t, &density);
+    return dy * fused(t, density, share);
+}

@@ -1,0 +1,5 @@
+from convgrad.capi cimport convgrad_context, convgrad_status
+from convgrad._core.problem cimport UnitProblem
+
+
+cdef convgrad_status run_norm(convgrad_context* context, const UnitProblem* problem, bint backward) noexcept nogil

@@ -1,0 +1,56 @@
+"""The options and rules that the fused unit and `normalize` share."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from convgrad.ops._arrays import FLOAT32, FLOAT64, read_parameter, read_writable
+from convgrad.ops._options import ALGORITHMS, read_choice, read_float, read_layout
+from convgrad.ops._types import Array, DType
+from convgrad.ops.unit_parts import BatchNorm
+
+MASK_TYPE = np.dtype(np.uint8)
+
+# As in convgrad.h.
+_MODES = {"train": 0, "frozen": 1, "infer": 2}
+_ACTIVATIONS = {None: 1, "relu": 2, "relu6": 3, "leaky_relu": 4, "silu": 5, "hardswish": 6, "gelu": 7}
+
+
+class NormOptions(NamedTuple):
+    momentum: float
+    eps: float
+    mode: int
+    layout: int
+    algorithm: int
+    slope: float
+    activation: int
+
+    @classmethod
+    def read(cls, momentum: Any, eps: Any, mode: Any, act: Any, slope: Any, layout: Any, algorithm: Any) -> Self:
+        return cls(
+            read_float("momentum", momentum),
+            read_float("eps", eps),
+            read_choice("mode", mode, _MODES),
+            read_layout(layout),
+            read_choice("algorithm", algorithm, ALGORITHMS),
+            read_float("slope", slope),
+            read_choice("act", act, _ACTIVATIONS),
+        )
+
+    @property
+    def has_mask(self) -> bool:
+        return _ACTIVATIONS["relu"] <= self.activation <= _ACTIVATIONS["leaky_relu"]
+
+    @property
+    def is_curved(self) -> bool:
+        """Whether the gradient computes the activation's argument again, and so reads the biases and `z`."""
+        return self.activation >= _ACTIVATIONS["silu"]
+
+
+def statistics_type(dtype: DType) -> DType:
+    return FLOAT64 if dtype == FLOAT64 else FLOAT32
+
+
+def read_running(name: str, bn: BatchNorm, mode: str) -> tuple[Array, Array]:
+    read = read_writable if mode == "train" else read_parameter
+    return read(f"{name}.mean", bn.mean), read(f"{name}.var", bn.var)
