@@ -30,7 +30,7 @@ cdef struct Band:
 cdef void apply_to_band(RowLeaf leaf, Row* row, Band* band) noexcept nogil:
     cdef int64_t rows = 1 if band.planar else band.line.count  # in a line
     cdef int64_t index
-    row.residual, row.mask, row.mode, row.each = NULL, NULL, WRITE, not band.planar
+    row.residual, row.mask, row.mode, row.each, row.more = NULL, NULL, WRITE, not band.planar, 0
     row.count = band.line.count if band.planar else band.count
     while True:
         for index in range(rows):

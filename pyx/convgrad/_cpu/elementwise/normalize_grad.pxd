@@ -12,11 +12,14 @@ cdef struct NormalizeGrad:
     bint needs_sums[2]
     Sweep sweep
     Linear conv[2]
-    Linear dy, z, dz, dx
-    Mode mode
+    Linear dy, z, dx
+    Linear passed  # where the sums' pass leaves g, unless its data is NULL: dz, or dx for the time being
+    Mode mode, passed_mode
+    bint rereads  # dx is made from `passed`
     bint adds_to_parameters
 
 cdef void plan_normalize_grad(NormalizeGrad* task, const UnitProblem* problem, Team* team) noexcept nogil
 cdef void run_normalize_grad(NormalizeGrad* task, Team* team) noexcept nogil
-# Then, for a branch with no convolution: writes dconv as its dx.
+# For a branch with no convolution, whose dx is dconv. These follow the two above, each its own.
+cdef void plan_dx(NormalizeGrad* task, Mode mode) noexcept nogil
 cdef void write_dx(NormalizeGrad* task, Team* team) noexcept nogil

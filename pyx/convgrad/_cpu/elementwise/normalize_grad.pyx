@@ -21,7 +21,7 @@ from convgrad._cpu.kernels.leaves cimport BIAS, COEFFICIENTS, GAIN, MEAN, OFFSET
 from convgrad._cpu.runtime.processor cimport write_mode
 from convgrad._cpu.runtime.team cimport keep_going_at, reserve
 from convgrad._cpu.tensor.linear cimport read_range
-from convgrad._cpu.tensor.strided cimport image_array, read_value, set_real, write_value
+from convgrad._cpu.tensor.strided cimport image_array, read_value, real_kind, set_real, write_value
 
 
 cdef inline double* partial_sums(const NormalizeGrad* task, const Team* team, int index, int64_t cut) noexcept nogil:
@@ -38,13 +38,17 @@ cdef void begin_branch(const NormalizeGrad* task, int index, Tally* tally, int64
         add_coefficient(tally, tables, task.norms[index].coefficients[which])
 
 
-cdef void read_strip(const NormalizeGrad* task, Row* strip, int64_t first, const Span* span, char* own) noexcept nogil:
+cdef void read_strip(const NormalizeGrad* task, Row* strip, int64_t first, const Span* span, char* own,
+                     bint has_passed) noexcept nogil:
     cdef const Sweep* sweep = &task.sweep
     strip.first_bit, strip.count = first, min(<int64_t>STRIP, span.first + span.length - first)
-    strip.mask, strip.activation = task.problem.mask, activation_of(task.problem)
-    strip.dy = read_range(sweep.leaves, &task.dy, first, strip.count, spare_strip(sweep, own, 1))
+    strip.dy = read_range(sweep.leaves, &task.passed if has_passed else &task.dy, first, strip.count,
+                          spare_strip(sweep, own, 1))
     strip.residual = strip.out = NULL
-    if task.problem.z.present:
+    strip.mask, strip.activation = task.problem.mask, activation_of(task.problem)
+    if has_passed:
+        strip.activation.kind = CONVGRAD_ACT_NONE
+    elif task.problem.z.present:
         strip.residual = read_range(sweep.leaves, &task.z, first, strip.count, spare_strip(sweep, own, 3))
 
 
@@ -75,11 +79,11 @@ cdef void sum_piece(const void* plan, Team* team, int64_t piece, char* own, int 
     for index in range(problem.branches):
         begin_branch(task, index, &tallies[index], piece, own, TILT if is_curve(problem.activation) else GAIN, 3)
     while first < span.first + span.length and keep_going_at(team, thread, first // STRIP):
-        read_strip(task, &strip, first, &span, own)
-        if problem.dz.present:  # there is then one branch
-            aim_strip(sweep, &strip, &task.dz, first, task.mode, spare_dz)
+        read_strip(task, &strip, first, &span, own, False)
+        if task.passed.array.data:  # there is then one branch
+            aim_strip(sweep, &strip, &task.passed, first, task.passed_mode, spare_dz)
             if not task.needs_sums[0]:
-                strip.each = False
+                strip.each = True
                 leaves.gate(&strip)  # with no mask it copies
         for index in range(problem.branches):
             if task.needs_sums[index]:
@@ -87,7 +91,7 @@ cdef void sum_piece(const void* plan, Team* team, int64_t piece, char* own, int 
                     strip.residual = normalize_sibling(task, 1 - index, &tallies[1 - index], &strip, own)
                 strip.x = read_range(leaves, &task.conv[index], first, strip.count, spare_strip(sweep, own, 0))
                 run_strip(&tallies[index], leaves.norm_sums, &strip, first)
-        land_strip(sweep, &strip, &task.dz, first, task.mode, spare_dz)
+        land_strip(sweep, &strip, &task.passed, first, task.passed_mode, spare_dz)
         first += STRIP
     for index in range(problem.branches):
         end_tally(&tallies[index])
@@ -156,10 +160,9 @@ cdef void plan_normalize_grad(NormalizeGrad* task, const UnitProblem* problem, T
     linearize_like_conv(&task.dy, &problem.y, problem)
     if problem.z.present:
         linearize_like_conv(&task.z, &problem.z, problem)
-    if problem.dz.present:
-        linearize_like_conv(&task.dz, &problem.dz, problem)
-    task.mode = write_mode(<double>sweep.outer * sweep.channels * sweep.inner * task.dy.array.itemsize,
-                           problem.accumulate)
+    linearize_like_conv(&task.passed, &problem.dz, problem)
+    task.passed_mode = write_mode(<double>sweep.outer * sweep.channels * sweep.inner * task.dy.array.itemsize,
+                                  problem.accumulate)
     team.kept_bytes = problem.branches * COEFFICIENTS * sweep.channels * sweep.leaves.real_bytes
     reserve(team, problem.branches * sweep.cuts * 3 * sweep.channels * sizeof(double),
             sweep.spare_bytes + problem.branches * sweep.tally_bytes)
@@ -206,7 +209,7 @@ cdef void dx_piece(const void* plan, Team* team, int64_t piece, char* own, int t
     cdef Row strip
     begin_branch(task, 0, &tally, piece, own, TILT if task.norms[0].frozen else COEFFICIENTS, 0)
     while first < span.first + span.length and keep_going_at(team, thread, first // STRIP):
-        read_strip(task, &strip, first, &span, own)
+        read_strip(task, &strip, first, &span, own, task.rereads)
         strip.x = read_range(sweep.leaves, &task.conv[0], first, strip.count, spare_strip(sweep, own, 0))
         aim_strip(sweep, &strip, &task.dx, first, task.mode, spare_dx)
         run_strip(&tally, sweep.leaves.norm_grad, &strip, first)
@@ -214,6 +217,16 @@ cdef void dx_piece(const void* plan, Team* team, int64_t piece, char* own, int t
         first += STRIP
 
 
+cdef void plan_dx(NormalizeGrad* task, Mode mode) noexcept nogil:
+    # A curve's derivative costs more than a store and a load, so g is kept wherever it can be without rounding.
+    cdef const UnitProblem* problem = task.problem
+    linearize_like_conv(&task.dx, &problem.branch[0].dx, problem)
+    task.mode = task.passed_mode = mode
+    task.rereads = (is_curve(problem.activation) and task.needs_sums[0] and problem.branch[0].dx.present
+                    and problem.y.kind == real_kind(task.sweep.leaves) and not problem.accumulate)
+    if task.rereads and not problem.dz.present:
+        task.passed, task.mode, task.passed_mode = task.dx, WRITE, WRITE
+
+
 cdef void write_dx(NormalizeGrad* task, Team* team) noexcept nogil:
-    linearize_like_conv(&task.dx, &task.problem.branch[0].dx, task.problem)
     run_sweep(&task.sweep, team, dx_piece, task)

@@ -14,7 +14,8 @@ from convgrad._cpu.tensor.linear cimport is_dense, move_range
 from convgrad._cpu.tensor.strided cimport UNPACK, get_real, real_kind, set_real
 
 cdef enum:
-    SHORT_RUN = 128
+    SHORT_RUN = 32
+    LEAST_TABLE_USES = 8
     LARGEST_TABLE = 32768
     LARGEST_CHUNK = 8192
     PARTIAL_SUMS = 1 << 19  # per cut and channel, of each kind
@@ -42,7 +43,8 @@ cdef void plan_sweep(Sweep* sweep, const Leaves* leaves, int64_t outer, int64_t 
     sweep.leaves, sweep.outer, sweep.channels, sweep.inner = leaves, outer, channels, inner
     sweep.chunk = max(LARGEST_CHUNK // inner, 1) if may_chunk and channels > LARGEST_CHUNK else channels
     sweep.chunks = ceil_div(channels, sweep.chunk)
-    sweep.each = inner == 1 or (inner < SHORT_RUN and sweep.chunk * inner <= LARGEST_TABLE)
+    sweep.each = inner == 1 or (
+        inner < SHORT_RUN and sweep.chunk * inner <= LARGEST_TABLE and outer >= LEAST_TABLE_USES)
     sweep.table = table_size(sweep, sweep.chunk)
     cdef int64_t elements = outer * sweep.chunk * inner
     sweep.cuts = clamp(elements // max(<int64_t>PIECE_ELEMENTS, 32 * sweep.table), 1,
@@ -55,7 +57,7 @@ cdef void plan_sweep(Sweep* sweep, const Leaves* leaves, int64_t outer, int64_t 
 
 
 cdef inline int64_t table_bytes(const Sweep* sweep) noexcept nogil:
-    return odd_lines((sweep.table if sweep.each else sweep.leaves.lanes) * sweep.leaves.real_bytes)
+    return odd_lines(sweep.table * sweep.leaves.real_bytes) if sweep.each else 0
 
 
 cdef void run_sweep(const Sweep* sweep, Team* team, PieceRunner run, const void* task) noexcept nogil:
@@ -124,10 +126,9 @@ cdef void fold_tables(Tally* tally) noexcept nogil:
 cdef void run_strip(Tally* tally, RowLeaf leaf, const Row* strip, int64_t first) noexcept nogil:
     # `strip` has the operands from element `first` on, and their count.
     cdef const Sweep* sweep = tally.sweep
-    cdef const Leaves* leaves = sweep.leaves
-    cdef int64_t size = leaves.real_bytes
+    cdef int64_t size = sweep.leaves.real_bytes
     cdef int64_t left = strip.count
-    cdef int64_t entry, within
+    cdef int64_t entry, within, done
     cdef Row row = strip[0]
     cdef int which
     if sweep.chunks > 1:
@@ -143,23 +144,21 @@ cdef void run_strip(Tally* tally, RowLeaf leaf, const Row* strip, int64_t first)
         row.count = min(left, tally.table - entry if sweep.each else sweep.inner - within)
         for which in range(tally.coefficient_count):
             row.coefficients[which] = tally.coefficients[which] + entry * size
+        row.more = 0 if sweep.each or within else min(left // row.count, tally.channels - entry) - 1
         for which in range(tally.sum_count):
-            row.sums[which] = tally.sums[which] + (entry * size if sweep.each else 0)
+            row.sums[which] = tally.sums[which] + entry * size if sweep.each else <char*>&tally.totals[which][entry]
         leaf(&row)
-        if not sweep.each:
-            for which in range(tally.sum_count):
-                tally.totals[which][entry] += leaves.sum_row(row.sums[which], leaves.lanes)
-                memset(row.sums[which], 0, LINE)
-        entry, within = 0 if sweep.each or entry + 1 == tally.channels else entry + 1, 0
-        left -= row.count
-        row.first_bit += row.count
-        row.x += row.count * size
+        done = row.count * (row.more + 1)
+        entry, within = 0 if sweep.each or entry + row.more + 1 == tally.channels else entry + row.more + 1, 0
+        left -= done
+        row.first_bit += done
+        row.x += done * size
         if row.dy:
-            row.dy += row.count * size
+            row.dy += done * size
         if row.residual:
-            row.residual += row.count * size
+            row.residual += done * size
         if row.out:
-            row.out += row.count * size
+            row.out += done * size
     tally.unfolded += strip.count if tally.sum_count else 0
     if sweep.each and tally.unfolded >= FOLD_TERMS * tally.table:
         fold_tables(tally)

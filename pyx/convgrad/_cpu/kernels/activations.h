@@ -3,11 +3,13 @@
 #if REAL_BYTES == 4
 #define FRACTION_BITS 23
 #define EXPONENT_BIAS 127
-#define EXP_DEGREE 7
+#define EXP_DEGREE 6
+typedef uint32_t unsigned_bits;
 #else
 #define FRACTION_BITS 52
 #define EXPONENT_BIAS 1023
 #define EXP_DEGREE 13
+typedef uint64_t unsigned_bits;
 #endif
 
 static const real INVERSE_FACTORIALS[] = {
@@ -39,35 +41,34 @@ INLINE vec polynomial(const real *terms, int degree, vec x) {
 
 INLINE vec absolute(vec x) { return (vec)((flags)x & ~(flags)splat(-0.0)); }
 
-/* exp(x) = 2^n * exp(x - n * log(2)) for x <= 0, or 0 where that would be subnormal. */
-INLINE vec decay(vec x) {
+/* exp(x) = 2^n * exp(x - n * log(2)). At the ends of its range, 2^n has the bits of 0 and of infinity. */
+INLINE vec exponential(vec x) {
+    typedef unsigned_bits bits __attribute__((vector_size(VECTOR_BYTES)));
     /* Adding this rounds n, and leaves its biased exponent in the low bits. */
     const real shift = 1.5 * ((int64_t)1 << FRACTION_BITS) + EXPONENT_BIAS;
     const real log_head = 0x1.62e4p-1, log_tail = 1.4286068203094173e-06; /* n * log_head is exact */
-    flags vanishes = x < (real)((2 - EXPONENT_BIAS) * 0.693);
-    vec shifted = fused(choose(vanishes, (vec){0}, x), splat(1.4426950408889634), splat(shift)), n = shifted - shift;
+    const real log2e = 1.4426950408889634;
+    x = at_most(at_least(x, -(EXPONENT_BIAS - 0.01) / log2e), (EXPONENT_BIAS + 0.99) / log2e);
+    vec shifted = fused(x, splat(log2e), splat(shift)), n = shifted - shift;
     vec rest = fused(n, splat(-log_tail), fused(n, splat(-log_head), x));
-    vec power = (vec)(((flags)shifted & (2 * EXPONENT_BIAS + 1)) << FRACTION_BITS);
-    return choose(vanishes, (vec){0}, polynomial(INVERSE_FACTORIALS, EXP_DEGREE, rest) * power);
+    return polynomial(INVERSE_FACTORIALS, EXP_DEGREE, rest) * (vec)((bits)shifted << FRACTION_BITS);
 }
 
 /* SiLU and GELU are t * share(t), where the share is a distribution function and `density` its derivative. */
 INLINE vec share_of(int32_t kind, vec t, vec *density) {
-    vec tail;
     if (kind == CONVGRAD_ACT_SILU) {
-        vec odds = decay(-absolute(t)), head = 1 / (1 + odds);
-        tail = odds * head;
-        *density = tail * head;
-    } else {
-        vec bell = decay(t * t * (real)-0.5), u = 1 / (absolute(t) + 4);
-        tail = bell * u * polynomial(TAIL, sizeof TAIL / sizeof *TAIL - 1, 1 - 8 * u);
-        *density = bell * (real)0.3989422804014327; /* 1 / sqrt(2 pi) */
+        vec share = 1 / (1 + exponential(-t));
+        *density = share * (1 - share);
+        return share;
     }
+    vec bell = exponential(t * t * (real)-0.5), u = 1 / (absolute(t) + 4);
+    vec tail = bell * u * polynomial(TAIL, sizeof TAIL / sizeof *TAIL - 1, 1 - 8 * u);
+    *density = bell * (real)0.3989422804014327; /* 1 / sqrt(2 pi) */
     return choose(t < 0, tail, 1 - tail);
 }
 
 INLINE vec rectified(vec t) { return choose(t <= 0, (vec){0}, t); }
-INLINE vec between_0_and_6(vec t) { return choose(t >= 6, splat(6), rectified(t)); }
+INLINE vec between_0_and_6(vec t) { return at_most(at_least(t, 0), 6); }
 
 /* A ReLU of any kind, or no activation. */
 INLINE vec rectified_as(int32_t kind, real slope, vec t) {

@@ -77,6 +77,9 @@ INLINE vec larger_bits(vec a, vec b) {
     return REAL_BYTES == 4 ? (vec)_mm256_max_epi32((__m256i)a, (__m256i)b) : choose((flags)a > (flags)b, a, b);
 }
 
+INLINE vec at_least(vec value, real bound) { return OP(max)(splat(bound), value); }
+INLINE vec at_most(vec value, real bound) { return OP(min)(splat(bound), value); }
+
 INLINE uint32_t positive_bits(vec value) { return OP(movemask)((vec)(value > 0)); }
 INLINE vec keep_bits(uint32_t bits, vec value) {
     return (vec)(((((flags){0} + 1) << LANE_NUMBERS & (real_bits)bits) != 0) & (flags)value);

@@ -56,6 +56,9 @@ INLINE vec larger_bits(vec a, vec b) {
     return (vec)(REAL_BYTES == 4 ? _mm512_max_epi32((__m512i)a, (__m512i)b) : _mm512_max_epi64((__m512i)a, (__m512i)b));
 }
 
+INLINE vec at_least(vec value, real bound) { return OP(max)(splat(bound), value); }
+INLINE vec at_most(vec value, real bound) { return OP(min)(splat(bound), value); }
+
 INLINE uint32_t positive_bits(vec value) { return COMPARE(value, (vec){0}, _CMP_GT_OQ); }
 INLINE vec keep_bits(uint32_t bits, vec value) { return OP(maskz_mov)(bits, value); }
 

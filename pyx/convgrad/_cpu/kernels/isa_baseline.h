@@ -56,6 +56,10 @@ INLINE void store_spaced(char *to, vec value, int64_t count) {
 /* Lane by lane, the one whose bits are the larger integer. */
 INLINE vec larger_bits(vec a, vec b) { return choose((flags)a > (flags)b, a, b); }
 
+/* NaN passes through these two. */
+INLINE vec at_least(vec value, real bound) { return choose(value < bound, splat(bound), value); }
+INLINE vec at_most(vec value, real bound) { return choose(value > bound, splat(bound), value); }
+
 /* Bit i is whether lane i is above 0. */
 INLINE uint32_t positive_bits(vec value) {
     uint32_t bits = 0;

@@ -114,16 +114,17 @@ typedef struct {
 /* A normalisation's coefficients; rows.h has their formulas. */
 enum { MEAN, GAIN, BIAS, TILT, OFFSET, COEFFICIENTS };
 
-/* A run of elements with their coefficients: one each if `each`, else the same for all. */
+/* A run of elements with their coefficients: one each if `each`. Otherwise they share theirs, and `more` runs of the
+ * same length follow, each with the next. */
 typedef struct {
     char *out;
     const char *x;
     const char *dy, *residual;
     const char *coefficients[COEFFICIENTS];
-    char *sums[3]; /* one per element if `each`, else one vector */
+    char *sums[3]; /* a real per element if `each`, else a double per run */
     uint8_t *mask;
     int64_t first_bit;
-    int64_t count;
+    int64_t count, more;
     int each;
     Mode mode;
     Activation activation;

@@ -100,7 +100,7 @@ cdef extern from "kernels/leaves.h" nogil:
         const char* coefficients[COEFFICIENTS]
         char* sums[3]
         uint8_t* mask
-        int64_t first_bit, count
+        int64_t first_bit, count, more
         bint each
         Mode mode
         Activation activation

@@ -6,21 +6,21 @@ typedef struct {
     vec shared[COEFFICIENTS], sums[3];
     int each;
     int32_t curve; /* the activation, if it is known when compiling to be one without a mask; else 0 */
+    int64_t total; /* the elements of all its runs */
 } RowState;
 
-INLINE RowState begin_row(const Row *row, int each, int32_t curve, int coefficients) {
-    RowState state = {.row = *row, .each = each, .curve = curve};
+INLINE void begin_run(RowState *s, int64_t run, int coefficients) {
     UNROLLED for (int i = 0; i < coefficients; i++) {
-        if (!each && row->coefficients[i])
-            state.shared[i] = splat(load_real(row->coefficients[i]));
+        if (s->row.coefficients[i])
+            s->shared[i] = splat(load_real(s->row.coefficients[i] + run * REAL_BYTES));
     }
-    return state;
+    UNROLLED for (int i = 0; i < 3; i++) s->sums[i] = (vec){0};
 }
 
-INLINE void end_row(const RowState *s, int sums) {
+INLINE void end_run(const RowState *s, int64_t run, int sums) {
     UNROLLED for (int i = 0; i < sums; i++) {
-        if (!s->each && s->row.sums[i])
-            store_some(s->row.sums[i], s->sums[i], LANES, ADD);
+        if (s->row.sums[i])
+            ((double *)s->row.sums[i])[run] += sum_lanes(s->sums[i]);
     }
 }
 
@@ -49,7 +49,7 @@ INLINE vec gated(const RowState *s, int64_t at, int64_t count) {
     uint64_t first = s->row.first_bit + at, last = first + count - 1;
     const uint8_t *mask = s->row.mask;
     uint32_t bits = 0;
-    if (at + 32 <= s->row.count) {
+    if (at + 32 <= s->total) {
         memcpy(&bits, mask + first / 8, 4); /* the row's own bits fill these bytes */
     } else {
         bits = mask[first / 8] | (uint32_t)mask[last / 8] << 8 * (last / 8 - first / 8);
@@ -62,15 +62,22 @@ INLINE vec gated(const RowState *s, int64_t at, int64_t count) {
     return keep_bits(bits, dy);
 }
 
-#define RUN_ROW(row, step, curve, coefficients, sums)                                                                  \
+#define RUN_ROW(given, step, curve, coefficients, sums)                                                                \
     do {                                                                                                               \
-        if ((row)->each) {                                                                                             \
-            RowState state = begin_row(row, 1, curve, coefficients);                                                   \
+        if ((given)->each) {                                                                                           \
+            RowState state = {*(given), {{0}}, {{0}}, 1, curve, (given)->count};                                       \
             FOR_VECTORS(state.row.count, step, &state);                                                                \
         } else {                                                                                                       \
-            RowState state = begin_row(row, 0, curve, coefficients);                                                   \
-            FOR_VECTORS(state.row.count, step, &state);                                                                \
-            end_row(&state, sums);                                                                                     \
+            RowState state = {*(given), {{0}}, {{0}}, 0, curve, (given)->count * ((given)->more + 1)};                 \
+            for (int64_t run = 0; run <= state.row.more; run++) {                                                      \
+                int64_t at = run * state.row.count, end = at + state.row.count;                                        \
+                begin_run(&state, run, coefficients);                                                                  \
+                for (; at + LANES <= end; at += LANES)                                                                 \
+                    step(&state, at, LANES);                                                                           \
+                if (at < end)                                                                                          \
+                    step(&state, at, end - at);                                                                        \
+                end_run(&state, run, sums);                                                                            \
+            }                                                                                                          \
         }                                                                                                              \
     } while (0)
 

@@ -1,16 +1,20 @@
 /* Reductions over packed reals. Callers keep each one to a few hundred terms per lane. */
 
+typedef double wide __attribute__((vector_size(LANES * 8), aligned(8), may_alias));
+
+/* Adds the upper half to the lower, until one lane is left. */
 INLINE double sum_lanes(vec value) {
-    double part[LANES];
-    UNROLLED for (int lane = 0; lane < LANES; lane++) part[lane] = value[lane];
-    UNROLLED for (int half = LANES / 2; half > 0; half /= 2) {
-        UNROLLED for (int lane = 0; lane < half; lane++) part[lane] += part[lane + half];
+    typedef double pair __attribute__((vector_size(16)));
+    wide all = __builtin_convertvector(value, wide);
+    pair part[LANES / 2];
+    memcpy(part, &all, sizeof all);
+    UNROLLED for (int half = LANES / 4; half > 0; half /= 2) {
+        UNROLLED for (int i = 0; i < half; i++) part[i] += part[i + half];
     }
-    return part[0];
+    return part[0][0] + part[0][1];
 }
 
 INLINE void add_lanes(double *totals, vec value, int64_t count) {
-    typedef double wide __attribute__((vector_size(LANES * 8), aligned(8), may_alias));
     if (is_whole(count))
         *(wide *)totals += __builtin_convertvector(value, wide);
     else

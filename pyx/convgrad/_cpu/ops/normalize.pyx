@@ -11,7 +11,9 @@ from libc.string cimport memset
 from convgrad._core.problem cimport FLOAT64, UNIT_TRAIN, Branch, Image, Vector
 from convgrad._cpu.elementwise.measure cimport plan_measure, run_measure
 from convgrad._cpu.elementwise.normalize cimport Normalize, has_planes, plan_normalize, run_normalize, set_coefficients
-from convgrad._cpu.elementwise.normalize_grad cimport NormalizeGrad, plan_normalize_grad, run_normalize_grad, write_dx
+from convgrad._cpu.elementwise.normalize_grad cimport (
+    NormalizeGrad, plan_dx, plan_normalize_grad, run_normalize_grad, write_dx,
+)
 from convgrad._cpu.elementwise.sweep cimport PIECE_ELEMENTS
 from convgrad._cpu.kernels.leaves cimport Mode
 from convgrad._cpu.runtime.integers cimport LINE, ceil_div, clamp, round_up, share_start
@@ -86,12 +88,13 @@ cdef void cut_slab(const Slabs* slabs, UnitProblem* part, int64_t image, int64_t
 cdef void plan_slab(const Slabs* slabs, Slab* slab, Team* team) noexcept nogil:
     if slabs.backward:
         plan_normalize_grad(&slab.backward, &slab.problem, team)
+        plan_dx(&slab.backward, slabs.mode)
     else:
         slab.forward.problem = &slab.problem
         plan_normalize(&slab.forward, team)
         plan_measure(&slab.forward, team)
         team.kept_bytes = 3 * slabs.chunk * slab.forward.sweep.leaves.real_bytes
-    slab.forward.mode = slab.backward.mode = slabs.mode
+        slab.forward.mode = slabs.mode
 
 
 cdef void run_forward(Normalize* norm, Team* team) noexcept nogil:

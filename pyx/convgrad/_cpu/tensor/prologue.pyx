@@ -84,7 +84,7 @@ cdef void form_rows(const Leaves* leaves, RowLeaf leaf, Row* row, const NormGrad
     cdef Loop run = take_loop(&loops, 0 if loops.rank and loops.each[0].step[0] == 1 else -1)
     cdef int64_t first_bit = offset_of(&norm.conv, box.start) // norm.conv.itemsize
     cdef int64_t first_channel = (box.start[GROUP] * norm.channels + box.start[CHANNEL]) * size
-    row.mask, row.count, row.each, row.mode = norm.mask, run.count, run.step[4] != 0, WRITE
+    row.mask, row.count, row.more, row.each, row.mode = norm.mask, run.count, 0, run.step[4] != 0, WRITE
     while True:
         row.first_bit = first_bit + loops.offset[0]
         row.out, row.dy, row.x = out.data + loops.offset[1], dy.data + loops.offset[2], conv.data + loops.offset[3]

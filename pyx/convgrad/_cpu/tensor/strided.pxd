@@ -47,7 +47,7 @@ cdef void move_loops(const Leaves* leaves, Loops* loops, const Strided* tensor, 
                      Direction direction, Mode mode) noexcept nogil
 cdef void move(const Leaves* leaves, const Strided* tensor, const Strided* packed, const int64_t* count,
                Direction direction, Mode mode) noexcept nogil
-cdef double read_value(const Vector* vector, int64_t index) noexcept nogil
+cdef double read_scalar(char* place, Kind kind) noexcept nogil
 cdef void write_value(const Vector* vector, int64_t index, double value, bint accumulate) noexcept nogil
 
 
@@ -72,6 +72,11 @@ cdef inline void set_real(const Leaves* leaves, char* reals, int64_t index, doub
 
 cdef inline double get_real(const Leaves* leaves, const char* reals, int64_t index) noexcept nogil:
     return (<const double*>reals)[index] if leaves.real_bytes == 8 else (<const float*>reals)[index]
+
+
+cdef inline double read_value(const Vector* vector, int64_t index) noexcept nogil:
+    cdef char* place = vector.data + index * vector.step
+    return (<float*>place)[0] if vector.kind == FLOAT32 else read_scalar(place, vector.kind)
 
 
 cdef inline int64_t offset_of(const Strided* array, const int64_t* index) noexcept nogil:

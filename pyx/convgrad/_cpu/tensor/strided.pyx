@@ -99,10 +99,6 @@ cdef void write_scalar(char* place, Kind kind, double value) noexcept nogil:
         leaves_for(kind).store[<int>kind](&one)
 
 
-cdef double read_value(const Vector* vector, int64_t index) noexcept nogil:
-    return read_scalar(vector.data + index * vector.step, vector.kind)
-
-
 cdef void write_value(const Vector* vector, int64_t index, double value, bint accumulate) noexcept nogil:
     if accumulate:
         value += read_value(vector, index)
