@@ -118,7 +118,7 @@ bench: $(call groups,peers) build
 bench-jobs: $(call groups,peers) build
 	$(BIN)/python -m benchmarks.cpu.jobs $(ARGS)
 
-bench-torch: $(call groups,adapters) build
+bench-torch: $(call groups,pretrained) build
 	$(BIN)/python -m benchmarks.adapters.steps $(ARGS)
 
 bench-dask: $(call groups,adapters) build
@@ -176,7 +176,8 @@ $(BIN)/pip:
 	@touch $@
 
 # Does what an editable install would, without its second build.
-.venv/checkout.linked: | $(BIN)/pip
+.venv/checkout.linked: pyproject.toml | .venv/build.installed
+	$(BIN)/python setup.py --quiet egg_info
 	echo "$(CURDIR)/pyx" > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/convgrad.pth"
 	@touch $@
 

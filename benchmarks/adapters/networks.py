@@ -1,8 +1,9 @@
-"""Four common networks in plain PyTorch, with the layer shapes of their papers and random weights."""
+"""Common networks with random weights: four with the layer shapes of their papers, and three from libraries."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -107,16 +108,56 @@ class UNet3d(nn.Module):  # type: ignore[misc]
         return self.head(x)
 
 
+class Borrowed(nn.Module):  # type: ignore[misc]
+    """A library's model, as a function from one tensor to another."""
+
+    def __init__(self, model: nn.Module, *others: Any) -> None:
+        super().__init__()
+        self.model, self.others = model, others
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.model(x, *self.others, return_dict=False)[0]
+
+
+def diffusion_unet() -> nn.Module:
+    """The shape of DDPM's network for CIFAR-10."""
+    from diffusers import UNet2DModel
+
+    down = ["DownBlock2D", "AttnDownBlock2D", "DownBlock2D", "DownBlock2D"]
+    up = [name.replace("Down", "Up") for name in reversed(down)]
+    widths = (128, 256, 256, 256)
+    model = UNet2DModel(32, down_block_types=down, up_block_types=up, block_out_channels=widths, attention_head_dim=None)
+    return Borrowed(model, 500)
+
+
+def hifi_gan() -> nn.Module:
+    """A vocoder, from 80 mel bands to 256 samples a frame."""
+    from transformers import SpeechT5HifiGan, SpeechT5HifiGanConfig
+
+    return SpeechT5HifiGan(SpeechT5HifiGanConfig(initializer_range=0.02))
+
+
+def small_resnet() -> nn.Module:
+    from transformers import ResNetConfig, ResNetForImageClassification
+
+    sizes = {"embedding_size": 16, "hidden_sizes": [16, 32], "depths": [1, 1]}
+    return Borrowed(ResNetForImageClassification(ResNetConfig(num_channels=1, layer_type="basic", num_labels=10, **sizes)))
+
+
 @dataclass(frozen=True)
 class Network:
     build: Callable[[], nn.Module]
     batch: tuple[int, ...]
-    target: float  # the speed-up that a training step should get
+    targets: dict[str, float]  # the speed-ups that a training step should get
+    classifies: bool = True  # or else it is trained on squared errors
 
 
 NETWORKS = {
-    "ResNet-18": Network(resnet18, (16, 3, 224, 224), 1.4),
-    "3-D U-Net": Network(UNet3d, (1, 1, 64, 64, 64), 1.5),
-    "ConvNeXt-T": Network(convnext_tiny, (8, 3, 224, 224), 1.15),
-    "MobileNetV2": Network(mobilenet_v2, (16, 3, 224, 224), 1.15),
+    "ResNet-18": Network(resnet18, (16, 3, 224, 224), {"enable": 1.8, "backend": 2.0}),
+    "3-D U-Net": Network(UNet3d, (1, 1, 64, 64, 64), {"enable": 2.6, "backend": 3.0}),
+    "MobileNetV2": Network(mobilenet_v2, (16, 3, 224, 224), {"enable": 1.25, "backend": 1.6}),
+    "diffusion U-Net": Network(diffusion_unet, (8, 3, 32, 32), {"enable": 1.9, "backend": 2.1}, False),
+    "HiFi-GAN": Network(hifi_gan, (4, 32, 80), {"enable": 1.5, "backend": 1.6}, False),
+    "small ResNet": Network(small_resnet, (32, 1, 28, 28), {"enable": 1.15, "backend": 1.15}),
+    "ConvNeXt-T": Network(convnext_tiny, (8, 3, 224, 224), {"enable": 1.0, "backend": 1.0}),
 }

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from benchmarks.contenders import Forms
+from benchmarks.contenders import Form, Forms
 from benchmarks.workloads.cases import Case
 from benchmarks.workloads.operands import Operands, make_operands
 
@@ -18,14 +18,20 @@ def _status_bytes(field: str) -> int:
     return int(fields[field].split()[0]) * 1024
 
 
-def _measure(case: Case, build: Builder, answer: Connection) -> None:
-    operands = make_operands(case)
-    ctypes.CDLL(None).malloc_trim(0)  # or scratch could hide in freed pages that are still resident
+def peak_growth(run: Callable[[], object]) -> int:
+    """How far this process's resident memory rises during the call."""
+    ctypes.CDLL(None).malloc_trim(0)  # or it could hide in freed pages that are still resident
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     before = _status_bytes("VmRSS")
-    (form,) = build(case, operands).values()
-    results = form.run()
-    growth = _status_bytes("VmHWM") - before
+    run()
+    return _status_bytes("VmHWM") - before
+
+
+def _measure(case: Case, build: Builder, answer: Connection) -> None:
+    operands = make_operands(case)
+    made: list[tuple[Form, object]] = []
+    growth = peak_growth(lambda: made.extend((form, form.run()) for form in build(case, operands).values()))
+    ((form, results),) = made
     answer.send(max(growth - form.kept_bytes - sum(array.nbytes for array in form.export(results)), 0))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
+from torch.autograd import forward_ad
 
 from convgrad.torch._tensors import lend
 
@@ -13,7 +13,12 @@ Gradients = tuple[Tensor | None, ...]
 
 
 def has_tangent(*values: object) -> bool:
-    return any(isinstance(value, Tensor) and unpack_dual(value).tangent is not None for value in values)
+    return any(isinstance(value, Tensor) and forward_ad.unpack_dual(value).tangent is not None for value in values)
+
+
+def is_in_forward_mode() -> bool:
+    """Quicker than asking each tensor for its tangent."""
+    return bool(forward_ad._current_level >= 0)
 
 
 def refuse_tangents(*values: object) -> None:

@@ -14,9 +14,11 @@ import torch
 from torch import Tensor
 
 import convgrad
+from convgrad.torch import _bridge
 from convgrad.torch._autograd import Gradients, asked_for, gradient_arguments
 from convgrad.torch._operator import Operator
 from convgrad.torch._tensors import (
+    FLOAT_TYPES,
     expect_tensors,
     in_common_type,
     is_channels_last,
@@ -146,9 +148,24 @@ def new_real_output(x: Tensor, w: Tensor, options: Options) -> Tensor:
     return new_image(x, _known_output_shape(x.shape, w.shape, *geometry), options.channels_last)
 
 
+def call_for(name: str, options: Options, **others: Any) -> _bridge.Call:
+    stride, padding, dilation, groups, algorithm, _ = options
+    return _bridge.Call(
+        name, stride=stride, padding=padding, dilation=dilation, groups=groups, algorithm=algorithm, **others
+    )
+
+
+def _suit_bridge(image: Tensor, bias: Tensor | None = None) -> bool:
+    """Otherwise the facade serves: it has the GPU, and converts a bias."""
+    return bool(image.is_cpu and (bias is None or bias.dtype in FLOAT_TYPES))
+
+
 def _run_conv(x: Tensor, w: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
     options = Options(*rest)
     y = new_real_output(x, w, options)
+    if _suit_bridge(x, bias):
+        call_for("conv", options)(x, w, bias, y)
+        return y
     with torch_threads():
         convgrad.conv(lend(x), lend(w), lend(bias), out=lend(y), **options.keywords())
     return y
@@ -161,6 +178,9 @@ def _new_input(y: Tensor, w: Tensor, _bias: Tensor | None, size: Ints, *rest: An
 
 def _run_transpose(y: Tensor, w: Tensor, bias: Tensor | None, size: Ints, *rest: Any) -> Tensor:
     x = _new_input(y, w, bias, size, *rest)
+    if _suit_bridge(y, bias):
+        call_for("conv_transpose", Options(*rest))(y, w, bias, x)
+        return x
     with torch_threads():
         convgrad.conv_transpose(lend(y), lend(w), bias=lend(bias), out=lend(x), **Options(*rest).keywords())
     return x
@@ -176,6 +196,9 @@ def _new_gradients(x: Tensor, w: Tensor, dy: Tensor, wanted: Sequence[bool], *re
 
 def _run_grad(x: Tensor, w: Tensor, dy: Tensor, wanted: Sequence[bool], *rest: Any) -> Gradients:
     gradients = _new_gradients(x, w, dy, wanted, *rest)
+    if _suit_bridge(dy):
+        call_for("conv_grad", Options(*rest))(x, w, dy, *gradients)
+        return gradients
     results = gradient_arguments(("x", "w", "bias"), gradients)
     with torch_threads():
         convgrad.conv_grad(lend(x), lend(w), lend(dy), **results, **Options(*rest).keywords())

@@ -16,6 +16,7 @@ from convgrad.torch._conv import Ints, Options, conv_operator, flat_padding, tra
 from convgrad.torch._operator import is_plain, is_stand_in, is_traced
 from convgrad.torch._prelu import prelu_operator
 from convgrad.torch._stock import is_stock
+from convgrad.torch._stock_conv import per_axis
 from convgrad.torch._tensors import FLOAT_TYPES, in_common_type, is_channels_last, operand_types
 
 
@@ -44,20 +45,14 @@ def suit_operators(*tensors: Tensor | None) -> bool:
 def options_of(layer: Any, x: Tensor, weight: Tensor, algorithm: str) -> Options:
     """For the `x` that `pad_by_mode` returns. PyTorch gives channels last if either operand is, but not for signals."""
     axes = weight.ndim - 2
-    stride, dilation = _per_axis(layer.stride, axes), _per_axis(layer.dilation, axes)
+    stride, dilation = per_axis(layer.stride, axes), per_axis(layer.dilation, axes)
     padding = layer.padding if layer.padding_mode == "zeros" else 0
     if isinstance(padding, str):
         padding = flat_padding(convgrad.Window(weight.shape[2:], padding=padding, dilation=dilation), x.shape[2:])
     else:
-        padding = [cells for cells in _per_axis(padding, axes) for _side in (0, 1)]
+        padding = [cells for cells in per_axis(padding, axes) for _side in (0, 1)]
     channels_last = axes > 1 and (is_channels_last(x) or is_channels_last(weight))
     return Options(stride, padding, dilation, layer.groups, algorithm, channels_last)
-
-
-def _per_axis(option: Any, axes: int) -> Ints:
-    """A layer's attribute may have been set to one number, which PyTorch takes for every axis."""
-    lengths = tuple(option) if isinstance(option, (tuple, list)) else (option,)
-    return lengths * axes if len(lengths) == 1 else lengths
 
 
 def pad_by_mode(layer: Any, x: Tensor) -> Tensor:
@@ -131,7 +126,7 @@ class AcceleratedConvTranspose(Accelerated):
         extra = self._output_padding(input, output_size, stride, padding, self.kernel_size, axes, dilation)
         if are_ordinary(input, weight, bias) and weight.ndim - input.ndim in (0, 1):
             with suppress(ValueError):
-                return _convolve_transposed(self, input, weight, bias, _per_axis(extra, axes), algorithm)
+                return _convolve_transposed(self, input, weight, bias, per_axis(extra, axes), algorithm)
         stock = (functional.conv_transpose1d, functional.conv_transpose2d, functional.conv_transpose3d)[axes - 1]
         return stock(input, weight, bias, stride, padding, extra, self.groups, dilation)
 

@@ -10,8 +10,12 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils.flop_counter import register_flop_formula
 
 from convgrad.torch._autograd import Gradients, refuse_tangents
+from convgrad.torch._report import recorded
 
 Keep = Callable[[Any, Sequence[Any], Any], None]
+
+# Gives a true value while the compiler would take over the next Python frame. It has no frame of its own.
+is_watched: Callable[[], object] = torch._C._dynamo.eval_frame.get_eval_frame_callback
 
 
 def is_traced() -> bool:
@@ -47,7 +51,11 @@ class Operator:
         flops: Callable[..., int] | None = None,
     ) -> None:
         name, signature = schema.split("(", 1)
-        registered = torch.library.custom_op(f"convgrad::{name}", kernel, mutates_args=(), schema=f"({signature}")
+
+        def run(*arguments: Any) -> Any:
+            return recorded(name, None, kernel, arguments)
+
+        registered = torch.library.custom_op(f"convgrad::{name}", run, mutates_args=(), schema=f"({signature}")
         registered.register_fake(fake)
         registered.register_autograd(backward, setup_context=keep)
         self._registered = getattr(torch.ops.convgrad, name).default
@@ -55,7 +63,7 @@ class Operator:
             register_flop_formula(self._registered.overloadpacket)(flops)
 
         def forward(ctx: Any, *arguments: Any) -> Any:
-            results = kernel(*arguments)
+            results = recorded(name, None, kernel, arguments)
             keep(ctx, arguments, results)
             return results
 
@@ -73,7 +81,7 @@ def is_intercepted(arguments: Sequence[Any]) -> bool:
     """Whether a call on these has to go through the dispatcher."""
     if torch.compiler.is_compiling() or torch.overrides.has_torch_function(arguments):  # that sees function modes too
         return True
-    if is_traced() or torch._C._len_torch_dispatch_stack() or torch._C._dynamo.eval_frame.get_eval_frame_callback():
+    if is_traced() or torch._C._len_torch_dispatch_stack() or is_watched():
         return True
     for tensor in arguments:
         # Batched gradients, zero tensors and lazily negated ones have no values at their address.

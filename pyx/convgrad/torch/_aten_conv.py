@@ -1,0 +1,52 @@
+"""Plans for ``aten::_convolution``, which every convolution reaches, and for ``aten::convolution_backward``."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from convgrad.torch._autograd import Gradients
+from convgrad.torch._conv import call_for
+from convgrad.torch._gains import expect_conv_gain
+from convgrad.torch._plans import Left, Run, expect_floats, maker
+from convgrad.torch._stock_conv import read_layer
+
+_GEOMETRY = 6  # stride, padding, dilation, transposed, output padding, groups
+
+
+def plan_convolution(algorithm: str, x: Tensor, w: Tensor, bias: Tensor | None, *rest: Any) -> Run:
+    layer, transposed = read_layer(x, w, bias, *rest[:_GEOMETRY], algorithm), rest[3]  # type: ignore[call-arg]
+    expect_conv_gain(layer)
+    call = call_for("conv_transpose" if transposed else "conv", layer.options)
+    new_result = maker(layer.x if transposed else layer.y, layer.dtype, layer.options.channels_last)
+
+    def run(x: Tensor, w: Tensor, bias: Tensor | None, *_rest: object) -> Tensor | None:
+        call(x, w, bias, result := new_result())
+        return result
+
+    return run
+
+
+def plan_convolution_backward(algorithm: str, dy: Tensor, x: Tensor, w: Tensor, _bias_size: object, *rest: Any) -> Run:
+    layer, transposed = read_layer(x, w, None, *rest[:_GEOMETRY], algorithm), rest[3]  # type: ignore[call-arg]
+    wanted: Sequence[bool] = rest[_GEOMETRY]
+    expect_floats(x, dy)
+    if tuple(dy.shape) != tuple(layer.x if transposed else layer.y):
+        raise Left("the gradient has not the output's shape")
+    expect_conv_gain(layer)
+    last, summed = layer.options.channels_last, (0, *range(2, dy.ndim))
+    new_dx, new_dw = maker(x.shape, x.dtype, last, wanted[0]), maker(w.shape, x.dtype, last, wanted[1])
+    new_dbias = maker(dy.shape[1:2], x.dtype, wanted=wanted[2])
+    conv, conv_grad = call_for("conv", layer.options), call_for("conv_grad", layer.options)
+
+    def run(dy: Tensor, x: Tensor, w: Tensor, *_rest: object) -> Gradients:
+        conv_grad(x, w, dy, *(gradients := (new_dx(), new_dw(), new_dbias())))
+        return gradients
+
+    def run_transposed(dy: Tensor, x: Tensor, w: Tensor, *_rest: object) -> Gradients:
+        if (dx := new_dx()) is not None:
+            conv(dy, w, None, dx)
+        conv_grad(dy, w, x, None, dw := new_dw(), None)
+        return dx, dw, dy.sum(summed) if wanted[2] else None
+
+    return run_transposed if transposed else run

@@ -1,0 +1,188 @@
+"""Finds the runs of nodes that one call can replace.
+
+That call stands where the run's last node did. So the earlier steps move down the graph, and may only pass nodes that
+are known neither to change what they read nor to read what they change.
+"""
+
+import operator
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.nn import functional
+
+from convgrad.torch._backend.steps import (
+    ACTIVATIONS,
+    CONVOLUTIONS,
+    CURVES,
+    NORMS,
+    arguments_of,
+    example_of,
+    is_ordinary,
+    kind_of,
+)
+
+# What else a residual's own path is often made of. None of these writes to anything.
+_READERS = (
+    *(functional.avg_pool1d, functional.avg_pool2d, functional.avg_pool3d),
+    *(functional.max_pool1d, functional.max_pool2d, functional.max_pool3d),
+    *(functional.interpolate, operator.getitem, torch.cat, "item", "size"),
+)
+
+
+class Chain(NamedTuple):
+    """Each step that is not None feeds the next, and nothing else."""
+
+    pad: Node | None = None
+    conv: Node | None = None
+    norm: Node | None = None
+    add: Node | None = None
+    act: Node | None = None
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [node for node in self if node is not None]
+
+    def halves(self) -> tuple["Chain", "Chain"]:
+        return Chain(self.pad, self.conv), Chain(None, None, self.norm, self.add, self.act)
+
+    @property
+    def adds_to_z(self) -> bool:
+        """Whether z is the first term, whose strides the sum then takes."""
+        return self.add is not None and arguments_of(self.add)["input"] is not self.norm
+
+    @property
+    def needs_own_x(self) -> bool:
+        """Whether the gradient needs a copy of x, as it has one in the padded x of eager PyTorch."""
+        return self.pad is not None and _may_change(arguments_of(self.pad)["input"], self.pad)
+
+    def inputs(self) -> list[Node | None]:
+        """x, w, the convolution's bias, scale, bias, z, the running mean and variance, and any numbers that vary."""
+        conv, norm, add = ({} if node is None else arguments_of(node) for node in (self.conv, self.norm, self.add))
+        tensors = [arguments_of(self.nodes[0])["input"], conv.get("weight"), conv.get("bias")]
+        tensors += [norm.get("weight"), norm.get("bias"), add.get("input" if self.adds_to_z else "other")]
+        tensors += [norm.get("running_mean"), norm.get("running_var")]
+        read = dict.fromkeys(each for node in self.nodes for each in node.all_input_nodes)
+        return tensors + [node for node in read if node not in tensors and node not in self]
+
+
+def find_chains(graph: Graph) -> list[Chain]:
+    chains, taken = [], set[Node]()
+    for node in graph.nodes:
+        kind = kind_of(node)
+        if node in taken or kind not in (*CONVOLUTIONS, *NORMS) or not _has_ordinary_operands(node):
+            continue
+        chain = Chain(norm=node) if kind in NORMS else Chain(conv=node)
+        if kind == "conv" and _can_fold_padding(pad := arguments_of(node)["input"], node):
+            chain = chain._replace(pad=pad)
+        for step in ("norm", "add", "act"):
+            user = next(iter(chain.nodes[-1].users), None)
+            if user not in taken and _can_extend(chain, step, user):
+                chain = chain._replace(**{step: user})
+        chains.append(chain)
+        taken.update(chain.nodes)
+    return chains
+
+
+def _has_ordinary_operands(node: Node) -> bool:
+    return all(is_ordinary(each) for each in (node, *node.all_input_nodes) if not _is_number(each))
+
+
+def _is_number(node: Node) -> bool:
+    return isinstance(example_of(node), (int, float, torch.SymInt, torch.SymFloat, torch.SymBool))
+
+
+def _can_extend(chain: Chain, step: str, user: Any) -> bool:
+    last = chain.nodes[-1]
+    if len(last.users) != 1 or (kind := kind_of(user)) is None or not _has_ordinary_operands(user):
+        return False
+    arguments = arguments_of(user)
+    uses = [name for name, value in arguments.items() if value is last]
+    if step == "norm":
+        fits = chain.norm is None and (kind_of(last), kind) == ("conv", "batch_norm")
+    elif step == "add":
+        fits = last is chain.norm and kind in ("add", "add_") and _are_alike(arguments["input"], arguments["other"])
+    else:
+        fits = chain.norm is not None and _is_known_activation(kind, arguments)
+        # The gradient of a curve would read z again, which eager PyTorch leaves free to be overwritten.
+        fits = fits and not (chain.add and kind in CURVES)
+    fits = fits and (uses == ["input"] or (uses == ["other"] and kind == "add"))
+    return fits and example_of(user).dtype == example_of(last).dtype and _can_move([*chain.nodes, user])
+
+
+def _is_known_activation(kind: str, arguments: dict[str, Any]) -> bool:
+    """Bounds that are not constants are checked on each call."""
+    if kind == "hardtanh":
+        return isinstance(arguments["max_val"], Node) or (arguments["min_val"], arguments["max_val"]) == (0, 6)
+    return kind in ACTIVATIONS and arguments.get("approximate", "none") == "none"
+
+
+def _are_alike(*terms: object) -> bool:
+    """Whether they are tensors of one type, of which neither is plainly broadcast."""
+    first, second = map(example_of, terms)
+    if not (isinstance(first, Tensor) and isinstance(second, Tensor)) or first.dtype != second.dtype:
+        return False
+    units = [[statically_known_true(length == 1) for length in term.shape] for term in (first, second)]
+    return units[0] == units[1]
+
+
+def _following(node: Node) -> Iterator[Node]:
+    while (node := node.next).op != "output":
+        yield node
+
+
+def _can_move(steps: list[Node]) -> bool:
+    statistics = {each for step in steps for each in _running_statistics(step)}
+    passed: list[Node] = []
+    for node in _following(steps[0]):
+        if node is steps[-1]:
+            break
+        if node not in steps:
+            if not _is_harmless(node, passed) or statistics & set(node.all_input_nodes):
+                return False
+            if {each for step in steps for each in step.all_input_nodes} & _running_statistics(node):
+                return False
+            passed.append(node)
+    return True
+
+
+def _running_statistics(node: Node) -> set[Node]:
+    arguments = arguments_of(node) if kind_of(node) in NORMS else {}
+    return {arguments.get("running_mean"), arguments.get("running_var")} - {None}
+
+
+def _is_harmless(node: Node, passed: list[Node]) -> bool:
+    kind = kind_of(node)
+    if kind is None:
+        reads = node.target in _READERS and "out" not in node.kwargs
+        computes_size = _is_number(node) and all(map(_is_number, node.all_input_nodes))
+        return node.op in ("placeholder", "get_attr") or reads or computes_size
+    target = arguments_of(node)["input"]
+    if kind == "add_":  # a batch norm counts its batches
+        return is_ordinary(target) and example_of(target).dtype == torch.int64
+    if kind in ACTIVATIONS:  # it may work in place
+        return target in passed and kind_of(target) in (*CONVOLUTIONS, *NORMS)
+    return True
+
+
+def _can_fold_padding(pad: Node, conv: Node) -> bool:
+    if kind_of(pad) != "pad" or len(pad.users) != 1 or not _has_ordinary_operands(pad):
+        return False
+    arguments = arguments_of(pad)
+    if arguments["mode"] != "constant" or not (isinstance(arguments["value"], Node) or arguments["value"] in (None, 0)):
+        return False
+    uses = sum(value is pad for value in arguments_of(conv).values())
+    return uses == 1 and _can_move([pad, conv])
+
+
+def _may_change(x: Node, after: Node) -> bool:
+    """It may if its memory is seen outside the graph, or if a later node that takes it returns it, or no tensor."""
+    memory = example_of(x).untyped_storage()
+    views = {node for node in x.graph.nodes if is_ordinary(node) and example_of(node).untyped_storage() is memory}
+    if any(view.op in ("placeholder", "get_attr") or any(user.op == "output" for user in view.users) for view in views):
+        return True
+    takers = (node for node in _following(after) if not views.isdisjoint(node.all_input_nodes))
+    return any(node in views or not (is_ordinary(node) or node.target == "size") for node in takers)

@@ -1,0 +1,42 @@
+"""The rules on shapes by which a call stays with PyTorch, because convgrad would not be faster.
+
+Handing a call back costs about as much as starting one, so only what PyTorch finishes in a few microseconds is too
+small.
+"""
+
+import math
+
+import torch
+
+from convgrad.torch._plans import Ints, Left
+from convgrad.torch._stock_conv import Layer
+
+_LEAST_PRODUCTS = 4096
+_LEAST_ELEMENTS = 1024
+_LEAST_MATRIX = 1 << 16  # weights
+_LEAST_IMAGE = 8192  # elements: a group norm plans each image apart
+_LEAST_GROUP_NORM = 1 << 19  # elements, with no step to fuse
+_MATRIX_UNITS = {torch.bfloat16: "amx_bf16", torch.float16: "amx_fp16"}
+
+
+def expect_conv_gain(layer: Layer) -> None:
+    if layer.options.algorithm == "direct":  # which is asked for its plain sums
+        return
+    pixels = layer.y[0] * math.prod(layer.y[2:])
+    if pixels * math.prod(layer.w) < _LEAST_PRODUCTS:
+        raise Left("it is too small to gain")
+    if pixels == 1 and math.prod(layer.w) == math.prod(layer.w[:2]) >= _LEAST_MATRIX:
+        raise Left("it is a matrix times one vector, which is too little work to pack the matrix for")
+    if layer.w[1] > 1 and torch.cpu.get_capabilities().get(_MATRIX_UNITS.get(layer.dtype)):
+        raise Left("PyTorch has the processor's matrix unit for this type")
+
+
+def expect_elements(shape: Ints) -> None:
+    if math.prod(shape) < _LEAST_ELEMENTS:
+        raise Left("it is too small to gain")
+
+
+def expect_norm_gain(shape: Ints, groups: int, fused: bool = False) -> None:
+    expect_elements(shape)
+    if groups and math.prod(shape[1:]) < _LEAST_IMAGE:
+        raise Left("its images are too small to gain")

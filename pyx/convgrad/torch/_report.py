@@ -1,0 +1,94 @@
+"""Counts and times the calls that convgrad was offered."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
+
+from torch import Tensor
+
+_SHOWN_TENSORS = 3
+_open_reports: list["Report"] = []
+
+
+class _Clock(threading.local):
+    counted = 0.0  # the seconds that this thread's calls have taken so far
+
+
+_clock = _Clock()
+
+
+class Entry(NamedTuple):
+    """The calls of one operator on one set of shapes that went the same way."""
+
+    operator: str
+    shapes: tuple[tuple[int, ...], ...]
+    reason: str | None
+    """Why they were left to PyTorch. None if they ran on convgrad."""
+    calls: int
+    seconds: float
+    """In all, less that of any listed calls that they made."""
+
+
+class Report:
+    """What `report` returns. ``print`` shows it as a table."""
+
+    def __init__(self) -> None:
+        self._totals: dict[tuple[Any, ...], tuple[int, float]] = {}
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        _open_reports.append(self)
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        _open_reports.remove(self)
+
+    def _add(self, key: tuple[Any, ...], seconds: float) -> None:
+        with self._lock:
+            calls, total = self._totals.get(key, (0, 0.0))
+            self._totals[key] = calls + 1, total + seconds
+
+    @property
+    def entries(self) -> list[Entry]:
+        """The longest first."""
+        with self._lock:
+            entries = [Entry._make(key + totals) for key, totals in self._totals.items()]
+        return sorted(entries, key=lambda entry: -entry.seconds)
+
+    def __str__(self) -> str:
+        entries, lines = self.entries, []
+        for title, left in ("On convgrad", False), ("Left to PyTorch", True):
+            chosen = [entry for entry in entries if (entry.reason is not None) == left]
+            calls, seconds = sum(entry.calls for entry in chosen), sum(entry.seconds for entry in chosen)
+            lines.append(f"{title}: {calls} call{'s' * (calls != 1)}, {1e3 * seconds:.2f} ms")
+            for entry in chosen:
+                shapes = " ".join(str(list(shape)) for shape in entry.shapes)
+                line = f"{entry.calls:7} {1e3 * entry.seconds:10.2f} ms  {entry.operator}  {shapes}"
+                lines.append(f"{line}: {entry.reason}" if left else line)
+        return "\n".join(lines)
+
+
+def report() -> Report:
+    """List the calls that run on convgrad within a ``with`` block, and those that it leaves to PyTorch.
+
+    It covers every thread, and `enable`, the compiler's backend, `accelerate` and this module's functions alike. The
+    result prints as a table. Its ``entries`` are named tuples of ``operator``, ``shapes``, ``reason`` (None for calls
+    that ran on convgrad), ``calls`` and ``seconds``.
+    """
+    return Report()
+
+
+def recorded(operator: str, reason: str | None, run: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    """``run(*arguments)``, entered in the open reports unless it fails."""
+    if not _open_reports:
+        return run(*arguments)
+    before, start = _clock.counted, time.perf_counter()
+    results = run(*arguments)
+    seconds = time.perf_counter() - start
+    inner, _clock.counted = _clock.counted - before, before + seconds
+    tensors = [value for value in arguments if isinstance(value, Tensor) and not value.is_nested]
+    shapes = tuple([tuple(tensor.shape) for tensor in tensors[:_SHOWN_TENSORS]])
+    for each in tuple(_open_reports):
+        each._add((operator, shapes, reason), seconds - inner)
+    return results
