@@ -17,7 +17,8 @@ KERNEL_TESTS := $(addprefix tests/cpu/conv/, test_algorithms.py test_idle_taps.p
 	test_conv_examples.py test_rounding.py test_columns.py test_prelu.py test_slices.py \
 	$(addprefix test_conv_medium.py::, test_the_tables_reach_every_kernel test_accumulating_into_dense_results \
 		test_other_types_are_accurate_and_repeatable) \
-	test_unit.py::test_every_variant_on_every_kernel_family)
+	$(addprefix test_normalize.py::, test_every_activation test_every_way_of_cutting) \
+	$(addprefix test_unit.py::, test_every_variant_on_every_kernel_family test_every_activation_in_every_variant))
 
 # The operation tests that CI runs on the emulator, after tests/gpu, which reaches every GPU kernel.
 EMULATED_TESTS := tests/gpu $(addprefix tests/operations/, \
@@ -37,7 +38,7 @@ groups = $(patsubst %,.venv/%.installed,$(1))
 
 .PHONY: build demo examples test test-adapters test-large test-peers test-aarch64 test-install test-all soak sanitize sanitize-kernels
 .PHONY: test-thorough test-ci test-emulated test-emulated-subset test-nvcc gpu-wheels gpu-check
-.PHONY: wheel test-wheel bench bench-jobs bench-torch bench-dask bench-locality bench-survey fine-tune docs lint format clean
+.PHONY: wheel test-wheel bench bench-jobs bench-torch bench-norms bench-dask bench-locality bench-survey fine-tune docs lint format clean
 .DELETE_ON_ERROR:
 # Two runs of pip, or of Cython, would write the same files. The build uses every core by itself.
 ifndef PREPARED
@@ -48,7 +49,7 @@ build: $(call groups,build) .venv/checkout.linked | pyx/convgrad/include pyx/con
 	$(BIN)/python setup.py --quiet build_ext --inplace
 
 examples: $(call groups,test adapters) build
-	for example in deblur patches accelerate; do $(BIN)/python examples/$$example.py || exit; done
+	for example in deblur patches one_line; do $(BIN)/python examples/$$example.py || exit; done
 
 demo: $(call groups,demo) build
 	$(BIN)/python examples/digits.py
@@ -120,6 +121,9 @@ bench-jobs: $(call groups,peers) build
 
 bench-torch: $(call groups,pretrained) build
 	$(BIN)/python -m benchmarks.adapters.steps $(ARGS)
+
+bench-norms: $(call groups,adapters) build
+	$(BIN)/python -m benchmarks.adapters.norms $(ARGS)
 
 bench-dask: $(call groups,adapters) build
 	$(BIN)/python -m benchmarks.adapters.chunks $(ARGS)

@@ -4,6 +4,7 @@ import argparse
 import re
 import shutil
 import sys
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import numpy as np
@@ -23,11 +24,14 @@ def check_files() -> None:
         "_bind/__init__.pyi",
         "_gpu/runtime/structs.py",
         "torch/__init__.py",
+        "torch/_backend/__init__.py",
+        "torch/_bridge.abi3.so",
         "dask/__init__.py",
         "cuda_src/conv_mma.cu",
         Path(convgrad.get_include(), "convgrad.h"),
     ):
         assert (PACKAGE / name).is_file(), f"{name} is missing"
+    assert "convgrad" in entry_points(group="torch_dynamo_backends").names
 
 
 def check_results() -> None:

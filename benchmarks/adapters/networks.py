@@ -126,7 +126,9 @@ def diffusion_unet() -> nn.Module:
     down = ["DownBlock2D", "AttnDownBlock2D", "DownBlock2D", "DownBlock2D"]
     up = [name.replace("Down", "Up") for name in reversed(down)]
     widths = (128, 256, 256, 256)
-    model = UNet2DModel(32, down_block_types=down, up_block_types=up, block_out_channels=widths, attention_head_dim=None)
+    model = UNet2DModel(
+        32, down_block_types=down, up_block_types=up, block_out_channels=widths, attention_head_dim=None
+    )
     return Borrowed(model, 500)
 
 
@@ -141,7 +143,9 @@ def small_resnet() -> nn.Module:
     from transformers import ResNetConfig, ResNetForImageClassification
 
     sizes = {"embedding_size": 16, "hidden_sizes": [16, 32], "depths": [1, 1]}
-    return Borrowed(ResNetForImageClassification(ResNetConfig(num_channels=1, layer_type="basic", num_labels=10, **sizes)))
+    return Borrowed(
+        ResNetForImageClassification(ResNetConfig(num_channels=1, layer_type="basic", num_labels=10, **sizes))
+    )
 
 
 @dataclass(frozen=True)

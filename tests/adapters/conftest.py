@@ -13,3 +13,21 @@ def calls(monkeypatch):
     from support.spy import record_calls
 
     return record_calls(monkeypatch)
+
+
+@pytest.fixture
+def any_size(monkeypatch):
+    """No call is too small for convgrad."""
+    from convgrad.torch import _enable, _gains
+
+    def forget_plans():
+        for operators in _enable._PLANS.values():
+            for plans in operators.values():
+                plans._plans.clear()
+
+    for name in ("_LEAST_PRODUCTS", "_LEAST_ELEMENTS", "_LEAST_IMAGE", "_LEAST_LONE_NORM"):
+        monkeypatch.setattr(_gains, name, 0)
+    monkeypatch.setattr(_gains, "_MATRIX_UNITS", {})
+    forget_plans()
+    yield
+    forget_plans()

@@ -17,7 +17,7 @@ PACKAGE = Path(convgrad.__file__).parent
 @pytest.mark.parametrize("adapter", ["torch", "dask"])
 def test_an_adapter_uses_only_the_public_interface(adapter):
     used = set()
-    for path in (PACKAGE / adapter).glob("*.py"):
+    for path in (PACKAGE / adapter).rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "convgrad":
                 used.add(f"convgrad.{node.attr}")
@@ -38,4 +38,4 @@ def test_the_examples_in_the_manual_run(page, tmp_path):
 
 
 def test_the_one_line_example(tmp_path):
-    assert re.findall(r"(\w+): \d+ ms per step", output_of_example("accelerate", tmp_path)) == ["before", "after"]
+    assert re.findall(r"(\w+): \d+ ms per step", output_of_example("one_line", tmp_path)) == ["before", "after"]

@@ -25,6 +25,8 @@ static void *make_call(void *argument) {
     TRY(prelu_grad, a[4], a[5], a[6]);
     TRY(resnet_unit, a[4], a[5], a[6]);
     TRY(resnet_unit_grad, a[4], a[5], a[6]);
+    TRY(normalize, a[4], a[5]);
+    TRY(normalize_grad, a[4], a[5], a[6]);
     if (strcmp(call->operation, "slice_grad") == 0)
         call->status = call->api->slice_grad(a[0], a[1], a[2], a[3]);
     return NULL;

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import convgrad
-from support import c_table
+from support import c_table, c_table_2
 from support.arrays import FLOAT_TYPES, LAYOUTS, Guarded, Storage, normals
 from support.c_calls import FAULTS, OPERATIONS, table_call
 from support.c_table import API, CANCELLED, OK, VALUE_ERROR, ints, sized, tensor, window
@@ -32,7 +32,7 @@ def test_the_context_and_the_strides_may_be_null(operation):
     for described in call.tensors.values():
         described.strides = None
         described.data, described.byte_offset = described.data - 40, 40
-    assert getattr(API, operation)(None, *call.arguments.values()) == OK
+    assert getattr(c_table_2.API, operation)(None, *call.arguments.values()) == OK
     assert call.matches_facade()
 
 
@@ -111,7 +111,7 @@ def test_a_null_argument_is_refused_unless_it_is_optional(operation):
 @pytest.mark.parametrize("size", [0, 8, 4096])
 def test_a_struct_of_unknown_size_is_refused(operation, size):
     call = table_call(operation)
-    assert getattr(API, operation)(c_table.Context(size=size), *call.arguments.values()) == VALUE_ERROR
+    assert getattr(c_table_2.API, operation)(c_table.Context(size=size), *call.arguments.values()) == VALUE_ERROR
     call.arguments["options"].size = size
     assert call.run() == VALUE_ERROR
     assert f"options.size is {size}" in call.message
@@ -180,6 +180,27 @@ def test_the_callback_cancels_from_the_calling_thread():
 
 def outline(*shape):
     return c_table.Tensor(None, ndim=len(shape), dtype=c_table.DType(2, 32, 1), shape=ints(*shape))
+
+
+def test_the_activation_of_version_2_overrides_the_flag():
+    call = table_call("normalize")
+    x, scale, bias, z, y = (call.tensors[name].array for name in ("x", "scale", "bias", "z", "y"))
+    options = sized(c_table_2.UnitOptions, eps=1e-5, relu=0, slope=0.25, activation=4)
+    call.arguments["options"] = c_table.UnitOptions.from_buffer(options)
+    assert call.run() == OK
+    expected, _ = convgrad.normalize(x, convgrad.GroupNorm(scale, bias, 3), z=z, act="leaky_relu", slope=0.25)
+    assert np.array_equal(y, expected)
+    options.activation = 8
+    assert call.run() == VALUE_ERROR
+    assert "activation is 8" in call.message
+
+
+def test_a_curve_needs_the_added_input_for_its_gradient():
+    call = table_call("normalize_grad")
+    call.arguments["options"] = c_table.UnitOptions.from_buffer(sized(c_table_2.UnitOptions, activation=5))
+    assert call.run() == VALUE_ERROR
+    assert "z is NULL" in call.message
+    assert call.wrote_nothing()
 
 
 def test_shape_queries():

@@ -14,7 +14,8 @@ import pytest
 import convgrad
 from support import c_table
 from support.c_calls import OPERATIONS, table_call
-from support.c_table import API, OK, VALUE_ERROR, sized
+from support.c_table import OK, VALUE_ERROR, sized
+from support.c_table_2 import API
 from support.processes import python_output
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -27,6 +28,7 @@ GROWTH = {
     "convgrad_slice_options": ("SLICE_OPTIONS", "int32_t", "accumulate"),
     "convgrad_prelu_options": ("PRELU_OPTIONS", "int32_t", "mode"),
     "convgrad_branch": ("BRANCH", "int64_t", "groups"),
+    "convgrad_norm": ("NORM", "const convgrad_tensor *", "running_var"),
     "convgrad_unit_options": ("UNIT_OPTIONS", "double", "eps"),
 }
 BUILD = """
@@ -42,9 +44,9 @@ setup(packages=[], ext_modules=cythonize(modules, force=True, compiler_directive
 def grow(header, versions):
     for name, (sizes, kind, field) in GROWTH.items():
         body = re.search(rf"struct {name} \{{(.*?)\}}", header, re.DOTALL)[0]
-        grown = body.replace(f" {field};", " retired;").replace("}", f"int64_t gap;\n{kind} {field};\n}}")
+        grown = re.sub(rf"\b{field};", "retired;", body).replace("}", f"int64_t gap;\n{kind} {field};\n}}")
         header = header.replace(body, grown)
-        entry = re.search(rf"{sizes}_SIZES SIZES\((.*)\)", versions)[1]
+        entry = re.search(rf"{sizes}_SIZES SIZES\(((?:.*\\\n)*.*)\)", versions)[1]
         versions = versions.replace(entry, f"{entry.replace(f' {field})', ' retired)')}, ENDING_IN({name}, {field})")
     return header, versions
 
@@ -64,16 +66,17 @@ def run_the_client(operation):
     structs = {"context": context}
     for name, argument in call.arguments.items():
         if type(argument).__name__ in GROWTH:
-            setattr(argument, GROWTH[type(argument).__name__][2], -1)
+            c.memset(
+                c.addressof(argument) + getattr(type(argument), GROWTH[type(argument).__name__][2]).offset, 0xFF, 4
+            )
             structs[name] = call.arguments[name] = at_the_end_of_a_page(argument)
 
     for name, struct in structs.items():
-        struct.size += 8  # between the two versions
+        struct.size += 4  # between two versions
         assert getattr(API, operation)(context, *call.arguments.values()) == VALUE_ERROR
-        assert context.message.decode() == (
-            "" if struct is context else f"{name}.size is {struct.size}; expected {struct.size + 8}"
-        )
-        struct.size -= 8
+        expected = "" if struct is context else rf"{name}.size is {struct.size}; expected \d+"
+        assert re.fullmatch(expected, context.message.decode())
+        struct.size -= 4
     assert call.wrote_nothing()
     assert getattr(API, operation)(context, *call.arguments.values()) == OK, context.message
     assert call.matches_facade()

@@ -1,4 +1,4 @@
-"""Compiled programs rely on every offset and constant of version 1. The header may only append to them."""
+"""Compiled programs rely on every offset and constant of each version. The header may only append to them."""
 
 import ctypes as c
 import re
@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import convgrad
+from support import c_table_2
 from support.c_table import API, STRUCTS
 
 CONSTANTS = {
@@ -19,6 +20,7 @@ CONSTANTS = {
     "ALGORITHM_AUTO ALGORITHM_DIRECT": range(2),
     "PRELU_AUTO PRELU_ALL PRELU_CHANNEL PRELU_ELEMENT": range(4),
     "UNIT_TRAIN UNIT_FROZEN UNIT_INFER": range(3),
+    "ACT_BY_FLAG ACT_NONE ACT_RELU ACT_RELU6 ACT_LEAKY_RELU ACT_SILU ACT_HARDSWISH ACT_GELU": range(8),
     "MESSAGE_BYTES MAX_RANK": (512, 64),
 }
 LANGUAGES = {"C99": ["cc", "-xc", "-std=c99"], "C++": ["c++", "-xc++", "-std=c++11"]}
@@ -36,8 +38,8 @@ def pinned_facts():
     yield f"CONVGRAD_API_VERSION == {API.version}"
     for names, values in CONSTANTS.items():
         yield from (f"CONVGRAD_{name} == {value}" for name, value in zip(names.split(), values, strict=True))
-    for name, struct in STRUCTS.items():
-        grows = struct._fields_[0][0] in ("size", "version") and API.version > 1
+    for name, struct in (*STRUCTS.items(), *c_table_2.STRUCTS.items()):
+        grows = struct._fields_[0][0] in ("size", "version")
         yield f"sizeof({name}) {'>=' if grows else '=='} {c.sizeof(struct)}"
         for member, kind in struct._fields_:
             yield f"offsetof({name}, {member}) == {getattr(struct, member).offset}"
@@ -46,7 +48,7 @@ def pinned_facts():
 
 @pytest.mark.parametrize("preamble", ["", "#include <Python.h>\n"], ids=["alone", "after Python.h"])
 @pytest.mark.parametrize("language", LANGUAGES)
-def test_the_header_keeps_version_1(language, preamble):
+def test_the_header_keeps_every_version(language, preamble):
     process = compile_facts(pinned_facts(), language, preamble)
     assert process.returncode == 0, process.stderr
 

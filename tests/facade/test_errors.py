@@ -145,7 +145,7 @@ BAD_ARGUMENTS = [
     *refusals("prelu", ValueError, {"x": ones(4), "mode": "channel", "out": None}),
     *refusals("prelu", ValueError, {"x": ones(), "alpha": ones(1), "mode": "element", "out": None}),
     *refusals("prelu_grad", ValueError, *each("dy", ones(1, 4, 6, 7), ones(2, 4, 7, 6))),
-    *refusals("resnet_unit", ValueError, {"act": "gelu"}, {"mode": "eval"}, *each("z", ones(*X), ones(1, 6, 4, 5))),
+    *refusals("resnet_unit", ValueError, {"act": "tanh"}, {"mode": "eval"}, *each("z", ones(*X), ones(1, 6, 4, 5))),
     *refusals("resnet_unit", ValueError, {"x": ones(1, 4, 3, 3), "out": None}, named="x|mode|train"),
     *refusals("resnet_unit", ValueError, {"bn": batch_norm(scale=ones(5))}, named="scale"),
     *refusals("resnet_unit", ValueError, {"bn": batch_norm(var=ones(7))}, named="var"),

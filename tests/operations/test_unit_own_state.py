@@ -14,7 +14,7 @@ def arrays_of(saved):
     return {name: array for name in NAMES if (array := getattr(saved, name)) is not None}
 
 
-@pytest.mark.parametrize("act", ["relu", None])
+@pytest.mark.parametrize("act", ["relu", None, pytest.param("silu", marks=pytest.mark.cpu_only)])
 @pytest.mark.parametrize("mode", ["train", "frozen"])
 @pytest.mark.parametrize("residual", ["plain", "added", "shortcut"])
 @pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
@@ -35,8 +35,9 @@ def test_a_rebuilt_saved_gives_the_same_gradients(rng, last_in_memory, layout, r
     state = {name: np.zeros_like(array) for name, array in arrays_of(saved).items()}
     assert same_bits(convgrad.resnet_unit(x, w, bn, state=state, **options)[0], y)
     assert all(same_bits(state[name], array) for name, array in arrays_of(saved).items())
-    options |= {"z": z.shape} if residual == "added" else {}
-    rebuilt = convgrad.resnet_unit_saved(x, w, convgrad.BatchNorm(bn.scale, None, None, None), state, **options)
+    options |= {"z": z.shape} if residual == "added" and act != "silu" else {}
+    bare = convgrad.BatchNorm(bn.scale, bn.bias if act == "silu" else None, None, None)
+    rebuilt = convgrad.resnet_unit_saved(x, w, bare, state, **options)
     for gradient, original in zip(convgrad.resnet_unit_grad(rebuilt, dy), expected, strict=True):
         assert same_bits(gradient, original)
 

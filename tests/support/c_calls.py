@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import convgrad
-from support import c_table
+from support import c_table, c_table_2
 from support.accuracy import same_bits
 from support.arrays import FLOAT32, accumulation_type, normals
-from support.c_table import API, TYPE_ERROR, VALUE_ERROR, ints, sized, tensor, window
+from support.c_table import TYPE_ERROR, VALUE_ERROR, ints, sized, tensor, window
 
 
 @dataclass
@@ -35,7 +35,7 @@ class TableCall:
 
     def run(self, **settings):
         self.context = sized(c_table.Context, **settings)
-        return getattr(API, self.operation)(self.context, *self.arguments.values())
+        return getattr(c_table_2.API, self.operation)(self.context, *self.arguments.values())
 
     @property
     def message(self):
@@ -138,12 +138,33 @@ def _unit(call, draw):
     return given, {}, sized(c_table.UnitOptions, momentum=0.9, eps=1e-5, relu=1)
 
 
+def _normalize(call, draw):
+    batch, members, *size = draw.sizes(0, 4, 14, 14)
+    x, z, dy = draw(3, batch, 3 * members, *size)
+    scale, bias = draw(2, 3 * members)
+    y, saved = convgrad.normalize(x, convgrad.GroupNorm(scale, bias, 3), z=z, act="relu")
+    forward = call.operation == "normalize"
+    state = call.writes if forward else call.reads
+    parts = {"x": call.reads("x", x), "scale": call.reads("scale", scale)}
+    parts |= {name: state(name, getattr(saved, name)) for name in ("mean", "invstd")}
+    if forward:
+        parts["bias"] = call.reads("bias", bias)
+        given = {"z": z, "y": call.writes("y", y), "mask": state("mask", saved.mask)}
+    else:
+        *gradients, dz = convgrad.normalize_grad(saved, dy)
+        parts |= {name: call.writes(name, g) for name, g in zip(("dx", "dscale", "dbias"), gradients, strict=True)}
+        given = {"z": None, "mask": state("mask", saved.mask), "dy": dy, "dz": call.writes("dz", dz)}
+    norm = sized(c_table_2.Norm, groups=3, **{name: c.pointer(part) for name, part in parts.items()})
+    return {"norm": norm} | given, {}, sized(c_table.UnitOptions, momentum=0.9, eps=1e-5, relu=1)
+
+
 OPERATIONS = {
     **dict.fromkeys(("conv", "conv_transpose", "conv_grad"), _convolution),
     **dict.fromkeys(("vol2col", "col2vol"), _columns),
     "slice_grad": _slice,
     **dict.fromkeys(("prelu", "prelu_grad"), _prelu),
     **dict.fromkeys(("resnet_unit", "resnet_unit_grad"), _unit),
+    **dict.fromkeys(("normalize", "normalize_grad"), _normalize),
 }
 
 

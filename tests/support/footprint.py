@@ -48,6 +48,19 @@ def fused_unit(mode, dtype, order):
     return call, 2 * w.size * 4
 
 
+def normalize(shape, groups, dtype, order):
+    x, y, dx = (touched(shape, dtype, order) for _ in range(3))
+    bn = convgrad.BatchNorm.identity(shape[1])
+
+    def call():
+        norm = convgrad.GroupNorm(bn.scale, bn.bias, groups) if groups else bn
+        _, saved = convgrad.normalize(x, norm, z=x, act="silu", out=y)
+        convgrad.normalize_grad(saved, y, wrt=("x", "scale"), out=(dx, None))
+        return saved.mean.nbytes + saved.invstd.nbytes
+
+    return call, 0
+
+
 def columns():
     vol, col = touched((1, 2, 21_000_000), FLOAT16, LAST), touched((1, 2, 2, 10_500_000), FLOAT16)
 
@@ -114,6 +127,8 @@ CASES = {
     "dilated tiles": lambda: convolution(Layer((1, 1024, 32, 32, 32), (16, 1024, 3, 3, 3), padding=8, dilation=8)),
     "unit in training": lambda: fused_unit("train", BFLOAT16, LAST),
     "unit in inference": lambda: fused_unit("infer", FLOAT16, FIRST),
+    "batch norm": lambda: normalize((5, 8, 1024, 1024), 0, BFLOAT16, LAST),
+    "group norm of many images": lambda: normalize((50_000, 512), 2, FLOAT32, FIRST),
     "columns": columns,
     "large dilated patches": dilated_patches,
     "slices": slices,

@@ -62,3 +62,12 @@ def assert_same_layers(ours, theirs, *inputs, tolerance=1e-10, **options):
     ]
     assert_close(*results, rtol=tolerance, atol=tolerance)
     return results[0][0], results[1][0]
+
+
+def taken(report):
+    """The operators that ran on convgrad."""
+    return {entry.operator for entry in report.entries if entry.reason is None}
+
+
+def moving_strides(tensor):
+    return [stride for stride, length in zip(tensor.stride(), tensor.shape, strict=True) if length > 1]

@@ -165,7 +165,7 @@ def resnet_unit_saved(
     if mode == "infer":
         raise ValueError('mode is "infer", which saves nothing; expected "train" or "frozen"')
     adds_z, geometry = z is not None and shortcut is None, (stride, padding, dilation, groups)
-    if adds_z and options.is_curved and type(z) is tuple:
+    if adds_z and options.is_curved and isinstance(z, tuple):
         raise TypeError(f"z is a shape; expected the array, which the gradient of {act!r} reads")
     read = None if adds_z and not options.is_curved else z
     branches, added, order = _read_operands(x, w, bn, read, shortcut, geometry, options.layout)

@@ -16,5 +16,16 @@ from convgrad.torch._switch import _new_accelerated, accelerate, restore  # noqa
 from convgrad.torch._unit import ResnetUnit
 
 __all__ = [
-    "ResnetUnit", "accelerate", "col2vol", "conv", "conv_transpose", "disable", "enable", "is_enabled", "prelu", "report", "restore", "vol2col",
+    "ResnetUnit",
+    "accelerate",
+    "col2vol",
+    "conv",
+    "conv_transpose",
+    "disable",
+    "enable",
+    "is_enabled",
+    "prelu",
+    "report",
+    "restore",
+    "vol2col",
 ]

@@ -40,8 +40,9 @@ def plan_convolution_backward(algorithm: str, dy: Tensor, x: Tensor, w: Tensor, 
     conv, conv_grad = call_for("conv", layer.options), call_for("conv_grad", layer.options)
 
     def run(dy: Tensor, x: Tensor, w: Tensor, *_rest: object) -> Gradients:
-        conv_grad(x, w, dy, *(gradients := (new_dx(), new_dw(), new_dbias())))
-        return gradients
+        dbias, dw, dx = new_dbias(), new_dw(), new_dx()
+        conv_grad(x, w, dy, dx, dw, dbias)
+        return dx, dw, dbias
 
     def run_transposed(dy: Tensor, x: Tensor, w: Tensor, *_rest: object) -> Gradients:
         if (dx := new_dx()) is not None:

@@ -25,14 +25,14 @@ def has_channels_last(shape: Ints, strides: Ints) -> bool:
     return True
 
 
-def _read(x: Tensor, groups: int, *vectors: Tensor | None) -> bool:
+def _read(x: Tensor, groups: int, *vectors: Tensor | None, backward: bool = False) -> bool:
     """Returns whether the channels are last."""
     expect_floats(x)
     types = {vector.dtype for vector in vectors if vector is not None} or {x.dtype}
     if types != {sum_type(x)}:
         raise Left("PyTorch keeps its statistics in 16 bits, or refuses its types")
     last = has_channels_last(x.shape, x.stride())
-    expect_norm_gain(x.shape, groups)
+    expect_norm_gain(x.shape, groups, last, backward=backward)
     return last
 
 
@@ -48,7 +48,7 @@ def plan_batch_norm(x: Tensor, *rest: Any) -> Run:
     call = _bridge.Call("normalize", groups=0, mode="train" if training else "infer", momentum=1 - momentum, eps=eps)
 
     def run(x: Tensor, scale: Any, bias: Any, running_mean: Any, running_var: Any, *_rest: object) -> Gradients:
-        y, mean, invstd = new_y(), new_statistic(), new_statistic()
+        mean, invstd, y = new_statistic(), new_statistic(), new_y()
         call(x, scale, bias, None, running_mean, running_var, y, None, mean, invstd)
         return y, mean, invstd
 
@@ -63,7 +63,7 @@ def plan_group_norm(x: Tensor, scale: Tensor | None, bias: Tensor | None, *rest:
     call = _bridge.Call("normalize", groups=groups, eps=eps)
 
     def run(x: Tensor, scale: Tensor | None, bias: Tensor | None, *_rest: object) -> Gradients:
-        y, mean, invstd = new_y(), new_statistic(), new_statistic()
+        mean, invstd, y = new_statistic(), new_statistic(), new_y()
         call(x, scale, bias, None, None, None, y, None, mean, invstd)
         return y, mean, invstd
 
@@ -76,9 +76,9 @@ def _plan_gradients(x: Tensor, last: bool, groups: int, mode: str, wanted: Seque
     call = _bridge.Call("normalize_grad", groups=groups, mode=mode)
 
     def run(dy: Tensor, x: Tensor, mean: Tensor, invstd: Tensor, scale: Tensor | None, *_rest: object) -> Gradients:
-        gradients = new_dx(), new_dscale(), new_dbias()
-        call(x, scale, None, None, None, mean, invstd, dy, *gradients, None)
-        return gradients
+        dscale, dbias, dx = new_dscale(), new_dbias(), new_dx()
+        call(x, scale, None, None, None, mean, invstd, dy, dx, dscale, dbias, None)
+        return dx, dscale, dbias
 
     return run
 
@@ -87,7 +87,7 @@ def plan_batch_norm_backward(dy: Tensor, x: Tensor, scale: Tensor | None, *rest:
     running_mean, running_var, mean, invstd, training, eps, wanted = rest
     if any(vector is None for vector in ((mean, invstd) if training else (running_mean, running_var))):
         raise Left("it has no statistics")
-    last = _read(x, 0, scale, running_mean, running_var, *((mean, invstd) if training else ()))
+    last = _read(x, 0, scale, running_mean, running_var, *((mean, invstd) if training else ()), backward=True)
     gradients = _plan_gradients(x, last, 0, "train" if training else "frozen", wanted)
 
     def run(dy: Tensor, x: Tensor, scale: Tensor | None, *statistics: Any) -> Any:
@@ -101,4 +101,4 @@ def plan_batch_norm_backward(dy: Tensor, x: Tensor, scale: Tensor | None, *rest:
 def plan_group_norm_backward(dy: Tensor, x: Tensor, mean: Tensor, invstd: Tensor, scale: Any, *rest: Any) -> Run:
     *sizes, groups, wanted = rest
     _expect_grouping(x, *sizes, groups)  # type: ignore[call-arg]
-    return _plan_gradients(x, _read(x, groups, scale, mean, invstd), groups, "train", wanted)
+    return _plan_gradients(x, _read(x, groups, scale, mean, invstd, backward=True), groups, "train", wanted)

@@ -14,8 +14,6 @@ class Call:
         groups: int = ...,
         algorithm: str = ...,
         lengths: Sequence[int] = ...,
-        start: Sequence[int] = ...,
-        step: Sequence[int] = ...,
         mode: str = ...,
         momentum: float = ...,
         eps: float = ...,

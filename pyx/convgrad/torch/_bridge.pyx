@@ -14,8 +14,8 @@ from convgrad.capi cimport (
     CONVGRAD_TYPE_ERROR, CONVGRAD_UNIT_FROZEN, CONVGRAD_UNIT_INFER, CONVGRAD_UNIT_TRAIN, convgrad_api, convgrad_branch,
     convgrad_columns_options, convgrad_context, convgrad_conv_options, convgrad_default_branch,
     convgrad_default_columns_options, convgrad_default_context, convgrad_default_conv_options, convgrad_default_norm,
-    convgrad_default_slice_options, convgrad_default_unit_options, convgrad_import, convgrad_norm,
-    convgrad_slice_options, convgrad_status, convgrad_tensor, convgrad_unit_options, convgrad_window,
+    convgrad_default_unit_options, convgrad_import, convgrad_norm,
+    convgrad_status, convgrad_tensor, convgrad_unit_options, convgrad_window,
 )
 
 import torch
@@ -44,7 +44,6 @@ cdef enum Operation:
     CONV_GRAD
     VOL2COL
     COL2VOL
-    SLICE_GRAD
     NORMALIZE
     NORMALIZE_GRAD
     UNIT
@@ -76,7 +75,6 @@ OPERATIONS = {
     "conv_grad": (CONV_GRAD, "x w dy", "dx dw dbias"),
     "vol2col": (VOL2COL, "vol", "col"),
     "col2vol": (COL2VOL, "col", "vol"),
-    "slice_grad": (SLICE_GRAD, "dy", "dx"),
     "normalize": (NORMALIZE, "x scale bias z running_mean running_var", "y mask mean invstd"),
     "normalize_grad": (NORMALIZE_GRAD, "x scale bias z mask mean invstd dy", "dx dscale dbias dz"),
     "resnet_unit": (UNIT, "x scale bias z running_mean running_var w", "y mask mean invstd conv"),
@@ -124,9 +122,9 @@ cdef void prefer_huge_pages(const convgrad_tensor* result) noexcept nogil:
         ask_for_huge_pages(<void*>(start + lead), (size - lead) // HUGE_PAGE * HUGE_PAGE)
 
 
-cdef int read_ints(object values, int64_t* slot, int room) except -1:
-    if len(values) > room:
-        raise ValueError(f"{len(values)} axes are named; expected at most {room}")
+cdef int read_ints(object values, int64_t* slot) except -1:
+    if len(values) > 3:
+        raise ValueError(f"{len(values)} axes are named; expected at most 3")
     for index, value in enumerate(values):
         slot[<int>index] = value
     return 0
@@ -141,24 +139,20 @@ cdef class Call:
     cdef convgrad_columns_options columns
     cdef convgrad_unit_options unit
     cdef int64_t lengths[3]
-    cdef int64_t start[MOST_AXES]
-    cdef int64_t step[MOST_AXES]
 
-    def __init__(self, name, *, stride=(), padding=(), dilation=(), groups=1, algorithm="auto", lengths=(), start=(),
-                 step=(), mode="train", momentum=0.0, eps=0.0, act=None, slope=0.0):
+    def __init__(self, name, *, stride=(), padding=(), dilation=(), groups=1, algorithm="auto", lengths=(),
+                 mode="train", momentum=0.0, eps=0.0, act=None, slope=0.0):
         cdef convgrad_window* window = &self.conv.window
         self.operation, operands, results = OPERATIONS[name]
         self.operands = len(operands.split())
         self.count = self.operands + len(results.split())
         self.conv, self.unit = convgrad_default_conv_options(), convgrad_default_unit_options()
         self.columns = convgrad_default_columns_options(len(lengths))
-        read_ints(stride, window.stride, 3)
-        read_ints(dilation, window.dilation, 3)
-        read_ints(padding[::2], window.before, 3)
-        read_ints(padding[1::2], window.after, 3)
-        read_ints(lengths, self.lengths, 3)
-        read_ints(start, self.start, MOST_AXES)
-        read_ints(step, self.step, MOST_AXES)
+        read_ints(stride, window.stride)
+        read_ints(dilation, window.dilation)
+        read_ints(padding[::2], window.before)
+        read_ints(padding[1::2], window.after)
+        read_ints(lengths, self.lengths)
         self.columns.window, self.conv.groups = window[0], groups
         self.conv.algorithm = self.unit.algorithm = ALGORITHMS[algorithm]
         self.unit.mode, self.unit.momentum, self.unit.eps = MODES[mode], momentum, eps
@@ -185,7 +179,6 @@ cdef class Call:
             raise EXCEPTIONS.get(status, ValueError)(context.message.decode("utf-8", "replace"))
 
     cdef convgrad_status run(self, convgrad_context* context, const convgrad_tensor** t) noexcept nogil:
-        cdef convgrad_slice_options slices = convgrad_default_slice_options(self.start, self.step)
         if self.operation == CONV:
             return api.conv(context, t[0], t[1], t[2], t[3], &self.conv)
         if self.operation == CONV_TRANSPOSE:
@@ -196,8 +189,6 @@ cdef class Call:
             return api.vol2col(context, t[0], self.lengths, t[1], &self.columns)
         if self.operation == COL2VOL:
             return api.col2vol(context, t[0], self.lengths, t[1], &self.columns)
-        if self.operation == SLICE_GRAD:
-            return api.slice_grad(context, t[0], t[1], &slices)
         return self.run_norm(context, t) if self.operation < UNIT else self.run_unit(context, t)
 
     cdef convgrad_status run_norm(self, convgrad_context* context, const convgrad_tensor** t) noexcept nogil:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from convgrad.torch import _aten_conv, _aten_moves, _aten_norm
+from convgrad.torch import _aten_columns, _aten_conv, _aten_norm
 from convgrad.torch._bridge import unwatched
 from convgrad.torch._conv import expect_algorithm
 from convgrad.torch._operator import is_watched
@@ -31,9 +31,8 @@ def _planners(algorithm: str) -> dict[str, Callable[..., Run]]:
         "native_batch_norm_backward": _aten_norm.plan_batch_norm_backward,
         "native_group_norm": _aten_norm.plan_group_norm,
         "native_group_norm_backward": _aten_norm.plan_group_norm_backward,
-        "im2col": _aten_moves.plan_im2col,
-        "col2im": _aten_moves.plan_col2im,
-        "slice_backward": _aten_moves.plan_slice_backward,
+        "im2col": _aten_columns.plan_im2col,
+        "col2im": _aten_columns.plan_col2im,
     }
 
 

@@ -15,7 +15,7 @@ _LEAST_PRODUCTS = 4096
 _LEAST_ELEMENTS = 1024
 _LEAST_MATRIX = 1 << 16  # weights
 _LEAST_IMAGE = 8192  # elements: a group norm plans each image apart
-_LEAST_GROUP_NORM = 1 << 19  # elements, with no step to fuse
+_LEAST_LONE_NORM = 1 << 21  # elements
 _MATRIX_UNITS = {torch.bfloat16: "amx_bf16", torch.float16: "amx_fp16"}
 
 
@@ -36,7 +36,12 @@ def expect_elements(shape: Ints) -> None:
         raise Left("it is too small to gain")
 
 
-def expect_norm_gain(shape: Ints, groups: int, fused: bool = False) -> None:
+def expect_norm_gain(
+    shape: Ints, groups: int, channels_last: bool, *, backward: bool = False, fused: bool = False
+) -> None:
+    """While an image stays in the cache, PyTorch's norms are about as fast, but for a batch norm's forward pass."""
     expect_elements(shape)
     if groups and math.prod(shape[1:]) < _LEAST_IMAGE:
         raise Left("its images are too small to gain")
+    if not fused and (groups or backward) and math.prod(shape) < _LEAST_LONE_NORM * (1 if channels_last else 2):
+        raise Left("it is too small to gain")

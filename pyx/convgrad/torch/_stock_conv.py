@@ -23,7 +23,7 @@ class Layer(NamedTuple):
 def per_axis(option: int | Ints, axes: int) -> tuple[int, ...]:
     """PyTorch takes one number for every axis."""
     lengths = tuple(option) if isinstance(option, (tuple, list)) else (option,)
-    return lengths * axes if len(lengths) == 1 else lengths  # type: ignore[return-value]
+    return lengths * axes if len(lengths) == 1 else lengths
 
 
 def read_layer(
@@ -47,7 +47,9 @@ def read_layer(
     if not all(0 <= cells < step for cells, step in zip(extra, stride, strict=True)) or (any(extra) and not transposed):
         raise Left("its output padding is not below its stride")
     last = _gives_channels_last(image, w, bias, stride, padding, dilation, transposed, extra, groups)
-    options = Options(stride, tuple([cells for cells in padding for _side in (0, 1)]), dilation, groups, algorithm, last)
+    options = Options(
+        stride, tuple([cells for cells in padding for _side in (0, 1)]), dilation, groups, algorithm, last
+    )
     batch, _, *size = image.shape
     if not transposed:
         window = convgrad.Window(w.shape[2:], stride=stride, padding=padding, dilation=dilation)

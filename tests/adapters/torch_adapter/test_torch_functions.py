@@ -127,6 +127,19 @@ def test_tensors_can_still_be_resized():
     assert x.resize_(1000).numel() == y.resize_(1000).numel() == 1000
 
 
+@pytest.mark.parametrize("function", [ct.conv, ct.conv_transpose])
+def test_the_way_of_cuda_tensors_gives_the_same_bits(monkeypatch, function):
+    x, w, bias = leaves((2, 4, 7, 6), (4, 4, 3, 3), (4,))
+
+    def run():
+        return output_and_gradients(lambda x, w, bias: function(x, w, bias=bias, stride=2), (x, w, bias))
+
+    through_the_table = run()
+    monkeypatch.setattr(ct._conv, "_suit_bridge", lambda *_: False)
+    monkeypatch.delattr(ct._bridge, "Call")
+    torch.testing.assert_close(run(), through_the_table, rtol=0, atol=0)
+
+
 def test_only_the_gradients_that_are_asked_for_are_computed(calls):
     x, w, bias = leaves((1, 2, 5), (2, 2, 3), (2,))
 

@@ -17,6 +17,8 @@ ENDLESS_CALLS = {
     # In these, each piece of the work is as long.
     "col2vol into a tile": "convgrad.col2vol(ones(1, *[2**15] * 2, *[2**14] * 2), [513] * 2, padding=3 * 2**13 - 257)",
     "prelu_grad, wide": "convgrad.prelu_grad(ones(2**40, 2**19), ones(2**19), ones(2**40, 2**19), wrt='alpha')",
+    "normalize": "convgrad.normalize(ones(2**14, 64, 2**10), bn, act='gelu')",
+    "group norm": "convgrad.normalize(ones(8, 64, 2**21), convgrad.GroupNorm(None, None, 1), act='gelu')",
     "resnet_unit": "convgrad.resnet_unit(ones(2**14, 64, 80, 80), ones(64, 64, 65, 65), bn)",
 }
 

@@ -18,6 +18,10 @@ EVERY_KERNEL = """
         w, bn = normals(rng, layer.w, dtype), convgrad.BatchNorm.identity(layer.w[0])
         y, saved = convgrad.resnet_unit(x, w, bn, z=dy, **layer.options)
         yield from (y, *convgrad.resnet_unit_grad(saved, dy))
+        y, saved = convgrad.resnet_unit(x, w, bn, z=dy, act="gelu", **layer.options)
+        yield from convgrad.resnet_unit_grad(saved, dy)
+        for norm in bn, convgrad.GroupNorm(bn.scale, bn.bias, 1):
+            yield from convgrad.normalize_grad(convgrad.normalize(y, norm, z=dy, act="silu")[1], dy)
         x = x.copy(order="K")
         x[0, 0, ..., 3], x[-1, 0, ..., 9] = np.inf, 1e6
         yield convgrad.resnet_unit(x, w, bn, mode="infer", **layer.options)[0]

@@ -107,7 +107,7 @@ cdef void use_sums(const NormalizeGrad* task, const Team* team, int index) noexc
     cdef const Sweep* sweep = &task.sweep
     cdef int64_t channels = sweep.channels
     cdef int64_t members = task.problem.members
-    cdef double count = max(sweep.outer * sweep.inner * members, 1)
+    cdef double share = 1.0 / max(sweep.outer * sweep.inner * members, 1)
     cdef double* sums = partial_sums(task, team, index, 0)
     cdef const double* part
     cdef double invstd, gain, drift, moment, gained, gained_moment, tilt
@@ -120,7 +120,7 @@ cdef void use_sums(const NormalizeGrad* task, const Team* team, int index) noexc
         invstd = read_value(&branch.invstd, group)
         drift = gained = gained_moment = 0
         for channel in range(group * members, (group + 1) * members):
-            drift += sums[2 * channels + channel] / count  # what rounding took off the saved mean
+            drift += sums[2 * channels + channel] * share  # what rounding took off the saved mean
         for channel in range(group * members, (group + 1) * members):
             moment = sums[channels + channel] if norm.frozen else sums[channels + channel] - drift * sums[channel]
             gain = value_or(&branch.scale, channel, 1) * invstd
@@ -130,10 +130,10 @@ cdef void use_sums(const NormalizeGrad* task, const Team* team, int index) noexc
                 write_value(&branch.dscale, channel, invstd * moment if sweep.outer else 0, task.adds_to_parameters)
             if branch.dbias.present:
                 write_value(&branch.dbias, channel, sums[channel], task.adds_to_parameters)
-        tilt = -invstd * invstd * gained_moment / count
+        tilt = -invstd * invstd * gained_moment * share
         for channel in range(group * members, (group + 1) * members):
             set_real(sweep.leaves, norm.coefficients[<int>TILT], channel, tilt)
-            set_real(sweep.leaves, norm.coefficients[<int>OFFSET], channel, -gained / count - tilt * drift)
+            set_real(sweep.leaves, norm.coefficients[<int>OFFSET], channel, -gained * share - tilt * drift)
 
 
 cdef void plan_branch(NormalizeGrad* task, int index) noexcept nogil:

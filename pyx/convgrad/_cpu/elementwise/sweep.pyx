@@ -173,10 +173,11 @@ cdef void end_tally(Tally* tally) noexcept nogil:
     if not tally.sweep.each:
         return
     fold_tables(tally)
-    for which in range(tally.sum_count):
+    cdef int64_t repeats = tally.table // (tally.channels * inner)
+    for which in range(tally.sum_count if tally.table > tally.channels else 0):
         for channel in range(tally.channels):
             total = 0
-            for repeat in range(tally.table // (tally.channels * inner)):
+            for repeat in range(repeats):
                 for entry in range(inner):
                     total += tally.totals[which][(repeat * tally.channels + channel) * inner + entry]
             tally.totals[which][channel] = total

@@ -48,7 +48,7 @@ cdef void move_loops(const Leaves* leaves, Loops* loops, const Strided* tensor, 
 cdef void move(const Leaves* leaves, const Strided* tensor, const Strided* packed, const int64_t* count,
                Direction direction, Mode mode) noexcept nogil
 cdef double read_scalar(char* place, Kind kind) noexcept nogil
-cdef void write_value(const Vector* vector, int64_t index, double value, bint accumulate) noexcept nogil
+cdef void write_scalar(char* place, Kind kind, double value) noexcept nogil
 
 
 cdef inline int64_t itemsize_of(Kind kind) noexcept nogil:
@@ -76,7 +76,19 @@ cdef inline double get_real(const Leaves* leaves, const char* reals, int64_t ind
 
 cdef inline double read_value(const Vector* vector, int64_t index) noexcept nogil:
     cdef char* place = vector.data + index * vector.step
+    if vector.kind == FLOAT64:
+        return (<double*>place)[0]
     return (<float*>place)[0] if vector.kind == FLOAT32 else read_scalar(place, vector.kind)
+
+
+cdef inline void write_value(const Vector* vector, int64_t index, double value, bint accumulate) noexcept nogil:
+    cdef char* place = vector.data + index * vector.step
+    if accumulate:
+        value += read_value(vector, index)
+    if vector.kind == FLOAT64:
+        (<double*>place)[0] = value
+    else:
+        write_scalar(place, vector.kind, value)
 
 
 cdef inline int64_t offset_of(const Strided* array, const int64_t* index) noexcept nogil:

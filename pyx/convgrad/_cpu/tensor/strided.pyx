@@ -99,12 +99,6 @@ cdef void write_scalar(char* place, Kind kind, double value) noexcept nogil:
         leaves_for(kind).store[<int>kind](&one)
 
 
-cdef void write_value(const Vector* vector, int64_t index, double value, bint accumulate) noexcept nogil:
-    if accumulate:
-        value += read_value(vector, index)
-    write_scalar(vector.data + index * vector.step, vector.kind, value)
-
-
 cdef void move_loops(const Leaves* leaves, Loops* loops, const Strided* tensor, const Strided* packed,
                      Direction direction, Mode mode) noexcept nogil:
     # The loops' operands are the tensor, then the packed block. A leaf takes the block's adjacent axis

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
+from torch.utils.checkpoint import checkpoint, noop_context_fn
 
 from convgrad.torch._backend.chains import Chain, find_chains
 from convgrad.torch._backend.fusions import Fusion
@@ -23,8 +25,20 @@ def compile_graph(
         if isinstance(part, GraphModule):
             for chain in find_chains(part.graph):
                 _replace(chain, algorithm)
+            for node in part.graph.find_nodes(
+                op="call_function", target=torch.ops.higher_order.tag_activation_checkpoint
+            ):
+                node.target = _checkpoint
             part.recompile()
     return module.forward  # type: ignore[no-any-return]
+
+
+def _checkpoint(body: GraphModule, *arguments: Any, **options: Any) -> Any:
+    """The compiler's stand-in expects to be traced. Run eagerly, it would draw new random numbers going backward."""
+    options |= {"use_reentrant": False, "context_fn": body.meta.get("_checkpoint_context_fn", noop_context_fn)}
+    # It checks that what it is given stays unchanged, which a batch norm's count does not.
+    floats = [value for value in arguments if isinstance(value, torch.Tensor) and value.is_floating_point()]
+    return checkpoint(lambda *_floats: body(*arguments), *floats, **options)
 
 
 def _replace(chain: Chain, algorithm: str) -> None:

@@ -72,7 +72,7 @@ class Fusion:
         if any(vector is not None and vector.requires_grad for vector in running):
             raise Left("its running statistics want gradients")
         if layer is None:
-            expect_norm_gain(shape, options["groups"], fused=len(steps) > 1)
+            expect_norm_gain(shape, options["groups"], last, fused=len(steps) > 1)
         elif any(vector is None for vector in (scale, bias, *running)):
             raise Left("its batch norm lacks parameters or running statistics")
         passes = Passes(self._fused, shape, x.dtype, last, layer, **options, **self._read_activation(steps))

@@ -73,8 +73,9 @@ class Passes:
         mean, var = running
         if offset is not None and not self.uses_batch:
             mean = mean.to(torch.promote_types(mean.dtype, torch.float32)) - offset
-        y, call = self._new_image(), self._forward if saves else self._infer
-        state = [self._new_mask(), self._new_statistic(), self._new_statistic()] if saves else [None] * 3
+        statistics = [self._new_statistic(), self._new_statistic()] if saves else [None, None]
+        state, y = [self._new_mask() if saves else None, *statistics], self._new_image()
+        call = self._forward if saves else self._infer
         assert call is not None
         if w is None:
             call(x, scale, bias, z, mean, var, y, *state)
@@ -89,9 +90,9 @@ class Passes:
     def backward(self, dy: Tensor, x: Tensor, w: Any, rest: Sequence[Any], wanted: Sequence[bool]) -> Gradients:
         _, scale, bias, mask, mean, invstd, *conv = rest
         wants_x, wants_w, wants_offset, wants_scale, wants_bias, wants_z = wanted
-        dx, dw = self._new_dx() if wants_x else None, torch.empty_like(w) if wants_w else None
         dscale = self._new_sums() if wants_scale else None
         dbias = self._new_sums() if wants_bias or wants_offset else None
+        dw, dx = torch.empty_like(w) if wants_w else None, self._new_dx() if wants_x else None
         dz = self._new_image() if wants_z and self.act else None
         if w is None:
             self._backward(self._in_order(x), scale, bias, None, mask, mean, invstd, dy, dx, dscale, dbias, dz)
@@ -110,7 +111,9 @@ class Passes:
         copy: Any = self._new_image()
         return copy.copy_(image)
 
-    def backward_in_steps(self, dy: Tensor, x: Tensor, w: Any, rest: Sequence[Any], wanted: Sequence[bool]) -> Gradients:
+    def backward_in_steps(
+        self, dy: Tensor, x: Tensor, w: Any, rest: Sequence[Any], wanted: Sequence[bool]
+    ) -> Gradients:
         """`backward` in operators that autograd and the transforms can follow."""
         differentiable = torch.is_grad_enabled()
         if self.act is not None and self.act not in CURVES:

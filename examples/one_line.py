@@ -1,4 +1,4 @@
-"""Speeds up an existing PyTorch model with one line, and times its training step before and after."""
+"""Speeds up an existing PyTorch program with one line, and times its training step before and after."""
 
 import statistics
 import time
@@ -11,11 +11,11 @@ from torch import nn
 import convgrad.torch
 
 STEPS = 8
-FIGURE = Path("build/accelerate.png")
+FIGURE = Path("build/one_line.png")
 
 torch.manual_seed(0)
-hidden = [layer for _ in range(3) for layer in (nn.Conv3d(32, 32, 3, padding=1), nn.PReLU(32))]
-model = nn.Sequential(nn.Conv3d(1, 32, 3, padding=1), nn.PReLU(32), *hidden, nn.Conv3d(32, 1, 1))
+hidden = [layer for _ in range(3) for layer in (nn.Conv3d(32, 32, 3, padding=1), nn.LeakyReLU(0.25))]
+model = nn.Sequential(nn.Conv3d(1, 32, 3, padding=1), nn.LeakyReLU(0.25), *hidden, nn.Conv3d(32, 1, 1))
 optimiser = torch.optim.Adam(model.parameters(), lr=3e-4)
 volumes = torch.randn(2, 1, 24, 24, 24)
 
@@ -31,7 +31,7 @@ def train() -> tuple[float, float]:
 
 
 before = [train() for _ in range(STEPS)]
-convgrad.torch.accelerate(model)  # the one line; the optimiser carries on
+convgrad.torch.enable()  # the one line; the optimiser carries on
 after = [train() for _ in range(STEPS)]
 
 figure = Figure(figsize=(9, 3.6), layout="constrained")
@@ -45,7 +45,7 @@ for name, first, steps in ("before", 1, before), ("after", STEPS + 1, after):
 time_panel.set(ylabel="milliseconds")
 time_panel.legend(frameon=False)
 loss_panel.set(ylabel="loss")
-figure.suptitle(f"convgrad.torch.accelerate(model), called after step {STEPS}", fontweight="bold")
+figure.suptitle(f"convgrad.torch.enable(), called after step {STEPS}", fontweight="bold")
 FIGURE.parent.mkdir(parents=True, exist_ok=True)
 figure.savefig(FIGURE, dpi=110)
 print(f"the picture is {FIGURE}")

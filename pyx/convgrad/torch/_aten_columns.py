@@ -1,4 +1,4 @@
-"""Plans for ``aten::im2col``, ``aten::col2im`` and ``aten::slice_backward``."""
+"""Plans for ``aten::im2col`` and ``aten::col2im``."""
 
 import math
 
@@ -6,6 +6,7 @@ from torch import Tensor
 
 import convgrad
 from convgrad.torch import _bridge
+from convgrad.torch._gains import expect_elements
 from convgrad.torch._plans import Ints, Left, Run, expect_floats, maker
 
 
@@ -21,6 +22,7 @@ def _plan_columns(name: str, size: Ints, kernel: Ints, dilation: Ints, padding: 
 
 def plan_im2col(image: Tensor, *window: Ints) -> Run:
     expect_floats(image)
+    expect_elements(image.shape)
     if image.ndim not in (3, 4):
         raise Left("it is not an image or a batch of them")
     *batch, channels = image.shape[:-2]
@@ -37,6 +39,7 @@ def plan_im2col(image: Tensor, *window: Ints) -> Run:
 
 def plan_col2im(columns: Tensor, size: Ints, *window: Ints) -> Run:
     expect_floats(columns)
+    expect_elements(columns.shape)
     call, axes = _plan_columns("col2vol", size, *window)
     *batch, rows, pixels = columns.shape
     channels, spare = divmod(rows, math.prod(axes[:2]))
@@ -47,22 +50,5 @@ def plan_col2im(columns: Tensor, size: Ints, *window: Ints) -> Run:
     def run(columns: Tensor, *_rest: Ints) -> Tensor | None:
         call(columns.view(*batch, channels, *axes), image := new_image())
         return image
-
-    return run
-
-
-def plan_slice_backward(dy: Tensor, shape: Ints, axis: int, start: int, end: int, step: int) -> Run:
-    expect_floats(dy)
-    if not -len(shape) <= axis < len(shape) or step < 1:
-        raise Left("its axis or its step is out of range")
-    taken, sliced, starts, steps = range(shape[axis])[start:end:step], list(shape), [0] * len(shape), [1] * len(shape)
-    sliced[axis], starts[axis], steps[axis] = len(taken), taken.start, step if len(taken) > 1 else 1
-    if list(dy.shape) != sliced:
-        raise Left("the gradient has not the slice's shape")
-    call, new_dx = _bridge.Call("slice_grad", start=starts, step=steps), maker(shape, dy.dtype)
-
-    def run(dy: Tensor, *_rest: object) -> Tensor | None:
-        call(dy, dx := new_dx())
-        return dx
 
     return run
