@@ -37,8 +37,8 @@ SIDE_BY_SIDE := --jobs=2 --keep-going --output-sync=target --no-print-directory 
 groups = $(patsubst %,.venv/%.installed,$(1))
 
 .PHONY: build demo examples test test-adapters test-large test-peers test-aarch64 test-install test-all soak sanitize sanitize-kernels
-.PHONY: test-thorough test-ci test-emulated test-emulated-subset test-nvcc gpu-wheels gpu-check
-.PHONY: wheel test-wheel bench bench-jobs bench-torch bench-norms bench-dask bench-locality bench-survey fine-tune docs lint format clean
+.PHONY: test-oldest-jax test-thorough test-ci test-emulated test-emulated-subset test-nvcc gpu-wheels gpu-check
+.PHONY: wheel test-wheel bench bench-jobs bench-torch bench-norms bench-jax bench-dask bench-locality bench-survey fine-tune docs lint format clean
 .DELETE_ON_ERROR:
 # Two runs of pip, or of Cython, would write the same files. The build uses every core by itself.
 ifndef PREPARED
@@ -49,7 +49,7 @@ build: $(call groups,build) .venv/checkout.linked | pyx/convgrad/include pyx/con
 	$(BIN)/python setup.py --quiet build_ext --inplace
 
 examples: $(call groups,test adapters) build
-	for example in deblur patches one_line; do $(BIN)/python examples/$$example.py || exit; done
+	for example in deblur patches one_line denoise; do $(BIN)/python examples/$$example.py || exit; done
 
 demo: $(call groups,demo) build
 	$(BIN)/python examples/digits.py
@@ -65,6 +65,14 @@ test-large: $(call groups,test) build
 
 test-adapters: $(call groups,test adapters) build
 	$(BIN)/pytest tests/adapters $(ARGS)
+
+# The newest JAX is in .venv, so the oldest that the extra allows gets a folder that comes first on the path.
+test-oldest-jax: $(call groups,test adapters) .venv/oldest-jax build
+	PYTHONPATH=$(CURDIR)/.venv/oldest-jax $(BIN)/pytest tests/adapters/jax_adapter --examples=25 $(ARGS)
+
+.venv/oldest-jax: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --upgrade --target $@ jax==0.8.0 jaxlib==0.8.0
+	@touch $@
 
 test-peers: $(call groups,test peers) build
 	$(BIN)/pytest -m peers $(if $(SHAPES),--shapes="$(SHAPES)") $(ARGS)
@@ -99,9 +107,9 @@ test-wheel:
 	PYTHON=$(PYTHON) wheels/build.sh
 	PYTHON=$(PYTHON) wheels/test.sh oldest $(or $(ARGS),--examples=25 $(KERNEL_TESTS) tests/c_interface tests/facade/test_inputs.py)
 
-test-all: $(call groups,test adapters peers) build
+test-all: $(call groups,test adapters peers) .venv/oldest-jax build
 	$(SHARING) $(MAKE) $(SIDE_BY_SIDE) sanitize test-install test-peers test-large test-adapters \
-		test-nvcc test-thorough test-emulated
+		test-oldest-jax test-nvcc test-thorough test-emulated
 
 # What CI makes after lint and test.
 test-ci: $(call groups,test adapters docs demo) build
@@ -125,6 +133,9 @@ bench-torch: $(call groups,pretrained) build
 bench-norms: $(call groups,adapters) build
 	$(BIN)/python -m benchmarks.adapters.norms $(ARGS)
 
+bench-jax: $(call groups,adapters) build
+	$(BIN)/python -m benchmarks.adapters.flax_steps $(ARGS)
+
 bench-dask: $(call groups,adapters) build
 	$(BIN)/python -m benchmarks.adapters.chunks $(ARGS)
 
@@ -138,7 +149,7 @@ fine-tune: $(call groups,pretrained) build
 	$(BIN)/python -m benchmarks.adapters.fine_tune $(ARGS)
 
 docs: $(call groups,adapters docs) build
-	$(BIN)/pdoc --docformat numpy --no-show-source --output-directory build/docs convgrad convgrad.torch convgrad.dask
+	$(BIN)/pdoc --docformat numpy --no-show-source --output-directory build/docs convgrad convgrad.torch convgrad.jax convgrad.dask
 
 lint: $(call groups,build test lint) $(LEAVES)
 	$(BIN)/ruff check .

@@ -45,6 +45,11 @@ typedef struct convgrad_context {
     int (*poll)(void *poll_argument);
     void *poll_argument;
     char message[CONVGRAD_MESSAGE_BYTES]; /* why the call failed */
+    /* Since version 2. Your own threads in place of OpenMP's, or NULL. It has task(data) run once on another thread
+       and returns 0, or returns non-zero and does not. The task may start at any time, even after the call has
+       ended: a call waits only for those that have started. */
+    int (*lend)(void *lend_argument, void (*task)(void *data), void *data);
+    void *lend_argument;
 } convgrad_context;
 
 /* ---- Tensors. These structs have the layout of DLPack's, so a DLTensor* can be cast. ---- */

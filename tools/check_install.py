@@ -26,6 +26,7 @@ def check_files() -> None:
         "torch/__init__.py",
         "torch/_backend/__init__.py",
         "torch/_bridge.abi3.so",
+        "jax/_handler.abi3.so",
         "dask/__init__.py",
         "cuda_src/conv_mma.cu",
         Path(convgrad.get_include(), "convgrad.h"),

@@ -30,7 +30,7 @@ out, accumulate
 Errors
     Bad input raises ``ValueError``, ``TypeError``, ``IndexError`` or ``MemoryError`` before anything is written.
 
-`convgrad.torch` and `convgrad.dask` bring these functions to PyTorch and Dask, and are imported by name.
+`convgrad.torch`, `convgrad.jax` and `convgrad.dask` bring these functions to those libraries, and are imported by name.
 """
 
 from convgrad import _bind, cuda, phi

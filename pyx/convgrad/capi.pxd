@@ -26,6 +26,8 @@ cdef extern from "convgrad.h" nogil:
         int (*poll)(void* poll_argument) noexcept nogil
         void* poll_argument
         char message[CONVGRAD_MESSAGE_BYTES]
+        int (*lend)(void* lend_argument, void (*task)(void* data) noexcept nogil, void* data) noexcept nogil
+        void* lend_argument
 
     enum:
         CONVGRAD_DEVICE_CPU

@@ -14,7 +14,7 @@ from support.processes import python_output
 PACKAGE = Path(convgrad.__file__).parent
 
 
-@pytest.mark.parametrize("adapter", ["torch", "dask"])
+@pytest.mark.parametrize("adapter", ["torch", "jax", "dask"])
 def test_an_adapter_uses_only_the_public_interface(adapter):
     used = set()
     for path in (PACKAGE / adapter).rglob("*.py"):
@@ -25,11 +25,12 @@ def test_an_adapter_uses_only_the_public_interface(adapter):
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
                 used |= {prefix + alias.name for alias in node.names}
     of_the_core = {name.split(".")[1] for name in used if name.startswith("convgrad.")} - {adapter}
-    assert {"conv", "conv_grad"} <= of_the_core <= set(convgrad.__all__)
+    assert of_the_core
+    assert of_the_core - {"_setting"} <= set(convgrad.__all__)  # which is the adapters' own
 
 
 def test_importing_convgrad_imports_no_framework():
-    assert python_output("import sys, convgrad; print({'torch', 'dask'} & set(sys.modules))") == "set()"
+    assert python_output("import sys, convgrad; print({'torch', 'jax', 'dask'} & set(sys.modules))") == "set()"
 
 
 @pytest.mark.parametrize("page", pages(of_adapters=True), ids=lambda page: page.name)
@@ -37,5 +38,6 @@ def test_the_examples_in_the_manual_run(page, tmp_path):
     run_page(page, tmp_path)
 
 
-def test_the_one_line_example(tmp_path):
-    assert re.findall(r"(\w+): \d+ ms per step", output_of_example("one_line", tmp_path)) == ["before", "after"]
+@pytest.mark.parametrize("name", ["one_line", "denoise"])
+def test_the_examples_of_one_line(name, tmp_path):
+    assert re.findall(r"(\w+): \d+ ms per step", output_of_example(name, tmp_path)) == ["before", "after"]

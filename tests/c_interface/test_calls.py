@@ -178,6 +178,26 @@ def test_the_callback_cancels_from_the_calling_thread():
     assert b"cancelled" in context.message
 
 
+@every_operation
+@pytest.mark.parametrize("pool", ["prompt", "late", "inline", "refusing"])
+def test_lent_threads_give_the_same_bits(operation, pool):
+    call, helpers = table_call(operation, scale=8), []
+
+    def lend(_argument, task, data):
+        helpers.append(threading.Thread(target=task, args=(data,)))
+        if pool in ("prompt", "inline"):
+            helpers[-1].start() if pool == "prompt" else helpers[-1].run()
+        return pool == "refusing"
+
+    context = sized(c_table_2.Context, threads=3, lend=c_table_2.Lend(lend))
+    assert getattr(c_table_2.API, operation)(c_table.Context.from_buffer(context), *call.arguments.values()) == OK
+    assert call.matches_facade()
+    for helper in helpers if pool in ("prompt", "late") else ():
+        helper.run() if pool == "late" else helper.join()
+    assert helpers
+    assert call.matches_facade()
+
+
 def outline(*shape):
     return c_table.Tensor(None, ndim=len(shape), dtype=c_table.DType(2, 32, 1), shape=ints(*shape))
 

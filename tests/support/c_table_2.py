@@ -14,6 +14,9 @@ def struct(name, older=None, **fields):
     return STRUCTS[name]
 
 
+Task = c.CFUNCTYPE(None, c.c_void_p)
+Lend = c.CFUNCTYPE(c.c_int, c.c_void_p, Task, c.c_void_p)
+Context = struct("convgrad_context", c_table.Context, lend=Lend, lend_argument=c.c_void_p)
 Norm = struct(
     "convgrad_norm",
     size=c.c_size_t,

@@ -8,7 +8,7 @@ cdef extern from * nogil:
         ((offsetof(type, last) + sizeof(((type *)0)->last) + alignof(type) - 1) / alignof(type) * alignof(type))
     #define SIZES(...) ((const size_t[]){__VA_ARGS__, 0})
 
-    #define CONTEXT_SIZES SIZES(ENDING_IN(convgrad_context, message))
+    #define CONTEXT_SIZES SIZES(ENDING_IN(convgrad_context, message), ENDING_IN(convgrad_context, lend_argument))
     #define CONV_OPTIONS_SIZES SIZES(ENDING_IN(convgrad_conv_options, accumulate))
     #define COLUMNS_OPTIONS_SIZES SIZES(ENDING_IN(convgrad_columns_options, accumulate))
     #define SLICE_OPTIONS_SIZES SIZES(ENDING_IN(convgrad_slice_options, accumulate))

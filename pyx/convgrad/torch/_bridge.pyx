@@ -5,9 +5,10 @@ Python would take as long as a small convolution.
 """
 
 from cpython.pycapsule cimport PyCapsule_GetPointer
-from libc.stdint cimport int64_t, uint32_t, uintptr_t
+from libc.stdint cimport int64_t, uint32_t
 from libc.string cimport memcpy
 
+from convgrad._pages cimport prefer_huge_pages
 from convgrad.capi cimport (
     CONVGRAD_ACT_GELU, CONVGRAD_ACT_HARDSWISH, CONVGRAD_ACT_LEAKY_RELU, CONVGRAD_ACT_NONE, CONVGRAD_ACT_RELU,
     CONVGRAD_ACT_RELU6, CONVGRAD_ACT_SILU, CONVGRAD_ALGORITHM_AUTO, CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_MEMORY_ERROR,
@@ -21,19 +22,7 @@ from convgrad.capi cimport (
 import torch
 
 
-cdef extern from * nogil:
-    """
-    #include <sys/mman.h>
-    #ifdef MADV_HUGEPAGE
-    #define ask_for_huge_pages(start, size) madvise(start, size, MADV_HUGEPAGE)
-    #else
-    #define ask_for_huge_pages(start, size)
-    #endif
-    """
-    void ask_for_huge_pages(void* start, size_t size)
-
 cdef enum:
-    HUGE_PAGE = 2 << 20
     MOST_TENSORS = 15
     MOST_AXES = 8
     LONGEST_SIGNATURE = 512
@@ -110,16 +99,12 @@ cdef const convgrad_tensor* describe(object tensor, Described* slot) except? NUL
     return described
 
 
-cdef void prefer_huge_pages(const convgrad_tensor* result) noexcept nogil:
-    # As NumPy does for its arrays. Faulting a new result in by small pages can take longer than computing it.
-    cdef uintptr_t size = result.dtype.bits // 8
-    cdef uintptr_t start = <uintptr_t>result.data + result.byte_offset
+cdef void prepare_result(const convgrad_tensor* result) noexcept nogil:
+    cdef size_t size = result.dtype.bits // 8
     cdef int axis
     for axis in range(result.ndim):
         size *= result.shape[axis]
-    cdef uintptr_t lead = -start % <uintptr_t>HUGE_PAGE
-    if size >= lead + HUGE_PAGE:
-        ask_for_huge_pages(<void*>(start + lead), (size - lead) // HUGE_PAGE * HUGE_PAGE)
+    prefer_huge_pages(<char*>result.data + result.byte_offset, size)
 
 
 cdef int read_ints(object values, int64_t* slot) except -1:
@@ -173,7 +158,7 @@ cdef class Call:
         with nogil:
             for index in range(self.operands, self.count):
                 if described[index]:
-                    prefer_huge_pages(described[index])
+                    prepare_result(described[index])
             status = self.run(&context, described)
         if status:
             raise EXCEPTIONS.get(status, ValueError)(context.message.decode("utf-8", "replace"))

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 import convgrad
+from convgrad._setting import expect_algorithm
 from convgrad.torch import _bridge
 from convgrad.torch._autograd import Gradients, asked_for, gradient_arguments
 from convgrad.torch._operator import Operator
@@ -105,12 +106,6 @@ def _read_options(window: convgrad.Window, size: Ints, groups: int, algorithm: s
     return Options(window.stride, flat_padding(window, size), window.dilation, int(groups), algorithm, last)
 
 
-def expect_algorithm(algorithm: object) -> None:
-    if not isinstance(algorithm, str) or algorithm not in ("auto", "direct"):
-        error = ValueError if isinstance(algorithm, str) else TypeError
-        raise error(f'algorithm is {algorithm!r}; expected "auto" or "direct"')
-
-
 def flat_padding(window: convgrad.Window, size: Ints) -> list[int]:
     return [cells for pair in window.padding(size) for cells in pair]
 
@@ -187,11 +182,9 @@ def _run_transpose(y: Tensor, w: Tensor, bias: Tensor | None, size: Ints, *rest:
 
 
 def _new_gradients(x: Tensor, w: Tensor, dy: Tensor, wanted: Sequence[bool], *rest: Any) -> Gradients:
-    return (
-        new_image(dy, x.shape, Options(*rest).channels_last) if wanted[0] else None,
-        torch.empty_like(w) if wanted[1] else None,
-        dy.new_empty(w.shape[0], dtype=sum_type(dy)) if wanted[2] else None,
-    )
+    dbias = dy.new_empty(w.shape[0], dtype=sum_type(dy)) if wanted[2] else None  # small ones first: see `maker`
+    dw = torch.empty_like(w) if wanted[1] else None
+    return new_image(dy, x.shape, Options(*rest).channels_last) if wanted[0] else None, dw, dbias
 
 
 def _run_grad(x: Tensor, w: Tensor, dy: Tensor, wanted: Sequence[bool], *rest: Any) -> Gradients:

@@ -1,6 +1,5 @@
 """Puts convgrad behind PyTorch's own CPU operators, and takes it away again."""
 
-import threading
 import warnings
 from collections import deque
 from collections.abc import Callable
@@ -10,15 +9,13 @@ from typing import Any
 
 import torch
 
+from convgrad._setting import Setting, expect_algorithm
 from convgrad.torch import _aten_columns, _aten_conv, _aten_norm
 from convgrad.torch._bridge import unwatched
-from convgrad.torch._conv import expect_algorithm
 from convgrad.torch._operator import is_watched
 from convgrad.torch._plans import Plans, Run
 
-_lock = threading.RLock()
 _library: Any = None  # dropping it gives PyTorch its kernels back
-_algorithm: str | None = None
 # PyTorch frees a kernel that it drops, although another thread may still be inside it. A handle keeps it alive.
 _recent_kernels: deque[object] = deque(maxlen=1024)
 
@@ -42,17 +39,6 @@ _PLANS = {
 }
 
 
-class _Restorer:
-    def __init__(self, algorithm: str | None) -> None:
-        self._algorithm = algorithm
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *_exception: object) -> None:
-        _switch(self._algorithm)
-
-
 def enable(algorithm: str = "auto") -> AbstractContextManager[None]:
     """Run PyTorch's CPU convolutions and norms on convgrad, in the whole process, from now on.
 
@@ -63,28 +49,26 @@ def enable(algorithm: str = "auto") -> AbstractContextManager[None]:
     `algorithm` is as for `convgrad.conv`, in both passes.
     """
     expect_algorithm(algorithm)
-    return _Restorer(_switch(algorithm))
+    return _setting.switch(algorithm)
 
 
 def disable() -> None:
     """Undo `enable`."""
-    _switch(None)
+    _setting.switch(None)
 
 
 def is_enabled() -> bool:
     """Whether `enable` is in force."""
-    return _algorithm is not None
+    return _setting.algorithm is not None
 
 
-def _switch(algorithm: str | None) -> str | None:
-    """Returns what was in force."""
-    global _library, _algorithm
-    with _lock:
-        previous = _algorithm
-        if algorithm != previous:
-            _library = _algorithm = None
-            _library, _algorithm = algorithm and _register(_PLANS[algorithm]), algorithm
-        return previous
+def _apply(algorithm: str | None) -> None:
+    global _library
+    _library = None
+    _library = algorithm and _register(_PLANS[algorithm])
+
+
+_setting = Setting(_apply)
 
 
 def _register(operators: dict[str, Plans]) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from torch import nn
 from torch.nn.utils import parametrize
 
-from convgrad.torch._conv import expect_algorithm
+from convgrad._setting import expect_algorithm
 from convgrad.torch._layers import Accelerated, AcceleratedConv, AcceleratedConvTranspose, AcceleratedPReLU
 from convgrad.torch._stock import CONVOLUTIONS, METHODS, TRANSPOSED_CONVOLUTIONS, has_instance_patch
 

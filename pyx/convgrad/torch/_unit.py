@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from convgrad.torch._conv import expect_algorithm
+from convgrad._setting import expect_algorithm
 from convgrad.torch._fused import can_fuse, run_convolution, run_fused
 from convgrad.torch._stock import BATCH_NORMS, CONVOLUTIONS
 from convgrad.torch._switch import has_own_forward

@@ -3,6 +3,7 @@
 from libc.stdint cimport int64_t, uintptr_t
 from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
 
+from convgrad._pages cimport HUGE_PAGE, prefer_huge_pages
 from convgrad._cpu.runtime.integers cimport LINE, round_up
 
 
@@ -14,12 +15,6 @@ cdef extern from "<pthread.h>" nogil:
 
 cdef extern from * nogil:
     """
-    #include <sys/mman.h>
-    #ifdef MADV_HUGEPAGE
-    #define ask_for_huge_pages(start, size) madvise(start, size, MADV_HUGEPAGE)
-    #else
-    #define ask_for_huge_pages(start, size)
-    #endif
     #ifdef __SANITIZE_ADDRESS__
     #include <sanitizer/asan_interface.h>
     #else
@@ -27,12 +22,10 @@ cdef extern from * nogil:
     #define ASAN_UNPOISON_MEMORY_REGION(start, size)
     #endif
     """
-    void ask_for_huge_pages(void* start, size_t size)
     void ASAN_POISON_MEMORY_REGION(void* start, size_t size)
     void ASAN_UNPOISON_MEMORY_REGION(void* start, size_t size)
 
 cdef enum:
-    HUGE_PAGE = 2 << 20
     LARGEST_KEPT = 64 << 20
 
 # Stands in the line before the memory that it describes.
@@ -62,8 +55,7 @@ cdef char* map_scratch(int64_t size) noexcept nogil:
     if mapping == MAP_FAILED:
         return NULL
     cdef char* start = <char*>mapping + (-<uintptr_t>mapping) % <uintptr_t>alignment
-    if alignment == HUGE_PAGE:
-        ask_for_huge_pages(start, usable)
+    prefer_huge_pages(start, usable)
     (<Header*>start)[0] = Header(mapping, usable + alignment, usable - LINE)
     return start + LINE
 

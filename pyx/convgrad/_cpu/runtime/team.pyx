@@ -7,6 +7,7 @@ comes before the first write. Each pass is one call of run_pieces.
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport uint64_t, uintptr_t
 from libc.stdio cimport snprintf
+from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 from posix.time cimport CLOCK_MONOTONIC, CLOCK_THREAD_CPUTIME_ID, clock_gettime, nanosleep, timespec
 
@@ -25,6 +26,9 @@ from convgrad._cpu.runtime.tuning cimport Tuning
 
 cdef extern from "runtime/never_gil.h":
     pass
+
+cdef extern from "<sched.h>" nogil:
+    int sched_yield()
 
 cdef extern from "runtime/platform.h" nogil:
     uint64_t get_float_mode()
@@ -57,6 +61,13 @@ cdef struct Queue:
     int64_t pieces, turn, taken, busy_threads
     bint watched
 
+# What lent threads need to join a pass. One may come after its end, so whoever leaves last frees this.
+cdef struct Loan:
+    Team* team
+    Queue* queue
+    int64_t holders, arrived, finished, done
+
+cdef int64_t CLOSED = <int64_t>1 << 32  # added to `arrived` when the pass ends
 cdef double POLL_SECONDS = 0.05
 
 
@@ -156,7 +167,9 @@ cdef void work_alone(Team* alone, Team* whole, int thread, char* scratch) noexce
 
 cdef int threads_for(const Team* team, int64_t pieces) noexcept nogil:
     # One or all: libgomp ends the threads that a smaller team leaves out, and must start them again.
-    return startable_threads(team.size) if pieces > 1 and not team.whole else 1
+    if pieces <= 1 or team.whole:
+        return 1
+    return team.size if team.context.lend else startable_threads(team.size)
 
 
 cdef bint keep_going(Team* team, int thread) noexcept nogil:
@@ -211,6 +224,39 @@ cdef int64_t share_pieces(Team* team, Queue* queue, int threads, bint gives_way)
     return done
 
 
+cdef void leave_loan(Loan* loan) noexcept nogil:
+    if fetch_and_add(&loan.holders, -1) == 1:
+        free(loan)
+
+
+cdef void join_pass(void* data) noexcept nogil:
+    cdef Loan* loan = <Loan*>data
+    cdef int64_t earlier = fetch_and_add(&loan.arrived, 1)
+    if earlier < CLOSED:
+        fetch_and_add(&loan.done, take_pieces(loan.team, loan.queue, earlier + 1))
+        fetch_and_add(&loan.finished, 1)
+    leave_loan(loan)
+
+
+cdef int64_t borrow_threads(Team* team, Queue* queue, int threads) noexcept nogil:
+    # Never waits for a thread that has not come, so a pool that is busy, even with such calls, cannot hang it.
+    cdef Loan* loan = <Loan*>malloc(sizeof(Loan))
+    cdef int _member
+    if not loan:
+        return take_pieces(team, queue, 0)
+    loan[0] = Loan(team, queue, threads, 0, 0, 0)
+    for _member in range(1, threads):
+        if team.context.lend(team.context.lend_argument, join_pass, loan):
+            leave_loan(loan)
+    cdef int64_t done = take_pieces(team, queue, 0)
+    cdef int64_t arrived = fetch_and_add(&loan.arrived, CLOSED)
+    while fetch_and_add(&loan.finished, 0) < arrived:
+        sched_yield()
+    done += loan.done
+    leave_loan(loan)
+    return done
+
+
 cdef int64_t run_pieces(Team* team, PieceRunner run, const void* task, int64_t pieces, int64_t turn, int threads,
                         double piece_cycles) noexcept nogil:
     # Runs a pass until it ends or the call is cancelled, and returns the pieces done. A thread takes `turn` of them
@@ -219,6 +265,8 @@ cdef int64_t run_pieces(Team* team, PieceRunner run, const void* task, int64_t p
                              and piece_cycles > CYCLES_WORTH_WATCHING)
     if threads == 1:
         return take_pieces(team, &queue, 0)
+    if team.context.lend:
+        return borrow_threads(team, &queue, threads)
     return share_pieces(team, &queue, threads,
                         pieces * piece_cycles < SHORT_PASS_CYCLES and not is_kept(team.context.threads))
 

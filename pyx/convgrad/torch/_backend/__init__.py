@@ -7,9 +7,9 @@ import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.utils.checkpoint import checkpoint, noop_context_fn
 
+from convgrad._setting import expect_algorithm
 from convgrad.torch._backend.chains import Chain, find_chains
 from convgrad.torch._backend.fusions import Fusion
-from convgrad.torch._conv import expect_algorithm
 
 
 def compile_graph(
