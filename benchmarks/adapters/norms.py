@@ -71,7 +71,7 @@ def main() -> None:
     parser.add_argument("--markdown", action="store_true", help="print the table of docs/performance.md")
     markdown = parser.parse_args().markdown
     keep_freed_memory()
-    ratios = [[speed_up(*case, last) for last in (False, True)] for case in CASES]
+    ratios = [[speed_up(shape, groups, act, last) for last in (False, True)] for shape, groups, act in CASES]
     rows = [
         [str(list(shape)), f"{groups} groups" if groups else "batch", act, *map(times, pair)]
         for (shape, groups, act), pair in zip(CASES, ratios, strict=True)

@@ -12,7 +12,7 @@ GROUP, FIRST, SECOND = range(3)
 
 
 class View(NamedTuple):
-    """Its axes are the group, two more, and the spatial ones. `places` says where each stands in the C-ordered `stored`."""
+    """Its axes are the group, two more, and the spatial ones. `places` has their places in `stored`, in C order."""
 
     stored: tuple[int, ...]
     places: tuple[int, ...]
@@ -20,7 +20,7 @@ class View(NamedTuple):
 
     @classmethod
     def of(cls, shape: Ints, spec: Ints, split: int, groups: int) -> Self:
-        """`spec` is as in JAX's dimension numbers. The groups are the slow part of the axis `split`, FIRST or SECOND."""
+        """`spec` is as in JAX's dimension numbers. The groups are the slow part of FIRST or SECOND, by `split`."""
         at = spec[split - 1]
         stored = (*shape[:at], groups, shape[at] // groups, *shape[at + 1 :])
         return cls(stored, (at, *[place + (place >= at) for place in spec]))

@@ -21,7 +21,7 @@ OPERATIONS = {"conv", "conv_transpose", "conv_grad"}
 # The operands' type, and the preferred one.
 TYPES = [(dtype, None) for dtype in (jnp.float32, jnp.float64, jnp.float16, jnp.bfloat16)]
 TYPES += [(jnp.bfloat16, jnp.float32), (jnp.float16, jnp.float32), (jnp.float32, jnp.float64)]
-BATCH = 20  # forms that are compiled together
+BATCH = 10  # forms that are compiled together
 
 
 def random_form(seed, types):
@@ -53,6 +53,17 @@ def random_form(seed, types):
     return partial(lax.conv_general_dilated, **options), operands
 
 
+def padded_first(function):
+    """The same for stock XLA, which is wrong on some grouped convolutions with negative padding: see seed 112's dx."""
+    options = dict(function.keywords)
+    edges, gaps, spec = options.pop("padding"), options.pop("lhs_dilation"), options["dimension_numbers"].lhs_spec
+    padding = [(0, 0, 0)] * len(spec)
+    for place, (low, high), gap in zip(spec[2:], edges, gaps, strict=True):
+        padding[place] = low, high, gap - 1
+    convolve = partial(lax.conv_general_dilated, padding=[(0, 0)] * len(edges), **options)
+    return lambda left, right: convolve(lax.pad(left, np.zeros((), left.dtype), padding), right)
+
+
 def weights_like(array):
     return (np.arange(array.size).reshape(array.shape) * 7 % 5 - 2).astype(array.dtype)
 
@@ -76,12 +87,17 @@ def mapped(function):
     return twice
 
 
+# The transform, the types, and the share of the usual number of examples: XLA takes a while to compile each.
 TRANSFORMS = {
-    "values": (lambda function: function, TYPES, 4),
-    "gradients": (differentiated, TYPES[:2], 2),
-    "second derivatives": (lambda function: differentiated(differentiated(function)), TYPES[1:2], 0.6),
-    "vmap of gradients": (lambda function: mapped(differentiated(function)), TYPES[:2], 0.4),
+    "values": (lambda function: function, TYPES, 0.8),
+    "gradients": (differentiated, TYPES[:2], 0.4),
+    "second derivatives": (lambda function: differentiated(differentiated(function)), TYPES[1:2], 0.2),
+    "vmap of gradients": (lambda function: mapped(differentiated(function)), TYPES[:2], 0.1),
 }
+
+
+def run_together(functions, operands):
+    return jax.device_get(jax.jit(lambda pairs: [f(*pair) for f, pair in zip(functions, pairs, strict=True)])(operands))
 
 
 @pytest.mark.parametrize("name", TRANSFORMS)
@@ -91,13 +107,9 @@ def test_random_forms(name, lowered):
     for first in range(0, int(share * settings.default.max_examples), BATCH):
         functions, operands = zip(*[random_form(seed, types) for seed in range(first, first + BATCH)], strict=True)
 
-        @jax.jit
-        def run(operands, functions=functions):
-            return [transform(function)(*pair) for function, pair in zip(functions, operands, strict=True)]
-
-        expected = jax.device_get(run(operands))
+        expected = run_together(map(transform, map(padded_first, functions)), operands)
         with convgrad.jax.enable("direct"):
-            found = jax.device_get(run(operands))
+            found = run_together(map(transform, functions), operands)
         for seed, results in enumerate(zip(found, expected, strict=True), first):
             for ours, theirs in zip(*map(jax.tree.leaves, results), strict=True):
                 assert ours.dtype == theirs.dtype

@@ -129,6 +129,12 @@ def overwrites_z_after_a_curve(m, x):
     return functional.silu(m.bn(m.conv(x)) + z) + z.mul_(3)
 
 
+def overwrites_z_before_the_activation(m, x):
+    y, z = m.bn(m.conv(x)), m.gn(x)
+    y += z
+    return z.relu_() * y.relu()
+
+
 def adds_into_z(m, x):
     z = x * 2
     view = z[:]
@@ -210,6 +216,7 @@ PROGRAMS = {
     "pad then overwrite": (overwrites_the_input_of_a_pad, {unit("pad", "conv", "batch_norm")}),
     "overwrite then add": (overwrites_x_before_the_add, {unit("pad", "conv", "batch_norm")}),
     "curve then overwrite": (overwrites_z_after_a_curve, {unit("conv", "batch_norm", "add")}),
+    "add then overwrite": (overwrites_z_before_the_activation, {unit("conv", "batch_norm", "add"), norm("group_norm")}),
     "adding into z": (adds_into_z, {PLAIN}),
     "an unused in-place result": (keeps_the_name_of_the_norm, {PLAIN}),
     "a graph break": (breaks_the_graph, {"conv", norm("batch_norm", "relu")}),

@@ -27,11 +27,13 @@ cdef struct Band:
     Loop line  # the pixels that lie evenly spaced
 
 
-cdef void apply_to_band(RowLeaf leaf, Row* row, Band* band) noexcept nogil:
+cdef void apply_to_band(RowLeaf leaf, Row* row, Band* band, int64_t itemsize) noexcept nogil:
     cdef int64_t rows = 1 if band.planar else band.line.count  # in a line
     cdef int64_t index
     row.residual, row.mask, row.mode, row.each, row.more = NULL, NULL, WRITE, not band.planar, 0
     row.count = band.line.count if band.planar else band.count
+    if row.each and band.line.step[0] == band.count * itemsize:
+        row.more, rows = rows - 1, 1
     while True:
         for index in range(rows):
             row.x = row.out = band.data + band.lines.offset[0] + index * band.line.step[0]
@@ -56,7 +58,7 @@ cdef void normalize_band(const Leaves* leaves, const Sink* sink, Band* band) noe
     row.activation = sink.activation
     if sink.residual.data:  # which is added first
         row.activation.kind = CONVGRAD_ACT_NONE
-    apply_to_band(leaves.normalize, &row, band)
+    apply_to_band(leaves.normalize, &row, band, size)
 
 
 cdef void measure_band(const Leaves* leaves, const Sink* sink, Band* band, Moments* moments) noexcept nogil:
@@ -119,7 +121,7 @@ cdef void for_bands(const Leaves* leaves, const Sink* sink, const Box* box, cons
                 normalize_band(leaves, sink, &band)
             else:
                 row.activation = sink.activation
-                apply_to_band(leaves.activate, &row, &band)
+                apply_to_band(leaves.activate, &row, &band, leaves.real_bytes)
             first += band.count
 
 

@@ -126,7 +126,7 @@ cdef void normalize_piece(const void* plan, Team* team, int64_t piece, char* own
             strip.residual = total
         if round_as_stored:
             round_as_stored(total, strip.count)
-            strip.x, strip.each = total, True
+            strip.x, strip.each, strip.more = total, True, 0
             aim_at_y(norm, &strip, first, spare_y)
             leaves.activate(&strip)
         land_strip(sweep, &strip, &norm.y, first, norm.mode, spare_y)

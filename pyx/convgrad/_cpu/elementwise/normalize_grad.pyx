@@ -83,7 +83,7 @@ cdef void sum_piece(const void* plan, Team* team, int64_t piece, char* own, int 
         if task.passed.array.data:  # there is then one branch
             aim_strip(sweep, &strip, &task.passed, first, task.passed_mode, spare_dz)
             if not task.needs_sums[0]:
-                strip.each = True
+                strip.each, strip.more = True, 0
                 leaves.gate(&strip)  # with no mask it copies
         for index in range(problem.branches):
             if task.needs_sums[index]:

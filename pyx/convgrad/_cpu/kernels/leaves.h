@@ -114,8 +114,8 @@ typedef struct {
 /* A normalisation's coefficients; rows.h has their formulas. */
 enum { MEAN, GAIN, BIAS, TILT, OFFSET, COEFFICIENTS };
 
-/* A run of elements with their coefficients: one each if `each`. Otherwise they share theirs, and `more` runs of the
- * same length follow, each with the next. */
+/* A run of elements, and `more` of the same length that follow it directly. If `each`, every element of a run has its
+ * own coefficients, the same in all runs. Otherwise every run has its own. */
 typedef struct {
     char *out;
     const char *x;

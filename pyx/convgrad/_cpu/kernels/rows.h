@@ -7,6 +7,7 @@ typedef struct {
     int each;
     int32_t curve; /* the activation, if it is known when compiling to be one without a mask; else 0 */
     int64_t total; /* the elements of all its runs */
+    int64_t start; /* of the run in progress */
 } RowState;
 
 INLINE void begin_run(RowState *s, int64_t run, int coefficients) {
@@ -27,7 +28,7 @@ INLINE void end_run(const RowState *s, int64_t run, int sums) {
 INLINE vec element(const char *values, int64_t at, int64_t count) { return load_some(values + at * REAL_BYTES, count); }
 
 INLINE vec coefficient(const RowState *s, int which, int64_t at, int64_t count) {
-    return s->each ? element(s->row.coefficients[which], at, count) : s->shared[which];
+    return s->each ? element(s->row.coefficients[which], at - s->start, count) : s->shared[which];
 }
 
 INLINE void emit(const RowState *s, vec value, int64_t at, int64_t count) {
@@ -36,7 +37,7 @@ INLINE void emit(const RowState *s, vec value, int64_t at, int64_t count) {
 
 INLINE void tally(RowState *s, int which, vec term, int64_t at, int64_t count) {
     if (s->each)
-        store_some(s->row.sums[which] + at * REAL_BYTES, term, count, ADD);
+        store_some(s->row.sums[which] + (at - s->start) * REAL_BYTES, term, count, ADD);
     else
         s->sums[which] += is_whole(count) ? term : keep_bits((1u << count) - 1, term);
 }
@@ -62,23 +63,26 @@ INLINE vec gated(const RowState *s, int64_t at, int64_t count) {
     return keep_bits(bits, dy);
 }
 
-#define RUN_ROW(given, step, curve, coefficients, sums)                                                                \
+#define RUN_AS(given, each, step, curve, coefficients, sums)                                                           \
     do {                                                                                                               \
-        if ((given)->each) {                                                                                           \
-            RowState state = {*(given), {{0}}, {{0}}, 1, curve, (given)->count};                                       \
-            FOR_VECTORS(state.row.count, step, &state);                                                                \
-        } else {                                                                                                       \
-            RowState state = {*(given), {{0}}, {{0}}, 0, curve, (given)->count * ((given)->more + 1)};                 \
-            for (int64_t run = 0; run <= state.row.more; run++) {                                                      \
-                int64_t at = run * state.row.count, end = at + state.row.count;                                        \
-                begin_run(&state, run, coefficients);                                                                  \
-                for (; at + LANES <= end; at += LANES)                                                                 \
-                    step(&state, at, LANES);                                                                           \
-                if (at < end)                                                                                          \
-                    step(&state, at, end - at);                                                                        \
-                end_run(&state, run, sums);                                                                            \
-            }                                                                                                          \
+        RowState state = {*(given), {{0}}, {{0}}, each, curve, (given)->count * ((given)->more + 1), 0};               \
+        for (int64_t run = 0; run <= state.row.more; run++) {                                                          \
+            int64_t at = state.start = run * state.row.count, end = at + state.row.count;                              \
+            begin_run(&state, run, each ? 0 : coefficients);                                                           \
+            for (; at + LANES <= end; at += LANES)                                                                     \
+                step(&state, at, LANES);                                                                               \
+            if (at < end)                                                                                              \
+                step(&state, at, end - at);                                                                            \
+            end_run(&state, run, each ? 0 : sums);                                                                     \
         }                                                                                                              \
+    } while (0)
+
+#define RUN_ROW(given, ...)                                                                                            \
+    do {                                                                                                               \
+        if ((given)->each)                                                                                             \
+            RUN_AS(given, 1, __VA_ARGS__);                                                                             \
+        else                                                                                                           \
+            RUN_AS(given, 0, __VA_ARGS__);                                                                             \
     } while (0)
 
 /* Rows are read once, in order, so the memory just ahead is what comes next. */

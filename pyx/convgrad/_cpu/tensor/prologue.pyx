@@ -85,6 +85,10 @@ cdef void form_rows(const Leaves* leaves, RowLeaf leaf, Row* row, const NormGrad
     cdef int64_t first_bit = offset_of(&norm.conv, box.start) // norm.conv.itemsize
     cdef int64_t first_channel = (box.start[GROUP] * norm.channels + box.start[CHANNEL]) * size
     row.mask, row.count, row.more, row.each, row.mode = norm.mask, run.count, 0, run.step[4] != 0, WRITE
+    loop = &loops.each[0]
+    if row.each and loops.rank and loop.step[0] == run.count and loop.step[4] == 0 and (
+            loop.step[1] == loop.step[2] == run.count * size and loop.step[3] == run.count * run.step[3]):
+        row.more = take_loop(&loops, 0).count - 1  # pixels of a few channels are too short for a call each
     while True:
         row.first_bit = first_bit + loops.offset[0]
         row.out, row.dy, row.x = out.data + loops.offset[1], dy.data + loops.offset[2], conv.data + loops.offset[3]

@@ -164,7 +164,7 @@ def _is_harmless(node: Node, passed: list[Node]) -> bool:
     if kind == "add_":  # a batch norm counts its batches
         return is_ordinary(target) and example_of(target).dtype == torch.int64
     if kind in ACTIVATIONS:  # it may work in place
-        return target in passed and kind_of(target) in (*CONVOLUTIONS, *NORMS)
+        return target in passed and len(target.users) == 1 and kind_of(target) in (*CONVOLUTIONS, *NORMS)
     return True
 
 
