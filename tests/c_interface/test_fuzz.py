@@ -64,6 +64,8 @@ def mutate(rng, value):
         container[key] = number(rng, container[key])
     elif isinstance(old := getattr(container, key), float):
         setattr(container, key, rng.choice([np.nan, np.inf, -1, -0.0, 1e-320, 1, 1e300]))
+    elif key == "size":  # an odd one, as a later version's would claim memory that the struct has not
+        container.size = number(rng, old) | 1
     else:
         setattr(container, key, number(rng, old) if isinstance(old, int) else None)
 
