@@ -9,7 +9,7 @@ import jax
 
 from convgrad._setting import Setting, expect_algorithm
 from convgrad.jax._calls import TARGET
-from convgrad.jax._handler import handler
+from convgrad.jax._handler import make_handler
 from convgrad.jax._lowering import Rule, install_rule, installed_rule, lower
 
 __all__ = ["disable", "enable", "is_enabled"]
@@ -33,7 +33,7 @@ def enable(algorithm: str = "auto") -> AbstractContextManager[None]:
         If this JAX is too old, or has a version of XLA's FFI that convgrad does not know.
     """
     expect_algorithm(algorithm)
-    _expect_known_jax()
+    _known_ffi_version()
     return _setting.switch(algorithm)
 
 
@@ -47,22 +47,23 @@ def is_enabled() -> bool:
     return _setting.algorithm is not None
 
 
-def _expect_known_jax() -> None:
+def _known_ffi_version() -> tuple[int, int]:
     if jax.__version_info__ < _OLDEST_JAX:
         raise RuntimeError(f"JAX has version {jax.__version__}; expected {'.'.join(map(str, _OLDEST_JAX))} or later")
     header = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text("utf-8")
-    found = re.search(r"^#define XLA_FFI_API_MAJOR (\d+)", header, re.MULTILINE)
-    if found is None or int(found[1]) != _FFI_MAJOR:
+    found = dict(re.findall(r"^#define XLA_FFI_API_(MAJOR|MINOR) (\d+)", header, re.MULTILINE))
+    if found.get("MAJOR") != str(_FFI_MAJOR):
         raise RuntimeError(
-            f"JAX {jax.__version__} has major version {found[1] if found else 'unknown'} of XLA's FFI; "
+            f"JAX {jax.__version__} has major version {found.get('MAJOR', 'unknown')} of XLA's FFI; "
             f"expected {_FFI_MAJOR}: install an older JAX or a newer convgrad"
         )
+    return _FFI_MAJOR, int(found["MINOR"])
 
 
 @functools.cache
 def _prepare() -> Rule:
     """Returns JAX's own rule."""
-    jax.ffi.register_ffi_target(TARGET, handler, platform="cpu")
+    jax.ffi.register_ffi_target(TARGET, make_handler(*_known_ffi_version()), platform="cpu")
     return installed_rule()
 
 

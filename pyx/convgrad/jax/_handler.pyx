@@ -61,7 +61,6 @@ cdef extern from "xla_ffi.h" nogil:
         int64_t* num_threads
 
     ctypedef struct XlaApi:
-        XlaVersion api_version
         void* (*create_error)(XlaErrorRequest*) noexcept nogil
         void (*destroy_error)(XlaErrorRelease*) noexcept nogil
         void* (*schedule)(XlaTask*) noexcept nogil
@@ -115,6 +114,7 @@ cdef struct Plan:
     View views[3]
 
 cdef const convgrad_api* api = convgrad_import()
+cdef XlaVersion version
 
 
 cdef void* fail(const XlaFrame* frame, int code, const char* message) noexcept nogil:
@@ -203,9 +203,8 @@ cdef void* handle(XlaFrame* frame) noexcept nogil:
     cdef convgrad_context context = convgrad_default_context()
     cdef XlaMetadata* metadata
     if frame.extension_start and frame.extension_start.type == XLA_METADATA_EXTENSION:
-        # `enable` has checked the major version. Nothing here depends on the minor one.
         metadata = frame.extension_start.metadata
-        metadata.api_version, metadata.traits = frame.api.api_version, 0
+        metadata.api_version, metadata.traits = version, 0
         return NULL
     cdef const Plan* plan = read_call(frame, tensors)
     if not plan:
@@ -219,4 +218,8 @@ cdef void* handle(XlaFrame* frame) noexcept nogil:
                 context.message)
 
 
-handler = PyCapsule_New(<void*>handle, NULL, NULL)
+def make_handler(int major, int minor):
+    """It claims this version of the FFI. XLA drops old minor ones, and nothing here depends on which it is."""
+    global version
+    version = XlaVersion(sizeof(XlaVersion), NULL, major, minor)
+    return PyCapsule_New(<void*>handle, NULL, NULL)
