@@ -37,7 +37,7 @@ SIDE_BY_SIDE := --jobs=2 --keep-going --output-sync=target --no-print-directory 
 groups = $(patsubst %,.venv/%.installed,$(1))
 
 .PHONY: build demo examples test test-adapters test-large test-peers test-aarch64 test-install test-all soak sanitize sanitize-kernels
-.PHONY: test-oldest-jax test-thorough test-ci test-emulated test-emulated-subset test-nvcc gpu-wheels gpu-check
+.PHONY: test-oldest-jax test-thorough test-ci test-emulated test-emulated-subset test-nvcc gpu-wheels gpu-check gpu-model
 .PHONY: wheel test-wheel bench bench-jobs bench-torch bench-norms bench-jax bench-dask bench-locality bench-survey fine-tune docs lint format clean
 .DELETE_ON_ERROR:
 # Two runs of pip, or of Cython, would write the same files. The build uses every core by itself.
@@ -92,6 +92,9 @@ gpu-wheels: wheel
 
 gpu-check:
 	PYTHON=$(PYTHON) tools/gpu_check.sh $(ARGS)
+
+gpu-model: $(call groups,test) build
+	$(EMULATE) $(BIN)/python -m benchmarks.gpu.model $(ARGS)
 
 test-install:
 	PYTHON=$(PYTHON) tools/test_install.sh

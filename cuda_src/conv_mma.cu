@@ -2,7 +2,7 @@
 //
 // Both factors have their channels adjacent in memory, in aligned eights, and are copied to shared memory as they lie
 // there, STAGES slabs ahead. So a slab is [depth][column], and [row][depth] in an image pass but [depth][row] in the
-// filter pass. COLUMNS is 64 or 128; a warp holds 32 columns, and half or a quarter of the rows.
+// filter pass. COLUMNS is 32, 64 or 128; a warp holds 32 columns, and a share of the rows.
 #include "tile_store.cuh"
 
 constexpr int ROWS = 128, COLUMNS = TILE_COLUMNS, SLAB = 32, STAGES = 3, EIGHT = 8;
@@ -15,7 +15,7 @@ struct Slab {
 };
 
 struct Shared {
-    Tables<ROWS, COLUMNS> tables;
+    Tables<ROWS, COLUMNS, EIGHT> tables;
     union alignas(16) {
         Slab slab[STAGES];
         Results<ROWS, COLUMNS> results;
@@ -24,23 +24,35 @@ struct Shared {
 
 using Sums = float[WARP_ROWS / 16][4][4];
 
-INLINE void start_slab(const Convolution &p, const Tile &tile, Tables<ROWS, COLUMNS> &tables, Index depth, Slab &slab) {
+// The eight of a slab that this thread copies in a turn. Eight threads write at once. In lines of 32 they take two that
+// are four apart, as the nearer ones share banks.
+template <int LENGTH> INLINE void find_eight(int turn, int &line, int &along) {
+    const int index = (turn * THREADS + threadIdx.x) * EIGHT;
+    line = index / LENGTH, along = index % LENGTH;
+    if (LENGTH == 32)
+        line = line / 8 * 8 + line % 2 * 4 + line % 8 / 2;
+}
+
+INLINE void start_slab(const Convolution &p, const Tile &tile, Tables<ROWS, COLUMNS, EIGHT> &tables, Index depth,
+                       Slab &slab) {
     const int entry = tables.reach(p, tile, depth);
+    int line, along;
     UNROLLED for (int turn = 0; turn < ROWS * SLAB / EIGHT / THREADS; turn++) {
-        const int index = (turn * THREADS + threadIdx.x) * EIGHT;
-        const int line = index / GATHERED_LENGTH, along = index % GATHERED_LENGTH;
-        const Place row = tables.rows.place[FOR_FILTER ? along : line];
-        const Place deep = tables.depths.place[entry + (FOR_FILTER ? line : along)];
+        find_eight<GATHERED_LENGTH>(turn, line, along);
+        const Place row = tables.rows.place[FOR_FILTER ? along / EIGHT : line];
+        const Place deep = tables.depths.place[FOR_FILTER ? entry + line : (entry + along) / EIGHT];
         const bool wanted = is_inside(p, row, deep);
         start_copy(&slab.gathered[line][along], wanted ? source_at(p, tile.group_offset, row, deep) : p.source.data,
                    wanted);
     }
-    UNROLLED for (int turn = 0; turn < COLUMNS * SLAB / EIGHT / THREADS; turn++) {
-        const int index = (turn * THREADS + threadIdx.x) * EIGHT, line = index / COLUMNS, column = index % COLUMNS;
-        const bool wanted = column < tile.columns && depth + line < tile.end_depth;
-        const Element *factor =
-            factor_at(p, tables.depths.other[entry + line], tile.first_channel + (wanted ? column : 0));
-        start_copy(&slab.factor[line][column], factor, wanted);
+    UNROLLED for (int turn = 0; turn * THREADS < COLUMNS * SLAB / EIGHT; turn++) {
+        find_eight<COLUMNS>(turn, line, along);
+        if (COLUMNS * SLAB / EIGHT < THREADS && line >= SLAB)
+            break;
+        const bool wanted = along < tile.columns && depth + line < tile.end_depth;
+        const Index other = FOR_FILTER ? tables.depths.other[entry + line]
+                                       : tables.depths.other[(entry + line) / EIGHT] + line % EIGHT * p.pitch;
+        start_copy(&slab.factor[line][along], factor_at(p, other, tile.first_channel + (wanted ? along : 0)), wanted);
     }
 }
 

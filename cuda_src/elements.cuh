@@ -71,6 +71,8 @@ struct Vector {
                                  : widen(((const BFloat *)data)[at]);
     }
 
+    INLINE double read_or(Index index, double otherwise) const { return data ? read(index) : otherwise; }
+
     INLINE void write(Index index, double value) const {
         const Index at = index * step;
         if (kind == FLOAT32)

@@ -10,15 +10,13 @@
 #pragma once
 
 #include "moments.cuh"
+#include "phases.cuh"
 
 struct WindowAxis {
     Divisor positions, phases;
-    Divisor taps[2]; // a phase has the first count, the second, or none
-    // Going backward: the stride, its greatest common divisor with the dilation, their quotient, and the inverse of
-    // dilation / common modulo that. Going forward they are all 1.
-    Divisor period, common, tap_period;
-    Number inverse, kernel, dilation;
-    Number lead, origin;           // the padding before: `lead` going backward, minus `origin` going forward
+    Divisor taps[2];               // a phase has the first count, the second, or none
+    Phases reach;                  // going forward, those of stride 1 without padding
+    Number origin;                 // going forward, minus the padding before
     Number pixel_shift, tap_shift; // in the source, from one position or tap of a phase to the next
     Number source_length, image_length, filter_step;
 };
@@ -29,6 +27,7 @@ struct Convolution {
     WindowAxis axis[3];
     Divisor ins, outs;                       // channels read and written, per group
     Number channels, pixels;                 // written by all groups; in one phase
+    Number pitch;                            // of `filter`: the channels, and any zeros after them
     Divisor column_tiles, groups, row_tiles; // tiles that span groups count as one group
     Number pieces, cut_length, cut_step;
     Number source_is_planar, image_is_planar; // whether pixels lie closer in memory than channels
@@ -53,13 +52,9 @@ template <int COUNT> struct Places {
     Index other[COUNT]; // a pixel's offset in the image, or a term's in the filter
 };
 
-struct Phase {
-    Index first, first_tap, origin, taps;
-};
-
 // One block's share of the work.
 struct Tile {
-    Index row_tile, cut, first_channel, columns, first_depth, end_depth;
+    Index row_tile, cut, first_channel, rows, columns, first_depth, end_depth;
     Index group_offset; // in the source
 };
 
@@ -73,20 +68,6 @@ INLINE const Element *source_at(const Convolution &p, Index channel_offset, cons
     return p.source.data + (Index)(channel_offset + a.offset + b.offset);
 }
 
-// The taps that reach position `first` are those with tap * dilation = first + lead, modulo the stride.
-INLINE Phase phase_of(const WindowAxis &axis, Index first) {
-    Index wanted = first + axis.lead;
-    if (axis.common.split(wanted) != 0)
-        return {first, 0, 0, 0};
-    Index first_tap = axis.tap_period.split(wanted);
-    if (axis.inverse != 1)
-        first_tap = (Index)((long long)first_tap * axis.inverse.wide % axis.tap_period.value.wide);
-    if (first_tap >= axis.kernel)
-        return {first, 0, 0, 0};
-    const Index origin = axis.period.quotient(first + axis.lead) - axis.period.quotient(first_tap * axis.dilation);
-    return {first, first_tap, origin + axis.origin, axis.tap_period.quotient(axis.kernel - 1 - first_tap) + 1};
-}
-
 INLINE Index count_terms(const Convolution &p, const Phase (&phase)[3]) {
     return phase[0].taps * phase[1].taps * phase[2].taps * p.ins.value;
 }
@@ -97,10 +78,10 @@ INLINE void place_pixel(const Convolution &p, const Phase (&phase)[3], Index pix
     bool exists = true;
     UNROLLED for (int a = 2; a >= 0; a--) {
         const Index within = p.axis[a].positions.split(pixel);
-        const Index position = phase[a].first + within * p.axis[a].period.value;
+        const Index position = phase[a].first + within * p.axis[a].reach.period.value;
         exists &= position < p.axis[a].image_length;
         image_offset += (Unsigned)position * p.image.step[a];
-        found.position[a] = within * p.axis[a].pixel_shift + phase[a].origin;
+        found.position[a] = within * p.axis[a].pixel_shift + phase[a].origin + p.axis[a].origin;
         found.offset += (Unsigned)found.position[a] * p.source.step[a];
     }
     found.offset += pixel * p.source.batch_step;
@@ -112,33 +93,37 @@ INLINE void place_pixel(const Convolution &p, const Phase (&phase)[3], Index pix
 INLINE void place_term(const Convolution &p, const Phase (&phase)[3], Index term, Place &place, Index &other) {
     const Index channel = p.ins.split(term);
     Place found = {(Unsigned)(channel * p.source.channel_step)};
-    Index filter_offset = channel * p.channels;
+    Index filter_offset = channel * p.pitch;
     UNROLLED for (int a = 2; a >= 0; a--) {
         const Index within = p.axis[a].taps[phase[a].taps != p.axis[a].taps[0].value].split(term);
         found.position[a] = within * p.axis[a].tap_shift;
         found.offset += (Unsigned)found.position[a] * p.source.step[a];
-        filter_offset += (phase[a].first_tap + within * p.axis[a].tap_period.value) * p.axis[a].filter_step;
+        filter_offset += (phase[a].first_tap + within * p.axis[a].reach.tap_period.value) * p.axis[a].filter_step;
     }
     place = found;
     other = filter_offset;
 }
 
-// The tables of one tile, in shared memory. The depths' table holds THREADS of them at a time.
-template <int ROWS, int COLUMNS> struct Tables {
-    Places<ROWS> rows;
+// The tables of one tile, in shared memory. The depths' table holds THREADS entries at a time.
+// An entry is a pixel, or the first of TERMS terms that lie next to each other.
+template <int ROWS, int COLUMNS, int TERMS = 1> struct Tables {
+    static constexpr int DEPTHS = FOR_FILTER ? THREADS : THREADS * TERMS;
+
+    Places<FOR_FILTER ? ROWS / TERMS : ROWS> rows;
     Places<THREADS> depths;
     Phase phase[3];
 
     template <bool OF_PIXELS, int COUNT>
     INLINE void fill(const Convolution &p, Places<COUNT> &table, Index first, Index end) {
         for (int entry = threadIdx.x; entry < COUNT; entry += THREADS) {
-            if (first + entry >= end) {
+            const Index index = first + entry * (OF_PIXELS ? 1 : TERMS);
+            if (index >= end) {
                 table.place[entry] = {0, {NOWHERE, 0, 0}};
                 table.other[entry] = 0;
             } else if (OF_PIXELS) {
-                place_pixel(p, phase, first + entry, table.place[entry], table.other[entry]);
+                place_pixel(p, phase, index, table.place[entry], table.other[entry]);
             } else {
-                place_term(p, phase, first + entry, table.place[entry], table.other[entry]);
+                place_term(p, phase, index, table.place[entry], table.other[entry]);
             }
         }
     }
@@ -150,7 +135,7 @@ template <int ROWS, int COLUMNS> struct Tables {
         UNROLLED for (int a = 2; a >= 0; a--) {
             const Index first = p.axis[a].phases.split(piece);
             if (threadIdx.x == 32 * a)
-                phase[a] = phase_of(p.axis[a], first);
+                phase[a] = p.axis[a].reach.of(first);
         }
         __syncthreads();
         Tile tile;
@@ -161,14 +146,16 @@ template <int ROWS, int COLUMNS> struct Tables {
         tile.group_offset = group * p.ins.value * p.source.channel_step;
         tile.first_depth = FOR_FILTER ? tile.cut * p.cut_length : 0;
         tile.end_depth = FOR_FILTER ? lesser(tile.first_depth + p.cut_length, p.pixels) : count_terms(p, phase);
-        fill<!FOR_FILTER>(p, rows, tile.row_tile * ROWS, FOR_FILTER ? count_terms(p, phase) : p.pixels);
+        const Index all_rows = FOR_FILTER ? count_terms(p, phase) : p.pixels;
+        tile.rows = lesser(ROWS, all_rows - tile.row_tile * ROWS);
+        fill<!FOR_FILTER>(p, rows, tile.row_tile * ROWS, all_rows);
         __syncthreads();
         return tile;
     }
 
-    // Returns the depth's entry in the table, after refilling that if it has run out. The whole block must call it.
+    // Returns the depth's place in the table, after refilling that if it has run out. The whole block must call it.
     INLINE int reach(const Convolution &p, const Tile &tile, Index depth) {
-        const int entry = (Unsigned)(depth - tile.first_depth) % THREADS;
+        const int entry = (Unsigned)(depth - tile.first_depth) % DEPTHS;
         if (entry == 0) {
             __syncthreads();
             fill<FOR_FILTER>(p, depths, depth, tile.end_depth);

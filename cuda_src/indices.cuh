@@ -84,6 +84,20 @@ template <int COUNT, class Value> INLINE void store_pack(Value *first, const Pac
     *reinterpret_cast<Pack<Value, COUNT> *>(first) = pack;
 }
 
+// Adds the values of `count` threads, a power of 2, that lie `distance` apart. The one at `place` 0 gets their sum.
+// The whole block must call it.
+template <class Sum> INLINE Sum add_in_tree(Sum (&tree)[THREADS], Sum value, int place, int count, int distance) {
+    __syncthreads();
+    for (int half = count / 2; half > 0; half /= 2) {
+        if (place >= half && place < 2 * half)
+            tree[threadIdx.x] = value;
+        __syncthreads();
+        if (place < half)
+            value += tree[threadIdx.x + half * distance];
+    }
+    return value;
+}
+
 // `Layout` may be smaller than what the launcher provides, never larger.
 template <class Layout> INLINE Layout &shared_memory() {
     static_assert(sizeof(Layout) <= SHARED_BYTES);

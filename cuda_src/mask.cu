@@ -1,31 +1,29 @@
-// Bit i % 8 of mask[i / 8] belongs to the i-th element of the fused unit's convolution in memory.
-#include "elements.cuh"
+// Between a mask and a byte for each of its bits. Bit i of a row is bit i % 8 of its byte i / 8.
+#include "indices.cuh"
 
-struct Packing {
+struct Mask {
     unsigned char *mask;
-    const Element *y;
-    Walk<1> order; // from i to y
+    bool *flags;
+    Divisor row_bytes, row_bits;
+    Number row_step; // in the flags
+    Number count;    // of what is written
 };
 
-KERNEL(4) pack_mask(ARGUMENTS Packing p) {
-    for (Index byte = first_of_thread(); byte < (p.order.count + 7) >> 3; byte += threads_in_grid()) {
+KERNEL(4) pack_mask(ARGUMENTS Mask p) {
+    for (Index byte = first_of_thread(); byte < p.count; byte += threads_in_grid()) {
+        Index row = byte;
+        const Index first = 8 * p.row_bytes.split(row);
         unsigned bits = 0;
-        for (int bit = 0; bit < 8 && 8 * byte + bit < p.order.count; bit++) {
-            Index place[1] = {};
-            p.order.advance(8 * byte + bit, place);
-            bits |= (widen(p.y[place[0]]) > 0) << bit;
-        }
+        for (int bit = 0; bit < 8 && first + bit < p.row_bits.value; bit++)
+            bits |= p.flags[row * p.row_step + first + bit] << bit;
         p.mask[byte] = bits;
     }
 }
 
-struct Unpacking {
-    const unsigned char *mask;
-    bool *flags;
-    Number count;
-};
-
-KERNEL(4) unpack_mask(ARGUMENTS Unpacking p) {
-    for (Index index = first_of_thread(); index < p.count; index += threads_in_grid())
-        p.flags[index] = p.mask[index >> 3] >> (index & 7) & 1;
+KERNEL(4) unpack_mask(ARGUMENTS Mask p) {
+    for (Index index = first_of_thread(); index < p.count; index += threads_in_grid()) {
+        Index row = index;
+        const Index bit = p.row_bits.split(row);
+        p.flags[row * p.row_step + bit] = p.mask[row * p.row_bytes.value + (bit >> 3)] >> (bit & 7) & 1;
+    }
 }

@@ -14,9 +14,8 @@ struct Prelu {
 };
 
 template <bool BACKWARD> INLINE void run_prelu(const Prelu &p) {
-    Real alpha[WIDTH];
-    const auto begin = [&](int lane, Index slot) { alpha[lane] = p.alpha.read(slot); };
-    const auto visit = [&](const Index(&at)[ARRAYS], Real(&dalpha)[1][WIDTH]) {
+    const auto read = [&](Index slot) { return (Real)p.alpha.read(slot); };
+    const auto visit = [&](const Index(&at)[ARRAYS], const Real(&alpha)[WIDTH], Real(&dalpha)[1][WIDTH]) {
         Real x[WIDTH], values[WIDTH];
         load_reals(p.x + at[X], x);
         if (BACKWARD)
@@ -29,7 +28,7 @@ template <bool BACKWARD> INLINE void run_prelu(const Prelu &p) {
         if (p.result)
             store_reals(p.result + at[RESULT], values, p.accumulate);
     };
-    run_sweep<BACKWARD>(p.sweep, begin, visit);
+    run_sweep<BACKWARD>(p.sweep, read, visit);
 }
 
 KERNEL(4) prelu(ARGUMENTS Prelu p) { run_prelu<false>(p); }

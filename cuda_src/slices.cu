@@ -13,6 +13,7 @@ struct Slice {
     Element *dx;
     const Element *dy;
     Number packs, rank;
+    Number dy_in_packs; // whether each pack of dx is an aligned one of dy, or none of it
     SliceAxis axis[MOST_AXES];
 };
 
@@ -24,6 +25,12 @@ INLINE bool select(const SliceAxis &axis, Index position, Index &source) {
     source += entry * axis.dy_step;
     return true;
 }
+
+#ifdef KIND
+INLINE void put(Element &target, Element value) { target = narrow<Element>(widen(target) + widen(value)); }
+#else
+INLINE void put(Element &target, Element value) { target = value; }
+#endif
 
 KERNEL(4) slice_grad(ARGUMENTS Slice p) {
     for (Index index = first_of_thread(); index < p.packs; index += threads_in_grid()) {
@@ -40,14 +47,15 @@ KERNEL(4) slice_grad(ARGUMENTS Slice p) {
 #ifdef KIND
         pack = load_pack<WIDTH>(p.dx + target);
 #endif
+        Index source = row;
+        if (p.dy_in_packs && row_selected && select(p.axis[0], first, source)) {
+            const Pack<Element, WIDTH> values = load_pack<WIDTH>(p.dy + source);
+            UNROLLED for (int lane = 0; lane < WIDTH; lane++) put(pack.at[lane], values.at[lane]);
+        }
         UNROLLED for (int lane = 0; lane < WIDTH; lane++) {
-            Index source = row;
-            if (row_selected && select(p.axis[0], first + lane, source))
-#ifdef KIND
-                pack.at[lane] = narrow<Element>(widen(pack.at[lane]) + widen(p.dy[source]));
-#else
-                pack.at[lane] = p.dy[source];
-#endif
+            source = row;
+            if (!p.dy_in_packs && row_selected && select(p.axis[0], first + lane, source))
+                put(pack.at[lane], p.dy[source]);
         }
         store_pack(p.dx + target, pack);
     }

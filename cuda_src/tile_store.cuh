@@ -24,25 +24,36 @@ INLINE void store_image_packs(const Convolution &p, const Tile &tile, const Plac
     }
 }
 
+// The threads of a column each measure a run of its rows. The tree that joins them overwrites the results.
 template <int ROWS, int COLUMNS>
-INLINE void store_tile(const Convolution &p, const Tile &tile, const Places<ROWS> &rows,
-                       const Results<ROWS, COLUMNS> &results) {
+INLINE void store_moments(const Convolution &p, const Tile &tile, Results<ROWS, COLUMNS> &results) {
+    constexpr int SHARES = THREADS / COLUMNS, RUN = ROWS / SHARES;
+    static_assert(sizeof results >= sizeof(Moments[THREADS]));
+    const int column = threadIdx.x % COLUMNS, share = threadIdx.x / COLUMNS;
+    const int count = column < tile.columns ? lesser(RUN, tile.rows - share * RUN) : 0;
+    const Moments mine = measure(&results[share * RUN][column], COLUMNS + 4, count);
+    const Moments all = add_in_tree(reinterpret_cast<Moments(&)[THREADS]>(results), mine, share, SHARES, COLUMNS);
+    if (share == 0 && column < tile.columns)
+        p.moments[(tile.first_channel + column) * p.row_tiles.value + tile.row_tile] = all;
+}
+
+template <int ROWS, int COLUMNS, int ENTRIES>
+INLINE void store_tile(const Convolution &p, const Tile &tile, const Places<ENTRIES> &rows,
+                       Results<ROWS, COLUMNS> &results) {
     __syncthreads();
-    if (FOR_FILTER) {
+    if constexpr (FOR_FILTER) {
         Real *partial = (Real *)p.filter + (tile.cut * p.cut_step + tile.first_channel);
         for (int index = threadIdx.x; index < ROWS * COLUMNS; index += THREADS) {
             const int row = index / COLUMNS, column = index % COLUMNS;
-            if (column < tile.columns && rows.place[row].exists())
-                partial[rows.other[row] + column] = results[row][column];
+            if (column < tile.columns && row < tile.rows)
+                partial[(tile.row_tile * ROWS + row) * p.pitch + column] = results[row][column];
         }
-        return;
+    } else {
+        if (p.image_in_packs)
+            store_image_packs<16 / sizeof(Element), ROWS, COLUMNS>(p, tile, rows, results);
+        else
+            store_image_packs<1, ROWS, COLUMNS>(p, tile, rows, results);
+        if (p.moments)
+            store_moments<ROWS, COLUMNS>(p, tile, results);
     }
-    if (p.image_in_packs)
-        store_image_packs<16 / sizeof(Element), ROWS, COLUMNS>(p, tile, rows, results);
-    else
-        store_image_packs<1, ROWS, COLUMNS>(p, tile, rows, results);
-    const int column = threadIdx.x;
-    if (p.moments && column < tile.columns)
-        p.moments[(tile.first_channel + column) * p.row_tiles.value + tile.row_tile] =
-            measure(&results[0][column], COLUMNS + 4, lesser(ROWS, p.pixels - tile.row_tile * ROWS));
 }

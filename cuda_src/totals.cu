@@ -1,33 +1,33 @@
-// result[i] = the sum over cuts of partials[cut][i], in double and in an order that the shape fixes.
+// result[entry] = the sum over terms of weights[term, entry] * partials[term, entry], in double and in an order that
+// the shape fixes. A block takes 2^entry_bits entries, and its other threads share out their terms.
 #include "elements.cuh"
 
-constexpr int ENTRIES = 32, SHARES = THREADS / ENTRIES;
+enum { PARTIAL = 0, WEIGHT, RESULT, ARRAYS };
 
 struct Totals {
     const Real *partials;
-    Number cuts, cut_step;
-    Vector result;
-    Number accumulate;
-    Walk<1> entries; // from i to the result's own order
+    Vector weights, result; // without weights, they are all 1
+    Number entry_bits, accumulate;
+    Walk<RESULT> terms;
+    Walk<ARRAYS> entries;
 };
 
 KERNEL(4) totals(ARGUMENTS Totals p) {
-    auto &shares = shared_memory<double[SHARES][ENTRIES]>();
-    const int lane = threadIdx.x % ENTRIES, share = threadIdx.x / ENTRIES;
-    for (Index first = (Index)blockIdx.x * ENTRIES; first < p.entries.count; first += (Index)gridDim.x * ENTRIES) {
-        const Index entry = first + lane;
+    const int entries = 1 << (int)p.entry_bits, shares = THREADS / entries, share = threadIdx.x / entries;
+    for (Index first = (Index)blockIdx.x * entries; first < p.entries.count; first += (Index)gridDim.x * entries) {
+        const Index entry = first + threadIdx.x % entries;
+        Index place[ARRAYS] = {};
         double sum = 0;
-        for (Index cut = share; cut < p.cuts && entry < p.entries.count; cut += SHARES)
-            sum += p.partials[cut * p.cut_step + entry];
-        shares[share][lane] = sum;
-        __syncthreads();
-        if (share == 0 && entry < p.entries.count) {
-            for (int other = 1; other < SHARES; other++)
-                sum += shares[other][lane];
-            Index place[1] = {};
+        if (entry < p.entries.count) {
             p.entries.advance(entry, place);
-            p.result.write(place[0], p.accumulate ? p.result.read(place[0]) + sum : sum);
+            for (Index term = share; term < p.terms.count; term += shares) {
+                Index at[RESULT] = {place[PARTIAL], place[WEIGHT]};
+                p.terms.advance(term, at);
+                sum += p.weights.read_or(at[WEIGHT], 1) * p.partials[at[PARTIAL]];
+            }
         }
-        __syncthreads();
+        sum = add_in_tree(shared_memory<double[THREADS]>(), sum, share, shares, entries);
+        if (share == 0 && entry < p.entries.count)
+            p.result.write(place[RESULT], p.accumulate ? p.result.read(place[RESULT]) + sum : sum);
     }
 }

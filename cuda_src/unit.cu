@@ -1,116 +1,161 @@
-// The fused unit after its convolutions. A slot is a channel; conv and conv_z are dense and laid out alike.
+// The fused unit after its convolutions, and `normalize`, whose conv is its x. The branches' conv are laid out alike.
 //
-//   u = (conv - mean) * invstd,  y = relu(u * scale + bias + r),  r = 0, z, or the same of conv_z
-//   g = y > 0 ? dy : 0,  dbias = the sum of g,  dscale = the sum of g * u,  dz = g
-//   dconv = scale * invstd * (g - (dbias + u * dscale) / count), without the fraction if the statistics are frozen
+//   u = (conv - mean) * invstd,  t = u * scale + bias + r,  r = 0, z, or the same of conv_z;  y = act(t)
+//   g = act'(t) * dy,  dbias = the sum of g,  dscale = the sum of g * u,  dz = g
+//   dconv = invstd * (scale * g - (the sum of scale * g + u * the sum of scale * g * u) / count)
+// The last two sums run over a group, and are left out if the statistics are frozen.
 //
-// Bit i % 8 of mask[i / 8] is y > 0 for the i-th element of conv in memory.
+// A slot is a channel, or in a group norm a channel of an image. A group is `members` adjacent slots.
+// The mask has a bit for each element, at the offset BIT. With CURVED there is none, and t is computed again.
+#include "activations.cuh"
 #include "sweep.cuh"
 
-enum { CONV = 1, Y, Z, ARRAYS };
+enum { CONV = 1, Y, Z, OUT, BIT, ARRAYS };
 
 struct Branch {
     const Element *conv;
-    Vector scale, bias;
-    const Real *mean, *mean_excess, *invstd; // the excess is what rounding took off the mean
+    Vector scale, bias, mean, mean_excess, invstd; // the first two, and the excess, may be null
 };
 
 struct Unit {
     Branch branch[BRANCHES];
-    Element *y, *z; // going backward, dy and dz; z may be null
+    Element *y, *z, *out; // going backward, y is dy, and out is dz or dconv; z and out may be null
     unsigned char *mask;
-    Number relu, accumulate;
+    bool *flags;         // written in place of the mask, where packs do not fill whole bytes
+    const Real *sums[2]; // those in dconv, for each group; or null
+    Divisor members, channels;
+    Number activation, accumulate;
+    double slope, count;
     Sweep<ARRAYS> sweep;
 };
 
-// With WIDTH 8 a pack is one byte of the mask. Otherwise `pack_mask` writes the mask afterwards.
-KERNEL(2) normalise(ARGUMENTS Unit p) {
-    Real mean[BRANCHES][WIDTH], gain[BRANCHES][WIDTH], bias[WIDTH];
-    const auto begin = [&](int lane, Index channel) {
-        bias[lane] = 0;
-        UNROLLED for (int b = 0; b < BRANCHES; b++) {
-            mean[b][lane] = p.branch[b].mean[channel];
-            gain[b][lane] = p.branch[b].invstd[channel] * (Real)p.branch[b].scale.read(channel);
-            bias[lane] += (Real)p.branch[b].bias.read(channel) - p.branch[b].mean_excess[channel] * gain[b][lane];
-        }
-    };
-    const auto visit = [&](const Index(&at)[ARRAYS], auto &) {
-        Real y[WIDTH] = {}, conv[WIDTH];
-        if (p.z)
-            load_reals(p.z + at[Z], y);
-        UNROLLED for (int b = 0; b < BRANCHES; b++) {
-            load_reals(p.branch[b].conv + at[CONV], conv);
-            UNROLLED for (int lane = 0; lane < WIDTH; lane++) y[lane] += (conv[lane] - mean[b][lane]) * gain[b][lane];
-        }
-        Pack<Element, WIDTH> rounded;
-        unsigned bits = 0;
-        UNROLLED for (int lane = 0; lane < WIDTH; lane++) {
-            const Real value = y[lane] + bias[lane];
-            rounded.at[lane] = narrow<Element>(p.relu && value <= 0 ? 0 : value);
-            bits |= (widen(rounded.at[lane]) > 0) << lane;
-        }
-        store_pack(p.y + at[Y], rounded);
-        if (WIDTH == 8 && p.mask)
-            p.mask[at[CONV] >> 3] = bits;
-    };
-    run_sweep<0>(p.sweep, begin, visit);
-}
-
-INLINE void load_passed(const Unit &p, const Index (&at)[ARRAYS], Real (&g)[WIDTH]) {
-    load_reals(p.y + at[Y], g);
-    const unsigned bits = p.mask ? p.mask[at[CONV] >> 3] >> (at[CONV] & 7) : ~0u;
-    UNROLLED for (int lane = 0; lane < WIDTH; lane++) g[lane] = bits >> lane & 1 ? g[lane] : 0;
-}
-
-// Sum 0 is dbias, and sum 1 + b is the dscale of branch b.
-KERNEL(2) norm_sums(ARGUMENTS Unit p) {
-    Real mean[BRANCHES][WIDTH], invstd[BRANCHES][WIDTH];
-    const auto begin = [&](int lane, Index channel) {
-        UNROLLED for (int b = 0; b < BRANCHES; b++) {
-            mean[b][lane] = p.branch[b].mean[channel];
-            invstd[b][lane] = p.branch[b].invstd[channel];
-        }
-    };
-    const auto visit = [&](const Index(&at)[ARRAYS], Real(&sums)[1 + BRANCHES][WIDTH]) {
-        Real g[WIDTH], conv[WIDTH];
-        load_passed(p, at, g);
-        UNROLLED for (int lane = 0; lane < WIDTH; lane++) sums[0][lane] += g[lane];
-        UNROLLED for (int b = 0; b < BRANCHES; b++) {
-            load_reals(p.branch[b].conv + at[CONV], conv);
-            UNROLLED for (int lane = 0; lane < WIDTH; lane++) sums[1 + b][lane] +=
-                g[lane] * ((conv[lane] - mean[b][lane]) * invstd[b][lane]);
-        }
-        if (p.z)
-            store_reals(p.z + at[Z], g, p.accumulate);
-    };
-    run_sweep<1 + BRANCHES>(p.sweep, begin, visit);
-}
-
-struct NormGrad {
-    const Real *dbias, *dscale; // null if the statistics are frozen
-    double count;
-    Unit unit; // of one branch, with dconv as its z
+struct Slot {
+    Real mean[BRANCHES], invstd[BRANCHES], gain[BRANCHES], bias;
+    Real shift, slope; // the sums' share of dconv, and its factor of u
 };
 
-KERNEL(2) norm_grad(ARGUMENTS NormGrad p) {
-    const Branch &branch = p.unit.branch[0];
-    Real mean[WIDTH], gain[WIDTH], shift[WIDTH], slope[WIDTH];
-    const auto begin = [&](int lane, Index channel) {
-        mean[lane] = branch.mean[channel];
-        gain[lane] = branch.invstd[channel] * (Real)branch.scale.read(channel);
-        shift[lane] = p.dbias ? p.dbias[channel] / (Real)p.count : 0;
-        slope[lane] = p.dbias ? p.dscale[channel] / (Real)p.count * branch.invstd[channel] : 0;
-    };
-    const auto visit = [&](const Index(&at)[ARRAYS], auto &) {
-        Real g[WIDTH], conv[WIDTH];
-        load_passed(p.unit, at, g);
-        if (p.dbias) {
-            load_reals(branch.conv + at[CONV], conv);
-            UNROLLED for (int lane = 0; lane < WIDTH; lane++) g[lane] -=
-                shift[lane] + (conv[lane] - mean[lane]) * slope[lane];
+using Slots = Slot[WIDTH];
+
+INLINE Slot read_slot(const Unit &p, Index index) {
+    const Index group = p.members.quotient(index), channel = p.channels.split(index);
+    Slot slot = {};
+    UNROLLED for (int b = 0; b < BRANCHES; b++) {
+        const Branch &branch = p.branch[b];
+        slot.mean[b] = branch.mean.read(group);
+        slot.invstd[b] = branch.invstd.read(group);
+        slot.gain[b] = slot.invstd[b] * (Real)branch.scale.read_or(channel, 1);
+        slot.bias += (Real)branch.bias.read_or(channel, 0) - (Real)branch.mean_excess.read_or(group, 0) * slot.gain[b];
+    }
+    if (p.sums[0]) {
+        slot.shift = p.sums[0][group] / (Real)p.count * slot.invstd[0];
+        slot.slope = p.sums[1][group] / (Real)p.count * slot.invstd[0];
+    }
+    return slot;
+}
+
+template <int SUMS, class Visit> INLINE void run_unit(const Unit &p, Visit visit) {
+    run_sweep<SUMS>(p.sweep, [&](Index index) { return read_slot(p, index); }, visit);
+}
+
+using Centred = Real[BRANCHES][WIDTH]; // conv - mean
+
+INLINE void load_centred(const Unit &p, const Slots &slots, const Index (&at)[ARRAYS], Centred &centred) {
+    UNROLLED for (int b = 0; b < BRANCHES; b++) {
+        load_reals(p.branch[b].conv + at[CONV], centred[b]);
+        UNROLLED for (int lane = 0; lane < WIDTH; lane++) centred[b][lane] -= slots[lane].mean[b];
+    }
+}
+
+INLINE void find_argument(const Unit &p, const Slots &slots, const Index (&at)[ARRAYS], const Centred &centred,
+                          Real (&t)[WIDTH]) {
+    if (p.z)
+        load_reals(p.z + at[Z], t);
+    UNROLLED for (int lane = 0; lane < WIDTH; lane++) {
+        t[lane] = p.z ? t[lane] : 0;
+        UNROLLED for (int b = 0; b < BRANCHES; b++) t[lane] += centred[b][lane] * slots[lane].gain[b];
+        t[lane] += slots[lane].bias;
+    }
+}
+
+// The threads whose packs make up a byte are neighbours.
+INLINE void store_bits(const Unit &p, Index first, unsigned bits) {
+    if (p.flags) {
+        UNROLLED for (int lane = 0; lane < WIDTH; lane++) p.flags[first + lane] = bits >> lane & 1;
+    } else if (p.mask) {
+        constexpr int SHARING = 8 / WIDTH;
+        const unsigned neighbours = ((1u << SHARING) - 1) << (threadIdx.x % 32 / SHARING * SHARING);
+        bits <<= first & 7;
+        UNROLLED for (int distance = 1; distance < SHARING; distance *= 2) bits |=
+            __shfl_xor_sync(neighbours, bits, distance);
+        if (first % 8 == 0)
+            p.mask[first >> 3] = bits;
+    }
+}
+
+KERNEL(2) normalise(ARGUMENTS Unit p) {
+    const auto visit = [&](const Index(&at)[ARRAYS], const Slots &slots, auto &) {
+        Centred centred;
+        Real t[WIDTH];
+        load_centred(p, slots, at, centred);
+        find_argument(p, slots, at, centred, t);
+        unsigned bits = 0;
+        UNROLLED for (int lane = 0; lane < WIDTH; lane++) {
+            bits |= passes(p.activation, t[lane]) << lane;
+            t[lane] = CURVED ? t[lane] * share_of(p.activation, t[lane]) : rectified_as(p.activation, p.slope, t[lane]);
         }
-        UNROLLED for (int lane = 0; lane < WIDTH; lane++) g[lane] *= gain[lane];
-        store_reals(p.unit.z + at[Z], g, false);
+        store_reals(p.y + at[Y], t, false);
+        if (!CURVED)
+            store_bits(p, at[BIT], bits);
     };
-    run_sweep<0>(p.unit.sweep, begin, visit);
+    run_unit<0>(p, visit);
+}
+
+INLINE void load_passed(const Unit &p, const Slots &slots, const Index (&at)[ARRAYS], const Centred &centred,
+                        Real (&g)[WIDTH]) {
+    load_reals(p.y + at[Y], g);
+    if (CURVED) {
+        Real t[WIDTH];
+        find_argument(p, slots, at, centred, t);
+        UNROLLED for (int lane = 0; lane < WIDTH; lane++) g[lane] = through_curve(p.activation, t[lane], g[lane]);
+    } else if (p.mask) {
+        const unsigned bits = p.mask[at[BIT] >> 3] >> (at[BIT] & 7);
+        UNROLLED for (int lane = 0; lane < WIDTH; lane++) if (!(bits >> lane & 1)) g[lane] =
+            p.activation == LEAKY_RELU ? (Real)p.slope * g[lane] : 0;
+    }
+}
+
+// Sum 0 is of g, and sum 1 + b of g * u in branch b.
+KERNEL(2) norm_sums(ARGUMENTS Unit p) {
+    const auto visit = [&](const Index(&at)[ARRAYS], const Slots &slots, Real(&sums)[1 + BRANCHES][WIDTH]) {
+        Centred centred;
+        Real g[WIDTH];
+        load_centred(p, slots, at, centred);
+        load_passed(p, slots, at, centred, g);
+        UNROLLED for (int lane = 0; lane < WIDTH; lane++) {
+            sums[0][lane] += g[lane];
+            UNROLLED for (int b = 0; b < BRANCHES; b++) sums[1 + b][lane] +=
+                g[lane] * (centred[b][lane] * slots[lane].invstd[b]);
+        }
+        if (p.out)
+            store_reals(p.out + at[OUT], g, p.accumulate);
+    };
+    run_unit<1 + BRANCHES>(p, visit);
+}
+
+// The dconv of branch 0.
+KERNEL(2) norm_grad(ARGUMENTS Unit p) {
+    const auto visit = [&](const Index(&at)[ARRAYS], const Slots &slots, auto &) {
+        Centred centred = {};
+        Real g[WIDTH];
+        if (CURVED || p.sums[0])
+            load_centred(p, slots, at, centred);
+        load_passed(p, slots, at, centred, g);
+        UNROLLED for (int lane = 0; lane < WIDTH; lane++) {
+            g[lane] *= slots[lane].gain[0];
+            if (p.sums[0])
+                g[lane] -= slots[lane].shift + centred[0][lane] * slots[lane].invstd[0] * slots[lane].slope;
+        }
+        store_reals(p.out + at[OUT], g, p.accumulate);
+    };
+    run_unit<0>(p, visit);
 }

@@ -28,6 +28,8 @@ if [[ -n ${CUDA_EMULATOR_NVCC:-} ]]; then
     step "small cases" "$python" -m pytest --quiet tests/gpu/test_kernels.py -k small
     step race "$python" -m benchmarks.gpu --rehearse
 else
+    # Without this, its tests would only be skipped.
+    step "PyTorch adapter" "$python" -c 'import convgrad.torch, torch; torch.zeros(1, device="cuda")'
     for tool in memcheck racecheck; do
         # The driver's errors that PyCUDA and convgrad ask for on purpose are not faults.
         step "$tool" compute-sanitizer --tool "$tool" --error-exitcode 1 --report-api-errors no \

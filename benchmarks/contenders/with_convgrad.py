@@ -42,11 +42,20 @@ def conv_grad(case: Case, layer: Conv, operands: Operands) -> Forms:
     return _call(convgrad.conv_grad, x, w, dy, wrt=case.wrt, algorithm=case.algorithm, **conv_options(case, layer))
 
 
+def _batch_norm(operands: Operands) -> convgrad.BatchNorm:
+    scale = operands["scale"]
+    running = convgrad.BatchNorm.identity(scale.size, device="cpu" if isinstance(scale, np.ndarray) else "cuda")
+    return convgrad.BatchNorm(scale, operands["bias"], running.mean, running.var)
+
+
+def normalize(case: Case, layer: Prelu, operands: Operands) -> Forms:
+    run = partial(convgrad.normalize, operands["x"], _batch_norm(operands), act="relu", layout=case.layout)
+    return {"call": Form(run, lambda results: _export(results[0]))}
+
+
 def _unit_forward(case: Case, layer: Unit, operands: Operands) -> Callable[[], Any]:
-    running = convgrad.BatchNorm.identity(layer.w[0], device="cpu" if isinstance(operands["x"], np.ndarray) else "cuda")
-    bn = convgrad.BatchNorm(operands["scale"], operands["bias"], running.mean, running.var)
     options = conv_options(case, layer) | {"z": operands.get("z"), "momentum": MOMENTUM, "eps": EPSILON}
-    return partial(convgrad.resnet_unit, operands["x"], operands["w"], bn, **options)
+    return partial(convgrad.resnet_unit, operands["x"], operands["w"], _batch_norm(operands), **options)
 
 
 def _saved_bytes(layer: Unit, operands: Operands) -> int:

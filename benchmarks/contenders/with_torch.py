@@ -134,6 +134,12 @@ def prelu_grad(case: Case, layer: Prelu, operands: Operands) -> Forms:
     return {"autograd": _form(case, lambda: torch.autograd.grad(y, inputs, t["dy"], retain_graph=True), ("x", "alpha"))}
 
 
+def normalize(case: Case, layer: Prelu, operands: Operands) -> Forms:
+    t = _tensors(case, operands)
+    arguments = t["x"], torch.zeros_like(t["scale"]), torch.ones_like(t["scale"]), t["scale"], t["bias"]
+    return {"eager": _form(case, lambda: [functional.batch_norm(*arguments, training=True).relu_()], ("x",))}
+
+
 def slice_grad(case: Case, layer: Slice, operands: Operands) -> Forms:
     dy, index = _tensor(operands["dy"]), layer.index
     margins = [side for pair in reversed(layer.margins) for side in pair]

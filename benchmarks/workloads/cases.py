@@ -44,6 +44,8 @@ class Case:
                 return shapes | ({"dy": self._turned(conv.y)} if self.operation.endswith("_grad") else {})
             case Columns() as columns:
                 return {"x": self._turned(columns.x, 0)} if self.operation == "vol2col" else {"col": columns.col}
+            case Prelu() as norm if self.operation == "normalize":
+                return {"x": self._turned(norm.x), "scale": norm.x[1:2], "bias": norm.x[1:2]}
             case Prelu() as prelu:
                 return {"x": self._turned(prelu.x), "alpha": prelu.x[1:2], "dy": self._turned(prelu.x)}
             case Slice() as sliced:

@@ -74,7 +74,7 @@ class Columns:
 
 @dataclass(frozen=True)
 class Prelu:
-    """One slope per channel."""
+    """One slope per channel. It also gives the shape of a batch norm with a ReLU."""
 
     name: str
     x: Shape

@@ -1,23 +1,26 @@
 """Moves arrays to an NVIDIA GPU. Every function of convgrad runs there when its operands are there."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 from convgrad import _gpu
-from convgrad.ops._devices import move_to_gpu
+from convgrad._gpu.runtime.availability import obstacle
+from convgrad.ops._devices import launching_on, move_to_gpu, read_stream
 from convgrad.ops._types import ArrayInput
 
-__all__ = ["is_available", "to_device"]
+__all__ = ["is_available", "stream", "to_device"]
 
 
 def is_available() -> bool:
-    """Return whether PyCUDA, a driver with a GPU, and nvcc are all there. `convgrad.show_config` says what is not."""
-    return _gpu.obstacle() is None
+    """Return whether PyCUDA, the driver, nvcc and some GPU all serve. `convgrad.show_config` says what does not."""
+    return obstacle() is None
 
 
 def to_device(array: ArrayInput) -> Any:
-    """Copy a host array to the GPU that is current on this thread, else to the first; its ``get()`` brings it back.
+    """Copy a host array to the GPU that is current on this thread, else to the first that serves.
 
-    Type and memory order are kept. An array that is on a GPU already is taken in place.
+    Its ``get()`` brings it back. Type and memory order are kept.
+    An array that is on a GPU already is taken in place.
 
     Returns
     -------
@@ -29,6 +32,20 @@ def to_device(array: ArrayInput) -> Any:
         If no GPU is available. The message names the remedy.
     """
     return move_to_gpu(array)
+
+
+def stream(stream: object) -> AbstractContextManager[None]:
+    """Launch this thread's GPU calls on `stream` inside a ``with`` block.
+
+    There a call does not wait for the arrays that it writes, and can be captured in a CUDA graph.
+
+    Parameters
+    ----------
+    stream : int, or a stream of PyCUDA, CuPy or PyTorch
+        Of the operands' GPU. 0 and 1 are the default stream. One that is given by its handle must outlive the arrays
+        that are used on it.
+    """
+    return launching_on(read_stream(stream))
 
 
 _gpu.unpickle_array = to_device

@@ -39,8 +39,10 @@ extern Indices indices; // of the running thread
 
 void wait_for_block();
 int lane();
-const Offer *exchange(const Offer &mine); // the offers of all lanes, once all have made one
-void check_access(const void *address, size_t bytes, bool writes);
+const Offer *exchange(const Offer &mine);                      // the offers of all lanes, once all have made one
+unsigned exchange_with_neighbour(unsigned mine, int distance); // the lane whose number differs in that bit
+void note_matrix_product();
+void check_access(const void *address, size_t bytes, bool writes, const void *instruction);
 void check_alignment(const void *address, size_t bytes);
 
 void start_copy(void *target, const void *source, bool wanted);

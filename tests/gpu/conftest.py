@@ -1,13 +1,18 @@
 import pytest
 
 import convgrad
-from convgrad._gpu import obstacle
+from convgrad._gpu.runtime.availability import obstacle
 
 
 @pytest.fixture
 def gpu():
     if not convgrad.cuda.is_available():
         pytest.skip(f"needs a GPU or tests/cuda_emulator/run: {obstacle()}")
+    from convgrad._gpu.runtime.calls import plans
+
+    plans.clear()  # tests change what plans are made from
+    yield
+    plans.clear()
 
 
 @pytest.fixture
@@ -21,7 +26,7 @@ def mirrored(gpu):
 
 @pytest.fixture
 def launched(gpu, monkeypatch):
-    """The launches so far, each as its variant with the kernel's name."""
+    """The launches planned so far, each as its variant with the kernel's name."""
     from convgrad._gpu.runtime.device import Device
 
     seen, function = [], Device.function
@@ -45,7 +50,8 @@ def emulator(gpu):
 @pytest.fixture
 def context(gpu):
     """The primary context is current, as PyCUDA's own functions need."""
-    from convgrad._gpu.runtime.device import open_device
+    from pycuda import driver
 
-    with open_device():
-        yield
+    driver.Device(0).retain_primary_context().push()
+    yield
+    driver.Context.pop()

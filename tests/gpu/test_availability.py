@@ -1,8 +1,11 @@
-"""What happens where a part is missing."""
+"""What happens where a part is missing or unfit, and with several GPUs."""
 
 import os
 import shutil
 
+import pytest
+
+import convgrad
 from support.processes import python_output
 
 REPORT = """
@@ -46,6 +49,77 @@ def test_without_a_gpu(gpu):
 def test_without_nvcc(gpu):
     path = [folder for folder in os.get_exec_path() if not shutil.which("nvcc", path=folder)]
     assert_names_the_remedy("install the CUDA toolkit", PATH=os.pathsep.join(path))
+
+
+@pytest.mark.parametrize(
+    ("variables", "remedy"),
+    [
+        ({"CUDA_EMULATOR_DRIVER_VERSION": "12000"}, "driver is for CUDA 12.0; install one for 12.1"),
+        ({"CUDA_EMULATOR_GPUS": "75,70"}, "GPU 1 has compute capability 7.0; use one with 8.0"),
+        ({"CUDA_EMULATOR_GPUS": "990"}, "install a newer CUDA toolkit"),
+    ],
+)
+def test_with_an_unfit_driver_or_gpu(emulator, variables, remedy):
+    assert_names_the_remedy(remedy, **variables)
+
+
+@pytest.mark.parametrize(("release", "remedy"), [("11.8", "the toolkit of 12.1"), ("99.0", "install one for nvcc's")])
+def test_with_an_unfit_toolkit(gpu, tmp_path, release, remedy):
+    (tmp_path / "nvcc").write_text(f"#!/bin/sh\necho Cuda compilation tools, release {release}, V{release}.89\n")
+    (tmp_path / "nvcc").chmod(0o755)
+    assert_names_the_remedy(remedy, PATH=f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+
+
+def test_an_old_gpu_beside_a_fit_one(emulator):
+    source = """
+        import numpy as np, convgrad
+        print(convgrad.prelu(convgrad.cuda.to_device(np.ones(1)), 1).__dlpack_device__()[1])
+        import pycuda.autoprimaryctx
+        try:
+            convgrad.cuda.to_device(np.ones(1))
+        except RuntimeError as error:
+            print(error)
+    """
+    assert python_output(source, CUDA_EMULATOR_GPUS="75,90").startswith("1\nGPU 0 has compute capability 7.5")
+
+
+def test_each_gpu_works_in_its_own_context_and_the_callers_stays_current(emulator):
+    source = """
+        import ctypes, numpy as np, pycuda.autoprimaryctx, pytest, convgrad
+        from convgrad._gpu.runtime import driver
+
+        class Producer:
+            def __init__(self, array):
+                self.array, self.__dlpack_device__ = array, array.__dlpack_device__
+
+            def __dlpack__(self, **options):
+                assert driver.current_ordinal() == self.__dlpack_device__()[1]  # as PyTorch demands
+                return self.array.__dlpack__(**options)
+
+        arrays = []
+        for ordinal in 0, 1:
+            ctypes.CDLL("libcuda.so.1").cuCtxSetCurrent(driver.primary_context(ordinal))  # as cudaSetDevice does
+            arrays.append(convgrad.cuda.to_device(np.float32([[-4, 4], [-8, 8]])))
+        for current in 1, 0:
+            ctypes.CDLL("libcuda.so.1").cuCtxSetCurrent(driver.primary_context(current))
+            for x in arrays:
+                named = type("Named", (), {"__cuda_array_interface__": x.__cuda_array_interface__})()
+                for operand in x, Producer(x), named:
+                    y = convgrad.prelu(operand, 0.5)
+                    assert y.__dlpack_device__() == x.__dlpack_device__()
+                    assert y[:, 0].get().tolist() == [-2, -4] and y.T.reshape(4, order="F").shape == (4,)
+                    assert driver.current_ordinal() == current
+        with pytest.raises(TypeError, match="on GPUs"):
+            convgrad.prelu_grad(arrays[0], 0.5, arrays[1])
+        print("done")
+    """
+    assert python_output(source, CUDA_EMULATOR_GPUS="90,80") == "done"
+
+
+@pytest.mark.parametrize(("value", "error"), [(None, TypeError), ("0", TypeError), (-1, ValueError), (2, ValueError)])
+def test_what_is_no_stream_is_refused(value, error):
+    with pytest.raises(error, match="stream is"):
+        convgrad.cuda.stream(value)
 
 
 def test_the_cpu_library_loads_neither_pycuda_nor_the_driver():

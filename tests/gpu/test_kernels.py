@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import convgrad
+from support import reference
 from support.accuracy import assert_equal
 from support.arrays import BFLOAT16, FIRST, FLOAT16, FLOAT32, FLOAT64, HALF_TYPES, LAST, LAYOUTS, integers, normals
 from support.conv_trial import ConvTrial, images_in
@@ -22,12 +23,26 @@ TENSOR_LAYERS = {
     "stride above the kernel": Layer((2, 8, 13, 14), (8, 8, 1, 2), stride=3),
     "groups": Layer((2, 48, 9, 9), (24, 16, 3, 3), padding=1),
     "volume": Layer((1, 8, 7, 8, 9), (16, 8, 3, 3, 3), stride=(2, 1, 1), padding=1),
+    "first layer": Layer((2, 3, 21, 19), (24, 3, 7, 7), stride=2, padding=3),
+    "last layer": Layer((2, 17, 9, 11), (1, 17, 3, 3), padding=1),
+    "odd channels": Layer((2, 21, 9, 5), (67, 21, 3, 1)),
+    "over a table of terms": Layer((1, 88, 6, 6), (8, 88, 5, 5), padding=1),
     "signal over several cuts": Layer((1, 8, 2501), (8, 8, 5), padding=((4, 0),)),
 }
 DEPTHWISE_IN_PACKS = {
     "few channels": Layer((2, 24, 23, 25), (24, 1, 3, 3), padding=1),
     "many channels at stride 2": Layer((2, 136, 11, 13), (136, 1, 5, 5), stride=2, padding=2),
     "over a table of taps": Layer((1, 8, 311), (8, 1, 300), padding=20),
+}
+STENCILS = {
+    "3x3": Layer((2, 6, 37, 13), (6, 1, 3, 3), padding=1),
+    "3x3 unpadded": Layer((3, 5, 3, 70), (5, 1, 3, 3)),
+    "3x3 in wide padding": Layer((1, 2, 2, 1), (2, 1, 3, 3), padding=((4, 1), (3, 5))),
+    "3x3 at stride 2": Layer((2, 70, 36, 12), (70, 1, 3, 3), stride=2, padding=((1, 0), (0, 0))),
+    "5x5 at stride 2": Layer((2, 3, 11, 14), (3, 1, 5, 5), stride=2, padding=((3, 2), (2, 2))),
+    "7x7": Layer((2, 4, 18, 9), (4, 1, 7, 7), padding=3),
+    "3x3x3": Layer((2, 3, 4, 7, 9), (3, 1, 3, 3, 3), stride=(1, 2, 2), padding=((2, 0), (1, 1), (1, 1))),
+    "3x3 on slices": Layer((1, 2, 3, 5, 6), (2, 1, 1, 3, 3), padding=1),
 }
 
 
@@ -42,6 +57,10 @@ def test_the_small_cases_launch_every_kernel(mirrored, launched):
         case()
     kernels = {name for file in SOURCES.glob("*.cu") for name in re.findall(r"(\w+)\(ARGUMENTS", file.read_text())}
     assert names(launched) == kernels
+    for name in "prelu_grad", "slice_grad", "bias_grad", "measure_slots", "normalise", "norm_sums", "norm_grad":
+        assert max(launch["WIDTH"] for launch in launched if launch["name"] == name) == 8
+    tiles = {(launch["TILE_COLUMNS"], launch["FOR_FILTER"]) for launch in launched if launch["name"] == "conv_mma"}
+    assert tiles >= {(128, 0), (128, 1), (64, 0), (32, 0), (32, 1)}
 
 
 @pytest.mark.parametrize("name", SMALL_CASES)
@@ -64,7 +83,7 @@ def test_tensor_cores(mirrored, launched, name, dtype, order):
     values = integers if order == LAST else normals
     ConvTrial(TENSOR_LAYERS[name], dtype, values, images_in(order), accumulate=dtype == BFLOAT16).verify("direct")
     assert "conv_mma" in names(launched)
-    assert "conv_fma" not in names(launched)
+    assert not {"conv_fma", "depthwise"} & names(launched)
 
 
 @pytest.mark.parametrize("details", [{"offset": 1}, {"margin": 4}, {"margin": 8}, {"steps": (-1, 2)}], ids=repr)
@@ -87,6 +106,32 @@ def test_depthwise_on_packs_of_channels(mirrored, name, dtype):
     convolution(DEPTHWISE_IN_PACKS[name], dtype, LAST)
 
 
+@pytest.mark.parametrize(("dtype", "order"), [(FLOAT32, FIRST), (FLOAT16, LAST)], ids=str)
+@pytest.mark.parametrize("name", STENCILS)
+def test_stencils(mirrored, launched, name, dtype, order):
+    ConvTrial(STENCILS[name], dtype, integers, images_in(order), accumulate=order == LAST).verify("direct")
+    assert {"stencil", "stencil_sums"} <= names(launched)
+
+
+@pytest.mark.parametrize("name", ["3x3", "3x3 at stride 2"])
+def test_stencils_in_float64_on_reversed_operands(mirrored, name):
+    ConvTrial(STENCILS[name], FLOAT64, normals, images_in(LAST, steps=(-1, 2))).verify("direct")
+
+
+def test_an_infinite_corner_reaches_only_the_tap_that_reads_it(mirrored):
+    x, expected = np.ones((1, 2, 5, 5), FLOAT32), np.full((2, 1, 3, 3), 9.0)
+    x[0, 0, 0, 0] = expected[0, 0, 0, 0] = np.inf
+    assert_equal(convgrad.conv_grad(x, (2, 1, 3, 3), np.ones((1, 2, 3, 3), FLOAT32), groups=2, wrt="w"), expected)
+
+
+@pytest.mark.parametrize(("width", "kernel", "stride"), [(700, 5, 3), (5000, 4, 2), (900, 310, 300)])
+def test_columns_wider_than_a_block(mirrored, rng, width, kernel, stride):
+    vol, window = integers(rng, (1, 2, 3, width)), {"stride": (1, stride), "padding": 1}
+    col = convgrad.vol2col(vol, (2, kernel), **window)
+    assert_equal(col, reference.vol2col(vol, (2, kernel), **window))
+    assert_equal(convgrad.col2vol(col, (3, width), **window), reference.col2vol(col, (3, width), **window))
+
+
 @pytest.mark.parametrize("residual", RESIDUALS)
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(("dtype", "order"), [(FLOAT16, LAST), (FLOAT32, FIRST), (FLOAT64, LAST)], ids=str)
@@ -94,7 +139,8 @@ def test_units_in_whole_packs(mirrored, launched, dtype, order, mode, residual):
     layer = Layer((2, 8, 12, 14), (24, 8, 3, 3), padding=1)
     residual = shortcut_for(layer, channels=16) if residual == "shortcut" else residual
     UnitTrial(layer, dtype, mode, residual, unit_images_in(order)).verify("direct")
-    assert {launch["WIDTH"] for launch in launched if launch["name"] == "normalise"} == {2 if dtype == FLOAT64 else 8}
+    assert {launch["WIDTH"] for launch in launched if launch["name"] == "normalise"} == {16 // dtype.itemsize}
+    assert "pack_mask" not in names(launched)
 
 
 @pytest.mark.parametrize("shape", [(65_536, 1, 2), (1, 65_536, 2)], ids=["batch", "channels"])

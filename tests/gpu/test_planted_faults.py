@@ -57,6 +57,13 @@ FAULTS = {
         "prelu",
         "race",
     ),
+    "a shuffle without its neighbour": (
+        "unit.cu",
+        "} else if (p.mask) {\n        constexpr",
+        "} else if (p.mask && first % 8 == 0) {\n        constexpr",
+        "batch norm",
+        "neighbour",
+    ),
     "no wait for a copy": (
         "conv_mma.cu",
         "wait_for_copies<STAGES - 2>",
@@ -67,7 +74,7 @@ FAULTS = {
     "fragments exchanged": ("conv_mma.cu", "load_matrices<true>(b[n]", "load_matrices<false>(b[n]", "mma", "wrong"),
     "misaligned pack": (
         "conv_mma.cu",
-        "first_channel + (wanted ? column : 0)",
+        "first_channel + (wanted ? along : 0)",
         "first_channel + 4",
         "mma",
         "misaligned",
@@ -87,7 +94,6 @@ def plant(emulator, monkeypatch, tmp_path):
         (sources / file).write_text(original.replace(text, faulty))
         monkeypatch.setattr(compiler, "SOURCES", sources)
         monkeypatch.setattr(open_device(), "_modules", {})
-        monkeypatch.setattr(open_device(), "_functions", {})
 
     return planted
 

@@ -1,7 +1,5 @@
-"""Errors, stream order, lifetimes, threads and the compile cache."""
+"""Errors, plans, memory, threads and the compile cache."""
 
-import gc
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,19 +9,10 @@ import convgrad
 from convgrad.cuda import to_device
 from support.accuracy import assert_equal
 from support.arrays import integers
+from support.gpu_cases import ones
 from support.processes import python_output, start_python
 
 pytestmark = pytest.mark.usefixtures("gpu")
-NON_BLOCKING = 1
-
-
-def ones(*shape, dtype=np.float32):
-    return to_device(np.ones(shape, dtype))
-
-
-class OnStream:
-    def __init__(self, array, stream):
-        self.array, self.__cuda_array_interface__ = array, array.__cuda_array_interface__ | {"stream": stream}
 
 
 @pytest.mark.parametrize(
@@ -80,59 +69,32 @@ def test_no_kernel_runs_if_a_later_one_has_no_room(monkeypatch):
 def test_unused_memory_is_given_back_when_the_device_is_full(emulator):
     from convgrad._gpu.runtime.device import open_device
     from convgrad._gpu.runtime.memory import Pool
+    from convgrad._gpu.runtime.streams import LEGACY
 
-    pool = Pool(limit=2**62)
-    with open_device():
-        sizes = [pool.allocate(size * 2**30)._size for size in (40, 41)]
-        pool._limit = 0
-        pool.allocate(1)
+    pool = Pool(2**62, open_device())
+    sizes = [pool.allocate(size * 2**30, LEGACY).size for size in (40, 41)]
+    pool.limit = 0
+    pool.allocate(1, LEGACY)
     assert sizes == [40 * 2**30, 41 * 2**30]
 
 
-@pytest.mark.parametrize("names_its_stream", [True, False])
-def test_a_call_waits_for_the_producer(context, names_its_stream):
-    from pycuda import driver
-
-    stream, x, values = driver.Stream(NON_BLOCKING), ones(1000), to_device(np.full(1000, -4, np.float32))
-    slope = to_device(np.float32([0.5]))
-    driver.memcpy_dtod_async(x.gpudata, values.gpudata, x.nbytes, stream)
-    y = convgrad.prelu(OnStream(x, stream.handle if names_its_stream else None), slope)
-    assert np.all(y.get() == -2)
-
-
-def test_a_consumer_on_another_stream_waits_for_the_result(context):
-    from pycuda import driver
-
-    stream, seen = driver.Stream(NON_BLOCKING), ones(1000)
-    y = convgrad.prelu(to_device(np.full(1000, -4, np.float32)), 0.5)
-    y.__dlpack__(stream=stream.handle)
-    driver.memcpy_dtod_async(seen.gpudata, y.gpudata, y.nbytes, stream)
-    stream.synchronize()
-    assert np.all(seen.get() == -2)
+def test_a_plan_is_made_once_and_serves_other_arrays(launched, rng):
+    for turn in range(3):
+        x, w, dy = (integers(rng, shape) for shape in ((2, 9, 7), (8, 9, 1), (2, 8, 7)))
+        dx, dw = convgrad.conv_grad(*map(to_device, (x, w, dy)))
+        assert_equal(dx.get(), np.einsum("nko,kc->nco", dy, w[..., 0]))
+        assert_equal(dw.get()[..., 0], np.einsum("nko,nco->kc", dy, x))
+        assert bool(launched) == (turn == 0)
+        launched.clear()
 
 
-def test_a_foreign_array_that_is_written_is_finished_on_return(context):
-    from pycuda import driver
-
-    stream, seen, bn = driver.Stream(NON_BLOCKING), ones(1), convgrad.BatchNorm.identity(1, device="cuda")
-    mean, bn.mean = bn.mean, OnStream(bn.mean, stream.handle)
-    convgrad.resnet_unit(to_device(np.float32([[[10, 30]]])), ones(1, 1, 1), bn)
-    driver.memcpy_dtod_async(seen.gpudata, mean.gpudata, mean.nbytes, stream)
-    stream.synchronize()
-    assert seen.get() == pytest.approx([2])
-
-
-def test_a_call_does_not_wait_for_its_own_work_and_holds_its_operands(emulator, context):
-    from pycuda import driver
-
-    x, slope = OnStream(ones(5), 1), to_device(np.float32([0.5]))
-    alive, y = weakref.ref(x), convgrad.prelu(x, slope)
-    del x
-    gc.collect()
-    assert not driver.Stream().is_done()
-    assert alive() is not None
-    assert np.all(y.get() == 1)
-    assert alive() is None
+def test_a_plan_does_not_serve_another_alignment_or_one_array_in_two_places(rng):
+    host = integers(rng, 64)
+    values, slope = to_device(host), to_device(np.float32([2]))
+    first = values[:8]
+    for x, dy, start in (first, first, 0), (first, values[16:24], 16), (first, values[17:25], 17):
+        dx = convgrad.prelu_grad(x, slope, dy, wrt="x")
+        assert_equal(dx.get(), np.where(host[:8] > 0, 1, 2) * host[start : start + 8])
 
 
 def test_calls_from_many_threads(rng):

@@ -30,7 +30,7 @@ FIELDS = {
     "steps": {"step": (7, 8, 9)},
     "axis": [{"stop": 2, "start": -1}],
     "y": None,
-    "x": View(4096, np.dtype(np.float32), (), ()),
+    "x": View(1, 4096, np.dtype(np.float32)),
 }
 
 
@@ -41,7 +41,9 @@ def packed(folder, fields, pair="start, stop"):
 
 @pytest.mark.parametrize(("pair", "values"), [("start, stop", (-1, 2)), ("stop, start", (2, -1))])
 def test_the_source_sets_the_order(tmp_path, pair, values):
-    assert packed(tmp_path, FIELDS, pair) == struct.pack("9qd", 4096, 0, *values, 0, 0, 7, 8, 9, 0.5)
+    pointer, *rest = packed(tmp_path, FIELDS, pair)
+    assert pointer is FIELDS["x"]
+    assert b"".join(rest) == struct.pack("8qd", 0, *values, 0, 0, 7, 8, 9, 0.5)
 
 
 @pytest.mark.parametrize(

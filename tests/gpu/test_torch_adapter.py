@@ -7,7 +7,7 @@ import pytest
 
 @pytest.fixture
 def torch(gpu):
-    torch = pytest.importorskip("torch", "2.13")
+    torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():
         pytest.skip("needs PyTorch with CUDA")
     return torch
@@ -50,3 +50,20 @@ def test_the_unit_saves_its_state_as_cuda_tensors(torch, launched):
         with torch.autograd.graph.save_on_cpu(pin_memory=True):
             assert_same_layers(unit.train(training), separate.train(training), *inputs)
     assert launched
+
+
+def test_a_training_step_can_be_captured_in_a_graph(torch):
+    import convgrad.torch as ct
+
+    x, w = torch.randn(2, 8, 9, 9, device="cuda"), torch.randn(8, 8, 3, 3, device="cuda", requires_grad=True)
+
+    def step():
+        return torch.autograd.grad(ct.conv(x, w).square().sum(), w)[0]
+
+    step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = step()
+    x.normal_()
+    graph.replay()
+    assert torch.equal(captured, step())

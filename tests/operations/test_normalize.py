@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import convgrad
-from convgrad import BatchNorm, GroupNorm, normalize, normalize_grad
+from convgrad import BatchNorm, GroupNorm
 from support import reference
 from support.accuracy import assert_equal, same_bits
 from support.arrays import FIRST, FLOAT32, FLOAT64, FLOAT_TYPES, LAST, LAYOUTS, Storage, normals
@@ -19,7 +19,6 @@ from support.reference import ACTIVATIONS, CURVES
 from support.strategies import float_types, layouts, seeds, storages
 from support.unit_trial import IMAGES, MODES, images_in
 
-pytestmark = pytest.mark.cpu_only
 every_order = pytest.mark.parametrize("order", LAYOUTS)
 
 # The shape and the groups.
@@ -81,6 +80,7 @@ def test_every_activation(act, dtype, order):
 
 
 @every_order
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("groups", [0, 4])
 def test_results_larger_than_the_cache(groups, order):
     trial = NormTrial((2, 16, 400, 400), groups, FLOAT32, images_in(order), act="relu", adds=True)
@@ -89,8 +89,8 @@ def test_results_larger_than_the_cache(groups, order):
 
 def alone(t, act, **options):
     """The activation and its derivative at `t`."""
-    y, saved = normalize(t[:, None], BatchNorm.identity(1, t.dtype), act=act, mode="frozen", eps=0, **options)
-    return y[:, 0], normalize_grad(saved, np.ones_like(y), wrt="x")[:, 0]
+    y, saved = convgrad.normalize(t[:, None], BatchNorm.identity(1, t.dtype), act=act, mode="frozen", eps=0, **options)
+    return y[:, 0], convgrad.normalize_grad(saved, np.ones_like(y), wrt="x")[:, 0]
 
 
 @pytest.mark.parametrize(("dtype", "bound"), [(FLOAT32, 1e-6), (FLOAT64, 1e-14)], ids=["float32", "float64"])
@@ -132,11 +132,11 @@ def test_nan_passes(act, instruction_set):
 def test_a_nan_stays_in_its_image_and_group(order, rng):
     x = normals(rng, (3, 8, 5, 7))
     x[1, 2, 3, 4] = np.nan
-    y, saved = normalize(Storage(order).place(x), GroupNorm(None, None, 4), act="silu")
+    y, saved = convgrad.normalize(Storage(order).place(x), GroupNorm(None, None, 4), act="silu")
     spoilt = np.zeros(x.shape, bool)
     spoilt[1, 2:4] = True
     assert_equal(np.isnan(y), spoilt)
-    assert_equal(np.isnan(normalize_grad(saved, np.ones_like(x), wrt="x")), spoilt)
+    assert_equal(np.isnan(convgrad.normalize_grad(saved, np.ones_like(x), wrt="x")), spoilt)
 
 
 @pytest.mark.parametrize("act", ACTIVATIONS)
@@ -149,7 +149,7 @@ def test_gradients_match_finite_differences(groups, mode, act):
         moved[index] += change
         return np.vdot(trial.forward(**{name: moved})[0], trial.dy)
 
-    for name, gradient in zip(trial.inputs, normalize_grad(trial.forward()[1], trial.dy), strict=True):
+    for name, gradient in zip(trial.inputs, convgrad.normalize_grad(trial.forward()[1], trial.dy), strict=True):
         slopes = [(loss(name, i, step) - loss(name, i, -step)) / (2 * step) for i in np.ndindex(gradient.shape)]
         np.testing.assert_allclose(gradient.ravel(), slopes, rtol=1e-6, atol=1e-7, equal_nan=False, err_msg=name)
 
@@ -165,28 +165,30 @@ def test_a_large_mean_does_not_cancel(shape, groups, order, rng):
         expected = reference.group_norm(x, bn.scale, bn.bias, groups)
     else:
         expected = reference.batch_norm(x.astype(FLOAT64), bn.scale, bn.bias, bn.mean, bn.var, train=True)
-    y, saved = normalize(Storage(order).place(x), GroupNorm(None, None, groups) if groups else bn)
+    y, saved = convgrad.normalize(Storage(order).place(x), GroupNorm(None, None, groups) if groups else bn)
     np.testing.assert_allclose(saved.invstd, expected.invstd, rtol=2e-6)
     np.testing.assert_allclose(y, expected.y, rtol=0, atol=1e-5)
 
 
 def test_a_group_norm_needs_no_parameters(rng):
     x, dy = normals(rng, (2, 2, 6, 9))
-    plain = normalize(x, GroupNorm(None, None, 3), act="gelu")
-    full = normalize(x, GroupNorm(np.ones(6), np.zeros(6), 3), act="gelu")
+    plain = convgrad.normalize(x, GroupNorm(None, None, 3), act="gelu")
+    full = convgrad.normalize(x, GroupNorm(np.ones(6), np.zeros(6), 3), act="gelu")
     assert same_bits(plain[0], full[0])
-    (dx,) = normalize_grad(plain[1], dy)
-    assert same_bits(dx, normalize_grad(full[1], dy, wrt="x"))
+    (dx,) = convgrad.normalize_grad(plain[1], dy)
+    assert same_bits(dx, convgrad.normalize_grad(full[1], dy, wrt="x"))
     with pytest.raises(ValueError, match="wrt names 'scale'"):
-        normalize_grad(plain[1], dy, wrt="scale")
+        convgrad.normalize_grad(plain[1], dy, wrt="scale")
 
 
 @pytest.mark.parametrize("shape", [(0, 4, 3), (2, 4, 0), (0, 4)])
 @pytest.mark.parametrize("groups", [0, 2])
 def test_empty_input(shape, groups):
     bn = BatchNorm.identity(4)
-    y, saved = normalize(np.ones(shape, FLOAT32), GroupNorm(bn.scale, bn.bias, groups) if groups else bn, act="relu")
-    dx, dscale, dbias = normalize_grad(saved, y)
+    y, saved = convgrad.normalize(
+        np.ones(shape, FLOAT32), GroupNorm(bn.scale, bn.bias, groups) if groups else bn, act="relu"
+    )
+    dx, dscale, dbias = convgrad.normalize_grad(saved, y)
     assert y.shape == dx.shape == saved.unpack_mask().shape == shape
     assert [a.tolist() for a in (dscale, dbias, bn.mean, bn.var)] == [[0] * 4] * 3 + [[1] * 4]
 
@@ -197,14 +199,17 @@ def test_empty_input(shape, groups):
 def test_a_copy_of_the_state_gives_the_same_gradients(order, layout, duplicate):
     trial = NormTrial((3, 4, 5, 6), 2, FLOAT32, images_in(order), act="relu", layout=layout)
     y, saved = trial.forward()
-    for first, second in zip(normalize_grad(saved, y), normalize_grad(duplicate(saved), y), strict=True):
+    for first, second in zip(
+        convgrad.normalize_grad(saved, y), convgrad.normalize_grad(duplicate(saved), y), strict=True
+    ):
         assert same_bits(first, second)
 
 
+@pytest.mark.cpu_only
 def test_results_follow_x_in_order_and_promote(rng):
     x = Storage(LAST).place(normals(rng, (2, 4, 3, 5)))
-    y, saved = normalize(x, GroupNorm(None, None, 2), z=np.zeros(x.shape, np.float16), act="silu")
-    dx, dz = normalize_grad(saved, np.ones(x.shape))
+    y, saved = convgrad.normalize(x, GroupNorm(None, None, 2), z=np.zeros(x.shape, np.float16), act="silu")
+    dx, dz = convgrad.normalize_grad(saved, np.ones(x.shape))
     assert (y.dtype, dx.dtype, y.strides) == (FLOAT32, FLOAT64, x.strides)
     assert np.argmin(dx.strides) == np.argmin(dz.strides) == 1
 
@@ -234,14 +239,14 @@ X = np.ones((2, 4, 3), FLOAT32)
 def test_bad_input_is_refused_and_nothing_is_written(change, error, words):
     bn, out = BatchNorm.identity(4), np.full(X.shape, 7, FLOAT32)
     with pytest.raises(error, match=words):
-        normalize(**{"x": X, "norm": bn, "layout": FIRST, "out": out} | change)
+        convgrad.normalize(**{"x": X, "norm": bn, "layout": FIRST, "out": out} | change)
     assert (out == 7).all()
     assert not bn.mean.any()
 
 
 def test_each_gradient_wants_its_own_state():
-    _, saved = convgrad.resnet_unit(X, np.ones((4, 4, 1)), BatchNorm.identity(4))
+    _, saved = convgrad.resnet_unit(X, np.ones((4, 4, 1), FLOAT32), BatchNorm.identity(4))
     with pytest.raises(TypeError, match="second result of normalize"):
-        normalize_grad(saved, X)
+        convgrad.normalize_grad(saved, X)
     with pytest.raises(TypeError, match="second result of resnet_unit"):
-        convgrad.resnet_unit_grad(normalize(X, BatchNorm.identity(4))[1], X)
+        convgrad.resnet_unit_grad(convgrad.normalize(X, BatchNorm.identity(4))[1], X)

@@ -75,7 +75,6 @@ def test_every_variant_on_every_kernel_family(name, mode, residual, order):
 
 
 @every_order
-@pytest.mark.cpu_only
 @pytest.mark.parametrize(("mode", "residual"), VARIANTS)
 @pytest.mark.parametrize("act", ACTIVATIONS[2:])
 def test_every_activation_in_every_variant(act, mode, residual, order):
@@ -84,7 +83,6 @@ def test_every_activation_in_every_variant(act, mode, residual, order):
     UnitTrial(layer, FLOAT_TYPES[turn % 4], mode, residual, images_in(order), act=act).verify("auto", thread_counts=[2])
 
 
-@pytest.mark.cpu_only
 @given(trials(ACTIVATIONS[2:]), st.data())
 def test_small_units_with_other_activations(trial, data):
     trial.verify("direct", (data.draw(st.sampled_from(list(trial.inputs))),), thread_counts=[2])

@@ -14,7 +14,7 @@ def arrays_of(saved):
     return {name: array for name in NAMES if (array := getattr(saved, name)) is not None}
 
 
-@pytest.mark.parametrize("act", ["relu", None, pytest.param("silu", marks=pytest.mark.cpu_only)])
+@pytest.mark.parametrize("act", ["relu", None, "silu"])
 @pytest.mark.parametrize("mode", ["train", "frozen"])
 @pytest.mark.parametrize("residual", ["plain", "added", "shortcut"])
 @pytest.mark.parametrize("layout", ["channels_first", "channels_last"])

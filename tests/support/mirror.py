@@ -15,6 +15,7 @@ import pytest
 
 import convgrad
 from convgrad.ops._saved import Saved
+from convgrad.ops.normalize import SavedNorm
 from support import machine
 
 # Every other public name is taken for an operation, so a new one is mirrored unless it is listed here.
@@ -32,6 +33,9 @@ class HostSaved:
 
     def __init__(self, saved):
         self.on_device = saved
+
+    def __reduce__(self):
+        return HostSaved, (self.on_device,)
 
     def __getattr__(self, name):
         return Mirror().back(getattr(self.on_device, name))
@@ -68,6 +72,8 @@ class Mirror:
         return getattr(value, "on_device", value)
 
     def _array(self, host):
+        from convgrad._gpu.form import form_of
+
         buffer = buffer_of(host)
         start = buffer.ctypes.data
         if start not in self._buffers or self._buffers[start][0].size < buffer.size:
@@ -76,8 +82,8 @@ class Mirror:
             self._buffers[start] = buffer, device
         device = self._buffers[start][1]
         address = device.gpudata + host.ctypes.data - start if host.size else 0
-        array = device._over(device._device, device, address, host.dtype, host.shape, host.strides)
-        array._is_read_only = not host.flags.writeable
+        form = form_of(device._device, host.shape, host.dtype, host.strides, address % 16, host.flags.writeable)
+        array = device._over(form, device.base, address)
         self._originals[id(array)] = array, host
         return array
 
@@ -89,7 +95,7 @@ class Mirror:
     def back(self, value):
         if id(value) in self._originals:
             return self._originals[id(value)][1]
-        if isinstance(value, Saved):
+        if isinstance(value, Saved | SavedNorm):
             return HostSaved(value)
         if hasattr(value, "_fields"):
             result = type(value)(*map(self.back, value))

@@ -7,7 +7,7 @@ from convgrad.capi cimport (
     convgrad_shape, convgrad_status, convgrad_tensor,
 )
 from convgrad._bind.common cimport begin, finish, finish_query, passed_for_gpu, read_ints, read_window, table
-from convgrad._bind.gpu cimport geometry_of, image_of, launching, view_from
+from convgrad._bind.gpu cimport geometry_of, gpu_call, image_of, view_from
 from convgrad._core.call cimport NO_DEVICE
 from convgrad._core.columns cimport check_columns, query_shape
 from convgrad._core.describe cimport Described, describe
@@ -24,7 +24,7 @@ cdef convgrad_columns_options read_options(tuple values) except *:
     return options
 
 
-cdef launch(const ColumnsProblem* problem, vol, col, bint folds):
+cdef plan(launches, const ColumnsProblem* problem, vol, col, bint folds):
     from convgrad._gpu import columns
     cdef int64_t shape[8]
     cdef int axis
@@ -33,11 +33,9 @@ cdef launch(const ColumnsProblem* problem, vol, col, bint folds):
         shape[2 + axis], shape[5 + axis] = problem.geometry.axis[axis].kernel, problem.geometry.axis[axis].output
     image, patches = image_of(&problem.vol, vol), view_from(problem.col, col, 8, shape, problem.col_step)
     if folds:
-        with launching((col,), (vol,)) as launches:
-            columns.col2vol(launches, patches, image, geometry_of(&problem.geometry), problem.accumulate)
+        columns.col2vol(launches, patches, image, geometry_of(&problem.geometry), problem.accumulate)
     else:
-        with launching((vol,), (col,)) as launches:
-            columns.vol2col(launches, image, patches, geometry_of(&problem.geometry))
+        columns.vol2col(launches, image, patches, geometry_of(&problem.geometry))
 
 
 def rearrange(source, tuple extents, target, tuple options, bint folds=False):
@@ -52,7 +50,10 @@ def rearrange(source, tuple extents, target, tuple options, bint folds=False):
         describe(target, &slots[1]), &settings, &problem,
     )
     if passed_for_gpu(&verdict):
-        return launch(&problem, target, source, True) if folds else launch(&problem, source, target, False)
+        call = gpu_call(("columns", options, folds), (source,), (target,))
+        if call.launches:
+            plan(call.launches, &problem, target if folds else source, source if folds else target, folds)
+        return call.run()
     with nogil:
         verdict.status = (run_col2vol if folds else run_vol2col)(&verdict.context, &problem)
     finish(&verdict)

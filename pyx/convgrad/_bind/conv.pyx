@@ -7,7 +7,7 @@ from convgrad.capi cimport (
     convgrad_shape, convgrad_status, convgrad_tensor,
 )
 from convgrad._bind.common cimport begin, finish, finish_query, passed_for_gpu, read_ints, read_window, table
-from convgrad._bind.gpu cimport geometry_of, image_of, launching, vector_of
+from convgrad._bind.gpu cimport geometry_of, gpu_call, image_of, vector_of
 from convgrad._core cimport conv as checks
 from convgrad._core.call cimport NO_DEVICE
 from convgrad._core.describe cimport Described, describe, describe_outline
@@ -24,15 +24,14 @@ cdef convgrad_conv_options read_options(tuple values) except *:
     return options
 
 
-cdef launch_image_pass(const ConvProblem* problem, source, w, bias, target, bint transposed):
+cdef plan_image_pass(launches, const ConvProblem* problem, source, w, bias, target, bint transposed):
     from convgrad._gpu.conv import image_pass
     read = image_of(&problem.y if transposed else &problem.x, source)
     written = image_of(&problem.x if transposed else &problem.y, target)
-    with launching((source, w, bias), (target,)) as launches:
-        image_pass(
-            launches, read, image_of(&problem.w, w), written, geometry_of(&problem.geometry), backward=transposed,
-            bias=vector_of(bias), accumulate=problem.accumulate,
-        )
+    image_pass(
+        launches, read, image_of(&problem.w, w), written, geometry_of(&problem.geometry), backward=transposed,
+        bias=vector_of(bias), accumulate=problem.accumulate,
+    )
 
 
 def conv(source, w, bias, target, tuple options, bint transposed=False, tuple size=None):
@@ -46,7 +45,10 @@ def conv(source, w, bias, target, tuple options, bint transposed=False, tuple si
         read_ints(size, lengths, 3), describe(bias, &slots[2]), describe(target, &slots[3]), &settings, &problem,
     )
     if passed_for_gpu(&verdict):
-        return launch_image_pass(&problem, source, w, bias, target, transposed)
+        call = gpu_call(("conv", options, transposed), (source, w, bias), (target,))
+        if call.launches:
+            plan_image_pass(call.launches, &problem, source, w, bias, target, transposed)
+        return call.run()
     with nogil:
         verdict.status = (run_conv_transpose if transposed else run_conv)(&verdict.context, &problem)
     finish(&verdict)
@@ -80,17 +82,16 @@ cdef convgrad_status run_wanted(convgrad_context* context, const ConvGradProblem
     return CONVGRAD_OK
 
 
-cdef launch_gradients(const ConvGradProblem* problem, x, w, dy, dx, dw, dbias):
+cdef plan_gradients(launches, const ConvGradProblem* problem, x, w, dy, dx, dw, dbias):
     from convgrad._gpu.bias import bias_grad
     from convgrad._gpu.conv import gradients
     upstream = image_of(&problem.dy, dy)
-    with launching((x, w, dy), (dx, dw, dbias)) as launches:
-        gradients(
-            launches, image_of(&problem.x, x), image_of(&problem.w, w), upstream, image_of(&problem.dx, dx),
-            image_of(&problem.dw, dw), geometry_of(&problem.geometry), problem.accumulate,
-        )
-        if dbias is not None:
-            bias_grad(launches, upstream, vector_of(dbias), problem.accumulate)
+    gradients(
+        launches, image_of(&problem.x, x), image_of(&problem.w, w), upstream, image_of(&problem.dx, dx),
+        image_of(&problem.dw, dw), geometry_of(&problem.geometry), problem.accumulate,
+    )
+    if dbias is not None:
+        bias_grad(launches, upstream, vector_of(dbias), problem.accumulate)
 
 
 def conv_grad(x, w, dy, dx, dw, dbias, tuple options):
@@ -104,7 +105,10 @@ def conv_grad(x, w, dy, dx, dw, dbias, tuple options):
         describe(dx, &slots[3]), describe(dw, &slots[4]), describe(dbias, &slots[5]), &settings, &problem,
     )
     if passed_for_gpu(&verdict):
-        return launch_gradients(&problem, x, w, dy, dx, dw, dbias)
+        call = gpu_call(("conv_grad", options), (x, w, dy), (dx, dw, dbias))
+        if call.launches:
+            plan_gradients(call.launches, &problem, x, w, dy, dx, dw, dbias)
+        return call.run()
     with nogil:
         verdict.status = run_wanted(&verdict.context, &problem)
     finish(&verdict)

@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from convgrad._core.problem cimport Geometry, Image, View
+from convgrad._core.problem cimport Geometry, Image, UnitProblem, View
 
 
 # `array` is the DeviceArray that was checked. What is not present gives None.
@@ -10,5 +10,8 @@ cdef object view_of(const View* view, object array)
 cdef object vector_of(object array)
 cdef object geometry_of(const Geometry* checked)
 
-# As in _gpu/array.py.
-cdef object launching(object read, object written)
+# A Call of _gpu/runtime/calls.py.
+cdef object gpu_call(object options, object read, object written)
+
+# Runs a unit or `normalize`. `given` has the objects with the fields of its branches. `options` are as for a Call.
+cdef run_unit_on_gpu(const UnitProblem* problem, options, tuple given, z, y, dz, mask, bint backward)

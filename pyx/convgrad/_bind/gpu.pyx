@@ -2,17 +2,17 @@
 
 from libc.stdint cimport uintptr_t
 
+from convgrad._core.problem cimport BY_PIXELS, BY_PLANES, UNIT_TRAIN, Branch
 
-cdef object views  # imported once, as a call makes many views
+
+cdef object Call
 
 
 cdef object view_from(const char* data, object array, int rank, const int64_t* shape, const int64_t* step):
-    global views
-    if views is None:
-        from convgrad._gpu.runtime import views
     cdef int64_t itemsize = array.dtype.itemsize
     lengths = tuple([shape[axis] for axis in range(rank)])
-    return views.View(<uintptr_t>data, array.dtype, lengths, tuple([step[axis] // itemsize for axis in range(rank)]))
+    steps = tuple([step[axis] // itemsize for axis in range(rank)])
+    return array._view()._replace(address=<uintptr_t>data, shape=lengths, steps=steps)
 
 
 cdef object image_of(const Image* image, object array):
@@ -33,6 +33,49 @@ cdef object geometry_of(const Geometry* checked):
     return geometry.Geometry(checked.groups, tuple(axes))
 
 
-cdef object launching(object read, object written):
-    from convgrad._gpu import array
-    return array.launching(read, written)
+cdef object gpu_call(object options, object read, object written):
+    global Call
+    if Call is None:
+        from convgrad._gpu.runtime.calls import Call
+    return Call(options, read, written)
+
+
+cdef object branch_of(const Branch* checked, object given):
+    from convgrad._gpu import unit
+    vectors = {name: vector_of(getattr(given, name)) for name in unit.VECTORS}
+    if given.w is None:  # `normalize`
+        return unit.Branch(image_of(&checked.conv, given.x), image_of(&checked.dx, given.dx), None, **vectors)
+    convolution = unit.Convolution(
+        geometry_of(&checked.geometry), image_of(&checked.x, given.x), image_of(&checked.w, given.w),
+        image_of(&checked.dw, given.dw),
+    )
+    return unit.Branch(image_of(&checked.conv, given.conv), image_of(&checked.dx, given.dx), convolution, **vectors)
+
+
+cdef plan_unit(launches, const UnitProblem* problem, tuple given, z, y, dz, mask, bint backward):
+    from convgrad._gpu import unit
+    planned = unit.Unit(
+        launches, [branch_of(&problem.branch[at], given[at]) for at in range(problem.branches)],
+        y=image_of(&problem.y, y), z=image_of(&problem.z, z), mask=vector_of(mask),
+        by_pixels={BY_PIXELS: True, BY_PLANES: False}.get(problem.walk), training=problem.mode == UNIT_TRAIN,
+        per_image=problem.per_image, members=problem.members, activation=problem.activation, slope=problem.slope,
+    )
+    if backward:
+        planned.backward(image_of(&problem.dz, dz), problem.accumulate)
+    else:
+        planned.forward(problem.momentum, problem.eps)
+
+
+cdef run_unit_on_gpu(const UnitProblem* problem, options, tuple given, z, y, dz, mask, bint backward):
+    cdef list read = [z], written = [dz]
+    cdef list state = read if backward else written
+    state += y, mask
+    for branch in given[:problem.branches]:
+        read += branch.x, branch.w, branch.scale, branch.bias
+        state += branch.conv, branch.mean, branch.invstd
+        written += branch.dx, branch.dw, branch.dscale, branch.dbias
+        (written if problem.mode == UNIT_TRAIN else read).extend((branch.running_mean, branch.running_var))
+    call = gpu_call((options, backward, problem.accumulate), read, written)
+    if call.launches:
+        plan_unit(call.launches, problem, given, z, y, dz, mask, backward)
+    call.run()

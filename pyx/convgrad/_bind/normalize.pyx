@@ -5,6 +5,7 @@ from convgrad.capi cimport (
     convgrad_unit_options,
 )
 from convgrad._bind.common cimport begin, finish, passed_for_gpu, read_unit_options, table
+from convgrad._bind.gpu cimport run_unit_on_gpu
 from convgrad._core.describe cimport Described, describe
 from convgrad._core.normalize cimport check_normalize
 from convgrad._core.problem cimport BY_PIXELS, BY_PLANES, UnitProblem
@@ -30,9 +31,9 @@ def normalize(given, z, y, dz, mask, options, bint by_pixels, bint backward=Fals
         begin(&verdict, given.x), backward, &norm, describe(z, &slots[10]), describe(y, &slots[11]),
         describe(dz, &slots[12]), describe(mask, &slots[13]), &settings, &problem,
     )
-    if passed_for_gpu(&verdict):
-        raise TypeError("x is in device memory; expected host memory, as normalize runs on the CPU only")
     problem.walk = BY_PIXELS if by_pixels else BY_PLANES  # a copy of the saved state may have other strides
+    if passed_for_gpu(&verdict):
+        return run_unit_on_gpu(&problem, (options, given.groups, by_pixels), (given,), z, y, dz, mask, backward)
     with nogil:
         verdict.status = run_norm(&verdict.context, &problem, backward)
     finish(&verdict)

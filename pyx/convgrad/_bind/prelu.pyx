@@ -5,7 +5,7 @@ from convgrad.capi cimport (
     convgrad_status, convgrad_tensor,
 )
 from convgrad._bind.common cimport begin, finish, passed_for_gpu, table
-from convgrad._bind.gpu cimport launching, view_of
+from convgrad._bind.gpu cimport gpu_call, view_of
 from convgrad._core.describe cimport Described, describe
 from convgrad._core.prelu cimport check_prelu
 from convgrad._core.problem cimport PRELU_ALL, PRELU_CHANNEL, PreluProblem
@@ -19,7 +19,7 @@ cdef convgrad_status run_wanted(convgrad_context* context, const PreluProblem* p
     return run_prelu(context, problem) if problem.result.present or problem.dalpha.present else CONVGRAD_OK
 
 
-cdef launch(const PreluProblem* problem, x, alpha, dy, result, dalpha):
+cdef plan(launches, const PreluProblem* problem, x, alpha, dy, result, dalpha):
     from convgrad._gpu import prelu as launcher
     if x.size == 0 and dalpha is None:
         return
@@ -29,11 +29,10 @@ cdef launch(const PreluProblem* problem, x, alpha, dy, result, dalpha):
         slot_steps = tuple([int(axis == problem.channel_axis) for axis in range(problem.x.rank)])
     else:
         slot_steps = (0, *dense_steps(x.shape[1:]))
-    with launching((x, alpha, dy), (result, dalpha)) as launches:
-        launcher.prelu(
-            launches, view_of(&problem.x, x), view_of(&problem.alpha, alpha), view_of(&problem.dy, dy),
-            view_of(&problem.result, result), view_of(&problem.dalpha, dalpha), slot_steps, problem.accumulate,
-        )
+    launcher.prelu(
+        launches, view_of(&problem.x, x), view_of(&problem.alpha, alpha), view_of(&problem.dy, dy),
+        view_of(&problem.result, result), view_of(&problem.dalpha, dalpha), slot_steps, problem.accumulate,
+    )
 
 
 def prelu(x, alpha, dy, result, dalpha, tuple options):
@@ -48,7 +47,10 @@ def prelu(x, alpha, dy, result, dalpha, tuple options):
         describe(result, &slots[3]), describe(dalpha, &slots[4]), &settings, &problem,
     )
     if passed_for_gpu(&verdict):
-        return launch(&problem, x, alpha, dy, result, dalpha)
+        call = gpu_call(("prelu", options), (x, alpha, dy), (result, dalpha))
+        if call.launches:
+            plan(call.launches, &problem, x, alpha, dy, result, dalpha)
+        return call.run()
     with nogil:
         verdict.status = run_wanted(&verdict.context, &problem)
     finish(&verdict)

@@ -7,7 +7,7 @@ from convgrad.capi cimport (
     convgrad_status, convgrad_tensor,
 )
 from convgrad._bind.common cimport begin, finish, passed_for_gpu, read_ints, table
-from convgrad._bind.gpu cimport launching, view_of
+from convgrad._bind.gpu cimport gpu_call, view_of
 from convgrad._core.describe cimport Described, describe
 from convgrad._core.problem cimport SliceProblem
 from convgrad._core.slices cimport check_slice_grad
@@ -15,12 +15,11 @@ from convgrad._core.status cimport Verdict, close_verdict, open_verdict
 from convgrad._cpu.ops.slices cimport run_slice_grad
 
 
-cdef launch(const SliceProblem* problem, dy, dx):
+cdef plan(launches, const SliceProblem* problem, dy, dx):
     from convgrad._gpu import slices
     start = [problem.start[axis] for axis in range(problem.dx.rank)]
     step = [problem.stride[axis] for axis in range(problem.dx.rank)]
-    with launching((dy,), (dx,)) as launches:
-        slices.slice_grad(launches, view_of(&problem.dy, dy), view_of(&problem.dx, dx), start, step, problem.accumulate)
+    slices.slice_grad(launches, view_of(&problem.dy, dy), view_of(&problem.dx, dx), start, step, problem.accumulate)
 
 
 def slice_grad(dy, dx, tuple start, tuple step, bint accumulate):
@@ -34,7 +33,10 @@ def slice_grad(dy, dx, tuple start, tuple step, bint accumulate):
     settings.accumulate = accumulate
     check_slice_grad(begin(&verdict, dy), describe(dy, &slots[0]), describe(dx, &slots[1]), &settings, &problem)
     if passed_for_gpu(&verdict):
-        return launch(&problem, dy, dx)
+        call = gpu_call(("slice_grad", start, step, accumulate), (dy,), (dx,))
+        if call.launches:
+            plan(call.launches, &problem, dy, dx)
+        return call.run()
     with nogil:
         verdict.status = run_slice_grad(&verdict.context, &problem)
     finish(&verdict)

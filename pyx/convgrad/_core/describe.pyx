@@ -72,9 +72,9 @@ cdef const convgrad_tensor* describe(object value, Described* slot) except? NULL
     if type(value) is tuple:
         return describe_shape(value, slot)
     if type(value) is not ndarray:
-        view = value._view()
+        view = value.flags.view
         tensor = <convgrad_tensor*>describe_outline((view.shape, view.steps, view.dtype), slot)
-        tensor.data = <void*><uintptr_t>view.address
+        tensor.data = <void*><uintptr_t>value.gpudata
         tensor.device = convgrad_device(CONVGRAD_DEVICE_CUDA, value._device.ordinal)
         return tensor
     capsule = value.__array_struct__

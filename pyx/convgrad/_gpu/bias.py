@@ -2,11 +2,11 @@
 
 from convgrad._gpu.runtime.launches import Launches
 from convgrad._gpu.runtime.views import View
-from convgrad._gpu.sweep import CHANNEL_SLOTS, Sweep
+from convgrad._gpu.sweep import CHANNEL_SLOTS, sweep_over
 from convgrad._gpu.totals import add_up
 
 
 def bias_grad(launches: Launches, dy: View, dbias: View, accumulate: bool) -> None:
-    sweep = Sweep(launches, [dy], CHANNEL_SLOTS, dbias.size, 16 // dy.dtype.itemsize, sums=1)
+    sweep = sweep_over(launches, [dy], CHANNEL_SLOTS, dbias.size, sums=1)
     sweep.launch("bias.cu", "bias_grad", dict(dy=dy, sweep=sweep.fields), 1)
-    add_up(launches, sweep.partial_sums(), dbias, accumulate)
+    add_up(launches, sweep.partial_sums(0, dbias.shape), dbias, accumulate)

@@ -1,21 +1,27 @@
-"""Launches columns.cu. `vol` is an image, and `col` has the axes [batch, channel, kd, kh, kw, od, oh, ow]."""
+"""Launches vol2col.cu and col2vol.cu. `vol` is an image, and `col` is [batch, channel, kd, kh, kw, od, oh, ow]."""
 
 import math
+from typing import Any
 
-from convgrad._gpu.runtime.geometry import Geometry
-from convgrad._gpu.runtime.launches import Arguments, Launches, blocks_for
+from convgrad._gpu.runtime.geometry import Geometry, WindowAxis
+from convgrad._gpu.runtime.launches import THREADS, Arguments, Launches, blocks_for, ceil_div
 from convgrad._gpu.runtime.views import CHANNEL, View, kind_of
 from convgrad._gpu.slices import item_variant
-from convgrad._gpu.totals import sum_type
+from convgrad._gpu.totals import real_type, sum_type
 from convgrad._gpu.transpose import copy, dense_copy
 
+_STAGED_BYTES = 16384  # as in columns.cuh
+_SECTOR_CELLS = 8  # taps that lie further apart leave whole sectors unread, so staging would fetch more
 
-def _arguments(vol: View, col: View, geometry: Geometry, count: int, accumulate: bool) -> Arguments:
-    # An empty volume's `input` is no divisor, and the kernel only compares with it.
-    axes = [axis._asdict() | dict(input=axis.input or None) for axis in geometry.axes]
-    fields = dict(vol=vol, col=col.transposed((0, 1, 5, 6, 7)), tap_step=col.steps[2:5], axis=axes)
-    reach = max(vol.reach, col.reach, *(axis.reach for axis in geometry.axes))
-    return Arguments(dict(fields, channels=vol.shape[CHANNEL], count=count, accumulate=accumulate), reach)
+
+def _arguments(vol: View, col: View, geometry: Geometry, fields: dict[str, Any]) -> Arguments:
+    fields |= dict(vol=vol, col=col.transposed((0, 1, 5, 6, 7)), channels=vol.shape[CHANNEL])
+    # Rounded up to whole phases, the rows are at most twice as many.
+    return Arguments(fields, max(2 * vol.reach, col.reach, *(axis.reach for axis in geometry.axes)))
+
+
+def _shared_bytes(table_words: int, arguments: Arguments) -> int:
+    return THREADS * table_words * arguments.index_bits // 8 + _STAGED_BYTES + _STAGED_BYTES // 32
 
 
 def vol2col(launches: Launches, vol: View, col: View, geometry: Geometry) -> None:
@@ -24,9 +30,23 @@ def vol2col(launches: Launches, vol: View, col: View, geometry: Geometry) -> Non
     # One pass over the volume makes the many reads of it coalesced.
     if not vol.is_planar and vol.size <= 2 * col.size:
         vol = dense_copy(launches, vol)
-    count = col.size // math.prod(col.shape[2:5])
-    arguments = _arguments(vol, col, geometry, count, False)
-    launches.add("columns.cu", "vol2col", blocks_for(count), arguments, **item_variant(vol, col))
+    width, rows = geometry.axes[2], math.prod(col.shape[:2] + col.shape[5:7])
+    block_rows = min(_STAGED_BYTES // vol.dtype.itemsize // max(width.input, width.output), THREADS)
+    # An empty volume's `input` is no divisor, and the kernel only compares with it.
+    axes = [axis._asdict() | dict(input=axis.input or None) for axis in geometry.axes]
+    fields = dict(tap_step=col.steps[2:5], axis=axes, rows=rows, block_rows=block_rows)
+    arguments = _arguments(vol, col, geometry, fields)
+    if block_rows and 1 < width.stride <= _SECTOR_CELLS * width.kernel:
+        name, blocks = "staged_vol2col", ceil_div(rows, block_rows)
+    else:
+        name, blocks = "vol2col", blocks_for(rows * width.output)
+    launches.add("vol2col.cu", name, blocks, arguments, _shared_bytes(4, arguments), **item_variant(vol, col))
+
+
+def _folded_axis(axis: WindowAxis, tap_step: int) -> dict[str, Any]:
+    counts = dict(input=axis.input, phases=min(axis.stride, axis.input), positions=ceil_div(axis.input, axis.stride))
+    shift = axis.dilation // math.gcd(axis.stride, axis.dilation)
+    return dict(counts, reach=axis.phases(), shift=shift, output=axis.output, tap_step=tap_step)
 
 
 def col2vol(launches: Launches, col: View, vol: View, geometry: Geometry, accumulate: bool) -> None:
@@ -34,8 +54,17 @@ def col2vol(launches: Launches, col: View, vol: View, geometry: Geometry, accumu
         return
     # Adding a planar copy afterwards would round twice.
     planar = vol if vol.is_planar or accumulate else launches.scratch(vol.shape, vol.dtype)
-    arguments = _arguments(planar, col, geometry, vol.size, accumulate)
-    total = sum_type(vol.dtype, math.prod(col.shape[2:5]))
-    launches.add("columns.cu", "col2vol", blocks_for(vol.size), arguments, KIND=kind_of(vol.dtype), SUM=total)
+    _, height, width = axes = list(map(_folded_axis, geometry.axes, col.steps[2:5]))
+    phases = width["phases"] if width["phases"] <= THREADS else 1
+    positions = min(ceil_div(width["input"], phases), THREADS // phases)
+    columns, rows = phases * positions, math.prod(vol.shape[:3]) * height["phases"] * height["positions"]
+    block_rows = min(_STAGED_BYTES // real_type(vol.dtype).itemsize // columns, THREADS, rows)
+    column_blocks = ceil_div(width["input"], columns)
+    pieces = ceil_div(rows, block_rows) * column_blocks
+    fields = dict(axis=axes, rows=rows, pieces=pieces, accumulate=accumulate, column_blocks=column_blocks)
+    fields |= dict(block_rows=block_rows, block_phases=phases, block_positions=positions, block_columns=columns)
+    arguments = _arguments(planar, col, geometry, fields)
+    variant = dict(KIND=kind_of(vol.dtype), SUM=sum_type(vol.dtype, math.prod(col.shape[2:5])))
+    launches.add("col2vol.cu", "col2vol", pieces, arguments, _shared_bytes(8, arguments), **variant)
     if planar is not vol:
         copy(launches, planar, vol)

@@ -3,29 +3,22 @@
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from convgrad._gpu import stencil
 from convgrad._gpu.runtime.geometry import Geometry, WindowAxis
 from convgrad._gpu.runtime.launches import THREADS, Arguments, Launches, ceil_div
-from convgrad._gpu.runtime.views import BATCH, CHANNEL, View, kind_of
+from convgrad._gpu.runtime.views import BATCH, CHANNEL, Ints, View, kind_of
+from convgrad._gpu.statistics import MOMENTS
 from convgrad._gpu.totals import RUN_TERMS, add_up, real_type, sum_type
 from convgrad._gpu.transpose import dense_copy
 
 CHANNELS_LAST = (0, 2, 3, 4, 1)
 _NARROW_OUTS = 8  # under this many channels per group, a matrix tile would be mostly empty
+_PADDED_FROM = 16  # with this many channels on one side, the tensor cores gain even on zeros that fill the other
 # Tensor cores truncate as they add, so their error grows with the count of terms, not with its root.
 _MOST_TENSOR_TERMS = 2**15
 # In pixels. One float32 accumulator of conv_fma takes them all, where depthwise shares them among 16 or more.
 _LONGEST_CUTS = {"conv_fma": 2**11, "conv_mma": 2**13, "depthwise": 2**13}
 _BLOCKS_PER_MULTIPROCESSOR = 4
-
-
-class Moments(NamedTuple):
-    """The statistics that a forward pass leaves, as moments.cuh has them."""
-
-    moments: View | None = None
-    tiles: int = 0
-    tile_rows: int = 0
 
 
 class _Kernel(NamedTuple):
@@ -36,6 +29,10 @@ class _Kernel(NamedTuple):
 
 
 def _choose_kernel(source: View, ins: int, outs: int, channels: int, terms: int, for_filter: bool) -> _Kernel:
+    in_eights = ins % 8 == outs % 8 == 0 or (outs == channels and max(ins, outs) >= _PADDED_FROM)
+    is_short = for_filter or terms <= _MOST_TENSOR_TERMS
+    if source.dtype.itemsize == 2 and source.size > 0 and in_eights and is_short:
+        return _Kernel("conv_mma", 128, 32 if outs <= 32 else 128 if ceil_div(outs, 64) % 2 == 0 else 64, 128)
     if outs < _NARROW_OUTS:
         # Fewer columns mean more rows, which in float64 would outgrow the shared memory of smaller GPUs.
         columns = 64 if channels > 32 else 32 if source.dtype.itemsize == 8 else 16
@@ -45,9 +42,6 @@ def _choose_kernel(source: View, ins: int, outs: int, channels: int, terms: int,
             if for_filter
             else _Kernel("depthwise", 8 * lanes, columns, 8 * lanes)
         )
-    in_eights = ins % 8 == 0 and outs % 8 == 0 and source.size > 0
-    if source.dtype.itemsize == 2 and in_eights and (for_filter or terms <= _MOST_TENSOR_TERMS):
-        return _Kernel("conv_mma", 128, 128 if ceil_div(outs, 64) % 2 == 0 else 64, 128)
     return _Kernel("conv_fma", 128, 64, 128)
 
 
@@ -60,21 +54,15 @@ def _shared_bytes(kernel: _Kernel, real_bytes: int, index_bits: int) -> int:
 
 
 def _axis_fields(axis: WindowAxis, backward: bool, filter_step: int) -> dict[str, Any]:
-    period = axis.stride if backward else 1
-    common = math.gcd(period, axis.dilation)
-    tap_period = period // common
-    most_taps = ceil_div(axis.kernel, tap_period)
+    reach = (axis if backward else axis._replace(stride=1, before=0)).phases()
+    period, most_taps = reach["period"], ceil_div(axis.kernel, reach["tap_period"])
     source, image = (axis.output, axis.input) if backward else (axis.input, axis.output)
     if backward:
-        shifts = dict(lead=axis.before, origin=0, pixel_shift=1, tap_shift=-(axis.dilation // common))
+        shifts = dict(origin=0, pixel_shift=1, tap_shift=-(axis.dilation // reach["common"]))
     else:
-        shifts = dict(lead=0, origin=-axis.before, pixel_shift=axis.stride, tap_shift=axis.dilation)
-    return (
-        dict(positions=ceil_div(image, period), phases=min(period, image), taps=(most_taps, max(most_taps - 1, 1)))
-        | dict(period=period, common=common, tap_period=tap_period, kernel=axis.kernel, dilation=axis.dilation)
-        | dict(shifts, inverse=pow(axis.dilation // common, -1, tap_period) or 1)
-        | dict(source_length=source, image_length=image, filter_step=filter_step)
-    )
+        shifts = dict(origin=-axis.before, pixel_shift=axis.stride, tap_shift=axis.dilation)
+    counts = dict(positions=ceil_div(image, period), phases=min(period, image), taps=(most_taps, max(most_taps - 1, 1)))
+    return dict(counts, **shifts, reach=reach, source_length=source, image_length=image, filter_step=filter_step)
 
 
 class _Pass:
@@ -86,34 +74,52 @@ class _Pass:
         self.launches, self.geometry, self.backward, self.for_filter = launches, geometry, backward, for_filter
         self.channels = image.shape[CHANNEL]
         self.ins, self.outs = source.shape[CHANNEL] // geometry.groups, self.channels // geometry.groups
-        self.terms = self.ins * math.prod([axis.kernel for axis in geometry.axes])
+        taps = math.prod([axis.kernel for axis in geometry.axes])
         periods = [axis.stride if backward else 1 for axis in geometry.axes]
         self.phases = math.prod(map(min, periods, image.shape[2:]))
         self.pixels = image.shape[BATCH] * math.prod(map(ceil_div, image.shape[2:], periods))
-        self.kernel = _choose_kernel(source, self.ins, self.outs, self.channels, self.terms, for_filter)
+        self.kernel = _choose_kernel(source, self.ins, self.outs, self.channels, self.ins * taps, for_filter)
         self.source = self._in_eights(source)
         self.image = self._in_eights(image) if for_filter else image
+        self.ins = self.source.shape[CHANNEL] // geometry.groups
+        self.terms, self.pitch = self.ins * taps, self._padded(self.channels)
         self.groups = 1 if self.kernel.name == "depthwise" else geometry.groups
         self.column_tiles = ceil_div(self.channels // self.groups, self.kernel.columns)
         self.row_tiles = ceil_div(self.terms if for_filter else self.pixels, self.kernel.rows)
         self.tiles = self.column_tiles * self.groups * self.phases * self.row_tiles
 
+    def _padded(self, channels: int) -> int:
+        return 8 * ceil_div(channels, 8) if self.kernel.name == "conv_mma" else channels
+
     def _in_eights(self, image: View) -> View:
         if self.kernel.name == "conv_mma" and not image.has_packs(CHANNEL, 8):
-            return dense_copy(self.launches, image, CHANNELS_LAST)
+            shape = image.shape[BATCH], self._padded(image.shape[CHANNEL]), *image.shape[2:]
+            return dense_copy(self.launches, image, CHANNELS_LAST, shape)
         return image
+
+    @property
+    def filter_shape(self) -> Ints:
+        """That of `_as_kernels_hold`, with the zeros that the tensor cores need."""
+        groups = self.geometry.groups
+        return *[axis.kernel for axis in self.geometry.axes], self.ins, groups, self.pitch // groups
 
     def _fields(self) -> dict[str, Any]:
         """Those of gather.cuh's Convolution that the plan settles."""
         source, image, axes = self.source, self.image, []
         for place, axis in enumerate(self.geometry.axes):
             later_taps = math.prod([later.kernel for later in self.geometry.axes[place + 1 :]])
-            axes.append(_axis_fields(axis, self.backward, later_taps * self.ins * self.channels))
+            axes.append(_axis_fields(axis, self.backward, later_taps * self.ins * self.pitch))
         image_pack = 4 if self.for_filter else 16 // image.dtype.itemsize
         whole_packs = self.channels // self.groups % image_pack == 0
         return (
             dict(source=source, image=image, axis=axes, ins=self.ins, outs=self.outs, channels=self.channels)
-            | dict(pixels=self.pixels, column_tiles=self.column_tiles, groups=self.groups, row_tiles=self.row_tiles)
+            | dict(
+                pitch=self.pitch,
+                pixels=self.pixels,
+                column_tiles=self.column_tiles,
+                groups=self.groups,
+                row_tiles=self.row_tiles,
+            )
             | dict(source_is_planar=source.is_planar, image_is_planar=image.is_planar)
             | dict(source_in_packs=self.ins == self.outs == 1 and source.has_packs(CHANNEL, 4))
             | dict(image_in_packs=whole_packs and image.has_packs(CHANNEL, image_pack))
@@ -130,7 +136,7 @@ class _Pass:
         source, image, kernel, axes = self.source, self.image, self.kernel, self.geometry.axes
         pieces = self.tiles * (filters.shape[0] if self.for_filter else 1)
         views = [view for view in (source, image, filters, bias, moments) if view is not None]
-        fields = dict(self._fields(), pieces=pieces, cut_length=cut_length, cut_step=self.terms * self.channels)
+        fields = dict(self._fields(), pieces=pieces, cut_length=cut_length, cut_step=self.terms * self.pitch)
         fields |= dict(filter=filters, bias=bias, accumulate=accumulate, moments=moments)
         arguments = Arguments(fields, max(pieces, *(view.reach for view in views), *(axis.reach for axis in axes)))
 
@@ -165,15 +171,21 @@ def image_pass(
     bias: View | None = None,
     accumulate: bool = False,
     measure: bool = False,
-) -> Moments:
-    """y from x, or going backward dx from dy."""
+) -> View | None:
+    """y from x, or going backward dx from dy. Returns the moments of its tiles, if it is to `measure` any."""
     if image.size == 0:
-        return Moments()
+        return None
+    if backward and stencil.suits(image, source, geometry):
+        stencil.backward(launches, None, w, source, image, None, geometry, accumulate, bias)
+        return None
+    if not (backward or measure) and geometry.axes[2].stride == 1 and stencil.suits(source, image, geometry):
+        stencil.forward(launches, source, w, image, geometry, bias, accumulate)
+        return None
     plan = _Pass(launches, source, image, geometry, backward, for_filter=False)
-    filters = dense_copy(launches, _as_kernels_hold(w, geometry.groups, backward))
-    moments = launches.scratch((plan.channels, plan.row_tiles, 2), np.dtype(np.float64)) if measure else None
+    filters = dense_copy(launches, _as_kernels_hold(w, geometry.groups, backward), shape=plan.filter_shape)
+    moments = launches.scratch((plan.channels, plan.row_tiles), MOMENTS) if measure else None
     plan.launch(filters, bias=bias, accumulate=accumulate, moments=moments)
-    return Moments() if moments is None else Moments(moments, plan.row_tiles, plan.kernel.rows)
+    return moments
 
 
 def filter_pass(launches: Launches, x: View, dy: View, dw: View, geometry: Geometry, accumulate: bool) -> None:
@@ -181,9 +193,10 @@ def filter_pass(launches: Launches, x: View, dy: View, dw: View, geometry: Geome
     plan = _Pass(launches, x, dy, geometry, backward=False, for_filter=True)
     wanted_cuts = max(_BLOCKS_PER_MULTIPROCESSOR * launches.device.multiprocessors // plan.tiles, 1)
     cut_length = min(max(ceil_div(plan.pixels, wanted_cuts * THREADS), 1) * THREADS, _LONGEST_CUTS[plan.kernel.name])
-    partials = launches.scratch((ceil_div(plan.pixels, cut_length), dw.size), real_type(dy.dtype))
+    partials = launches.scratch((ceil_div(plan.pixels, cut_length), *plan.filter_shape), real_type(dy.dtype))
     plan.launch(partials, cut_length)
-    add_up(launches, partials, _as_kernels_hold(dw, geometry.groups, False), accumulate)
+    held = _as_kernels_hold(dw, geometry.groups, False)
+    add_up(launches, partials.viewed((partials.shape[0], *held.shape), partials.steps), held, accumulate)
 
 
 def gradients(
@@ -197,6 +210,9 @@ def gradients(
     accumulate: bool,
 ) -> None:
     """x is read only for dw, and w only for dx."""
+    if dw is not None and stencil.suits(x, dy, geometry):
+        stencil.backward(launches, x, dx and w, dy, dx, dw, geometry, accumulate)
+        return
     if dx is not None:
         image_pass(launches, dy, w, dx, geometry, backward=True, accumulate=accumulate)
     if dw is not None:

@@ -1,16 +1,23 @@
-"""Launches mask.cu."""
+"""Launches mask.cu. `flags` is [row][bit], and its bits are adjacent."""
 
 from convgrad._gpu.runtime.launches import Arguments, Launches, blocks_for, ceil_div
-from convgrad._gpu.runtime.views import Ints, View, kind_of, merged_axes, walk
+from convgrad._gpu.runtime.views import View
 
 
-def pack_mask(launches: Launches, y: View, mask: View, order: Ints) -> None:
-    """The bits follow y's elements in `order`."""
-    axes = merged_axes(y.shape, [y.steps], order)
-    arguments = Arguments(dict(mask=mask, y=y, order=walk(axes)), y.reach, len(axes))
-    launches.add("mask.cu", "pack_mask", blocks_for(ceil_div(y.size, 8)), arguments, KIND=kind_of(y.dtype))
+def _launch(launches: Launches, name: str, mask: View, flags: View, count: int) -> None:
+    if count:
+        rows = dict(row_bytes=ceil_div(flags.shape[1], 8), row_bits=flags.shape[1], row_step=flags.steps[0])
+        launches.add(
+            "mask.cu",
+            name,
+            blocks_for(count),
+            Arguments(dict(rows, mask=mask, flags=flags, count=count), 8 * mask.size),
+        )
+
+
+def pack_mask(launches: Launches, flags: View, mask: View) -> None:
+    _launch(launches, "pack_mask", mask, flags, mask.size)
 
 
 def unpack_mask(launches: Launches, mask: View, flags: View) -> None:
-    arguments = Arguments(dict(mask=mask, flags=flags, count=flags.size), flags.size)
-    launches.add("mask.cu", "unpack_mask", blocks_for(flags.size), arguments, KIND=0)
+    _launch(launches, "unpack_mask", mask, flags, flags.size)

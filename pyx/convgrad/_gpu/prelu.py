@@ -2,7 +2,7 @@
 
 from convgrad._gpu.runtime.launches import Launches
 from convgrad._gpu.runtime.views import Ints, View
-from convgrad._gpu.sweep import Sweep
+from convgrad._gpu.sweep import sweep_over
 from convgrad._gpu.totals import add_up
 from convgrad._gpu.transpose import dense_copy
 
@@ -19,8 +19,8 @@ def prelu(
 ) -> None:
     """`result` is y, or with `dy` it is dx. `slot_steps` lead from x's axes to alpha's entries in C order."""
     flat = alpha.reshaped((alpha.size,)) or dense_copy(launches, alpha).viewed((alpha.size,), (1,))
-    sweep = Sweep(launches, [x, dy, result], slot_steps, alpha.size, 16 // x.dtype.itemsize, int(dalpha is not None))
+    sweep = sweep_over(launches, [x, dy, result], slot_steps, alpha.size, int(dalpha is not None))
     fields = dict(alpha=flat, x=x, dy=dy, result=result, accumulate=accumulate, sweep=sweep.fields)
     sweep.launch("prelu.cu", "prelu" if dy is None else "prelu_grad", fields, 1)
     if dalpha is not None:
-        add_up(launches, sweep.partial_sums(), dalpha, accumulate)
+        add_up(launches, sweep.partial_sums(0, dalpha.shape), dalpha, accumulate)

@@ -52,7 +52,9 @@ def slice_grad(
     if fastest.dx_step != 1 or fastest.length % width or not is_aligned(dx, [axis.dx_step for axis in others], width):
         width = 1
     axes = [axis._asdict() for axis in (fastest._replace(length=fastest.length // width), *others)]
-    fields = dict(dx=dx, dy=dy, packs=dx.size // width, rank=len(axes), axis=axes)
+    whole = fastest.stride == fastest.dy_step == 1 and fastest.start % width == fastest.selected % width == 0
+    dy_in_packs = whole and is_aligned(dy, [axis.dy_step for axis in others], width)
+    fields = dict(dx=dx, dy=dy, packs=dx.size // width, rank=len(axes), axis=axes, dy_in_packs=dy_in_packs)
     arguments = Arguments(fields, max(dx.reach, dy.reach), len(axes))
     variant = {"KIND": kind_of(dx.dtype)} if accumulate else item_variant(dx, dy)
     launches.add("slices.cu", "slice_grad", blocks_for(dx.size // width), arguments, WIDTH=width, **variant)

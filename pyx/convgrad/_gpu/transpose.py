@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from convgrad._gpu.runtime.launches import Arguments, Launches, ceil_div
-from convgrad._gpu.runtime.views import View, merged_axes, walk
+from convgrad._gpu.runtime.views import Ints, View, merged_axes, walk
 from convgrad._gpu.slices import item_variant, slice_grad
 
 _SIDE = 32
@@ -16,7 +16,12 @@ def copy(launches: Launches, source: View, target: View) -> None:
         return
     axes = merged_axes(target.shape, [target.steps, source.steps], target.order)
     read = min(axes, key=lambda axis: abs(axis.steps[1]) or math.inf, default=None)
-    if read is None or read is axes[0] or min(read.length, axes[0].length) < _SHORTEST_SIDE:
+    if (
+        source.shape != target.shape
+        or read is None
+        or read is axes[0]
+        or min(read.length, axes[0].length) < _SHORTEST_SIDE
+    ):
         slice_grad(launches, source, target, [0] * len(target.shape), [1] * len(target.shape))
         return
     written, others = axes[0], [axis for axis in axes[1:] if axis is not read]
@@ -29,7 +34,8 @@ def copy(launches: Launches, source: View, target: View) -> None:
     launches.add("transpose.cu", "transpose", tiles, arguments, shared, **item_variant(target, source))
 
 
-def dense_copy(launches: Launches, source: View, order: Iterable[int] | None = None) -> View:
-    target = launches.scratch(source.shape, source.dtype, order)
+def dense_copy(launches: Launches, source: View, order: Iterable[int] | None = None, shape: Ints | None = None) -> View:
+    """A larger `shape` has zeros after the source, along each axis."""
+    target = launches.scratch(shape or source.shape, source.dtype, order)
     copy(launches, source, target)
     return target

@@ -1,113 +1,165 @@
-"""Launches unit.cu, between the fused unit's convolutions, statistics and mask. Images are lifted."""
+"""Launches unit.cu, between the convolutions, statistics and mask of a unit or of `normalize`. Images are lifted."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from convgrad._gpu.conv import gradients, image_pass
+import numpy as np
+
+from convgrad._core.order import dense_steps
+from convgrad._gpu.conv import CHANNELS_LAST, gradients, image_pass
 from convgrad._gpu.mask import pack_mask
 from convgrad._gpu.runtime.geometry import Geometry
-from convgrad._gpu.runtime.launches import Launches
-from convgrad._gpu.runtime.views import CHANNEL, View
-from convgrad._gpu.statistics import settle_statistics
-from convgrad._gpu.sweep import CHANNEL_SLOTS, Sweep
+from convgrad._gpu.runtime.launches import Launches, ceil_div
+from convgrad._gpu.runtime.views import BATCH, CHANNEL, View
+from convgrad._gpu.statistics import measure, settle_statistics
+from convgrad._gpu.sweep import Sweep, sweep_over
 from convgrad._gpu.totals import add_up, real_type
 
-_MASK_WIDTH = 8
+VECTORS = "scale", "bias", "running_mean", "running_var", "mean", "invstd", "dscale", "dbias"
 _BRANCH_FIELDS = "conv", "scale", "bias", "mean", "mean_excess", "invstd"
+_FIRST_CURVE = 5  # as in convgrad.h
+_FLAG = np.dtype(np.bool_)
+
+
+class Convolution(NamedTuple):
+    geometry: Geometry
+    x: View
+    w: View
+    dw: View | None
 
 
 @dataclass
 class Branch:
-    """As in convgrad_branch. `conv`, `mean` and `invstd` are dense."""
+    """As in _core/problem.pxd. In `normalize` there is no convolution, and `conv` is x."""
 
-    geometry: Geometry
-    x: View
-    w: View
-    conv: View
-    mean: View
-    invstd: View
+    conv: Any  # this and the statistics are None in inference, until they get scratch
     dx: View | None
-    dw: View | None
-    scale: View
+    convolution: Convolution | None
+    scale: View | None
     bias: View | None
     running_mean: View | None
     running_var: View | None
+    mean: Any
+    invstd: Any
     dscale: View | None
     dbias: View | None
     mean_excess: View | None = None  # what rounding took off the mean
 
 
-def scratch_state(launches: Launches, y: View) -> tuple[View, View, View]:
-    """`conv`, `mean` and `invstd` for inference, which saves none."""
-    mean, invstd = (launches.scratch((y.shape[CHANNEL],), real_type(y.dtype)) for _ in range(2))
-    return launches.scratch(y.shape, y.dtype, y.order), mean, invstd
+@dataclass
+class Unit:
+    """Going backward, `y` is dy. Unless `by_pixels` says, the mask follows `conv` in memory."""
 
+    launches: Launches
+    branches: Sequence[Branch]
+    y: View
+    z: View | None
+    mask: View | None
+    by_pixels: bool | None
+    training: bool
+    per_image: bool
+    members: int
+    activation: int
+    slope: float
 
-def _sweep(launches: Launches, conv: View, y: View, z: View | None, sums: int = 0) -> Sweep:
-    widest = 2 if conv.dtype.itemsize == 8 else _MASK_WIDTH
-    return Sweep(launches, [conv, y, z], CHANNEL_SLOTS, conv.shape[CHANNEL], widest, sums)
+    def __post_init__(self) -> None:
+        self._channels = self.y.shape[CHANNEL]
+        self._images = self.y.shape[BATCH] if self.per_image else 1  # that have slots, and bytes of the mask, apart
+        self._slots = self._images * self._channels
+        self._slot_steps = self._channels if self.per_image else 0, 1, 0, 0, 0
+        self._groups = (self._slots // self.members,)
+        for branch in self.branches:
+            branch.conv = branch.conv or self.launches.scratch(self.y.shape, self.y.dtype, self.y.order)
+            branch.mean, branch.invstd = self._statistic(branch.mean), self._statistic(branch.invstd)
 
+    def _statistic(self, given: View | None = None) -> View | None:
+        return given.reshaped(self._groups) if given else self.launches.scratch(self._groups, real_type(self.y.dtype))
 
-def _unit(sweep: Sweep, branches: Sequence[Branch], **others: Any) -> dict[str, Any]:
-    """The fields of the kernels' Unit."""
-    parts = [{name: getattr(branch, name) for name in _BRANCH_FIELDS} for branch in branches]
-    return dict(branch=parts, sweep=sweep.fields, relu=False, accumulate=False) | others
+    def _bits(self) -> View | None:
+        """The place of each element's bit in the mask, as the steps of an image."""
+        if self.mask is None:
+            return None
+        conv = self.branches[0].conv
+        steps = dense_steps(conv.shape, CHANNELS_LAST if self.by_pixels else None)
+        image_step = 8 * ceil_div(steps[BATCH], 8) if self.per_image else steps[BATCH]
+        return View(0, 0, _FLAG).viewed(conv.shape, conv.steps if self.by_pixels is None else (image_step, *steps[1:]))
 
+    def _sweep(self, out: View | None = None, sums: int = 0) -> Sweep:
+        arrays = [self.branches[0].conv, self.y, self.z, out, self._bits()]
+        return sweep_over(self.launches, arrays, self._slot_steps, self._slots, sums)
 
-def _launch(sweep: Sweep, name: str, branches: int, fields: dict[str, Any]) -> None:
-    sweep.launch("unit.cu", name, fields, 1 + branches, BRANCHES=branches)
+    def _launch(self, name: str, sweep: Sweep, branches: Sequence[Branch], **others: Any) -> None:
+        fields = dict(
+            branch=[{field: getattr(branch, field) for field in _BRANCH_FIELDS} for branch in branches],
+            y=self.y,
+            z=self.z,
+            out=None,
+            mask=self.mask,
+            flags=None,
+            sums=(None, None),
+            members=self.members,
+            channels=self._channels,
+            activation=self.activation,
+            accumulate=False,
+            slope=self.slope,
+            count=self.y.size // max(*self._groups, 1),
+            sweep=sweep.fields,
+        )
+        variant = dict(BRANCHES=len(branches), CURVED=int(self.activation >= _FIRST_CURVE))
+        sweep.launch("unit.cu", name, fields | others, 1 + len(branches), 3 + 3 * len(branches), **variant)
 
+    def _prepare(self, branch: Branch) -> View | None:
+        """Computes `conv`, if there is a convolution, and in training returns its moments."""
+        if branch.convolution:
+            geometry, x, w, _ = branch.convolution
+            return image_pass(self.launches, x, w, branch.conv, geometry, measure=self.training)
+        return measure(self.launches, branch.conv, self._slot_steps, self._slots) if self.training else None
 
-def forward(
-    launches: Launches,
-    branches: Sequence[Branch],
-    z: View | None,
-    y: View,
-    mask: View | None,
-    *,
-    training: bool,
-    relu: bool,
-    momentum: float,
-    eps: float,
-) -> None:
-    moments = [image_pass(launches, b.x, b.w, b.conv, b.geometry, measure=training) for b in branches]
-    settle_statistics(launches, branches, moments, momentum, eps)
-    conv = branches[0].conv
-    sweep = _sweep(launches, conv, y, z)
-    _launch(sweep, "normalise", len(branches), _unit(sweep, branches, y=y, z=z, mask=mask, relu=relu))
-    if mask is not None and sweep.width != _MASK_WIDTH and y.size > 0:
-        pack_mask(launches, y, mask, conv.order)
+    def forward(self, momentum: float, eps: float) -> None:
+        moments = [self._prepare(branch) for branch in self.branches]
+        settle_statistics(self.launches, self.branches, moments, self.members, momentum, eps)
+        sweep = self._sweep()
+        fastest, *others = sweep.axes
+        in_bytes = sweep.width > 1 and fastest.length % 8 == 0 and all(axis.steps[-1] % 8 == 0 for axis in others)
+        if self.mask is None or in_bytes or self.y.size == 0:
+            self._launch("normalise", sweep, self.branches)
+            return
+        row = self.y.size // self._images
+        flags = self.launches.scratch((self._images, 8 * ceil_div(row, 8)), _FLAG)
+        self._launch("normalise", sweep, self.branches, flags=flags)
+        pack_mask(self.launches, flags.viewed((self._images, row), flags.steps), self.mask)
 
-
-def backward(
-    launches: Launches,
-    branches: Sequence[Branch],
-    mask: View | None,
-    dy: View,
-    dz: View | None,
-    *,
-    training: bool,
-    accumulate: bool,
-) -> None:
-    conv, channels = branches[0].conv, dy.shape[CHANNEL]
-    convolved = [(at, b) for at, b in enumerate(branches, 1) if b.dx is not None or b.dw is not None]
-    wanted = [(0, b.dbias) for b in branches] + [(at, b.dscale) for at, b in enumerate(branches, 1)]
-    totals = launches.scratch((1 + len(branches), channels), real_type(dy.dtype)) if training and convolved else None
-    if totals is not None or dz is not None or any(result is not None for _, result in wanted):
-        sweep = _sweep(launches, conv, dy, dz, 1 + len(branches))
-        _launch(sweep, "norm_sums", len(branches), _unit(sweep, branches, y=dy, z=dz, mask=mask, accumulate=accumulate))
+    def backward(self, dz: View | None, accumulate: bool) -> None:
+        numbered = list(enumerate(self.branches, 1))
+        passed_on = [(at, b) for at, b in numbered if b.dx or (b.convolution and b.convolution.dw)]
+        wanted = [(0, b.dbias) for b in self.branches if b.dbias] + [(at, b.dscale) for at, b in numbered if b.dscale]
+        summing = self._sweep(dz, len(numbered) + 1)
+        if dz or wanted or (self.training and passed_on):
+            self._launch("norm_sums", summing, self.branches, out=dz, accumulate=accumulate)
         for index, result in wanted:
-            if result is not None:
-                add_up(launches, sweep.partial_sums(index), result, accumulate)
-        if totals is not None:
-            add_up(launches, sweep.partial_sums(), totals, False)
-    if not convolved:
-        return
-    dconv = launches.scratch(conv.shape, conv.dtype, conv.order)
-    sweep = _sweep(launches, conv, dy, dconv)
-    for index, branch in convolved:
-        dscale = totals and totals.viewed((), (), index * channels)
-        unit = _unit(sweep, [branch], y=dy, z=dconv, mask=mask)
-        _launch(sweep, "norm_grad", 1, dict(dbias=totals, dscale=dscale, count=dy.size // channels, unit=unit))
-        gradients(launches, branch.x, branch.w, dconv, branch.dx, branch.dw, branch.geometry, accumulate)
+            add_up(self.launches, summing.partial_sums(index, (self._images, self._channels)), result, accumulate)
+
+        conv, scratch = self.branches[0].conv, None
+        for index, branch in passed_on:
+            sums = [self._group_sums(summing, at, branch.scale) if self.training else None for at in (0, index)]
+            # A curve's argument takes both branches.
+            branches = [branch, *(b for b in self.branches if b is not branch and self.activation >= _FIRST_CURVE)]
+            if branch.convolution is None:
+                self._launch(
+                    "norm_grad", self._sweep(branch.dx), branches, out=branch.dx, sums=sums, accumulate=accumulate
+                )
+                continue
+            scratch = scratch or self.launches.scratch(conv.shape, conv.dtype, conv.order)
+            self._launch("norm_grad", self._sweep(scratch), branches, out=scratch, sums=sums)
+            geometry, x, w, dw = branch.convolution
+            gradients(self.launches, x, w, scratch, branch.dx, dw, geometry, accumulate)
+
+    def _group_sums(self, summing: Sweep, index: int, scale: View | None) -> View:
+        """One of the sweep's sums, times the scale, over each group."""
+        groups = self._images, self._channels // self.members
+        partials = summing.partial_sums(index, (*groups, self.members)).transposed((0, 3, 1, 2))
+        weights = scale and scale.viewed(partials.shape, (0, scale.steps[0], 0, self.members * scale.steps[0]))
+        totals = self.launches.scratch(groups, partials.dtype)
+        add_up(self.launches, partials, totals, False, weights)
+        return totals

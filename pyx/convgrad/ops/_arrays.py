@@ -63,6 +63,8 @@ def read_array(name: str, value: Any) -> Array:
     """`value` as an array of its own type, in its own memory if it has any."""
     if type(value) is np.ndarray:
         return value
+    if getattr(type(value), "_is_device_array", False) and value.dtype in _NUMPY_FLOATS:
+        return value._addressable()  # type: ignore[no-any-return]
     array = borrow(name, value)
     if array is None:
         array = _gather(name, value)

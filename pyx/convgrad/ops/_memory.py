@@ -71,6 +71,7 @@ def allocate(beside: Array, shape: Shape, dtype: DType, order: Order = None, zer
     return np.ndarray(shape, dtype, block, -address_of(block) % _ALIGNMENT)
 
 
+@functools.lru_cache(maxsize=256)
 def _expect_addressable(shape: Shape, dtype: DType) -> None:
     if math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
         raise ValueError(f"the result has shape {shape}, which is too large; expected under 2^63 bytes")

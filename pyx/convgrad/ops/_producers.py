@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from convgrad import _gpu
 from convgrad._core.describe import address_of
 from convgrad._core.dlpack import CUDA_DEVICES, HOST_DEVICES, import_capsule, request_capsule
+from convgrad._gpu.runtime.availability import obstacle
 from convgrad.ops._types import Array
 
 
@@ -72,7 +72,7 @@ def unreadable(name: str, value: object, reason: Exception) -> TypeError:
 
 
 def _borrow_from_gpu(name: str, value: Any, ordinal: int | None) -> Any:
-    if reason := _gpu.obstacle():
+    if reason := obstacle():
         raise TypeError(f"{name} is a {type(value).__name__} in device memory, which convgrad cannot use: {reason}")
     from convgrad._gpu import foreign
 

@@ -1,11 +1,9 @@
 """What the fused unit keeps for its gradient."""
 
-import math
-
 import numpy as np
 
 from convgrad.ops._arrays import is_on_gpu
-from convgrad.ops._memory import Order, allocate, inverse
+from convgrad.ops._memory import Order, inverse
 from convgrad.ops._norm_options import NormOptions
 from convgrad.ops._options import Window
 from convgrad.ops._types import Array
@@ -108,14 +106,12 @@ class Saved:
         if self._mask is None:
             raise ValueError(NO_MASK)
         main = self._branches[0]
-        shape = main.conv_in_memory.shape
-        if is_on_gpu(self._mask):
-            from convgrad._gpu.array import launching
-            from convgrad._gpu.mask import unpack_mask
+        conv = main.conv_in_memory
+        return unpack_rows(self._mask, 1, conv.size).reshape(conv.shape).transpose(main.axes)
 
-            flags = allocate(self._mask, shape, np.dtype(np.bool_))
-            with launching([self._mask], [flags]) as launches:
-                unpack_mask(launches, self._mask._view(), flags._view())  # type: ignore[attr-defined]
-        else:
-            flags = np.unpackbits(self._mask, count=math.prod(shape), bitorder="little").view(np.bool_).reshape(shape)
-        return flags.transpose(main.axes)
+
+def unpack_rows(mask: Array, rows: int, count: int) -> Array:
+    """``[rows, count]`` bools, of a mask in which each row starts a new byte."""
+    if is_on_gpu(mask):
+        return mask._unpacked(rows, count)  # type: ignore[attr-defined, no-any-return]
+    return np.unpackbits(mask.reshape(rows, mask.size // rows), axis=1, count=count, bitorder="little").view(np.bool_)

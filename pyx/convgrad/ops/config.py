@@ -2,8 +2,8 @@
 
 import os
 
-from convgrad import _gpu
 from convgrad._cpu.runtime import cores, processor
+from convgrad._gpu.runtime.availability import obstacle
 from convgrad._version import __version__
 
 
@@ -29,9 +29,12 @@ def show_config() -> None:
 
 
 def _describe_gpu() -> str:
-    if reason := _gpu.obstacle():
+    if reason := obstacle():
         return f"not available: {reason}"
     from convgrad._gpu.runtime.device import open_device
 
-    device = open_device()
+    try:
+        device = open_device()
+    except RuntimeError as error:
+        return f"the current one is not available: {error}"
     return f"{device.name} ({device.architecture})"

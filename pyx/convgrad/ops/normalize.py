@@ -4,15 +4,13 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypedDict, Unpack, overload
 
-import numpy as np
-
 from convgrad._bind import normalize as binding
 from convgrad.ops._arrays import common_type, convert, read_array, read_parameter
-from convgrad.ops._memory import Order, allocate, is_channels_last, memory_order
+from convgrad.ops._memory import Order, allocate, inverse, is_channels_last, memory_order, other_layout_order
 from convgrad.ops._norm_options import MASK_TYPE, NormOptions, read_running, statistics_type
 from convgrad.ops._options import CHANNELS_LAST, read_int
 from convgrad.ops._results import Gradients, read_out
-from convgrad.ops._saved import NO_MASK
+from convgrad.ops._saved import NO_MASK, unpack_rows
 from convgrad.ops._types import Array, ArrayInput, Names, Outs
 from convgrad.ops.unit_parts import BatchNorm, GroupNorm
 
@@ -32,6 +30,7 @@ class _Norm:
     dx: Array | None = None
     dscale: Array | None = None
     dbias: Array | None = None
+    w = conv = dw = None  # a unit's branch has these too
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,11 +61,16 @@ class SavedNorm:
         if self.mask is None:
             raise ValueError(NO_MASK)
         x, layout = self._norm.x, self._options.layout
-        axis, walked = -1 if layout == CHANNELS_LAST else 1, -1 if is_channels_last(self._order, layout) else 1
+        order = None
+        if is_channels_last(self._order, layout) != (layout == CHANNELS_LAST):
+            order = other_layout_order(x.ndim, layout)
         images = max(len(x), 1) if self._norm.groups else 1
-        rows = self.mask.reshape(images, self.mask.size // images)
-        flags = np.unpackbits(rows, axis=1, count=x.size // images, bitorder="little").view(np.bool_)
-        return np.moveaxis(flags.reshape(np.moveaxis(x, axis, walked).shape), walked, axis)
+        flags = unpack_rows(self.mask, images, x.size // images)
+        return (
+            flags.reshape(x.shape)
+            if order is None
+            else flags.reshape([x.shape[a] for a in order]).transpose(inverse(order))
+        )
 
 
 class _Keywords(TypedDict, total=False):
@@ -104,7 +108,7 @@ def normalize(
     layout: str = "channels_first",
     out: Array | None = None,
 ) -> tuple[Array, SavedNorm | None]:
-    """Compute ``y = act(norm(x) + z)`` on the CPU.
+    """Compute ``y = act(norm(x) + z)``.
 
     Parameters
     ----------

@@ -115,4 +115,4 @@ def prelu_grad(
 def _read_alpha(alpha: Any, x: Array) -> Array:
     """A plain number serves on either device."""
     slopes = read_parameter("alpha", alpha)
-    return x._uploaded(slopes) if is_on_gpu(x) and isinstance(alpha, Real) else slopes  # type: ignore[attr-defined]
+    return x._number_beside(float(slopes)) if is_on_gpu(x) and isinstance(alpha, Real) else slopes  # type: ignore[attr-defined]

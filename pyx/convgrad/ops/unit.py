@@ -75,7 +75,7 @@ def resnet_unit(
     shortcut : Shortcut, optional
         Makes ``r = BN(conv(z, shortcut.w))``.
     act, slope
-        As for `normalize`. The GPU has ``"relu"`` and None.
+        As for `normalize`.
     mode : {"train", "frozen", "infer"}
         ``"train"`` normalises with the batch's mean and biased variance, and updates ``bn.mean`` and ``bn.var`` in
         place. The other two normalise with those running statistics and leave them alone.

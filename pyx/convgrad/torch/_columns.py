@@ -12,7 +12,7 @@ import convgrad
 from convgrad.torch._autograd import Gradients
 from convgrad.torch._conv import Ints, flat_padding
 from convgrad.torch._operator import Operator
-from convgrad.torch._tensors import expect_tensors, lend, torch_threads
+from convgrad.torch._tensors import expect_tensors, lend, where_torch_runs
 
 _OPTIONS = "SymInt[] stride, SymInt[] padding, SymInt[] dilation, str layout"
 
@@ -79,7 +79,7 @@ def _new_columns(vol: Tensor, kernel: Ints, stride: Ints, padding: Ints, dilatio
 
 def _unfold(vol: Tensor, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, layout: str) -> Tensor:
     col = _new_columns(vol, kernel, stride, padding, dilation, layout)
-    with torch_threads():
+    with where_torch_runs(vol):
         convgrad.vol2col(lend(vol), kernel, stride=stride, padding=padding, dilation=dilation, layout=layout, out=col)
     return col
 
@@ -91,7 +91,7 @@ def _new_volume(col: Tensor, size: Ints, _stride: Ints, _padding: Ints, _dilatio
 
 def _fold(col: Tensor, size: Ints, stride: Ints, padding: Ints, dilation: Ints, layout: str) -> Tensor:
     vol = _new_volume(col, size, stride, padding, dilation, layout)
-    with torch_threads():
+    with where_torch_runs(col):
         convgrad.col2vol(lend(col), size, stride=stride, padding=padding, dilation=dilation, layout=layout, out=vol)
     return vol
 

@@ -26,7 +26,7 @@ from convgrad.torch._tensors import (
     lend,
     new_image,
     sum_type,
-    torch_threads,
+    where_torch_runs,
 )
 
 Ints = Sequence[int]
@@ -161,7 +161,7 @@ def _run_conv(x: Tensor, w: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
     if _suit_bridge(x, bias):
         call_for("conv", options)(x, w, bias, y)
         return y
-    with torch_threads():
+    with where_torch_runs(x):
         convgrad.conv(lend(x), lend(w), lend(bias), out=lend(y), **options.keywords())
     return y
 
@@ -176,7 +176,7 @@ def _run_transpose(y: Tensor, w: Tensor, bias: Tensor | None, size: Ints, *rest:
     if _suit_bridge(y, bias):
         call_for("conv_transpose", Options(*rest))(y, w, bias, x)
         return x
-    with torch_threads():
+    with where_torch_runs(y):
         convgrad.conv_transpose(lend(y), lend(w), bias=lend(bias), out=lend(x), **Options(*rest).keywords())
     return x
 
@@ -193,7 +193,7 @@ def _run_grad(x: Tensor, w: Tensor, dy: Tensor, wanted: Sequence[bool], *rest: A
         call_for("conv_grad", Options(*rest))(x, w, dy, *gradients)
         return gradients
     results = gradient_arguments(("x", "w", "bias"), gradients)
-    with torch_threads():
+    with where_torch_runs(dy):
         convgrad.conv_grad(lend(x), lend(w), lend(dy), **results, **Options(*rest).keywords())
     return gradients
 

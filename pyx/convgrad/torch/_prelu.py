@@ -10,7 +10,7 @@ from torch import Tensor
 import convgrad
 from convgrad.torch._autograd import Gradients, asked_for, gradient_arguments
 from convgrad.torch._operator import Operator
-from convgrad.torch._tensors import expect_tensors, in_common_type, lend, sum_type, torch_threads
+from convgrad.torch._tensors import expect_tensors, in_common_type, lend, sum_type, where_torch_runs
 
 
 def prelu(x: Tensor, alpha: Tensor | float, *, mode: str | None = None, layout: str = "channels_first") -> Tensor:
@@ -32,7 +32,7 @@ def _new_output(x: Tensor, *_rest: object) -> Tensor:
 
 def _run_prelu(x: Tensor, alpha: Tensor, mode: str | None, layout: str) -> Tensor:
     y = _new_output(x)
-    with torch_threads():
+    with where_torch_runs(x):
         convgrad.prelu(lend(x), lend(alpha), mode=mode, layout=layout, out=lend(y))
     return y
 
@@ -47,7 +47,7 @@ def _new_gradients(x: Tensor, alpha: Tensor, _dy: Tensor, wanted: Sequence[bool]
 def _run_grad(x: Tensor, alpha: Tensor, dy: Tensor, wanted: Sequence[bool], mode: str | None, layout: str) -> Gradients:
     gradients = _new_gradients(x, alpha, dy, wanted)
     results = gradient_arguments(("x", "alpha"), gradients)
-    with torch_threads():
+    with where_torch_runs(x):
         convgrad.prelu_grad(lend(x), lend(alpha), lend(dy), mode=mode, layout=layout, **results)
     return gradients
 

@@ -94,5 +94,8 @@ def lend(tensor: Tensor | None) -> Any:
     return tensor.detach()
 
 
-def torch_threads() -> AbstractContextManager[None]:
+def where_torch_runs(tensor: Tensor) -> AbstractContextManager[None]:
+    """On PyTorch's current stream, or on as many threads as it has."""
+    if tensor.is_cuda:
+        return convgrad.cuda.stream(torch.cuda.current_stream(tensor.device))
     return convgrad.threads(torch.get_num_threads())

@@ -19,7 +19,7 @@ import convgrad
 from convgrad.torch._autograd import Gradients, asked_for, gradient_arguments
 from convgrad.torch._conv import OPTIONS, Ints, Options, count_flops, count_gradient_flops, new_output, new_real_output
 from convgrad.torch._operator import Operator
-from convgrad.torch._tensors import lend, new_image, sum_type, torch_threads
+from convgrad.torch._tensors import lend, new_image, sum_type, where_torch_runs
 
 BATCH_STATISTICS = slice(2, 4)
 
@@ -95,7 +95,7 @@ def _run_unit(*arguments: Any) -> Results:
     bn_z = None if w_z is None else convgrad.BatchNorm(lend(scale_z), lend(bias_z), *running[2:])
     keywords = settings.keywords(w_z, bn_z)
     keywords.update(momentum=0.0, eps=settings.eps, state=state)
-    with torch_threads():
+    with where_torch_runs(x):
         convgrad.resnet_unit(lend(x), lend(w), bn, z=lend(z), out=lend(y), **keywords)
     return results
 
@@ -121,7 +121,7 @@ def _run_grad(*arguments: Any) -> Gradients:
     bn_z = None if w_z is None else convgrad.BatchNorm(lend(scale_z), None, None, None)
     residual = dy.shape if z is None else lend(z)  # `wanted` says whether one was added
     saved = convgrad.resnet_unit_saved(lend(x), lend(w), bn, state, z=residual, **settings.keywords(w_z, bn_z))
-    with torch_threads():
+    with where_torch_runs(dy):
         convgrad.resnet_unit_grad(saved, lend(dy), **gradient_arguments(_NAMES, gradients))
     return gradients
 

@@ -16,7 +16,7 @@ std::string emulator::fault_message;
 CUresult emulator::fault;
 
 namespace {
-enum class Waits { FOR_BLOCK, FOR_WARP, NO_MORE };
+enum class Waits { FOR_BLOCK, FOR_WARP, FOR_NEIGHBOUR, NO_MORE };
 
 struct Copy {
     void *target;
@@ -42,6 +42,7 @@ struct Fiber {
     char *stack;
     Waits waits;
     int exchanges, committed_groups;
+    unsigned shown[2], shuffles; // to a neighbour, in turn
     std::deque<Copy> copies;
 };
 
@@ -90,21 +91,27 @@ void note_fault(CUresult error, const std::string &what) {
 
 // Runs a warp's threads up to the next barrier. Returns whether any of them waits there.
 bool run_warp(int first, int end, const Triple *positions) {
-    for (;;) {
-        int at_warp = 0, at_block = 0;
+    for (bool is_shuffling = false;;) {
+        int at_warp = 0, at_block = 0, at_neighbour = 0;
         for (running.thread = first; running.thread < end && !fault; running.thread++) {
-            if (me().waits != Waits::NO_MORE) {
+            if (is_shuffling ? me().waits == Waits::FOR_NEIGHBOUR : me().waits != Waits::NO_MORE) {
                 indices.thread = positions[running.thread];
                 running.stack = reinterpret_cast<uintptr_t>(me().stack);
                 transfer(scheduler, me().resume);
             }
             at_warp += me().waits == Waits::FOR_WARP;
             at_block += me().waits == Waits::FOR_BLOCK;
+            at_neighbour += me().waits == Waits::FOR_NEIGHBOUR;
         }
+        is_shuffling = at_neighbour > 0 && !fault;
+        if (is_shuffling)
+            continue;
         if (at_warp > 0 && at_warp < WARP && !fault)
             note_fault(CUDA_ERROR_LAUNCH_FAILED, "not all lanes reach a warp-wide instruction");
-        if (at_warp == 0 || fault)
+        if (at_warp == 0 || fault) {
+            count_warp();
             return at_block > 0 && !fault;
+        }
     }
 }
 
@@ -116,7 +123,7 @@ void run_block(const std::vector<Triple> &positions) {
             create_fiber(thread);
         fiber.resume = fiber.start;
         fiber.waits = Waits::FOR_BLOCK;
-        fiber.exchanges = fiber.committed_groups = 0;
+        fiber.exchanges = fiber.committed_groups = fiber.shuffles = 0;
         fiber.copies.clear();
     }
     running.first_interval = running.interval + 1;
@@ -139,6 +146,7 @@ void emulator::run_launch(const Launch &launch) {
         indices.block = position_in(grid, index);
         run_block(positions);
     }
+    count_launch(launch);
     running.launch = nullptr;
 }
 
@@ -158,16 +166,26 @@ const Offer *emulator::exchange(const Offer &mine) {
     return set;
 }
 
+unsigned emulator::exchange_with_neighbour(unsigned mine, int distance) {
+    const unsigned turn = me().shuffles++;
+    me().shown[turn % 2] = mine;
+    pause(Waits::FOR_NEIGHBOUR);
+    const Fiber &neighbour = fibers[running.thread ^ distance];
+    if (neighbour.shuffles <= turn)
+        fail(CUDA_ERROR_LAUNCH_FAILED, "a lane's neighbour does not reach their shuffle");
+    return neighbour.shown[turn % 2];
+}
+
 // Until the copy is waited for, its target holds NaNs. It counts as a write both now and then.
 void emulator::start_copy(void *target, const void *source, bool wanted) {
     Copy copy = {target, {}, me().committed_groups};
     if (wanted) {
         check_alignment(source, sizeof copy.bytes);
-        check_access(source, sizeof copy.bytes, false);
+        check_access(source, sizeof copy.bytes, false, __builtin_return_address(0));
         memcpy(copy.bytes, source, sizeof copy.bytes);
     }
     check_alignment(target, sizeof copy.bytes);
-    check_access(target, sizeof copy.bytes, true);
+    check_access(target, sizeof copy.bytes, true, __builtin_return_address(0));
     memset(target, 0xFF, sizeof copy.bytes);
     me().copies.push_back(copy);
 }
@@ -176,7 +194,7 @@ void emulator::commit_copies() { me().committed_groups++; }
 
 void emulator::wait_for_copies(int pending) {
     for (auto &copies = me().copies; !copies.empty() && copies.front().group < me().committed_groups - pending;) {
-        check_access(copies.front().target, sizeof(Copy::bytes), true);
+        check_access(copies.front().target, sizeof(Copy::bytes), true, nullptr);
         memcpy(copies.front().target, copies.front().bytes, sizeof(Copy::bytes));
         copies.pop_front();
     }

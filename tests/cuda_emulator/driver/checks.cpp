@@ -46,20 +46,24 @@ bool lies_in(uintptr_t address, const void *start, size_t bytes) { return addres
 }
 } // namespace
 
-void emulator::check_access(const void *pointer, size_t bytes, bool writes) {
+void emulator::check_access(const void *pointer, size_t bytes, bool writes, const void *instruction) {
     const uintptr_t address = uintptr_t(pointer);
     if (address - running.stack < STACK_BYTES || lies_in(address, &indices, sizeof indices) || !running.launch)
         return;
     const Module &module = *running.launch->module;
-    if (lies_in(address, module.shared, module.end - module.shared)) {
+    const bool is_shared = lies_in(address, module.shared, module.end - module.shared);
+    if (is_shared) {
         if (lies_in(address, module.dynamic_shared, MOST_DYNAMIC_SHARED) &&
             !lies_in(address + bytes - 1, module.dynamic_shared, running.launch->dynamic_shared_bytes))
             fail_out_of_bounds(bytes, writes);
         check_shared(address - uintptr_t(module.shared), bytes, writes);
-    } else if (!is_allocated(address, bytes) &&
-               (writes || !lies_in(address, module.image, module.shared - module.image))) {
-        fail_out_of_bounds(bytes, writes);
+    } else if (!is_allocated(address, bytes, running.launch->context)) {
+        if (writes || !lies_in(address, module.image, module.shared - module.image))
+            fail_out_of_bounds(bytes, writes);
+        return;
     }
+    if (is_counting && instruction)
+        note_access(instruction, address, bytes, writes, is_shared);
 }
 
 void emulator::check_alignment(const void *address, size_t bytes) {
@@ -67,9 +71,10 @@ void emulator::check_alignment(const void *address, size_t bytes) {
         fail(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned access");
 }
 
+#define CALLER __builtin_return_address(0)
 #define ACCESS_HOOKS(BYTES)                                                                                            \
-    void __tsan_read##BYTES(void *address) { check_access(address, BYTES, false); }                                    \
-    void __tsan_write##BYTES(void *address) { check_access(address, BYTES, true); }
+    void __tsan_read##BYTES(void *address) { check_access(address, BYTES, false, CALLER); }                            \
+    void __tsan_write##BYTES(void *address) { check_access(address, BYTES, true, CALLER); }
 
 #define UNDEFINED_HOOK(NAME, WHAT)                                                                                     \
     void __ubsan_handle_##NAME(const SourceLocation *at) {                                                             \
@@ -88,8 +93,8 @@ ACCESS_HOOKS(2)
 ACCESS_HOOKS(4)
 ACCESS_HOOKS(8)
 ACCESS_HOOKS(16)
-void __tsan_read_range(void *address, size_t bytes) { check_access(address, bytes, false); }
-void __tsan_write_range(void *address, size_t bytes) { check_access(address, bytes, true); }
+void __tsan_read_range(void *address, size_t bytes) { check_access(address, bytes, false, CALLER); }
+void __tsan_write_range(void *address, size_t bytes) { check_access(address, bytes, true, CALLER); }
 
 UNDEFINED_HOOK(type_mismatch_v1, "misaligned access")
 UNDEFINED_HOOK(out_of_bounds, "out-of-bounds index")

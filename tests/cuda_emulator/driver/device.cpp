@@ -1,17 +1,29 @@
-// The one device, and contexts.
+// Devices and contexts. CUDA_EMULATOR_GPUS lists the devices' capabilities, as in "75,90".
 #include "driver.h"
 
 #include <cstdio>
 #include <map>
 
+struct CUctx_st {
+    int ordinal;
+};
+
 namespace {
-char primary_context;
+CUctx_st primary_contexts[] = {{0}, {1}, {2}};
 thread_local std::vector<CUcontext> contexts;
+
+std::vector<int> capabilities() {
+    const char *listed = getenv("CUDA_EMULATOR_GPUS");
+    std::vector<int> found(3);
+    found.resize(sscanf(listed ? listed : "90", "%d,%d,%d", &found[0], &found[1], &found[2]));
+    return found;
+}
 } // namespace
 
 std::recursive_mutex emulator::lock;
 
 CUcontext emulator::current_context() { return contexts.empty() ? nullptr : contexts.back(); }
+int emulator::ordinal_of(CUcontext context) { return context->ordinal; }
 
 CUresult cuGetErrorString(CUresult error, const char **text) {
     static const std::map<CUresult, const char *> known = {
@@ -20,6 +32,9 @@ CUresult cuGetErrorString(CUresult error, const char **text) {
         {CUDA_ERROR_NO_DEVICE, "no CUDA-capable device is detected"},
         {CUDA_ERROR_INVALID_IMAGE, "device kernel image is invalid"},
         {CUDA_ERROR_INVALID_CONTEXT, "invalid device context"},
+        {CUDA_ERROR_INVALID_HANDLE, "invalid resource handle"},
+        {CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "operation not permitted when stream is capturing"},
+        {CUDA_ERROR_STREAM_CAPTURE_ISOLATION, "dependency created on uncaptured work in another stream"},
         {CUDA_ERROR_NOT_FOUND, "named symbol not found"},
         {CUDA_ERROR_NOT_SUPPORTED, "not supported by the emulator"},
     };
@@ -33,18 +48,19 @@ CUresult cuInit(unsigned) {
 }
 
 CUresult cuDriverGetVersion(int *version) {
-    *version = CUDA_VERSION;
+    const char *claimed = getenv("CUDA_EMULATOR_DRIVER_VERSION");
+    *version = claimed ? atoi(claimed) : CUDA_VERSION;
     return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGetCount(int *count) {
-    *count = 1;
+    *count = capabilities().size();
     return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {
-    REQUIRE(ordinal == 0);
-    *device = 0;
+    REQUIRE(size_t(ordinal) < capabilities().size());
+    *device = ordinal;
     return CUDA_SUCCESS;
 }
 
@@ -53,40 +69,40 @@ CUresult cuDeviceGetName(char *name, int room, CUdevice) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuDeviceComputeCapability(int *major, int *minor, CUdevice) {
-    *major = 9;
-    *minor = 0;
+CUresult cuDeviceComputeCapability(int *major, int *minor, CUdevice device) {
+    *major = capabilities()[device] / 10;
+    *minor = capabilities()[device] % 10;
     return CUDA_SUCCESS;
 }
 
-CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice) {
-    static const std::map<CUdevice_attribute, int> known = {
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+    const std::map<CUdevice_attribute, int> known = {
         {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1024},
         {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 48 << 10},
         {CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK, 64 << 10},
         {CU_DEVICE_ATTRIBUTE_WARP_SIZE, emulator::WARP},
         {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 4},
-        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9},
-        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, capabilities()[device] / 10},
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, capabilities()[device] % 10},
     };
     REQUIRE(known.count(attribute));
     *value = known.at(attribute);
     return CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) {
-    *context = reinterpret_cast<CUcontext>(&primary_context);
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+    *context = &primary_contexts[device];
     return CUDA_SUCCESS;
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
 
 #if CUDA_VERSION >= 13000
-CUresult cuCtxCreate(CUcontext *context, CUctxCreateParams *, unsigned, CUdevice) {
+CUresult cuCtxCreate(CUcontext *context, CUctxCreateParams *, unsigned, CUdevice device) {
 #else
-CUresult cuCtxCreate(CUcontext *context, unsigned, CUdevice) {
+CUresult cuCtxCreate(CUcontext *context, unsigned, CUdevice device) {
 #endif
-    *context = reinterpret_cast<CUcontext>(new char);
+    *context = new CUctx_st{device};
     return cuCtxPushCurrent(*context);
 }
 
@@ -103,6 +119,11 @@ CUresult cuCtxPopCurrent(CUcontext *context) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuCtxSetCurrent(CUcontext context) {
+    cuCtxPopCurrent(nullptr);
+    return cuCtxPushCurrent(context);
+}
+
 CUresult cuCtxDetach(CUcontext) { return cuCtxPopCurrent(nullptr); }
 
 CUresult cuCtxGetCurrent(CUcontext *context) {
@@ -112,6 +133,6 @@ CUresult cuCtxGetCurrent(CUcontext *context) {
 
 CUresult cuCtxGetDevice(CUdevice *device) {
     ENTER;
-    *device = 0;
+    *device = emulator::current_context()->ordinal;
     return CUDA_SUCCESS;
 }

@@ -15,26 +15,33 @@ namespace emulator {
 
 extern std::recursive_mutex lock;
 CUcontext current_context();
+int ordinal_of(CUcontext context);
 
 // Every entry point that needs a context starts with this.
 #define ENTER                                                                                                          \
     std::lock_guard<std::recursive_mutex> guard(emulator::lock);                                                       \
     if (!emulator::current_context())                                                                                  \
     return CUDA_ERROR_INVALID_CONTEXT
+#define REFUSE_IN_CAPTURE                                                                                              \
+    if (emulator::spoils_a_capture())                                                                                  \
+    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
 #define REQUIRE(condition)                                                                                             \
     if (!(condition))                                                                                                  \
     return CUDA_ERROR_INVALID_VALUE
 
 // memory.cpp
-bool is_allocated(uintptr_t address, size_t bytes);
+bool is_allocated(uintptr_t address, size_t bytes, CUcontext context);
 
 // streams.cpp. Finishing reports a fault of any kernel that has run since the last report.
-void enqueue(CUstream stream, std::function<void()> work);
+CUresult enqueue(CUstream stream, std::function<void()> work);
 CUresult finish(CUstream stream);
 CUresult finish_all();
+bool is_capturing(CUstream stream);
+bool spoils_a_capture(); // for the calls that no thread may make while a graph is captured
 
 // blocks.cpp
 struct Launch {
+    CUcontext context;
     const Module *module;
     const Kernel *kernel;
     Triple grid_size, block_size;
@@ -56,5 +63,11 @@ extern CUresult fault;
 
 void run_launch(const Launch &launch);
 [[noreturn]] void fail(CUresult error, const std::string &what); // on a kernel's thread
+
+// traffic.cpp
+extern bool is_counting;
+void note_access(const void *instruction, uintptr_t address, size_t bytes, bool writes, bool is_shared);
+void count_warp(); // once it has reached a barrier, or its end
+void count_launch(const Launch &launch);
 
 } // namespace emulator

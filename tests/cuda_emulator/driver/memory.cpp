@@ -29,15 +29,15 @@ const Allocation *find(uintptr_t address) {
 void *pointer(CUdeviceptr address) { return reinterpret_cast<void *>(address); }
 } // namespace
 
-bool emulator::is_allocated(uintptr_t address, size_t bytes) {
+bool emulator::is_allocated(uintptr_t address, size_t bytes, CUcontext context) {
     static unsigned turn;
     for (const Allocation &known : recent)
         if (known.start <= address && address < known.end)
-            return bytes <= known.end - address;
+            return bytes <= known.end - address && known.context == context;
     const Allocation *found = find(address);
     if (found)
         recent[turn++ % 4] = *found;
-    return found && bytes <= found->end - address;
+    return found && bytes <= found->end - address && found->context == context;
 }
 
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice) {
@@ -52,8 +52,7 @@ CUresult cuMemGetInfo(size_t *free, size_t *total) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
-    ENTER;
+static CUresult allocate(CUdeviceptr *address, size_t bytes) {
     REQUIRE(bytes > 0);
     if (bytes > CAPACITY - used)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -69,8 +68,29 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+    ENTER;
+    REFUSE_IN_CAPTURE;
+    return allocate(address, bytes);
+}
+
+// Only as nodes of a graph, which keeps the addresses. What they hold is lost between its launches.
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream stream) {
+    ENTER;
+    REQUIRE(is_capturing(stream));
+    return allocate(address, bytes);
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+    ENTER;
+    const Allocation *found = find(address);
+    REQUIRE(is_capturing(stream) && found && found->start == address);
+    return enqueue(stream, [address, bytes = found->end - address] { memset(pointer(address), 0xFF, bytes); });
+}
+
 CUresult cuMemFree(CUdeviceptr address) {
     ENTER;
+    REFUSE_IN_CAPTURE;
     const Allocation *found = find(address);
     REQUIRE(found && found->start == address);
     const size_t bytes = found->end - address;
@@ -89,7 +109,7 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
     if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT)
         *static_cast<CUcontext *>(value) = found->context;
     else if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
-        *static_cast<int *>(value) = 0;
+        *static_cast<int *>(value) = ordinal_of(found->context);
     else
         return CUDA_ERROR_NOT_SUPPORTED;
     return CUDA_SUCCESS;
@@ -97,7 +117,8 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
 
 CUresult cuMemcpyHtoD(CUdeviceptr target, const void *source, size_t bytes) {
     ENTER;
-    REQUIRE(is_allocated(target, bytes));
+    REFUSE_IN_CAPTURE;
+    REQUIRE(is_allocated(target, bytes, current_context()));
     const CUresult status = finish(nullptr);
     memcpy(pointer(target), source, bytes);
     return status;
@@ -105,7 +126,8 @@ CUresult cuMemcpyHtoD(CUdeviceptr target, const void *source, size_t bytes) {
 
 CUresult cuMemcpyDtoH(void *target, CUdeviceptr source, size_t bytes) {
     ENTER;
-    REQUIRE(is_allocated(source, bytes));
+    REFUSE_IN_CAPTURE;
+    REQUIRE(is_allocated(source, bytes, current_context()));
     const CUresult status = finish(nullptr);
     memcpy(target, pointer(source), bytes);
     return status;
@@ -113,9 +135,14 @@ CUresult cuMemcpyDtoH(void *target, CUdeviceptr source, size_t bytes) {
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream) {
     ENTER;
-    REQUIRE(is_allocated(target, bytes) && is_allocated(source, bytes));
-    enqueue(stream, [=] { memmove(pointer(target), pointer(source), bytes); });
-    return CUDA_SUCCESS;
+    REQUIRE(is_allocated(target, bytes, current_context()) && is_allocated(source, bytes, current_context()));
+    return enqueue(stream, [=] { memmove(pointer(target), pointer(source), bytes); });
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr target, unsigned word, size_t count, CUstream stream) {
+    ENTER;
+    REQUIRE(target % 4 == 0 && is_allocated(target, 4 * count, current_context()));
+    return enqueue(stream, [=] { std::fill_n(static_cast<unsigned *>(pointer(target)), count, word); });
 }
 
 CUresult cuMemcpyDtoD(CUdeviceptr target, CUdeviceptr source, size_t bytes) {

@@ -9,7 +9,13 @@
 
 using namespace emulator;
 
+struct CUmod_st {
+    CUcontext context;
+    const Module *module;
+};
+
 struct CUfunc_st {
+    CUcontext context;
     const Module *module;
     const Kernel *kernel;
     size_t most_dynamic_shared = 48 << 10;
@@ -31,7 +37,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
         fault_message = dlerror();
         return CUDA_ERROR_SHARED_OBJECT_INIT_FAILED;
     }
-    *module = static_cast<CUmodule>(dlsym(library, "emulated_module"));
+    *module = new CUmod_st{current_context(), static_cast<const Module *>(dlsym(library, "emulated_module"))};
     return CUDA_SUCCESS;
 }
 
@@ -46,10 +52,10 @@ CUresult cuModuleUnload(CUmodule) { return CUDA_SUCCESS; }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule handle, const char *name) {
     ENTER;
-    const Module *module = reinterpret_cast<const Module *>(handle);
+    const Module *module = handle->module;
     for (const Kernel *kernel = module->kernels; kernel->name; kernel++)
         if (strcmp(kernel->name, name) == 0) {
-            *function = new CUfunc_st{module, kernel};
+            *function = new CUfunc_st{handle->context, module, kernel};
             return CUDA_SUCCESS;
         }
     return CUDA_ERROR_NOT_FOUND;
@@ -75,13 +81,15 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     REQUIRE(extra && extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER && extra[2] == CU_LAUNCH_PARAM_BUFFER_SIZE);
     const size_t bytes = *static_cast<size_t *>(extra[3]);
     REQUIRE(bytes == function->kernel->argument_bytes && bytes <= 32764);
-    Launch launch = {function->module,
+    if (function->context != current_context())
+        return CUDA_ERROR_INVALID_HANDLE;
+    Launch launch = {function->context,
+                     function->module,
                      function->kernel,
                      {grid_x, grid_y, grid_z},
                      {block_x, block_y, block_z},
                      shared_bytes,
                      std::vector<uint64_t>(bytes / 8 + 1)};
     memcpy(launch.arguments.data(), extra[1], bytes);
-    enqueue(stream, [launch] { run_launch(launch); });
-    return CUDA_SUCCESS;
+    return enqueue(stream, [launch] { run_launch(launch); });
 }

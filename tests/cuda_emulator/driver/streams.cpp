@@ -1,16 +1,24 @@
-// Streams and events. Work is put off until something waits for it, which is the worst that a GPU may do.
+// Streams, events and graphs of one stream. Work is put off until something waits for it, which is the worst that a GPU
+// may do.
 #include "driver.h"
 
 #include <chrono>
 #include <deque>
 #include <list>
+#include <map>
 #include <memory>
 #include <utility>
 
 using namespace emulator;
 using Clock = std::chrono::steady_clock;
 
+struct CUgraph_st {
+    std::vector<std::function<void()>> nodes;
+};
+
 struct CUstream_st {
+    CUcontext context = current_context();
+    CUgraph captured = nullptr;
     std::deque<std::function<void()>> waiting;
     uint64_t done = 0;
 
@@ -27,24 +35,41 @@ struct CUstream_st {
 };
 
 struct CUevent_st {
+    CUcontext context;
     CUstream stream;
     uint64_t count;
     std::shared_ptr<Clock::time_point> time;
 };
 
 namespace {
-std::list<CUstream_st> streams(1); // the first is the default stream
+std::list<CUstream_st> streams;
+std::map<CUcontext, CUstream> default_streams;
+int captures;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 CUstream resolve(CUstream stream) {
-    return !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD ? &streams.front() : stream;
+    if (stream && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD)
+        return stream;
+    CUstream &known = default_streams[current_context()];
+    return known ? known : known = &streams.emplace_back();
 }
 
 CUresult report_fault() { return std::exchange(fault, CUDA_SUCCESS); }
 } // namespace
 
-void emulator::enqueue(CUstream stream, std::function<void()> work) {
-    resolve(stream)->waiting.push_back(std::move(work));
+CUresult emulator::enqueue(CUstream handle, std::function<void()> work) {
+    CUstream stream = resolve(handle);
+    if (stream->context != current_context())
+        return CUDA_ERROR_INVALID_HANDLE;
+    if (stream->captured)
+        stream->captured->nodes.push_back(std::move(work));
+    else
+        stream->waiting.push_back(std::move(work));
+    return CUDA_SUCCESS;
 }
+
+bool emulator::is_capturing(CUstream stream) { return resolve(stream)->captured; }
+bool emulator::spoils_a_capture() { return captures && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED; }
 
 CUresult emulator::finish(CUstream stream) {
     resolve(stream)->run_until(resolve(stream)->given());
@@ -53,19 +78,21 @@ CUresult emulator::finish(CUstream stream) {
 
 CUresult emulator::finish_all() {
     for (CUstream_st &stream : streams)
-        stream.run_until(stream.given());
+        if (stream.context == current_context())
+            stream.run_until(stream.given());
     return report_fault();
 }
 
 CUresult cuCtxSynchronize() {
     ENTER;
+    REFUSE_IN_CAPTURE;
     return finish_all();
 }
 
 // A blocking stream is ordered against the default one, so it may as well be that one.
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
     ENTER;
-    *stream = flags & CU_STREAM_NON_BLOCKING ? &streams.emplace_back() : &streams.front();
+    *stream = flags & CU_STREAM_NON_BLOCKING ? &streams.emplace_back() : resolve(nullptr);
     return CUDA_SUCCESS;
 }
 
@@ -73,6 +100,7 @@ CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }
 
 CUresult cuStreamSynchronize(CUstream stream) {
     ENTER;
+    REFUSE_IN_CAPTURE;
     return finish(stream);
 }
 
@@ -83,13 +111,14 @@ CUresult cuStreamQuery(CUstream stream) {
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
     ENTER;
-    enqueue(stream, [other = event->stream, count = event->count] { other->run_until(count); });
-    return CUDA_SUCCESS;
+    if (resolve(stream)->captured != event->stream->captured)
+        return CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
+    return enqueue(stream, [other = event->stream, count = event->count] { other->run_until(count); });
 }
 
 CUresult cuEventCreate(CUevent *event, unsigned) {
     ENTER;
-    *event = new CUevent_st{&streams.front(), 0, std::make_shared<Clock::time_point>()};
+    *event = new CUevent_st{current_context(), resolve(nullptr), 0, std::make_shared<Clock::time_point>()};
     return CUDA_SUCCESS;
 }
 
@@ -100,6 +129,8 @@ CUresult cuEventDestroy(CUevent event) {
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
     ENTER;
+    if (event->context != resolve(stream)->context)
+        return CUDA_ERROR_INVALID_HANDLE;
     enqueue(stream, [time = event->time] { *time = Clock::now(); });
     event->stream = resolve(stream);
     event->count = event->stream->given();
@@ -108,6 +139,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
 
 CUresult cuEventQuery(CUevent event) {
     ENTER;
+    REFUSE_IN_CAPTURE;
     return event->stream->done >= event->count ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
@@ -120,5 +152,44 @@ CUresult cuEventSynchronize(CUevent event) {
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
     ENTER;
     *milliseconds = std::chrono::duration<float, std::milli>(*end->time - *start->time).count();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+    std::swap(*mode, capture_mode);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+    ENTER;
+    *status = is_capturing(stream) ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+    ENTER;
+    REQUIRE(resolve(stream) != resolve(nullptr) && !stream->captured && mode == CU_STREAM_CAPTURE_MODE_GLOBAL);
+    stream->captured = new CUgraph_st;
+    captures++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
+    ENTER;
+    REQUIRE(is_capturing(stream));
+    *graph = std::exchange(stream->captured, nullptr);
+    captures--;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long) {
+    *executable = reinterpret_cast<CUgraphExec>(graph);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+    ENTER;
+    for (const auto &node : reinterpret_cast<CUgraph>(executable)->nodes)
+        enqueue(stream, node);
     return CUDA_SUCCESS;
 }

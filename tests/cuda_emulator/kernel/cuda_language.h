@@ -25,6 +25,9 @@
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (__uint128_t)a * b >> 64; }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline unsigned __shfl_xor_sync(unsigned, unsigned value, int distance) {
+    return emulator::exchange_with_neighbour(value, distance);
+}
 inline void sincos(float angle, float *sine, float *cosine) { sincosf(angle, sine, cosine); } // PyCUDA's headers use it
 
 #include "instructions.h"

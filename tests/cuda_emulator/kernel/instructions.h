@@ -45,7 +45,7 @@ template <int PENDING> void wait_for_copies() { emulator::wait_for_copies(PENDIN
 template <bool TRANSPOSED> UNCHECKED void load_matrices(unsigned (&pairs)[4], const void *row) {
     using namespace emulator;
     check_alignment(row, 16);
-    check_access(row, 16, false);
+    check_access(row, 16, false, __builtin_return_address(0));
     Offer mine = {};
     __builtin_memcpy(mine.halves, row, 16);
     const Offer *rows = exchange(mine);
@@ -62,6 +62,7 @@ UNCHECKED void multiply_matrices(float (&c)[4], const unsigned (&a)[4], unsigned
     using namespace emulator;
     // Lane 0 runs first, and the others follow before any other warp does. It unpacks the matrices for them all.
     static float whole_a[16 * 16] = {1}, whole_b[8 * 16] = {1}; // not zero, so not taken for shared memory
+    note_matrix_product();
     const Offer *offers = exchange({{a[0], a[1], a[2], a[3], b_low, b_high}});
     const int me = lane();
     for (int from = 0; from < WARP && me == 0; from++)

@@ -1,5 +1,6 @@
 """A checked window, as _core/problem.pxd has it."""
 
+import math
 from typing import NamedTuple
 
 
@@ -16,6 +17,14 @@ class WindowAxis(NamedTuple):
     @property
     def reach(self) -> int:
         return self.input + self.before + self.output * self.stride + self.kernel * self.dilation
+
+    def phases(self) -> dict[str, int]:
+        """The fields of a Phases of phases.cuh."""
+        common = math.gcd(self.stride, self.dilation)
+        tap_period = self.stride // common
+        inverse = pow(self.dilation // common, -1, tap_period) or 1
+        periods = dict(period=self.stride, common=common, tap_period=tap_period, inverse=inverse)
+        return dict(periods, kernel=self.kernel, dilation=self.dilation, lead=self.before)
 
 
 class Geometry(NamedTuple):

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from convgrad._core.order import dense_steps
 from convgrad._gpu.runtime import compiler
 from convgrad._gpu.runtime.device import Device
-from convgrad._gpu.runtime.memory import Block
-from convgrad._gpu.runtime.structs import layout_of
+from convgrad._gpu.runtime.structs import layout_of, pack_number
 from convgrad._gpu.runtime.views import DType, View
 
 THREADS = 256  # as in indices.cuh
@@ -25,6 +24,10 @@ def blocks_for(threads: int) -> int:
     return ceil_div(threads, THREADS)
 
 
+def bits_to_cover(count: int) -> int:
+    return (max(count, 1) - 1).bit_length()
+
+
 class Arguments:
     """`fields` fill the kernel's struct. `reach` bounds every count, position and offset; `rank` bounds its walks."""
 
@@ -34,27 +37,40 @@ class Arguments:
         self.most_axes = FEW_AXES if rank <= FEW_AXES else MANY_AXES
 
 
-class Launches:
-    """The device's context must be current."""
+class Launch(NamedTuple):
+    function: int
+    blocks: int
+    shared_bytes: int
+    packed: bytes
+    pointers: list[tuple[int, int]]  # the place of each in `packed`, in words, and the buffer that it counts from
 
-    def __init__(self, device: Device) -> None:
+
+class Launches:
+    """The plan of a call. Its buffers are the operands, each given by its id and its address, and then the scratch."""
+
+    def __init__(self, device: Device, operands: Sequence[tuple[int, int]]) -> None:
         self.device = device
-        self._queue: list[tuple[Any, int, bytes, int]] = []
-        self._scratch: list[Block] = []
+        self.queue: list[Launch] = []
+        self.scratch_sizes: list[int] = []
+        self._buffers = {owner: (place, address) for place, (owner, address) in enumerate(operands)}
 
     def scratch(self, shape: Sequence[int], dtype: DType, order: Iterable[int] | None = None) -> View:
-        self._scratch.append(self.device.pool.allocate(max(math.prod(shape), 1) * dtype.itemsize))
-        return View(self._scratch[-1].address, dtype, (), ()).viewed(shape, dense_steps(shape, order))
+        self.scratch_sizes.append(max(math.prod(shape), 1) * dtype.itemsize)
+        owner = -len(self.scratch_sizes)
+        self._buffers[owner] = len(self._buffers), 0
+        return View(owner, 0, dtype).viewed(shape, dense_steps(shape, order))
 
     def add(self, file: str, name: str, blocks: int, arguments: Arguments, shared: int = 0, **variant: Any) -> None:
         if blocks == 0:
             return
         variant |= {"INDEX_BITS": arguments.index_bits, "MOST_AXES": arguments.most_axes, "SHARED_BYTES": shared}
-        defines = tuple(variant.items())
-        packed = layout_of(compiler.SOURCES, file, name, defines).pack(arguments.fields)
-        function = self.device.function(file, name, defines, len(packed), shared)
-        self._queue.append((function, min(blocks, MOST_BLOCKS), packed, shared))
-
-    def run(self) -> None:
-        for function, blocks, packed, shared in self._queue:
-            function.prepared_call((blocks, 1), (THREADS, 1, 1), packed, shared_size=shared)
+        defines, packed, pointers = tuple(variant.items()), b"", []
+        for word in layout_of(compiler.SOURCES, file, name, defines).pack(arguments.fields):
+            if isinstance(word, View):
+                buffer, start = self._buffers[word.owner]
+                pointers.append((len(packed) // 8, buffer))
+                packed += pack_number(word.address - start)
+            else:
+                packed += word
+        function = self.device.function(file, name, defines, shared)
+        self.queue.append(Launch(function, min(blocks, MOST_BLOCKS), shared, packed, pointers))

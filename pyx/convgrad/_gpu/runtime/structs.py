@@ -1,7 +1,8 @@
 """Packs a kernel's argument by name, in the layout that its source declares. Every leaf has 8 bytes.
 
 A struct is a dict with exactly its fields, or None for zeros, and an array is a sequence. A pointer, an Image and a
-Vector are given as a View, and a Divisor as its value.
+Vector are given as a View, and a Divisor as its value. Pointers stay Views in the result, as their addresses change
+from call to call.
 """
 
 import functools
@@ -9,21 +10,26 @@ import re
 import struct
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from convgrad._gpu.runtime.views import View, kind_of
 
 _FIELD = re.compile(r"\s*(?:struct \{(?P<body>.*?)\}|(?:const |unsigned )*(?P<type>[\w<>]+)) (?P<names>[^;(]+);", re.S)
 
+Words: TypeAlias = list[bytes | View]
+
 
 class Layout(NamedTuple):
     size: int
-    pack: Callable[[Any], bytes]
+    pack: Callable[[Any], Words]
 
 
-_NUMBER = Layout(8, struct.Struct("q").pack)
-_POINTER = Layout(8, lambda view: _NUMBER.pack(0 if view is None else view.address))
-_LEAVES = {"Number": _NUMBER, "double": Layout(8, struct.Struct("d").pack)}
+pack_number = struct.Struct("q").pack
+_POINTER = Layout(8, lambda view: [bytes(8) if view is None else view])
+_LEAVES = {
+    "Number": Layout(8, lambda value: [pack_number(value)]),
+    "double": Layout(8, lambda value: [struct.pack("d", value)]),
+}
 
 
 def _divisor(value: int, bits: int) -> dict[str, int]:
@@ -43,23 +49,22 @@ def _vector(view: View) -> dict[str, Any]:
 def _struct(name: str, fields: dict[str, Layout], spell_out: Callable[[Any], Any] | None = None) -> Layout:
     size, packers = sum(field.size for field in fields.values()), [(key, field.pack) for key, field in fields.items()]
 
-    def pack(given: Any) -> bytes:
+    def pack(given: Any) -> Words:
         if given is None:
-            return bytes(size)
+            return [bytes(size)]
         values = spell_out(given) if spell_out else given
         if values.keys() != fields.keys():
             raise TypeError(f"{name} is given the fields {list(values)}; expected {list(fields)}")
-        return b"".join([pack_field(values[key]) for key, pack_field in packers])
+        return [word for key, pack_field in packers for word in pack_field(values[key])]
 
-    # What is given as one value recurs from call to call, since the pool hands out the same addresses.
-    return Layout(size, functools.lru_cache(maxsize=256)(pack) if spell_out else pack)
+    return Layout(size, pack)
 
 
 def _array(name: str, entry: Layout, length: int, may_be_short: bool) -> Layout:
-    def pack(given: Any) -> bytes:
+    def pack(given: Any) -> Words:
         if len(given) > length or (len(given) < length and not may_be_short):
             raise TypeError(f"{name} is given {len(given)} entries; expected {length}")
-        return b"".join(map(entry.pack, given)).ljust(length * entry.size, b"\0")
+        return [*(word for value in given for word in entry.pack(value)), bytes((length - len(given)) * entry.size)]
 
     return Layout(length * entry.size, pack)
 

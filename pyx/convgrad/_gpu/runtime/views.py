@@ -13,6 +13,7 @@ Ints: TypeAlias = tuple[int, ...]
 DType: TypeAlias = np.dtype[Any]
 
 BATCH, CHANNEL = 0, 1  # an image's axes are [batch, channel, depth, height, width]
+WIDEST_PACK = 16  # in bytes
 _KINDS = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 3}  # as in elements.cuh
 
 
@@ -30,10 +31,11 @@ def _still_axes_first(shape: Ints, steps: Ints) -> Ints:
 class View(NamedTuple):
     """Steps count elements. A view does not keep its memory alive."""
 
+    owner: int  # the id of its array, or a negative number for scratch
     address: int
     dtype: DType
-    shape: Ints
-    steps: Ints
+    shape: Ints = ()
+    steps: Ints = ()
 
     @property
     def size(self) -> int:
@@ -51,7 +53,7 @@ class View(NamedTuple):
     def viewed(self, shape: Iterable[int], steps: Iterable[int], offset: int = 0) -> Self:
         shape = tuple(shape)
         steps = tuple([step if length > 1 else 0 for length, step in zip(shape, steps, strict=True)])
-        return type(self)(self.address + offset * self.dtype.itemsize, self.dtype, shape, steps)
+        return type(self)(self.owner, self.address + offset * self.dtype.itemsize, self.dtype, shape, steps)
 
     def transposed(self, axes: Sequence[int]) -> Self:
         return self._replace(shape=tuple([self.shape[a] for a in axes]), steps=tuple([self.steps[a] for a in axes]))
@@ -86,7 +88,9 @@ class View(NamedTuple):
 
 
 def is_aligned(view: View, steps: Iterable[int], width: int) -> bool:
-    return view.address % min(16, width * view.dtype.itemsize) == 0 and all(step % width == 0 for step in steps)
+    return view.address % min(WIDEST_PACK, width * view.dtype.itemsize) == 0 and all(
+        step % width == 0 for step in steps
+    )
 
 
 class Axis(NamedTuple):
@@ -110,5 +114,5 @@ def merged_axes(shape: Sequence[int], steps: Sequence[Sequence[int]], order: Ite
 
 def walk(axes: Sequence[Axis]) -> dict[str, Any]:
     """The fields of a Walk of indices.cuh."""
-    entries = [dict(length=axis.length, step=axis.steps) for axis in axes]
+    entries = [dict(length=axis.length or 1, step=axis.steps) for axis in axes]
     return dict(count=math.prod([axis.length for axis in axes]), rank=len(axes), axis=entries)

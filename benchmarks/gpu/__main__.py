@@ -3,65 +3,29 @@
 import argparse
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import geometric_mean
-from typing import Any
 
-import numpy as np
 import pycuda.autoprimaryctx
 import torch
 from pycuda import driver
 
-import convgrad
-from benchmarks.contenders import Forms, with_convgrad, with_torch
+from benchmarks.contenders import Forms, with_torch
+from benchmarks.gpu.work import TARGETS, on_the_gpu, operands_of, shrunk
 from benchmarks.measure.sketch import disagreement, sketch
 from benchmarks.report.table import Table, percent, short_layout, times
-from benchmarks.workloads.cases import LAYOUTS, Case
-from benchmarks.workloads.layers import COLUMNS, CONVS, PRELUS, SLICES, UNITS, Columns, Conv, Layer, Slice
-from benchmarks.workloads.operands import make_operands
+from benchmarks.workloads.cases import Case
+from benchmarks.workloads.layers import Layer, Slice
 
 GROWTH = 16  # of the CPU benchmark's batches, to fill an H100
 TURNS, CALLS_PER_TURN = 5, 5
 COPY_BYTES = 2**30
 
 
-@dataclass(frozen=True)
-class Target:
-    label: str
-    cases: list[Case]
-    ratio: float  # to PyTorch, as a geometric mean
-    share_of_copy: float = 0
-
-
-def _cases(operation: str, layers: Any, dtypes: str, layouts: tuple[str, ...] = LAYOUTS) -> list[Case]:
-    return [Case(operation, layer, layout, dtype) for layer in layers for dtype in dtypes.split() for layout in layouts]
-
-
-DEPTHWISE = [layer for layer in CONVS if layer.kind == "depthwise"]
-DENSE = [layer for layer in CONVS if layer.kind != "depthwise"]
-TARGETS = (
-    Target("vol2col", _cases("vol2col", COLUMNS, "float32"), 1.0, 0.8),
-    Target("col2vol", _cases("col2vol", COLUMNS, "float32"), 1.0, 0.8),
-    Target("prelu_grad", _cases("prelu_grad", PRELUS, "float32"), 1.0, 0.8),
-    Target("slice_grad", _cases("slice_grad", SLICES, "float32", LAYOUTS[:1]), 1.0, 0.8),
-    Target("fused unit, forward", _cases("resnet_unit", UNITS, "float16", LAYOUTS[1:]), 1.2),
-    Target("depthwise conv_grad", _cases("conv_grad", DEPTHWISE, "float32 float16"), 1.5),
-    Target("dense conv_grad", _cases("conv_grad", DENSE, "float16", LAYOUTS[1:]), 0.6),
-)
-
-
 def grown(layer: Layer) -> Layer:
     """A volume has no batch, so it gets more channels."""
     layer = replace(layer, x=(GROWTH * layer.x[0], *layer.x[1:]))
     return replace(layer, bounds=((0, layer.x[0]), *layer.bounds[1:])) if isinstance(layer, Slice) else layer
-
-
-def shrunk(layer: Layer) -> Layer:
-    if isinstance(layer, Slice):
-        return replace(layer, x=(1, 2, *layer.x[2:]), bounds=((0, 1), (0, 2), *layer.bounds[2:]))
-    if isinstance(layer, Columns):
-        return replace(layer, x=(2, *[layer.kernel + layer.stride] * 3))
-    return replace(layer, x=(2, layer.x[1], *[3 if isinstance(layer, Conv) else 8] * (len(layer.x) - 2)))
 
 
 def best_seconds(run: Callable[[], object], turns: int, calls: int) -> float:
@@ -85,12 +49,8 @@ def copy_bandwidth(size: int) -> float:
 
 def race(case: Case, turns: int, calls: int) -> tuple[float, float]:
     """The seconds of convgrad and of PyTorch's best form. The first calls compile and autotune, and are compared."""
-    operands = make_operands(case)
-    operands |= {name: operands[name].astype(np.float32) for name in operands.keys() & {"scale", "bias"}}
-    for name in operands.keys() & {"w", "dy"}:
-        operands[name] /= 32  # so that float16 sums stay in range
-    on_device = {name: convgrad.cuda.to_device(array) for name, array in operands.items()}
-    (ours,) = getattr(with_convgrad, case.operation)(case, case.layer, on_device).values()
+    operands = operands_of(case)
+    ours = on_the_gpu(case, operands)
     theirs: Forms = getattr(with_torch, case.operation)(case, case.layer, operands)
     sketches = [[sketch(result) for result in form.export(form.run())] for form in (ours, *theirs.values())]
     if wrong := disagreement(case, *sketches[:2]):

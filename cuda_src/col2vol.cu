@@ -1,0 +1,123 @@
+// vol[n, c, position] = the sum of col[n, c, tap, o] over the taps with o * stride - before + tap * dilation =
+// position.
+//
+// Only the taps of a position's phase are visited. A block takes some rows of one phase, and a run of their columns.
+// Its threads go through one phase of the columns after another, so that neighbours read neighbours in col. The sums
+// then pass through shared memory, to be written in the order of vol.
+#include "columns.cuh"
+#include "phases.cuh"
+
+struct Folding {
+    Image vol, col; // col's spatial steps are those of its outputs
+    struct {
+        Phases reach;
+        Divisor input, phases, positions; // the last is of each phase
+        Divisor shift;                    // of the output, from one tap of a phase to the next
+        Number output, tap_step;
+    } axis[3];
+    Divisor channels;
+    Divisor block_rows, block_phases, block_positions, block_columns, column_blocks;
+    Number rows, pieces, accumulate;
+};
+
+// The entries of col along one axis. Their offsets may wrap where there are none.
+struct Entries {
+    Index count, output;
+    Unsigned offset; // of the first one's tap
+};
+
+struct Row {
+    Index exists, vol;
+    Unsigned col;
+    Index planes, lines; // how many entries it has along the depth and the height
+};
+
+struct Shared {
+    Row row[THREADS];
+    Entries column[THREADS];
+    Staged<Real> sums;
+};
+
+INLINE Entries entries_of(const Folding &p, int a, Index position) {
+    const Phase phase = p.axis[a].reach.of(position);
+    return {phase.taps, phase.origin, (Unsigned)phase.first_tap * p.axis[a].tap_step};
+}
+
+INLINE Unsigned next_tap(const Folding &p, int a) {
+    return (Unsigned)p.axis[a].reach.tap_period.value * p.axis[a].tap_step;
+}
+
+INLINE Unsigned next_entry(const Folding &p, int a) {
+    return next_tap(p, a) - (Unsigned)p.axis[a].shift.value * p.col.step[a];
+}
+
+// Returns how many of them meet an output, and adds the offset of the first that does.
+INLINE Index clip(const Folding &p, int a, Entries entries, Unsigned &offset) {
+    const auto &axis = p.axis[a];
+    const Index first = entries.output < axis.output ? 0 : axis.shift.quotient(entries.output - axis.output) + 1;
+    offset += entries.offset + (Unsigned)entries.output * p.col.step[a] + first * next_entry(p, a);
+    return entries.output < 0 ? 0 : lesser(entries.count, axis.shift.quotient(entries.output) + 1) - first;
+}
+
+INLINE Row find_row(const Folding &p, Index index) {
+    Index plane = index;
+    const Index within = p.axis[1].positions.split(plane), phase = p.axis[1].phases.split(plane);
+    const Index h = within * p.axis[1].reach.period.value + phase, d = p.axis[0].input.split(plane);
+    if (index >= p.rows || h >= p.axis[1].input.value)
+        return {};
+    Row row = {true, plane_offset(p.vol, p.channels, plane) + d * p.vol.step[0] + h * p.vol.step[1]};
+    row.col = plane_offset(p.col, p.channels, plane);
+    row.planes = clip(p, 0, entries_of(p, 0, d), row.col);
+    row.lines = clip(p, 1, entries_of(p, 1, h), row.col);
+    return row;
+}
+
+// SUM is Real, or double where there are so many taps that Real would drift.
+// A thread whose tap meets no output reads the nearest, and drops it, so that the warp stays on one row of col.
+INLINE Real add_entries(const Folding &p, Row row, Entries column) {
+    SUM sum = 0;
+    for (Index plane = 0; plane < row.planes; plane++)
+        for (Index line = 0; line < row.lines; line++) {
+            Unsigned offset = row.col + plane * next_entry(p, 0) + line * next_entry(p, 1) + column.offset;
+            for (Index tap = 0; tap < column.count; tap++, offset += next_tap(p, 2)) {
+                const Index output = column.output - tap * p.axis[2].shift.value;
+                const Index nearest = output < 0 ? 0 : lesser(output, p.axis[2].output - 1);
+                const Real value = widen(p.col.data[(Index)(offset + nearest * p.col.step[2])]);
+                sum += output == nearest ? value : 0;
+            }
+        }
+    return sum;
+}
+
+KERNEL(4) col2vol(ARGUMENTS Folding p) {
+    Shared &shared = shared_memory<Shared>();
+    const Index cells = p.block_rows.value * p.block_columns.value;
+    for (Index piece = blockIdx.x; piece < p.pieces; piece += gridDim.x) {
+        Index row_block = piece;
+        const Index first = p.column_blocks.split(row_block) * p.block_columns.value;
+        const Index columns = lesser(p.block_columns.value, p.axis[2].input.value - first);
+        __syncthreads();
+        if (threadIdx.x < p.block_rows.value)
+            shared.row[threadIdx.x] = find_row(p, row_block * p.block_rows.value + threadIdx.x);
+        if (threadIdx.x < columns)
+            shared.column[threadIdx.x] = entries_of(p, 2, first + threadIdx.x);
+        __syncthreads();
+        for (Index index = threadIdx.x; index < cells; index += THREADS) {
+            Index phase = index;
+            const Index within = p.block_positions.split(phase), row = p.block_rows.split(phase);
+            const Index column = within * p.block_phases.value + phase;
+            if (column < columns)
+                shared.sums[row * p.block_columns.value + column] =
+                    add_entries(p, shared.row[row], shared.column[column]);
+        }
+        __syncthreads();
+        for (Index index = threadIdx.x; index < cells; index += THREADS) {
+            Index row = index;
+            const Index column = p.block_columns.split(row);
+            if (column < columns && shared.row[row].exists) {
+                Element *target = p.vol.data + (shared.row[row].vol + (first + column) * p.vol.step[2]);
+                store_reals<1>(target, {shared.sums[index]}, p.accumulate);
+            }
+        }
+    }
+}
