@@ -38,7 +38,7 @@ groups = $(patsubst %,.venv/%.installed,$(1))
 
 .PHONY: build demo examples test test-adapters test-large test-peers test-aarch64 test-install test-all soak sanitize sanitize-kernels
 .PHONY: test-oldest-jax test-thorough test-ci test-emulated test-emulated-subset test-nvcc gpu-wheels gpu-check gpu-model
-.PHONY: wheel test-wheel bench bench-jobs bench-torch bench-norms bench-jax bench-dask bench-locality bench-survey fine-tune docs lint format clean
+.PHONY: wheel test-wheel bench bench-jobs bench-filters bench-torch bench-norms bench-jax bench-dask bench-locality bench-survey fine-tune docs lint format clean
 .DELETE_ON_ERROR:
 # Two runs of pip, or of Cython, would write the same files. The build uses every core by itself.
 ifndef PREPARED
@@ -130,6 +130,9 @@ bench: $(call groups,peers) build
 bench-jobs: $(call groups,peers) build
 	$(BIN)/python -m benchmarks.cpu.jobs $(ARGS)
 
+bench-filters: $(call groups,filters) build
+	$(BIN)/python -m benchmarks.cpu.filters $(ARGS)
+
 bench-torch: $(call groups,pretrained) build
 	$(BIN)/python -m benchmarks.adapters.steps $(ARGS)
 
@@ -152,7 +155,7 @@ fine-tune: $(call groups,pretrained) build
 	$(BIN)/python -m benchmarks.adapters.fine_tune $(ARGS)
 
 docs: $(call groups,adapters docs) build
-	$(BIN)/pdoc --docformat numpy --no-show-source --output-directory build/docs convgrad convgrad.torch convgrad.jax convgrad.dask
+	$(BIN)/pdoc --docformat numpy --no-show-source --output-directory build/docs convgrad convgrad.ndimage convgrad.torch convgrad.jax convgrad.dask
 
 lint: $(call groups,build test lint) $(LEAVES)
 	$(BIN)/ruff check .

@@ -1,29 +1,50 @@
-"""Deblurs a 3-D scan by gradient descent on |conv(x, blur) - seen|^2 / 2, whose gradient needs the exact adjoint."""
+"""Deblurs a 3-D scan by Richardson and Lucy's iteration, which needs a blur and its exact adjoint, borders included."""
 
 from pathlib import Path
 
 import numpy as np
 
 import convgrad
-from scan import load_scan, psnr, save_slices
+from scan import Volume, load_scan, psnr, save_slices
 
 STEPS = 60
-MOMENTUM = 0.9
-NOISE = 0.002
+PHOTONS = 20_000  # in the brightest voxel
+BACKGROUND = 0.01
+BORDER = "symmetric"  # the head goes on past the first and the last slice
+
+
+def point_spread(depth: int, side: int) -> Volume:
+    """A focused Gaussian beam, as in a widefield microscope: a narrow waist that opens into two cones."""
+    z, y, x = np.ogrid[-(depth // 2) : depth // 2 + 1, -(side // 2) : side // 2 + 1, -(side // 2) : side // 2 + 1]
+    variance = 0.9**2 * (1 + (z / 1.5) ** 2)
+    light = np.exp(-(x**2 + y**2) / (2 * variance)) / variance * np.exp(-0.5 * (z / 3) ** 2)
+    return np.asarray(light / light.sum(), np.float32)
+
+
+psf = point_spread(15, 31)[None, None]
+
+
+def blur(volume: Volume) -> Volume:
+    return convgrad.conv(volume, psf, padding="same", padding_mode=BORDER)
+
+
+def blur_adjoint(volume: Volume) -> Volume:
+    return convgrad.conv_transpose(volume, psf, padding="same", padding_mode=BORDER)
+
 
 truth = load_scan()[None, None]
-bell = np.exp(-0.5 * (np.arange(-3, 4, dtype=np.float32) / 1.2) ** 2)
-blur = np.einsum("i,j,k->ijk", bell, bell, bell)[None, None] / bell.sum() ** 3
-seen = convgrad.conv(truth, blur, padding="same")
-seen += NOISE * np.random.default_rng(0).standard_normal(seen.shape, np.float32)
+counts = np.random.default_rng(0).poisson(PHOTONS * (blur(truth) + BACKGROUND))
+seen = (counts / PHOTONS).astype(np.float32)
 
-# The blur sums to 1, so a step of 1 is stable. Stopping early keeps the noise from being sharpened too.
-x, velocity = seen.copy(), np.zeros_like(seen)
+x, sensitivity = seen.copy(), blur_adjoint(np.ones_like(seen))
 for _ in range(STEPS):
-    error = convgrad.conv(x, blur, padding="same") - seen
-    velocity = MOMENTUM * velocity - convgrad.conv_transpose(error, blur, padding="same")
-    x = np.maximum(x + velocity, 0)
+    x *= blur_adjoint(seen / (blur(x) + BACKGROUND)) / sensitivity
 
-volumes = {f"blurred: {psnr(seen, truth):.1f} dB": seen, f"deblurred: {psnr(x, truth):.1f} dB": x, "original": truth}
-title = f"{STEPS} steps of gradient descent with conv and conv_transpose"
+before = seen - BACKGROUND
+volumes = {
+    f"blurred: {psnr(before, truth):.1f} dB": before,
+    f"deblurred: {psnr(x, truth):.1f} dB": x,
+    "original": truth,
+}
+title = f"{STEPS} steps of Richardson-Lucy with a 15x31x31 point-spread function"
 save_slices(Path("build/deblur.png"), title, {name: volume[0, 0] for name, volume in volumes.items()})

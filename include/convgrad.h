@@ -17,7 +17,7 @@ extern "C" {
 #endif
 
 /* Goes up whenever the table or a struct grows. */
-#define CONVGRAD_API_VERSION 2
+#define CONVGRAD_API_VERSION 3
 #define CONVGRAD_API_CAPSULE "convgrad._C_API"
 
 typedef enum convgrad_status {
@@ -113,6 +113,8 @@ typedef struct convgrad_shape {
 
 enum { CONVGRAD_CHANNELS_FIRST = 0, CONVGRAD_CHANNELS_LAST = 1 };
 enum { CONVGRAD_ALGORITHM_AUTO = 0, CONVGRAD_ALGORITHM_DIRECT = 1 };
+/* What padding holds, with the meanings of numpy.pad. */
+enum { CONVGRAD_PAD_ZEROS = 0, CONVGRAD_PAD_REFLECT, CONVGRAD_PAD_SYMMETRIC, CONVGRAD_PAD_EDGE, CONVGRAD_PAD_WRAP };
 enum { CONVGRAD_PRELU_AUTO = 0, CONVGRAD_PRELU_ALL = 1, CONVGRAD_PRELU_CHANNEL = 2, CONVGRAD_PRELU_ELEMENT = 3 };
 enum { CONVGRAD_UNIT_TRAIN = 0, CONVGRAD_UNIT_FROZEN = 1, CONVGRAD_UNIT_INFER = 2 };
 
@@ -145,6 +147,7 @@ typedef struct convgrad_conv_options {
     int32_t layout;
     int32_t algorithm;
     int32_t accumulate;
+    int64_t padding_mode; /* since version 3 */
 } convgrad_conv_options;
 
 typedef struct convgrad_columns_options {
@@ -152,7 +155,8 @@ typedef struct convgrad_columns_options {
     convgrad_window window;
     int32_t axes; /* how many are spatial: 1, 2 or 3 */
     int32_t layout;
-    int32_t accumulate; /* col2vol only */
+    int32_t accumulate;   /* col2vol only */
+    int64_t padding_mode; /* since version 3 */
 } convgrad_columns_options;
 
 /* dx[start + i * step] = dy[i] along each axis. dy has dx's rank, and so gives the extents. */

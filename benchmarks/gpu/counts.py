@@ -81,13 +81,18 @@ def sample(layer: Layer) -> Layer:
 
 def count_call(case: Case) -> list[Kernel]:
     call, function = on_the_gpu(case, operands_of(case)), Device.function
+
+    def counted(device: Device, file: str, name: str, defines: compiler.Defines, shared_bytes: int) -> int:
+        return function(device, file, name, (*defines, ("COUNTED", 1)), shared_bytes)
+
     emulator: Any = ctypes.CDLL("libcuda.so.1")
     emulator.emulator_stop_counting.restype = ctypes.c_char_p
     plans.clear()
-    with open_device(), patch.object(Device, "function", autospec=True, side_effect=function) as planned:
+    with open_device(), patch.object(Device, "function", autospec=True, side_effect=counted) as planned:
         driver.finish_context()
         emulator.emulator_start_counting()
         call.run()
         driver.finish_context()
+    plans.clear()
     launches = zip(planned.call_args_list, emulator.emulator_stop_counting().splitlines(), strict=True)
     return [Kernel(file=asked.args[1], defines=asked.args[3], **json.loads(line)) for asked, line in launches]

@@ -9,7 +9,7 @@ Arrays
 Types
     float32, float64, float16 and bfloat16. The 16-bit types accumulate in float32 and round once. Mixed operands are
     promoted by ``np.result_type``, and integers alone to float64. ``bias``, ``alpha`` and batch-norm arrays take no
-    part in that.
+    part in that. On the CPU the three convolution functions also take complex64 and complex128.
 layout
     ``"channels_first"`` or ``"channels_last"``, or a name such as ``"NCHW"`` or ``"NHWC"``. It names the axes of
     images; speed follows their order in memory. Filters are always ``[C_out, C_in / groups, *kernel]``.
@@ -18,6 +18,9 @@ stride, dilation
 padding
     An int; one int per axis; one ``(before, after)`` pair per axis, nested or flat; ``"valid"``; or ``"same"``,
     which gives ``ceil(size / stride)`` outputs and puts an odd cell after.
+padding_mode
+    What the padding holds, with the meanings of ``numpy.pad``: ``"zeros"`` or ``"constant"``, ``"reflect"``,
+    ``"symmetric"``, ``"edge"`` or ``"replicate"``, and ``"wrap"`` or ``"circular"``.
 algorithm
     ``"direct"`` is a plain sum of products. ``"auto"`` may trade a little accuracy for speed.
 wrt
@@ -30,10 +33,11 @@ out, accumulate
 Errors
     Bad input raises ``ValueError``, ``TypeError``, ``IndexError`` or ``MemoryError`` before anything is written.
 
+`convgrad.ndimage` filters bare arrays, as SciPy does.
 `convgrad.torch`, `convgrad.jax` and `convgrad.dask` bring these functions to those libraries, and are imported by name.
 """
 
-from convgrad import _bind, cuda, phi
+from convgrad import _bind, cuda, ndimage, phi
 from convgrad._version import __version__ as __version__
 from convgrad.ops._arrays import asarray
 from convgrad.ops.columns import col2vol, vol2col
@@ -65,6 +69,7 @@ __all__ = [
     "explain",
     "get_include",
     "get_num_threads",
+    "ndimage",
     "normalize",
     "normalize_grad",
     "phi",

@@ -81,6 +81,13 @@ cdef extern from "convgrad.h" nogil:
         CONVGRAD_ALGORITHM_DIRECT
 
     enum:
+        CONVGRAD_PAD_ZEROS
+        CONVGRAD_PAD_REFLECT
+        CONVGRAD_PAD_SYMMETRIC
+        CONVGRAD_PAD_EDGE
+        CONVGRAD_PAD_WRAP
+
+    enum:
         CONVGRAD_PRELU_AUTO
         CONVGRAD_PRELU_ALL
         CONVGRAD_PRELU_CHANNEL
@@ -115,6 +122,7 @@ cdef extern from "convgrad.h" nogil:
         int32_t layout
         int32_t algorithm
         int32_t accumulate
+        int64_t padding_mode
 
     ctypedef struct convgrad_columns_options:
         size_t size
@@ -122,6 +130,7 @@ cdef extern from "convgrad.h" nogil:
         int32_t axes
         int32_t layout
         int32_t accumulate
+        int64_t padding_mode
 
     ctypedef struct convgrad_slice_options:
         size_t size

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import convgrad
-from support import c_table, c_table_2
+from support import c_table, c_table_2, c_table_3
 from support.arrays import FLOAT_TYPES, LAYOUTS, Guarded, Storage, normals
 from support.c_calls import FAULTS, OPERATIONS, table_call
 from support.c_table import API, CANCELLED, OK, VALUE_ERROR, ints, sized, tensor, window
@@ -240,3 +240,20 @@ def test_shape_queries():
         assert answer.shape[: answer.ndim] == expected
         assert query(None, *arguments, None) == VALUE_ERROR
         assert query(None, outline(3), *arguments[1:], answer) == VALUE_ERROR
+
+
+def test_a_padding_mode():
+    x, w, y, col = (
+        np.float32([[[1, 2, 3]]]),
+        np.ones((1, 1, 1), np.float32),
+        np.zeros((1, 1, 7), np.float32),
+        np.zeros((1, 1, 1, 7), np.float32),
+    )
+    wide = window(padding=2)
+    conv = sized(c_table_3.STRUCTS["convgrad_conv_options"], window=wide, groups=1, padding_mode=1)
+    columns = sized(c_table_3.STRUCTS["convgrad_columns_options"], window=wide, axes=1, padding_mode=4)
+    assert API.conv(None, tensor(x), tensor(w), None, tensor(y), c_table.ConvOptions.from_buffer(conv)) == OK
+    assert API.vol2col(None, tensor(x), ints(1), tensor(col), c_table.ColumnsOptions.from_buffer(columns)) == OK
+    assert (y.ravel().tolist(), col.ravel().tolist()) == ([3, 2, 1, 2, 3, 2, 1], [2, 3, 1, 2, 3, 1, 2])
+    conv.padding_mode = 5
+    assert API.conv(None, tensor(x), tensor(w), None, tensor(y), c_table.ConvOptions.from_buffer(conv)) == VALUE_ERROR

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import convgrad
-from support import c_table_2
+from support import c_table_2, c_table_3
 from support.c_table import API, STRUCTS
 
 CONSTANTS = {
@@ -18,6 +18,7 @@ CONSTANTS = {
     "INT UINT FLOAT OPAQUE BFLOAT COMPLEX BOOL": range(7),
     "CHANNELS_FIRST CHANNELS_LAST": range(2),
     "ALGORITHM_AUTO ALGORITHM_DIRECT": range(2),
+    "PAD_ZEROS PAD_REFLECT PAD_SYMMETRIC PAD_EDGE PAD_WRAP": range(5),
     "PRELU_AUTO PRELU_ALL PRELU_CHANNEL PRELU_ELEMENT": range(4),
     "UNIT_TRAIN UNIT_FROZEN UNIT_INFER": range(3),
     "ACT_BY_FLAG ACT_NONE ACT_RELU ACT_RELU6 ACT_LEAKY_RELU ACT_SILU ACT_HARDSWISH ACT_GELU": range(8),
@@ -38,7 +39,7 @@ def pinned_facts():
     yield f"CONVGRAD_API_VERSION == {API.version}"
     for names, values in CONSTANTS.items():
         yield from (f"CONVGRAD_{name} == {value}" for name, value in zip(names.split(), values, strict=True))
-    for name, struct in (*STRUCTS.items(), *c_table_2.STRUCTS.items()):
+    for name, struct in (*STRUCTS.items(), *c_table_2.STRUCTS.items(), *c_table_3.STRUCTS.items()):
         grows = struct._fields_[0][0] in ("size", "version")
         yield f"sizeof({name}) {'>=' if grows else '=='} {c.sizeof(struct)}"
         for member, kind in struct._fields_:

@@ -106,7 +106,9 @@ BAD_ARGUMENTS = [
     *refusals(
         CONVOLUTIONS, ValueError, *each("w", ones(6, 4, 3), ones(6, 4, 0, 3), ones(0, 4, 3, 3)), named="w|kernel"
     ),
-    *refusals(CONVOLUTIONS, TypeError, *each("w", ones(*W, dtype=complex), np.full(W, "a"), np.full(W, None), None)),
+    *refusals(
+        CONVOLUTIONS, TypeError, *each("w", ones(*W, dtype=np.clongdouble), np.full(W, "a"), np.full(W, None), None)
+    ),
     *refusals(("conv", "conv_grad", "resnet_unit"), ValueError, {"w": ones(6, 3, 3, 3)}, named="w|x"),
     *refusals(("conv", "conv_grad", "resnet_unit"), ValueError, {"dilation": 3}, named="dilation|dilated|kernel|w"),
     *refusals("conv", ValueError, {"x": ones(2, 4), "w": ones(6, 4), "out": None}),
@@ -207,10 +209,10 @@ def test_a_bare_volume_is_told_its_missing_axis():
 @pytest.mark.parametrize(
     ("padding", "remedy"),
     [
-        ("reflect", 'numpy.pad(image, widths, mode="reflect")'),
+        ("reflect", 'padding_mode="reflect"'),
         ("Circular", 'mode="wrap"'),
         ("replicate", 'mode="edge"'),
-        ("zeros", "only its width"),
+        ("zeros", 'padding_mode="zeros"'),
         ("full", "dilation * (kernel - 1)"),
     ],
 )

@@ -22,6 +22,7 @@ def variants(file, *choices):
 HOT = [
     *variants("vol2col.cu", [FOUR_BYTES]),
     *variants("col2vol.cu", [f"{FLOAT32} SUM=float"]),
+    *variants("border.cu", [FOUR_BYTES, f"{FLOAT32} SUM=float"]),
     *variants("measure.cu", [f"{FLOAT16} WIDTH=8"]),
     *variants("stencil.cu", [f"{FLOAT16} WIDTH=2 DEPTH_TAPS=1 SIDE=3"], ["STRIDE=1", "STRIDE=2"]),
     *variants("stencil.cu", [f"{FLOAT32} WIDTH=1 STRIDE=1"], ["DEPTH_TAPS=1 SIDE=7", "DEPTH_TAPS=3 SIDE=3"]),

@@ -40,6 +40,11 @@ def test_types_are_not_promoted(x, w):
         convgrad.conv(ones(1, 1, 1, dtype=x), ones(1, 1, 1, dtype=w))
 
 
+def test_complex_numbers_are_refused():
+    with pytest.raises(TypeError, match="the GPU has no complex numbers"):
+        convgrad.conv(ones(1, 1, 1, dtype="c8"), ones(1, 1, 1))
+
+
 def test_the_shared_checks_refuse_before_anything_is_written():
     x = to_device(np.full((1, 2, 8), 77, np.float32))
     with pytest.raises(ValueError, match="out shares memory with x"):

@@ -12,10 +12,12 @@ class Layer:
     stride: int | tuple = 1
     padding: int | tuple | str = 0
     dilation: int | tuple = 1
+    padding_mode: str | None = None
 
     @property
     def geometry(self):
-        return {"stride": self.stride, "padding": self.padding, "dilation": self.dilation}
+        border = {"padding_mode": self.padding_mode} if self.padding_mode else {}
+        return {"stride": self.stride, "padding": self.padding, "dilation": self.dilation} | border
 
     @property
     def groups(self):
@@ -94,6 +96,8 @@ DEPTHWISE_LAYERS = {
     "depthwise wide pixels": Layer((2, 583, 9, 10), (583, 1, 3, 3), padding=1),
     "depthwise tiny planes": Layer((19, 147, 3, 4), (147, 1, 3, 3), padding=1),
     "depthwise large planes": Layer((1, 5, 131, 149), (5, 1, 3, 3), padding=1),
+    "depthwise colour": Layer((2, 3, 11, 77), (3, 1, 3, 3), padding=1),
+    "depthwise colour and alpha": Layer((1, 4, 9, 101), (4, 1, 2, 3)),
     "depthwise signal": Layer((1, 17, 4999), (17, 1, 11), padding=((10, 0),)),
     "depthwise volume": Layer((1, 18, 7, 13, 19), (18, 1, 3, 3, 3), padding=1),
     "depthwise volume at stride 2": Layer((2, 17, 7, 11, 21), (17, 1, 3, 5, 5), stride=(1, 2, 2), padding=(1, 2, 2)),
@@ -135,6 +139,17 @@ SCHEME_LAYERS = {
     "F(2x2, 5x5)": Layer((1, 61, 15, 18), (59, 61, 5, 5), padding=2),
     "F(4, 3)": Layer((2, 77, 103, 2), (75, 77, 3, 1), padding=(1, 0)),
     "F(2, 5)": Layer((2, 93, 201), (95, 93, 5), padding=4, dilation=2),
+}
+
+BORDERS = ("reflect", "symmetric", "edge", "wrap")
+
+# The Fourier scheme takes these on every instruction set.
+FOURIER_LAYERS = {
+    "long signal": Layer((1, 2, 30011), (2, 1, 901), padding=((900, 17),)),
+    "long signals mixed": Layer((3, 2, 7001), (3, 2, 1500), padding=300),
+    "wide image": Layer((1, 1, 211, 530), (1, 1, 27, 34), padding="same"),
+    "wide colour": Layer((2, 3, 75, 130), (3, 1, 31, 29), padding=((3, 30), (14, 14))),
+    "wide volume": Layer((1, 1, 23, 50, 67), (1, 1, 8, 13, 11), padding="same"),
 }
 
 # In float32, y and dx pass the size from which stores bypass the cache.

@@ -20,7 +20,7 @@ from support import machine
 
 # Every other public name is taken for an operation, so a new one is mirrored unless it is listed here.
 NOT_OPERATIONS = {
-    *("BatchNorm", "GroupNorm", "Shortcut", "Window", "asarray", "channel_axis", "cuda", "explain", "phi"),
+    *("BatchNorm", "GroupNorm", "Shortcut", "Window", "asarray", "channel_axis", "cuda", "explain", "ndimage", "phi"),
     *("get_include", "get_num_threads", "set_num_threads", "show_config", "threads"),
 }
 OPERATIONS = [name for name in convgrad.__all__ if name not in NOT_OPERATIONS]

@@ -26,7 +26,7 @@ def float64(array):
 class Window:
     """A kernel sliding over an input of spatial `size`."""
 
-    def __init__(self, size, kernel, stride=1, padding=0, dilation=1):
+    def __init__(self, size, kernel, stride=1, padding=0, dilation=1, padding_mode="zeros"):
         rank = len(size)
         self.size, self.kernel = tuple(size), tuple(kernel)
         self.stride, self.dilation = per_axis(stride, rank), per_axis(dilation, rank)
@@ -37,6 +37,8 @@ class Window:
             padding = [(total // 2, total - total // 2) for total in totals]
         self.padding = tuple(per_axis(pair, 2) for pair in per_axis(0 if padding == "valid" else padding, rank))
         self.output = tuple((n + sum(p) - span) // s + 1 for (n, span, s), p in zip(axes, self.padding, strict=True))
+
+        self.padding_mode = padding_mode
 
     def _axis_taps(self, axis):
         stride = self.stride[axis]
@@ -58,7 +60,27 @@ def _grouped(image, groups):
     return image.reshape(len(image), groups, image.shape[1] // groups, np.prod(image.shape[2:]))
 
 
+def _padded(size, kernel, geometry):
+    """For each axis the cells that numpy.pad repeats, and the geometry over an image of those."""
+    window = Window(size, kernel, **geometry)
+    cells = [np.pad(np.arange(n), pair, window.padding_mode) for n, pair in zip(size, window.padding, strict=True)]
+    return (..., *np.ix_(*cells)), tuple(map(len, cells)), geometry | {"padding": 0, "padding_mode": "zeros"}
+
+
+def _has_border(geometry):
+    return geometry.get("padding_mode", "zeros") != "zeros"
+
+
+def _folded(padded, shape, cells):
+    image = np.zeros(shape)
+    np.add.at(image, cells, padded)
+    return image
+
+
 def conv(x, w, bias=None, *, groups=1, **geometry):
+    if _has_border(geometry):
+        cells, _, geometry = _padded(np.shape(x)[2:], np.shape(w)[2:], geometry)
+        x = x[cells]
     x, w = float64(x), float64(w)
     window = Window(x.shape[2:], w.shape[2:], **geometry)
     y = np.zeros((len(x), len(w), *window.output))
@@ -69,6 +91,9 @@ def conv(x, w, bias=None, *, groups=1, **geometry):
 
 
 def conv_dx(x_shape, w, dy, *, groups=1, **geometry):
+    if _has_border(geometry):
+        cells, size, plain = _padded(x_shape[2:], w.shape[2:], geometry)
+        return _folded(conv_dx((*x_shape[:2], *size), w, dy, groups=groups, **plain), x_shape, cells)
     w, dy = float64(w), float64(dy)
     dx = np.zeros(x_shape)
     for tap, outputs, inputs in Window(x_shape[2:], w.shape[2:], **geometry).taps():
@@ -78,6 +103,9 @@ def conv_dx(x_shape, w, dy, *, groups=1, **geometry):
 
 
 def conv_dw(x, w_shape, dy, *, groups=1, **geometry):
+    if _has_border(geometry):
+        cells, _, geometry = _padded(x.shape[2:], w_shape[2:], geometry)
+        x = x[cells]
     x, dy = float64(x), float64(dy)
     dw = np.zeros(w_shape)
     for tap, outputs, inputs in Window(x.shape[2:], w_shape[2:], **geometry).taps():
@@ -88,6 +116,9 @@ def conv_dw(x, w_shape, dy, *, groups=1, **geometry):
 def vol2col(vol, kernel, **geometry):
     """Keeps the type, as the product does. Any axes before the last len(kernel) are carried along."""
     rank = len(kernel)
+    if _has_border(geometry):
+        cells, _, geometry = _padded(vol.shape[-rank:], kernel, geometry)
+        vol = vol[cells]
     window = Window(vol.shape[-rank:], kernel, **geometry)
     col = np.zeros((*vol.shape[:-rank], *kernel, *window.output), vol.dtype)
     for tap, outputs, inputs in window.taps():
@@ -98,6 +129,9 @@ def vol2col(vol, kernel, **geometry):
 def col2vol(col, size, **geometry):
     col, rank = float64(col), len(size)
     vol = np.zeros((*col.shape[: -2 * rank], *size))
+    if _has_border(geometry):
+        cells, padded, plain = _padded(size, col.shape[-2 * rank : -rank], geometry)
+        return _folded(col2vol(col, padded, **plain), vol.shape, cells)
     for tap, outputs, inputs in Window(size, col.shape[-2 * rank : -rank], **geometry).taps():
         vol[inputs] += col[(*tap, *outputs[1:])]
     return vol

@@ -19,7 +19,7 @@ from convgrad._cpu.ops.vol2col cimport run_vol2col
 
 cdef convgrad_columns_options read_options(tuple values) except *:
     cdef convgrad_columns_options options = convgrad_default_columns_options(0)
-    window, options.axes, options.layout, options.accumulate = values
+    window, options.axes, options.layout, options.accumulate, options.padding_mode = values
     read_window(window, &options.window)
     return options
 

@@ -19,7 +19,7 @@ from convgrad._cpu.ops.explain cimport describe_plans
 
 cdef convgrad_conv_options read_options(tuple values) except *:
     cdef convgrad_conv_options options = convgrad_default_conv_options()
-    window, options.groups, options.layout, options.algorithm, options.accumulate = values
+    window, options.groups, options.layout, options.algorithm, options.accumulate, options.padding_mode = values
     read_window(window, &options.window)
     return options
 

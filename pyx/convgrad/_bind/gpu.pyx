@@ -30,7 +30,9 @@ cdef object vector_of(object array):
 cdef object geometry_of(const Geometry* checked):
     from convgrad._gpu.runtime import geometry
     axes = [geometry.WindowAxis(**<dict>checked.axis[axis]) for axis in range(3)]
-    return geometry.Geometry(checked.groups, tuple(axes))
+    before = tuple([checked.border.before[axis] for axis in range(3)])
+    border = geometry.Border(checked.border.mode, before) if checked.border.mode else None
+    return geometry.Geometry(checked.groups, tuple(axes), border)
 
 
 cdef object gpu_call(object options, object read, object written):

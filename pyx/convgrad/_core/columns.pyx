@@ -2,7 +2,7 @@
 
 from convgrad.capi cimport CONVGRAD_CHANNELS_LAST, CONVGRAD_VALUE_ERROR, convgrad_default_columns_options
 from convgrad._core.call cimport READ, SHAPE_ONLY, WRITE, Call, answer_shape, expect_no_overlap, open_call, take
-from convgrad._core.geometry cimport Frame, as_image, frame_of, input_shape, resolve_window
+from convgrad._core.geometry cimport Frame, as_image, frame_of, input_shape, resolve_window, take_border
 from convgrad._core.problem cimport Geometry, View
 from convgrad._core.status cimport expect_choice, read_struct, refuse, shape_text
 from convgrad._core.tensor cimport Operand, expect_float, expect_shape, expect_type_of, has_shape
@@ -140,6 +140,7 @@ cdef void check_columns(
         expect_float(verdict, operand)
     expect_type_of(verdict, result, operand)
     expect_no_overlap(&call)
+    take_border(verdict, options.padding_mode, &problem.geometry)
     if not verdict.status:
         fill_problem(problem, &result.view if folds else &operand.view, &operand.view if folds else &result.view, frame)
         problem.accumulate = options.accumulate != 0

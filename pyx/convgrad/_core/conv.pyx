@@ -6,7 +6,7 @@ from convgrad._core.call cimport (
 )
 from convgrad._core.geometry cimport (
     Frame, as_filter, as_image, as_vector, choose_size, expect_channels, expect_filter, expect_window, input_shape,
-    output_shape, resolve_conv, resolve_window,
+    output_shape, resolve_conv, resolve_window, take_border,
 )
 from convgrad._core.problem cimport Geometry
 from convgrad._core.status cimport expect_choice, read_struct, refuse, shape_text
@@ -122,6 +122,7 @@ cdef void check_conv(
     expect_shape(verdict, result, shape.ndim, shape.shape, "the result's")
     expect_type_of(verdict, result, image)
     expect_no_overlap(&call)
+    take_border(verdict, options.padding_mode, &problem.geometry)
     if verdict.status:
         return
 
@@ -173,6 +174,7 @@ cdef void check_conv_grad(
     expect_sum_type_of(verdict, filters_grad, upstream)
     expect_sum_type_of(verdict, bias_grad, upstream)
     expect_no_overlap(&call)
+    take_border(verdict, options.padding_mode, &problem.geometry)
     if verdict.status:
         return
 

@@ -27,6 +27,9 @@ cdef void choose_size(
     int64_t* size,
 ) noexcept nogil
 
+# The last step of a check, as the geometry then no longer gives the shape of the input.
+cdef void take_border(Verdict* verdict, int64_t mode, Geometry* geometry) noexcept nogil
+
 # These two set `frame`, which is valid only if nothing was refused.
 cdef void expect_filter(
     Verdict* verdict, const char* owner, const Operand* image, const Operand* w, int64_t groups, int32_t layout,

@@ -1,6 +1,8 @@
 """Resolves a window over an image, and lifts images of any rank and layout to three spatial axes."""
 
-from convgrad.capi cimport CONVGRAD_CHANNELS_FIRST, CONVGRAD_CHANNELS_LAST, CONVGRAD_VALUE_ERROR
+from convgrad.capi cimport (
+    CONVGRAD_CHANNELS_FIRST, CONVGRAD_CHANNELS_LAST, CONVGRAD_PAD_WRAP, CONVGRAD_PAD_ZEROS, CONVGRAD_VALUE_ERROR,
+)
 from convgrad._core.problem cimport Axis
 from convgrad._core.status cimport expect_choice, refuse, shape_text
 
@@ -42,6 +44,7 @@ cdef void resolve_window(
     cdef int64_t stride, dilation, before, after, span, padding
     cdef int axis
     expect_window(verdict, owner, window, axes)
+    geometry.border.mode = CONVGRAD_PAD_ZEROS
     for axis in range(3):
         geometry.axis[axis] = Axis(input=1, output=1, kernel=1, stride=1, dilation=1, before=0)
     for axis in range(axes):
@@ -72,6 +75,30 @@ cdef void resolve_window(
             input=input[axis], output=(input[axis] + before + after - span) // stride + 1, kernel=kernel[axis],
             stride=stride, dilation=dilation, before=before,
         )
+
+
+cdef inline int64_t reach_of(const Axis* conv) noexcept nogil:
+    return (conv.output - 1) * conv.stride + (conv.kernel - 1) * conv.dilation + 1
+
+
+cdef void take_border(Verdict* verdict, int64_t mode, Geometry* geometry) noexcept nogil:
+    cdef Axis* conv
+    cdef int axis
+    if not CONVGRAD_PAD_ZEROS <= mode <= CONVGRAD_PAD_WRAP:
+        refuse(verdict, CONVGRAD_VALUE_ERROR, "padding_mode is %lld; expected 0 to %d", mode, <int>CONVGRAD_PAD_WRAP)
+    if verdict.status or mode == CONVGRAD_PAD_ZEROS:
+        return
+    for axis in range(3):
+        conv = &geometry.axis[axis]
+        if conv.input == 0:
+            refuse(verdict, CONVGRAD_VALUE_ERROR,
+                   "the image has a spatial axis of length 0; expected cells for this padding_mode to repeat")
+        if conv.before or reach_of(conv) > conv.input:
+            geometry.border.mode = mode
+    for axis in range(3 if geometry.border.mode else 0):
+        conv = &geometry.axis[axis]
+        geometry.border.before[axis], geometry.border.size[axis] = conv.before, conv.input
+        conv.input, conv.before = max(conv.before + conv.input, reach_of(conv)), 0
 
 
 cdef void choose_size(

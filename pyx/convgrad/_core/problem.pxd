@@ -51,12 +51,20 @@ cdef struct Axis:
     int64_t dilation
     int64_t before
 
+# Padding that repeats the image's cells. With a `mode` other than zeros, the axes of the geometry take the padded
+# image for their input, and have no padding of their own.
+cdef struct Border:
+    int mode  # as in convgrad.h
+    int64_t before[3]
+    int64_t size[3]  # of the image itself
+
 cdef struct Geometry:
     int64_t batch
     int64_t groups
     int64_t in_channels  # per group
     int64_t out_channels  # per group
     Axis axis[3]
+    Border border
 
 # conv writes y and adds a bias per channel of y; conv_transpose does the same to x.
 cdef struct ConvProblem:

@@ -9,8 +9,10 @@ cdef extern from * nogil:
     #define SIZES(...) ((const size_t[]){__VA_ARGS__, 0})
 
     #define CONTEXT_SIZES SIZES(ENDING_IN(convgrad_context, message), ENDING_IN(convgrad_context, lend_argument))
-    #define CONV_OPTIONS_SIZES SIZES(ENDING_IN(convgrad_conv_options, accumulate))
-    #define COLUMNS_OPTIONS_SIZES SIZES(ENDING_IN(convgrad_columns_options, accumulate))
+    #define CONV_OPTIONS_SIZES SIZES(ENDING_IN(convgrad_conv_options, accumulate), \\
+                                     ENDING_IN(convgrad_conv_options, padding_mode))
+    #define COLUMNS_OPTIONS_SIZES SIZES(ENDING_IN(convgrad_columns_options, accumulate), \\
+                                        ENDING_IN(convgrad_columns_options, padding_mode))
     #define SLICE_OPTIONS_SIZES SIZES(ENDING_IN(convgrad_slice_options, accumulate))
     #define PRELU_OPTIONS_SIZES SIZES(ENDING_IN(convgrad_prelu_options, accumulate))
     #define UNIT_OPTIONS_SIZES SIZES(ENDING_IN(convgrad_unit_options, accumulate), \\

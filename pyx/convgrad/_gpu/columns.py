@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from convgrad._gpu import border
 from convgrad._gpu.runtime.geometry import Geometry, WindowAxis
 from convgrad._gpu.runtime.launches import THREADS, Arguments, Launches, blocks_for, ceil_div
 from convgrad._gpu.runtime.views import CHANNEL, View, kind_of
@@ -27,6 +28,7 @@ def _shared_bytes(table_words: int, arguments: Arguments) -> int:
 def vol2col(launches: Launches, vol: View, col: View, geometry: Geometry) -> None:
     if col.size == 0:
         return
+    vol = border.pad(launches, vol, geometry)
     # One pass over the volume makes the many reads of it coalesced.
     if not vol.is_planar and vol.size <= 2 * col.size:
         vol = dense_copy(launches, vol)
@@ -51,6 +53,11 @@ def _folded_axis(axis: WindowAxis, tap_step: int) -> dict[str, Any]:
 
 def col2vol(launches: Launches, col: View, vol: View, geometry: Geometry, accumulate: bool) -> None:
     if vol.size == 0:
+        return
+    if geometry.border:
+        padded = border.padded_scratch(launches, vol, geometry)
+        col2vol(launches, col, padded, geometry._replace(border=None), False)
+        border.fold(launches, padded, vol, geometry, None, accumulate)
         return
     # Adding a planar copy afterwards would round twice.
     planar = vol if vol.is_planar or accumulate else launches.scratch(vol.shape, vol.dtype)

@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from convgrad._gpu import stencil
+from convgrad._gpu import border, stencil
 from convgrad._gpu.runtime.geometry import Geometry, WindowAxis
 from convgrad._gpu.runtime.launches import THREADS, Arguments, Launches, ceil_div
 from convgrad._gpu.runtime.views import BATCH, CHANNEL, Ints, View, kind_of
@@ -175,6 +175,12 @@ def image_pass(
     """y from x, or going backward dx from dy. Returns the moments of its tiles, if it is to `measure` any."""
     if image.size == 0:
         return None
+    if backward and geometry.border:
+        padded = border.padded_scratch(launches, image, geometry)
+        image_pass(launches, source, w, padded, geometry._replace(border=None), backward=True)
+        border.fold(launches, padded, image, geometry, bias, accumulate)
+        return None
+    source = border.pad(launches, source, geometry)
     if backward and stencil.suits(image, source, geometry):
         stencil.backward(launches, None, w, source, image, None, geometry, accumulate, bias)
         return None
@@ -210,6 +216,11 @@ def gradients(
     accumulate: bool,
 ) -> None:
     """x is read only for dw, and w only for dx."""
+    if geometry.border and dx:
+        image_pass(launches, dy, w, dx, geometry, backward=True, accumulate=accumulate)
+        dx = None
+    if dw is not None:
+        x = border.pad(launches, x, geometry)
     if dw is not None and stencil.suits(x, dy, geometry):
         stencil.backward(launches, x, dx and w, dy, dx, dw, geometry, accumulate)
         return

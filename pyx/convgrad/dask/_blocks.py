@@ -14,7 +14,7 @@ Options = dict[str, Any]
 
 
 def sum_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.dtype(np.float64 if dtype == np.float64 else np.float32)
+    return dtype if dtype.itemsize >= 4 else np.dtype(np.float32)
 
 
 def conv(x: Block, w: Block, bias: Block | None, options: Options) -> Block:
@@ -64,7 +64,7 @@ def bias_grad(dy: Any, dtype: np.dtype[Any]) -> Block:
 
 
 def add_up(terms: Sequence[Block], dtype: np.dtype[Any]) -> Block:
-    total = np.zeros(terms[0].shape, np.float64)
+    total = np.zeros(terms[0].shape, np.promote_types(terms[0].dtype, np.float64))
     with np.errstate(invalid="ignore", over="ignore"):  # as quiet as the kernels
         for term in terms:
             total += term

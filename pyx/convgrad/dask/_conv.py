@@ -1,15 +1,17 @@
 """Reads the arguments. convgrad itself checks them, on a batch of no images, which costs nothing at any size."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import dask.array as da
 import numpy as np
 
 import convgrad
-from convgrad.dask import _graphs
+from convgrad._borders import read_padding_mode
+from convgrad.dask import _borders, _graphs
 from convgrad.dask._axes import Axis
-from convgrad.dask._blocks import Options, Shape
+from convgrad.dask._blocks import Options, Shape, sum_type
 from convgrad.dask._operands import read
 
 
@@ -20,6 +22,7 @@ def conv(
     *,
     stride: Any = 1,
     padding: Any = 0,
+    padding_mode: str = "zeros",
     dilation: Any = 1,
     groups: int = 1,
     layout: str = "channels_first",
@@ -28,9 +31,15 @@ def conv(
     """Convolve lazily. The result has a chunk for each chunk of `x` that lies under the middle of some window."""
     options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups, "algorithm": algorithm}
     x, w, bias = read("x", x), read("w", w), None if bias is None else read("bias", bias)
-    y = _rehearse(convgrad.conv, _no_images(x), _stand_in(w), _stand_in(bias), layout=layout, **options)
+    y = _rehearse(
+        convgrad.conv, _no_images(x), _stand_in(w), _stand_in(bias), layout=layout, padding_mode=padding_mode, **options
+    )
     problem = _problem(x.shape, w.shape, y.shape, y.dtype, layout, options)
-    return _to_layout(_graphs.conv(problem, _to_first(x, layout), _whole(w, y.dtype), _whole(bias)), layout)
+    x = _to_first(x, layout)
+    if (mode := read_padding_mode(padding_mode)) != "zeros":
+        problem, pairs = _over_padded(problem)
+        x = _borders.pad(x, pairs, mode)
+    return _to_layout(_graphs.conv(problem, x, _whole(w, y.dtype), _whole(bias)), layout)
 
 
 def conv_transpose(
@@ -41,6 +50,7 @@ def conv_transpose(
     bias: Any = None,
     stride: Any = 1,
     padding: Any = 0,
+    padding_mode: str = "zeros",
     dilation: Any = 1,
     groups: int = 1,
     layout: str = "channels_first",
@@ -50,9 +60,18 @@ def conv_transpose(
     options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups, "algorithm": algorithm}
     y, w, bias = read("y", y), read("w", w), None if bias is None else read("bias", bias)
     operands = _no_images(y), _stand_in(w), size
-    x = _rehearse(convgrad.conv_transpose, *operands, bias=_stand_in(bias), layout=layout, **options)
+    x = _rehearse(
+        convgrad.conv_transpose, *operands, bias=_stand_in(bias), layout=layout, padding_mode=padding_mode, **options
+    )
     problem = _problem((len(y), *x.shape[1:]), w.shape, y.shape, x.dtype, layout, options)
-    return _to_layout(_graphs.conv_transpose(problem, _to_first(y, layout), _whole(w, x.dtype), _whole(bias)), layout)
+    y, mode = _to_first(y, layout), read_padding_mode(padding_mode)
+    if mode == "zeros":
+        return _to_layout(_graphs.conv_transpose(problem, y, _whole(w, x.dtype), _whole(bias)), layout)
+    problem, pairs = _over_padded(problem, rounds=False)
+    folded = _borders.fold(_graphs.conv_transpose(problem, y, _whole(w, problem.dtype), None), pairs, mode)
+    if bias is not None:
+        folded += _whole(bias, problem.dtype).reshape(-1, *[1] * len(pairs))
+    return _to_layout(folded.astype(x.dtype), layout)
 
 
 def conv_grad(
@@ -62,6 +81,7 @@ def conv_grad(
     *,
     stride: Any = 1,
     padding: Any = 0,
+    padding_mode: str = "zeros",
     dilation: Any = 1,
     groups: int = 1,
     layout: str = "channels_first",
@@ -77,7 +97,7 @@ def conv_grad(
     x, w = (value if _is_shape(value) else read(name, value) for name, value in (("x", x), ("w", w)))
     dy = read("dy", dy)
     operands = _no_images(x), _stand_in(w), _no_images(dy)
-    results = _rehearse(convgrad.conv_grad, *operands, layout=layout, wrt=wrt, **options)
+    results = _rehearse(convgrad.conv_grad, *operands, layout=layout, wrt=wrt, padding_mode=padding_mode, **options)
     batch = getattr(x, "shape", x)[0]
     if batch != len(dy):
         raise ValueError(f"dy has shape {dy.shape}; expected a batch of {batch}, that of x")
@@ -89,12 +109,33 @@ def conv_grad(
     problem, dy = _problem(x_shape, w_shape, dy.shape, dtype, layout, options), _to_first(dy, layout)
     if products := tuple(name for name in ("x", "w") if name in names):
         x = x_shape if _is_shape(x) else _to_first(x, layout)
-        gradients = _graphs.conv_grad(problem, x, w_shape if _is_shape(w) else _whole(w, dtype), dy, products)
+        w = w_shape if _is_shape(w) else _whole(w, dtype)
+        gradients = _products(problem, x, w, dy, products, read_padding_mode(padding_mode))
     if "x" in names:
         gradients["x"] = _to_layout(gradients["x"], layout)
     if "bias" in names:
         gradients["bias"] = _graphs.bias_grad(dy, dtype)
     return gradients[wrt] if isinstance(wrt, str) else tuple(gradients[name] for name in names)
+
+
+def _products(
+    problem: _graphs.Problem, x: Any, w: Any, dy: da.Array, wrt: tuple[str, ...], mode: str
+) -> dict[str, Any]:
+    if mode == "zeros":
+        return _graphs.conv_grad(problem, x, w, dy, wrt)
+    padded, pairs = _over_padded(problem, rounds=False)
+    gradients = _graphs.conv_grad(padded, x if _is_shape(x) else _borders.pad(x, pairs, mode), w, dy, wrt)
+    if "x" in wrt:
+        gradients["x"] = _borders.fold(gradients["x"], pairs, mode)
+    return {name: gradient.astype(problem.dtype) for name, gradient in gradients.items()}
+
+
+def _over_padded(problem: _graphs.Problem, *, rounds: bool = True) -> tuple[_graphs.Problem, _borders.Pairs]:
+    """The same convolution of an image that is padded already, and that padding."""
+    batch, *spatial = problem.axes
+    pairs = [(a.before, max((a.outputs - 1) * a.stride + a.span - a.before - a.inputs, 0)) for a in spatial]
+    axes = [replace(axis, inputs=axis.inputs + sum(pair), before=0) for axis, pair in zip(spatial, pairs, strict=True)]
+    return replace(problem, axes=(batch, *axes), dtype=problem.dtype if rounds else sum_type(problem.dtype)), pairs
 
 
 def _is_shape(value: Any) -> bool:

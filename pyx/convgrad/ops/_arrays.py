@@ -88,7 +88,7 @@ def read_writable(name: str, value: Any) -> Array:
     return array
 
 
-def common_type(**operands: Array | None) -> DType:
+def common_type(may_be_complex: bool = False, /, **operands: Array | None) -> DType:
     """The type that these operands are promoted to."""
     shared = None
     for array in operands.values():
@@ -99,7 +99,10 @@ def common_type(**operands: Array | None) -> DType:
     else:
         if shared is not None and is_float(shared):
             return shared
-    return _promote({name: array for name, array in operands.items() if array is not None})
+    arrays = {name: array for name, array in operands.items() if array is not None}
+    if may_be_complex and any(array.dtype.kind == "c" for array in arrays.values()):
+        return _promote_to_complex(arrays)
+    return _promote(arrays)
 
 
 def convert(array: Array, dtype: DType) -> Array:
@@ -207,6 +210,18 @@ def _promote(arrays: dict[str, Array]) -> DType:
     if promoted is None or not is_float(promoted):
         raise TypeError(f"{_types_named(dtypes)}; expected types that np.result_type promotes to {_FLOAT_NAMES}")
     return np.dtype(promoted.type)
+
+
+def _promote_to_complex(arrays: dict[str, Array]) -> DType:
+    dtypes = {name: array.dtype for name, array in arrays.items()}
+    if any(map(is_on_gpu, arrays.values())):
+        raise TypeError(f"{_types_named(dtypes)}; expected real types, as the GPU has no complex numbers")
+    for name, array in arrays.items():
+        _expect_numeric(name, array)
+    promoted = np.result_type(*(dtype.newbyteorder("=") for dtype in dtypes.values()))
+    if promoted not in (np.complex64, np.complex128):
+        raise TypeError(f"{_types_named(dtypes)}; expected types that promote to complex64 or complex128")
+    return promoted
 
 
 def _types_named(dtypes: dict[str, DType]) -> str:

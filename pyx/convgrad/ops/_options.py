@@ -7,10 +7,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from convgrad._borders import MODES, read_padding_mode
 from convgrad.ops._types import Shape
 
 PerAxis: TypeAlias = int | tuple[int, ...]
 Window: TypeAlias = tuple[PerAxis, PerAxis, PerAxis, PerAxis, bool]  # stride, dilation, before, after, same
+ConvOptions: TypeAlias = tuple[Window, int, int, int, bool, int]  # then groups, layout, algorithm, accumulate, border
 
 # The numbers are those of convgrad.h.
 CHANNELS_FIRST = 0
@@ -23,13 +25,12 @@ _LAYOUTS = {
 }
 
 # Other libraries' names for borders.
-_PAD_FIRST = 'the border is always zeros, so extend the image first with numpy.pad(image, widths, mode="{}")'
+_BY_MODE = 'give the width here, and padding_mode="{}"'
 _PADDING_REMEDIES = {
-    **{mode: _PAD_FIRST.format(mode) for mode in ("reflect", "symmetric", "edge", "wrap")},
-    **dict.fromkeys(("replicate", "nearest"), _PAD_FIRST.format("edge")),
-    **dict.fromkeys(("zeros", "zero", "constant"), "the border is always zeros, so give only its width"),
-    "mirror": _PAD_FIRST.format("reflect"),
-    "circular": _PAD_FIRST.format("wrap"),
+    **{mode: _BY_MODE.format(mode) for mode in (*MODES, "constant", "replicate", "circular")},
+    "zero": _BY_MODE.format("zeros"),
+    "nearest": _BY_MODE.format("edge"),
+    "mirror": _BY_MODE.format("reflect"),
     "full": "give dilation * (kernel - 1) for each axis",
     "causal": "give the pair (dilation * (kernel - 1), 0) for each axis",
 }
@@ -183,13 +184,26 @@ def count_spatial_axes(name: str, shape: Shape) -> int:
     raise ValueError(message)
 
 
+def read_border(padding_mode: Any) -> int:
+    return 0 if type(padding_mode) is str and padding_mode == "zeros" else MODES.index(read_padding_mode(padding_mode))
+
+
 def read_conv_options(
-    axes: int, stride: Any, padding: Any, dilation: Any, groups: Any, layout: Any, algorithm: Any, accumulate: bool
-) -> tuple[Window, int, int, int, bool]:
+    axes: int,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: Any,
+    layout: Any,
+    algorithm: Any,
+    accumulate: bool,
+    mode: Any,
+) -> ConvOptions:
     return (
         read_window(axes, stride, padding, dilation),
         read_int("groups", groups),
         read_layout(layout),
         read_choice("algorithm", algorithm, ALGORITHMS),
         accumulate,
+        read_border(mode),
     )

@@ -5,7 +5,7 @@ from typing import Any
 from convgrad._bind.columns import rearrange, result_shape
 from convgrad.ops._arrays import common_type, convert, read_array, read_movable
 from convgrad.ops._memory import allocate
-from convgrad.ops._options import is_sequence, read_layout, read_lengths, read_window, shown
+from convgrad.ops._options import is_sequence, read_border, read_layout, read_lengths, read_window, shown
 from convgrad.ops._results import read_accumulate, read_out
 from convgrad.ops._types import Array, ArrayInput, Ints, Padding, Shape
 
@@ -16,11 +16,12 @@ def vol2col(
     *,
     stride: Ints = 1,
     padding: Padding = 0,
+    padding_mode: str = "zeros",
     dilation: Ints = 1,
     layout: str = "channels_first",
     out: Array | None = None,
 ) -> Array:
-    """Unfold a volume into columns: ``col[c, tap, o] = vol[c, o * stride - before + tap * dilation]``, or 0 outside.
+    """Unfold a volume into columns: ``col[c, tap, o] = vol[c, o * stride - before + tap * dilation]``, or padding.
 
     Parameters
     ----------
@@ -29,7 +30,7 @@ def vol2col(
         or bool type is kept as it is.
     kernel : int or sequence of ints
         An int means three spatial axes. A sequence of length 1 or 2 gives im2col.
-    stride, padding, dilation, layout, out
+    stride, padding, padding_mode, dilation, layout, out
         See ``help(convgrad)``.
 
     Returns
@@ -45,7 +46,13 @@ def vol2col(
             f"kernel is the int {kernel}, which means three spatial axes, but layout is {layout!r}; "
             "expected a sequence with one length per spatial axis"
         )
-    options = read_window(len(lengths), stride, padding, dilation), len(lengths), layout_code, False
+    options = (
+        read_window(len(lengths), stride, padding, dilation),
+        len(lengths),
+        layout_code,
+        False,
+        read_border(padding_mode),
+    )
     dtype = vol.dtype
     col = allocate(vol, result_shape(vol, lengths, options), dtype) if out is None else read_out(out, dtype)
     rearrange(vol, lengths, col, options)
@@ -58,6 +65,7 @@ def col2vol(
     *,
     stride: Ints = 1,
     padding: Padding = 0,
+    padding_mode: str = "zeros",
     dilation: Ints = 1,
     layout: str = "channels_first",
     out: Array | None = None,
@@ -73,7 +81,7 @@ def col2vol(
         ``[C, kd, kh, kw, od, oh, ow]`` in both layouts, with or without a leading batch axis.
     size : int or sequence of ints
         The spatial size of the volume. A sequence of length 1 or 2 gives col2im; an int serves every axis of `col`.
-    stride, padding, dilation, layout, out, accumulate
+    stride, padding, padding_mode, dilation, layout, out, accumulate
         See ``help(convgrad)``.
 
     Returns
@@ -85,7 +93,7 @@ def col2vol(
     dtype = common_type(col=col)
     lengths = _read_extents("size", size, min(max((col.ndim - 1) // 2, 1), 3))
     window = read_window(len(lengths), stride, padding, dilation)
-    options = window, len(lengths), read_layout(layout), read_accumulate(accumulate, out)
+    options = window, len(lengths), read_layout(layout), read_accumulate(accumulate, out), read_border(padding_mode)
     vol = allocate(col, result_shape(col, lengths, options, folds=True), dtype) if out is None else read_out(out, dtype)
     rearrange(convert(col, dtype), lengths, vol, options, folds=True)
     return vol if out is None else out

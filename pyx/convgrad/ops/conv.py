@@ -2,8 +2,11 @@
 
 from typing import Any, Unpack, overload
 
+import numpy as np
+
 from convgrad._bind import conv as binding
-from convgrad.ops._arrays import common_type, convert, is_float, read_array, read_parameter
+from convgrad.ops import _complex
+from convgrad.ops._arrays import common_type, convert, is_float, read_array
 from convgrad.ops._memory import allocate, memory_order
 from convgrad.ops._options import count_spatial_axes, is_sequence, read_conv_options, read_lengths, read_shape
 from convgrad.ops._results import Gradients, read_accumulate, read_out
@@ -17,6 +20,7 @@ def conv(
     *,
     stride: Ints = 1,
     padding: Padding = 0,
+    padding_mode: str = "zeros",
     dilation: Ints = 1,
     groups: int = 1,
     layout: str = "channels_first",
@@ -26,7 +30,7 @@ def conv(
 ) -> Array:
     """Convolve a batch of images with 1, 2 or 3 spatial axes.
 
-    This is cross-correlation, as in every deep-learning framework: the kernel is not flipped.
+    This is cross-correlation, as in every deep-learning framework: the kernel is not flipped, nor conjugated.
     ``y[n, k, o] = bias[k] + sum over c, tap of w[k, c, tap] * x[n, c, o * stride - before + tap * dilation]``.
 
     Parameters
@@ -39,7 +43,7 @@ def conv(
         ``[C_out]``.
     groups : int
         Splits the channels into independent groups. ``groups == C_in`` is a depthwise convolution.
-    stride, padding, dilation, layout, algorithm, out, accumulate
+    stride, padding, padding_mode, dilation, layout, algorithm, out, accumulate
         See ``help(convgrad)``.
 
     Returns
@@ -48,16 +52,19 @@ def conv(
         In the layout and memory order of `x`.
     """
     x, w = read_array("x", x), read_array("w", w)
-    dtype = common_type(x=x, w=w)
+    dtype = common_type(True, x=x, w=w)
     axes = count_spatial_axes("x", x.shape)
     accumulate = read_accumulate(accumulate, out)
-    options = read_conv_options(axes, stride, padding, dilation, groups, layout, algorithm, accumulate)
-    bias = None if bias is None else read_parameter("bias", bias)
+    options = read_conv_options(axes, stride, padding, dilation, groups, layout, algorithm, accumulate, padding_mode)
+    bias = None if bias is None else _complex.read_bias(bias, dtype)
     if out is None:
         y = allocate(x, binding.conv_shape(x, w, options), dtype, memory_order(x, options[2]))
     else:
         y = read_out(out, dtype)
-    binding.conv(convert(x, dtype), convert(w, dtype), bias, y, options)
+    if dtype.kind == "c":
+        _complex.conv(x, w, bias, y, options)
+    else:
+        binding.conv(convert(x, dtype), convert(w, dtype), bias, y, options)
     return y if out is None else out
 
 
@@ -69,6 +76,7 @@ def conv_transpose(
     bias: ArrayInput | None = None,
     stride: Ints = 1,
     padding: Padding = 0,
+    padding_mode: str = "zeros",
     dilation: Ints = 1,
     groups: int = 1,
     layout: str = "channels_first",
@@ -77,6 +85,8 @@ def conv_transpose(
     accumulate: bool = False,
 ) -> Array:
     """Apply the exact adjoint of `conv` with the same arguments: the ``x`` gradient, without needing ``x``.
+
+    On complex data it is the Hermitian adjoint, which conjugates `w`.
 
     Parameters
     ----------
@@ -89,7 +99,7 @@ def conv_transpose(
         of `out`, else the smallest that fits, or for ``"same"`` the size of `y` times `stride`.
     bias : array, optional
         ``[C_in]``, added to the result.
-    stride, padding, dilation, groups, layout, algorithm, out, accumulate
+    stride, padding, padding_mode, dilation, groups, layout, algorithm, out, accumulate
         As for `conv`.
 
     Returns
@@ -98,21 +108,25 @@ def conv_transpose(
         With ``C_in`` channels, in the layout and memory order of `y`.
     """
     y, w = read_array("y", y), read_array("w", w)
-    dtype = common_type(y=y, w=w)
+    dtype = common_type(True, y=y, w=w)
     axes = count_spatial_axes("y", y.shape)
     accumulate = read_accumulate(accumulate, out)
-    options = read_conv_options(axes, stride, padding, dilation, groups, layout, algorithm, accumulate)
+    options = read_conv_options(axes, stride, padding, dilation, groups, layout, algorithm, accumulate, padding_mode)
     lengths = None if size is None else read_lengths("size", size, axes)
-    bias = None if bias is None else read_parameter("bias", bias)
+    bias = None if bias is None else _complex.read_bias(bias, dtype)
     if out is None:
         x = allocate(y, binding.conv_shape(y, w, options, True, lengths), dtype, memory_order(y, options[2]))
     else:
         x = read_out(out, dtype)
-    binding.conv(convert(y, dtype), convert(w, dtype), bias, x, options, True, lengths)
+    if dtype.kind == "c":
+        _complex.conv(y, w, bias, x, options, True, lengths)
+    else:
+        binding.conv(convert(y, dtype), convert(w, dtype), bias, x, options, True, lengths)
     return x if out is None else out
 
 
 class _Keywords(ConvKeywords, total=False):
+    padding_mode: str
     accumulate: bool
 
 
@@ -131,6 +145,7 @@ def conv_grad(
     *,
     stride: Ints = 1,
     padding: Padding = 0,
+    padding_mode: str = "zeros",
     dilation: Ints = 1,
     groups: int = 1,
     layout: str = "channels_first",
@@ -149,7 +164,7 @@ def conv_grad(
         Shaped like the output of `conv`.
     wrt : str or tuple of str
         Any of ``"x"``, ``"w"`` and ``"bias"``. What is not named is not computed.
-    stride, padding, dilation, groups, layout, algorithm, out, accumulate
+    stride, padding, padding_mode, dilation, groups, layout, algorithm, out, accumulate
         As for `conv`.
 
     Returns
@@ -166,17 +181,24 @@ def conv_grad(
     if needs_w and w_array is None:
         raise TypeError(f'w is the shape {w_shape}; expected an array, since the "x" gradient needs its values')
     dy = read_array("dy", dy)
-    dtype = common_type(x=x_array, w=w_array, dy=dy)
+    dtype = common_type(True, x=x_array, w=w_array, dy=dy)
     axes = count_spatial_axes("x", x_shape)
-    options = read_conv_options(axes, stride, padding, dilation, groups, layout, algorithm, gradients.accumulate)
+    options = read_conv_options(
+        axes, stride, padding, dilation, groups, layout, algorithm, gradients.accumulate, padding_mode
+    )
     order = memory_order(dy if x_array is None else x_array, options[2])
-    dy = convert(dy, dtype)
+    is_complex = dtype.kind == "c"
+    dy = convert(dy, dtype if dy.dtype.kind == "c" or not is_complex else np.finfo(dtype).dtype)
     if x_array is None or w_array is None:
         # A mistaken shape should be reported as that, not as a failure to allocate it.
-        binding.conv_grad(x_shape, w_shape, dy, None, None, None, options)
+        binding.conv_grad(x_shape, w_shape, dy.real if is_complex else dy, None, None, None, options)
     dx = gradients.place("x", dy, x_shape, dtype, order)
     dw = gradients.place("w", dy, w_shape, dtype)
     dbias = gradients.place("bias", dy, w_shape[:1], dtype)
+    if is_complex:
+        factors = x_shape if x_array is None else x_array, w_shape if w_array is None else w_array
+        _complex.conv_grad(*factors, dy, {"x": dx, "w": dw, "bias": dbias}, options, dtype)
+        return gradients.deliver()
     x_factor = x_shape if x_array is None else _as_factor(x_array, dtype, needs_x)
     w_factor = w_shape if w_array is None else _as_factor(w_array, dtype, needs_w)
     binding.conv_grad(x_factor, w_factor, dy, dx, dw, dbias, options)

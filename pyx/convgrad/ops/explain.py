@@ -22,6 +22,7 @@ def explain(
     *,
     stride: Ints = 1,
     padding: Padding = 0,
+    padding_mode: str = "zeros",
     dilation: Ints = 1,
     groups: int = 1,
     layout: str = "channels_first",
@@ -35,11 +36,19 @@ def explain(
     ----------
     x, w : array or shape tuple
         A shape stands for a C-contiguous float32 array. No values are read.
-    stride, padding, dilation, groups, layout, algorithm
+    stride, padding, padding_mode, dilation, groups, layout, algorithm
         As for `conv`.
     """
     plans = _plans(
-        x, w, stride=stride, padding=padding, dilation=dilation, groups=groups, layout=layout, algorithm=algorithm
+        x,
+        w,
+        stride=stride,
+        padding=padding,
+        padding_mode=padding_mode,
+        dilation=dilation,
+        groups=groups,
+        layout=layout,
+        algorithm=algorithm,
     )
     lines = [f"instruction set: {processor.instruction_set()}"]
     for plan in plans:
@@ -58,6 +67,7 @@ def _plans(
     *,
     stride: Ints = 1,
     padding: Padding = 0,
+    padding_mode: str = "zeros",
     dilation: Ints = 1,
     groups: int = 1,
     layout: str = "channels_first",
@@ -73,7 +83,7 @@ def _plans(
     stand_in = np.empty(0, FLOAT32)
     dtype = common_type(x=stand_in if x_array is None else x_array, w=stand_in if w_array is None else w_array)
     axes = count_spatial_axes("x", x_shape)
-    options = read_conv_options(axes, stride, padding, dilation, groups, layout, algorithm, False)
+    options = read_conv_options(axes, stride, padding, dilation, groups, layout, algorithm, False, padding_mode)
     y_shape = binding.conv_shape(x_shape, w_shape, options)
     order = None if x_array is None else memory_order(x_array, options[2])
     plans: list[dict[str, Any]] = binding.conv_plans(

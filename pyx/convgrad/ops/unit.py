@@ -106,7 +106,7 @@ def resnet_unit(
         second = branches[1]
         _read_batch_norm("shortcut.", second, shortcut.bn, mode)
 
-    shape = conv_shape(main.x, main.w, (main.window, main.groups, layout_code, 0, False))
+    shape = conv_shape(main.x, main.w, (main.window, main.groups, layout_code, 0, False, 0))
     y = allocate(main.x, shape, main.x.dtype, order) if out is None else read_out(out, main.x.dtype)
     mask = saved = None
     if mode != "infer":

@@ -19,6 +19,7 @@ class Call:
         eps: float = ...,
         act: str | None = ...,
         slope: float = ...,
+        padding_mode: str = ...,
     ) -> None: ...
     def __call__(self, *tensors: Tensor | None) -> None: ...
 

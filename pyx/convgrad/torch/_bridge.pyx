@@ -21,6 +21,8 @@ from convgrad.capi cimport (
 
 import torch
 
+from convgrad._borders import MODES as PADDING_MODES
+
 
 cdef enum:
     MOST_TENSORS = 15
@@ -126,7 +128,7 @@ cdef class Call:
     cdef int64_t lengths[3]
 
     def __init__(self, name, *, stride=(), padding=(), dilation=(), groups=1, algorithm="auto", lengths=(),
-                 mode="train", momentum=0.0, eps=0.0, act=None, slope=0.0):
+                 mode="train", momentum=0.0, eps=0.0, act=None, slope=0.0, padding_mode="zeros"):
         cdef convgrad_window* window = &self.conv.window
         self.operation, operands, results = OPERATIONS[name]
         self.operands = len(operands.split())
@@ -139,6 +141,7 @@ cdef class Call:
         read_ints(padding[1::2], window.after)
         read_ints(lengths, self.lengths)
         self.columns.window, self.conv.groups = window[0], groups
+        self.conv.padding_mode = PADDING_MODES.index(padding_mode)
         self.conv.algorithm = self.unit.algorithm = ALGORITHMS[algorithm]
         self.unit.mode, self.unit.momentum, self.unit.eps = MODES[mode], momentum, eps
         self.unit.activation, self.unit.slope = ACTIVATIONS[act], slope

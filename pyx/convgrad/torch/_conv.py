@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 import convgrad
+from convgrad._borders import read_padding_mode
 from convgrad._setting import expect_algorithm
 from convgrad.torch import _bridge
 from convgrad.torch._autograd import Gradients, asked_for, gradient_arguments
@@ -41,12 +42,14 @@ class Options(NamedTuple):
     groups: int
     algorithm: str
     channels_last: bool
+    padding_mode: str = "zeros"  # the fused unit has none
 
     def keywords(self) -> dict[str, Any]:
         before = self.padding[::2]
         return {  # tuples of one int per axis are the quickest to read
             "stride": tuple(self.stride),
             "padding": tuple(before if before == self.padding[1::2] else self.padding),
+            "padding_mode": self.padding_mode,
             "dilation": tuple(self.dilation),
             "groups": self.groups,
             "algorithm": self.algorithm,
@@ -54,6 +57,7 @@ class Options(NamedTuple):
 
 
 OPTIONS = "SymInt[] stride, SymInt[] padding, SymInt[] dilation, SymInt groups, str algorithm, bool channels_last"
+_ALL_OPTIONS = f'{OPTIONS}, str padding_mode="zeros"'
 _NO_OPTION_GRADIENTS = (None,) * len(Options._fields)
 
 
@@ -64,6 +68,7 @@ def conv(
     *,
     stride: Any = 1,
     padding: Any = 0,
+    padding_mode: str = "zeros",
     dilation: Any = 1,
     groups: int = 1,
     layout: str = "channels_first",
@@ -72,7 +77,7 @@ def conv(
     """Convolve a batch of images: `convgrad.conv` with autograd, to any order."""
     image, w, axis = _read_operands("x", x, w, bias, layout)
     window = convgrad.Window(w.shape[2:], stride=stride, padding=padding, dilation=dilation)
-    options = _read_options(window, image.shape[2:], groups, algorithm, is_channels_last(image))
+    options = _read_options(window, image.shape[2:], groups, algorithm, is_channels_last(image), padding_mode)
     return _to_layout(conv_operator(image, w, bias, *options), axis)
 
 
@@ -84,6 +89,7 @@ def conv_transpose(
     bias: Tensor | None = None,
     stride: Any = 1,
     padding: Any = 0,
+    padding_mode: str = "zeros",
     dilation: Any = 1,
     groups: int = 1,
     layout: str = "channels_first",
@@ -93,17 +99,25 @@ def conv_transpose(
     image, w, axis = _read_operands("y", y, w, bias, layout)
     window = convgrad.Window(w.shape[2:], stride=stride, padding=padding, dilation=dilation)
     size = window.input_size(image.shape[2:], size)
-    options = _read_options(window, size, groups, algorithm, is_channels_last(image))
+    options = _read_options(window, size, groups, algorithm, is_channels_last(image), padding_mode)
     return _to_layout(transpose_operator(image, w, bias, size, *options), axis)
 
 
-def _read_options(window: convgrad.Window, size: Ints, groups: int, algorithm: str, last: bool) -> Options:
+def _read_options(window: convgrad.Window, size: Ints, groups: int, algorithm: str, last: bool, mode: str) -> Options:
     if isinstance(groups, bool) or not isinstance(groups, (int, Integral, torch.SymInt)):
         raise TypeError(f"groups is {groups!r}; expected an int")
     expect_algorithm(algorithm)
     if groups < 1:
         raise ValueError(f"groups is {groups}; expected at least 1")
-    return Options(window.stride, flat_padding(window, size), window.dilation, int(groups), algorithm, last)
+    return Options(
+        window.stride,
+        flat_padding(window, size),
+        window.dilation,
+        int(groups),
+        algorithm,
+        last,
+        read_padding_mode(mode),
+    )
 
 
 def flat_padding(window: convgrad.Window, size: Ints) -> list[int]:
@@ -144,9 +158,16 @@ def new_real_output(x: Tensor, w: Tensor, options: Options) -> Tensor:
 
 
 def call_for(name: str, options: Options, **others: Any) -> _bridge.Call:
-    stride, padding, dilation, groups, algorithm, _ = options
+    stride, padding, dilation, groups, algorithm, _, mode = options
     return _bridge.Call(
-        name, stride=stride, padding=padding, dilation=dilation, groups=groups, algorithm=algorithm, **others
+        name,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        groups=groups,
+        algorithm=algorithm,
+        padding_mode=mode,
+        **others,
     )
 
 
@@ -251,7 +272,7 @@ def count_gradient_flops(w: Ints, y: Ints, wanted: Sequence[bool], groups: int) 
 
 
 conv_operator = Operator(
-    f"conv(Tensor x, Tensor w, Tensor? bias, {OPTIONS}) -> Tensor",
+    f"conv(Tensor x, Tensor w, Tensor? bias, {_ALL_OPTIONS}) -> Tensor",
     _run_conv,
     new_output,
     _keep_two,
@@ -259,7 +280,7 @@ conv_operator = Operator(
     lambda _x, w, *_rest, out_shape: count_flops(w, out_shape),
 )
 transpose_operator = Operator(
-    f"conv_transpose(Tensor y, Tensor w, Tensor? bias, SymInt[] size, {OPTIONS}) -> Tensor",
+    f"conv_transpose(Tensor y, Tensor w, Tensor? bias, SymInt[] size, {_ALL_OPTIONS}) -> Tensor",
     _run_transpose,
     _new_input,
     _keep_two,
@@ -267,7 +288,7 @@ transpose_operator = Operator(
     lambda y, w, *_rest, out_shape: count_flops(w, y),
 )
 grad_operator = Operator(
-    f"conv_grad(Tensor x, Tensor w, Tensor dy, bool[3] wanted, {OPTIONS}) -> (Tensor, Tensor, Tensor)",
+    f"conv_grad(Tensor x, Tensor w, Tensor dy, bool[3] wanted, {_ALL_OPTIONS}) -> (Tensor, Tensor, Tensor)",
     _run_grad,
     _new_gradients,
     _keep_three,

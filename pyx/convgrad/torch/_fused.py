@@ -102,7 +102,7 @@ def run_fused(branches: Sequence[Branch], z: Tensor | None, act: str | None, alg
         mode = "frozen"
     else:
         mode = "infer"
-    y, _, statistics, _ = unit_operator(*tensors, mode, bn.eps, act, *options, *options_z)
+    y, _, statistics, _ = unit_operator(*tensors, mode, bn.eps, act, *options[:-1], *options_z[:-1])
     for index, (conv, bn, _) in enumerate(branches):
         if bn.training and bn.track_running_stats:
             mean, var = statistics[index, BATCH_STATISTICS].unbind()

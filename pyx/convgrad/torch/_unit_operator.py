@@ -41,7 +41,7 @@ class _Settings(NamedTuple):
 
     @classmethod
     def read(cls, rest: Sequence[Any]) -> "_Settings":
-        end = 3 + len(Options._fields)
+        end = 3 + len(Options._fields) - 1  # it has no padding mode
         return cls(rest[0], rest[1], rest[2], Options(*rest[3:end]), Options(*rest[end:]))
 
     def keywords(self, w_z: Tensor | None, bn_z: convgrad.BatchNorm | None) -> dict[str, Any]:

@@ -14,6 +14,7 @@ import convgrad.dask as cd
 from support import reference, strategies
 from support.accuracy import BOUNDS, Expected, assert_equal, same_bits
 from support.arrays import FLOAT_TYPES
+from support.layers import BORDERS
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -42,10 +43,16 @@ def integers(rng, *shapes):
     return [rng.integers(-4, 5, shape).astype(np.float32) for shape in shapes]
 
 
-@given(strategies.layers(), strategies.layouts, strategies.generators, st.data())
-def test_any_chunks_give_exact_results(layer, layout, rng, data):
+@given(
+    strategies.layers(),
+    strategies.layouts,
+    strategies.generators,
+    st.just("zeros") | st.sampled_from(BORDERS),
+    st.data(),
+)
+def test_any_chunks_give_exact_results(layer, layout, rng, mode, data):
     x, w, dy, bias, back_bias = integers(rng, layer.x, layer.w, layer.y, layer.w[:1], layer.x[1:2])
-    options = layer.options | {"layout": layout, "algorithm": "direct"}
+    options = layer.options | {"layout": layout, "algorithm": "direct", "padding_mode": mode}
     lazy_x, lazy_dy = chunked(data, x, layout), chunked(data, dy, layout)
     lazy_w = chunked(data, w) if data.draw(st.booleans()) else w
     x, dy = (np.moveaxis(image, 1, convgrad.channel_axis(layout)) for image in (x, dy))
@@ -175,7 +182,7 @@ X, W = unreadable((2, 2, 8), 2), np.ones((3, 2, 3), np.float32)
         (lambda: cd.conv(X, W, dilation=4), ValueError, "larger than the padded input"),
         (lambda: cd.conv(X, W, stride=1.5), TypeError, "stride"),
         (lambda: cd.conv(X, W, algorithm="fft"), ValueError, "algorithm"),
-        (lambda: cd.conv(X.astype(complex), W), TypeError, "complex"),
+        (lambda: cd.conv(X, W, padding_mode="mirror"), ValueError, "padding_mode"),
         (lambda: cd.conv(X[X[:, 0, 0] > 0], W), ValueError, "compute_chunk_sizes"),
         (lambda: cd.conv_transpose(X, W[:2], 20), ValueError, "size"),
         (lambda: cd.conv_grad(X, W[:2], X), ValueError, "dy has shape"),
@@ -188,3 +195,16 @@ X, W = unreadable((2, 2, 8), 2), np.ones((3, 2, 3), np.float32)
 def test_errors_come_when_the_graph_is_built(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize("mode", ["zeros", "wrap"])
+def test_complex_numbers(rng, mode):
+    shapes = (2, 2, 9), (3, 2, 3), (2, 3, 9)
+    x, w, dy = (
+        real + 1j * imaginary for real, imaginary in zip(integers(rng, *shapes), integers(rng, *shapes), strict=True)
+    )
+    options, wrt = {"padding": 1, "padding_mode": mode}, ("x", "w", "bias")
+    assert_computes_to(cd.conv(da.from_array(x, 4), w, **options), convgrad.conv(x, w, **options))
+    results = cd.conv_grad(da.from_array(x, 4), w, da.from_array(dy, 3), wrt=wrt, **options)
+    for result, expected in zip(results, convgrad.conv_grad(x, w, dy, wrt=wrt, **options), strict=True):
+        assert_computes_to(result, expected)

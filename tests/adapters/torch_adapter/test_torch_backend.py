@@ -249,6 +249,22 @@ def test_numbers_that_become_inputs_are_checked_on_each_call():
     assert not any("hardtanh" in name or "pad" in name for name in assert_as_eager(model, dynamic=True))
 
 
+@pytest.mark.parametrize("arrange", [torch.clone, as_channels_last])
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
+def test_a_border_is_folded_into_its_convolution(mode, arrange):
+    model = Program(lambda m, x: m.bn(m.conv(x)).relu(), conv=nn.Conv2d(4, 4, 3, padding=(2, 1), padding_mode=mode))
+    assert assert_as_eager(model, arrange(images())) == {"conv", norm("batch_norm", "relu")}
+    compiled, x = torch.compile(model, backend="convgrad"), images()
+    compiled(x)
+    with torch.profiler.profile() as profile:
+        compiled(x)
+    assert not [event.name for event in profile.events() if "pad" in event.name]
+
+
+def test_a_border_inside_zeros_stays_apart():
+    assert_as_eager(Program(lambda m, x: m.conv(functional.pad(x, (1, 2, 0, 1), "reflect"))))
+
+
 def test_the_input_of_a_pad_may_be_overwritten_after_the_graph():
     model, x = Program(lambda m, x: m.bn(m.conv(functional.pad(x, (1, 1))))), images()
     expected = torch.autograd.grad(model(x).sin().sum(), model.conv.weight)

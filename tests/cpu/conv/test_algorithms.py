@@ -1,5 +1,7 @@
 """Every variant of every algorithm, forced onto whatever it accepts. A new one is tested without a change here."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
@@ -10,13 +12,13 @@ from convgrad._cpu.conv import chooser
 from convgrad.ops.explain import _plans
 from support.arrays import FLOAT32, FLOAT_TYPES, LAYOUTS, normals
 from support.conv_trial import ConvTrial, images_in
-from support.layers import MEDIUM_LAYERS, PARTED_LAYERS, SCHEME_LAYERS
+from support.layers import BORDERS, FOURIER_LAYERS, MEDIUM_LAYERS, PARTED_LAYERS, SCHEME_LAYERS
 from support.machine import forcing
 from support.strategies import layers, seeds
 from support.unit_trial import UnitTrial
 from support.unit_trial import images_in as unit_images_in
 
-LAYERS = MEDIUM_LAYERS | PARTED_LAYERS | SCHEME_LAYERS
+LAYERS = FOURIER_LAYERS | MEDIUM_LAYERS | PARTED_LAYERS | SCHEME_LAYERS
 # The results that a call makes, and where chooser.last_run reports each.
 CALLS = [{"y": "image"}, {"dx": "image"}, {"dx": "image", "dw": "dw", "dbias": None}]
 
@@ -51,10 +53,19 @@ def test_medium_layers(turn, variant, name):
     verify_forced(variant, ConvTrial(LAYERS[name], dtype, normals, images_in(order), accumulate=turn % 3 == 0), (1, 3))
 
 
+@pytest.mark.parametrize(("turn", "variant", "name"), [(turn, *pair) for turn, pair in enumerate(PAIRS)][::3], ids=str)
+def test_medium_layers_with_a_border(turn, variant, name):
+    layer = replace(LAYERS[name], padding=LAYERS[name].padding or 2, padding_mode=BORDERS[turn // 3 % 4])
+    trial = ConvTrial(
+        layer, FLOAT_TYPES[turn // 12 % 4], normals, images_in(LAYOUTS[turn % 5 % 2]), accumulate=turn % 7 < 2
+    )
+    verify_forced(variant, trial, (1, 3))
+
+
 @settings(max_examples=3 * settings.default.max_examples)
-@given(layers(), st.sampled_from(FLOAT_TYPES), st.sampled_from(LAYOUTS), seeds)
-def test_small_layers(layer, dtype, order, seed):
-    trial = ConvTrial(layer, dtype, normals, images_in(order), seed=seed)
+@given(layers(), st.sampled_from(FLOAT_TYPES), st.sampled_from(LAYOUTS), seeds, st.none() | st.sampled_from(BORDERS))
+def test_small_layers(layer, dtype, order, seed, border):
+    trial = ConvTrial(replace(layer, padding_mode=border), dtype, normals, images_in(order), seed=seed)
     assume(all(expected.is_typical(dtype) for expected in trial.expected.values()))
     for variant in chooser.variants():
         verify_forced(variant, trial, [2])

@@ -41,6 +41,9 @@ FAR_REACHING_LAYERS = [
     (Layer((39, 1, 130, 130, 130), (1, 1, 179, 179, 179), padding="same", dilation=2), BFLOAT16),
     (Layer((5, 4, 44, 44, 44), (1, 4, 102, 102, 102), padding="same", dilation=2), FLOAT32),
     (Layer((81, 2, 1, 2, 938), (5, 2, 1, 724, 3), (1596, 1, 1), "same", (2, 1, 1)), FLOAT64),
+    (Layer((1, 1, 300, 900, 900), (1, 1, 63, 63, 63), padding="same"), FLOAT32),
+    (Layer((1, 2, 10**8), (2, 1, 10**6), padding="same", padding_mode="wrap"), FLOAT64),
+    (Layer((8, 900, 256, 256), (900, 1, 31, 31), padding="same"), FLOAT32),
 ]
 
 

@@ -9,7 +9,7 @@ from convgrad._cpu.conv.plan cimport PLAIN, STATE_BYTES, Algorithm
 from importlib import import_module
 
 # Each has a module `algorithm` with its `record`. An estimate is told the lowest before it, and a tie goes to that.
-FOLDERS = ("depthwise", "direct", "winograd")
+FOLDERS = ("depthwise", "direct", "winograd", "fourier")
 
 
 cdef extern from * nogil:

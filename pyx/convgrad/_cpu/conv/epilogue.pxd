@@ -1,13 +1,17 @@
 from libc.stdint cimport int64_t
 
 from convgrad.capi cimport CONVGRAD_ACT_NONE
+from convgrad._core.problem cimport Border
 from convgrad._cpu.elementwise.moments cimport Moments
 from convgrad._cpu.kernels.leaves cimport Activation, Leaves, Mode
+from convgrad._cpu.tensor.border cimport inside_of
+from convgrad._cpu.tensor.prefetch cimport PrefetchQueue, expect
 from convgrad._cpu.tensor.strided cimport Box, Strided
 
 
 # The image that a pass writes, and what happens to a block on its way there, in this order.
 cdef struct Sink:
+    const Border* border  # or NULL. Blocks are then of the padded image, and folding.pyx adds their padding in.
     bint normalizes
     char* coefficients[3]  # mean, gain and bias per channel, as reals
     Strided residual  # added unless its data is NULL
@@ -26,4 +30,9 @@ cdef inline bint activates(const Sink* sink) noexcept nogil:
 
 
 cdef inline bint is_plain(const Sink* sink) noexcept nogil:
-    return not (sink.normalizes or sink.residual.data or activates(sink) or sink.measures)
+    return not (sink.border or sink.normalizes or sink.residual.data or activates(sink) or sink.measures)
+
+
+cdef inline void expect_result(PrefetchQueue* ahead, const Sink* sink, const Box* box) noexcept nogil:
+    cdef Box inside = inside_of(sink.border, box)
+    expect(ahead, &sink.array, &inside)

@@ -121,13 +121,12 @@ cdef void plan_filter(Plan* plan, Plan* companion, const Job* job, const Team* t
         plan.algorithm.plan_filter(plan, useful_threads(team, plan.cycles))
     else:
         plan_bias_only(plan)
-    plan.shared_bytes = bias_bytes(plan)
-    if job.wants_dw and not skips_partials(plan):
-        carve(&plan.shared_bytes, plan.cuts * filter_size(job) * job.leaves.real_bytes)
+    plan.at.partials = carve(&plan.shared_bytes, bias_bytes(plan) + (
+        plan.cuts * filter_size(job) * job.leaves.real_bytes if job.wants_dw and not skips_partials(plan) else 0))
     plan.sums.is_long = ceil_div(plan.blocks.count, plan.cuts) > plan.sums.stretch or plan.sums.lanes > 1
     if plan.sums.is_long:
         plan.sums.totals_at = carve(&plan.own_bytes, plan.sums.size // job.leaves.real_bytes * sizeof(double))
-    if companion and not thrift and job.wants_image and plan.invites_dx:
+    if companion and not thrift and job.wants_image and plan.invites_dx and not job.sink.border:
         plan_companion(plan, companion)
 
 
@@ -156,7 +155,7 @@ cdef Box across_stride(const Plan* plan, const Box* box, bint to_x) noexcept nog
 cdef void add_to_bias(Worker* worker, const Box* box, int64_t cut) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef int64_t channels = plan.job.geometry.out_channels
-    cdef double* totals = <double*>worker.shared + cut * plan.job.geometry.groups * channels
+    cdef double* totals = <double*>(worker.shared + plan.at.partials) + cut * plan.job.geometry.groups * channels
     cdef Box part = across_stride(plan, box, False) if plan.pack.backward else box[0]
     sum_channels(plan.leaves, &plan.job.dy.array, &part, totals, channels, worker.stages)
     if takes_pairs(plan):
@@ -195,7 +194,7 @@ cdef bint deposit(const Worker* worker, const Box* box, int64_t cut) noexcept no
     cdef const Job* job = plan.job
     cdef Strided sums = array_in(&plan.sums.layout, worker.own + plan.sums.at)
     cdef Strided target = packed_array(
-        plan.leaves, worker.shared + bias_bytes(plan) + cut * filter_size(job) * sums.itemsize)
+        plan.leaves, worker.shared + plan.at.partials + bias_bytes(plan) + cut * filter_size(job) * sums.itemsize)
     cdef Mode mode = WRITE
     cdef Box part
     if skips_partials(plan):
@@ -255,7 +254,7 @@ cdef void merge_piece(const void* task, Team* team, int64_t piece, char* own, in
     cdef int64_t total = filter_size(plan.job)
     cdef int64_t first = piece * MERGED_AT_ONCE
     cdef int64_t count = min(<int64_t>MERGED_AT_ONCE, total - first)
-    cdef char* sums = team.shared + bias_bytes(plan) + first * size
+    cdef char* sums = team.shared + plan.at.partials + bias_bytes(plan) + first * size
     cdef Move later_cuts = Move(sums, 0, sums + total * size, total * size, size, plan.cuts - 1, count, size, ADD,
                                 total * size)
     plan.leaves.load[<int>plan.sums.layout.kind](&later_cuts)
@@ -279,13 +278,15 @@ cdef bint run_filter_pass(const Plan* plan, Team* team) noexcept nogil:
     cdef FilterPass task = FilterPass(plan, &spoilt)
     cdef int64_t merges = ceil_div(filter_size(plan.job), MERGED_AT_ONCE)
     cdef int threads
-    memset(team.shared, 0, bias_bytes(plan))
+    memset(team.shared + plan.at.partials, 0, bias_bytes(plan))
     note_run(plan)
+    if plan.algorithm.prepare:
+        plan.algorithm.prepare(plan, team.shared)
     if plan.companion:
         pack_filter(plan.companion, team)
     run_plan(plan, team, filter_piece, &task)
     if plan.job.dbias.present:
-        merge_bias(plan, <double*>team.shared)
+        merge_bias(plan, <double*>(team.shared + plan.at.partials))
     if plan.job.wants_dw and not spoilt and not skips_partials(plan):
         threads = threads_for(team, plan.shared_bytes >> 16)
         run_pieces(team, merge_piece, plan, merges, ceil_div(merges, threads), threads, 0)

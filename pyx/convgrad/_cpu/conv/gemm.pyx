@@ -109,7 +109,7 @@ cdef bint is_pointwise(const Plan* plan) noexcept nogil:
 
 
 cdef bint can_borrow(const Plan* plan, const Source* source) noexcept nogil:
-    return source.array.kind == real_kind(plan.leaves) and not source.norm
+    return source.array.kind == real_kind(plan.leaves) and not (source.norm or source.border)
 
 
 cdef void borrow_layout(Pack* pack, const Source* source) noexcept nogil:

@@ -4,6 +4,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from convgrad._cpu.conv.chooser cimport choose, note_run
+from convgrad._cpu.conv.folding cimport make_folded_block, plan_folding
 from convgrad._cpu.conv.plan cimport (
     BOUNDED, PLAIN, Worker, begin_plan, begin_worker, chunks_of, enter_block, first_block, plan_within_bound, run_plan,
 )
@@ -21,6 +22,8 @@ cdef void plan_image(Plan* plan, Plan* _companion, const Job* job, const Team* t
     plan.writes_image = True
     choose(plan, PLAIN if thrift else BOUNDED)
     plan.algorithm.plan_image(plan, useful_threads(team, plan.cycles))
+    if job.sink.border:
+        plan_folding(plan)
 
 
 cdef void plan_image_pass(Plan* plan, const Job* job, Team* team) noexcept nogil:
@@ -35,6 +38,8 @@ cdef void pack_filter_piece(const void* task, Team* team, int64_t piece, char* o
 
 cdef void pack_filter(const Plan* plan, Team* team) noexcept nogil:
     cdef int threads = threads_for(team, plan.filter_pieces if plan.shared_bytes > 1 << 16 else 1)
+    if plan.algorithm.prepare:
+        plan.algorithm.prepare(plan, team.shared + plan.shared_at)
     run_pieces(team, pack_filter_piece, plan, plan.filter_pieces, max(plan.filter_pieces // threads, 1), threads, 0)
 
 
@@ -51,7 +56,7 @@ cdef void image_piece(const void* task, Team* team, int64_t piece, char* own, in
         enter_block(worker, piece, block, &box)
         if worker.fresh and plan.algorithm.begin_piece:
             plan.algorithm.begin_piece(worker, &box)
-        plan.algorithm.image_block(worker, &box)
+        (make_folded_block if plan.job.sink.border else plan.algorithm.image_block)(worker, &box)
         worker.fresh = False
         if not keep_going(team, thread):
             break

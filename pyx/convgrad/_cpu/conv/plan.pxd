@@ -40,6 +40,8 @@ cdef struct Algorithm:
     void (*plan_filter)(Plan* plan, int64_t threads) noexcept nogil
     # Plans dx for the blocks that another pass hands over, which have all channels and at most this extent. Or NULL.
     void (*plan_companion)(Plan* plan, const int64_t* extent) noexcept nogil
+    # Fills tables in shared scratch, before all else. Or NULL.
+    void (*prepare)(const Plan* plan, char* shared) noexcept nogil
     # Runs for each of the plan's `filter_pieces`, before any block. Or NULL.
     void (*pack_filter)(const Plan* plan, int64_t piece, char* shared, char* own) noexcept nogil
     void (*begin_piece)(Worker* worker, const Box* first_block) noexcept nogil  # or NULL
@@ -51,7 +53,8 @@ cdef struct Algorithm:
 
 # Offsets into a thread's scratch.
 cdef struct Places:
-    int64_t pack, block, a_rows, c_rows, taps, terms, companion
+    int64_t pack, block, a_rows, c_rows, taps, terms, companion, folded
+    int64_t partials  # but this one is into shared scratch
 
 # Where a piece of dw is summed.
 cdef struct Sums:
@@ -86,8 +89,8 @@ cdef struct Plan:
     int64_t run  # the most terms that it sums at a time; 0 for all
     int64_t panel, pack_ins  # output channels per product, and input channels per pack
     Pack pack
-    Strided block
-    int64_t block_bytes
+    Strided block, folded
+    int64_t block_bytes, folded_bytes
     Mode mode  # of the image's store
     Sums sums
     bint invites_dx  # memory is the limit, so dx is best made while dy is in the cache
@@ -112,6 +115,8 @@ cdef struct Worker:
     int* spoilt  # raised once some sum of dw is not finite
     int64_t tabled[4]  # the block size that the row tables are for
     Moments* moments
+    Box owned  # under a border, the cells of dx that the block being made has to write
+    bint is_visiting, has_visited  # other blocks, for their share in those
     Staging stages[3]
 
 # Plans a pass. Any `thrift` asks for a plain sum, and each further step of it shrinks the blocks.

@@ -109,19 +109,21 @@ cdef void share_image(Plan* plan, int64_t threads, int64_t group_unit, int64_t o
     # Cuts a pass that writes y or dx into enough pieces. More blocks mean reading the filter more often,
     # and more chunks mean packing the source more often, so the longer side is cut.
     cdef bint measures = plan.job.sink.measures
+    cdef bint sums_blocks = measures or plan.job.sink.border
     cdef int64_t channels = plan.job.geometry.groups * plan.outs
     cdef bint by_channel
-    if measures:
-        # Statistics are sums over blocks, so these cannot follow the threads.
+    if sums_blocks:
+        # Statistics and folded borders are sums over blocks, so these cannot follow the threads.
         while (plan.blocks.count < 8 and pixels_of(plan.blocks.extent) > 512
                and plan.cycles > 8 * plan.tuning.cut_cycles):
             cut_blocks(&plan.blocks, &plan.footprint, 2)
     plan.cuts = plan.blocks.count
     count_chunks(plan)
     while is_uneven(plan.pieces, threads):
-        by_channel = measures or pixels_of(plan.blocks.extent) < 2 * plan.chunk_outs * plan.chunk_groups
+        by_channel = sums_blocks or pixels_of(plan.blocks.extent) < 2 * plan.chunk_outs * plan.chunk_groups
         if not (by_channel and shrink_channels(plan, group_unit, out_unit)
-                or not measures and cut_blocks(&plan.blocks, &plan.footprint, max(<double>threads / plan.pieces, 1.0))
+                or not sums_blocks and cut_blocks(&plan.blocks, &plan.footprint,
+                                                  max(<double>threads / plan.pieces, 1.0))
                 or shrink_channels(plan, group_unit, out_unit)):
             break
         plan.cuts = plan.blocks.count

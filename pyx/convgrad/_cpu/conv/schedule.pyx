@@ -26,6 +26,9 @@ cdef void begin_job(Job* job, const Geometry* geometry, const Image* x, const Im
     job.leaves = leaves_for(job.kind)
     if x and x.present:
         job.x.array = image_array(x, geometry.groups)
+    if geometry.border.mode:
+        job.x.border = &job.geometry.border
+        job.sink.border = job.x.border if backward else NULL
     if w.present:
         job.w = filter_array(w, geometry.groups)
     if backward:
@@ -96,7 +99,7 @@ cdef void join_rows(Job* job) noexcept nogil:
     cdef const Strided* images[4]
     cdef int axis, image
     images[:] = [&job.x.array, &job.dy.array, &job.sink.array, &job.sink.residual]
-    if not maps_straight(&axes[2]) or axes[2].input < 2:
+    if job.x.border or not maps_straight(&axes[2]) or axes[2].input < 2:
         return
     for axis in range(1, -1, -1):
         if not maps_straight(&axes[axis]):

@@ -66,6 +66,15 @@ INLINE vec even_lanes(vec a, vec b) {
     return (vec)_mm256_permute4x64_pd(mixed, 0xd8);
 }
 
+INLINE vec odd_lanes(vec a, vec b) {
+#if REAL_BYTES == 4
+    __m256d mixed = (__m256d)_mm256_shuffle_ps(a, b, 0xdd);
+#else
+    __m256d mixed = zip_high(a, b);
+#endif
+    return (vec)_mm256_permute4x64_pd(mixed, 0xd8);
+}
+
 INLINE void store_spaced(char *to, vec value, int64_t count) {
     UNROLLED for (int lane = 0; lane < LANES; lane++) {
         if (lane < count)

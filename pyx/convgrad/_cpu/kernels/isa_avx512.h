@@ -39,6 +39,7 @@ INLINE vec zip_high(vec a, vec b) { return OP(unpackhi)(a, b); }
 INLINE vec even_quads(vec a, vec b) { return QUADS(a, b, 0x88); }
 INLINE vec odd_quads(vec a, vec b) { return QUADS(a, b, 0xdd); }
 INLINE vec even_lanes(vec a, vec b) { return OP(permutex2var)(a, (__m512i)(LANE_NUMBERS * 2), b); }
+INLINE vec odd_lanes(vec a, vec b) { return OP(permutex2var)(a, (__m512i)(LANE_NUMBERS * 2 + 1), b); }
 
 INLINE vec weave_from(vec a, vec b, int lane) {
     return OP(permutex2var)(a, (__m512i)(LANE_NUMBERS / 2 + LANE_NUMBERS % 2 * LANES + lane), b);

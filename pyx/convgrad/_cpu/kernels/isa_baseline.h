@@ -30,15 +30,17 @@ INLINE void stream(char *to, vec value) { store(to, value); }
 INLINE void copy_short(char *to, const char *from, int64_t bytes) { memcpy(to, from, bytes); }
 
 /* The zips interleave the low or high halves of each quad (16 bytes) of two vectors;
- * even_lanes picks every other lane of the two. */
+ * even_lanes and odd_lanes pick every other lane of the two. */
 #if REAL_BYTES == 4
 INLINE vec zip_low(vec a, vec b) { return (vec){a[0], b[0], a[1], b[1]}; }
 INLINE vec zip_high(vec a, vec b) { return (vec){a[2], b[2], a[3], b[3]}; }
 INLINE vec even_lanes(vec a, vec b) { return (vec){a[0], a[2], b[0], b[2]}; }
+INLINE vec odd_lanes(vec a, vec b) { return (vec){a[1], a[3], b[1], b[3]}; }
 #else
 INLINE vec zip_low(vec a, vec b) { return (vec){a[0], b[0]}; }
 INLINE vec zip_high(vec a, vec b) { return (vec){a[1], b[1]}; }
 INLINE vec even_lanes(vec a, vec b) { return zip_low(a, b); }
+INLINE vec odd_lanes(vec a, vec b) { return zip_high(a, b); }
 #endif
 
 /* The weaves interleave the low or high halves of two whole vectors. */

@@ -106,6 +106,36 @@ typedef struct {
 /* y = A'[(G w G') * (B' x B)]A  and  dw = G'[(A dy A') * (B' x B)]G */
 typedef enum { FROM_INPUT, FROM_FILTER, FROM_OUTPUT, TO_OUTPUT, TO_FILTER } Stage;
 
+/* A Fourier transform of `length` complex vectors, in place. The real part of the k-th is at data[k * step], and its
+ * imaginary part `imaginary` further on. The spectrum is in the order that the radices give, and nothing is scaled. */
+typedef struct {
+    char *data;
+    int64_t step, imaginary;
+    int64_t length;    /* has no prime factor above 5 */
+    const char *roots; /* exp(-2 pi i k / length), as pairs of reals */
+    char *work;        /* room for the complex vectors */
+} Signals;
+
+/* The radix of the first pass over this many points. */
+static inline int radix_of(int64_t length) {
+    if (length % 5 == 0 || length % 3 == 0)
+        return length % 5 == 0 ? 5 : 3;
+    return length == 2 ? 2 : __builtin_ctzll(length) % 3 ? 4 : 8;
+}
+
+/* Transforms `lanes` rows, each in a lane: the line's step leads from row to row. With R their spectrum,
+ *   TO_SPECTRUM    spectrum = scale * R                 FILTER_ROWS     the rows = the inverse of R * conj(spectrum)
+ *   CORRELATE      sums += R * conj(spectrum)           FROM_SPECTRUM   the rows = the inverse of scale * sums
+ * Spectra are [length][real, imaginary][lane]. Any `twists` multiply column c of the rows by twists[c % lanes] *
+ * twists[lanes + c / lanes] going forward, and by the conjugate of that going back. */
+typedef enum { TO_SPECTRUM, FILTER_ROWS, CORRELATE, FROM_SPECTRUM } RowsStage;
+typedef struct {
+    Signals line;
+    const char *twists;
+    char *spectrum, *sums;
+    double scale;
+} Rows;
+
 typedef struct {
     int32_t kind; /* as in convgrad.h */
     double slope;
@@ -157,6 +187,13 @@ typedef struct {
     void (*mend)(char *values, const char *replacements, int64_t count);
     void (*pixel_peaks)(char *peaks, const char *values, int64_t pitch, int64_t pixels, int64_t channels);
     void (*window_peaks)(char *peaks, int64_t taps, int64_t tap_step, int64_t count);
+    double (*peak_below)(const char *values, int64_t count, double limit, int *exceeded);
+    void (*mark_from)(uint64_t *marks, const char *values, int64_t count, double least);
+    void (*scale_below)(char *values, int64_t count, double limit, double factor);
+    void (*add_marked)(char *sums, const char *values, const uint64_t *marks, int64_t first, int64_t count,
+                       const double factors[2]);
+    void (*fourier_line)(const Signals *, int inverse);
+    void (*fourier_rows)(const Rows *, RowsStage);
 
     RowLeaf prelu, prelu_grad, normalize, activate, gate, norm_sums, norm_grad;
 } Leaves;

@@ -1,5 +1,5 @@
 # The declarations of kernels/leaves.h, which describes them.
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint8_t, uintptr_t
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t, uint8_t, uintptr_t
 
 
 cdef extern from "kernels/leaves.h" nogil:
@@ -105,6 +105,27 @@ cdef extern from "kernels/leaves.h" nogil:
         Mode mode
         Activation activation
 
+    ctypedef struct Signals:
+        char* data
+        int64_t step, imaginary, length
+        const char* roots
+        char* work
+
+    int radix_of(int64_t length)
+
+    ctypedef enum RowsStage:
+        TO_SPECTRUM
+        FILTER_ROWS
+        CORRELATE
+        FROM_SPECTRUM
+
+    ctypedef struct Rows:
+        Signals line
+        const char* twists
+        char* spectrum
+        char* sums
+        double scale
+
     ctypedef void (*RowLeaf)(const Row*) noexcept nogil
     ctypedef void (*MoveLeaf)(const Move*) noexcept nogil
     ctypedef void (*RoundLeaf)(char* values, int64_t count) noexcept nogil
@@ -133,4 +154,10 @@ cdef extern from "kernels/leaves.h" nogil:
         void (*mend)(char* values, const char* replacements, int64_t count) noexcept nogil
         void (*pixel_peaks)(char*, const char* values, int64_t pitch, int64_t pixels, int64_t channels) noexcept nogil
         void (*window_peaks)(char* peaks, int64_t taps, int64_t tap_step, int64_t count) noexcept nogil
+        double (*peak_below)(const char* values, int64_t count, double limit, int* exceeded) noexcept nogil
+        void (*mark_from)(uint64_t* marks, const char* values, int64_t count, double least) noexcept nogil
+        void (*scale_below)(char* values, int64_t count, double limit, double factor) noexcept nogil
+        void (*add_marked)(char*, const char*, const uint64_t*, int64_t, int64_t, const double*) noexcept nogil
+        void (*fourier_line)(const Signals*, bint inverse) noexcept nogil
+        void (*fourier_rows)(const Rows*, RowsStage) noexcept nogil
         RowLeaf prelu, prelu_grad, normalize, activate, gate, norm_sums, norm_grad

@@ -98,6 +98,44 @@ INLINE void load_transposed(Move m, Storage storage, Mode mode) {
     }
 }
 
+/* Pixels of 3 or 4 adjacent channels, which would leave most of a square empty. A perfect shuffle doubles each
+ * element's place, modulo the last, so log2(2 * LANES) of them turn that many pixels into planes, and back.
+ * Moves the whole groups of that many, and leaves `m` with the rest. */
+INLINE void move_colours(Move *m, int colours, int loads, Storage storage) {
+    const int64_t size = bytes_of(storage), vector = LANES * size;
+    for (; m->columns >= 2 * LANES; m->columns -= 2 * LANES) {
+        vec v[8], next[8];
+        UNROLLED for (int i = 0; i < 2 * colours; i++) {
+            v[i] = loads ? read_tensor(m->tensor + i * vector, LANES, storage)
+                         : load(m->packed + i / 2 * m->pitch + i % 2 * VECTOR_BYTES);
+        }
+        UNROLLED for (int turn = 1; turn < 2 * LANES; turn *= 2) {
+            UNROLLED for (int i = 0; i < colours; i++) {
+                next[loads ? 2 * i : i] = loads ? weave_low(v[i], v[i + colours]) : even_lanes(v[2 * i], v[2 * i + 1]);
+                next[loads ? 2 * i + 1 : i + colours] =
+                    loads ? weave_high(v[i], v[i + colours]) : odd_lanes(v[2 * i], v[2 * i + 1]);
+            }
+            UNROLLED for (int i = 0; i < 2 * colours; i++) v[i] = next[i];
+        }
+        UNROLLED for (int i = 0; i < 2 * colours; i++) {
+            if (loads)
+                store(m->packed + i / 2 * m->pitch + i % 2 * VECTOR_BYTES, v[i]);
+            else
+                write_tensor(m->tensor + i * vector, v[i], LANES, storage, WRITE);
+        }
+        m->tensor += 2 * colours * vector;
+        m->packed += 2 * VECTOR_BYTES;
+    }
+}
+
+INLINE Move after_colours(Move m, int loads, Storage storage) {
+    if (m.mode != ADD && m.rows == 3 && m.column_step == 3 * m.row_step)
+        move_colours(&m, 3, loads, storage);
+    else if (LANES > 4 && m.mode != ADD && m.rows == 4 && m.column_step == 4 * m.row_step)
+        move_colours(&m, 4, loads, storage);
+    return m;
+}
+
 INLINE void load_rows(const Move *given, Storage storage) {
     const Move m = *given;
     int64_t size = bytes_of(storage), row_bytes = m.columns * m.column_step;
@@ -114,7 +152,7 @@ INLINE void load_rows(const Move *given, Storage storage) {
             FOR_VECTORS(m.columns, load_adjacent, m.packed + r * m.pitch, m.tensor + r * m.row_step, ahead, storage,
                         WRITE);
     } else if (m.row_step == size && m.rows > 2) {
-        load_transposed(m, storage, mode);
+        load_transposed(after_colours(m, 1, storage), storage, mode);
     } else if (m.column_step == 2 * size && mode == WRITE) {
         for (int64_t r = 0; r < m.rows; r++)
             FOR_VECTORS(m.columns, load_spaced, m.packed + r * m.pitch, m.tensor + r * m.row_step, 2 * size, ahead,
@@ -202,7 +240,7 @@ INLINE void store_rows(const Move *given, Storage storage) {
                 FOR_VECTORS(m.columns, store_adjacent, to, from, storage, WRITE);
         }
     } else if (m.row_step == size && m.rows > 2) {
-        store_transposed(m, storage);
+        store_transposed(after_colours(m, 0, storage), storage);
     } else if (m.row_step == size && m.column_step == 2 * size && m.rows == 2) {
         FOR_VECTORS(m.columns, store_woven, m.tensor, m.packed, m.pitch, storage,
                     m.mode == STREAM && storage != AS_REAL ? WRITE : m.mode);

@@ -18,6 +18,7 @@ const Leaves TABLE = {.name = NAME, .needs = NEEDS, .real_bytes = REAL_BYTES, .d
 #include "activations.h"
 #include "rows.h"
 #include "transforms.h"
+#include "fourier.h"
 // clang-format on
 
 /* The arrays by kind are in the order float32, float64, float16, bfloat16. */
@@ -52,6 +53,12 @@ const Leaves TABLE = {
     .mend = mend,
     .pixel_peaks = pixel_peaks,
     .window_peaks = window_peaks,
+    .peak_below = peak_below,
+    .mark_from = mark_from,
+    .scale_below = scale_below,
+    .add_marked = add_marked,
+    .fourier_line = fourier_line,
+    .fourier_rows = fourier_rows,
     .prelu = prelu,
     .prelu_grad = prelu_grad,
     .normalize = normalize,

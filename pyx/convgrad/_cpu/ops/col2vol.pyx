@@ -19,6 +19,7 @@ from convgrad._cpu.runtime.team cimport (
     Team, close_team, form_team, keep_going_at, open_team, reserve, run_pieces, threads_for, useful_threads,
 )
 from convgrad._cpu.tensor.blocking cimport Footprint
+from convgrad._cpu.tensor.border cimport Stretch, keep_within, stretch_at
 from convgrad._cpu.tensor.strided cimport (
     AXES, CHANNEL, DEPTH, GROUP, HEIGHT, PACK, PLANAR, UNPACK, WIDTH, Box, Strided, array_at, array_in, is_planar,
     lay_out, move, packed_array, pixels_of, set_real,
@@ -37,6 +38,7 @@ cdef struct Cycle:
 
 cdef struct Folding:
     const ColumnsProblem* problem
+    Axis axes[3]  # over vol itself, also where it has a border
     Columns work
     Strided sums
     Cycle cycles[3]
@@ -86,11 +88,14 @@ cdef void plan_folding(Folding* task, const ColumnsProblem* problem, Team* team)
     cdef double written = <double>problem.geometry.batch * problem.geometry.in_channels * problem.itemsize
     cdef double read = written
     cdef double overlaps = 1
-    cdef const Axis* conv
+    cdef Axis* conv
     cdef Footprint footprint
     cdef int axis
     for axis in range(3):
-        conv = &problem.geometry.axis[axis]
+        conv = &task.axes[axis]
+        conv[0] = problem.geometry.axis[axis]
+        if problem.geometry.border.mode:
+            conv.before, conv.input = problem.geometry.border.before[axis], problem.geometry.border.size[axis]
         task.residues[axis] = min(conv.stride, conv.input, <int64_t>MOST_RESIDUES) if axis == 2 else 1
         work.classes[axis] = ceil_div(min(conv.stride, conv.input), task.residues[axis])
         cells[axis], task.cycles[axis] = ceil_div(conv.input, conv.stride), find_cycle(conv)
@@ -110,7 +115,7 @@ cdef void plan_folding(Folding* task, const ColumnsProblem* problem, Team* team)
 
 cdef Taps taps_for(const Folding* task, int axis, int64_t residue, const Box* box) noexcept nogil:
     # Solves tap * dilation = before + residue, modulo the stride.
-    cdef const Axis* conv = &task.problem.geometry.axis[axis]
+    cdef const Axis* conv = &task.axes[axis]
     cdef const Cycle* cycle = &task.cycles[axis]
     cdef int64_t start = box.start[DEPTH + axis]
     cdef int64_t place = conv.before + residue
@@ -154,7 +159,7 @@ cdef bint add_tap(const Folding* task, const Box* box, const Taps* taps, int64_t
     for axis in range(DEPTH, AXES):
         first = box.start[axis] - taps[axis - DEPTH].shift - index[axis - DEPTH] * task.cycles[axis - DEPTH].hop
         part.start[axis] = max(first, 0)
-        part.count[axis] = min(first + box.count[axis], task.problem.geometry.axis[axis - DEPTH].output) - max(first, 0)
+        part.count[axis] = min(first + box.count[axis], task.axes[axis - DEPTH].output) - max(first, 0)
         target.data += (part.start[axis] - first) * target.step[axis]
     cdef Strided col = array_at(&task.work.col, part.start)
     cdef bint more = next_tap(taps, index)
@@ -195,10 +200,41 @@ cdef void add_taps(const Folding* task, const Box* box, const Taps* taps, char* 
             set_real(task.work.leaves, own + offset, cell, totals[cell])
 
 
+cdef void add_border(const Folding* task, int axis, const Box* box, const int64_t* residue, int64_t residues,
+                     Strided col, Strided sums, int64_t* count, bint is_inside) noexcept nogil:
+    # Adds the entries that were taken from the padding, a stretch of each axis at a time. `is_inside` is whether
+    # the stretches so far are, and the arrays point at those.
+    cdef const Axis* conv = &task.axes[axis]
+    cdef int at = DEPTH + axis
+    cdef Strided entries = col, cells = sums
+    cdef int64_t tap, done, output, which
+    cdef Stretch stretch
+    for tap in range(conv.kernel):
+        done = 0
+        while done < conv.output:
+            stretch = stretch_at(&task.problem.geometry.border, axis, done * conv.stride + tap * conv.dilation,
+                                 conv.stride, conv.output - done)
+            output, done, which = done, done + stretch.count, stretch.first % conv.stride - residue[axis]
+            if not 0 <= which < (residues if at == WIDTH else 1) or (at == WIDTH and is_inside and stretch.is_inside):
+                continue
+            stretch.first, stretch.step = stretch.first // conv.stride, stretch.step // conv.stride
+            output += keep_within(&stretch, box.start[at], box.start[at] + box.count[at])
+            if not stretch.count:
+                continue
+            count[at], entries.step[at], cells.step[at] = stretch.count, col.step[at], sums.step[at] * stretch.step
+            entries.data = col.data + tap * task.problem.col_step[2 + axis] + output * col.step[at]
+            cells.data = sums.data + which * sums.step[GROUP] + (stretch.first - box.start[at]) * sums.step[at]
+            if at == WIDTH:
+                move(task.work.leaves, &entries, &cells, count, PACK, ADD)
+            else:
+                add_border(task, axis + 1, box, residue, residues, entries, cells, count,
+                           is_inside and stretch.is_inside)
+
+
 cdef void store_sums(const Folding* task, const Box* box, const int64_t* residue, int64_t residues,
                      char* own) noexcept nogil:
     # The last cell of a row may hold only its first few residues.
-    cdef const Axis* axes = task.problem.geometry.axis
+    cdef const Axis* axes = task.axes
     cdef Strided vol = task.work.vol
     cdef Strided sums = array_in(&task.sums, own)
     cdef Box part = box[0]
@@ -222,7 +258,7 @@ cdef void store_sums(const Folding* task, const Box* box, const int64_t* residue
 
 cdef void fold_piece(const void* plan, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
     cdef const Folding* task = <const Folding*>plan
-    cdef const Axis* axes = task.problem.geometry.axis
+    cdef const Axis* axes = task.axes
     cdef int64_t residue[3]
     cdef Taps taps[3]
     cdef int64_t index
@@ -237,6 +273,11 @@ cdef void fold_piece(const void* plan, Team* team, int64_t piece, char* own, int
     for index in range(residues):
         taps[2] = taps_for(task, 2, residue[2] + index, &box)
         add_taps(task, &box, taps, own, index * task.sums.step[GROUP], team, thread)
+    cdef Box corner = box
+    corner.start[DEPTH] = corner.start[HEIGHT] = corner.start[WIDTH] = 0
+    if task.problem.geometry.border.mode:
+        add_border(task, 0, &box, residue, residues, array_at(&task.work.col, corner.start), array_in(&task.sums, own),
+                   corner.count, True)
     store_sums(task, &box, residue, residues, own)
 
 

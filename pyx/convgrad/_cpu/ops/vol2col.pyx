@@ -1,4 +1,4 @@
-"""col[n][c][tap][o] = vol[n][c][o * stride - before + tap * dilation], or 0 outside.
+"""col[n][c][tap][o] = vol[n][c][o * stride - before + tap * dilation], or the padding.
 
 Taps that read the same planes and rows, modulo the stride, form a class. A piece packs one class's cells
 for a block of outputs, and then every tap of the class is a plain copy of rows.
@@ -165,7 +165,8 @@ cdef void unfold_piece(const void* plan, Team* team, int64_t piece, char* own, i
     for axis in range(3):
         first_tap[axis] = class_axis(task, axis, first_tap[axis], &pack.axis[axis].conv)
     vol.array, vol.norm = task.work.vol, NULL
-    filled.known = pack.padded_lanes = False
+    vol.border = &task.problem.geometry.border if task.problem.geometry.border.mode else NULL
+    filled.known = pack.padded_lanes = pack.is_cleared = False
     fill_pack(task.work.leaves, &pack, &vol, &box, own, &filled)
     emit_taps(task, &pack, &box, first_tap, own, team, thread)
 

@@ -44,3 +44,8 @@ cdef struct Tuning:
     int64_t few_tiles  # per pass, up to which a large filter is transformed as it is used
     int64_t near_filter_tiles, far_filter_tiles, winograd_dw_tiles  # per block, to pay for reading the filter or sums
     int64_t winograd_dw_row_bytes, winograd_dw_sums_bytes  # of a chunk
+    double fourier_level_cycles  # of a vector of points, there and back, for each doubling of the transform
+    double fourier_start_levels  # what packing, the peaks, the transposes and the store add to those doublings
+    double fourier_far_levels  # and what tiles that outgrow L2 add
+    double fourier_row_points  # a row or column of this many points adds one more, for its start
+    double signal_speed  # in vectors of products a cycle, of the plain sum along one channel of a signal

@@ -59,6 +59,11 @@ USUAL = {
     "winograd_dw_tiles": 64,
     "winograd_dw_row_bytes": 512,
     "winograd_dw_sums_bytes": 5 << 19,
+    "fourier_level_cycles": 6.5,
+    "fourier_start_levels": 10,
+    "fourier_far_levels": 8,
+    "fourier_row_points": 200,
+    "signal_speed": 0.5,
 }
 
 # Best first. A row has the name of a header, kernels/isa_<name>.h; the name of the one that gives it its leaves, which

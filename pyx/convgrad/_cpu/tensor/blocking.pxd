@@ -26,3 +26,5 @@ cdef double block_bytes(const Blocking* blocks, const Footprint* footprint) noex
 cdef void fit_blocks(Blocking* blocks, const Footprint* footprint, double budget) noexcept nogil
 cdef bint cut_blocks(Blocking* blocks, const Footprint* footprint, double factor) noexcept nogil
 cdef void place_block(const Blocking* blocks, int64_t block, Box* box) noexcept nogil
+cdef void place_part(const Blocking* blocks, int axis, int64_t part, Box* box) noexcept nogil
+cdef void set_parts(Blocking* blocks, int axis, int64_t parts) noexcept nogil

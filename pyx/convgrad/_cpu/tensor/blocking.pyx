@@ -79,16 +79,23 @@ cdef void fit_blocks(Blocking* blocks, const Footprint* footprint, double budget
         needed = block_bytes(blocks, footprint)
 
 
+cdef void place_part(const Blocking* blocks, int axis, int64_t part, Box* box) noexcept nogil:
+    cdef int64_t parts = blocks.parts[axis]
+    cdef int64_t units
+    box.start[axis], box.count[axis] = 0, blocks.size[axis]
+    if parts > 1:
+        units = units_along(blocks, axis)
+        box.start[axis] = share_start(units, parts, part) * blocks.quantum[axis]
+        box.count[axis] = min(share_start(units, parts, part + 1) * blocks.quantum[axis],
+                              blocks.size[axis]) - box.start[axis]
+
+
 cdef void place_block(const Blocking* blocks, int64_t block, Box* box) noexcept nogil:
     # Sets the box's batch and pixels. Blocks follow each other in depth first, where they share the most.
-    cdef int64_t part, units, parts
+    cdef int64_t part
     cdef int place, axis
     for place in range(4):
-        axis = BATCH if place == 3 else DEPTH + place
-        parts = blocks.parts[axis]
-        box.start[axis], box.count[axis] = 0, blocks.size[axis]
-        if parts > 1:
-            part, block, units = block % parts, block // parts, units_along(blocks, axis)
-            box.start[axis] = share_start(units, parts, part) * blocks.quantum[axis]
-            box.count[axis] = min(share_start(units, parts, part + 1) * blocks.quantum[axis],
-                                  blocks.size[axis]) - box.start[axis]
+        axis, part = BATCH if place == 3 else DEPTH + place, 0
+        if blocks.parts[axis] > 1:
+            part, block = block % blocks.parts[axis], block // blocks.parts[axis]
+        place_part(blocks, axis, part, box)

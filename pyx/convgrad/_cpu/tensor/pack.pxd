@@ -25,6 +25,7 @@ cdef struct Pack:
     Strided layout
     int64_t segment_step[3]
     int64_t size
+    bint is_cleared  # by its owner, around what fill_pack writes
     bint padded_lanes  # that are multiplied too, and so are zeroed: stale bytes may be subnormal, which is slow
 
 # Which cells a pack's last packing filled; the others still hold zeros.
@@ -49,6 +50,7 @@ cdef void expect_pack(PrefetchQueue* ahead, const Pack* pack, const Source* sour
                       const Box* last) noexcept nogil
 cdef void fill_pack(const Leaves* leaves, const Pack* pack, const Source* source, const Box* box, char* buffer,
                     Filled* filled) noexcept nogil
+cdef Box inside_pack(const Pack* pack, const Box* box) noexcept nogil
 cdef int64_t first_source(const Pack* pack, int axis, int64_t first_output, int64_t tap) noexcept nogil
 cdef int64_t tap_offset(const Pack* pack, int axis, int64_t first_output, int64_t tap) noexcept nogil
 cdef bint find_phase(const Pack* pack, const Box* box, int64_t index, Phase* phase) noexcept nogil

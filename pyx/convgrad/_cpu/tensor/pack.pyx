@@ -9,7 +9,7 @@ segment of its own, which keeps a pack small at any stride or dilation.
 from libc.string cimport memcmp, memset
 
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp, gcd
-from convgrad._cpu.tensor.prologue cimport expect_source, fetch
+from convgrad._cpu.tensor.prologue cimport expect_source, fetch, fetch_padded
 from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, WIDTH, array_in, lay_out
 
 
@@ -143,7 +143,7 @@ cdef void expect_pack(PrefetchQueue* ahead, const Pack* pack, const Source* sour
     for axis in range(3):
         along = &pack.axis[axis]
         if along.segments == 1 and along.spacing > 1:
-            if not clip_segment(pack, axis, box, 0, &read, offset):
+            if source.border or not clip_segment(pack, axis, box, 0, &read, offset):
                 return
             space_out(&spaced, &read, DEPTH + axis, along.spacing)
             continue
@@ -199,9 +199,11 @@ cdef void fill_pack(const Leaves* leaves, const Pack* pack, const Source* source
     cdef Source spaced
     cdef Strided packed
     cdef int64_t offset[3]
+    cdef int64_t[3] spacing = [pack.axis[0].spacing, pack.axis[1].spacing, pack.axis[2].spacing]
     cdef int64_t deep, down, across
     cdef int axis
-    clear_unfilled(pack, box, buffer, filled)
+    if not pack.is_cleared:
+        clear_unfilled(pack, box, buffer, filled)
     for deep in range(pack.axis[0].segments):
         if not clip_segment(pack, 0, box, deep, &read, offset):
             continue
@@ -211,10 +213,13 @@ cdef void fill_pack(const Leaves* leaves, const Pack* pack, const Source* source
             for across in range(pack.axis[2].segments):
                 if not clip_segment(pack, 2, box, across, &read, offset):
                     continue
+                packed = array_in(&pack.layout, buffer + offset[0] + offset[1] + offset[2])
+                if source.border:
+                    fetch_padded(leaves, source, &read, spacing, &packed)
+                    continue
                 spaced, spaced_read = source[0], read
                 for axis in range(3):
-                    space_out(&spaced, &spaced_read, DEPTH + axis, pack.axis[axis].spacing)
-                packed = array_in(&pack.layout, buffer + offset[0] + offset[1] + offset[2])
+                    space_out(&spaced, &spaced_read, DEPTH + axis, spacing[axis])
                 fetch(leaves, &spaced, &spaced_read, &packed, filled.stages)
 
 
@@ -250,3 +255,15 @@ cdef Strided phase_array(const Strided* block, const Phase* phase) noexcept nogi
         if phase.box.count[axis] > 1:
             array.step[axis] *= phase.spacing[axis - DEPTH]
     return array
+
+
+cdef Box inside_pack(const Pack* pack, const Box* box) noexcept nogil:
+    # The places that fill_pack takes from the source, in a pack of one segment.
+    cdef Box inside = box[0]
+    cdef int64_t offset[3]
+    cdef int axis
+    for axis in range(3):
+        if not clip_segment(pack, axis, box, 0, &inside, offset):
+            inside.count[DEPTH + axis] = 0
+        inside.start[DEPTH + axis] = offset[axis] // pack.layout.step[DEPTH + axis]
+    return inside

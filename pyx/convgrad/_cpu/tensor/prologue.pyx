@@ -1,9 +1,10 @@
-"""Reads boxes of an image: as they are, through the batch-norm gradient, or into sums per channel."""
+"""Reads boxes of an image: as they are, with their border, through the batch-norm gradient, or into sums per channel."""
 
 from convgrad.capi cimport CONVGRAD_ACT_NONE
 from convgrad._core.problem cimport is_curve
 from convgrad._cpu.kernels.leaves cimport OFFSET, TILT, WRITE, Row, RowLeaf
 from convgrad._cpu.runtime.integers cimport round_up
+from convgrad._cpu.tensor.border cimport Stretch, inside_of, stretch_at
 from convgrad._cpu.tensor.loops cimport Loop, Loops, add_loop, advance, begin_loops, merge_loops, take_loop
 from convgrad._cpu.tensor.prefetch cimport expect
 from convgrad._cpu.tensor.strided cimport (
@@ -159,8 +160,37 @@ cdef void fetch(const Leaves* leaves, const Source* source, const Box* box, cons
     fetch(leaves, source, &second, &part, stages)
 
 
+cdef void fetch_along(const Leaves* leaves, const Border* border, int axis, const Box* box, const int64_t* spacing,
+                      Strided cells, Strided packed, int64_t* count) noexcept nogil:
+    # The axes before this one are settled: the arrays point at their stretches, which have these counts.
+    cdef Strided part = cells
+    cdef Stretch stretch
+    cdef int64_t done = 0
+    while done < box.count[axis]:
+        stretch = stretch_at(border, axis - DEPTH, box.start[axis] + done * spacing[axis - DEPTH],
+                             spacing[axis - DEPTH], box.count[axis] - done)
+        part.data, part.step[axis] = cells.data + stretch.first * cells.step[axis], stretch.step * cells.step[axis]
+        count[axis] = stretch.count
+        if axis == WIDTH:
+            move(leaves, &part, &packed, count, PACK, WRITE)
+        else:
+            fetch_along(leaves, border, axis + 1, box, spacing, part, packed, count)
+        packed.data += stretch.count * packed.step[axis]
+        done += stretch.count
+
+
+cdef void fetch_padded(const Leaves* leaves, const Source* source, const Box* box, const int64_t* spacing,
+                       const Strided* packed) noexcept nogil:
+    # For a source with a border. The box's positions lie `spacing` apart.
+    cdef Box corner = box[0]
+    corner.start[DEPTH] = corner.start[HEIGHT] = corner.start[WIDTH] = 0
+    fetch_along(leaves, source.border, DEPTH, box, spacing, array_at(&source.array, corner.start), packed[0],
+                corner.count)
+
+
 cdef void expect_source(PrefetchQueue* ahead, const Source* source, const Box* box) noexcept nogil:
-    expect(ahead, &source.array, box)
+    cdef Box inside = inside_of(source.border, box)
+    expect(ahead, &source.array, &inside)
     if source.norm and reads_conv(source.norm):
         expect(ahead, &source.norm.conv, box)
 

@@ -27,6 +27,12 @@ class WindowAxis(NamedTuple):
         return dict(periods, kernel=self.kernel, dilation=self.dilation, lead=self.before)
 
 
+class Border(NamedTuple):
+    mode: int
+    before: tuple[int, ...]
+
+
 class Geometry(NamedTuple):
     groups: int
     axes: tuple[WindowAxis, ...]  # always three
+    border: Border | None = None  # with one, the axes are those of the padded image

@@ -172,7 +172,7 @@ def _can_fold_padding(pad: Node, conv: Node) -> bool:
     if kind_of(pad) != "pad" or len(pad.users) != 1 or not _has_ordinary_operands(pad):
         return False
     arguments = arguments_of(pad)
-    if arguments["mode"] != "constant" or not (isinstance(arguments["value"], Node) or arguments["value"] in (None, 0)):
+    if not (isinstance(arguments["value"], Node) or arguments["value"] in (None, 0)):
         return False
     uses = sum(value is pad for value in arguments_of(conv).values())
     return uses == 1 and _can_move([pad, conv])

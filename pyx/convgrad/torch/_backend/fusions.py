@@ -10,6 +10,7 @@ from torch.fx import Node, map_arg
 from torch.nn import functional
 
 import convgrad
+from convgrad._borders import read_padding_mode
 from convgrad.torch._aten_norm import has_channels_last
 from convgrad.torch._autograd import is_in_forward_mode
 from convgrad.torch._backend.chains import Chain
@@ -58,6 +59,8 @@ class Fusion:
         if "norm" not in steps:
             assert layer is not None
             return self._plan_convolution(layer)
+        if layer is not None and layer.options.padding_mode != "zeros":
+            raise Left("its padding is not of zeros")
         expect_floats(x, z)
         is_instance_norm = self._kinds["norm"] == "instance_norm"  # which makes its input contiguous
         shape, strides = x.shape, dense_strides(x.shape) if is_instance_norm else x.stride()
@@ -92,14 +95,23 @@ class Fusion:
             padding = [before for before, _ in sides]
             for axis, (before, after) in enumerate(reversed(sides)):
                 zeros[2 * axis + 1] += after - before
-        if pad or any(zeros):
+        mode = pad["mode"] if pad else "constant"
+        if pad and mode != "constant":
+            if (
+                any(per_axis(padding, axes))
+                or any(zeros[len(pad["pad"]) :])
+                or zeros[: len(pad["pad"])] != list(pad["pad"])
+            ):
+                raise Left("it pads with zeros as well")
+            x = functional.pad(x.detach(), pad["pad"], mode)
+        elif pad or any(zeros):
             x = functional.pad(x.detach(), zeros)  # its strides decide the result's
         transposed, extra = self._kinds["conv"] == "conv_transpose", conv.get("output_padding", 0)
         layer = read_layer(x, w, bias, stride, padding, dilation, transposed, extra, conv["groups"], self._algorithm)
         if not transposed:
             added = [zeros[2 * (axes - 1 - axis) + side] for axis in range(axes) for side in (0, 1)]
             options = layer.options._replace(padding=tuple(map(sum, zip(layer.options.padding, added, strict=True))))
-            layer = layer._replace(x=shape, options=options)
+            layer = layer._replace(x=shape, options=options._replace(padding_mode=read_padding_mode(mode)))
         expect_conv_gain(layer)
         return layer
 

@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t
 from convgrad._core.problem cimport Geometry
 from convgrad._cpu.conv.depthwise.block cimport depthwise_block, pack_depthwise_filter
 from convgrad._cpu.conv.depthwise.planner cimport plan_depthwise
-from convgrad._cpu.conv.depthwise.state cimport BY_CHANNELS, BY_ROWS, Depthwise
+from convgrad._cpu.conv.depthwise.state cimport BY_CHANNELS, BY_ROWS, Depthwise, has_short_sums
 from convgrad._cpu.conv.plan cimport PLAIN, Algorithm, Plan, output_pixels, phase_length, phases_of
 from convgrad._cpu.runtime.integers cimport ceil_div, filled_share
 from convgrad._cpu.runtime.tuning cimport Tuning
@@ -15,7 +15,7 @@ from convgrad._cpu.tensor.prologue cimport Source
 from convgrad._cpu.tensor.strided cimport is_planar
 
 cdef enum:
-    MOST_WEIGHTS = 4096  # per input channel; larger filters have to be summed in runs
+    MOST_WEIGHTS = 65536  # per input channel, as each has a vector of sums in every thread
     LONGEST_STRIDE = 8
 
 
@@ -25,7 +25,8 @@ cdef bint accepts(Plan* plan, int _variant) noexcept nogil:
     for axis in range(3):
         if shape.axis[axis].stride > LONGEST_STRIDE or shape.axis[axis].input == 0:
             return False
-    return shape.in_channels == 1 and <double>shape.out_channels * plan.taps <= MOST_WEIGHTS
+    return shape.in_channels == 1 and (
+        <double>shape.out_channels * plan.taps <= MOST_WEIGHTS if plan.for_filter else has_short_sums(plan))
 
 
 cdef double estimate(Plan* plan, double _to_beat, int* variant) noexcept nogil:
@@ -62,5 +63,5 @@ cdef Algorithm algorithm = Algorithm(variants=&variants[0], rigour=PLAIN, state_
                                      accepts=accepts, estimate=estimate, plan_image=plan_depthwise,
                                      plan_filter=plan_depthwise, plan_companion=NULL, pack_filter=NULL,
                                      begin_piece=pack_depthwise_filter, image_block=depthwise_block,
-                                     filter_block=depthwise_block, collect=NULL, next=NULL, )
+                                     filter_block=depthwise_block, collect=NULL, prepare=NULL, next=NULL)
 record = PyCapsule_New(&algorithm, NULL, NULL)

@@ -13,7 +13,8 @@ from libc.string cimport memset
 
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.depthwise.state cimport Depthwise, Reach, by_rows, depthwise_of
-from convgrad._cpu.conv.epilogue cimport deliver
+from convgrad._cpu.conv.epilogue cimport expect_result
+from convgrad._cpu.conv.folding cimport store_block
 from convgrad._cpu.conv.plan cimport Plan
 from convgrad._cpu.kernels.leaves cimport ADD, STREAM, WRITE, Mode, Run, Stencil
 from convgrad._cpu.runtime.integers cimport ceil_div, gcd
@@ -22,7 +23,8 @@ from convgrad._cpu.tensor.loops cimport Loops, add_loop, begin_loops
 from convgrad._cpu.tensor.pack cimport (
     Phase, expect_pack, fill_pack, find_phase, first_source, leaves_gaps, phase_array, phase_count, tap_offset,
 )
-from convgrad._cpu.tensor.prefetch cimport clear_queue, expect, pace, stack_of
+from convgrad._cpu.tensor.prefetch cimport clear_queue, pace, stack_of
+from convgrad._cpu.tensor.prologue cimport expect_source, fetch_padded
 from convgrad._cpu.tensor.strided cimport (
     AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, OUT, PACK, UNPACK, WIDTH, Strided, array_at, array_in, move, move_loops,
     offset_of, pixels_of, vector_bytes,
@@ -251,9 +253,9 @@ cdef void look_ahead(Worker* worker, const Box* box) noexcept nogil:
     read.start[CHANNEL], read.count[CHANNEL] = 0, plan.ins
     expect_pack(&worker.ahead, &plan.pack, plan.source, &read, box)
     if plan.for_filter:
-        expect(&worker.ahead, &plan.job.x.array, &worker.next)
+        expect_source(&worker.ahead, &plan.job.x, &worker.next)
     if plan.writes_image and plan.mode != STREAM:
-        expect(&worker.ahead, &plan.job.sink.array, &worker.next)
+        expect_result(&worker.ahead, &plan.job.sink, &worker.next)
     cdef int lane_axis = WIDTH if by_rows(plan) else GROUP
     pace(&worker.ahead, <double>pixels_of(box.count) * box.count[GROUP] * plan.job.geometry.out_channels
          / box.count[lane_axis] * ceil_div(box.count[lane_axis], plan.leaves.lanes))
@@ -307,7 +309,10 @@ cdef void depthwise_block(Worker* worker, const Box* box) noexcept nogil:
     look_ahead(worker, box)
     if plan.for_filter and worker.fresh:
         memset(worker.own + plan.sums.at, 0, plan.sums.size)
-    if plan.for_filter and not depthwise.reads_x_in_place and not depthwise.phase_bytes:
+    if plan.for_filter and plan.job.x.border:
+        x = block  # which is free, as dx has a pass of its own
+        fetch_padded(plan.leaves, &plan.job.x, box, [1, 1, 1], &x)
+    elif plan.for_filter and not depthwise.reads_x_in_place and not depthwise.phase_bytes:
         move(plan.leaves, &x, &x_copy, box.count, PACK, WRITE)
         x = x_copy
     if plan.writes_image and leaves_gaps(&plan.pack):
@@ -316,4 +321,4 @@ cdef void depthwise_block(Worker* worker, const Box* box) noexcept nogil:
         if find_phase(&plan.pack, box, index, &phase):
             run_phase(worker, box, &phase, &x, &out)
     if plan.writes_image and not depthwise.writes_in_place:
-        deliver(plan.leaves, &plan.job.sink, box, &block, plan.mode, worker.moments)
+        store_block(worker, box, &block)

@@ -3,7 +3,7 @@
 from libc.stdint cimport uintptr_t
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.conv.depthwise.state cimport Depthwise, Reach, by_rows, depthwise_of
+from convgrad._cpu.conv.depthwise.state cimport Depthwise, Reach, by_rows, depthwise_of, has_short_sums
 from convgrad._cpu.conv.epilogue cimport Sink, is_plain
 from convgrad._cpu.conv.gemm cimport can_borrow
 from convgrad._cpu.conv.plan cimport MOST_CUTS, begin_blocks, block_extent, cut_sum, orient, share_filter, share_image
@@ -185,7 +185,7 @@ cdef void plan_depthwise(Plan* plan, int64_t threads) noexcept nogil:
     cdef int axis
     if plan.for_filter:  # both gradients come from one pack of dy
         orient(plan, True)
-        plan.writes_image = plan.job.wants_image
+        plan.writes_image = plan.job.wants_image and not plan.job.sink.border and has_short_sums(plan)
     if by_rows(plan):  # channels that share their lines are read and written together
         group_unit = 1 if is_planar(&plan.source.array) else min(group_unit, plan.job.geometry.groups)
     for axis in range(3):

@@ -4,6 +4,9 @@ from convgrad._cpu.conv.plan cimport Plan
 from convgrad._cpu.tensor.strided cimport Strided
 
 
+cdef enum:
+    MOST_SUMMED_WEIGHTS = 4096
+
 # The variants: what the lanes of a vector hold.
 cdef enum:
     BY_CHANNELS
@@ -27,3 +30,8 @@ cdef inline Depthwise* depthwise_of(const Plan* plan) noexcept nogil:
 
 cdef inline bint by_rows(const Plan* plan) noexcept nogil:
     return plan.variant == BY_ROWS
+
+
+cdef inline bint has_short_sums(const Plan* plan) noexcept nogil:
+    # The stencil sums an entry of y or dx in one run.
+    return <double>plan.job.geometry.out_channels * plan.taps <= MOST_SUMMED_WEIGHTS

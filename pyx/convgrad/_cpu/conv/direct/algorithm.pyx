@@ -15,6 +15,6 @@ cdef Algorithm algorithm = Algorithm(
     variants=&variants[0], rigour=CONFINED, state_bytes=sizeof(Direct), accepts=accepts_lanes, estimate=choose_lanes,
     plan_image=plan_direct, plan_filter=plan_direct_filter, plan_companion=plan_direct_companion,
     pack_filter=pack_direct_filter, begin_piece=NULL, image_block=direct_block, filter_block=direct_filter_block,
-    collect=NULL, next=NULL,
+    collect=NULL, prepare=NULL, next=NULL,
 )
 record = PyCapsule_New(&algorithm, NULL, NULL)

@@ -12,7 +12,8 @@ from libc.string cimport memset
 from convgrad._cpu.conv.direct.pixel_lanes cimport list_pixel_rows, multiply_pixels, weave_phases
 from convgrad._cpu.conv.direct.state cimport PIXEL_LANES, Direct, direct_of, outs_per_vector, summed_channels
 from convgrad._cpu.conv.direct.strips cimport Strip, first_strip, next_strip
-from convgrad._cpu.conv.epilogue cimport deliver
+from convgrad._cpu.conv.epilogue cimport expect_result
+from convgrad._cpu.conv.folding cimport store_block
 from convgrad._cpu.conv.gemm cimport (
     borrow_pack, gemm_of, list_pixels, list_taps, list_terms, multiply, needs_tables, output_array, pack_pairs,
     partner_of,
@@ -25,7 +26,7 @@ from convgrad._cpu.runtime.team cimport keep_going
 from convgrad._cpu.tensor.pack cimport (
     Phase, expect_pack, fill_pack, find_phase, leaves_gaps, output_step, phase_array, phase_count,
 )
-from convgrad._cpu.tensor.prefetch cimport clear_queue, expect, expect_only, pace
+from convgrad._cpu.tensor.prefetch cimport clear_queue, expect_only, pace
 from convgrad._cpu.tensor.strided cimport (
     BATCH, CHANNEL, DEPTH, GROUP, OUT, PACK, WIDTH, Strided, array_at, array_in, move, pixels_of, set_real,
 )
@@ -98,7 +99,7 @@ cdef const char* open_pack(Worker* worker, const Box* box, const Box* read) noex
             partner = partner_of(&following, CHANNEL, plan.ins)
             expect_pack(&worker.ahead, &plan.pack, plan.source, &partner, read)
     if is_last and plan.mode != STREAM:
-        expect(&worker.ahead, &plan.job.sink.array, box)
+        expect_result(&worker.ahead, &plan.job.sink, box)
     cdef double work = <double>pixels_of(box.count) * box.count[GROUP] * box.count[CHANNEL] * read.count[CHANNEL]
     cdef int axis
     for axis in range(3):
@@ -244,4 +245,4 @@ cdef void direct_block(Worker* worker, const Box* box) noexcept nogil:
             set_real(plan.leaves, worker.own + plan.sums.at, index, totals[index])
     if plan.variant == PIXEL_LANES:
         block = weave_phases(worker, box)
-    deliver(plan.leaves, &plan.job.sink, box, &block, plan.mode, worker.moments)
+    store_block(worker, box, &block)

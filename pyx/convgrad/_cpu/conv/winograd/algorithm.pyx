@@ -58,6 +58,6 @@ cdef Algorithm algorithm = Algorithm(
     variants=&variants[0], rigour=BOUNDED, state_bytes=sizeof(Tiling), accepts=accepts, estimate=estimate,
     plan_image=plan_winograd, plan_filter=plan_winograd_filter, plan_companion=NULL, pack_filter=pack_winograd_filter,
     begin_piece=clear_winograd_sums, image_block=winograd_block, filter_block=winograd_filter_block,
-    collect=collect_winograd_filter, next=NULL,
+    collect=collect_winograd_filter, prepare=NULL, next=NULL,
 )
 record = PyCapsule_New(&algorithm, NULL, NULL)

@@ -8,7 +8,8 @@ The source is transformed as whole tiles while its peaks are taken. The few tile
 
 from libc.string cimport memset
 
-from convgrad._cpu.conv.epilogue cimport deliver
+from convgrad._cpu.conv.epilogue cimport expect_result
+from convgrad._cpu.conv.folding cimport store_block
 from convgrad._cpu.conv.gemm cimport gemm_of, list_terms, multiply, panel_size
 from convgrad._cpu.conv.plan cimport RUN_TERMS, block_extent, count_chunks, share_image
 from convgrad._cpu.conv.winograd.mend cimport mend_panel
@@ -204,7 +205,7 @@ cdef void look_ahead(Worker* worker, const Box* box, const Box* panel, int64_t r
         read = source_part(plan, &worker.next, 0, plan.ins)
         expect_pack(&worker.ahead, &plan.pack, plan.source, &read, box)
     if plan.mode != STREAM:
-        expect(&worker.ahead, &plan.job.sink.array, panel)
+        expect_result(&worker.ahead, &plan.job.sink, panel)
     pace(&worker.ahead, <double>tiling_of(plan).positions * tiling_of(plan).summed_taps * plan.ins * rows
          * ceil_div(panel.count[CHANNEL], plan.leaves.lanes))
 
@@ -234,5 +235,5 @@ cdef void winograd_block(Worker* worker, const Box* box) noexcept nogil:
         if census.unsummed or not finite:
             mend_panel(worker, &panel)
             list_tables(worker, &census)
-        deliver(plan.leaves, &plan.job.sink, &panel, &block, plan.mode, worker.moments)
+        store_block(worker, &panel, &block)
         panel.start[CHANNEL] += plan.panel

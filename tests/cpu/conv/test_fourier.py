@@ -1,0 +1,106 @@
+"""Long filters: the Fourier scheme is chosen, and keeps every promise of the plain sum but its exactness."""
+
+import numpy as np
+import pytest
+
+import convgrad
+from convgrad.ops.explain import _plans
+from support.accuracy import assert_equal
+from support.arrays import FLOAT32, FLOAT64, FLOAT_TYPES, LAYOUTS, integers, normals
+from support.conv_trial import ConvTrial, images_in
+from support.layers import FOURIER_LAYERS, Layer
+from support.locality import FILTERS, IMAGES, LocalBound
+from support.machine import check_everywhere, forcing
+
+# Small enough for the reference, and for patches of a few cells to fill whole windows. The scheme is forced on them.
+STRAINED = {
+    "signal": Layer((2, 1, 9001), (1, 1, 6), padding=3),
+    "image": Layer((1, 2, 150, 171), (2, 1, 3, 4), padding=((2, 0), (1, 5))),
+    "volume": Layer((1, 2, 9, 30, 37), (1, 2, 2, 3, 2)),
+}
+
+
+def algorithms(layer, **options):
+    return {plan["algorithm"] for plan in _plans(layer.x, layer.w, **layer.options, **options)}
+
+
+@pytest.mark.parametrize("name", FOURIER_LAYERS)
+def test_long_filters_take_it_unless_told_not_to(instruction_set, name):
+    assert algorithms(FOURIER_LAYERS[name]) == {"fourier"}
+    assert "fourier" not in algorithms(FOURIER_LAYERS[name], algorithm="direct")
+
+
+@pytest.mark.parametrize(("turn", "name"), list(enumerate(FOURIER_LAYERS)))
+def test_every_result_is_accurate_and_repeatable(turn, name):
+    for dtype in FLOAT32, FLOAT_TYPES[turn % 4]:
+        ConvTrial(FOURIER_LAYERS[name], dtype, normals, images_in(LAYOUTS[turn % 2]), accumulate=turn > 2).verify(
+            "auto"
+        )
+
+
+@pytest.mark.parametrize("image", IMAGES)
+@pytest.mark.parametrize("name", STRAINED)
+def test_errors_stay_in_their_window(rng, name, image):
+    layer, turn = STRAINED[name], list(IMAGES).index(image) + list(STRAINED).index(name)
+    for dtype, power, weights in (FLOAT32, 30.0, turn % 4), (FLOAT64, 250.0, (turn + 1) % 4):
+        x, dy = (IMAGES[image](rng, shape, power).astype(dtype) for shape in (layer.x, layer.y))
+        w = list(FILTERS.values())[weights](rng, layer.w).astype(dtype)
+        bounds = {"y": LocalBound(x, w, layer.options), "dx": LocalBound(dy, w, layer.options, layer.x)}
+
+        def run(x=x, w=w, dy=dy):
+            return {"y": convgrad.conv(x, w, **layer.options), "dx": convgrad.conv_transpose(dy, w, **layer.options)}
+
+        with forcing("fourier"):
+            check_everywhere(
+                run, lambda results, b=bounds: [b[key].assert_holds(results[key], key) for key in b], (1, 3)
+            )
+
+
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
+@pytest.mark.parametrize("weights", FILTERS)
+@pytest.mark.parametrize("name", ["long signal", "wide image", "wide volume"])
+def test_a_plateau_just_within_one_level_keeps_the_bound(rng, name, weights, dtype):
+    layer = FOURIER_LAYERS[name]
+    x, w = np.full(layer.x, 0.99, dtype), FILTERS[weights](rng, layer.w).astype(dtype)
+    x[..., -layer.x[-1] // 3 :] /= 63.9
+    LocalBound(x, w, layer.options).assert_holds(convgrad.conv(x, w, **layer.options), "y")
+
+
+def test_silence_stays_silent_and_a_nan_stays_put(instruction_set, rng):
+    x, w = normals(rng, (1, 1, 60_000)), normals(rng, (1, 1, 2000))
+    x[..., 10_000:20_000], x[..., 30_000], x[..., 50_000] = 0, np.nan, np.inf
+    y = convgrad.conv(x, w, [0.5])[0, 0]
+    assert_equal(np.flatnonzero(y == 0.5), np.arange(10_000, 18_001))
+    assert_equal(np.flatnonzero(~np.isfinite(y)), np.r_[28_001:30_001, 48_001:50_001])
+
+
+@pytest.mark.parametrize(
+    ("image", "weights"), [(1e37, 1e-36), (1e-37, 1e34), (1e-20, 1e-15), (3e38, 1e-4), (1e-42, 1e20)]
+)
+def test_extreme_magnitudes_do_not_overflow_on_the_way(rng, image, weights):
+    layer = FOURIER_LAYERS["long signal"]
+    x, w = (
+        (rng.uniform(-1, 1, shape) * scale).astype(FLOAT32) for shape, scale in ((layer.x, image), (layer.w, weights))
+    )
+    LocalBound(x, w, layer.options).assert_holds(convgrad.conv(x, w, **layer.options), "y")
+
+
+def test_a_non_finite_weight_spoils_its_own_channel(rng):
+    layer = FOURIER_LAYERS["long signal"]
+    w = normals(rng, layer.w)
+    w[1, 0, 7] = np.inf
+    y = convgrad.conv(np.zeros(layer.x, FLOAT32), w, **layer.options)
+    assert np.isnan(y[:, 1]).all()
+    assert not y[:, 0].any()
+
+
+def test_a_nan_reaches_only_the_taps_that_read_it(rng):
+    x, dy = normals(rng, (1, 1, 9000)), normals(rng, (1, 1, 8001))
+    x[..., 9] = np.nan
+    assert_equal(np.flatnonzero(np.isnan(convgrad.conv_grad(x, (1, 1, 1000), dy, wrt="w"))), np.arange(10))
+
+
+def test_the_plain_dw_keeps_its_kernel_past_4096_taps():
+    layer = Layer((1, 2, 5000), (2, 1, 4100), padding=30)
+    assert _plans(layer.x, layer.w, **layer.options, algorithm="direct")[-1]["algorithm"].startswith("depthwise")
+    ConvTrial(layer, FLOAT32, integers, {}).verify("direct")
