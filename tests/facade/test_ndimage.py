@@ -84,7 +84,7 @@ def test_a_blurred_photograph_is_within_one_of_scipys_and_a_flat_one_stays_flat(
 
 
 def test_integers_are_not_copied_whole():
-    source = np.ones((4000, 4000), np.uint8)
+    source = np.ones((6000, 6000), np.uint8)
     output = np.empty_like(source)
     tracemalloc.start()
     with convgrad.threads(2):

@@ -14,6 +14,17 @@ Array = NDArray[Any]
 _MODES = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge", "wrap": "wrap", "constant": "zeros"}
 _MODES |= {"grid-mirror": "symmetric", "grid-wrap": "wrap", "grid-constant": "zeros"}
 _MOST_CHANNELS = 256  # each has a copy of the filter in the kernels
+MOST_PLAIN_TAPS = 150  # a longer filter gains more from the Fourier scheme, which takes no dilation
+
+
+def _woven(source: Array, target: Array, channel: int) -> tuple[Array, Array, int]:
+    """Interleaved channels as one, in which a pixel's neighbours lie further apart. That spares sorting them into planes."""
+    count = source.shape[channel]
+    if any(array.strides[-1] != count * array.strides[channel] for array in (source, target)):
+        return source, target, 1
+    moved = (np.moveaxis(array, channel, -1) for array in (source, target))
+    source, target = (np.expand_dims(array.reshape(*array.shape[:-2], -1), channel) for array in moved)
+    return source, target, count
 
 
 class Stencil(NamedTuple):
@@ -55,8 +66,11 @@ class Stencil(NamedTuple):
         order = [*looped, *batch, *channel, *spatial]
         missing = [len(looped) + place for place, axes in enumerate((batch, channel, spatial)) if not axes]
         source, target = (np.expand_dims(array.transpose(order), missing) for array in (source, target))
-        groups = source.shape[len(looped) + 1]
         kernel = [self.weights.shape[axis] for axis in spatial] or [1]
+        if spatial and self.padding[spatial[-1]] == (0, 0) and self.weights.size <= MOST_PLAIN_TAPS:
+            source, target, spacing = _woven(source, target, len(looped) + 1)
+            options["dilation"] = (*[1] * (len(kernel) - 1), spacing)
+        groups = source.shape[len(looped) + 1]
         w = np.broadcast_to(self.weights.transpose(order).reshape(kernel), (groups, 1, *kernel))
         options |= {"padding": tuple([self.padding[axis] for axis in spatial]) or 0, "padding_mode": self.mode}
         if "bias" in options:

@@ -10,9 +10,9 @@ import numpy as np
 
 import convgrad
 from convgrad._borders import stretches
-from convgrad.ndimage._stencil import Array, Stencil
+from convgrad.ndimage._stencil import MOST_PLAIN_TAPS, Array, Stencil
 
-_CACHED_CELLS = 2**17  # a tile and its result then stay in L2
+_FEWEST_CELLS = 2**19  # in a tile, for its work to outweigh the time that it spends in Python
 _TILE_BYTES = 2**22
 _MOST_LARGE_TILES = 4  # at once; further threads work within them
 _LEAST_SPANS = 8  # of the filter, that a tile should be long
@@ -25,11 +25,11 @@ def _tile_shape(source: Array, kernel: Sequence[int], itemsize: int) -> list[int
     """Halves the axis that adds the least overlap, until a tile fits. The threads have no say, so the bits repeat."""
     shape = list(source.shape)
     wanted = math.prod(min(length, _LEAST_SPANS * taps) for length, taps in zip(shape, kernel, strict=True))
-    room = max(min(max(_CACHED_CELLS, 16 * wanted), _TILE_BYTES // itemsize), 4 * math.prod(kernel))
+    room = max(min(max(_FEWEST_CELLS, 16 * wanted), _TILE_BYTES // itemsize), 4 * math.prod(kernel))
 
     def cost(axis: int) -> float:
         run = abs(source.strides[axis]) // source.itemsize * shape[axis]
-        return (kernel[axis] - 1) / shape[axis] + _SHORTEST_ROW / (run or _CACHED_CELLS) / 8
+        return (kernel[axis] - 1) / shape[axis] + _SHORTEST_ROW / (run or _FEWEST_CELLS) / 8
 
     while math.prod(length + taps - 1 for length, taps in zip(shape, kernel, strict=True)) > room:
         axis = min((axis for axis, length in enumerate(shape) if length > 1), key=cost)
@@ -62,6 +62,10 @@ def _filter_to_integers(tile: Array, sums: Array, stencil: Stencil, peak: float 
     elif is_signed:
         stencil.apply(tile, sums)
         sums += np.copysign(tile.dtype.type(error), sums)
+    elif stencil.weights.size <= MOST_PLAIN_TAPS:  # the error of a plain sum of such terms is a share of the sum itself
+        stencil._replace(weights=stencil.weights * (1 + _USUAL_ERRORS[tile.itemsize])).apply(
+            tile, sums, algorithm="direct"
+        )
     else:
         stencil.apply(tile, sums, bias=error)
     with np.errstate(invalid="ignore"):

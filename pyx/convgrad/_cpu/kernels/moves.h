@@ -100,10 +100,10 @@ INLINE void load_transposed(Move m, Storage storage, Mode mode) {
 
 /* Pixels of 3 or 4 adjacent channels, which would leave most of a square empty. A perfect shuffle doubles each
  * element's place, modulo the last, so log2(2 * LANES) of them turn that many pixels into planes, and back.
- * Moves the whole groups of that many, and leaves `m` with the rest. */
-INLINE void move_colours(Move *m, int colours, int loads, Storage storage) {
+ * Moves the whole groups of that many, and leaves `m` with the rest. A load may keep only the first `planes`. */
+INLINE void move_colours(Move *m, int colours, int planes, int loads, Storage storage) {
     const int64_t size = bytes_of(storage), vector = LANES * size;
-    for (; m->columns >= 2 * LANES; m->columns -= 2 * LANES) {
+    for (; m->columns >= 2 * LANES + (planes < colours); m->columns -= 2 * LANES) {
         vec v[8], next[8];
         UNROLLED for (int i = 0; i < 2 * colours; i++) {
             v[i] = loads ? read_tensor(m->tensor + i * vector, LANES, storage)
@@ -117,7 +117,7 @@ INLINE void move_colours(Move *m, int colours, int loads, Storage storage) {
             }
             UNROLLED for (int i = 0; i < 2 * colours; i++) v[i] = next[i];
         }
-        UNROLLED for (int i = 0; i < 2 * colours; i++) {
+        UNROLLED for (int i = 0; i < 2 * planes; i++) {
             if (loads)
                 store(m->packed + i / 2 * m->pitch + i % 2 * VECTOR_BYTES, v[i]);
             else
@@ -130,9 +130,9 @@ INLINE void move_colours(Move *m, int colours, int loads, Storage storage) {
 
 INLINE Move after_colours(Move m, int loads, Storage storage) {
     if (m.mode != ADD && m.rows == 3 && m.column_step == 3 * m.row_step)
-        move_colours(&m, 3, loads, storage);
+        move_colours(&m, 3, 3, loads, storage);
     else if (LANES > 4 && m.mode != ADD && m.rows == 4 && m.column_step == 4 * m.row_step)
-        move_colours(&m, 4, loads, storage);
+        move_colours(&m, 4, 4, loads, storage);
     return m;
 }
 
@@ -159,9 +159,13 @@ INLINE void load_rows(const Move *given, Storage storage) {
                         storage, WRITE);
     } else if (storage == AS_REAL && mode == WRITE) {
         for (int64_t r = 0; r < m.rows; r++) {
+            Move row = m;
+            row.packed += r * m.pitch, row.tensor += r * m.row_step;
             for (int64_t at = 0; at < least(row_bytes, 1024); at += 64)
-                prefetch(m.tensor + r * m.row_step, ahead + at);
-            copy_spaced(m.packed + r * m.pitch, size, m.tensor + r * m.row_step, m.column_step, m.columns, size);
+                prefetch(row.tensor, ahead + at);
+            if (LANES > 4 && m.column_step == 3 * size)
+                move_colours(&row, 3, 1, 1, storage);
+            copy_spaced(row.packed, size, row.tensor, m.column_step, row.columns, size);
         }
     } else {
         for (int64_t r = 0; r < m.rows; r++)
@@ -248,6 +252,9 @@ INLINE void store_rows(const Move *given, Storage storage) {
         for (int64_t r = 0; r < m.rows; r++)
             FOR_VECTORS(m.columns, store_strided, m.tensor + r * m.row_step, 2 * size, m.packed + r * m.pitch, storage,
                         WRITE);
+    } else if (storage == AS_REAL && m.mode != ADD) {
+        for (int64_t r = 0; r < m.rows; r++)
+            copy_spaced(m.tensor + r * m.row_step, m.column_step, m.packed + r * m.pitch, size, m.columns, size);
     } else {
         for (int64_t r = 0; r < m.rows; r++)
             FOR_VECTORS(m.columns, store_strided, m.tensor + r * m.row_step, m.column_step, m.packed + r * m.pitch,

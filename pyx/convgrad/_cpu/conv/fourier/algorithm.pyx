@@ -39,7 +39,7 @@ cdef double estimate(Plan* plan, double to_beat, int* variant) noexcept nogil:
     elif plan.ins * plan.outs == 1 and plan.taps == plan.job.geometry.axis[2].kernel:
         plain /= plan.tuning.signal_speed
     variant[0] = 0
-    return 0 if cycles < plain else INFINITY
+    return to_beat * cycles / plain if cycles < plain else INFINITY
 
 
 cdef const char* variants[2]

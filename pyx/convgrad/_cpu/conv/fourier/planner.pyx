@@ -78,6 +78,7 @@ cdef double weigh(const Plan* plan, const Choice* depth, const Choice* height, c
     cdef double blocks = <double>tiles[0] * tiles[1] * tiles[2] * tiles[3] / tiles[paired] * ceil_div(tiles[paired], 2)
     cdef double levels = depth.levels + height.levels + width.levels + plan.tuning.fourier_start_levels
     levels += plan.tuning.fourier_far_levels * min(max(2 * tile_bytes / cache_size(2) - 0.75, 0), 1)
+    levels += 0 if is_planar(&plan.source.array) else plan.tuning.fourier_start_levels  # to pick one channel out
     levels += plan.tuning.fourier_row_points * (1 / row + 1 / column)
     levels += min(2 * max(row, column) * vector_bytes(plan.leaves) / cache_size(1), plan.tuning.fourier_far_levels)
     # The filters' own transforms cost half a block each, and on average a thread waits for one more.
