@@ -7,7 +7,7 @@ import numpy as np
 import convgrad
 from scan import Volume, load_scan, psnr, save_slices
 
-STEPS = 60
+STEPS = 150
 PHOTONS = 20_000  # in the brightest voxel
 BACKGROUND = 0.01
 BORDER = "symmetric"  # the head goes on past the first and the last slice

@@ -1,4 +1,4 @@
-"""`make bench-filters`: images, volumes and signals against the fastest of OpenCV and SciPy, and the cost of a border."""
+"""`make bench-filters`: images, volumes and signals against OpenCV and SciPy, and the cost of a border."""
 
 import argparse
 from collections.abc import Callable, Iterator

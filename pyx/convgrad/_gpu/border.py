@@ -45,5 +45,5 @@ def fold(
     reach = max(2 * padded.reach, image.reach, bias.reach if bias else 0)
     arguments = Arguments(dict(border=border, bias=bias, accumulate=accumulate), reach, border["elements"]["rank"])
     terms = math.prod(whole - inside + 1 for whole, inside in zip(padded.shape, image.shape, strict=True))
-    variant = dict(KIND=kind_of(image.dtype), SUM=sum_type(image.dtype, terms))
-    launches.add("border.cu", "fold", blocks_for(image.size), arguments, **variant)
+    kind, sums = kind_of(image.dtype), sum_type(image.dtype, terms)
+    launches.add("border.cu", "fold", blocks_for(image.size), arguments, KIND=kind, SUM=sums)

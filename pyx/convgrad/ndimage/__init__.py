@@ -1,4 +1,4 @@
-"""Filters for bare images, volumes and signals, with the arguments of ``scipy.ndimage``. Only the operator needs SciPy."""
+"""Filters for bare arrays, with the arguments of ``scipy.ndimage``. Only the operator needs SciPy."""
 
 from convgrad.ndimage._filters import convolve, correlate
 from convgrad.ndimage._operator import convolution_operator

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-import convgrad
 from convgrad.ndimage._stencil import Array, Stencil
 from convgrad.ndimage._tiles import filter_in_tiles
+from convgrad.ops._arrays import asarray
 
 _LARGEST_SINGLE_SUM = 2**14  # up to which float32 leaves an integer result's error under 1/30
 
@@ -60,9 +60,9 @@ def convolve(
 def _filter(
     input: Any, weights: Any, output: Any, mode: Any, cval: Any, origin: Any, axes: Any, *, convolves: bool
 ) -> Array:
-    source = convgrad.asarray(input, "input")
+    source = asarray(input, "input")
     stencil = Stencil.read(weights, source.ndim, mode, origin, axes, convolves=convolves)
-    constant = convgrad.asarray(cval, "cval")
+    constant = asarray(cval, "cval")
     if constant.ndim or (constant.imag and source.dtype.kind != "c"):
         raise ValueError(f"cval is {cval!r}; expected one number, which is real unless input is complex")
     cval = 0 if stencil.mode != "zeros" else complex(constant) if constant.imag else float(constant.real)
@@ -96,14 +96,14 @@ def _read_output(output: Any, source: Array, *, is_complex: bool) -> Array:
             raise ValueError("output is read-only; expected a writable array")
         if is_complex and output.dtype.kind != "c":
             raise TypeError(f"output has type {output.dtype}; expected a complex type, as input or weights has")
-        convgrad.asarray(output, "output")  # refuses what holds no numbers
+        asarray(output, "output")  # refuses what holds no numbers
         return output
     try:
         dtype = source.dtype.newbyteorder("=") if output is None else np.dtype(output)
     except TypeError:
         raise TypeError(f"output is of type {type(output).__name__}; expected an ndarray or a dtype") from None
     result = np.empty_like(source, np.promote_types(dtype, np.complex64) if is_complex else dtype)
-    return convgrad.asarray(result, "output")
+    return asarray(result, "output")
 
 
 def _working_type(source: Array, weights: Array, result: Array, cval: Any) -> np.dtype[Any]:

@@ -12,7 +12,7 @@ from convgrad.ndimage._stencil import Array, Stencil
 def convolution_operator(weights: Any, shape: Any, mode: str = "reflect") -> Any:
     """Return a ``scipy.sparse.linalg.LinearOperator`` for `convolve`, on flattened arrays of `shape`.
 
-    Its ``rmatvec`` is the exact adjoint, borders included. Its type is that of `weights`, or float64 for integers, and a
+    Its ``rmatvec`` is the exact adjoint, borders included. Its type is that of `weights`, or float64 for integers. A
     product has the type that this and the vector's promote to. PyLops takes it through ``pylops.aslinearoperator``.
     """
     from scipy.sparse.linalg import LinearOperator

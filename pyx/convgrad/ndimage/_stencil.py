@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-import convgrad
+from convgrad.ops._arrays import asarray
+from convgrad.ops.conv import conv, conv_transpose
 
 Array = NDArray[Any]
 
@@ -18,7 +19,7 @@ MOST_PLAIN_TAPS = 150  # a longer filter gains more from the Fourier scheme, whi
 
 
 def _woven(source: Array, target: Array, channel: int) -> tuple[Array, Array, int]:
-    """Interleaved channels as one, in which a pixel's neighbours lie further apart. That spares sorting them into planes."""
+    """Interleaved channels as one, whose pixels lie further apart. That spares sorting them into planes."""
     count = source.shape[channel]
     if any(array.strides[-1] != count * array.strides[channel] for array in (source, target)):
         return source, target, 1
@@ -36,7 +37,7 @@ class Stencil(NamedTuple):
 
     @classmethod
     def read(cls, weights: Any, ndim: int, mode: Any, origin: Any, axes: Any, *, convolves: bool) -> Self:
-        weights = convgrad.asarray(weights, "weights")
+        weights = asarray(weights, "weights")
         axes = np.lib.array_utils.normalize_axis_tuple(range(ndim) if axes is None else axes, ndim, "axes")
         origins = [operator.index(each) for each in (origin if np.ndim(origin) else [origin] * len(axes))]
         if not isinstance(mode, str) or mode not in _MODES:
@@ -76,7 +77,7 @@ class Stencil(NamedTuple):
         if "bias" in options:
             options["bias"] = np.full(groups, options["bias"])
         for index in np.ndindex(source.shape[: len(looped)]):
-            function = convgrad.conv_transpose if adjoint else convgrad.conv
+            function = conv_transpose if adjoint else conv
             function(source[index], w, groups=groups, out=target[index], **options)
 
     def _roles(self, source: Array) -> tuple[list[int], ...]:

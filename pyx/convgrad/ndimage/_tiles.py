@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-import convgrad
 from convgrad._borders import stretches
 from convgrad.ndimage._stencil import MOST_PLAIN_TAPS, Array, Stencil
+from convgrad.ops.threads import get_num_threads, threads
 
 _FEWEST_CELLS = 2**19  # in a tile, for its work to outweigh the time that it spends in Python
 _TILE_BYTES = 2**22
@@ -29,7 +29,7 @@ def _tile_shape(source: Array, kernel: Sequence[int], itemsize: int) -> list[int
 
     def cost(axis: int) -> float:
         run = abs(source.strides[axis]) // source.itemsize * shape[axis]
-        return (kernel[axis] - 1) / shape[axis] + _SHORTEST_ROW / (run or _FEWEST_CELLS) / 8
+        return float((kernel[axis] - 1) / shape[axis] + _SHORTEST_ROW / (run or _FEWEST_CELLS) / 8)
 
     while math.prod(length + taps - 1 for length, taps in zip(shape, kernel, strict=True)) > room:
         axis = min((axis for axis, length in enumerate(shape) if length > 1), key=cost)
@@ -82,14 +82,14 @@ def _filter_to_integers(tile: Array, sums: Array, stencil: Stencil, peak: float 
 
 
 def filter_in_tiles(source: Array, target: Array, stencil: Stencil, cval: Any) -> None:
-    threads, dtype = convgrad.get_num_threads(), stencil.weights.dtype
+    count, dtype = get_num_threads(), stencil.weights.dtype
     shape = _tile_shape(source, stencil.weights.shape, dtype.itemsize)
     cuts = [
         [range(length)[start : start + step] for start in range(0, length, step)]
         for length, step in zip(source.shape, shape, strict=True)
     ]
     most_tiles = _MOST_LARGE_TILES * _TILE_BYTES // (math.prod(shape) * dtype.itemsize)
-    workers = max(min(threads, math.prod(map(len, cuts)), most_tiles), 1)
+    workers = max(min(count, math.prod(map(len, cuts)), most_tiles), 1)
     unpadded = stencil._replace(padding=((0, 0),) * source.ndim)
     peak = (
         max(255, cval)
@@ -103,7 +103,7 @@ def filter_in_tiles(source: Array, target: Array, stencil: Stencil, cval: Any) -
             target[tuple([slice(cells.start, cells.stop) for cells in box])],
         )
         sums = part if part.dtype == dtype and part.flags.aligned else np.empty_like(tile, shape=part.shape)
-        with convgrad.threads(threads // workers):
+        with threads(count // workers):
             if part.dtype.kind in "biu":
                 _filter_to_integers(tile, sums, unpadded, peak, part)
                 return

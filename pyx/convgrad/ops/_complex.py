@@ -41,7 +41,7 @@ def _expect_apart(results: Mapping[str, Array | None], operands: Mapping[str, Ar
             raise TypeError(f"{name} is in device memory; expected host memory, as the GPU has no complex numbers")
         for other, array in others.items():
             try:
-                shares = np.shares_memory(result, array, max_work=_MOST_WORK)  # type: ignore[call-arg]
+                shares = np.shares_memory(result, array, max_work=_MOST_WORK)  # type: ignore[arg-type]
             except np.exceptions.TooHardError:
                 shares = True
             if shares:
@@ -119,4 +119,4 @@ def conv_grad(
     if dx is not None and not isinstance(w, tuple):
         _filter(upstream, _parts_of(w, dtype), [], dx, options, True, None)
     for name, total in sums.items():
-        results[name][...] = results[name] + total if options[4] else total  # type: ignore[index, operator]
+        results[name][...] = results[name] + total if options[4] else total  # type: ignore[index]

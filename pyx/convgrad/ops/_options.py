@@ -25,12 +25,16 @@ _LAYOUTS = {
 }
 
 # Other libraries' names for borders.
-_BY_MODE = 'give the width here, and padding_mode="{}"'
+_BORDERS = {
+    **{mode: mode for mode in MODES},
+    **{"constant": "zeros", "zero": "zeros", "replicate": "edge", "nearest": "edge"},
+    **{"circular": "wrap", "mirror": "reflect"},
+}
 _PADDING_REMEDIES = {
-    **{mode: _BY_MODE.format(mode) for mode in (*MODES, "constant", "replicate", "circular")},
-    "zero": _BY_MODE.format("zeros"),
-    "nearest": _BY_MODE.format("edge"),
-    "mirror": _BY_MODE.format("reflect"),
+    **{
+        name: f'give the width here, and padding_mode="{mode}"; the fused unit has only zeros, so numpy.pad its x'
+        for name, mode in _BORDERS.items()
+    },
     "full": "give dilation * (kernel - 1) for each axis",
     "causal": "give the pair (dilation * (kernel - 1), 0) for each axis",
 }

@@ -12,13 +12,13 @@ from convgrad._cpu.conv import chooser
 from convgrad.ops.explain import _plans
 from support.arrays import FLOAT32, FLOAT_TYPES, LAYOUTS, normals
 from support.conv_trial import ConvTrial, images_in
-from support.layers import BORDERS, FOURIER_LAYERS, MEDIUM_LAYERS, PARTED_LAYERS, SCHEME_LAYERS
+from support.layers import BORDERS, MEDIUM_LAYERS, PARTED_LAYERS, SCHEME_LAYERS
 from support.machine import forcing
 from support.strategies import layers, seeds
 from support.unit_trial import UnitTrial
 from support.unit_trial import images_in as unit_images_in
 
-LAYERS = FOURIER_LAYERS | MEDIUM_LAYERS | PARTED_LAYERS | SCHEME_LAYERS
+LAYERS = MEDIUM_LAYERS | PARTED_LAYERS | SCHEME_LAYERS
 # The results that a call makes, and where chooser.last_run reports each.
 CALLS = [{"y": "image"}, {"dx": "image"}, {"dx": "image", "dw": "dw", "dbias": None}]
 
@@ -28,7 +28,12 @@ def accepted_passes(variant, layer):
         return {plan["pass"] for plan in _plans(layer.x, layer.w, **layer.options) if plan["algorithm"] == variant}
 
 
-PAIRS = [(variant, name) for variant in chooser.variants() for name in LAYERS if accepted_passes(variant, LAYERS[name])]
+def suits(variant, layer):
+    # A spectrum for each of many pairs of channels is slow, and in float64 passes the memory bound.
+    return accepted_passes(variant, layer) and (variant != "fourier" or layer.w[0] * layer.w[1] < 100)
+
+
+PAIRS = [(variant, name) for variant in chooser.variants() for name in LAYERS if suits(variant, LAYERS[name])]
 
 
 def verify_forced(variant, trial, thread_counts):

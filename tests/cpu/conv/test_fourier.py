@@ -1,5 +1,7 @@
 """Long filters: the Fourier scheme is chosen, and keeps every promise of the plain sum but its exactness."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ from convgrad.ops.explain import _plans
 from support.accuracy import assert_equal
 from support.arrays import FLOAT32, FLOAT64, FLOAT_TYPES, LAYOUTS, integers, normals
 from support.conv_trial import ConvTrial, images_in
-from support.layers import FOURIER_LAYERS, Layer
+from support.layers import BORDERS, FOURIER_LAYERS, Layer
 from support.locality import FILTERS, IMAGES, LocalBound
 from support.machine import check_everywhere, forcing
 
@@ -36,6 +38,13 @@ def test_every_result_is_accurate_and_repeatable(turn, name):
         ConvTrial(FOURIER_LAYERS[name], dtype, normals, images_in(LAYOUTS[turn % 2]), accumulate=turn > 2).verify(
             "auto"
         )
+
+
+@pytest.mark.parametrize(("turn", "name"), list(enumerate(FOURIER_LAYERS)))
+def test_with_a_border(turn, name):
+    layer = replace(FOURIER_LAYERS[name], padding_mode=BORDERS[turn % 4])
+    assert "fourier" in algorithms(layer)
+    ConvTrial(layer, FLOAT32, normals, images_in(LAYOUTS[turn // 2 % 2])).verify("auto", thread_counts=(1, 3))
 
 
 @pytest.mark.parametrize("image", IMAGES)

@@ -1,4 +1,4 @@
-"""Reads boxes of an image: as they are, with their border, through the batch-norm gradient, or into sums per channel."""
+"""Reads boxes of an image: as they are, with a border, through the batch-norm gradient, or into sums per channel."""
 
 from convgrad.capi cimport CONVGRAD_ACT_NONE
 from convgrad._core.problem cimport is_curve

@@ -1,9 +1,9 @@
 """y, or with the filter flipped dx:  result[o] = the sum over taps of w[tap] * tile[o + tap], by overlap and save.
 
-A transform's error follows the largest magnitude in its tiles, but an output may answer only to its window. So the tiles
-are filtered level by level. The first serves the outputs that read a cell within RATIO of the peak. No other output reads
-such a cell, so those cells are then taken for 0, and the rest have a lower peak. Outputs that are left at the end read
-only zeros. Most tiles have one level.
+A transform's error follows the largest magnitude in its tiles, but an output may answer only to its window. So the
+tiles are filtered level by level. The first serves the outputs that read a cell within RATIO of the peak. No other
+output reads such a cell, so those cells are then taken for 0, and the rest have a lower peak. Outputs that are left at
+the end read only zeros. Most tiles have one level.
 """
 
 from libc.math cimport INFINITY, NAN, frexp, isnan, ldexp
@@ -22,7 +22,7 @@ from convgrad._cpu.tensor.strided cimport (
 )
 
 cdef enum:
-    # The worst error found is under 1e-6 of the peak times the weights' magnitudes, or 2e-15 in float64.
+    # The worst error found is 1.1e-6 of the peak times the weights' magnitudes, and 4e-15 in float64.
     RATIO = 64
     MODERATE_EXPONENT = 24
 
@@ -39,7 +39,7 @@ cdef int exponent_of(const Plan* plan, double peak) noexcept nogil:
     cdef int most = 100 if plan.leaves.real_bytes == 4 else 990
     cdef int exponent
     frexp(peak, &exponent)
-    return clamp(exponent, -most, most) if abs(exponent) > MODERATE_EXPONENT else 0
+    return 0 if -MODERATE_EXPONENT <= exponent <= MODERATE_EXPONENT else clamp(exponent, -most, most)
 
 
 cdef void transform_filter(const Plan* plan, int64_t piece, char* shared, char* own) noexcept nogil:

@@ -1,6 +1,6 @@
 """Fills a pair of tiles, and takes them through the transforms along each axis.
 
-A signal of height * width points is transformed down its columns, twisted by exp(-2 pi i * frequency * column / points),
+A signal of height * width points is transformed down its columns, twisted by exp(-2 pi i frequency column / points),
 and then transformed along its rows: the four-step method, after Bailey (1990).
 """
 
