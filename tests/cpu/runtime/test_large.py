@@ -33,7 +33,8 @@ def test_columns_with_more_than_2_to_the_31_entries():
 @pytest.mark.no_sanitizer
 def test_a_kernel_whose_column_buffer_would_take_gigabytes():
     x, w = np.ones((1, 1, 76, 76, 76), np.float32), np.ones((1, 1, 25, 25, 25), np.float32)
-    assert_equal(convgrad.conv(x, w), np.full((1, 1, 52, 52, 52), 15625))
+    assert_equal(convgrad.conv(x, w, algorithm="direct"), np.full((1, 1, 52, 52, 52), 15625))
+    np.testing.assert_allclose(convgrad.conv(x, w), 15625, rtol=2e-6)  # by Fourier transforms
     case = f"lambda: convolution(Layer({x.shape}, {w.shape}))"
     assert int(python_output(f"from support.footprint import *; print(bytes_over_the_bound({case}))")) <= 0
 
