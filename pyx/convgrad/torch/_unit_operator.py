@@ -46,9 +46,10 @@ class _Settings(NamedTuple):
 
     def keywords(self, w_z: Tensor | None, bn_z: convgrad.BatchNorm | None) -> dict[str, Any]:
         keywords = self.main.keywords() | {"mode": self.mode, "act": self.act}
+        del keywords["padding_mode"]
         if bn_z is not None:
             geometry = self.shortcut.keywords()
-            del geometry["algorithm"]
+            del geometry["algorithm"], geometry["padding_mode"]
             keywords["shortcut"] = convgrad.Shortcut(lend(w_z), bn_z, **geometry)
         return keywords
 

@@ -262,7 +262,7 @@ def test_a_border_is_folded_into_its_convolution(mode, arrange):
 
 
 def test_a_border_inside_zeros_stays_apart():
-    assert_as_eager(Program(lambda m, x: m.conv(functional.pad(x, (1, 2, 0, 1), "reflect"))))
+    assert assert_as_eager(Program(lambda m, x: m.conv(functional.pad(x, (1, 2, 0, 1), "reflect")))) == {"conv"}
 
 
 def test_the_input_of_a_pad_may_be_overwritten_after_the_graph():

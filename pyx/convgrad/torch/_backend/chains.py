@@ -168,12 +168,18 @@ def _is_harmless(node: Node, passed: list[Node]) -> bool:
     return True
 
 
+def _is_unpadded(padding: Any) -> bool:
+    return all(width in (0, "valid") for width in (padding if isinstance(padding, (list, tuple)) else [padding]))
+
+
 def _can_fold_padding(pad: Node, conv: Node) -> bool:
     if kind_of(pad) != "pad" or len(pad.users) != 1 or not _has_ordinary_operands(pad):
         return False
     arguments = arguments_of(pad)
     if not (isinstance(arguments["value"], Node) or arguments["value"] in (None, 0)):
         return False
+    if arguments["mode"] != "constant" and not _is_unpadded(arguments_of(conv)["padding"]):
+        return False  # a call has one kind of padding
     uses = sum(value is pad for value in arguments_of(conv).values())
     return uses == 1 and _can_move([pad, conv])
 

@@ -96,16 +96,8 @@ class Fusion:
             for axis, (before, after) in enumerate(reversed(sides)):
                 zeros[2 * axis + 1] += after - before
         mode = pad["mode"] if pad else "constant"
-        if pad and mode != "constant":
-            if (
-                any(per_axis(padding, axes))
-                or any(zeros[len(pad["pad"]) :])
-                or zeros[: len(pad["pad"])] != list(pad["pad"])
-            ):
-                raise Left("it pads with zeros as well")
-            x = functional.pad(x.detach(), pad["pad"], mode)
-        elif pad or any(zeros):
-            x = functional.pad(x.detach(), zeros)  # its strides decide the result's
+        if pad or any(zeros):  # the copy's strides decide the result's
+            x = functional.pad(x.detach(), zeros if mode == "constant" else pad["pad"], mode)
         transposed, extra = self._kinds["conv"] == "conv_transpose", conv.get("output_padding", 0)
         layer = read_layer(x, w, bias, stride, padding, dilation, transposed, extra, conv["groups"], self._algorithm)
         if not transposed:
