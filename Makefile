@@ -15,7 +15,7 @@ WARNINGS := -Wall -Wextra -Werror
 # Together these reach every kernel. They are for the builds on which the whole suite is slow.
 KERNEL_TESTS := $(addprefix tests/cpu/conv/, test_algorithms.py test_idle_taps.py test_kernel_paths.py test_locality.py \
 	test_fourier.py::test_errors_stay_in_their_window) $(addprefix tests/operations/, \
-	test_conv_examples.py test_rounding.py test_borders.py test_columns.py test_prelu.py test_slices.py \
+	test_conv_examples.py test_rounding.py test_columns.py test_prelu.py test_slices.py \
 	$(addprefix test_conv_medium.py::, test_the_tables_reach_every_kernel test_accumulating_into_dense_results \
 		test_other_types_are_accurate_and_repeatable) \
 	$(addprefix test_normalize.py::, test_every_activation test_every_way_of_cutting) \
