@@ -97,7 +97,7 @@ class Fusion:
                 zeros[2 * axis + 1] += after - before
         mode = pad["mode"] if pad else "constant"
         if pad or any(zeros):  # the copy's strides decide the result's
-            x = functional.pad(x.detach(), zeros if mode == "constant" else pad["pad"], mode)
+            x = functional.pad(x.detach(), zeros if mode == "constant" else steps["pad"]["pad"], mode)
         transposed, extra = self._kinds["conv"] == "conv_transpose", conv.get("output_padding", 0)
         layer = read_layer(x, w, bias, stride, padding, dilation, transposed, extra, conv["groups"], self._algorithm)
         if not transposed:
