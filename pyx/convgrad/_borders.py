@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from typing import Any
 
 MODES = ("zeros", "reflect", "symmetric", "edge", "wrap")  # in the order of convgrad.h
-_NAMES = {mode: mode for mode in MODES} | {"constant": "zeros", "replicate": "edge", "circular": "wrap"}
+NAMES = {mode: mode for mode in MODES} | {"constant": "zeros", "replicate": "edge", "circular": "wrap"}
 
 
 def read_padding_mode(value: Any) -> str:
     """The mode's name in MODES."""
-    if isinstance(value, str) and value.lower() in _NAMES:
-        return _NAMES[value.lower()]
+    if isinstance(value, str) and value.lower() in NAMES:
+        return NAMES[value.lower()]
     error = ValueError if isinstance(value, str) else TypeError
-    raise error(f"padding_mode is {value!r}; expected one of {', '.join(map(repr, _NAMES))}")
+    raise error(f"padding_mode is {value!r}; expected one of {', '.join(map(repr, NAMES))}")
 
 
 def stretches(positions: range, length: int, mode: str) -> Iterator[tuple[slice, slice | None]]:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from convgrad._borders import MODES, read_padding_mode
+from convgrad._borders import MODES, NAMES, read_padding_mode
 from convgrad.ops._types import Shape
 
 PerAxis: TypeAlias = int | tuple[int, ...]
@@ -25,11 +25,7 @@ _LAYOUTS = {
 }
 
 # Other libraries' names for borders.
-_BORDERS = {
-    **{mode: mode for mode in MODES},
-    **{"constant": "zeros", "zero": "zeros", "replicate": "edge", "nearest": "edge"},
-    **{"circular": "wrap", "mirror": "reflect"},
-}
+_BORDERS = NAMES | {"zero": "zeros", "nearest": "edge", "mirror": "reflect"}
 _PADDING_REMEDIES = {
     **{
         name: f'give the width here, and padding_mode="{mode}"; the fused unit has only zeros, so numpy.pad its x'
