@@ -11,6 +11,9 @@ C_FILES := $(shell find include pyx tests examples/c -name '*.[ch]')
 CUDA_FILES := $(wildcard cuda_src/*.cu* tests/cuda_emulator/driver/*.cpp)
 LEAVES := $(foreach size,4 8,$(patsubst pyx/convgrad/_cpu/kernels/%.h,build/lint/%.$(size).o,$(wildcard pyx/convgrad/_cpu/kernels/isa_*.h)))
 WARNINGS := -Wall -Wextra -Werror
+# A compiler's arguments for the leaves of one instruction set's header, with sums of so many bytes.
+leaves = -std=gnu11 -Iinclude -DNAME='""' -DTABLE=table -DREAL_BYTES=$(2) \
+	-include pyx/convgrad/_cpu/kernels/$(1).h -x c pyx/convgrad/_cpu/kernels/table.h
 
 # Together these reach every kernel. They are for the builds on which the whole suite is slow.
 KERNEL_TESTS := $(addprefix tests/cpu/conv/, test_algorithms.py test_idle_taps.py test_kernel_paths.py test_locality.py \
@@ -20,6 +23,11 @@ KERNEL_TESTS := $(addprefix tests/cpu/conv/, test_algorithms.py test_idle_taps.p
 		test_other_types_are_accurate_and_repeatable) \
 	$(addprefix test_normalize.py::, test_every_activation test_every_way_of_cutting) \
 	$(addprefix test_unit.py::, test_every_variant_on_every_kernel_family test_every_activation_in_every_variant))
+
+# What a compiler's OpenMP runtime and a kind of Python can each get wrong.
+THREAD_TESTS := $(addprefix tests/cpu/runtime/, test_threads.py test_processes.py test_cores.py test_contention.py \
+	test_float_mode.py test_interrupt.py test_small_stacks.py test_instruction_sets.py)
+PORT_TESTS = $(or $(ARGS),--examples=25 $(KERNEL_TESTS) $(THREAD_TESTS))
 
 # The operation tests that CI runs on the emulator, after tests/gpu, which reaches every GPU kernel.
 EMULATED_TESTS := tests/gpu $(addprefix tests/operations/, \
@@ -36,9 +44,19 @@ SIDE_BY_SIDE := --jobs=2 --keep-going --output-sync=target --no-print-directory 
 
 # The stamps of the named dependency groups of pyproject.toml.
 groups = $(patsubst %,.venv/%.installed,$(1))
+# The folder of a set of conda-forge's programs, for a recipe.
+conda = $$(tools/conda_tools.sh $(1))
+
+# The ends of what the extras allow, where .venv has another version.
+VERSIONS := oldest-jax oldest-dask oldest-torch newest-torch
+oldest-jax := --no-deps jax==0.8.0 jaxlib==0.8.0
+oldest-dask := --no-deps dask==2025.12.0 distributed==2025.12.0
+oldest-torch := torch==2.9.0
+newest-torch := torch
 
 .PHONY: build demo examples test test-adapters test-large test-peers test-aarch64 test-install test-all soak sanitize sanitize-kernels
-.PHONY: test-oldest-jax test-thorough test-ci test-emulated test-emulated-subset test-nvcc gpu-wheels gpu-check gpu-model
+.PHONY: $(VERSIONS:%=test-%) test-clang test-gcc9 test-old-glibc test-free-threaded neon-model test-release
+.PHONY: test-thorough test-ci test-emulated test-emulated-subset test-nvcc gpu-wheels gpu-check gpu-model
 .PHONY: wheel test-wheel bench bench-jobs bench-filters bench-torch bench-norms bench-jax bench-dask bench-locality bench-survey fine-tune docs lint format clean
 .DELETE_ON_ERROR:
 # Two runs of pip, or of Cython, would write the same files. The build uses every core by itself.
@@ -67,19 +85,44 @@ test-large: $(call groups,test) build
 test-adapters: $(call groups,test adapters) build
 	$(BIN)/pytest tests/adapters $(ARGS)
 
-# The newest JAX is in .venv, so the oldest that the extra allows gets a folder that comes first on the path.
-test-oldest-jax: $(call groups,test adapters) .venv/oldest-jax build
-	PYTHONPATH=$(CURDIR)/.venv/oldest-jax $(BIN)/pytest tests/adapters/jax_adapter --examples=25 $(ARGS)
+$(VERSIONS:%=test-%): test-%: $(call groups,test adapters) .venv/versions/% build
+	PYTHONPATH=$(CURDIR)/.venv/versions/$* $(BIN)/pytest --examples=25 \
+		$(or $(ARGS),tests/adapters/$(lastword $(subst -, ,$*))_adapter)
 
-.venv/oldest-jax: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --upgrade --target $@ jax==0.8.0 jaxlib==0.8.0
-	@touch $@
+.venv/versions/%: pyproject.toml | $(BIN)/pip
+	rm -rf $@
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-warn-conflicts --target $@ $($*)
 
 test-peers: $(call groups,test peers) build
 	$(BIN)/pytest -m peers $(if $(SHAPES),--shapes="$(SHAPES)") $(ARGS)
 
-test-aarch64: $(call groups,build)
-	tools/test_aarch64.sh $(or $(ARGS),$(KERNEL_TESTS))
+test-clang: COMPILER = clang
+test-gcc9: COMPILER = $(call conda,gcc9)/bin/x86_64-conda-linux-gnu-gcc
+test-clang test-gcc9: test-%: $(call groups,test) build
+	CC=$(COMPILER) && CC=$$CC LDSHARED="$$CC -shared" $(BIN)/python setup.py --quiet build --build-base build/$* --build-lib build/$*/lib
+	PYTHONPATH=$(CURDIR)/build/$*/lib $(BIN)/pytest $(PORT_TESTS)
+
+test-old-glibc:
+	PYTHON=$(PYTHON) wheels/build.sh x86_64
+	python=$$(tools/old_glibc_python.sh) && PYTHON=$$python wheels/test.sh newest $(PORT_TESTS)
+
+test-free-threaded: export WHEELS := wheels/free-threaded
+test-free-threaded:
+	PYTHON=$(call conda,free-threaded)/bin/python wheels/build.sh x86_64
+	PYTHON=$(call conda,free-threaded)/bin/python wheels/test.sh newest $(PORT_TESTS) $(if $(ARGS),,tests/c_interface)
+
+test-aarch64: $(BIN)/pip
+	PYTHON=$(PYTHON) wheels/build.sh aarch64
+	tools/test_aarch64.sh $(or $(ARGS),--examples=25 $(KERNEL_TESTS))
+
+neon-model: build/neon/float32.s build/neon/float64.s | $(BIN)/pip
+	$(BIN)/python tools/model_neon.py --llvm-mca $(call conda,llvm)/bin/llvm-mca $^
+
+# With the aarch64 wheel's compiler, and the flags of setup.py that shape the code.
+build/neon/float%.s: $(filter %.h,$(C_FILES))
+	@mkdir -p $(@D)
+	$(call conda,wheel-aarch64)/bin/aarch64-conda-linux-gnu-gcc -O2 -fPIC -fwrapv -ffp-contract=fast -fno-math-errno \
+		$(call leaves,isa_neon,$$(($* / 8))) -S -o $@
 
 test-emulated-subset: SUBSET := --examples=25 $(EMULATED_TESTS)
 test-emulated test-emulated-subset: $(call groups,test) build
@@ -106,18 +149,24 @@ soak: $(call groups,test) build
 wheel:
 	PYTHON=$(PYTHON) wheels/build.sh
 
-# With `wheel` as a prerequisite, a parallel make would leave these tests until last.
+test-wheel: export WHEELS := build/host-wheel
 test-wheel:
-	PYTHON=$(PYTHON) wheels/build.sh
+	PYTHON=$(PYTHON) wheels/build.sh host
 	PYTHON=$(PYTHON) wheels/test.sh oldest $(or $(ARGS),--examples=25 $(KERNEL_TESTS) tests/c_interface tests/facade/test_inputs.py)
 
-test-all: $(call groups,test adapters peers) .venv/oldest-jax build
+test-all: $(call groups,test adapters peers) .venv/versions/oldest-jax build
 	$(SHARING) $(MAKE) $(SIDE_BY_SIDE) sanitize test-install test-peers test-large test-adapters \
 		test-oldest-jax test-nvcc test-thorough test-emulated
 
+# Leaves the wheels of a release in wheels/.
+test-release: $(call groups,test adapters) $(addprefix .venv/versions/,oldest-dask oldest-torch newest-torch) build
+	for set in wheel-x86_64 wheel-aarch64; do tools/conda_tools.sh $$set || exit; done # two targets use each
+	$(SHARING) $(MAKE) $(SIDE_BY_SIDE) test-aarch64 test-oldest-torch test-newest-torch test-old-glibc \
+		test-free-threaded test-gcc9 test-oldest-dask neon-model
+
 # What CI makes after lint and test.
 test-ci: $(call groups,test adapters docs demo) build
-	$(SHARING) $(MAKE) $(SIDE_BY_SIDE) sanitize-kernels test-wheel test-adapters docs demo test-emulated-subset test-nvcc
+	$(SHARING) $(MAKE) $(SIDE_BY_SIDE) sanitize-kernels test-clang test-wheel test-adapters docs demo test-emulated-subset test-nvcc
 
 sanitize-kernels: SUBSET := --examples=25 $(KERNEL_TESTS) $(addprefix tests/c_interface/test_,calls.py fuzz.py buffers.py)
 sanitize sanitize-kernels: $(call groups,build test)
@@ -183,8 +232,7 @@ clean:
 # Some warnings come only from the optimiser, so the leaves are compiled in full.
 build/lint/%.o: $(filter %.h,$(C_FILES))
 	@mkdir -p $(@D)
-	$(CC) -std=gnu11 -O2 $(WARNINGS) -Iinclude -DNAME='""' -DTABLE=table -DREAL_BYTES=$(subst .,,$(suffix $*)) \
-		-include pyx/convgrad/_cpu/kernels/$(basename $*).h -c -x c pyx/convgrad/_cpu/kernels/table.h -o $@
+	$(CC) -O2 $(WARNINGS) $(call leaves,$(basename $*),$(subst .,,$(suffix $*))) -c -o $@
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Set PYTHON to Python 3.11 or later.")'

@@ -1,6 +1,7 @@
 """Builds one extension per .pyx file; the vector leaves are linked into `_cpu.runtime.processor`."""
 
 import os
+import sysconfig
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -13,11 +14,13 @@ KERNELS = CPU / "kernels"
 PROCESSOR = "convgrad._cpu.runtime.processor"
 LEAF_SOURCES = Path("build/leaves")
 DATA_PACKAGES = ["convgrad.include", "convgrad.cuda_src"]  # folders at the top of the checkout
+STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")  # free-threaded Python has none
 
 # -ffp-contract=fast turns a * b + c into an FMA. Never add -ffast-math or -march=native.
 COMPILE_FLAGS = ["-O2", "-g0", "-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-fvisibility=hidden"]
-# Cython passes the arrays of a const struct through temporaries that are not const.
-COMPILE_FLAGS += ["-Wno-discarded-qualifiers"]
+# Cython passes the arrays of a const struct through temporaries that are not const. GCC and Clang name it apart.
+COMPILE_FLAGS += ["-Wno-discarded-qualifiers", "-Wno-incompatible-pointer-types-discards-qualifiers"]
+COMPILE_FLAGS += ["-Wno-unknown-warning-option"]
 LINK_FLAGS = []
 if os.environ.get("CONVGRAD_SANITIZE") == "1":
     LINK_FLAGS += ["-fsanitize=address,undefined"]
@@ -29,6 +32,7 @@ DIRECTIVES = {
     "wraparound": False,
     "cdivision": True,
     "auto_pickle": False,
+    "freethreading_compatible": True,
 }
 
 
@@ -45,8 +49,8 @@ def extension(path: Path) -> Extension:
         [str(path)],
         depends=[str(header) for header in headers],
         include_dirs=["include", str(path.parent), str(CPU)],
-        define_macros=[("Py_LIMITED_API", "0x030B0000")],
-        py_limited_api=True,
+        define_macros=[("Py_LIMITED_API", "0x030B0000")] if STABLE_ABI else [],
+        py_limited_api=STABLE_ABI,
         extra_compile_args=COMPILE_FLAGS + openmp,
         extra_link_args=LINK_FLAGS + openmp,
     )
@@ -91,5 +95,5 @@ setup(
     ext_modules=[extension(path) for path in sorted(SOURCE.rglob("*.pyx"))],
     packages=[*find_packages(str(SOURCE), exclude=DATA_PACKAGES), *DATA_PACKAGES],
     cmdclass={"build_ext": BuildExtensions},
-    options={"bdist_wheel": {"py_limited_api": "cp311"}, "build_ext": {"parallel": os.cpu_count()}},
+    options={"bdist_wheel": {"py_limited_api": STABLE_ABI and "cp311"}, "build_ext": {"parallel": os.cpu_count()}},
 )

@@ -4,6 +4,7 @@ import argparse
 import re
 import shutil
 import sys
+import sysconfig
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -14,6 +15,8 @@ import convgrad
 README = Path(__file__).resolve().parents[1] / "README.md"
 LARGEST_WHEEL = 5_000_000
 PACKAGE = Path(convgrad.__file__).resolve().parent
+IS_FREE_THREADED = sysconfig.get_config_var("Py_GIL_DISABLED")
+SUFFIX = sysconfig.get_config_var("EXT_SUFFIX") if IS_FREE_THREADED else ".abi3.so"
 
 
 def check_files() -> None:
@@ -25,8 +28,8 @@ def check_files() -> None:
         "_gpu/runtime/structs.py",
         "torch/__init__.py",
         "torch/_backend/__init__.py",
-        "torch/_bridge.abi3.so",
-        "jax/_handler.abi3.so",
+        f"torch/_bridge{SUFFIX}",
+        f"jax/_handler{SUFFIX}",
         "dask/__init__.py",
         "cuda_src/conv_mma.cu",
         Path(convgrad.get_include(), "convgrad.h"),
@@ -48,7 +51,7 @@ def check_results() -> None:
 
 def check_wheel(wheel: Path) -> None:
     assert not any(map(shutil.which, ("cc", "gcc"))), "a compiler is on the path"
-    assert "-cp311-abi3-manylinux" in wheel.name
+    assert ("t-manylinux" if IS_FREE_THREADED else "-cp311-abi3-manylinux") in wheel.name
     assert wheel.stat().st_size < LARGEST_WHEEL
     assert any(PACKAGE.parent.glob("convgrad-*.dist-info/licenses/libgomp/NOTICE.txt"))
     loaded = set(re.findall(r"/.*libgomp.*", Path("/proc/self/maps").read_text()))

@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# tools/test_aarch64.sh [PYTEST ARGUMENTS]: cross-compiles convgrad, and tests it under qemu.
-# Needs Debian or Ubuntu with gcc-aarch64-linux-gnu and qemu-user. The arm64 Python is unpacked into build/.
+# tools/test_aarch64.sh [PYTEST ARGUMENTS]: tests the wheel in wheels/aarch64/ under qemu.
+# Needs Debian or Ubuntu with qemu-user. The arm64 Python is unpacked into build/.
 set -euo pipefail
 
 cd "$(dirname "$0")/.."
 work=$PWD/build/aarch64
 root=$work/root
-hash aarch64-linux-gnu-gcc qemu-aarch64
+hash qemu-aarch64
 
 unpack_python() {
     local options=(-qq -oAPT::Architecture=arm64 -oAPT::Architectures=arm64 -oAPT::Sandbox::User="$(id -un)"
@@ -15,24 +15,23 @@ unpack_python() {
     mkdir -p "$work"/apt/{lists,archives}/partial "$root"
     touch "$work/apt/status"
     apt-get "${options[@]}" update
-    apt-get "${options[@]}" install --download-only --no-install-recommends python3 libpython3-dev libgomp1 libstdc++6
+    apt-get "${options[@]}" install --download-only --no-install-recommends python3 libstdc++6
     for package in "$work"/apt/archives/*.deb; do dpkg --extract "$package" "$root"; done
 }
 
 python() { qemu-aarch64 -L "$root" "$root/usr/bin/python3" "$@"; }
 
+install() {
+    .venv/bin/pip install --quiet --disable-pip-version-check --upgrade --target "$work/site" --only-binary :all: \
+        --platform=manylinux{2014,_2_28}_aarch64 --python-version "$version" "$@"
+}
+
 [[ -e $work/unpacked ]] || unpack_python
 version=$(python -c 'import sys; print("%d.%d" % sys.version_info[:2])')
-[[ -e $work/unpacked ]] || .venv/bin/pip install --quiet --disable-pip-version-check --upgrade --target "$work/site" \
-    --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --python-version "$version" \
-    --only-binary :all: numpy ml_dtypes pytest hypothesis threadpoolctl
+[[ -e $work/unpacked ]] || install numpy ml_dtypes pytest hypothesis threadpoolctl
 touch "$work/unpacked"
+install --no-deps wheels/aarch64/*.whl
 
-# The extensions use the stable ABI, so the host's Python can drive their build.
-CC=aarch64-linux-gnu-gcc LDSHARED="aarch64-linux-gnu-gcc -shared" \
-    CPPFLAGS="-I$root/usr/include/python$version -idirafter $root/usr/include" \
-    .venv/bin/python setup.py --quiet build --build-base "$work" --build-lib "$work/lib"
-
-export PYTHONPATH=$work/lib:$work/site OPENBLAS_NUM_THREADS=1 CONVGRAD_ISA=neon
+export PYTHONPATH=$work/site OPENBLAS_NUM_THREADS=1 CONVGRAD_ISA=neon
 python -c 'import convgrad; convgrad.show_config()'
 python -m pytest "$@"

@@ -4,6 +4,7 @@ auditwheel gives a bundled library a name of its own. PyTorch's libgomp would th
 pools of spinning threads would take each other's cores. Under its usual name, whichever loads first serves both.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -21,13 +22,17 @@ def run(*command: str | Path) -> None:
 def restore_soname(tree: Path) -> None:
     (bundled,) = (tree / "convgrad.libs").iterdir()  # anything more would need a notice too
     run("patchelf", "--set-soname", SONAME, bundled.rename(bundled.with_name(SONAME)))
-    run("patchelf", "--replace-needed", bundled.name, SONAME, *(tree / "convgrad").rglob("*.so"))
+    for module in (tree / "convgrad").rglob("*.so"):
+        # The whole search path is replaced, since the compiler and Python add folders of the machine that builds.
+        libraries = os.path.relpath(bundled.parent, module.parent)
+        run("patchelf", "--replace-needed", bundled.name, SONAME, module)
+        run("patchelf", "--force-rpath", "--set-rpath", f"$ORIGIN/{libraries}", module)
 
 
 def main(wheel: str, destination: str) -> None:
     with TemporaryDirectory() as name:
         scratch = Path(name)
-        run("auditwheel", "repair", "--strip", "--wheel-dir", scratch, wheel)
+        run("auditwheel", "repair", "--wheel-dir", scratch, wheel)
         (repaired,) = scratch.glob("*.whl")
         run("wheel", "unpack", "--dest", scratch / "unpacked", repaired)
         (tree,) = (scratch / "unpacked").iterdir()

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # wheels/test.sh oldest|newest [PYTEST ARGUMENTS]: runs the tests on the built wheel, in a new environment of $PYTHON
-# that has the oldest or the newest dependencies that the wheel accepts.
+# that has the oldest or the newest dependencies that the wheel accepts. WHEELS names its folder, if that is not wheels/.
 set -euo pipefail
 
 cd "$(dirname "$0")/.."
@@ -21,6 +21,7 @@ print(*project["dependency-groups"]["test"], *project["build-system"]["requires"
 if sys.argv[1] == "oldest":
     print(*(floor.replace(">=", "==") for floor in project["project"]["dependencies"]), sep="\n")
 PYTHON
-"$scratch/bin/pip" install --quiet --disable-pip-version-check --requirement "$scratch/requirements.txt" wheels/*.whl
-"$scratch/bin/python" -c 'import sys, numpy, ml_dtypes as m; print(sys.version, "numpy", numpy.__version__, "ml_dtypes", m.__version__)'
+"$scratch/bin/pip" install --quiet --disable-pip-version-check --requirement "$scratch/requirements.txt" "${WHEELS:-wheels}"/*.whl
+"$scratch/bin/python" -c 'import os, sys, numpy, ml_dtypes
+print(sys.version, os.confstr("CS_GNU_LIBC_VERSION"), "numpy", numpy.__version__, "ml_dtypes", ml_dtypes.__version__)'
 "$scratch/bin/pytest" "$@"

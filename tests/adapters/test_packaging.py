@@ -2,6 +2,7 @@
 
 import ast
 import re
+from importlib.metadata import requires
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 import convgrad
 from support.docs import pages, run_page
 from support.examples import output_of_example
-from support.processes import python_output
+from support.processes import python_output, start_python
 
 PACKAGE = Path(convgrad.__file__).parent
 
@@ -26,11 +27,30 @@ def test_an_adapter_uses_only_the_public_interface(adapter):
                 used |= {prefix + alias.name for alias in node.names}
     of_the_core = {name.split(".")[1] for name in used if name.startswith("convgrad.")} - {adapter}
     assert of_the_core
-    assert of_the_core - {"_setting", "_borders"} <= set(convgrad.__all__)  # two that import nothing of the core
+    assert of_the_core - {"_setting", "_borders", "_floors"} <= set(convgrad.__all__)  # they import nothing of the core
 
 
 def test_importing_convgrad_imports_no_framework():
     assert python_output("import sys, convgrad; print({'torch', 'jax', 'dask'} & set(sys.modules))") == "set()"
+
+
+@pytest.mark.parametrize(
+    ("framework", "version", "is_refused"),
+    [
+        ("torch", "2.8.0+cu128", True),
+        ("torch", "1.13.1", True),
+        ("torch", "2.9.0a0+git1234567", False),
+        ("torch", "2.10.0", False),
+        ("dask", "2025.11.0", True),
+        ("dask", "2026.1.0", False),
+    ],
+)
+def test_an_old_framework_is_refused_before_anything_of_it_is_used(framework, version, is_refused, tmp_path):
+    (tmp_path / f"{framework}.py").write_text(f"__version__ = {version!r}")
+    error = start_python(f"import convgrad.{framework}", tmp_path).stderr.splitlines()[-1]
+    (floor,) = re.findall(rf"(?m)^{framework}\S*>=([\d.]+)", "\n".join(requires("convgrad")))
+    refusal = f"ImportError: convgrad.{framework} needs {framework} {floor} or later; this is {framework} {version}"
+    assert (error == refusal) == is_refused
 
 
 @pytest.mark.parametrize("page", pages(of_adapters=True), ids=lambda page: page.name)

@@ -4,6 +4,10 @@ The functions take the arguments of their namesakes in `convgrad`, without ``out
 same errors as the graph is built. Channels, filters and biases are gathered into one chunk.
 """
 
+from convgrad._floors import expect_recent
+
+expect_recent("dask")
+
 from convgrad.dask._conv import conv, conv_grad, conv_transpose
 
 __all__ = ["conv", "conv_grad", "conv_transpose"]

@@ -7,6 +7,10 @@ The functions take the arguments of their namesakes in `convgrad`, without ``out
 operand, obey autocast and ``torch.set_num_threads``, and run convgrad's GPU kernels on CUDA tensors.
 """
 
+from convgrad._floors import expect_recent
+
+expect_recent("torch")
+
 from convgrad.torch._columns import col2vol, vol2col
 from convgrad.torch._conv import conv, conv_transpose
 from convgrad.torch._enable import disable, enable, is_enabled

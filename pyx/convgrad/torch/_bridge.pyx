@@ -5,17 +5,18 @@ Python would take as long as a small convolution.
 """
 
 from cpython.pycapsule cimport PyCapsule_GetPointer
-from libc.stdint cimport int64_t, uint32_t
-from libc.string cimport memcpy
+from libc.stdint cimport int64_t, uint32_t, uintptr_t
+from libc.string cimport memcpy, memset
 
 from convgrad._pages cimport prefer_huge_pages
 from convgrad.capi cimport (
     CONVGRAD_ACT_GELU, CONVGRAD_ACT_HARDSWISH, CONVGRAD_ACT_LEAKY_RELU, CONVGRAD_ACT_NONE, CONVGRAD_ACT_RELU,
-    CONVGRAD_ACT_RELU6, CONVGRAD_ACT_SILU, CONVGRAD_ALGORITHM_AUTO, CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_MEMORY_ERROR,
-    CONVGRAD_TYPE_ERROR, CONVGRAD_UNIT_FROZEN, CONVGRAD_UNIT_INFER, CONVGRAD_UNIT_TRAIN, convgrad_api, convgrad_branch,
-    convgrad_columns_options, convgrad_context, convgrad_conv_options, convgrad_default_branch,
-    convgrad_default_columns_options, convgrad_default_context, convgrad_default_conv_options, convgrad_default_norm,
-    convgrad_default_unit_options, convgrad_import, convgrad_norm,
+    CONVGRAD_ACT_RELU6, CONVGRAD_ACT_SILU, CONVGRAD_ALGORITHM_AUTO, CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_BFLOAT,
+    CONVGRAD_BOOL, CONVGRAD_COMPLEX, CONVGRAD_DEVICE_CPU, CONVGRAD_DEVICE_CUDA, CONVGRAD_FLOAT, CONVGRAD_INT,
+    CONVGRAD_MEMORY_ERROR, CONVGRAD_TYPE_ERROR, CONVGRAD_UINT, CONVGRAD_UNIT_FROZEN, CONVGRAD_UNIT_INFER,
+    CONVGRAD_UNIT_TRAIN, convgrad_api, convgrad_branch, convgrad_columns_options, convgrad_context,
+    convgrad_conv_options, convgrad_default_branch, convgrad_default_columns_options, convgrad_default_context,
+    convgrad_default_conv_options, convgrad_default_norm, convgrad_default_unit_options, convgrad_import, convgrad_norm,
     convgrad_status, convgrad_tensor, convgrad_unit_options, convgrad_window,
 )
 
@@ -83,19 +84,55 @@ cdef dict EXCEPTIONS = {CONVGRAD_TYPE_ERROR: TypeError, CONVGRAD_MEMORY_ERROR: M
 cdef object Tensor = torch.Tensor
 cdef object get_num_threads = torch.get_num_threads
 cdef const convgrad_api* api = convgrad_import()
-cdef const Exchange* exchange = <const Exchange*>PyCapsule_GetPointer(
-    Tensor.__dlpack_c_exchange_api__, "dlpack_exchange_api")
-if exchange.major != 1:
-    raise ImportError(f"this PyTorch has version {exchange.major} of DLPack's exchange table; expected 1")
+cdef const Exchange* exchange = find_exchange()
+cdef dict DEVICES = {"cpu": CONVGRAD_DEVICE_CPU, "cuda": CONVGRAD_DEVICE_CUDA}
+cdef dict CODES = {
+    torch.bool: CONVGRAD_BOOL, torch.uint8: CONVGRAD_UINT, torch.bfloat16: CONVGRAD_BFLOAT,
+    **dict.fromkeys([torch.int8, torch.int16, torch.int32, torch.int64], CONVGRAD_INT),
+    **dict.fromkeys([torch.float16, torch.float32, torch.float64], CONVGRAD_FLOAT),
+    **dict.fromkeys([torch.complex64, torch.complex128], CONVGRAD_COMPLEX),
+}
+
+
+cdef const Exchange* find_exchange() except? NULL:
+    if not hasattr(Tensor, "__dlpack_c_exchange_api__"):
+        return NULL
+    cdef const Exchange* table = <const Exchange*>PyCapsule_GetPointer(
+        Tensor.__dlpack_c_exchange_api__, "dlpack_exchange_api")
+    return table if table.major == 1 else NULL
+
+
+cdef int expect_few_axes(int axes) except -1:
+    if axes > MOST_AXES:
+        raise ValueError(f"a tensor has {axes} axes; expected at most {MOST_AXES}")
+    return 0
+
+
+cdef const convgrad_tensor* describe_by_attributes(object tensor, Described* slot) except NULL:
+    # For a PyTorch without the table. Its capsules would not do: they change the strides of axes of length 1.
+    cdef convgrad_tensor* described = &slot.tensor
+    cdef int axis
+    if tensor.layout is not torch.strided or tensor.dtype not in CODES or tensor.device.type not in DEVICES:
+        raise BufferError(f"a tensor is of {tensor.dtype}, with layout {tensor.layout}, on {tensor.device}")
+    shape, strides = tensor.shape, tensor.stride()
+    expect_few_axes(len(shape))
+    memset(described, 0, sizeof(convgrad_tensor))
+    described.data, described.device.device_type = <void*><uintptr_t>tensor.data_ptr(), DEVICES[tensor.device.type]
+    described.dtype.code, described.dtype.bits, described.dtype.lanes = CODES[tensor.dtype], 8 * tensor.itemsize, 1
+    described.ndim, described.shape, described.strides = len(shape), slot.shape, slot.strides
+    for axis in range(described.ndim):
+        slot.shape[axis], slot.strides[axis] = shape[axis], strides[axis]
+    return described
 
 
 cdef const convgrad_tensor* describe(object tensor, Described* slot) except? NULL:
     cdef convgrad_tensor* described = &slot.tensor
     if tensor is None:
         return NULL
+    if not exchange:
+        return describe_by_attributes(tensor, slot)
     exchange.describe(<void*>tensor, described)
-    if described.ndim > MOST_AXES:
-        raise ValueError(f"a tensor has {described.ndim} axes; expected at most {MOST_AXES}")
+    expect_few_axes(described.ndim)
     described.shape = <int64_t*>memcpy(slot.shape, described.shape, described.ndim * sizeof(int64_t))
     described.strides = <int64_t*>memcpy(slot.strides, described.strides, described.ndim * sizeof(int64_t))
     return described
@@ -212,7 +249,8 @@ cdef inline int append(Signature* signature, const void* words, int64_t count) e
 cdef int sign(Signature* signature, object value) except -1:
     # Each value starts with a word for its kind, so that no two lists of arguments give the same words.
     cdef int64_t head[2]
-    cdef convgrad_tensor tensor
+    cdef Described slot
+    cdef const convgrad_tensor* tensor
     cdef double number
     head[:] = [0, 0]
     if type(value) is int or type(value) is bool:
@@ -227,7 +265,7 @@ cdef int sign(Signature* signature, object value) except -1:
             sign(signature, entry)
         return 0
     elif isinstance(value, Tensor):
-        exchange.describe(<void*>value, &tensor)
+        tensor = describe(value, &slot)
         head[:] = [5 + tensor.ndim, (tensor.device.device_type << 16) + (tensor.dtype.code << 8) + tensor.dtype.bits]
         append(signature, head, 2)
         append(signature, tensor.shape, tensor.ndim)

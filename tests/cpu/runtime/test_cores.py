@@ -9,7 +9,8 @@ import pytest
 
 import convgrad
 from convgrad._cpu.runtime import team
-from convgrad._cpu.runtime.quota import quota_cores
+from convgrad._cpu.runtime.cores import openmp_runtime
+from convgrad._cpu.runtime.system import listed_cache_bytes, quota_cores
 from support import c_table
 from support.processes import python_output
 
@@ -33,32 +34,46 @@ USUAL = mount("ext4", "/") + mount("cgroup2", "/sys/fs/cgroup")
 TIGHTER_PARENT = {"sys/fs/cgroup/pods/a/cpu.max": "800000 100000\n", "sys/fs/cgroup/pods/cpu.max": "100000 50000\n"}
 # The process's groups, its mounts, their files, and the cores.
 QUOTAS = {
-    "no cgroups": (None, None, {}, None),
-    "unlimited": (V2, USUAL, {"sys/fs/cgroup/pods/a/cpu.max": "max 100000\n"}, None),
+    "no cgroups": (None, None, {}, 0),
+    "unlimited": (V2, USUAL, {"sys/fs/cgroup/pods/a/cpu.max": "max 100000\n"}, 0),
     "own group": (V2, USUAL, {"sys/fs/cgroup/pods/a/cpu.max": "300000 100000\n"}, 3),
     "a tighter parent": (V2, USUAL, TIGHTER_PARENT, 2),
     "a fraction": ("0::/\n", USUAL, {"sys/fs/cgroup/cpu.max": "25000 100000\n"}, 1),
     "mounted elsewhere": (V2, mount("cgroup2", r"/run/my\040cg"), {"run/my cg/pods/a/cpu.max": "300000 100000"}, 3),
     "mounted from a parent on": (V2, mount("cgroup2", "/cg", "/pods"), {"cg/a/cpu.max": "300000 100000"}, 3),
-    "another group's mount": (V2, mount("cgroup2", "/cg", "/pods/b"), {"cg/cpu.max": "300000 100000"}, None),
-    "v1 unlimited": (V1, mount("cgroup", "/cg/cpu"), v1_quota("cg/cpu/docker/a", -1), None),
+    "another group's mount": (V2, mount("cgroup2", "/cg", "/pods/b"), {"cg/cpu.max": "300000 100000"}, 0),
+    "v1 unlimited": (V1, mount("cgroup", "/cg/cpu"), v1_quota("cg/cpu/docker/a", -1), 0),
     "v1 beside v2": (V1, USUAL + mount("cgroup", "/cg/cpu,cpuacct"), v1_quota("cg/cpu,cpuacct/docker/a", 200000), 2),
     "v1 seen from inside": (V1, mount("cgroup", "/cg/cpu", "/docker/a"), v1_quota("cg/cpu", 250000), 3),
 }
 
 
+def write_files(root, files):
+    for name, text in files.items():
+        if text is not None:
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_text(text)
+
+
 @pytest.mark.parametrize("case", QUOTAS)
 def test_reading_the_quota(case, tmp_path):
     groups, mounts, files, expected = QUOTAS[case]
-    for name, text in (files | {"proc/self/cgroup": groups, "proc/self/mountinfo": mounts}).items():
-        if text is not None:
-            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).write_text(text)
+    write_files(tmp_path, files | {"proc/self/cgroup": groups, "proc/self/mountinfo": mounts})
     assert quota_cores(tmp_path) == expected
 
 
+def test_reading_the_caches(tmp_path):
+    assert listed_cache_bytes(1, tmp_path) == 0
+    caches = [("1\n", "Instruction\n", "32K\n"), ("1\n", "Data\n", "64K\n"), ("2\n", "Unified\n", "1024K\n")]
+    for index, facts in enumerate([*caches, ("3\n", "Unified\n", None)]):
+        folder = tmp_path / f"sys/devices/system/cpu/cpu0/cache/index{index}"
+        write_files(folder, dict(zip(("level", "type", "size"), facts, strict=True)))
+    assert [listed_cache_bytes(level, tmp_path) for level in (1, 2, 3)] == [64 << 10, 1 << 20, 0]
+
+
 # What importing Paddle does: it loads OpenMP, and then sets the variable.
-LIKE_PADDLE = "import ctypes, os; ctypes.CDLL('libgomp.so.1'); os.environ.setdefault('OMP_NUM_THREADS', '1')"
+LIKE_PADDLE = f"import ctypes, os; ctypes.CDLL({openmp_runtime()!r}).omp_get_max_threads(); "
+LIKE_PADDLE += "os.environ.setdefault('OMP_NUM_THREADS', '1')"
 
 
 @needs_two_cores
@@ -114,11 +129,18 @@ def test_affinity_counts_also_when_it_is_widened_after_the_import(variables):
 
 
 @needs_two_cores
+@pytest.mark.parametrize("variables", [{"OMP_PROC_BIND": "true"}, {"OMP_PLACES": "threads"}], ids=str)
+def test_a_caller_that_openmp_has_bound_keeps_its_team(variables):
+    source = "from cpu.runtime.test_cores import team_size; print(team_size(), team_size())"
+    assert python_output(source, **variables).split() == [str(usable_cores())] * 2
+
+
+@needs_two_cores
 def test_a_limit_from_before_the_import_is_not_taken_for_the_default():
-    source = """
+    source = f"""
         import ctypes
 
-        ctypes.CDLL("libgomp.so.1").omp_set_num_threads(1)
+        ctypes.CDLL({openmp_runtime()!r}).omp_set_num_threads(1)
         import convgrad
 
         print(convgrad.get_num_threads())

@@ -44,16 +44,26 @@ def sets_with(names):
     return processor.instruction_sets(registers)
 
 
+def sets_from(best):
+    return [name for name in BEST_FIRST[BEST_FIRST.index(best) :] if name in processor.compiled_sets()]
+
+
 @pytest.mark.parametrize("missing", FEATURES)
 def test_a_set_needs_each_of_its_features(missing):
-    assert sets_with(FEATURES.keys() - {missing}) == BEST_FIRST[BEST_FIRST.index(FEATURES[missing][2]) :]
+    assert sets_with(FEATURES.keys() - {missing}) == sets_from(FEATURES[missing][2])
 
 
 @pytest.mark.parametrize("best", BEST_FIRST)
 def test_the_features_suffice_whoever_made_the_processor(best):
     """Those of AVX2 are a Hygon's."""
-    sets = BEST_FIRST[BEST_FIRST.index(best) :]
-    assert sets_with(name for name, (_, _, without) in FEATURES.items() if without in sets[1:]) == sets
+    lower = BEST_FIRST[BEST_FIRST.index(best) + 1 :]
+    assert sets_with(name for name, (_, _, without) in FEATURES.items() if without in lower) == sets_from(best)
+
+
+def test_only_an_old_compiler_leaves_out_a_set():
+    module = Path(processor.__file__).read_bytes()
+    is_from_gcc_9 = re.search(rb"GCC: \(.*?\) 9\.", module)
+    assert processor.compiled_sets() == (BEST_FIRST[1:] if is_from_gcc_9 else BEST_FIRST)
 
 
 def test_every_feature_that_the_leaves_are_compiled_with_is_checked():
@@ -61,7 +71,7 @@ def test_every_feature_that_the_leaves_are_compiled_with_is_checked():
     assert sources
     for source in sources:
         own_set = source.stem.removeprefix("isa_")
-        for name in re.search(r'target\("(.*)"\)', source.read_text())[1].split(","):
+        for name in re.search(r'TARGET\("(.*)"\)', source.read_text())[1].split(","):
             assert name in FEATURES
             assert own_set not in sets_with(FEATURES.keys() - {name})
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import sysconfig
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -15,6 +16,8 @@ from support.arrays import FLOAT32, LAYOUTS, normals
 from support.conv_trial import ConvTrial, images_in
 from support.layers import FAMILY_LAYERS
 from support.processes import python_output
+
+IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 
 def test_threads_nests_and_restores():
@@ -110,6 +113,28 @@ def test_concurrent_callers_do_not_disturb_each_other():
         assert all(map(same_bits, expected, results))
 
 
+def test_many_small_calls_at_once_share_their_operands(rng):
+    """Nearly all of their time is the facade's, and the shapes outnumber what its caches hold."""
+    w, alpha, norm = normals(rng, (3, 2, 2)), normals(rng, (3,)), convgrad.BatchNorm.identity(3)
+    images = [normals(rng, (1, 2, length)) for length in range(3, 303)]
+
+    def run(x):
+        y, saved = convgrad.resnet_unit(x, w, norm, mode="frozen")
+        return [
+            *convgrad.resnet_unit_grad(saved, y)[:2],
+            *convgrad.conv_grad(x, w, convgrad.conv(x, w)),
+            *convgrad.prelu_grad(y, alpha, y),
+            convgrad.col2vol(convgrad.vol2col(x, (2,)), x.shape[2:]),
+            convgrad.slice_grad(x[..., 1:], x.shape, np.s_[..., 1:]),
+        ]
+
+    alone = list(map(run, images))
+    with ThreadPoolExecutor(8) as pool:
+        for together in [pool.submit(list, map(run, images)) for _ in range(8)]:
+            for expected, results in zip(alone, together.result(), strict=True):
+                assert all(map(same_bits, expected, results))
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_parent_and_child_both_work_after_a_fork():
     output = python_output("""
@@ -151,6 +176,7 @@ def others_run_during(call):
         sys.setswitchinterval(interval)
 
 
+@pytest.mark.skipif(IS_FREE_THREADED, reason="needs a GIL")
 def test_every_kernel_releases_the_gil():
     x, w, bn = np.ones((4, 8, 40, 40)), np.ones((8, 8, 1, 1)), convgrad.BatchNorm.identity(8)
     col, (_, saved) = convgrad.vol2col(x, (1, 1)), convgrad.resnet_unit(x, w, bn)
@@ -168,3 +194,16 @@ def test_every_kernel_releases_the_gil():
     ]
     assert [call.func.__name__ for call in calls if not others_run_during(call)] == []
     assert not others_run_during(lambda: sum(range(1000)))
+
+
+@pytest.mark.skipif(not IS_FREE_THREADED, reason="needs free-threaded Python")
+def test_the_gil_stays_off():
+    source = """
+        import sys
+        import ml_dtypes, numpy as np
+        import convgrad, convgrad.ndimage, convgrad.phi
+
+        convgrad.conv(np.ones((1, 1, 3), ml_dtypes.bfloat16), np.ones((1, 1, 2), ml_dtypes.bfloat16))
+        print(sys._is_gil_enabled())
+    """
+    assert python_output(source) == "False"

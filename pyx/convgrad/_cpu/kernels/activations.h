@@ -35,7 +35,7 @@ static const real TAIL[] = {
 
 INLINE vec polynomial(const real *terms, int degree, vec x) {
     vec sum = splat(terms[degree]);
-    _Pragma("GCC unroll 32") for (int power = degree - 1; power >= 0; power--) sum = fused(sum, x, splat(terms[power]));
+    UNROLL_BY(32) for (int power = degree - 1; power >= 0; power--) sum = fused(sum, x, splat(terms[power]));
     return sum;
 }
 

@@ -8,11 +8,11 @@ typedef enum { BROADCAST, LANEWISE, DOT } Product;
 #if REGISTERS == 32
 #define GEMM_VECTORS 4
 #define GEMM_ROWS {0, 8, 8, 8, 6}
-#define GEMM_UNROLL _Pragma("GCC unroll 1")
+#define GEMM_UNROLL UNROLL_BY(1)
 #else
 #define GEMM_VECTORS 2
 #define GEMM_ROWS {0, 8, 6, 0, 0}
-#define GEMM_UNROLL _Pragma("GCC unroll 4") /* the loop's own instructions would crowd a small microkernel's */
+#define GEMM_UNROLL UNROLL_BY(4) /* the loop's own instructions would crowd a small microkernel's */
 #endif
 
 INLINE vec multiply_add(vec a, vec b, vec sum, Product product) {
@@ -21,7 +21,22 @@ INLINE vec multiply_add(vec a, vec b, vec sum, Product product) {
         return dot_pairs(a, b, sum);
 #endif
     (void)product;
-    return fused(a, b, sum);
+    ADD_PRODUCT(sum, a, b);
+    return sum;
+}
+
+/* One term of one row. */
+INLINE void add_products(vec *sum, const char *a, const vec *right, Product product, int vectors) {
+#ifdef HAS_FUSED_BY_LANE
+    if (product == BROADCAST) {
+        UNROLLED for (int n = 0; n < vectors; n++) sum[n] = fused_by_lane(load_real(a), right[n], sum[n]);
+        return;
+    }
+#endif
+    vec left = product == LANEWISE ? load(a) : splat_bits(a);
+    if (vectors > 1)
+        KEEP_IN_REGISTER(left);
+    UNROLLED for (int n = 0; n < vectors; n++) sum[n] = multiply_add(left, right[n], sum[n], product);
 }
 
 INLINE void sum_run(const Gemm *gemm, const char *const *a, const Term *term, const Term *end, Mode mode,
@@ -41,12 +56,7 @@ INLINE void sum_run(const Gemm *gemm, const char *const *a, const Term *term, co
                 if (rows > 1)
                     KEEP_IN_REGISTER(right[n]);
             }
-            UNROLLED for (int m = 0; m < rows; m++) {
-                vec left = product == LANEWISE ? load(a[m] + term->a) : splat_bits(a[m] + term->a);
-                if (vectors > 1)
-                    KEEP_IN_REGISTER(left);
-                UNROLLED for (int n = 0; n < vectors; n++) sum[m][n] = multiply_add(left, right[n], sum[m][n], product);
-            }
+            UNROLLED for (int m = 0; m < rows; m++) add_products(sum[m], a[m] + term->a, right, product, vectors);
         }
         while (++term != stop)
             ;

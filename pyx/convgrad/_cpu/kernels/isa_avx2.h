@@ -1,9 +1,7 @@
-/* What the leaves need from AVX2, FMA and F16C. isa_baseline.h says what each function does. */
+/* What the leaves need from AVX2, FMA and F16C. isa_baseline.h and portable.h say what each function does. */
 #ifdef __x86_64__
-#pragma GCC target("avx2,fma,f16c,bmi2")
-#include <immintrin.h>
-
 #include "x86.h"
+TARGET("avx2,fma,f16c,bmi2")
 
 #define NEEDS {AVX_BITS, AVX2_BITS, 0, YMM_STATE}
 #define VECTOR_BYTES 32

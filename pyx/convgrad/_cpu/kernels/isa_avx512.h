@@ -1,11 +1,10 @@
-/* What the leaves need from AVX-512 (F, BW, DQ, VL). isa_baseline.h says what each function does. */
+/* What the leaves need from AVX-512 (F, BW, DQ, VL). isa_baseline.h and portable.h say what each function does. */
 #ifdef __x86_64__
-#pragma GCC target("avx512f,avx512bw,avx512dq,avx512vl,fma,f16c,bmi2")
-#include <immintrin.h>
-
+#ifndef NEEDS /* a header that extends this one has given its own */
 #include "x86.h"
-
+TARGET("avx512f,avx512bw,avx512dq,avx512vl,fma,f16c,bmi2")
 #define NEEDS {AVX_BITS, AVX512_BITS, 0, ZMM_STATE}
+#endif
 #define VECTOR_BYTES 64
 #define REGISTERS 32
 #include "vector.h"

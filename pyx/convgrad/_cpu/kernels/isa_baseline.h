@@ -1,33 +1,10 @@
-/* What the leaves need, in portable 16-byte vectors: SSE2 on x86-64, NEON on aarch64. */
+/* What the leaves need, in portable 16-byte vectors, which are SSE2 on x86-64. */
 #define NEEDS {0} /* the Features without which this header's code cannot run */
 #define VECTOR_BYTES 16
 #define REGISTERS 16
 #include "vector.h"
 
 INLINE vec fused(vec a, vec b, vec c) { return a * b + c; }
-
-/* The first `count` lanes, from 1 to LANES; memory past them is not touched, and loads as 0. */
-INLINE vec load_first(const char *from, int64_t count) {
-    vec value = {0};
-    UNROLLED for (int lane = 0; lane < LANES; lane++) {
-        if (lane < count)
-            value[lane] = load_real(from + lane * REAL_BYTES);
-    }
-    return value;
-}
-
-INLINE void store_first(char *to, vec value, int64_t count) {
-    UNROLLED for (int lane = 0; lane < LANES; lane++) {
-        if (lane < count)
-            ((unaligned_real *)to)[lane] = value[lane];
-    }
-}
-
-/* An aligned store that need not stay in the cache. */
-INLINE void stream(char *to, vec value) { store(to, value); }
-
-/* Copies less than a vector. */
-INLINE void copy_short(char *to, const char *from, int64_t bytes) { memcpy(to, from, bytes); }
 
 /* The zips interleave the low or high halves of each quad (16 bytes) of two vectors;
  * even_lanes and odd_lanes pick every other lane of the two. */
@@ -43,24 +20,10 @@ INLINE vec even_lanes(vec a, vec b) { return zip_low(a, b); }
 INLINE vec odd_lanes(vec a, vec b) { return zip_high(a, b); }
 #endif
 
-/* The weaves interleave the low or high halves of two whole vectors. */
-INLINE vec weave_low(vec a, vec b) { return zip_low(a, b); }
-INLINE vec weave_high(vec a, vec b) { return zip_high(a, b); }
-
-/* Stores the first `count` lanes in every other element. */
-INLINE void store_spaced(char *to, vec value, int64_t count) {
-    UNROLLED for (int lane = 0; lane < LANES; lane++) {
-        if (lane < count)
-            ((unaligned_real *)to)[2 * lane] = value[lane];
-    }
-}
+#include "portable.h"
 
 /* Lane by lane, the one whose bits are the larger integer. */
 INLINE vec larger_bits(vec a, vec b) { return choose((flags)a > (flags)b, a, b); }
-
-/* NaN passes through these two. */
-INLINE vec at_least(vec value, real bound) { return choose(value < bound, splat(bound), value); }
-INLINE vec at_most(vec value, real bound) { return choose(value > bound, splat(bound), value); }
 
 /* Bit i is whether lane i is above 0. */
 INLINE uint32_t positive_bits(vec value) {
@@ -77,13 +40,6 @@ INLINE vec keep_bits(uint32_t bits, vec value) {
 }
 
 #if REAL_BYTES == 4
-INLINE halves load_first_halves(const char *from, int64_t count) {
-    halves value = {0};
-    memcpy(&value, from, 2 * count);
-    return value;
-}
-INLINE void store_first_halves(char *to, halves value, int64_t count) { memcpy(to, &value, 2 * count); }
-INLINE void stream_halves(char *to, halves value) { *(unaligned_halves *)to = value; }
 INLINE words widen(halves value) { return __builtin_convertvector(value, words); }
 INLINE halves narrow(words value) { return __builtin_convertvector(value, halves); }
 

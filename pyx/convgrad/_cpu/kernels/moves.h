@@ -51,7 +51,7 @@ INLINE vec read_spaced(const char *from, int64_t step, int64_t count, Storage st
         return even_lanes(read_tensor(from, LANES, storage), read_tensor(from + LANES * size, span - LANES, storage));
     }
     char gathered[VECTOR_BYTES] = {0};
-    _Pragma("GCC unroll 1") for (int64_t i = 0; i < count; i++) memcpy(gathered + i * size, from + i * step, size);
+    UNROLL_BY(1) for (int64_t i = 0; i < count; i++) memcpy(gathered + i * size, from + i * step, size);
     return read_tensor(gathered, LANES, storage);
 }
 
@@ -65,7 +65,7 @@ INLINE void write_spaced(char *to, int64_t step, vec value, int64_t count, Stora
     }
     char converted[VECTOR_BYTES];
     write_tensor(converted, value, LANES, storage, WRITE);
-    _Pragma("GCC unroll 1") for (int64_t i = 0; i < count; i++) memcpy(to + i * step, converted + i * size, size);
+    UNROLL_BY(1) for (int64_t i = 0; i < count; i++) memcpy(to + i * step, converted + i * size, size);
 }
 
 /* `ahead` is how far on in the tensor the loads will be in a little while. */

@@ -21,7 +21,7 @@ INLINE void stream_bytes(char *to, const char *from, int64_t bytes) {
 }
 
 INLINE void copy_spaced(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t count, int64_t size) {
-    _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++) memcpy(to + i * to_step, from + i * from_step, size);
+    UNROLL_BY(4) for (int64_t i = 0; i < count; i++) memcpy(to + i * to_step, from + i * from_step, size);
 }
 
 INLINE void copy_row(char *to, int64_t to_step, const char *from, int64_t from_step, const Move *m) {

@@ -18,7 +18,10 @@ INLINE void stencil_run(const Stencil *s, StencilForm form, int length, const ch
         if (form.has_sums)
             sums[tap] = load(s->sums + weight + tap * s->tap_step);
     }
-    UNROLLED for (int at = 0; at < form.positions + length - 1; at++) {
+    /* With the real count as its bound, Clang would reshape the loop before it is inlined, and never unroll it. */
+    UNROLLED for (int at = 0; at < STENCIL_POSITIONS + STENCIL_RUN - 1; at++) {
+        if (at >= form.positions + length - 1)
+            continue;
         vec value = STENCIL_MASKS ? load_first(pack, count) : load(pack);
         KEEP_IN_REGISTER(value);
         pack += s->pack_step;
@@ -28,9 +31,9 @@ INLINE void stencil_run(const Stencil *s, StencilForm form, int length, const ch
             if (p < 0 || p >= form.positions)
                 continue;
             if (form.has_out)
-                out[p] = fused(weights[tap], value, out[p]);
+                ADD_PRODUCT(out[p], weights[tap], value);
             if (form.has_sums)
-                sums[tap] = fused(x[p], value, sums[tap]);
+                ADD_PRODUCT(sums[tap], x[p], value);
         }
     }
     UNROLLED for (int tap = 0; tap < length; tap++) {

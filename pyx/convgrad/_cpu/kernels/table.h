@@ -68,3 +68,7 @@ const Leaves TABLE = {
     .norm_grad = norm_grad,
 };
 #endif
+
+#ifdef AVX_BITS
+END_TARGET
+#endif

@@ -1,6 +1,7 @@
 /* The vector types. The including file defines REAL_BYTES and VECTOR_BYTES. */
 #include <string.h>
 
+#include "compiler.h"
 #include "leaves.h"
 
 #if REAL_BYTES == 4
@@ -12,8 +13,6 @@ typedef int64_t real_bits;
 #endif
 
 #define LANES (VECTOR_BYTES / REAL_BYTES)
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
 
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef real_bits flags __attribute__((vector_size(VECTOR_BYTES))); /* all ones or 0 in each lane */
@@ -49,4 +48,13 @@ INLINE vec splat_bits(const char *from) {
 #define KEEP_IN_REGISTER(value) __asm__("" : "+v"(value))
 #else
 #define KEEP_IN_REGISTER(value) (void)(value)
+#endif
+
+/* In the sum's own register. Clang would write over a factor, which moves a tile's sums about until they spill. */
+#if defined(__clang__) && defined(AVX_BITS) && REAL_BYTES == 4
+#define ADD_PRODUCT(sum, a, b) __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#elif defined(__clang__) && defined(AVX_BITS)
+#define ADD_PRODUCT(sum, a, b) __asm__("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#else
+#define ADD_PRODUCT(sum, a, b) ((sum) = fused(a, b, sum))
 #endif

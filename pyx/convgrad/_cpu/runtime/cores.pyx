@@ -5,10 +5,12 @@ from cython.parallel cimport prange
 from libc.stdlib cimport atoi
 from libc.string cimport strstr
 
+from convgrad._cpu.runtime.system cimport affinity_cores
+
 import os
 import re
 
-from convgrad._cpu.runtime.quota import quota_cores
+from convgrad._cpu.runtime.system import quota_cores
 
 
 cdef extern from "runtime/never_gil.h":
@@ -41,12 +43,18 @@ cdef extern from * nogil:
     static _Thread_local int caller_threads;
     static _Thread_local int pool_workers;
     #define release_pool() omp_pause_resource_all(omp_pause_soft)
+    #define binds_threads() (omp_get_proc_bind() != omp_proc_bind_false)
+    #ifndef KMP_VERSION_MAJOR
+    #define kmp_get_stacksize_s() 0
+    #endif
     #define read_count(count) __atomic_load_n(count, __ATOMIC_RELAXED)
     #define add_to_count(count, change) __atomic_add_fetch(count, change, __ATOMIC_RELAXED)
     """
     int caller_threads
     int pool_workers  # those that OpenMP keeps for this calling thread
     void release_pool()
+    bint binds_threads()
+    size_t kmp_get_stacksize_s()  # 0 unless the build is for libomp
     int read_count(int* count)
     void add_to_count(int* count, int change)
 
@@ -66,6 +74,10 @@ set_worker_stack()
 
 
 cdef void set_worker_stack():
+    # A worker of libomp calls malloc, for which glibc reserves it an arena of 64 MiB.
+    if kmp_get_stacksize_s():
+        pthread_attr_setstacksize(&worker_attributes, kmp_get_stacksize_s() + (64 << 20))
+        return
     # As libgomp does, which has no call that tells the size. One that pthreads refuses leaves the default.
     for name in ("OMP_STACKSIZE", "GOMP_STACKSIZE", "OMP_STACKSIZE_ALL"):
         setting = re.fullmatch(r"\s*\+?([0-9]+)\s*([bkmg]?)\s*", os.environ.get(name, "").lower())
@@ -90,7 +102,9 @@ cdef int find_openmp_default() noexcept nogil:
 
 
 cdef int usable_cores() noexcept nogil:
-    return min(openmp.omp_get_num_procs(), quota)
+    # libomp counts them only as it starts. But where OpenMP binds threads, the caller's affinity is just its own place.
+    cdef int cores = 0 if binds_threads() else affinity_cores()
+    return min(cores or openmp.omp_get_num_procs(), quota)
 
 
 cdef int most_threads(int asked) noexcept nogil:

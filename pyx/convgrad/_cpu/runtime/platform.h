@@ -1,6 +1,5 @@
-/* What Cython cannot say by itself: the processor's features, floating-point mode, store fence and caches. */
+/* What Cython cannot say by itself: the processor's features, floating-point mode and store fence. */
 #include <stdint.h>
-#include <unistd.h>
 
 #include "kernels/leaves.h"
 
@@ -42,13 +41,3 @@ static inline void set_float_mode(uint64_t mode) { fesetround(mode); }
 static inline Features read_features(void) { return (Features){0}; }
 static inline void finish_streaming(void) {}
 #endif
-
-/* The size of the data cache at level 1, 2 or 3; 0 or less if the system does not say. */
-static inline int64_t find_cache_bytes(int level) {
-#ifdef _SC_LEVEL1_DCACHE_SIZE
-    return sysconf(level == 1 ? _SC_LEVEL1_DCACHE_SIZE : level == 2 ? _SC_LEVEL2_CACHE_SIZE : _SC_LEVEL3_CACHE_SIZE);
-#else
-    (void)level;
-    return 0;
-#endif
-}

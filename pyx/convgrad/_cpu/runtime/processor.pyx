@@ -6,13 +6,13 @@ from convgrad._cpu.runtime.integers cimport clamp
 
 import os
 
+from convgrad._cpu.runtime.system import data_cache_bytes
 from convgrad._cpu.runtime.tuning import PROCESSORS, USUAL
 
 
 cdef extern from "runtime/platform.h" nogil:
     const Leaves** compiled_leaves
     Features read_features()
-    int64_t find_cache_bytes(int level)
 
 cdef const Leaves* float32_leaves
 cdef const Leaves* float64_leaves
@@ -22,9 +22,9 @@ cdef str chosen
 
 # Virtual machines report no cache, or a whole socket's; the limits keep blocks sensible either way.
 cdef int64_t caches[3]
-caches[0] = clamp(find_cache_bytes(1), 32 << 10, 128 << 10)
-caches[1] = clamp(find_cache_bytes(2), 512 << 10, 2 << 20)
-caches[2] = clamp(find_cache_bytes(3), 8 << 20, 32 << 20)
+caches[0] = clamp(data_cache_bytes(1), 32 << 10, 128 << 10)
+caches[1] = clamp(data_cache_bytes(2), 512 << 10, 2 << 20)
+caches[2] = clamp(data_cache_bytes(3), 8 << 20, 32 << 20)
 
 
 cdef const Leaves* leaves_for(Kind kind) noexcept nogil:

@@ -1,0 +1,1 @@
+cdef int affinity_cores() noexcept nogil

@@ -1,0 +1,92 @@
+"""All that is asked of the operating system beyond POSIX, so that a port to another changes this file alone.
+
+Each answer is 0 where the system does not give one, and the callers have a default for that.
+"""
+
+import math
+import re
+from pathlib import Path, PurePosixPath
+
+
+cdef extern from * nogil:
+    """
+    #ifdef __linux__
+    #include <sched.h>
+    static int count_affinity(void) {
+        cpu_set_t cores;
+        return sched_getaffinity(0, sizeof cores, &cores) ? 0 : CPU_COUNT(&cores);
+    }
+    #else
+    #define count_affinity() 0
+    #endif
+
+    #include <unistd.h>
+    #ifdef _SC_LEVEL1_DCACHE_SIZE
+    static long cache_of_libc(int n) {
+        return sysconf(n == 1 ? _SC_LEVEL1_DCACHE_SIZE : n == 2 ? _SC_LEVEL2_CACHE_SIZE : _SC_LEVEL3_CACHE_SIZE);
+    }
+    #else
+    #define cache_of_libc(n) 0
+    #endif
+    """
+    int count_affinity()
+    long cache_of_libc(int level)
+
+_QUOTA_FILES = {"cgroup2": ["cpu.max"], "cgroup": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
+
+
+cdef int affinity_cores() noexcept nogil:
+    # Those that the calling thread may run on now.
+    return count_affinity()
+
+
+def data_cache_bytes(level):
+    """glibc asks the processor on x86, but has no answer on aarch64."""
+    return max(cache_of_libc(level), 0) or listed_cache_bytes(level)
+
+
+def listed_cache_bytes(level, root=Path("/")):
+    for cache in root.glob("sys/devices/system/cpu/cpu0/cache/index*"):
+        facts = " ".join([_read(cache / name).strip() for name in ("level", "type", "size")])
+        size = re.fullmatch(rf"{level} (?:Data|Unified) (\d+)K", facts)
+        if size:
+            return int(size[1]) << 10
+    return 0
+
+
+def quota_cores(root=Path("/")):
+    """A container's limit: the tightest quota on the way from the process's control group to the top, rounded up."""
+    quotas = []
+    for kind, folder in _group_folders(root):
+        quota = re.fullmatch(r"(\d+)\s+(\d+)\s*", " ".join([_read(folder / name) for name in _QUOTA_FILES[kind]]))
+        if quota:
+            quotas.append(math.ceil(int(quota[1]) / int(quota[2])))
+    return min(quotas, default=0)
+
+
+def _group_folders(root):
+    """The file system type and folder of the process's CPU group and of each group above it, in every mount."""
+    groups = {}
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or "cpu" in controllers.split(","):
+            groups["cgroup" if controllers else "cgroup2"] = PurePosixPath(group)
+    mounts = re.findall(r"(?m)^\S+ \S+ \S+ (\S+) /(\S*) .* - (cgroup2?) ", _read(root / "proc/self/mountinfo"))
+    for top, mount_point, kind in mounts:
+        # A container's mount starts at its own group, or at one above it.
+        if kind in groups and groups[kind].is_relative_to(_unescape(top)):
+            own = groups[kind].relative_to(_unescape(top))
+            for folder in (own, *own.parents):
+                yield kind, root / _unescape(mount_point) / folder
+
+
+def _unescape(path):
+    """The kernel writes a path's white space and backslashes in octal."""
+    return re.sub(r"\\([0-7]{3})", lambda digits: chr(int(digits[1], 8)), path)
+
+
+def _read(path):
+    try:
+        return path.read_text("utf-8", "surrogateescape")
+    except OSError:
+        return ""
