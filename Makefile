@@ -99,8 +99,8 @@ test-peers: $(call groups,test peers) build
 test-clang: COMPILER = clang
 test-gcc9: COMPILER = $(call conda,gcc9)/bin/x86_64-conda-linux-gnu-gcc
 test-clang test-gcc9: test-%: $(call groups,test) build
-	CC=$(COMPILER) && CC=$$CC LDSHARED="$$CC -shared" $(BIN)/python setup.py --quiet build --build-base build/$* --build-lib build/$*/lib
-	PYTHONPATH=$(CURDIR)/build/$*/lib $(BIN)/pytest $(PORT_TESTS)
+	CC=$(COMPILER) && CC=$$CC LDSHARED="$$CC -shared" $(BIN)/python setup.py --quiet build --build-base build/$* --build-lib build/$*/pyx
+	PYTHONPATH=$(CURDIR)/build/$*/pyx $(BIN)/pytest $(PORT_TESTS)
 
 test-old-glibc:
 	PYTHON=$(PYTHON) wheels/build.sh x86_64

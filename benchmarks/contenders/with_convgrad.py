@@ -71,8 +71,9 @@ def resnet_unit(case: Case, layer: Unit, operands: Operands) -> Forms:
 def resnet_unit_grad(case: Case, layer: Unit, operands: Operands) -> Forms:
     y, saved = _unit_forward(case, layer, operands)()
     kept = _saved_bytes(layer, operands) + y.nbytes
+    backward = partial(convgrad.resnet_unit_grad, saved, operands["dy"])
     # The form holds on to y, as a network's next layer would, so that kept_bytes is true at the peak.
-    return {"call": Form(lambda: (convgrad.resnet_unit_grad(saved, operands["dy"]), y)[0], _export, kept)}
+    return {"call": Form(lambda: (backward(), y)[0], _export, kept)}
 
 
 def vol2col(case: Case, layer: Columns, operands: Operands) -> Forms:

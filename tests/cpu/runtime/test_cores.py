@@ -6,11 +6,11 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+from convgrad._cpu.runtime.system import listed_cache_bytes, quota_cores
 
 import convgrad
 from convgrad._cpu.runtime import team
 from convgrad._cpu.runtime.cores import openmp_runtime
-from convgrad._cpu.runtime.system import listed_cache_bytes, quota_cores
 from support import c_table
 from support.processes import python_output
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import convgrad
+from convgrad._cpu.runtime.cores import openmp_runtime
 from support.accuracy import same_bits
 from support.arrays import normals
 from support.processes import TIMEOUT_SECONDS, python_output
@@ -85,7 +86,8 @@ def test_a_failed_allocation_is_reported_and_leaves_the_library_usable():
     leave_room(1000)
     print(np.unique(convgrad.conv(x, w, out=y)))
     """
-    result, scratch, status, afterwards = python_output(UNDER_A_LIMIT + source).splitlines()
+    # libomp leaves a second arena of malloc, which would be room that the limit does not see.
+    result, scratch, status, afterwards = python_output(UNDER_A_LIMIT + source, MALLOC_ARENA_MAX="1").splitlines()
     assert "the result of shape" in result
     assert "bytes of scratch" in scratch
     assert (status, afterwards) == ("4 0.0", "[1024.]")
@@ -114,8 +116,12 @@ def test_threads_that_cannot_be_started_are_left_out(variables):
 
 
 @pytest.mark.no_sanitizer
-@pytest.mark.parametrize("setting", ["ulimit -s 262144", "export OMP_STACKSIZE=256M"])
-def test_large_stacks_leave_the_threads_that_fit(setting):
+@pytest.mark.parametrize(("setting", "on_libomp"), [("ulimit -s 262144", 8), ("export OMP_STACKSIZE=256M", 2)])
+def test_large_stacks_leave_the_threads_that_fit(setting, on_libomp):
+    """The team is the caller, and half of the workers that would fit: four, or three with libomp's malloc arenas.
+
+    libomp takes at most 64 MiB of the ulimit, so then all fit.
+    """
     source = """
     import os
 
@@ -126,4 +132,4 @@ def test_large_stacks_leave_the_threads_that_fit(setting):
     """
     shell = ["sh", "-c", f'{setting} && exec "$0" -c "$1"']
     launch = f"import os, sys; os.execvp('sh', [*{shell}, sys.executable, {dedent(UNDER_A_LIMIT + source)!r}])"
-    assert python_output(launch) == "[1024.] 3"  # the caller, and half of the four that would fit
+    assert python_output(launch) == f"[1024.] {3 if 'libgomp' in openmp_runtime() else on_libomp}"
