@@ -1,8 +1,11 @@
 """Compares PyTorch computations."""
 
+import pytest
 import torch
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+
+needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no TorchScript")
 
 
 class Recorder(TorchDispatchMode):

@@ -45,7 +45,7 @@ def shown(value: object) -> str:
 
 def read_index(name: str, value: Any, expected: str = "an int") -> int:
     """An int of any size. A bool is refused, since it is nearly always a misplaced argument."""
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, (bool, np.bool_)):
         try:
             return operator.index(value)
         except TypeError:
@@ -62,10 +62,10 @@ def read_int(name: str, value: Any, expected: str = "an int") -> int:
 
 
 def is_sequence(value: object) -> bool:
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):  # PyTorch 2.9 compiles this file, and cannot trace a union of types
         return True
     if isinstance(value, Sequence):
-        return not isinstance(value, str | bytes | bytearray)
+        return not isinstance(value, (str, bytes, bytearray))
     return getattr(value, "ndim", 0) > 0
 
 
@@ -157,7 +157,7 @@ def read_choice(name: str, value: Any, choices: Mapping[Any, int]) -> int:
 def read_flag(name: str, value: Any) -> bool:
     if type(value) is bool:
         return value
-    if isinstance(value, np.bool_ | int | np.integer) and value in (0, 1):
+    if isinstance(value, (np.bool_, int, np.integer)) and value in (0, 1):
         return bool(value)
     raise TypeError(f"{name} is {shown(value)}; expected True or False")
 
@@ -165,7 +165,7 @@ def read_flag(name: str, value: Any) -> bool:
 def read_float(name: str, value: Any) -> float:
     if type(value) is float:
         return value
-    if not isinstance(value, bool | np.bool_ | str | bytes | np.complexfloating):
+    if not isinstance(value, (bool, np.bool_, str, bytes, np.complexfloating)):
         try:
             return float(value)
         except OverflowError:

@@ -16,7 +16,15 @@ _LEAST_ELEMENTS = 1024
 _LEAST_MATRIX = 1 << 16  # weights
 _LEAST_IMAGE = 8192  # elements: a group norm plans each image apart
 _LEAST_LONE_NORM = 1 << 21  # elements
-_MATRIX_UNITS = {torch.bfloat16: "amx_bf16", torch.float16: "amx_fp16"}
+
+
+def _has_matrix_unit(dtype: torch.dtype) -> bool:
+    cpu = torch.cpu
+    if hasattr(cpu, "get_capabilities"):
+        bfloat16, float16 = map(cpu.get_capabilities().get, ("amx_bf16", "amx_fp16"))
+    else:  # PyTorch 2.9 has no public way to ask
+        bfloat16, float16 = cpu._is_amx_tile_supported(), cpu._is_amx_fp16_supported()
+    return bool({torch.bfloat16: bfloat16, torch.float16: float16}.get(dtype))
 
 
 def expect_conv_gain(layer: Layer) -> None:
@@ -27,7 +35,7 @@ def expect_conv_gain(layer: Layer) -> None:
         raise Left("it is too small to gain")
     if pixels == 1 and math.prod(layer.w) == math.prod(layer.w[:2]) >= _LEAST_MATRIX:
         raise Left("it is a matrix times one vector, which is too little work to pack the matrix for")
-    if layer.w[1] > 1 and torch.cpu.get_capabilities().get(_MATRIX_UNITS.get(layer.dtype)):
+    if layer.w[1] > 1 and _has_matrix_unit(layer.dtype):
         raise Left("PyTorch has the processor's matrix unit for this type")
 
 

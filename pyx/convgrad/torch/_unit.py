@@ -1,7 +1,7 @@
 """The fused ResNet unit as a module."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Optional, Self
 
 import torch
 from torch import Tensor, nn
@@ -98,7 +98,8 @@ class ResnetUnit(nn.Module):  # type: ignore[misc]
         self.act, self.algorithm, self.conv, self.bn = act, algorithm, conv, bn
         self.conv_z, self.bn_z = (None, None) if shortcut is None else shortcut
 
-    def forward(self, x: Tensor, z: Tensor | None = None) -> Tensor:
+    # PyTorch 2.9 cannot pickle an fx graph that has `|` in an annotation.
+    def forward(self, x: Tensor, z: Optional[Tensor] = None) -> Tensor:  # noqa: UP045
         """Return ``act(bn(conv(x)) + r)``."""
         return _resnet_unit(x, z, self.conv, self.bn, self.conv_z, self.bn_z, self.act, self.algorithm)
 

@@ -27,7 +27,7 @@ def any_size(monkeypatch):
 
     for name in ("_LEAST_PRODUCTS", "_LEAST_ELEMENTS", "_LEAST_IMAGE", "_LEAST_LONE_NORM"):
         monkeypatch.setattr(_gains, name, 0)
-    monkeypatch.setattr(_gains, "_MATRIX_UNITS", {})
+    monkeypatch.setattr(_gains, "_has_matrix_unit", lambda _: False)
     forget_plans()
     yield
     forget_plans()

@@ -20,7 +20,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import convgrad
 from convgrad.torch import accelerate, restore
-from support.tensors import as_channels_last, assert_same_layers, leaves, output_and_gradients
+from support.tensors import as_channels_last, assert_same_layers, leaves, needs_torchscript, output_and_gradients
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
@@ -387,7 +387,7 @@ USES = {
     "no images": lambda model, x: model(x[:0]),
     "meta": lambda model, x: model.to("meta")(x.to("meta")).shape,
     "complex": lambda model, x: model[0].to(torch.cdouble)(x * 1j),
-    "jit.trace": lambda model, x: torch.jit.trace(model, x)(x + 1),
+    "jit.trace": pytest.param(lambda model, x: torch.jit.trace(model, x)(x + 1), marks=needs_torchscript),
     "fx": lambda model, x: torch.fx.symbolic_trace(model)(x),
     "export": lambda model, x: torch.export.export(model, (x,)).module()(x),
 }

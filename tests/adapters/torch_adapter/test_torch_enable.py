@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 import convgrad.torch as ct
 from support.processes import python_output
-from support.tensors import LAZY_FORMS, as_channels_last, output_and_gradients, spelled_out, taken
+from support.tensors import LAZY_FORMS, as_channels_last, needs_torchscript, output_and_gradients, spelled_out, taken
 
 CONVOLUTION = {"convolution", "convolution_backward"}
 NORMS = {f"native_{kind}_norm{end}" for kind in ("batch", "group") for end in ("", "_backward")}
@@ -137,8 +137,10 @@ class TestPrograms:
         assert_as_stock(program, CONVOLUTION | {"native_batch_norm", "native_batch_norm_backward"}, 3e-2)
 
     @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-    @pytest.mark.parametrize("convert", [torch.jit.script, lambda model: torch.jit.trace(model, images())])
-    def test_torchscript(self, convert):
+    @pytest.mark.parametrize("how", ["script", "trace"])
+    @needs_torchscript
+    def test_torchscript(self, how):
+        convert = torch.jit.script if how == "script" else lambda model: torch.jit.trace(model, images())
         assert_as_stock(lambda: trained(convert(network().eval()), images()), CONVOLUTION | NORMS)
 
     def test_inference_mode(self):
@@ -268,7 +270,10 @@ def test_the_report_gives_counts_times_and_reasons():
     ],
 )
 def test_layers_that_pytorch_does_faster(monkeypatch, x, w, dtype, reason):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True})
+    if hasattr(torch.cpu, "get_capabilities"):
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True})
+    else:
+        monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: True)
     for algorithm in ("auto", "direct"):
         with ct.enable(algorithm), ct.report() as report:
             getattr(functional, f"conv{len(x) - 2}d")(torch.ones(x, dtype=dtype), torch.ones(w, dtype=dtype))
@@ -323,4 +328,4 @@ if rank:
 
 
 def test_two_replicas_over_gloo(tmp_path):
-    assert python_output(REPLICAS.format(store=tmp_path / "store")) == "0 4"
+    assert python_output(REPLICAS.format(store=tmp_path / "store")).splitlines()[-1] == "0 4"

@@ -1,6 +1,7 @@
 """ResnetUnit against the separate layers that it is made of."""
 
 import copy
+import inspect
 import pickle
 import weakref
 from functools import partial, wraps
@@ -17,6 +18,10 @@ from convgrad.torch import ResnetUnit, accelerate, restore
 from support.processes import python_output
 from support.tensors import LAZY_FORMS, as_channels_last, assert_same_layers, leaves, output_and_gradients, spelled_out
 from support.torch_units import Separate, pair, unit_with_shortcut
+
+needs_norms_without_bias = pytest.mark.skipif(
+    "bias" not in inspect.signature(nn.BatchNorm2d).parameters, reason="this PyTorch's batch norms always have a bias"
+)
 
 
 def compare_through_modes(unit, inputs):
@@ -46,7 +51,7 @@ def test_every_form(calls, axes, residual, act, arrange):
         ({"bias": False, "groups": 2, "dilation": 2}, {"momentum": None}),
         ({"padding_mode": "reflect"}, {"affine": False, "eps": 0.1}),
         ({"padding": "same", "stride": 1}, {"track_running_stats": False}),
-        ({}, {"bias": False, "momentum": 1.0}),
+        pytest.param({}, {"bias": False, "momentum": 1.0}, marks=needs_norms_without_bias),
     ],
 )
 def test_the_options_of_the_layers(calls, conv_options, bn_options):

@@ -12,7 +12,14 @@ from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
 from convgrad.torch import ResnetUnit, accelerate
-from support.tensors import Recorder, as_channels_last, assert_same_layers, leaves, output_and_gradients
+from support.tensors import (
+    Recorder,
+    as_channels_last,
+    assert_same_layers,
+    leaves,
+    needs_torchscript,
+    output_and_gradients,
+)
 from support.torch_units import Separate, pair, unit_with_shortcut
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -162,9 +169,13 @@ def test_the_flop_counter_gives_the_count_of_pytorch(calls):
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@needs_torchscript
+def test_torchscript_gets_the_layers():
+    assert "convgrad::" not in str(torch.jit.trace(unit_with_shortcut().eval(), two_inputs()).inlined_graph)
+
+
 def test_tracers_that_know_only_pytorch_get_the_layers(monkeypatch):
     unit, inputs = unit_with_shortcut().eval(), two_inputs()
-    assert "convgrad::" not in str(torch.jit.trace(unit, inputs).inlined_graph)
     assert_close(*(torch.func.jacrev(layer)(*inputs) for layer in (unit, Separate(unit))))
     monkeypatch.setattr(torch.onnx, "is_in_onnx_export", lambda: True)
     assert "ops.convgrad" not in exported(unit, inputs).graph_module.code
