@@ -1,9 +1,9 @@
 """The forward passes of PyTorch's layers, with PyTorch's conventions, on convgrad's operators.
 
-A layer's ``weight`` is read once a call, since a parametrization computes it anew on each reading.
+A layer's ``weight`` is read once a call, since a parametrization computes it anew on each reading. The compiler of
+PyTorch 2.9 cannot trace ``contextlib.suppress``.
 """
 
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -20,17 +20,22 @@ from convgrad.torch._stock_conv import per_axis
 from convgrad.torch._tensors import FLOAT_TYPES, in_common_type, is_channels_last, operand_types
 
 
+def _is_exporting() -> bool:
+    """The compiler of PyTorch 2.9 answers the public question with True, so there the flag behind it decides."""
+    return bool(torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True))
+
+
 def are_ordinary(*operands: Tensor | None) -> bool:
     """Whether an accelerated layer takes these. It leaves the GPU and exported graphs to PyTorch."""
     given = [tensor for tensor in operands if tensor is not None]
-    if torch.compiler.is_exporting() or not all(is_plain(tensor) and tensor.is_cpu for tensor in given):
+    if _is_exporting() or not all(is_plain(tensor) and tensor.is_cpu for tensor in given):
         return False
     return suit_operators(*given) and len(set(operand_types(*given))) == 1
 
 
 def suit_operators(*tensors: Tensor | None) -> bool:
     """Whether these are dense, filled float tensors, outside the tracers that know PyTorch alone."""
-    if is_traced() or (torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()):
+    if is_traced() or (_is_exporting() and torch.onnx.is_in_onnx_export()):
         return False
     for tensor in tensors:
         if tensor is None:
@@ -111,8 +116,10 @@ class AcceleratedConv(Accelerated):
     def _conv_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         algorithm, beneath = algorithm_of(self), method_beneath(self, "_conv_forward")
         if algorithm and is_stock(beneath) and are_ordinary(input, weight, bias) and weight.ndim - input.ndim in (0, 1):
-            with suppress(ValueError):
+            try:
                 return convolve(self, input, weight, bias, algorithm)
+            except ValueError:
+                pass
         return beneath(self, input, weight, bias)
 
 
@@ -125,8 +132,10 @@ class AcceleratedConvTranspose(Accelerated):
         stride, padding, dilation = self.stride, self.padding, self.dilation
         extra = self._output_padding(input, output_size, stride, padding, self.kernel_size, axes, dilation)
         if are_ordinary(input, weight, bias) and weight.ndim - input.ndim in (0, 1):
-            with suppress(ValueError):
+            try:
                 return _convolve_transposed(self, input, weight, bias, per_axis(extra, axes), algorithm)
+            except ValueError:
+                pass
         stock = (functional.conv_transpose1d, functional.conv_transpose2d, functional.conv_transpose3d)[axes - 1]
         return stock(input, weight, bias, stride, padding, extra, self.groups, dilation)
 
@@ -138,6 +147,8 @@ class AcceleratedPReLU(Accelerated):
             return beneath(self, input)
         weight = self.weight
         if are_ordinary(input, weight) and weight.ndim <= 1:
-            with suppress(ValueError):
+            try:
                 return prelu_operator(*in_common_type(input), weight, None, "channels_first")
+            except ValueError:
+                pass
         return functional.prelu(input, weight)

@@ -400,9 +400,10 @@ def test_other_uses_of_a_model(use):
     assert_close(*(use(model, x) for model in both(small_model())))
 
 
-def test_exported_graphs_hold_only_pytorch_operators():
+@pytest.mark.parametrize("strict", [False, True])
+def test_exported_graphs_hold_only_pytorch_operators(strict):
     model, x = accelerate(small_model()), torch.randn(2, 2, 3, 3).double()
-    assert "ops.convgrad" not in torch.export.export(model, (x,)).graph_module.code
+    assert "ops.convgrad" not in torch.export.export(model, (x,), strict=strict).graph_module.code
 
 
 @pytest.mark.parametrize(

@@ -363,6 +363,7 @@ def test_it_needs_no_import_and_no_compiler():
         os.environ["PATH"] = os.environ["CXX"] = ""
         model = torch.nn.Sequential(torch.nn.Conv2d(8, 8, 3), torch.nn.BatchNorm2d(8), torch.nn.ReLU())
         print("convgrad" in sys.modules, end=" ")
-        print(torch.compile(model, backend="convgrad")(torch.ones(2, 8, 9, 9)).grad_fn.name())
+        y = torch.compile(model, backend="convgrad")(torch.ones(2, 8, 9, 9))
+        print(y.grad_fn.name())
     """
     assert python_output(program) == "False _FusedBackward"

@@ -1,6 +1,7 @@
 """convgrad.torch's functions: values, derivatives of two orders, and what they ask of the kernels."""
 
 from functools import partial
+from textwrap import dedent
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from torch.testing import assert_close
 import convgrad
 import convgrad.torch as ct
 from support import reference, strategies
+from support.processes import python_output
 from support.tensors import LAZY_FORMS, as_channels_last, leaves, output_and_gradients, spelled_out
 
 # name: (function, the shapes of its tensors)
@@ -141,6 +143,27 @@ def test_the_way_of_cuda_tensors_gives_the_same_bits(monkeypatch, function):
     monkeypatch.setattr(ct._conv, "_suit_bridge", lambda *_: False)
     monkeypatch.delattr(ct._bridge, "Call")
     torch.testing.assert_close(run(), through_the_table, rtol=0, atol=0)
+
+
+READS_TENSORS = """
+    import convgrad.torch as ct
+    torch.manual_seed(0)
+    x, w = torch.randn(4, 9, 12, 8).movedim(-1, 1)[1:, :, ::2], torch.randn(16, 8, 3, 3)
+    with ct.enable(), ct.report() as report:
+        for dtype in torch.float32, torch.bfloat16, torch.float16, torch.float64:
+            print(ct.conv(x.to(dtype), w.to(dtype)).tolist())
+        print(torch.conv2d(x, w).tolist(), [entry.reason for entry in report.entries])
+"""
+
+
+def test_a_pytorch_without_the_exchange_table_gives_the_same_bits():
+    name = "__dlpack_c_exchange_api__"
+    if not hasattr(torch.Tensor, name):
+        pytest.skip("this PyTorch has no exchange table to remove")
+    remove = f"import torch; del torch.Tensor.{name}"
+    outputs = [python_output(f"{start}\n{dedent(READS_TENSORS)}") for start in ("import torch", remove)]
+    assert outputs[0] == outputs[1]
+    assert outputs[0].endswith("[None, None]")
 
 
 def test_only_the_gradients_that_are_asked_for_are_computed(calls):
