@@ -23,10 +23,10 @@ if [[ $target == host ]]; then
 elif tools=$(tools/conda_tools.sh "wheel-$target"); then
     tag='manylinux_2_(1[0-9]|2[0-8])_'
     # The extensions use the stable ABI, so this machine's Python can drive a build for another.
-    export CC=$tools/bin/$target-conda-linux-gnu-gcc _PYTHON_HOST_PLATFORM=linux-$target
+    export CC=$tools/bin/$target-conda-linux-gnu-gcc
     export LDSHARED="$CC -shared" AUDITWHEEL_LD_LIBRARY_PATH
     AUDITWHEEL_LD_LIBRARY_PATH=$(dirname "$(realpath "$("$CC" -print-file-name=libgomp.so)")")
-    # Debian's pyconfig.h includes one for the architecture from outside the sysroot.
+    # Debian's pyconfig.h includes one for the architecture from outside the sysroot. Elsewhere this link goes unused.
     mkdir -p "$scratch/include/$target-linux-gnu"
     ln -s "/usr/include/$here-linux-gnu"/python3* "$scratch/include/$target-linux-gnu"
     export CPPFLAGS="-I$scratch/include ${CPPFLAGS:-}"
@@ -40,6 +40,7 @@ fi
 "$python" -m venv "$scratch/tools"
 "$scratch/tools/bin/pip" install --quiet build auditwheel patchelf wheel
 "$scratch/tools/bin/python" -m build --outdir "$scratch/built" . >"$scratch/log" 2>&1 || { cat "$scratch/log"; exit 1; }
+"$scratch/tools/bin/wheel" tags --remove --platform-tag "linux_$target" "$scratch"/built/*.whl >/dev/null
 mkdir "$scratch/repaired"
 PATH="$scratch/tools/bin:$PATH" python wheels/repair.py "$scratch"/built/*.whl "$scratch/repaired"
 wheel=$(basename "$scratch"/repaired/*.whl)

@@ -17,10 +17,12 @@ _STOCK_METHODS = tuple(
     for method in (getattr(layer_class, name, None) for name in METHODS)
     if getattr(method, "__globals__", None) is vars(inspect.getmodule(layer_class))
 )
+# Once it has met a function in that tuple, the compiler of PyTorch 2.16 no longer guards the class that holds it.
+_STOCK_IDS = tuple(map(id, _STOCK_METHODS))
 
 
 def is_stock(method: object) -> bool:
-    return method in _STOCK_METHODS
+    return id(method) in _STOCK_IDS
 
 
 def has_instance_patch(layer: nn.Module) -> bool:

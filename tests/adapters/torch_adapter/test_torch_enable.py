@@ -32,14 +32,14 @@ def trained(model, x):
     return [*output_and_gradients(model, [x], list(model.parameters())), *model.buffers()]
 
 
-def assert_as_stock(program, operators, tolerance=1e-10):
-    """`program` makes all that it needs."""
+def assert_as_stock(program, operators, tolerance=1e-10, optional=frozenset()):
+    """`program` makes all that it needs. Only some versions of PyTorch call the `optional` operators."""
     torch.manual_seed(0)
     expected = program()
     torch.manual_seed(0)
     with ct.enable(), ct.report() as report:
         assert_close(program(), expected, rtol=tolerance, atol=tolerance)
-    assert taken(report) == operators
+    assert taken(report) - optional == operators - optional
 
 
 def test_it_is_switched_on_and_off():
@@ -108,7 +108,7 @@ class TestPrograms:
             (dx,) = torch.autograd.grad(model(x).square().sum(), x, create_graph=True)
             return torch.autograd.grad(dx.square().sum(), list(model.parameters()))
 
-        assert_as_stock(program, CONVOLUTION | NORMS - {"native_group_norm_backward"}, 1e-8)
+        assert_as_stock(program, CONVOLUTION | NORMS, 1e-8, optional={"native_group_norm_backward"})
 
     def test_jvp(self):
         operators = {"convolution", "native_batch_norm", "native_group_norm"}

@@ -114,7 +114,8 @@ def test_make_fx_of_the_backward_pass():
     unit, inputs = unit_with_shortcut(), two_inputs()
     graph = make_fx(lambda x, z: gradients(unit, x, z))(*two_inputs())
     assert "convgrad.resnet_unit_grad" in graph.code
-    assert_close(graph(*inputs), gradients(Separate(unit), *inputs))
+    expected = gradients(Separate(unit), *inputs)  # first: make_fx may drop a detach, and spoil the unit's buffers
+    assert_close(graph(*inputs), expected)
 
 
 def test_an_fx_graph_follows_a_change_of_mode():
