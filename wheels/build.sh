@@ -17,6 +17,11 @@ trap 'rm -rf "$scratch"' EXIT
 export PIP_DISABLE_PIP_VERSION_CHECK=1 LDFLAGS="-s ${LDFLAGS:-}"
 unset PYTHONPATH
 
+if [[ $target != @(host|$here) && $("$python" -VV) == *free-threading* ]]; then
+    echo "$0: a wheel for free-threaded Python must be built on its own architecture" >&2
+    exit 1
+fi
+
 tag=manylinux
 if [[ $target == host ]]; then
     target=$here
