@@ -1,12 +1,12 @@
 /* Copies elements of any size as they are; leaves.h gives the layout. */
 
-/* Rows are often a few vectors long, so Clang must not unroll these loops. */
 INLINE void copy_bytes(char *to, const char *from, int64_t bytes) {
     if (bytes < VECTOR_BYTES) {
         copy_short(to, from, bytes);
         return;
     }
-    UNROLL_BY(1) for (int64_t at = 0; at < bytes - VECTOR_BYTES; at += VECTOR_BYTES) store(to + at, load(from + at));
+    for (int64_t at = 0; at < bytes - VECTOR_BYTES; at += VECTOR_BYTES)
+        store(to + at, load(from + at));
     store(to + bytes - VECTOR_BYTES, load(from + bytes - VECTOR_BYTES));
 }
 
@@ -14,7 +14,8 @@ INLINE void stream_bytes(char *to, const char *from, int64_t bytes) {
     int64_t head = least(bytes, -(uintptr_t)to % 64), end = head + (bytes - head) / 64 * 64;
     if (head)
         copy_bytes(to, from, head);
-    UNROLL_BY(1) for (int64_t at = head; at < end; at += VECTOR_BYTES) stream(to + at, load(from + at));
+    for (int64_t at = head; at < end; at += VECTOR_BYTES)
+        stream(to + at, load(from + at));
     if (end < bytes)
         copy_bytes(to + end, from + end, bytes - end);
 }
