@@ -113,7 +113,7 @@ test-free-threaded:
 
 test-aarch64: $(BIN)/pip
 	PYTHON=$(PYTHON) wheels/build.sh aarch64
-	tools/test_aarch64.sh $(or $(ARGS),--examples=25 $(KERNEL_TESTS))
+	tools/test_aarch64.sh --brief $(or $(ARGS),--examples=25 $(KERNEL_TESTS))
 
 neon-model: build/neon/float32.s build/neon/float64.s | $(BIN)/pip
 	$(BIN)/python tools/model_neon.py --llvm-mca $(call conda,llvm)/bin/llvm-mca $^

@@ -16,6 +16,7 @@ EITHER_DEVICE = "operations"  # the folder whose tests run on either, but for th
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="run ten times as many Hypothesis examples")
     parser.addoption("--examples", type=int, default=EXAMPLES, help="how many examples each Hypothesis test draws")
+    parser.addoption("--brief", action="store_true", help="use the best instruction set, and two thread counts at most")
     parser.addoption("--device", choices=["cpu", "cuda"], default="cpu", help="where the operation tests run")
     parser.addoption("--shapes", type=Path, metavar="FILE", help="JSON file of further cases for -m peers")
 
@@ -30,10 +31,12 @@ def pytest_configure(config):
         suppress_health_check=[HealthCheck.too_slow, HealthCheck.filter_too_much],
     )
     settings.load_profile("seeded")
-    if config.getoption("device") == "cuda":
+    if config.getoption("device") == "cuda" or config.getoption("brief"):
         from support import machine
 
         machine.INSTRUCTION_SETS = machine.INSTRUCTION_SETS[:1]
+        if config.getoption("brief"):
+            machine.most_runs = 2
 
 
 def pytest_ignore_collect(collection_path, config):

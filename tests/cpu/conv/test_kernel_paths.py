@@ -10,7 +10,7 @@ from ml_dtypes import bfloat16
 
 import convgrad
 from convgrad._cpu.runtime import processor, team
-from convgrad._cpu.runtime.tuning import PROCESSORS
+from convgrad._cpu.runtime.tuning import PROCESSORS, USUAL
 from convgrad.ops.explain import _plans
 from support.arrays import FIRST, LAST, integers, normals
 from support.conv_trial import ConvTrial, images_in
@@ -102,7 +102,11 @@ def test_depthwise_that_reads_its_next_block_ahead(order):
     layer = Layer((3, 48, 61, 67), (48, 1, 3, 3), stride=2, padding=1)
     trial = ConvTrial(layer, FLOAT32, integers, images_in(order))
     did_read_ahead()
-    with using_instruction_set(processor.instruction_set()), patch.dict(PROCESSORS["avx512"][1], clear=True):
+    with (
+        using_instruction_set(processor.instruction_set()),
+        patch.dict(USUAL, read_ahead_lines=0.5),  # a vector of 16 bytes never reads the usual number of lines
+        patch.dict(PROCESSORS["avx512"][1], clear=True),
+    ):
         trial.verify("direct")
     assert did_read_ahead()
 
