@@ -232,17 +232,15 @@ INLINE void store_woven(char *to, const char *from, int64_t pitch, Storage stora
 INLINE void store_rows(const Move *given, Storage storage) {
     const Move m = *given;
     int64_t size = bytes_of(storage);
-    if (m.column_step == size) {
-        for (int64_t r = 0; r < m.rows; r++) {
-            char *to = m.tensor + r * m.row_step;
-            const char *from = m.packed + r * m.pitch;
-            if (m.mode == STREAM)
-                stream_row(to, from, m.columns, storage);
-            else if (m.mode == ADD)
-                FOR_VECTORS(m.columns, store_adjacent, to, from, storage, ADD);
-            else
-                FOR_VECTORS(m.columns, store_adjacent, to, from, storage, WRITE);
-        }
+    if (m.column_step == size && m.mode == STREAM) {
+        for (int64_t r = 0; r < m.rows; r++)
+            stream_row(m.tensor + r * m.row_step, m.packed + r * m.pitch, m.columns, storage);
+    } else if (m.column_step == size && m.mode == ADD) {
+        for (int64_t r = 0; r < m.rows; r++)
+            FOR_VECTORS(m.columns, store_adjacent, m.tensor + r * m.row_step, m.packed + r * m.pitch, storage, ADD);
+    } else if (m.column_step == size) {
+        for (int64_t r = 0; r < m.rows; r++)
+            FOR_VECTORS(m.columns, store_adjacent, m.tensor + r * m.row_step, m.packed + r * m.pitch, storage, WRITE);
     } else if (m.row_step == size && m.rows > 2) {
         store_transposed(after_colours(m, 0, storage), storage);
     } else if (m.row_step == size && m.column_step == 2 * size && m.rows == 2) {

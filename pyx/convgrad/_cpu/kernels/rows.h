@@ -10,17 +10,18 @@ typedef struct {
     int64_t start; /* of the run in progress */
 } RowState;
 
+/* Here and in end_run the bounds are constants, or Clang would unroll too late to keep the state in registers. */
 INLINE void begin_run(RowState *s, int64_t run, int coefficients) {
-    UNROLLED for (int i = 0; i < coefficients; i++) {
-        if (s->row.coefficients[i])
+    UNROLLED for (int i = 0; i < COEFFICIENTS; i++) {
+        if (i < coefficients && s->row.coefficients[i])
             s->shared[i] = splat(load_real(s->row.coefficients[i] + run * REAL_BYTES));
     }
     UNROLLED for (int i = 0; i < 3; i++) s->sums[i] = (vec){0};
 }
 
 INLINE void end_run(const RowState *s, int64_t run, int sums) {
-    UNROLLED for (int i = 0; i < sums; i++) {
-        if (s->row.sums[i])
+    UNROLLED for (int i = 0; i < 3; i++) {
+        if (i < sums && s->row.sums[i])
             ((double *)s->row.sums[i])[run] += sum_lanes(s->sums[i]);
     }
 }
