@@ -19,12 +19,12 @@ _LEAST_LONE_NORM = 1 << 21  # elements
 
 
 def _has_matrix_unit(dtype: torch.dtype) -> bool:
-    cpu = torch.cpu
+    if dtype.itemsize != 2:
+        return False
+    cpu, bfloat16 = torch.cpu, dtype == torch.bfloat16
     if hasattr(cpu, "get_capabilities"):
-        bfloat16, float16 = map(cpu.get_capabilities().get, ("amx_bf16", "amx_fp16"))
-    else:  # PyTorch 2.9 has no public way to ask
-        bfloat16, float16 = cpu._is_amx_tile_supported(), cpu._is_amx_fp16_supported()
-    return bool({torch.bfloat16: bfloat16, torch.float16: float16}.get(dtype))
+        return bool(cpu.get_capabilities().get("amx_bf16" if bfloat16 else "amx_fp16"))
+    return cpu._is_amx_tile_supported() if bfloat16 else cpu._is_amx_fp16_supported()  # 2.9 has no public way to ask
 
 
 def expect_conv_gain(layer: Layer) -> None:

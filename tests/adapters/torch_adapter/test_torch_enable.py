@@ -32,14 +32,14 @@ def trained(model, x):
     return [*output_and_gradients(model, [x], list(model.parameters())), *model.buffers()]
 
 
-def assert_as_stock(program, operators, tolerance=1e-10, optional=frozenset()):
-    """`program` makes all that it needs. Only some versions of PyTorch call the `optional` operators."""
+def assert_as_stock(program, operators, tolerance=1e-10):
+    """`program` makes all that it needs."""
     torch.manual_seed(0)
     expected = program()
     torch.manual_seed(0)
     with ct.enable(), ct.report() as report:
         assert_close(program(), expected, rtol=tolerance, atol=tolerance)
-    assert taken(report) - optional == operators - optional
+    assert taken(report) == operators
 
 
 def test_it_is_switched_on_and_off():
@@ -108,7 +108,8 @@ class TestPrograms:
             (dx,) = torch.autograd.grad(model(x).square().sum(), x, create_graph=True)
             return torch.autograd.grad(dx.square().sum(), list(model.parameters()))
 
-        assert_as_stock(program, CONVOLUTION | NORMS, 1e-8, optional={"native_group_norm_backward"})
+        uncalled = {"native_group_norm_backward"} if torch.__version__ < "2.16" else set()
+        assert_as_stock(program, CONVOLUTION | NORMS - uncalled, 1e-8)
 
     def test_jvp(self):
         operators = {"convolution", "native_batch_norm", "native_group_norm"}
