@@ -87,7 +87,7 @@ test-adapters: $(call groups,test adapters) build
 
 $(VERSIONS:%=test-%): test-%: $(call groups,test adapters) .venv/versions/% build
 	PYTHONPATH=$(CURDIR)/.venv/versions/$* $(BIN)/pytest --examples=25 \
-		$(or $(ARGS),tests/adapters/$(lastword $(subst -, ,$*))_adapter)
+		tests/adapters/$(lastword $(subst -, ,$*))_adapter $(ARGS)
 
 .venv/versions/%: pyproject.toml | $(BIN)/pip
 	rm -rf $@
@@ -99,7 +99,7 @@ test-peers: $(call groups,test peers) build
 test-clang: COMPILER = clang
 test-gcc9: COMPILER = $(call conda,gcc9)/bin/x86_64-conda-linux-gnu-gcc
 test-clang test-gcc9: test-%: $(call groups,test) build
-	CC=$(COMPILER) && CC=$$CC LDSHARED="$$CC -shared" $(BIN)/python setup.py --quiet build --build-base build/$* --build-lib build/$*/pyx
+	export CC=$(COMPILER) && LDSHARED="$$CC -shared" $(BIN)/python setup.py --quiet build --build-base build/$* --build-lib build/$*/pyx
 	PYTHONPATH=$(CURDIR)/build/$*/pyx $(BIN)/pytest $(PORT_TESTS)
 
 test-old-glibc:

@@ -21,16 +21,16 @@ unpack_python() {
 
 python() { qemu-aarch64 -L "$root" "$root/usr/bin/python3" "$@"; }
 
-install() {
+add_packages() {
     .venv/bin/pip install --quiet --disable-pip-version-check --upgrade --target "$work/site" --only-binary :all: \
         --platform=manylinux{2014,_2_28}_aarch64 --python-version "$version" "$@"
 }
 
 [[ -e $work/unpacked ]] || unpack_python
 version=$(python -c 'import sys; print("%d.%d" % sys.version_info[:2])')
-[[ -e $work/unpacked ]] || install numpy ml_dtypes pytest hypothesis threadpoolctl
+[[ -e $work/unpacked ]] || add_packages numpy ml_dtypes pytest hypothesis threadpoolctl
 touch "$work/unpacked"
-install --no-deps wheels/aarch64/*.whl
+add_packages --no-deps wheels/aarch64/*.whl
 
 export PYTHONPATH=$work/site OPENBLAS_NUM_THREADS=1 CONVGRAD_ISA=neon
 python -c 'import convgrad; convgrad.show_config()'
