@@ -24,7 +24,8 @@ def _has_matrix_unit(dtype: torch.dtype) -> bool:
     cpu, bfloat16 = torch.cpu, dtype == torch.bfloat16
     if hasattr(cpu, "get_capabilities"):
         return bool(cpu.get_capabilities().get("amx_bf16" if bfloat16 else "amx_fp16"))
-    return cpu._is_amx_tile_supported() if bfloat16 else cpu._is_amx_fp16_supported()  # 2.9 has no public way to ask
+    # PyTorch 2.9 has no public way to ask.
+    return bool(cpu._is_amx_tile_supported() if bfloat16 else cpu._is_amx_fp16_supported())
 
 
 def expect_conv_gain(layer: Layer) -> None:
