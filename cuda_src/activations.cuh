@@ -15,9 +15,10 @@ INLINE Real rectified_as(int kind, Real slope, Real t) {
 }
 
 // Whether its derivative is 1. That goes by the rounded argument, so that it agrees with the output.
+// At a NaN that is so for a plain ReLU alone.
 INLINE bool passes(int kind, Real t) {
     const Real rounded = widen(narrow<Element>(t));
-    return rounded > 0 && (kind != RELU6 || rounded < 6);
+    return kind == RELU ? !(rounded <= 0) : rounded > 0 && (kind != RELU6 || rounded < 6);
 }
 
 // A curve is t * share(t), where the share is a distribution function.

@@ -93,6 +93,6 @@ KERNEL(sizeof(SUM) == 4 && INDEX_BITS == 32 ? 2 : 1) conv_fma(ARGUMENTS Convolut
         }
         UNROLLED for (int i = 0; i < 8; i++) UNROLLED for (int j = 0; j < 4; j++)
             shared.results[first_row + i % 4 + i / 4 * ROWS / 2][first_column + j] = totals[i][j] + sums[i][j];
-        store_tile<ROWS, COLUMNS>(p, tile, rows, shared.results);
+        store_tile<ROWS, COLUMNS>(p, tile, shared.tables, shared.results);
     }
 }

@@ -108,6 +108,6 @@ KERNEL(INDEX_BITS == 32 ? 2 : 1) conv_mma(ARGUMENTS Convolution p) {
                 store_pack<2>(row + 8 * n, {{pair[0], pair[1]}});
             }
         }
-        store_tile<ROWS, COLUMNS>(p, tile, shared.tables.rows, shared.results);
+        store_tile<ROWS, COLUMNS>(p, tile, shared.tables, shared.results);
     }
 }

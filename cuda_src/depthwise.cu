@@ -104,7 +104,7 @@ KERNEL(sizeof(SUM) == 4 && INDEX_BITS == 32 ? 2 : 1) depthwise(ARGUMENTS Convolu
             partial[rows.other[row] + at] = sum;
         }
 #else
-        store_tile<ROWS, COLUMNS>(p, tile, rows, shared.results);
+        store_tile<ROWS, COLUMNS>(p, tile, shared.tables, shared.results);
 #endif
     }
 }

@@ -34,7 +34,8 @@ struct Convolution {
     Number source_in_packs, image_in_packs;   // whether neighbouring channels can move together
     Vector bias;                              // its data may be null
     Number accumulate;
-    Moments *moments; // [channel][row tile], or null
+    Number skips_cells; // the image is a dx, and its windows may leave out some of it
+    Moments *moments;   // [channel][row tile], or null
 };
 
 constexpr Index NOWHERE = -((Index)1 << (INDEX_BITS - 2));

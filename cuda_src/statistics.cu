@@ -36,9 +36,9 @@ KERNEL(4) statistics(ARGUMENTS Statistics p) {
         const double used = branch.moments ? all.mean : running_mean;
         branch.mean.write(group, used);
         branch.mean_excess.write(group, isfinite(used) ? used - (Real)used : 0);
-        branch.invstd.write(group, 1 / sqrt((branch.moments ? all.deviations / all.count : running_var) + p.eps));
+        branch.invstd.write(group, branch.moments ? all.inverse_deviation(p.eps) : 1 / sqrt(running_var + p.eps));
         if (branch.moments && branch.running_mean.data) {
-            const double unbiased = all.deviations / (all.count - 1);
+            const double unbiased = all.variance(all.count - 1);
             branch.running_mean.write(group, p.momentum * running_mean + (1 - p.momentum) * all.mean);
             branch.running_var.write(group, p.momentum * running_var + (1 - p.momentum) * unbiased);
         }

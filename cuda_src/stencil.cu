@@ -80,11 +80,12 @@ template <int SUMS> INLINE void run_stencil(const Stencil &p) {
                     if (kh % STRIDE != r || kw % STRIDE != c % STRIDE)
                         continue;
                     const int j = kh / STRIDE, i = CELLS - 1 - c / STRIDE + kw / STRIDE;
+                    if (!is_output(kd, j, i)) // or an infinite x or weight would spoil a sum that never reads it
+                        continue;
                     UNROLLED for (int lane = 0; lane < WIDTH; lane++) {
                         dx[lane] += filters[lane].weights[tap] * window[kd][j][i][lane];
                         if constexpr (SUMS > 0)
-                            if (is_output(kd, j, i)) // or an infinite x would spoil a tap that never reads it
-                                dw[tap][lane] += x[r][c][lane] * window[kd][j][i][lane];
+                            dw[tap][lane] += x[r][c][lane] * window[kd][j][i][lane];
                     }
                 }
                 UNROLLED for (int lane = 0; lane < WIDTH; lane++) dx[lane] += filters[lane].bias;

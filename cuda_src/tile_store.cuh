@@ -37,9 +37,29 @@ INLINE void store_moments(const Convolution &p, const Tile &tile, Results<ROWS, 
         p.moments[(tile.first_channel + column) * p.row_tiles.value + tile.row_tile] = all;
 }
 
-template <int ROWS, int COLUMNS, int ENTRIES>
-INLINE void store_tile(const Convolution &p, const Tile &tile, const Places<ENTRIES> &rows,
+// A cell of dx that no window reads has been summed over zeros alone, which a weight that is not finite would spoil.
+template <int ROWS, int COLUMNS>
+INLINE void clear_unread(const Convolution &p, const Places<ROWS> &rows, const Phase (&phase)[3],
+                         Results<ROWS, COLUMNS> &results) {
+    for (int row = threadIdx.x; row < ROWS; row += THREADS) {
+        bool is_read = rows.place[row].exists();
+        UNROLLED for (int a = 0; a < 3; a++) {
+            Index tap = 0;
+            while (is_read && tap < phase[a].taps &&
+                   !is_within(rows.place[row].position[a] + tap * p.axis[a].tap_shift, p.axis[a].source_length))
+                tap++;
+            is_read &= tap < phase[a].taps;
+        }
+        for (int column = 0; !is_read && column < COLUMNS; column++)
+            results[row][column] = 0;
+    }
+    __syncthreads();
+}
+
+template <int ROWS, int COLUMNS, int TERMS>
+INLINE void store_tile(const Convolution &p, const Tile &tile, const Tables<ROWS, COLUMNS, TERMS> &tables,
                        Results<ROWS, COLUMNS> &results) {
+    const auto &rows = tables.rows;
     __syncthreads();
     if constexpr (FOR_FILTER) {
         Real *partial = (Real *)p.filter + (tile.cut * p.cut_step + tile.first_channel);
@@ -49,6 +69,8 @@ INLINE void store_tile(const Convolution &p, const Tile &tile, const Places<ENTR
                 partial[(tile.row_tile * ROWS + row) * p.pitch + column] = results[row][column];
         }
     } else {
+        if (p.skips_cells)
+            clear_unread<ROWS, COLUMNS>(p, rows, tables.phase, results);
         if (p.image_in_packs)
             store_image_packs<16 / sizeof(Element), ROWS, COLUMNS>(p, tile, rows, results);
         else

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.cpu.locality`: how the time of a Winograd layer depends on its data."""
+"""`python -m benchmarks.cpu.locality`: how the time of Winograd's and Fourier's methods depends on the data."""
 
 import argparse
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +11,7 @@ import numpy as np
 from ml_dtypes import bfloat16
 
 import convgrad
+from benchmarks.cpu.hostile import HOSTILE_DATA
 from benchmarks.cpu.recordings import Operands, resnet50, segmentation
 from benchmarks.measure.machine import processor_name
 from benchmarks.measure.other_build import load_other_build
@@ -27,15 +28,14 @@ NARROW_LAYERS = [
     Conv("signal", "3x3", (16, 128, 2000), (128, 128, 3), padding=1),
     Conv("5x5", "other", (16, 64, 28, 28), (64, 64, 5, 5), padding=2),
 ]
-# name: (the value, the share of pixels that hold it; None for the last pixel alone)
-HOSTILE_DATA = {
-    "1e20 in 5%": (1e20, 0.05),
-    "NaN in 5%": (np.nan, 0.05),
-    "Inf in 5%": (np.inf, 0.05),
-    "all NaN": (np.nan, 1),
-    "all Inf": (np.inf, 1),
-    "NaN at the end": (np.nan, None),
-}
+LONG_FILTERS = [
+    Conv("11x11", "other", (1, 1, 1024, 1024), (1, 1, 11, 11), padding=5),
+    Conv("15x15", "other", (1, 1, 1024, 1024), (1, 1, 15, 15), padding=7),
+    Conv("31x31", "other", (1, 1, 1024, 1024), (1, 1, 31, 31), padding=15),
+    Conv("7x7x7", "other", (1, 1, 64, 128, 128), (1, 1, 7, 7, 7), padding=3),
+    Conv("255 taps", "other", (1, 1, 1_000_000), (1, 1, 255), padding=127),
+    Conv("3 to 4 channels", "other", (1, 3, 256, 256), (4, 3, 31, 31), padding=15),
+]
 
 
 def calls(library: ModuleType, operands: Operands, algorithm: str = "auto") -> Iterator[Callable[[], object]]:
@@ -61,18 +61,11 @@ def cost_row(name: str, layers: Sequence[Operands], other: ModuleType | None, tu
     return [name, *(f"{after / before - 1:+.1%}" for before, after in (*totals, totals.sum(axis=0)))]
 
 
-def hostile_operands(layer: Conv, dtype: Any, value: float, share: float | None) -> Operands:
-    operands, rng = normal_operands(layer, dtype), np.random.default_rng(1)
-    for image in (operands.x, operands.dy):
-        pixels = np.moveaxis(image, 1, -1)
-        pixels[(-1,) * (image.ndim - 1) if share is None else rng.random(pixels.shape[:-1]) < share] = value
-    return operands
-
-
 def hostile_row(name: str, layers: Sequence[Conv], dtype: Any, turns: int) -> list[str]:
     ratios = []
     for layer in layers:
-        operands = hostile_operands(layer, dtype, *HOSTILE_DATA[name])
+        operands = normal_operands(layer, dtype)
+        HOSTILE_DATA[name](operands, np.random.default_rng(1))
         pairs = zip(calls(convgrad, operands, "direct"), calls(convgrad, operands), strict=True)
         y, dx, dw = np.array([paired_seconds(*pair, turns) for pair in pairs])
         ratios.append([auto / direct for direct, auto in (y, dx, dw, dx + dw)])
@@ -87,16 +80,20 @@ def main() -> None:
     given = parser.parse_args()
     keep_freed_memory()
     other = given.against and load_other_build(given.against)
-    workloads = {layer.name: [normal_operands(layer)] for layer in LAYERS if other}
+    workloads = {layer.name: [normal_operands(layer)] for layer in LAYERS + LONG_FILTERS if other}
     workloads["ResNet-50, training"] = resnet50(given.model, training=True)
     workloads["ResNet-50, frozen statistics"] = resnet50(given.model, training=False)
     workloads["segmentation"] = segmentation()
     notes = [f"{processor_name()}, {convgrad.get_num_threads()} threads"]
     rows = [cost_row(name, layers, other, given.turns) for name, layers in workloads.items()]
     title = f"Time against {'the other build' if other else 'normal data'}"
-    print(Table(title, ["3x3 layers", *PASSES, "all three"], rows, notes, 1).markdown(), end="\n\n")
-    for kind, layers in ("3x3", LAYERS), ("narrow", NARROW_LAYERS):
-        for dtype in map(np.dtype, (np.float32, bfloat16)):
+    print(Table(title, ["layers", *PASSES, "all three"], rows, notes, 1).markdown(), end="\n\n")
+    for kind, layers, second_type in (
+        ("3x3", LAYERS, bfloat16),
+        ("narrow", NARROW_LAYERS, bfloat16),
+        ("long", LONG_FILTERS, np.float64),
+    ):
+        for dtype in map(np.dtype, (np.float32, second_type)):
             rows = [hostile_row(name, layers, dtype, given.turns // 8 + 1) for name in HOSTILE_DATA]
             title = f'Time against "direct": the worst of the {kind} layers in {dtype}'
             print(Table(title, ["x and dy", *PASSES, "dx and dw"], rows, notes, 1).markdown(), end="\n\n")

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import convgrad
+from convgrad.ops.explain import _plans
 from support import reference
 from support.accuracy import assert_equal
 from support.arrays import FLOAT32, FLOAT64, HALF_TYPES, LAYOUTS, Guarded, integers, normals, to_layout
@@ -112,3 +113,30 @@ def test_bad_borders_are_refused(length, mode, error, words):
     with pytest.raises(error, match=words):
         convgrad.conv(np.ones((1, 1, length)), np.ones((1, 1, 1)), padding=1, padding_mode=mode, out=out)
     assert (out == 7).all()
+
+
+@given(borders, generators, st.data())
+def test_strides_dilations_and_padding_far_beyond_the_image(mode, rng, data):
+    spacing = data.draw(st.integers(1, 12))
+    size, taps, outputs = (data.draw(st.integers(1, most)) for most in (6, 4, 4))
+    stride, dilation = (spacing * data.draw(st.integers(1, 9)) for _ in range(2))
+    spare = max((outputs - 1) * stride + (taps - 1) * dilation + 1 - size, 0) + data.draw(st.integers(0, stride - 1))
+    before = data.draw(st.integers(0, spare))
+    layer = Layer((1, 2, size), (3, 2, taps), stride, ((before, spare - before),), dilation, mode)
+    x, w, dy = (integers(rng, shape) for shape in (layer.x, layer.w, layer.y))
+    dx, dw = convgrad.conv_grad(x, w, dy, **layer.options)
+    assert_equal(convgrad.conv(x, w, **layer.options), reference.conv(x, w, **layer.options))
+    assert_equal(dx, reference.conv_dx(layer.x, w, dy, **layer.options))
+    assert_equal(dw, reference.conv_dw(x, layer.w, dy, **layer.options))
+    columns = convgrad.vol2col(x, (taps,), **layer.geometry)
+    assert_equal(np.einsum("oct,nctp->nop", w, columns), reference.conv(x, w, **layer.options))
+    assert_equal(convgrad.col2vol(np.einsum("oct,nop->nctp", w, dy), (size,), **layer.geometry), dx)
+
+
+@pytest.mark.cpu_only
+@every_border
+def test_padding_that_no_tap_reads_is_not_walked(mode):
+    options = {"padding": 2**20, "dilation": 2**20, "padding_mode": mode}
+    assert max(plan["pieces"] for plan in _plans((1, 1, 32, 32), (1, 1, 3, 3), **options)) <= 8
+    x = np.ones((1, 1, 32, 32), FLOAT32)
+    assert convgrad.conv_grad(x, np.ones((1, 1, 3, 3), FLOAT32), x, wrt="x", **options).sum() == 9 * x.size

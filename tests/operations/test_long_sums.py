@@ -8,9 +8,9 @@ from convgrad.ops.explain import _plans
 from support.accuracy import BOUNDS, Expected
 from support.arrays import BFLOAT16, FLOAT32, FLOAT64, LAYOUTS, Storage, normals
 from support.conv_trial import ConvTrial, images_in
-from support.layers import Layer
+from support.layers import BORDERS, Layer
 from support.machine import check_everywhere
-from support.reference import conv_dw, per_channel, prelu_grad
+from support.reference import conv_dw, conv_dx, per_channel, prelu_grad
 from support.unit_trial import UnitTrial
 
 LONG_SUMS = {
@@ -76,3 +76,19 @@ def test_winograd_filter_gradient_over_ten_million_pixels(rng):
     dw = convgrad.conv_grad(many_x, layer.w, many_dy, padding=1, wrt="w")
     expected = Expected(copies * conv_dw(x, layer.w, dy, **layer.options), None)
     expected.assert_within(BOUNDS["auto"][FLOAT32], dw, "dw")
+
+
+@pytest.mark.parametrize("mode", BORDERS)
+@pytest.mark.parametrize("padding", [(200_000,), (300, 200)], ids=str)
+def test_the_adjoint_of_a_wide_border(rng, padding, mode):
+    shape, options = (1, 2, *[4, 5][: len(padding)]), {"padding": padding, "padding_mode": mode}
+    w = np.ones((2, 1, *[1] * len(padding)), FLOAT32)
+    dy = normals(rng, (1, 2, *[length + 2 * cells for length, cells in zip(shape[2:], padding, strict=True)])) + 1
+    expected = Expected(conv_dx(shape, w, dy, groups=2, **options))
+
+    def run():
+        columns = dy.reshape(1, 2, *w.shape[2:], *dy.shape[2:])
+        dx = convgrad.conv_grad(shape, w, dy, groups=2, wrt="x", **options)
+        return {"dx": dx, "col2vol": convgrad.col2vol(columns, shape[2:], **options)}
+
+    check_everywhere(run, lambda found: [expected.assert_within(2e-7, found[name], name) for name in found], (1, 3))

@@ -8,7 +8,7 @@ from support import reference
 from support.accuracy import ALGORITHMS, BOUNDS, assert_equal
 from support.arrays import FLOAT32, FLOAT_TYPES, LAYOUTS, Storage, normals
 from support.conv_trial import expected_dx, expected_y
-from support.layers import FAMILY_LAYERS, MEDIUM_LAYERS
+from support.layers import FAMILY_LAYERS, MEDIUM_LAYERS, Layer
 from support.machine import check_everywhere
 
 CASES = [(name, FLOAT32) for name in MEDIUM_LAYERS] + [
@@ -105,3 +105,30 @@ def test_a_zero_filter_does_not_hide_a_nan(instruction_set, name, order):
     layer = FAMILY_LAYERS[name]
     x = Storage(order).place(np.full(layer.x, np.nan, np.float32))
     assert np.isnan(convgrad.conv(x, np.zeros(layer.w, np.float32), **layer.options)).all()
+
+
+SKIPPING_LAYERS = {
+    "after the last window": Layer((1, 1, 8), (1, 1, 3), stride=3),
+    "a row and a column": Layer((2, 19, 12, 14), (21, 19, 3, 3), stride=2),
+    "depthwise": Layer((2, 16, 12, 14), (16, 1, 3, 3), stride=2),
+    "5x5 in parts": Layer((2, 48, 44, 46), (48, 48, 5, 5), stride=2),
+    "between dilated taps": Layer((1, 3, 20, 6), (5, 3, 3, 1), dilation=(8, 1)),
+    "stride and dilation": Layer((1, 3, 23, 24), (3, 1, 3, 2), stride=(2, 3), dilation=(3, 4), padding=(1, 0)),
+    "under a border": Layer((1, 2, 12), (2, 2, 2), stride=4, dilation=5, padding=((1, 0),), padding_mode="reflect"),
+}
+
+
+@pytest.mark.parametrize("order", LAYOUTS)
+@pytest.mark.parametrize("name", SKIPPING_LAYERS)
+def test_a_cell_that_no_window_reads_has_no_gradient_under_a_nan_weight(rng, name, order):
+    layer = SKIPPING_LAYERS[name]
+    x, dy = (Storage(order).place(normals(rng, shape)) for shape in (layer.x, layer.y))
+    w = np.full(layer.w, np.nan, FLOAT32)
+    is_read = reference.conv_dx(layer.x, np.ones(layer.w), np.ones(layer.y), **layer.options) > 0
+    assert not is_read.all()
+
+    def run():
+        alone = convgrad.conv_grad(x, w, dy, wrt="x", **layer.options)
+        return {"alone": alone, "with dw": convgrad.conv_grad(x, w, dy, **layer.options)[0]}
+
+    check_everywhere(run, lambda found: [assert_equal(dx, np.where(is_read, np.nan, 0)) for dx in found.values()])

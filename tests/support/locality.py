@@ -9,14 +9,16 @@ from support.reference import Window, float64, per_channel
 
 
 def _peaks(image, w, size, groups, backward, **geometry):
-    """For each entry of the result, the largest magnitude that it reads."""
+    """For each entry of the result, the largest magnitude that it reads under a tap whose weights are not all 0."""
     window = Window(size, w.shape[2:], **geometry)
-    cells = np.abs(float64(image)).reshape(len(image), groups, -1, *image.shape[2:]).max(axis=2)
-    peaks = np.zeros((len(image), groups, *(size if backward else window.output)))
-    for _, outputs, inputs in window.taps():
+    cells = np.abs(float64(image)).reshape(len(image), groups, -1, *image.shape[2:]).max(axis=2)[:, :, None]
+    counts = (float64(w) != 0).reshape(groups, -1, *w.shape[1:]).any(axis=1 if backward else 2)
+    peaks = np.zeros((len(image), *counts.shape[:2], *(size if backward else window.output)))
+    for tap, outputs, inputs in window.taps():
         read, written = (outputs, inputs) if backward else (inputs, outputs)
-        peaks[written] = np.maximum(peaks[written], cells[read])
-    return np.repeat(peaks, w.shape[1] if backward else len(w) // groups, axis=1)
+        counted = counts[tap].reshape(groups, -1, *[1] * len(size))
+        peaks[written] = np.maximum(peaks[written], np.where(counted, cells[read], 0))
+    return peaks.reshape(len(image), -1, *peaks.shape[3:])
 
 
 class LocalBound:
@@ -31,13 +33,13 @@ class LocalBound:
         self.peaks = _peaks(image, w, (x_shape or image.shape)[2:], backward=bool(x_shape), **options)
         self.allowed = (1e-12 if image.dtype == FLOAT64 else 1e-4) * self.peaks * per_channel(sums, image.ndim)
 
-    def assert_holds(self, result, name):
+    def assert_holds(self, result, name, where=True):
         allowed = self.allowed
         if result.dtype in HALF_TYPES:
             limits = finfo(result.dtype)
             rounding = float(limits.eps) * (np.abs(self.exact) + allowed) + float(limits.smallest_subnormal)
             allowed = allowed + np.where(self.peaks > 0, rounding / 2, 0)
-        wrong = ~(np.abs(float64(result) - self.exact) <= allowed)
+        wrong = where & ~(np.abs(float64(result) - self.exact) <= allowed)
         assert not wrong.any(), f"{wrong.sum()} entries of {name} break the bound, first at {np.argwhere(wrong)[0]}"
 
 

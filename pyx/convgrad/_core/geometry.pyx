@@ -3,6 +3,7 @@
 from convgrad.capi cimport (
     CONVGRAD_CHANNELS_FIRST, CONVGRAD_CHANNELS_LAST, CONVGRAD_PAD_WRAP, CONVGRAD_PAD_ZEROS, CONVGRAD_VALUE_ERROR,
 )
+from convgrad._core.padding cimport shorten_padding
 from convgrad._core.problem cimport Axis
 from convgrad._core.status cimport expect_choice, refuse, shape_text
 
@@ -97,6 +98,7 @@ cdef void take_border(Verdict* verdict, int64_t mode, Geometry* geometry) noexce
             geometry.border.mode = mode
     for axis in range(3 if geometry.border.mode else 0):
         conv = &geometry.axis[axis]
+        shorten_padding(conv, mode)
         geometry.border.before[axis], geometry.border.size[axis] = conv.before, conv.input
         conv.input, conv.before = max(conv.before + conv.input, reach_of(conv)), 0
 

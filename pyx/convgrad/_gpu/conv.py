@@ -53,6 +53,11 @@ def _shared_bytes(kernel: _Kernel, real_bytes: int, index_bits: int) -> int:
     return tables + max(results, slabs)
 
 
+def _may_skip_cells(axis: WindowAxis) -> bool:
+    reached = (axis.output - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1 - axis.before
+    return axis.dilation > 1 or reached < axis.input
+
+
 def _axis_fields(axis: WindowAxis, backward: bool, filter_step: int) -> dict[str, Any]:
     reach = (axis if backward else axis._replace(stride=1, before=0)).phases()
     period, most_taps = reach["period"], ceil_div(axis.kernel, reach["tap_period"])
@@ -138,6 +143,7 @@ class _Pass:
         views = [view for view in (source, image, filters, bias, moments) if view is not None]
         fields = dict(self._fields(), pieces=pieces, cut_length=cut_length, cut_step=self.terms * self.pitch)
         fields |= dict(filter=filters, bias=bias, accumulate=accumulate, moments=moments)
+        fields |= dict(skips_cells=self.backward and any(map(_may_skip_cells, axes)))
         arguments = Arguments(fields, max(pieces, *(view.reach for view in views), *(axis.reach for axis in axes)))
 
         variant: dict[str, int | str] = {"KIND": kind_of(source.dtype), "FOR_FILTER": int(self.for_filter)}

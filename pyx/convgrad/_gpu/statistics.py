@@ -9,7 +9,7 @@ from convgrad._gpu.runtime.launches import THREADS, Arguments, Launches, bits_to
 from convgrad._gpu.runtime.views import Axis, Ints, View, kind_of, walk
 from convgrad._gpu.sweep import sweep_over
 
-MOMENTS = np.dtype((np.void, 24))
+MOMENTS = np.dtype((np.void, 32))
 _VECTORS = "running_mean", "running_var", "mean", "mean_excess", "invstd"
 
 

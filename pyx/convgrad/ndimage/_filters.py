@@ -1,14 +1,17 @@
-"""`correlate` and `convolve`: their types, and whether the kernels can take the arrays as they are."""
+"""`correlate` and `convolve`: their types, and complex filters as real ones."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
-from convgrad.ndimage._stencil import Array, Stencil
-from convgrad.ndimage._tiles import filter_in_tiles
+from convgrad import _bind
+from convgrad._borders import MODES
+from convgrad.ndimage._stencil import Stencil
 from convgrad.ops._arrays import asarray
+from convgrad.ops._types import Array, DType
 
-_LARGEST_SINGLE_SUM = 2**14  # up to which float32 leaves an integer result's error under 1/30
+_FLOAT64_DIGITS = 53
 
 
 def correlate(
@@ -28,9 +31,10 @@ def correlate(
     input : array
         Of any rank and numeric type.
     weights : array
-        With an axis for each of `axes`, at most three of them longer than 1. Complex ones are conjugated.
+        With an axis for each of `axes`. Complex ones are conjugated.
     output : ndarray or dtype, optional
-        By default a new array of the type of `input`. An integer result loses its fraction, and wraps around.
+        By default a new array of the type of `input`. An integer result loses its fraction, unless it is a whole
+        number but for the rounding of `weights`.
     mode : {"reflect", "mirror", "nearest", "wrap", "constant"}
         SciPy's names, also with its ``grid-`` spellings. ``"reflect"`` repeats the edge, and ``"mirror"`` does not.
     cval : number
@@ -62,30 +66,78 @@ def _filter(
 ) -> Array:
     source = asarray(input, "input")
     stencil = Stencil.read(weights, source.ndim, mode, origin, axes, convolves=convolves)
-    constant = asarray(cval, "cval")
-    if constant.ndim or (constant.imag and source.dtype.kind != "c"):
-        raise ValueError(f"cval is {cval!r}; expected one number, which is real unless input is complex")
-    cval = 0 if stencil.mode != "zeros" else complex(constant) if constant.imag else float(constant.real)
+    cval = _read_cval(cval, source)
     result = _read_output(output, source, is_complex="c" in (source.dtype.kind, stencil.weights.dtype.kind))
     if source.size == 0:
         return result
-    dtype = _working_type(source, stencil.weights, result, cval)
-    is_real = stencil.weights.dtype.kind != "c" and source.dtype.kind == "c"  # then they take half the work
-    stencil = stencil._replace(weights=stencil.weights.astype(dtype))
-    target = np.empty_like(result) if np.may_share_memory(source, result) else result
-    if cval == 0 and all(array.dtype == dtype and array.flags.aligned for array in (source, target)):
-        (stencil._replace(weights=stencil.weights.real) if is_real else stencil).apply(source, target)
+    overlaps = output is result and (
+        np.may_share_memory(source, result) or np.may_share_memory(stencil.weights, result)
+    )
+    target = np.empty_like(result) if overlaps else result
+    if target.dtype.kind == "c":
+        _filter_parts(source, stencil, cval, target)
     else:
-        filter_in_tiles(*_with_an_axis(source, target, stencil), cval)
-    if target is not result:
+        _filter_real(source, stencil, cval.real, target)
+    if overlaps:
         result[...] = target
     return result
 
 
-def _with_an_axis(source: Array, target: Array, stencil: Stencil) -> tuple[Array, Array, Stencil]:
-    if source.ndim:
-        return source, target, stencil
-    return source[None], target[None], stencil._replace(weights=stencil.weights[None], padding=((0, 0),))
+def _filter_parts(source: Array, stencil: Stencil, cval: complex, target: Array) -> None:
+    """A part that an operand lacks takes no part, so an Inf in a real part leaves the imaginary one alone."""
+    real, imaginary = (stencil._replace(weights=part) for part in (stencil.weights.real, stencil.weights.imag))
+    _filter_real(source.real, real, cval.real, target.real)
+    if source.dtype.kind != "c":
+        _filter_real(source, imaginary, cval.real, target.imag)
+        return
+    _filter_real(source.imag, real, cval.imag, target.imag)
+    if stencil.weights.dtype.kind == "c":
+        term = np.empty(target.shape, np.promote_types(source.real.dtype, target.real.dtype))
+        with np.errstate(all="ignore"):
+            _filter_real(source.imag, imaginary, cval.imag, term)
+            target.real -= term
+            _filter_real(source.real, imaginary, cval.real, term)
+            target.imag += term
+
+
+def _filter_real(source: Array, stencil: Stencil, cval: float, target: Array) -> None:
+    weights, before = stencil.weights, stencil.before
+    if not source.ndim:
+        source, weights, before, target = source[None], weights[None], (0,), target[None]
+    # SciPy has no types but the kernel's. The others, such as float16, go through a copy.
+    if not _suits_kernel(source.dtype):
+        source = source.astype(np.float32 if source.itemsize <= 2 else np.float64)
+    sums = target if _suits_kernel(target.dtype) else np.empty_like(target, np.float64)
+    digits, weights = _digits_of(weights.dtype), np.array(weights, np.float64, order="C")
+    _bind.correlate.correlate(source, weights, digits, before, MODES.index(stencil.mode), cval, sums)
+    if sums is not target:
+        with np.errstate(all="ignore"):
+            target[...] = sums
+
+
+def _suits_kernel(dtype: DType) -> bool:
+    return (dtype.kind, dtype.itemsize) in _bind.correlate.NUMBER_TYPES
+
+
+@functools.cache
+def _digits_of(dtype: DType) -> int:
+    """The binary digits to which weights of this type have been rounded. Integers become float64."""
+    if dtype.itemsize >= 8 or "float" not in dtype.name:
+        return _FLOAT64_DIGITS
+    if dtype.type.__module__ == "numpy":
+        return int(np.finfo(dtype.type).nmant) + 1
+    import ml_dtypes  # which is slow, but whoever has its types has done it
+
+    return int(ml_dtypes.finfo(dtype.type).nmant) + 1
+
+
+def _read_cval(cval: Any, source: Array) -> complex:
+    if type(cval) is float:
+        return cval
+    constant = asarray(cval, "cval")
+    if constant.ndim or (constant.imag and source.dtype.kind != "c"):
+        raise ValueError(f"cval is {cval!r}; expected one number, which is real unless input is complex")
+    return complex(constant)
 
 
 def _read_output(output: Any, source: Array, *, is_complex: bool) -> Array:
@@ -102,16 +154,5 @@ def _read_output(output: Any, source: Array, *, is_complex: bool) -> Array:
         dtype = source.dtype.newbyteorder("=") if output is None else np.dtype(output)
     except TypeError:
         raise TypeError(f"output is of type {type(output).__name__}; expected an ndarray or a dtype") from None
-    result = np.empty_like(source, np.promote_types(dtype, np.complex64) if is_complex else dtype)
+    result = np.empty(source.shape, np.promote_types(dtype, np.complex64) if is_complex else dtype)
     return asarray(result, "output")
-
-
-def _working_type(source: Array, weights: Array, result: Array, cval: Any) -> np.dtype[Any]:
-    """Single precision serves where the result has no more, or is a small integer."""
-    if result.dtype.kind in "biu":
-        largest = max(255, abs(cval)) * np.abs(weights, dtype=np.float64).sum()
-        is_single = source.itemsize == 1 and largest <= _LARGEST_SINGLE_SUM
-    else:
-        is_single = all(np.can_cast(array.dtype, np.complex64) for array in (source, result))
-    is_complex = "c" in (source.dtype.kind, weights.dtype.kind)
-    return np.promote_types(np.float32 if is_single else np.float64, np.complex64 if is_complex else np.float32)

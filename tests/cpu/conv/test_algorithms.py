@@ -37,6 +37,7 @@ PAIRS = [(variant, name) for variant in chooser.variants() for name in LAYERS if
 
 
 def verify_forced(variant, trial, thread_counts):
+    """Returns whether the variant has accepted any pass."""
     accepted = accepted_passes(variant, trial.layer)
     with forcing(variant):
         for results in CALLS:
@@ -45,6 +46,7 @@ def verify_forced(variant, trial, thread_counts):
                 trial.verify("auto", tuple(results), thread_counts)
                 ran = chooser.last_run()
                 assert {ran[results[name]] for name in accepted & results.keys()} == {variant}
+    return bool(accepted)
 
 
 def test_every_variant_accepts_several_layers():
@@ -55,16 +57,30 @@ def test_every_variant_accepts_several_layers():
 @pytest.mark.parametrize(("turn", "variant", "name"), [(turn, *pair) for turn, pair in enumerate(PAIRS)], ids=str)
 def test_medium_layers(turn, variant, name):
     dtype, order = FLOAT_TYPES[turn // 2 % 4], LAYOUTS[turn % 2]
-    verify_forced(variant, ConvTrial(LAYERS[name], dtype, normals, images_in(order), accumulate=turn % 3 == 0), (1, 3))
+    trial = ConvTrial(LAYERS[name], dtype, normals, images_in(order), accumulate=turn % 3 == 0)
+    assert verify_forced(variant, trial, (1, 3))
 
 
-@pytest.mark.parametrize(("turn", "variant", "name"), [(turn, *pair) for turn, pair in enumerate(PAIRS)][::3], ids=str)
+def with_border(turn, name):
+    return replace(LAYERS[name], padding=LAYERS[name].padding or 2, padding_mode=BORDERS[turn // 3 % 4])
+
+
+BORDERED = [
+    (turn, variant, name)
+    for turn, (variant, name) in list(enumerate(PAIRS))[::3]
+    if accepted_passes(variant, with_border(turn, name))
+]
+
+
+def test_every_variant_accepts_a_layer_with_a_border():
+    assert {variant for _, variant, _ in BORDERED} == set(chooser.variants())
+
+
+@pytest.mark.parametrize(("turn", "variant", "name"), BORDERED, ids=str)
 def test_medium_layers_with_a_border(turn, variant, name):
-    layer = replace(LAYERS[name], padding=LAYERS[name].padding or 2, padding_mode=BORDERS[turn // 3 % 4])
-    trial = ConvTrial(
-        layer, FLOAT_TYPES[turn // 12 % 4], normals, images_in(LAYOUTS[turn % 5 % 2]), accumulate=turn % 7 < 2
-    )
-    verify_forced(variant, trial, (1, 3))
+    dtype, order = FLOAT_TYPES[turn // 12 % 4], LAYOUTS[turn % 5 % 2]
+    trial = ConvTrial(with_border(turn, name), dtype, normals, images_in(order), accumulate=turn % 7 < 2)
+    assert verify_forced(variant, trial, (1, 3))
 
 
 @settings(max_examples=3 * settings.default.max_examples)
@@ -72,8 +88,7 @@ def test_medium_layers_with_a_border(turn, variant, name):
 def test_small_layers(layer, dtype, order, seed, border):
     trial = ConvTrial(replace(layer, padding_mode=border), dtype, normals, images_in(order), seed=seed)
     assume(all(expected.is_typical(dtype) for expected in trial.expected.values()))
-    for variant in chooser.variants():
-        verify_forced(variant, trial, [2])
+    assert any([verify_forced(variant, trial, [2]) for variant in chooser.variants()]) or not layer.x[0]
 
 
 @pytest.mark.parametrize("mode", ["train", "infer"])

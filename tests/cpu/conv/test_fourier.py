@@ -103,6 +103,42 @@ def test_a_non_finite_weight_spoils_its_own_channel(rng):
     assert not y[:, 0].any()
 
 
+def test_an_infinite_weight_gives_infinities(rng):
+    x, w = normals(rng, (1, 1, 9000)), normals(rng, (1, 1, 1000))
+    w[..., 7] = np.inf
+    assert_equal(convgrad.conv(x, w), np.inf * x[..., 7:8008])
+
+
+@pytest.mark.parametrize(
+    ("size", "taps", "dtype"), [((128,) * 3, 81, FLOAT64), ((256,) * 3, 61, FLOAT32), ((5000,) * 2, 3001, FLOAT64)]
+)
+def test_no_filter_is_too_large(size, taps, dtype):
+    x, w = (np.broadcast_to(dtype.type(1), (1, 1, *shape)) for shape in (size, [taps] * len(size)))
+    plans = _plans(x, w, padding="same")
+    assert [plan["algorithm"] for plan in plans] == ["fourier"] * 3
+    assert max(plan["scratch"] for plan in plans) < (64 << 20) + 16 * w.nbytes
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        Layer((1, 2, 97, 100, 100), (1, 2, 67, 70, 70), padding=((3, 9), (0, 0), (0, 0))),
+        Layer((1, 1, 1300, 1300), (1, 1, 1001, 1003), padding=5, padding_mode="reflect"),
+    ],
+    ids=["volume", "image"],
+)
+def test_a_filter_too_large_for_one_tile_is_taken_in_parts(rng, layer):
+    from scipy.signal import fftconvolve
+
+    x, w, dy = (integers(rng, shape, FLOAT32) for shape in (layer.x, layer.w, layer.y))
+    padded = np.pad(x[0].astype(float), [(0, 0), *layer.window.padding], layer.padding_mode or "constant")
+    assert "in parts" in _plans(x.astype(float), w.astype(float), **layer.options)[-1]["panel"]
+    y, (dx, dw) = convgrad.conv(x, w, **layer.options), convgrad.conv_grad(x, w, dy, **layer.options)
+    assert_equal(y[0], fftconvolve(padded, np.flip(w[0]).astype(float), "valid").round())
+    assert_equal(dw[0], fftconvolve(padded, np.flip(dy[0]).astype(float), "valid").round())
+    assert np.vdot(dx.astype(float), x) == np.vdot(y.astype(float), dy)
+
+
 def test_a_nan_reaches_only_the_taps_that_read_it(rng):
     x, dy = normals(rng, (1, 1, 9000)), normals(rng, (1, 1, 8001))
     x[..., 9] = np.nan

@@ -8,12 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import convgrad
+from convgrad._cpu.conv import chooser
 from convgrad.ops.explain import _plans
 from support.accuracy import assert_equal
 from support.arrays import FLOAT16, FLOAT32, FLOAT64, FLOAT_TYPES, LAYOUTS, Storage, normals
 from support.layers import PARTED_LAYERS, SCHEME_LAYERS, WINOGRAD_LAYERS, Layer
 from support.locality import FILTERS, IMAGES, LocalBound
-from support.machine import check_everywhere
+from support.machine import check_everywhere, forcing
 from support.reference import per_channel
 
 LAYERS = (
@@ -76,8 +77,17 @@ def test_every_scheme_keeps_the_bound(scheme, dtype):
 @pytest.mark.parametrize("weights", ["constant", "one tap"])
 def test_equal_terms_keep_the_bound(weights, channels):
     layer = Layer((2, channels, 48, 48), (32, channels, 3, 3), padding=1)
-    assert _plans(layer.x, layer.w, padding=1)[0]["algorithm"] == "winograd F(4x4, 3x3)"
-    verify_drawn(layer, "low steps", weights, FLOAT32, LAYOUTS[1], channels)
+    rng = np.random.default_rng(channels)
+    x = Storage(LAYOUTS[1]).place(IMAGES["low steps"](rng, layer.x, 0).astype(FLOAT32))
+    w = FILTERS[weights](rng, layer.w)
+    w = np.where(w, -w, -1e-9).astype(FLOAT32)  # with no zeros and no positive channel, so that Winograd keeps it
+    bound = LocalBound(x, w, layer.options)
+
+    def check(results):
+        assert chooser.last_run()["image"].startswith("winograd")
+        bound.assert_holds(results["y"], "y")
+
+    check_everywhere(lambda: {"y": convgrad.conv(x, w, padding=1)}, check, thread_counts=(1, 7))
 
 
 def test_a_hole_in_a_mask_stays_empty(instruction_set):
@@ -131,7 +141,8 @@ def test_non_finite_entries_are_those_of_the_plain_sum(rng, backward, name, dens
         assert (np.abs(results["y"][finite] - bound.exact[finite]) <= bound.allowed[finite]).all()
 
     run = partial(convgrad.conv_transpose, x, w, layer.x[2:]) if backward else partial(convgrad.conv, x, w)
-    check_everywhere(lambda: {"y": run(**layer.options)}, check)
+    with forcing(_plans(layer.x, layer.w, **layer.options)[backward]["algorithm"]):  # many an Inf would avert it
+        check_everywhere(lambda: {"y": run(**layer.options)}, check)
 
 
 @pytest.mark.parametrize("scheme", SCHEME_LAYERS)
@@ -142,3 +153,10 @@ def test_an_empty_image_does_not_hide_a_non_finite_weight(instruction_set, rng, 
     y = convgrad.conv(np.zeros(layer.x, np.float32), w, **layer.options)
     assert np.isnan(y[:, [3, -1]]).all()
     assert not np.delete(y, [3, -1], axis=1).any()
+
+
+def test_an_image_with_many_an_inf_goes_to_the_plain_sum(rng):
+    x = normals(rng, (8, *SQUARE.x[1:]))
+    x[rng.random(x.shape) < 0.2] = np.inf
+    convgrad.conv(x, normals(rng, SQUARE.w), padding=1)
+    assert chooser.last_run()["image"].endswith("lanes")

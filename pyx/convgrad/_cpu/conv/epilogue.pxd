@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from convgrad.capi cimport CONVGRAD_ACT_NONE
-from convgrad._core.problem cimport Border
+from convgrad._core.problem cimport Border, Geometry
 from convgrad._cpu.elementwise.moments cimport Moments
 from convgrad._cpu.kernels.leaves cimport Activation, Leaves, Mode
 from convgrad._cpu.tensor.border cimport inside_of
@@ -11,12 +11,14 @@ from convgrad._cpu.tensor.strided cimport Box, Strided
 
 # The image that a pass writes, and what happens to a block on its way there, in this order.
 cdef struct Sink:
+    const Geometry* skipped_by  # NULL unless its windows may leave out cells of this dx; see unread.pyx
     const Border* border  # or NULL. Blocks are then of the padded image, and folding.pyx adds their padding in.
     bint normalizes
     char* coefficients[3]  # mean, gain and bias per channel, as reals
     Strided residual  # added unless its data is NULL
     Activation activation  # only if it normalises
     bint measures  # takes the Moments of each channel, as stored
+    double eps  # that will be added to their variance
     Strided array
     Mode mode
     int64_t channels  # per group
@@ -30,7 +32,8 @@ cdef inline bint activates(const Sink* sink) noexcept nogil:
 
 
 cdef inline bint is_plain(const Sink* sink) noexcept nogil:
-    return not (sink.border or sink.normalizes or sink.residual.data or activates(sink) or sink.measures)
+    return not (sink.skipped_by or sink.border or sink.normalizes or sink.residual.data or activates(sink)
+                or sink.measures)
 
 
 cdef inline void expect_result(PrefetchQueue* ahead, const Sink* sink, const Box* box) noexcept nogil:

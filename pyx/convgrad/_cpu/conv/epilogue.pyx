@@ -3,7 +3,7 @@
 from libc.string cimport memcpy
 
 from convgrad.capi cimport CONVGRAD_ACT_NONE
-from convgrad._cpu.elementwise.moments cimport merge_moments
+from convgrad._cpu.elementwise.moments cimport Samples, merge_measured
 from convgrad._cpu.kernels.leaves cimport ADD, WRITE, RoundLeaf, Row, RowLeaf
 from convgrad._cpu.tensor.loops cimport Loop, Loops, add_loop, advance, begin_loops, merge_loops, take_loop
 from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, DEPTH, GROUP, PACK, UNPACK, WIDTH, array_at, move
@@ -84,7 +84,9 @@ cdef void measure_band(const Leaves* leaves, const Sink* sink, Band* band, Momen
                         round_as_stored(values + pixel * pitch, band.count)
                 leaves.column_moments(means, squares, values, pitch, pixels, band.count)
             for channel in range(band.count):
-                merge_moments(&moments[band.first + channel * band.spacing], pixels, means[channel], squares[channel])
+                merge_measured(leaves, &moments[band.first + channel * band.spacing],
+                               Samples(values + channel * leaves.real_bytes, pitch, pixels), means[channel],
+                               squares[channel], sink.eps)
             first += pixels
         if not advance(&band.lines):
             return

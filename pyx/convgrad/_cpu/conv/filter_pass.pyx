@@ -19,7 +19,7 @@ from convgrad._cpu.kernels.leaves cimport ADD, WRITE, Mode, Move
 from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, even_size, round_up
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.team cimport keep_going, raise_flag, read_flag, run_pieces, threads_for, useful_threads
-from convgrad._cpu.tensor.blocking cimport fit_blocks
+from convgrad._cpu.tensor.blocking cimport fit_blocks, place_block
 from convgrad._cpu.tensor.linear cimport Linear, add_axis, begin_linear, is_dense, move_range
 from convgrad._cpu.tensor.prologue cimport sum_channels
 from convgrad._cpu.tensor.strided cimport (
@@ -124,6 +124,8 @@ cdef void plan_filter(Plan* plan, Plan* companion, const Job* job, const Team* t
     plan.at.partials = carve(&plan.shared_bytes, bias_bytes(plan) + (
         plan.cuts * filter_size(job) * job.leaves.real_bytes if job.wants_dw and not skips_partials(plan) else 0))
     plan.sums.is_long = ceil_div(plan.blocks.count, plan.cuts) > plan.sums.stretch or plan.sums.lanes > 1
+    if plan.algorithm.collect:
+        plan.sums.plain_at = carve(&plan.own_bytes, plan.sums.size)
     if plan.sums.is_long:
         plan.sums.totals_at = carve(&plan.own_bytes, plan.sums.size // job.leaves.real_bytes * sizeof(double))
     if companion and not thrift and job.wants_image and plan.invites_dx and not job.sink.border:
@@ -176,6 +178,23 @@ cdef void add_block(Worker* worker, Worker* companion, const Box* box, int64_t c
         add_to_bias(worker, box, cut)
 
 
+cdef void collect_sums(Worker* worker, const Box* box) noexcept nogil:
+    # Joins the two kinds of sums. Values that are not finite are summed plainly, so the others show an overflow.
+    cdef const Plan* plan = worker.plan
+    cdef char* sums = worker.own + plan.sums.at
+    cdef int64_t size = plan.leaves.real_bytes
+    cdef Move plain = Move(sums, 0, worker.own + plan.sums.plain_at, 0, size, 1, plan.sums.size // size, size, ADD, 0)
+    if worker.has_transformed:
+        plan.algorithm.collect(worker, box)
+        if not plan.leaves.all_finite(sums, plan.sums.size // size):
+            raise_flag(worker.spoilt)
+    else:
+        memset(sums, 0, plan.sums.size)
+    if worker.has_plain:
+        plan.leaves.load[<int>plan.sums.layout.kind](&plain)
+    worker.has_transformed = worker.has_plain = False
+
+
 cdef void unfold_totals(const Plan* plan, const double* totals, char* sums) noexcept nogil:
     # An entry's parts are added up into its first lane.
     cdef int64_t lanes = plan.sums.lanes
@@ -208,7 +227,7 @@ cdef bint deposit(const Worker* worker, const Box* box, int64_t cut) noexcept no
     target.step[GROUP] = target.step[OUT] * job.geometry.out_channels
     target = array_at(&target, part.start)
     move(plan.leaves, &target, &sums, part.count, UNPACK, mode)
-    return not checks_finite(plan) or plan.leaves.all_finite(sums.data, plan.sums.size // sums.itemsize)
+    return plan.algorithm.rigour != PLAIN or plan.leaves.all_finite(sums.data, plan.sums.size // sums.itemsize)
 
 
 cdef void filter_piece(const void* task, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
@@ -235,7 +254,7 @@ cdef void filter_piece(const void* task, Team* team, int64_t piece, char* own, i
         add_block(worker, companion, &box, cut)
         worker.fresh = (block + 1 - first) % plan.sums.stretch == 0 or block + 1 == end
         if worker.fresh and plan.algorithm.collect and not read_flag(worker.spoilt):
-            plan.algorithm.collect(worker, &box)
+            collect_sums(worker, &box)
         if worker.fresh and plan.sums.is_long:
             plan.leaves.fold(totals, own + plan.sums.at, plan.sums.size // plan.sums.layout.itemsize)
         if not keep_going(team, thread):
@@ -245,6 +264,18 @@ cdef void filter_piece(const void* task, Team* team, int64_t piece, char* own, i
             unfold_totals(plan, totals, own + plan.sums.at)
         if plan.job.wants_dw and not read_flag(worker.spoilt) and not deposit(worker, &box, cut):
             raise_flag(worker.spoilt)
+
+
+cdef void screen_piece(const void* task, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
+    # Pieces are [group][block].
+    cdef const Plan* plan = <const Plan*>task
+    cdef Worker* worker = begin_worker(plan, team, thread, own)
+    cdef Box box
+    worker.block = piece % plan.blocks.count
+    place_block(&plan.blocks, worker.block, &box)
+    box.start[GROUP], box.count[GROUP] = piece // plan.blocks.count, 1
+    box.start[CHANNEL], box.count[CHANNEL] = 0, plan.outs
+    plan.algorithm.screen_block(worker, &box)
 
 
 cdef void merge_piece(const void* task, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
@@ -273,10 +304,12 @@ cdef void merge_bias(const Plan* plan, const double* partials) noexcept nogil:
 
 
 cdef bint run_filter_pass(const Plan* plan, Team* team) noexcept nogil:
-    # Returns False if dw is still to be made: the fast kernels can spread a NaN or Inf to taps that never met it.
+    # Returns False if dw is still to be made: a transform has overflowed, or the depthwise stencil has met a NaN or
+    # Inf, which it can spread to taps that never met it.
     cdef int spoilt = False
     cdef FilterPass task = FilterPass(plan, &spoilt)
     cdef int64_t merges = ceil_div(filter_size(plan.job), MERGED_AT_ONCE)
+    cdef int64_t screenings = plan.job.geometry.groups * plan.blocks.count
     cdef int threads
     memset(team.shared + plan.at.partials, 0, bias_bytes(plan))
     note_run(plan)
@@ -284,6 +317,9 @@ cdef bint run_filter_pass(const Plan* plan, Team* team) noexcept nogil:
         plan.algorithm.prepare(plan, team.shared)
     if plan.companion:
         pack_filter(plan.companion, team)
+    if plan.screens:
+        threads = threads_for(team, min(screenings, useful_threads(team, plan.cycles)))
+        run_pieces(team, screen_piece, plan, screenings, 1, threads, plan.cycles / screenings)
     run_plan(plan, team, filter_piece, &task)
     if plan.job.dbias.present:
         merge_bias(plan, <double*>(team.shared + plan.at.partials))

@@ -11,11 +11,13 @@ from libc.string cimport memset
 from convgrad._core.problem cimport Border
 from convgrad._cpu.conv.epilogue cimport deliver
 from convgrad._cpu.conv.plan cimport block_extent
+from convgrad._cpu.conv.unread cimport clear_unread
 from convgrad._cpu.kernels.leaves cimport ADD
 from convgrad._cpu.runtime.integers cimport carve, round_up
 from convgrad._cpu.runtime.team cimport keep_going
 from convgrad._cpu.tensor.blocking cimport place_part
 from convgrad._cpu.tensor.border cimport Stretch, inside_of, keep_within, stretch_at
+from convgrad._cpu.tensor.border_sums cimport add_from_totals, add_to_totals, needs_totals, totals_like
 from convgrad._cpu.tensor.strided cimport (
     AXES, CHANNEL, CHANNELS_ADJACENT, DEPTH, GROUP, GROUPS_ADJACENT, PACK, PLANAR, WIDTH, array_in, is_planar, lay_out,
     move, packed_array, pixels_of,
@@ -29,6 +31,10 @@ cdef void plan_folding(Plan* plan) noexcept nogil:
     plan.folded = packed_array(plan.leaves, NULL)
     plan.folded_bytes = lay_out(&plan.folded, PLANAR if is_planar(&plan.block) else (
         GROUPS_ADJACENT if plan.block.step[GROUP] < plan.block.step[CHANNEL] else CHANNELS_ADJACENT), extent, 1)
+    plan.folds_in_totals = needs_totals(&plan.job.geometry, 1)
+    if plan.folds_in_totals:
+        plan.folded = totals_like(&plan.folded)
+        plan.folded_bytes = plan.folded_bytes // plan.leaves.real_bytes * plan.folded.itemsize
     plan.at.folded = carve(&plan.own_bytes, plan.folded_bytes)
 
 
@@ -52,6 +58,12 @@ cdef bint narrow_visit(const Worker* worker, int axis, Box* visit) noexcept nogi
     return low < high
 
 
+cdef inline void begin_bringing(Worker* worker) noexcept nogil:
+    if not worker.has_brought:
+        memset(worker.own + worker.plan.at.folded, 0, worker.plan.folded_bytes)
+    worker.has_brought = True
+
+
 cdef void visit_part(Worker* worker, const Box* home, int axis, Box visit, bint is_home) noexcept nogil:
     is_home &= visit.start[axis] == home.start[axis]
     if not narrow_visit(worker, axis, &visit):
@@ -59,9 +71,7 @@ cdef void visit_part(Worker* worker, const Box* home, int axis, Box visit, bint 
     if axis < WIDTH:
         visit_along(worker, home, axis + 1, &visit, is_home)
     elif not is_home and keep_going(worker.team, worker.thread):
-        if not worker.has_visited:
-            memset(worker.own + worker.plan.at.folded, 0, worker.plan.folded_bytes)
-        worker.has_visited = True
+        begin_bringing(worker)
         worker.plan.algorithm.image_block(worker, &visit)
 
 
@@ -91,7 +101,9 @@ cdef void make_folded_block(Worker* worker, const Box* box) noexcept nogil:
     worker.owned = inside_of(worker.plan.job.sink.border, box)
     if pixels_of(worker.owned.count) == 0:
         return
-    worker.is_visiting, worker.has_visited = True, False
+    worker.is_visiting, worker.has_brought = True, False
+    if worker.plan.folds_in_totals and pixels_of(worker.owned.count) < pixels_of(box.count):
+        begin_bringing(worker)  # for the block's own padding
     visit_along(worker, box, DEPTH, box, True)
     worker.is_visiting = False
     worker.plan.algorithm.image_block(worker, box)
@@ -121,7 +133,11 @@ cdef void add_along(const Worker* worker, int axis, const Box* box, Strided sour
         cells.data = target.data + (stretch.first - owned.start[axis]) * target.step[axis]
         if axis < WIDTH:
             add_along(worker, axis + 1, box, part, cells, count, is_target and stretch.is_inside)
-        elif not (is_target and stretch.is_inside):
+        elif is_target and stretch.is_inside:
+            continue
+        elif worker.plan.folds_in_totals:
+            add_to_totals(&part, &cells, count)
+        else:
             move(worker.plan.leaves, &part, &cells, count, PACK, ADD)
 
 
@@ -129,6 +145,8 @@ cdef void store_block(Worker* worker, const Box* box, const Strided* block) noex
     # Where an algorithm hands over its results: all pixels of its box, in some or all of its channels.
     cdef const Plan* plan = worker.plan
     cdef const Border* border = plan.job.sink.border
+    if plan.job.sink.skipped_by:
+        clear_unread(plan.leaves, plan.job.sink.skipped_by, box, block)
     if not border:
         deliver(plan.leaves, &plan.job.sink, box, block, plan.mode, worker.moments)
         return
@@ -143,8 +161,10 @@ cdef void store_block(Worker* worker, const Box* box, const Strided* block) noex
         return
     for axis in range(DEPTH, AXES):
         inside.data += (worker.owned.start[axis] + border.before[axis - DEPTH] - box.start[axis]) * inside.step[axis]
-    add_along(worker, DEPTH, box, block[0], inside, cells.count, True)
+    add_along(worker, DEPTH, box, block[0], brought if plan.folds_in_totals else inside, cells.count, True)
     cells = inside_of(border, box)
-    if worker.has_visited:
+    if worker.has_brought and plan.folds_in_totals:
+        add_from_totals(plan.leaves, &brought, &inside, cells.count)
+    elif worker.has_brought:
         move(plan.leaves, &brought, &inside, cells.count, PACK, ADD)
     deliver(plan.leaves, &plan.job.sink, &cells, &inside, plan.mode, worker.moments)

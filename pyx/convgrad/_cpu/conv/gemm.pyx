@@ -3,20 +3,19 @@
 from libc.string cimport memcmp, memset
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.kernels.leaves cimport Microkernel
 from convgrad._cpu.runtime.integers cimport ceil_div, even_size
 from convgrad._cpu.tensor.pack cimport fill_pack, output_step, tap_offset
 from convgrad._cpu.tensor.prefetch cimport stack_of
-from convgrad._cpu.tensor.strided cimport AXES, BATCH, DEPTH, HEIGHT, WIDTH, offset_of, real_kind, volume_of
+from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, DEPTH, HEIGHT, WIDTH, offset_of, real_kind, volume_of
 
 
 cdef int64_t panel_size(const Plan* plan, int64_t outs, int64_t per_vector) noexcept nogil:
     return even_size(outs, plan.microkernel.vectors * per_vector, per_vector)
 
 
-cdef void multiply(Worker* worker, const Gemm* whole, int64_t rows, int64_t vectors) noexcept nogil:
+cdef void multiply_with(Worker* worker, const Microkernel* microkernel, const Gemm* whole, int64_t rows,
+                        int64_t vectors) noexcept nogil:
     # The microkernel's calls differ in height by at most 1, which leaves no thin remainder.
-    cdef const Microkernel* microkernel = worker.plan.microkernel
     cdef Gemm gemm = whole[0]
     cdef int64_t calls = ceil_div(rows, microkernel.rows[vectors])
     cdef int64_t shortest = rows // calls
@@ -95,6 +94,28 @@ cdef void list_terms(Term* terms, int64_t first, int64_t count, const Term* taps
         tap += 1
         if tap == tap_count:
             channel, tap = channel + 1, 0
+
+
+cdef void list_filter_rows(const Worker* worker, int64_t* a_rows, int64_t* c_rows) noexcept nogil:
+    # The worker's rows of dw, in the pack and in the sums.
+    # Where the pack's channels are adjacent the rows go tap by tap, so that a microkernel's rows share a line.
+    cdef const Plan* plan = worker.plan
+    cdef int64_t channel_step = plan.pack.layout.step[CHANNEL]
+    cdef bint by_tap = channel_step == plan.sums.layout.itemsize
+    cdef int64_t listed = 0
+    cdef int64_t first, row, rest, kernel, offset, place
+    cdef int axis
+    for first in range(min(plan.taps, worker.rows)):
+        rest, offset = worker.first_row % plan.taps + first, 0
+        for axis in range(2, -1, -1):
+            kernel = plan.pack.axis[axis].conv.kernel
+            offset += tap_offset(&plan.pack, axis, 0, rest % kernel)
+            rest //= kernel
+        row, offset = first, offset + rest * channel_step
+        while row < worker.rows:
+            place = listed if by_tap else row
+            a_rows[place], c_rows[place] = offset, row * plan.sums.layout.step[WIDTH]
+            listed, row, offset = listed + 1, row + plan.taps, offset + channel_step
 
 
 cdef bint is_pointwise(const Plan* plan) noexcept nogil:

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Axis, Geometry
-from convgrad._cpu.conv.job cimport Job
+from convgrad._cpu.conv.job cimport Job, Pattern
 from convgrad._cpu.elementwise.moments cimport Moments
 from convgrad._cpu.kernels.leaves cimport Leaves, Microkernel, Mode
 from convgrad._cpu.runtime.integers cimport ceil_div
@@ -18,6 +18,7 @@ cdef enum:
     RUN_TERMS = 640  # the most terms that an accumulator takes before it starts again
     FOLD_RUNS = 256  # the most runs that are added up before their sum moves to float64
     MOST_CUTS = 64
+    TERMS_PER_CUT = 1024  # storing and merging a cut of dw then costs about 1% of computing it
     STATE_BYTES = 1280
 
 # What an algorithm promises. Each level includes those before it.
@@ -30,6 +31,7 @@ cdef enum Rigour:
 cdef struct Algorithm:
     const char** variants  # their names, then NULL
     Rigour rigour
+    Pattern tolerates  # the most demanding that changes neither its estimate nor its plan
     size_t state_bytes
     # Whether the variant can compute the pass at all.
     bint (*accepts)(Plan* plan, int variant) noexcept nogil
@@ -46,8 +48,11 @@ cdef struct Algorithm:
     void (*pack_filter)(const Plan* plan, int64_t piece, char* shared, char* own) noexcept nogil
     void (*begin_piece)(Worker* worker, const Box* first_block) noexcept nogil  # or NULL
     void (*image_block)(Worker* worker, const Box* box) noexcept nogil
+    # Looks at a block of dw in all channels of a group, before any is summed, if the plan `screens`. Or NULL.
+    void (*screen_block)(Worker* worker, const Box* box) noexcept nogil
     void (*filter_block)(Worker* worker, const Box* box) noexcept nogil
-    # Leaves in the plan's `sums` what the blocks since the last fresh one have added. NULL if it is there already.
+    # Leaves in the plan's `sums` what the blocks since the last fresh one have added in the transformed domain.
+    # NULL if there is no such domain.
     void (*collect)(Worker* worker, const Box* box) noexcept nogil
     Algorithm* next
 
@@ -60,6 +65,7 @@ cdef struct Places:
 cdef struct Sums:
     Strided layout  # a row of dw is a step along WIDTH
     int64_t at, size, totals_at
+    int64_t plain_at  # the sums, in the same layout, of blocks that an algorithm with `collect` has not transformed
     int64_t lanes  # that hold parts of one entry
     int64_t stretch  # blocks between folds
     bint is_long  # it is folded into float64 totals
@@ -90,9 +96,11 @@ cdef struct Plan:
     int64_t panel, pack_ins  # output channels per product, and input channels per pack
     Pack pack
     Strided block, folded
+    bint folds_in_totals  # `folded` holds those of border_sums.pyx
     int64_t block_bytes, folded_bytes
     Mode mode  # of the image's store
     Sums sums
+    bint screens  # the algorithm's `screen_block` has to run first
     bint invites_dx  # memory is the limit, so dx is best made while dy is in the cache
     const Plan* companion  # which does that
 
@@ -109,14 +117,17 @@ cdef struct Worker:
     char* shared
     Filled filled[4]
     PrefetchQueue ahead, soon  # for the next block, and for the next panel
+    int64_t block  # the number of the one at hand
     Box next  # the block after this one; no pixels if there is none
     int64_t first_row, rows, next_row, next_rows
     bint fresh  # no block has been added to the sums
+    bint has_transformed, has_plain  # whether those since the last fresh one have added to either kind of sums
     int* spoilt  # raised once some sum of dw is not finite
     int64_t tabled[4]  # the block size that the row tables are for
     Moments* moments
     Box owned  # under a border, the cells of dx that the block being made has to write
-    bint is_visiting, has_visited  # other blocks, for their share in those
+    bint is_visiting  # other blocks, for their share in those
+    bint has_brought  # some of that into the plan's `folded`
     Staging stages[3]
 
 # Plans a pass. Any `thrift` asks for a plain sum, and each further step of it shrinks the blocks.
@@ -135,6 +146,7 @@ cdef void block_extent(const Plan* plan, int64_t channels, int64_t* extent) noex
 cdef Worker* begin_worker(const Plan* plan, Team* team, int thread, char* own) noexcept nogil
 cdef int64_t first_block(const Plan* plan, int64_t cut) noexcept nogil
 cdef void enter_block(Worker* worker, int64_t piece, int64_t block, Box* box) noexcept nogil
+cdef char* plain_sums(Worker* worker) noexcept nogil
 cdef void run_plan(const Plan* plan, Team* team, PieceRunner run, const void* task) noexcept nogil
 
 
@@ -169,3 +181,7 @@ cdef inline int64_t phase_length(const Axis* conv, bint backward) noexcept nogil
 cdef inline double output_pixels(const Plan* plan) noexcept nogil:
     cdef const Geometry* shape = &plan.job.geometry
     return <double>shape.batch * shape.axis[0].output * shape.axis[1].output * shape.axis[2].output
+
+
+cdef inline Pattern pattern_of(const Plan* plan) noexcept nogil:
+    return plan.job.dw_pattern if plan.for_filter else plan.job.image_pattern

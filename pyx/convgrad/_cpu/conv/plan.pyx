@@ -13,7 +13,6 @@ from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, GROUP, OUT, is_p
 
 cdef enum:
     PARTIAL_BYTES = 4 << 20  # for the cuts' partial results; a larger filter is shared out instead
-    TERMS_PER_CUT = 1024  # storing and merging a cut then costs about 1% of computing it
     CYCLES_BETWEEN_POLLS = 100000000
     # Well inside the documented bound, which a call's passes share, and which should leave room for more threads.
     SCRATCH_ALLOWANCE = 28 << 20
@@ -80,10 +79,15 @@ cdef void begin_blocks(Plan* plan, bint of_input, const int64_t* quantum) noexce
     whole_block(&plan.blocks, plan.job.geometry.batch, size, quantum)
 
 
+cdef inline int64_t row_span(const Plan* plan) noexcept nogil:
+    # The rows of dw that are cut into chunks together. A chunk of some of a channel's taps ends with that channel.
+    return plan.taps if plan.chunk_rows < plan.taps else plan.ins * plan.taps
+
+
 cdef void count_chunks(Plan* plan) noexcept nogil:
     plan.group_chunks = ceil_div(plan.job.geometry.groups, plan.chunk_groups)
     plan.out_chunks = ceil_div(plan.outs, plan.chunk_outs)
-    plan.row_chunks = ceil_div(plan.ins * plan.taps, plan.chunk_rows)
+    plan.row_chunks = plan.ins * plan.taps // row_span(plan) * ceil_div(row_span(plan), plan.chunk_rows)
     plan.pieces = plan.cuts * chunks_of(plan)
 
 
@@ -178,6 +182,7 @@ cdef Worker* begin_worker(const Plan* plan, Team* team, int thread, char* own) n
     worker.plan, worker.team, worker.thread, worker.own = plan, team, thread, own
     worker.shared = team.shared + plan.shared_at
     worker.fresh, worker.moments, worker.spoilt = True, NULL, NULL
+    worker.has_transformed = worker.has_plain = False
     for index in range(4):
         worker.filled[index].known, worker.filled[index].stages = False, worker.stages
         worker.tabled[index] = 0
@@ -192,9 +197,11 @@ cdef int64_t first_block(const Plan* plan, int64_t cut) noexcept nogil:
 
 cdef void locate(const Plan* plan, int64_t piece, int64_t block, Box* box, int64_t* row, int64_t* rows) noexcept nogil:
     cdef int64_t chunk = piece % chunks_of(plan)
+    cdef int64_t span = row_span(plan)
+    cdef int64_t per_span = ceil_div(span, plan.chunk_rows)
+    cdef int64_t in_span = chunk % plan.row_chunks % per_span * plan.chunk_rows
     place_block(&plan.blocks, block, box)
-    row[0] = chunk % plan.row_chunks * plan.chunk_rows
-    rows[0] = min(plan.chunk_rows, plan.ins * plan.taps - row[0])
+    row[0], rows[0] = chunk % plan.row_chunks // per_span * span + in_span, min(plan.chunk_rows, span - in_span)
     chunk //= plan.row_chunks
     box.start[CHANNEL] = chunk % plan.out_chunks * plan.chunk_outs
     box.count[CHANNEL] = min(plan.chunk_outs, plan.outs - box.start[CHANNEL])
@@ -206,6 +213,7 @@ cdef void enter_block(Worker* worker, int64_t piece, int64_t block, Box* box) no
     # Finds a block of a piece, and the one that this thread will most likely do next.
     cdef const Plan* plan = worker.plan
     locate(plan, piece, block, box, &worker.first_row, &worker.rows)
+    worker.block = block
     block += 1
     if block == first_block(plan, piece // chunks_of(plan) + 1):
         piece += 1
@@ -213,6 +221,15 @@ cdef void enter_block(Worker* worker, int64_t piece, int64_t block, Box* box) no
     worker.next.count[BATCH] = 0
     if piece < plan.pieces:
         locate(plan, piece, block, &worker.next, &worker.next_row, &worker.next_rows)
+
+
+cdef char* plain_sums(Worker* worker) noexcept nogil:
+    # To add to. Most pieces never use them, so they are cleared only now.
+    cdef char* sums = worker.own + worker.plan.sums.plain_at
+    if not worker.has_plain:
+        memset(sums, 0, worker.plan.sums.size)
+    worker.has_plain = True
+    return sums
 
 
 cdef void run_plan(const Plan* plan, Team* team, PieceRunner run, const void* task) noexcept nogil:

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Geometry, Image
-from convgrad._cpu.conv.job cimport Job
+from convgrad._cpu.conv.job cimport Job, Memo
 from convgrad._cpu.conv.plan cimport Plan
 from convgrad._cpu.elementwise.moments cimport Moments
 from convgrad._cpu.runtime.team cimport Team
@@ -11,10 +11,12 @@ from convgrad._cpu.tensor.strided cimport Strided
 # A job with the plans of all its passes. It points into itself, so it is never copied.
 cdef struct Schedule:
     Job job
-    Job plain_job  # dw alone, for when `filter` meets a NaN or Inf
+    Job plain_job  # dw alone, for when `filter` gives up
     Strided whole_dw  # as the caller gave it; the job's lacks the taps that read only padding
     int64_t whole_kernel[3]
     bint is_trimmed, has_image, has_filter
+    int64_t most_image_cuts  # among the plans that any values would get
+    Memo memos[2]
     Plan image, filter, plain
 
 cdef void begin_job(Job* job, const Geometry* geometry, const Image* x, const Image* w, const Image* y, bint backward,

@@ -6,7 +6,10 @@ from libc.string cimport memset
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.filter_pass cimport plan_filter_pass, run_filter_pass
 from convgrad._cpu.conv.image_pass cimport plan_image_pass, run_image_pass
-from convgrad._cpu.conv.plan cimport CONFINED
+from convgrad._cpu.conv.job cimport GENERAL, WHOLE_NUMBERS, Memo, Pattern
+from convgrad._cpu.conv.patterns cimport find_dw_pattern, find_image_pattern
+from convgrad._cpu.conv.plan cimport BOUNDED, CONFINED, Plan
+from convgrad._cpu.conv.unread cimport may_skip_cells
 from convgrad._cpu.kernels.leaves cimport WRITE
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp
 from convgrad._cpu.runtime.processor cimport get_tuning, leaves_for, write_mode
@@ -123,6 +126,62 @@ cdef void spread_single_output(Job* job) noexcept nogil:
         axes[axis].stride = max(axes[axis].stride, axes[axis].kernel)
 
 
+cdef inline bint transforms_image(const Schedule* schedule) noexcept nogil:
+    return schedule.has_image and schedule.image.algorithm.rigour == BOUNDED
+
+
+cdef inline bint transforms_dw(const Schedule* schedule) noexcept nogil:
+    return schedule.has_filter and schedule.filter.algorithm.rigour == BOUNDED
+
+
+cdef void plan_passes(Schedule* schedule, Team* team, Pattern image_pattern, Pattern dw_pattern) noexcept nogil:
+    cdef Job* job = &schedule.job
+    job.image_pattern, job.dw_pattern, schedule.has_image = image_pattern, dw_pattern, job.wants_image
+    if schedule.has_filter:
+        plan_filter_pass(&schedule.filter, &schedule.image, job, team)
+        schedule.has_image &= not schedule.filter.writes_image
+        if schedule.filter.algorithm.rigour < CONFINED:
+            schedule.plain_job = job[0]
+            schedule.plain_job.wants_image = schedule.plain_job.dbias.present = False
+            plan_filter_pass(&schedule.plain, NULL, &schedule.plain_job, team)
+    if schedule.has_image:
+        plan_image_pass(&schedule.image, job, team)
+        schedule.most_image_cuts = max(schedule.most_image_cuts, schedule.image.cuts)
+
+
+cdef void size_other_plans(Schedule* schedule, Team* team) noexcept nogil:
+    # Tells the team what the transforming passes would need for other values. It keeps the general plans.
+    cdef Job job = schedule.job
+    cdef Team sizing = team[0]
+    cdef Plan other, companion
+    cdef Pattern covered = schedule.image.algorithm.tolerates if transforms_image(schedule) else WHOLE_NUMBERS
+    while covered != WHOLE_NUMBERS:
+        job.image_pattern = <Pattern>(covered + 1)
+        plan_image_pass(&other, &job, &sizing)
+        schedule.most_image_cuts = max(schedule.most_image_cuts, other.cuts)
+        covered = max(job.image_pattern, other.algorithm.tolerates)
+    if transforms_dw(schedule):
+        job.dw_pattern = WHOLE_NUMBERS
+        plan_filter_pass(&other, &companion, &job, &sizing)
+    team.most_shared_bytes, team.most_own_bytes = sizing.most_shared_bytes, sizing.most_own_bytes
+
+
+cdef void plan_for_operands(Schedule* schedule, Team* team) noexcept nogil:
+    # Plans for general operands first. Only if that takes a transform are they looked at, and perhaps planned for anew.
+    cdef int64_t shared_bytes = team.shared_bytes, own_bytes = team.own_bytes
+    plan_passes(schedule, team, GENERAL, GENERAL)
+    if not (transforms_image(schedule) or transforms_dw(schedule)) or schedule.job.relative_tolerance:
+        return
+    size_other_plans(schedule, team)
+    if team.context.dry_run:
+        return
+    cdef Pattern of_image = find_image_pattern(&schedule.image) if transforms_image(schedule) else GENERAL
+    cdef Pattern of_dw = find_dw_pattern(&schedule.job) if transforms_dw(schedule) else GENERAL
+    if of_image != GENERAL or of_dw != GENERAL:
+        team.shared_bytes, team.own_bytes = shared_bytes, own_bytes
+        plan_passes(schedule, team, of_image, of_dw)
+
+
 cdef void plan_job(Schedule* schedule, Team* team) noexcept nogil:
     cdef Job* job = &schedule.job
     cdef const Geometry* shape = &job.geometry
@@ -134,17 +193,10 @@ cdef void plan_job(Schedule* schedule, Team* team) noexcept nogil:
     join_rows(job)
     if job.backward:
         spread_single_output(job)
+        job.sink.skipped_by = shape if may_skip_cells(shape) else NULL
     schedule.has_filter = (job.wants_dw or job.dbias.present) and shape.batch > 0
-    schedule.has_image = job.wants_image
-    if schedule.has_filter:
-        plan_filter_pass(&schedule.filter, &schedule.image, job, team)
-        schedule.has_image &= not schedule.filter.writes_image
-        if schedule.filter.algorithm.rigour < CONFINED:
-            schedule.plain_job = job[0]
-            schedule.plain_job.wants_image = schedule.plain_job.dbias.present = False
-            plan_filter_pass(&schedule.plain, NULL, &schedule.plain_job, team)
-    if schedule.has_image:
-        plan_image_pass(&schedule.image, job, team)
+    schedule.most_image_cuts, job.memos = 0, <Memo*>memset(schedule.memos, 0, sizeof(schedule.memos))
+    plan_for_operands(schedule, team)
 
 
 cdef bint is_gapless(const Strided* array, const int64_t* count) noexcept nogil:

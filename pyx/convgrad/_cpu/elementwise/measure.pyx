@@ -7,7 +7,7 @@ to one channel. Either way a part is read twice from the cache, and the parts ar
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from convgrad._cpu.elementwise.moments cimport merge_cuts, merge_moments
+from convgrad._cpu.elementwise.moments cimport Samples, merge_cuts, merge_measured
 from convgrad._cpu.elementwise.sweep cimport Sweep, run_sweep
 from convgrad._cpu.kernels.leaves cimport WRITE, Leaves
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp, gcd, share_start
@@ -53,10 +53,13 @@ cdef void measure_rows(const Normalize* norm, Team* team, int64_t cut, Moments* 
     cdef int64_t rows = 0
     cdef int64_t count
     cdef double mean, squares
+    cdef const char* values
     while first < end and keep_going_at(team, thread, rows):
         count = min(left, end - first, ROW_VECTORS * leaves.lanes)
-        leaves.row_moments(&mean, &squares, read_range(leaves, &norm.conv[0], first, count, spare), count)
-        merge_moments(&moments[group], count, mean, squares)
+        values = read_range(leaves, &norm.conv[0], first, count, spare)
+        leaves.row_moments(&mean, &squares, values, count)
+        merge_measured(leaves, &moments[group], Samples(values, leaves.real_bytes, count), mean, squares,
+                       norm.problem.eps)
         first, left, rows = first + count, left - count, rows + 1
         if left == 0:
             group, left = group + 1 if group + 1 < groups else 0, run
@@ -91,7 +94,9 @@ cdef void measure_block(const Normalize* norm, int64_t first, int64_t rows, int6
                             <char*>(squares + BLOCK_COLUMNS))
         leaves.column_moments(means, squares, values, pitch * leaves.real_bytes, rows, columns)
         for column in range(columns):
-            merge_moments(&moments[group], rows, means[column], squares[column])
+            merge_measured(leaves, &moments[group],
+                           Samples(values + column * leaves.real_bytes, pitch * leaves.real_bytes, rows),
+                           means[column], squares[column], norm.problem.eps)
             left -= 1
             if left == 0:
                 group, left = group + 1 if group + 1 < groups else 0, run

@@ -9,6 +9,7 @@ from libc.stdint cimport int64_t
 
 from convgrad.capi cimport CONVGRAD_ACT_NONE
 from convgrad._core.problem cimport AS_IN_MEMORY, BY_PLANES, Branch
+from convgrad._cpu.elementwise.moments cimport inverse_deviation, variance_of
 from convgrad._cpu.elementwise.sweep cimport (
     STRIP, Span, Tally, add_coefficient, aim_strip, begin_tally, land_strip, plan_sweep, run_strip, run_sweep, span_of,
     spare_strip,
@@ -51,15 +52,13 @@ cdef void set_coefficients(Normalize* norm, int index) noexcept nogil:
     cdef Moments* moments = norm.moments[index]
     cdef int64_t members = norm.problem.members
     cdef int64_t group, channel
-    cdef double mean, variance, invstd, gain
+    cdef double mean, invstd, gain
     for group in range(norm.problem.y.shape[1] // members):
         if moments:
-            if moments[group].squares < 0:
-                moments[group].squares = 0
-            mean, variance = moments[group].mean, moments[group].squares / moments[group].count
+            mean, invstd = moments[group].mean, inverse_deviation(&moments[group], norm.problem.eps)
         else:
-            mean, variance = value_or(&branch.running_mean, group, 0), value_or(&branch.running_var, group, 1)
-        invstd = 1 / sqrt(variance + norm.problem.eps)
+            mean = value_or(&branch.running_mean, group, 0)
+            invstd = 1 / sqrt(value_or(&branch.running_var, group, 1) + norm.problem.eps)
         for channel in range(group * members, (group + 1) * members):
             gain = value_or(&branch.scale, channel, 1) * invstd
             set_real(leaves, coefficients[<int>MEAN], channel, mean)
@@ -82,7 +81,7 @@ cdef void update_running(const Normalize* norm, int index) noexcept nogil:
         write_value(&branch.running_mean, channel,
                     kept * read_value(&branch.running_mean, channel) + (1 - kept) * batch.mean, False)
         write_value(&branch.running_var, channel, kept * read_value(&branch.running_var, channel)
-                    + (1 - kept) * batch.squares / (batch.count - 1), False)
+                    + (1 - kept) * variance_of(batch, batch.count - 1), False)
 
 
 cdef inline void aim_at_y(const Normalize* norm, Row* strip, int64_t first, char* spare) noexcept nogil:

@@ -7,6 +7,7 @@ The sums are over a channel, and the averages over all that shares its statistic
 dz. A unit's dconv is never stored: it is formed whenever a block of it is packed.
 """
 
+from libc.math cimport frexp, isfinite, ldexp
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
@@ -17,11 +18,20 @@ from convgrad._cpu.elementwise.sweep cimport (
     STRIP, Span, Tally, add_coefficient, aim_strip, begin_tally, end_tally, land_strip, run_strip, run_sweep, span_of,
     spare_strip,
 )
-from convgrad._cpu.kernels.leaves cimport BIAS, COEFFICIENTS, GAIN, MEAN, OFFSET, TILT, WRITE, Leaves, Row
+from convgrad._cpu.kernels.leaves cimport BIAS, COEFFICIENTS, GAIN, MEAN, OFFSET, RESCALE, TILT, WRITE, Leaves, Row
 from convgrad._cpu.runtime.processor cimport write_mode
 from convgrad._cpu.runtime.team cimport keep_going_at, reserve
 from convgrad._cpu.tensor.linear cimport read_range
 from convgrad._cpu.tensor.strided cimport image_array, read_value, real_kind, set_real, write_value
+
+
+cdef inline double rescale_for(double invstd) noexcept nogil:
+    # A power of 2, and so exact, that brings extreme deviations near to 1. The leaves take d times this.
+    cdef int exponent
+    if 1e-6 < invstd < 1e6 or not isfinite(invstd):
+        return 1
+    frexp(invstd, &exponent)
+    return ldexp(0.5, exponent)
 
 
 cdef inline double* partial_sums(const NormalizeGrad* task, const Team* team, int index, int64_t cut) noexcept nogil:
@@ -77,7 +87,7 @@ cdef void sum_piece(const void* plan, Team* team, int64_t piece, char* own, int 
     cdef Row strip
     cdef int index, which
     for index in range(problem.branches):
-        begin_branch(task, index, &tallies[index], piece, own, TILT if is_curve(problem.activation) else GAIN, 3)
+        begin_branch(task, index, &tallies[index], piece, own, TILT, 3)
     while first < span.first + span.length and keep_going_at(team, thread, first // STRIP):
         read_strip(task, &strip, first, &span, own, False)
         if task.passed.array.data:  # there is then one branch
@@ -110,7 +120,7 @@ cdef void use_sums(const NormalizeGrad* task, const Team* team, int index) noexc
     cdef double share = 1.0 / max(sweep.outer * sweep.inner * members, 1)
     cdef double* sums = partial_sums(task, team, index, 0)
     cdef const double* part
-    cdef double invstd, gain, drift, moment, gained, gained_moment, tilt
+    cdef double invstd, rescaled_invstd, gain, drift, moment, gained, gained_moment, tilt
     cdef int64_t cut, group, channel
     for cut in range(1, sweep.cuts):
         part = partial_sums(task, team, index, cut)
@@ -118,6 +128,7 @@ cdef void use_sums(const NormalizeGrad* task, const Team* team, int index) noexc
             sums[channel] += part[channel]
     for group in range(channels // members):
         invstd = read_value(&branch.invstd, group)
+        rescaled_invstd = invstd / rescale_for(invstd)  # goes with the leaves' d
         drift = gained = gained_moment = 0
         for channel in range(group * members, (group + 1) * members):
             drift += sums[2 * channels + channel] * share  # what rounding took off the saved mean
@@ -127,10 +138,11 @@ cdef void use_sums(const NormalizeGrad* task, const Team* team, int index) noexc
             gained += gain * sums[channel]
             gained_moment += gain * moment
             if branch.dscale.present:
-                write_value(&branch.dscale, channel, invstd * moment if sweep.outer else 0, task.adds_to_parameters)
+                write_value(&branch.dscale, channel, rescaled_invstd * moment if sweep.outer else 0,
+                            task.adds_to_parameters)
             if branch.dbias.present:
                 write_value(&branch.dbias, channel, sums[channel], task.adds_to_parameters)
-        tilt = -invstd * invstd * gained_moment * share
+        tilt = -rescaled_invstd * rescaled_invstd * gained_moment * share
         for channel in range(group * members, (group + 1) * members):
             set_real(sweep.leaves, norm.coefficients[<int>TILT], channel, tilt)
             set_real(sweep.leaves, norm.coefficients[<int>OFFSET], channel, -gained * share - tilt * drift)
@@ -185,6 +197,7 @@ cdef void recall_coefficients(NormalizeGrad* task, int index, char* memory) noex
             set_real(leaves, coefficients[<int>MEAN], channel, mean)
             set_real(leaves, coefficients[<int>GAIN], channel, value_or(&branch.scale, channel, 1) * invstd)
             set_real(leaves, coefficients[<int>BIAS], channel, value_or(&branch.bias, channel, 0))
+            set_real(leaves, coefficients[<int>RESCALE], channel, rescale_for(invstd))
 
 
 cdef void run_normalize_grad(NormalizeGrad* task, Team* team) noexcept nogil:

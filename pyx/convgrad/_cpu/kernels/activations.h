@@ -79,8 +79,10 @@ INLINE vec rectified_as(int32_t kind, real slope, vec t) {
     return kind == CONVGRAD_ACT_LEAKY_RELU ? choose(t > 0, t, t * slope) : t;
 }
 
-/* The lanes in which its derivative is 1. */
+/* The lanes in which its derivative is 1. At a NaN that is so for a plain ReLU alone. */
 INLINE uint32_t passing_bits(int32_t kind, vec t) {
+    if (kind == CONVGRAD_ACT_RELU)
+        return positive_bits(choose(t == t, t, splat(1)));
     return positive_bits(kind == CONVGRAD_ACT_RELU6 ? choose(t < 6, t, (vec){0}) : t);
 }
 

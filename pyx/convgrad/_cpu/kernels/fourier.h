@@ -161,10 +161,11 @@ INLINE void twist(const Rows *rows, int back) {
     }
 }
 
-static void fourier_rows(const Rows *given, RowsStage stage) {
+static double fourier_rows(const Rows *given, RowsStage stage) {
     const Rows rows = *given;
     char *work = rows.line.work;
     const Signals in_lanes = {work, 2 * VECTOR_BYTES, VECTOR_BYTES, rows.line.length, rows.line.roots, work};
+    vec real_squares = {0}, imaginary_squares = {0};
     if (stage != FROM_SPECTRUM) {
         turn_rows(&rows.line, 0);
         twist(&rows, 0);
@@ -172,7 +173,10 @@ static void fourier_rows(const Rows *given, RowsStage stage) {
     }
     for (int64_t at = 0; at < rows.line.length; at++) {
         if (stage == TO_SPECTRUM) {
-            store_point(rows.spectrum, at, scaled(load_point(work, at), rows.scale));
+            const cvec point = scaled(load_point(work, at), rows.scale);
+            real_squares = fused(point.re, point.re, real_squares);
+            imaginary_squares = fused(point.im, point.im, imaginary_squares);
+            store_point(rows.spectrum, at, point);
         } else if (stage == FROM_SPECTRUM) {
             store_point(work, at, scaled(load_point(rows.sums, at), rows.scale));
         } else {
@@ -188,4 +192,5 @@ static void fourier_rows(const Rows *given, RowsStage stage) {
         twist(&rows, 1);
         turn_rows(&rows.line, 1);
     }
+    return stage == TO_SPECTRUM ? sum_lanes(real_squares + imaginary_squares) : 0;
 }

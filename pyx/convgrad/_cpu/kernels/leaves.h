@@ -127,7 +127,8 @@ static inline int radix_of(int64_t length) {
  *   TO_SPECTRUM    spectrum = scale * R                 FILTER_ROWS     the rows = the inverse of R * conj(spectrum)
  *   CORRELATE      sums += R * conj(spectrum)           FROM_SPECTRUM   the rows = the inverse of scale * sums
  * Spectra are [length][real, imaginary][lane]. Any `twists` multiply column c of the rows by twists[c % lanes] *
- * twists[lanes + c / lanes] going forward, and by the conjugate of that going back. */
+ * twists[lanes + c / lanes] going forward, and by the conjugate of that going back.
+ * TO_SPECTRUM also returns the spectrum's energy, the sum of its squared magnitudes. */
 typedef enum { TO_SPECTRUM, FILTER_ROWS, CORRELATE, FROM_SPECTRUM } RowsStage;
 typedef struct {
     Signals line;
@@ -136,13 +137,63 @@ typedef struct {
     double scale;
 } Rows;
 
+/* sums[v] = the sum over t of weights[t] * cells[places[v] + offsets[t]], in that order, for each of some vectors v.
+ * With `takes_magnitudes` it adds up the products' magnitudes instead. */
+typedef struct {
+    char *sums;
+    const char *cells;
+    const int64_t *places;
+    int64_t vectors;
+    const char *weights;
+    const int64_t *offsets;
+    int64_t taps;
+    Mode mode;
+    int takes_magnitudes;
+} TapSums;
+
+/* sums[t] += the sum over v, and over the first `lanes` of each vector, of dy[places[v]] * cells[places[v] +
+ * offsets[t]] */
+typedef struct {
+    char *sums;
+    const char *cells, *dy;
+    const int64_t *places;
+    int64_t vectors, lanes;
+    const int64_t *offsets;
+    int64_t taps;
+} TapDots;
+
+typedef struct {
+    double magnitudes; /* their sum */
+    int64_t nonzeros;
+    int has_negative, has_fraction;
+} ValueSummary;
+
+typedef enum {
+    NUMBER_BOOL,
+    NUMBER_INT8,
+    NUMBER_UINT8,
+    NUMBER_INT16,
+    NUMBER_UINT16,
+    NUMBER_INT32,
+    NUMBER_UINT32,
+    NUMBER_INT64,
+    NUMBER_UINT64,
+    NUMBER_FLOAT32,
+    NUMBER_FLOAT64
+} NumberType;
+
+typedef struct {
+    NumberType type;
+    int is_swapped; /* its bytes are in the other order */
+} NumberFormat;
+
 typedef struct {
     int32_t kind; /* as in convgrad.h */
     double slope;
 } Activation;
 
 /* A normalisation's coefficients; rows.h has their formulas. */
-enum { MEAN, GAIN, BIAS, TILT, OFFSET, COEFFICIENTS };
+enum { MEAN, GAIN, BIAS, RESCALE, TILT, OFFSET, COEFFICIENTS };
 
 /* A run of elements, and `more` of the same length that follow it directly. If `each`, every element of a run has its
  * own coefficients, the same in all runs. Otherwise every run has its own. */
@@ -186,14 +237,27 @@ typedef struct {
     int (*all_finite)(const char *values, int64_t count);
     void (*mend)(char *values, const char *replacements, int64_t count);
     void (*pixel_peaks)(char *peaks, const char *values, int64_t pitch, int64_t pixels, int64_t channels);
+    void (*plane_peaks)(const Move *, int64_t plane_step, int64_t planes);
     void (*window_peaks)(char *peaks, int64_t taps, int64_t tap_step, int64_t count);
     double (*peak_below)(const char *values, int64_t count, double limit, int *exceeded);
     void (*mark_from)(uint64_t *marks, const char *values, int64_t count, double least);
     void (*scale_below)(char *values, int64_t count, double limit, double factor);
     void (*add_marked)(char *sums, const char *values, const uint64_t *marks, int64_t first, int64_t count,
                        const double factors[2]);
+    ValueSummary (*summarize)(const char *values, int64_t count);
+    void (*mark_negative)(uint64_t *marks, const char *values, int64_t count);
+    void (*keep_marked)(char *values, const uint64_t *marks, int64_t count);
+    void (*round_to_whole)(char *values, int64_t count, double factor);
+    double (*energy)(const char *values, int64_t count, double factor);
+    double (*product_energy)(const char *x, const char *dy, int64_t count, const double factors[2]);
+    void (*sum_taps)(const TapSums *);
+    void (*dot_taps)(const TapDots *);
+    /* These three are NULL unless `real` is float64. */
+    void (*widen_row)(char *to, const char *from, int64_t step, int64_t count, NumberFormat);
+    void (*narrow_row)(char *to, int64_t step, const char *from, int64_t count, NumberFormat);
+    void (*snap_to_whole)(char *sums, const char *magnitudes, int64_t count, double share, double slack);
     void (*fourier_line)(const Signals *, int inverse);
-    void (*fourier_rows)(const Rows *, RowsStage);
+    double (*fourier_rows)(const Rows *, RowsStage);
 
     RowLeaf prelu, prelu_grad, normalize, activate, gate, norm_sums, norm_grad;
 } Leaves;

@@ -80,6 +80,48 @@ cdef extern from "kernels/leaves.h" nogil:
         TO_OUTPUT
         TO_FILTER
 
+    ctypedef struct TapSums:
+        char* sums
+        const char* cells
+        const int64_t* places
+        int64_t vectors
+        const char* weights
+        const int64_t* offsets
+        int64_t taps
+        Mode mode
+        bint takes_magnitudes
+
+    ctypedef struct TapDots:
+        char* sums
+        const char* cells
+        const char* dy
+        const int64_t* places
+        int64_t vectors, lanes
+        const int64_t* offsets
+        int64_t taps
+
+    ctypedef struct ValueSummary:
+        double magnitudes
+        int64_t nonzeros
+        bint has_negative, has_fraction
+
+    ctypedef enum NumberType:
+        NUMBER_BOOL
+        NUMBER_INT8
+        NUMBER_UINT8
+        NUMBER_INT16
+        NUMBER_UINT16
+        NUMBER_INT32
+        NUMBER_UINT32
+        NUMBER_INT64
+        NUMBER_UINT64
+        NUMBER_FLOAT32
+        NUMBER_FLOAT64
+
+    ctypedef struct NumberFormat:
+        NumberType type
+        bint is_swapped
+
     ctypedef struct Activation:
         int32_t kind
         double slope
@@ -88,6 +130,7 @@ cdef extern from "kernels/leaves.h" nogil:
         MEAN
         GAIN
         BIAS
+        RESCALE
         TILT
         OFFSET
         COEFFICIENTS
@@ -153,11 +196,23 @@ cdef extern from "kernels/leaves.h" nogil:
         bint (*all_finite)(const char* values, int64_t count) noexcept nogil
         void (*mend)(char* values, const char* replacements, int64_t count) noexcept nogil
         void (*pixel_peaks)(char*, const char* values, int64_t pitch, int64_t pixels, int64_t channels) noexcept nogil
+        void (*plane_peaks)(const Move*, int64_t plane_step, int64_t planes) noexcept nogil
         void (*window_peaks)(char* peaks, int64_t taps, int64_t tap_step, int64_t count) noexcept nogil
         double (*peak_below)(const char* values, int64_t count, double limit, int* exceeded) noexcept nogil
         void (*mark_from)(uint64_t* marks, const char* values, int64_t count, double least) noexcept nogil
         void (*scale_below)(char* values, int64_t count, double limit, double factor) noexcept nogil
         void (*add_marked)(char*, const char*, const uint64_t*, int64_t, int64_t, const double*) noexcept nogil
+        ValueSummary (*summarize)(const char* values, int64_t count) noexcept nogil
+        void (*mark_negative)(uint64_t* marks, const char* values, int64_t count) noexcept nogil
+        void (*keep_marked)(char* values, const uint64_t* marks, int64_t count) noexcept nogil
+        void (*round_to_whole)(char* values, int64_t count, double factor) noexcept nogil
+        double (*energy)(const char* values, int64_t count, double factor) noexcept nogil
+        double (*product_energy)(const char* x, const char* dy, int64_t count, const double* factors) noexcept nogil
+        void (*sum_taps)(const TapSums*) noexcept nogil
+        void (*dot_taps)(const TapDots*) noexcept nogil
+        void (*widen_row)(char* to, const char* source, int64_t step, int64_t count, NumberFormat) noexcept nogil
+        void (*narrow_row)(char* to, int64_t step, const char* source, int64_t count, NumberFormat) noexcept nogil
+        void (*snap_to_whole)(char*, const char* magnitudes, int64_t count, double share, double slack) noexcept nogil
         void (*fourier_line)(const Signals*, bint inverse) noexcept nogil
-        void (*fourier_rows)(const Rows*, RowsStage) noexcept nogil
+        double (*fourier_rows)(const Rows*, RowsStage) noexcept nogil
         RowLeaf prelu, prelu_grad, normalize, activate, gate, norm_sums, norm_grad

@@ -33,6 +33,21 @@ static void pixel_peaks(char *peaks, const char *values, int64_t pitch, int64_t 
     FOR_VECTORS(pixels, pixel_peak_vector, peaks, values, pitch, channels);
 }
 
+INLINE void plane_peak_vector(char *peaks, const char *values, int64_t plane_step, int64_t planes, int64_t at,
+                              int64_t count) {
+    vec peak = load_some(peaks + at * REAL_BYTES, count);
+    for (int64_t plane = 0; plane < planes; plane++)
+        peak = larger_bits(peak, magnitude(load_some(values + plane * plane_step + at * REAL_BYTES, count)));
+    store_some(peaks + at * REAL_BYTES, peak, count, WRITE);
+}
+
+/* The same for channels that are planes. The Move's packed rows are the peaks, and its tensor is the first plane. */
+static void plane_peaks(const Move *m, int64_t plane_step, int64_t planes) {
+    for (int64_t row = 0; row < m->rows; row++)
+        FOR_VECTORS(m->columns, plane_peak_vector, m->packed + row * m->pitch, m->tensor + row * m->row_step,
+                    plane_step, planes);
+}
+
 INLINE void window_peak_vector(char *peaks, int64_t taps, int64_t tap_step, int64_t at, int64_t count) {
     peaks += at * REAL_BYTES;
     vec peak = load_some(peaks, count);

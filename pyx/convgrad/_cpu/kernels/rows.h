@@ -111,6 +111,11 @@ INLINE vec centred(const RowState *s, int64_t at, int64_t count) {
     return element(s->row.x, at, count) - coefficient(s, MEAN, at, count);
 }
 
+/* d = (x - mean) * rescale. That is a power of 2 which keeps products with d, and the tilt, in the range of a real. */
+INLINE vec deviation(const RowState *s, int64_t at, int64_t count) {
+    return centred(s, at, count) * coefficient(s, RESCALE, at, count);
+}
+
 /* t = (x - mean) * gain + bias + residual, the activation's argument. The residual may be NULL. */
 INLINE vec normalized(const RowState *s, int64_t at, int64_t count) {
     vec t = fused(centred(s, at, count), coefficient(s, GAIN, at, count), coefficient(s, BIAS, at, count));
@@ -157,11 +162,11 @@ INLINE void activate_vector(RowState *s, int64_t at, int64_t count) {
 
 INLINE void gate_vector(RowState *s, int64_t at, int64_t count) { emit(s, gated(s, at, count), at, count); }
 
-/* With d = x - mean: sums += g, g * d and d; out = g unless it is NULL. */
+/* sums += g, g * d and d; out = g unless it is NULL. */
 INLINE void norm_sums_vector(RowState *s, int64_t at, int64_t count) {
     look_ahead(s->row.x, at);
     look_ahead(s->row.dy, at);
-    vec g = passed(s, at, count), d = centred(s, at, count);
+    vec g = passed(s, at, count), d = deviation(s, at, count);
     tally(s, 0, g, at, count);
     tally(s, 1, g * d, at, count);
     tally(s, 2, d, at, count);
@@ -169,11 +174,11 @@ INLINE void norm_sums_vector(RowState *s, int64_t at, int64_t count) {
         emit(s, g, at, count);
 }
 
-/* out = gain * g + tilt * (x - mean) + offset; only gain * g where there is no tilt. */
+/* out = gain * g + tilt * d + offset; only gain * g where there is no tilt. */
 INLINE void norm_grad_vector(RowState *s, int64_t at, int64_t count) {
     vec rest = {0};
     if (s->row.coefficients[TILT])
-        rest = fused(centred(s, at, count), coefficient(s, TILT, at, count), coefficient(s, OFFSET, at, count));
+        rest = fused(deviation(s, at, count), coefficient(s, TILT, at, count), coefficient(s, OFFSET, at, count));
     emit(s, fused(passed(s, at, count), coefficient(s, GAIN, at, count), rest), at, count);
 }
 
@@ -195,5 +200,5 @@ static void prelu_grad(const Row *row) { RUN_ROW(row, prelu_grad_vector, 0, 1, 1
 static void normalize(const Row *row) { RUN_ACTIVATED(row, normalize_vector, 3, 3, 0); }
 static void activate(const Row *row) { RUN_ACTIVATED(row, activate_vector, 0, 0, 0); }
 static void gate(const Row *row) { RUN_ROW(row, gate_vector, 0, 0, 0); }
-static void norm_sums(const Row *row) { RUN_ACTIVATED(row, norm_sums_vector, 1, 3, 3); }
+static void norm_sums(const Row *row) { RUN_ACTIVATED(row, norm_sums_vector, TILT, TILT, 3); }
 static void norm_grad(const Row *row) { RUN_ACTIVATED(row, norm_grad_vector, COEFFICIENTS, COEFFICIENTS, 0); }

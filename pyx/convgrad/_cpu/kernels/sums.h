@@ -74,15 +74,16 @@ static double sum_row(const char *values, int64_t count) {
     return sum_lanes(sum);
 }
 
-/* Deviations are taken from a rough mean, and their sum corrects it: nothing large cancels. */
+/* Deviations are taken from a rough mean, and their sum corrects it: nothing large cancels. That sum is
+ * divided by the count, not multiplied by a reciprocal, so that equal values have no variance at all. */
 INLINE void column_moment_vector(double *means, double *squares, const char *values, int64_t pitch, int64_t rows,
                                  int64_t at, int64_t count) {
-    double share = 1.0 / rows;
-    vec sum, squared, centre = plain_sum(values + at * REAL_BYTES, pitch, rows, count) * (real)share;
+    vec sum, squared, centre = plain_sum(values + at * REAL_BYTES, pitch, rows, count) * (real)(1.0 / rows);
     deviations(&sum, &squared, centre, values + at * REAL_BYTES, pitch, rows, count);
+    const vec drift = sum / (real)rows;
     for (int64_t lane = 0; lane < count; lane++) {
-        means[at + lane] = centre[lane] + sum[lane] * share;
-        squares[at + lane] = squared[lane] - sum[lane] * share * sum[lane];
+        means[at + lane] = (double)centre[lane] + drift[lane];
+        squares[at + lane] = squared[lane] - (double)drift[lane] * sum[lane];
     }
 }
 
@@ -93,8 +94,7 @@ static void column_moments(double *means, double *squares, const char *values, i
 }
 
 static void row_moments(double *mean, double *squares, const char *values, int64_t count) {
-    double share = 1.0 / count;
-    real centre = sum_row(values, count) * share;
+    real centre = sum_row(values, count) / count;
     vec sum, squared;
     deviations(&sum, &squared, splat(centre), values, VECTOR_BYTES, count / LANES, LANES);
     if (count % LANES) {
@@ -103,9 +103,9 @@ static void row_moments(double *mean, double *squares, const char *values, int64
         sum += last;
         squared = fused(last, last, squared);
     }
-    double drift = sum_lanes(sum);
-    *mean = centre + drift * share;
-    *squares = sum_lanes(squared) - drift * share * drift;
+    double total = sum_lanes(sum), drift = total / count;
+    *mean = centre + drift;
+    *squares = sum_lanes(squared) - drift * total;
 }
 
 /* v - v is 0 if v is finite and NaN if not, so these bits keep a NaN's exponent once they see one. */

@@ -15,6 +15,11 @@ const Leaves TABLE = {.name = NAME, .needs = NEEDS, .real_bytes = REAL_BYTES, .d
 #include "moves.h"
 #include "sums.h"
 #include "peaks.h"
+#include "screening.h"
+#include "taps.h"
+#if REAL_BYTES == 8
+#include "conversions.h"
+#endif
 #include "activations.h"
 #include "rows.h"
 #include "transforms.h"
@@ -41,6 +46,9 @@ const Leaves TABLE = {
 #else
     .load = {NULL, load_reals},
     .store = {NULL, store_reals},
+    .widen_row = widen_row,
+    .narrow_row = narrow_row,
+    .snap_to_whole = snap_to_whole,
 #endif
     .load_opaque = load_opaque,
     .store_opaque = store_opaque,
@@ -52,11 +60,20 @@ const Leaves TABLE = {
     .all_finite = all_finite,
     .mend = mend,
     .pixel_peaks = pixel_peaks,
+    .plane_peaks = plane_peaks,
     .window_peaks = window_peaks,
     .peak_below = peak_below,
     .mark_from = mark_from,
     .scale_below = scale_below,
     .add_marked = add_marked,
+    .summarize = summarize,
+    .mark_negative = mark_negative,
+    .keep_marked = keep_marked,
+    .round_to_whole = round_to_whole,
+    .energy = energy,
+    .product_energy = product_energy,
+    .sum_taps = sum_taps,
+    .dot_taps = dot_taps,
     .fourier_line = fourier_line,
     .fourier_rows = fourier_rows,
     .prelu = prelu,

@@ -20,6 +20,7 @@ from convgrad._cpu.runtime.team cimport (
 )
 from convgrad._cpu.tensor.blocking cimport Footprint
 from convgrad._cpu.tensor.border cimport Stretch, keep_within, stretch_at
+from convgrad._cpu.tensor.border_sums cimport add_from_totals, add_to_totals, needs_totals, totals_like
 from convgrad._cpu.tensor.strided cimport (
     AXES, CHANNEL, DEPTH, GROUP, HEIGHT, PACK, PLANAR, UNPACK, WIDTH, Box, Strided, array_at, array_in, is_planar,
     lay_out, move, packed_array, pixels_of, set_real,
@@ -45,7 +46,8 @@ cdef struct Folding:
     int64_t residues[3]  # that a piece takes along each axis
     double piece_cycles
     bint long_sums
-    int64_t sums_bytes, totals_at
+    bint wide_border  # whose entries go to the totals of border_sums.pyx
+    int64_t sums_bytes, totals_at, border_totals_at
     Mode mode
 
 # The taps of one axis that feed a residue.
@@ -79,6 +81,8 @@ cdef void lay_out_sums(Folding* task, Team* team) noexcept nogil:
     task.sums_bytes = lay_out(&task.sums, PLANAR, extent, lanes)
     carve(&own_bytes, task.sums_bytes)
     task.totals_at = carve(&own_bytes, 2 * task.sums_bytes if task.long_sums else 0)
+    task.border_totals_at = carve(&own_bytes, task.wide_border * task.sums_bytes // task.sums.itemsize
+                                  * totals_like(&task.sums).itemsize)
     reserve(team, 0, own_bytes)
 
 
@@ -105,6 +109,7 @@ cdef void plan_folding(Folding* task, const ColumnsProblem* problem, Team* team)
         overlaps *= ceil_div(conv.kernel, task.cycles[axis].period)
     begin_columns(work, problem, problem.vol.kind, cells)
     task.problem, task.mode, task.long_sums = problem, write_mode(written, problem.accumulate), overlaps > FOLD_TERMS
+    task.wide_border = needs_totals(&problem.geometry, overlaps)
     if task.mode == STREAM and is_planar(&work.vol) and (<uintptr_t>work.vol.data | work.vol.step[HEIGHT]) % LINE:
         task.mode = WRITE  # a piece's rows are short, and few of their lines would be whole
     footprint.per_source = task.residues[2] * work.leaves.real_bytes
@@ -224,7 +229,9 @@ cdef void add_border(const Folding* task, int axis, const Box* box, const int64_
             count[at], entries.step[at], cells.step[at] = stretch.count, col.step[at], sums.step[at] * stretch.step
             entries.data = col.data + tap * task.problem.col_step[2 + axis] + output * col.step[at]
             cells.data = sums.data + which * sums.step[GROUP] + (stretch.first - box.start[at]) * sums.step[at]
-            if at == WIDTH:
+            if at == WIDTH and task.wide_border:
+                add_to_totals(&entries, &cells, count)
+            elif at == WIDTH:
                 move(task.work.leaves, &entries, &cells, count, PACK, ADD)
             else:
                 add_border(task, axis + 1, box, residue, residues, entries, cells, count,
@@ -275,9 +282,17 @@ cdef void fold_piece(const void* plan, Team* team, int64_t piece, char* own, int
         add_taps(task, &box, taps, own, index * task.sums.step[GROUP], team, thread)
     cdef Box corner = box
     corner.start[DEPTH] = corner.start[HEIGHT] = corner.start[WIDTH] = 0
+    cdef Strided sums = array_in(&task.sums, own)
+    cdef Strided totals = sums
+    if task.wide_border:
+        totals = totals_like(&sums)
+        totals.data = <char*>memset(own + task.border_totals_at, 0, task.sums_bytes // sums.itemsize * totals.itemsize)
     if task.problem.geometry.border.mode:
-        add_border(task, 0, &box, residue, residues, array_at(&task.work.col, corner.start), array_in(&task.sums, own),
-                   corner.count, True)
+        add_border(task, 0, &box, residue, residues, array_at(&task.work.col, corner.start), totals, corner.count, True)
+    if task.wide_border:
+        corner.count = box.count
+        corner.count[GROUP] = residues
+        add_from_totals(task.work.leaves, &totals, &sums, corner.count)
     store_sums(task, &box, residue, residues, own)
 
 

@@ -28,6 +28,7 @@ cdef void plan_branch(Schedule* schedule, const UnitProblem* problem, int index,
     begin_job(&schedule.job, &branch.geometry, &branch.x, &branch.w, NULL, False, problem.direct_only)
     want_image(&schedule.job, &problem.y if problem.mode == UNIT_INFER else &branch.conv, False)
     sink.measures, sink.normalizes = problem.mode == UNIT_TRAIN, problem.mode == UNIT_INFER
+    sink.eps = problem.eps
     if problem.mode == UNIT_INFER and index == 0:
         # A shortcut runs first, and leaves its result in y.
         sink.activation = activation_of(problem)
@@ -66,7 +67,7 @@ cdef convgrad_status run_unit(convgrad_context* context, const UnitProblem* prob
         plan_branch(&schedules[index], problem, index, &team)
         coefficients_at[index] = carve(&team.kept_bytes, 3 * row_bytes)
         moments_at[index] = carve(&team.kept_bytes,
-                                  schedules[index].image.cuts * channels * sizeof(Moments) if measures else 0)
+                                  schedules[index].most_image_cuts * channels * sizeof(Moments) if measures else 0)
     if finishes:
         plan_normalize(&norm, &team)
     if not open_team(&team):

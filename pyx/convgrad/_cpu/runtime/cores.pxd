@@ -8,3 +8,4 @@ cdef int fair_share(int asked, int most) noexcept nogil
 cdef void claim_cores(int count) noexcept nogil
 cdef void release_cores(int count) noexcept nogil
 cdef int startable_threads(int wanted) noexcept nogil
+cdef bint must_avoid_pool() noexcept nogil

@@ -5,12 +5,12 @@ from cython.parallel cimport prange
 from libc.stdlib cimport atoi
 from libc.string cimport strstr
 
-from convgrad._cpu.runtime.system cimport affinity_cores
+from convgrad._cpu.runtime.system cimport affinity_cores, is_first_thread, is_loaded_before_convgrad
 
 import os
 import re
 
-from convgrad._cpu.runtime.system import quota_cores
+from convgrad._cpu.runtime.system import is_forked, quota_cores
 
 
 cdef extern from "runtime/never_gil.h":
@@ -64,6 +64,8 @@ cdef int openmp_default = find_openmp_default()
 # OpenMP reads the variable as it loads. A value that came later, such as the 1 that Paddle leaves, has set nothing.
 cdef bint environment_sets_threads = atoi(os.environb.get(b"OMP_NUM_THREADS", b"")) == openmp_default
 cdef bint is_libgomp = strstr(runtime_path(), "libgomp") != NULL
+# Another library may have started libgomp's pool before a fork that `before_fork` was not there to see.
+cdef bint may_inherit_pool = is_libgomp and is_loaded_before_convgrad(runtime_path()) and is_forked()
 
 cdef int running_calls = 0
 cdef int claimed_cores = 0
@@ -165,6 +167,11 @@ cdef int try_threads(int wanted) noexcept nogil:
     return started
 
 
+cdef bint must_avoid_pool() noexcept nogil:
+    # An inherited pool has no threads, and libgomp would wait for them for ever. It belongs to the thread that forked.
+    return may_inherit_pool and is_first_thread()
+
+
 cdef int start_pool(int size) noexcept nogil:
     # Returns its workers. The sum keeps the compiler from dropping the region.
     cdef int _member, members = 0
@@ -178,6 +185,8 @@ cdef int startable_threads(int wanted) noexcept nogil:
     # that its pool lacks are tried first. After a shortfall, half of the room is left to the rest of the process.
     global pool_workers
     cdef int possible
+    if must_avoid_pool():
+        return 1 + try_threads(wanted - 1)
     if wanted - 1 > pool_workers:
         possible = pool_workers + try_threads(wanted - 1 - pool_workers)
         pool_workers = start_pool(wanted if possible == wanted - 1 else 1 + max(pool_workers, possible // 2))
@@ -217,7 +226,7 @@ cdef void before_fork() noexcept nogil:
     # A child would wait for ever on libgomp's pool, whose threads it does not inherit.
     global pool_workers
     pool_workers = 0
-    if is_libgomp:
+    if is_libgomp and not must_avoid_pool():
         release_pool()
 
 

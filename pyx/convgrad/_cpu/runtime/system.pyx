@@ -16,8 +16,28 @@ cdef extern from * nogil:
         cpu_set_t cores;
         return sched_getaffinity(0, sizeof cores, &cores) ? 0 : CPU_COUNT(&cores);
     }
+
+    #include <sys/syscall.h>
+    #define runs_on_first_thread() (syscall(SYS_gettid) == getpid())
+
+    #include <link.h>
+    #include <string.h>
+    static int compare_library(struct dl_phdr_info *library, size_t size, void *data) {
+        const char **names = data;
+        (void)size;
+        if (strcmp(library->dlpi_name, names[0]) == 0)
+            return 1;
+        return strstr(library->dlpi_name, names[1]) ? -1 : 0;
+    }
+    /* Whether the library of this path comes before all whose path has that part, in the order of their loading. */
+    static int loaded_before(const char *path, const char *part) {
+        const char *names[] = {path, part};
+        return dl_iterate_phdr(compare_library, names) > 0;
+    }
     #else
     #define count_affinity() 0
+    #define runs_on_first_thread() 0
+    #define loaded_before(path, part) 0
     #endif
 
     #include <unistd.h>
@@ -30,8 +50,11 @@ cdef extern from * nogil:
     #endif
     """
     int count_affinity()
+    bint runs_on_first_thread()
+    bint loaded_before(const char* path, const char* part)
     long cache_of_libc(int level)
 
+_FLAGS_FIELD, _FORKED_WITHOUT_EXEC = 6, 0x40  # Linux calls that flag PF_FORKNOEXEC
 _QUOTA_FILES = {"cgroup2": ["cpu.max"], "cgroup": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
 
 
@@ -41,8 +64,8 @@ cdef int affinity_cores() noexcept nogil:
 
 
 def data_cache_bytes(level):
-    """glibc asks the processor on x86, but has no answer on aarch64."""
-    return max(cache_of_libc(level), 0) or listed_cache_bytes(level)
+    """The first core's. glibc asks whichever core it runs on, and on a processor with two kinds the bits would vary."""
+    return listed_cache_bytes(level) or max(cache_of_libc(level), 0)
 
 
 def listed_cache_bytes(level, root=Path("/")):
@@ -52,6 +75,21 @@ def listed_cache_bytes(level, root=Path("/")):
         if size:
             return int(size[1]) << 10
     return 0
+
+
+def is_forked(root=Path("/")):
+    """Whether the process is a copy of another, and has not started a program of its own since."""
+    fields = _read(root / "proc/self/stat").rpartition(")")[2].split()  # after its name, which may hold anything
+    return len(fields) > _FLAGS_FIELD and bool(int(fields[_FLAGS_FIELD]) & _FORKED_WITHOUT_EXEC)
+
+
+cdef bint is_first_thread() noexcept nogil:
+    # In a forked process, the one that called fork.
+    return runs_on_first_thread()
+
+
+cdef bint is_loaded_before_convgrad(const char* library) noexcept nogil:
+    return loaded_before(library, "/convgrad/_")
 
 
 def quota_cores(root=Path("/")):

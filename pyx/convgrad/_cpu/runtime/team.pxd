@@ -18,6 +18,7 @@ cdef struct Team:
     convgrad_status status  # why the team did not open
     int size
     int64_t kept_bytes, shared_bytes, own_bytes
+    int64_t most_shared_bytes, most_own_bytes  # also over the plans that other values would have got
     int64_t filter_bytes  # in the sum type; it widens the memory bound
     char* borrowed
     char* kept

@@ -16,7 +16,7 @@ from convgrad.capi cimport (
 )
 from convgrad._cpu.runtime.contention cimport is_crowded, note_pass
 from convgrad._cpu.runtime.cores cimport (
-    LARGEST_TEAM, claim_cores, fair_share, is_kept, most_threads, release_cores, startable_threads,
+    LARGEST_TEAM, claim_cores, fair_share, is_kept, most_threads, must_avoid_pool, release_cores, startable_threads,
 )
 from convgrad._cpu.runtime.integers cimport LINE, clamp, round_up
 from convgrad._cpu.runtime.processor cimport get_tuning
@@ -84,7 +84,7 @@ cdef inline double seconds_now() noexcept nogil:
 cdef void form_team(Team* team, convgrad_context* context) noexcept nogil:
     global last_pieces
     memset(team, 0, sizeof(Team))
-    team.context, team.own_bytes = context, LINE
+    team.context, team.own_bytes, team.most_own_bytes = context, LINE, LINE
     team.size = min(most_threads(context.threads), LARGEST_TEAM)
     # The caller's scratch is sized beforehand, so there the plan must not depend on who else is running.
     if not (context.scratch or context.dry_run):
@@ -100,6 +100,8 @@ cdef int64_t useful_threads(const Team* team, double cycles) noexcept nogil:
 cdef void reserve(Team* team, int64_t shared_bytes, int64_t own_bytes) noexcept nogil:
     team.shared_bytes = max(team.shared_bytes, round_up(shared_bytes, LINE))
     team.own_bytes = max(team.own_bytes, round_up(own_bytes, LINE))
+    team.most_shared_bytes = max(team.most_shared_bytes, team.shared_bytes)
+    team.most_own_bytes = max(team.most_own_bytes, team.own_bytes)
 
 
 cdef int64_t scratch_for(const Team* team, int threads) noexcept nogil:
@@ -112,28 +114,37 @@ cdef void place_scratch(Team* team, char* memory) noexcept nogil:
     team.own = team.shared + team.shared_bytes
 
 
+cdef inline int64_t scratch_allowed(const Team* team) noexcept nogil:
+    return CALL_ALLOWANCE + <int64_t>THREAD_ALLOWANCE * team.size + FILTER_COPIES * team.filter_bytes
+
+
 cdef int64_t fit_team(Team* team) noexcept nogil:
     # Leaves out the threads that the memory bound has no room for, and returns the scratch needed.
     cdef int64_t common = scratch_for(team, 0) + LINE
-    cdef int64_t room = CALL_ALLOWANCE + <int64_t>THREAD_ALLOWANCE * team.size + FILTER_COPIES * team.filter_bytes
-    team.size = clamp((room - common) // team.own_bytes, 1, team.size)
+    team.size = clamp((scratch_allowed(team) - common) // team.own_bytes, 1, team.size)
     return common + team.size * team.own_bytes
+
+
+cdef int64_t scratch_for_any_values(const Team* team) noexcept nogil:
+    # What a caller is told, who may size scratch with no data at hand. `fit_team` never returns more.
+    cdef int64_t common = round_up(team.kept_bytes, LINE) + team.most_shared_bytes + LINE
+    return clamp(scratch_allowed(team), common + team.most_own_bytes, common + team.size * team.most_own_bytes)
 
 
 cdef bint open_team(Team* team) noexcept nogil:
     # False if the call ends here, with `team.status`.
     global last_size
     cdef convgrad_context* context = team.context
-    cdef int64_t needed = fit_team(team)
     cdef char* memory = <char*>context.scratch
-    context.scratch_needed = needed
+    context.scratch_needed = scratch_for_any_values(team)
+    cdef int64_t needed = fit_team(team)
     if context.dry_run:
         return False
     if not memory:
         memory = team.borrowed = borrow_scratch(needed)
-    elif context.scratch_bytes < <size_t>needed:
+    elif context.scratch_bytes < context.scratch_needed:
         snprintf(context.message, CONVGRAD_MESSAGE_BYTES, "scratch has %zu bytes; expected at least %zu",
-                 context.scratch_bytes, <size_t>needed)
+                 context.scratch_bytes, context.scratch_needed)
         team.status = CONVGRAD_VALUE_ERROR
         return False
     if not memory:
@@ -224,6 +235,15 @@ cdef int64_t share_pieces(Team* team, Queue* queue, int threads, bint gives_way)
     return done
 
 
+cdef int64_t share_without_pool(Team* team, Queue* queue, int threads, bint gives_way) noexcept nogil:
+    # libgomp starts new threads for a region within another, and needs none for an outer region of one.
+    cdef int64_t done = 0
+    cdef int _only
+    for _only in prange(1, num_threads=1, schedule="static"):
+        done += share_pieces(team, queue, threads, gives_way)
+    return done
+
+
 cdef void leave_loan(Loan* loan) noexcept nogil:
     if fetch_and_add(&loan.holders, -1) == 1:
         free(loan)
@@ -267,8 +287,8 @@ cdef int64_t run_pieces(Team* team, PieceRunner run, const void* task, int64_t p
         return take_pieces(team, &queue, 0)
     if team.context.lend:
         return borrow_threads(team, &queue, threads)
-    return share_pieces(team, &queue, threads,
-                        pieces * piece_cycles < SHORT_PASS_CYCLES and not is_kept(team.context.threads))
+    cdef bint gives_way = pieces * piece_cycles < SHORT_PASS_CYCLES and not is_kept(team.context.threads)
+    return (share_without_pool if must_avoid_pool() else share_pieces)(team, &queue, threads, gives_way)
 
 
 cdef void count_pieces(int64_t pieces) noexcept nogil:

@@ -48,4 +48,6 @@ cdef struct Tuning:
     double fourier_start_levels  # what packing, the peaks, the transposes and the store add to those doublings
     double fourier_far_levels  # and what tiles that outgrow L2 add
     double fourier_row_points  # a row or column of this many points adds one more, for its start
+    double risked_share  # of the plain sum's time, the most that a transform may take if it could be in vain
+    double widening_gain  # over the plain sum, from which filters with no negative weight are transformed in float64
     double signal_speed  # in vectors of products a cycle, of the plain sum along one channel of a signal

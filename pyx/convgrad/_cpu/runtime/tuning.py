@@ -63,6 +63,8 @@ USUAL = {
     "fourier_start_levels": 10,
     "fourier_far_levels": 8,
     "fourier_row_points": 200,
+    "risked_share": 0.5,
+    "widening_gain": 32,
     "signal_speed": 0.5,
 }
 

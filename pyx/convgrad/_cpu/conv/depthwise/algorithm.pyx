@@ -8,6 +8,7 @@ from convgrad._core.problem cimport Geometry
 from convgrad._cpu.conv.depthwise.block cimport depthwise_block, pack_depthwise_filter
 from convgrad._cpu.conv.depthwise.planner cimport plan_depthwise
 from convgrad._cpu.conv.depthwise.state cimport BY_CHANNELS, BY_ROWS, Depthwise, has_short_sums
+from convgrad._cpu.conv.job cimport WHOLE_NUMBERS
 from convgrad._cpu.conv.plan cimport PLAIN, Algorithm, Plan, output_pixels, phase_length, phases_of
 from convgrad._cpu.runtime.integers cimport ceil_div, filled_share
 from convgrad._cpu.runtime.tuning cimport Tuning
@@ -59,9 +60,10 @@ cdef double estimate(Plan* plan, double _to_beat, int* variant) noexcept nogil:
 
 cdef const char* variants[3]
 variants[:] = [b"depthwise channel lanes", b"depthwise row lanes", NULL]
-cdef Algorithm algorithm = Algorithm(variants=&variants[0], rigour=PLAIN, state_bytes=sizeof(Depthwise),
-                                     accepts=accepts, estimate=estimate, plan_image=plan_depthwise,
-                                     plan_filter=plan_depthwise, plan_companion=NULL, pack_filter=NULL,
-                                     begin_piece=pack_depthwise_filter, image_block=depthwise_block,
-                                     filter_block=depthwise_block, collect=NULL, prepare=NULL, next=NULL)
+cdef Algorithm algorithm = Algorithm(
+    variants=&variants[0], rigour=PLAIN, tolerates=WHOLE_NUMBERS, state_bytes=sizeof(Depthwise), accepts=accepts,
+    estimate=estimate, plan_image=plan_depthwise, plan_filter=plan_depthwise, plan_companion=NULL, pack_filter=NULL,
+    begin_piece=pack_depthwise_filter, image_block=depthwise_block, screen_block=NULL, filter_block=depthwise_block,
+    collect=NULL, prepare=NULL, next=NULL,
+)
 record = PyCapsule_New(&algorithm, NULL, NULL)

@@ -9,15 +9,15 @@ from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.direct.state cimport Direct, direct_of, outs_per_vector
 from convgrad._cpu.conv.gemm cimport (
-    borrow_pack, gemm_of, list_pixels, multiply, needs_tables, output_array, pack_pairs, partner_of,
+    borrow_pack, gemm_of, list_filter_rows, list_pixels, multiply, needs_tables, output_array, pack_pairs, partner_of,
 )
 from convgrad._cpu.conv.plan cimport Plan, takes_pairs
 from convgrad._cpu.kernels.leaves cimport ADD, WRITE, Gemm, Term
 from convgrad._cpu.runtime.integers cimport ceil_div, even_size
-from convgrad._cpu.tensor.pack cimport Filled, Pack, expect_pack, fill_pack, tap_offset
+from convgrad._cpu.tensor.pack cimport Filled, Pack, expect_pack, fill_pack
 from convgrad._cpu.tensor.prefetch cimport clear_queue, pace
 from convgrad._cpu.tensor.prologue cimport Source
-from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, OUT, WIDTH, Strided, pixels_of
+from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, OUT, Strided, pixels_of
 
 
 cdef inline Box source_part(const Plan* plan, const Box* box, int64_t first_row, int64_t rows) noexcept nogil:
@@ -47,35 +47,12 @@ cdef const char* open_pack(Worker* worker, const Pack* pack, const Source* sourc
     return worker.own + place
 
 
-cdef void list_rows(Worker* worker) noexcept nogil:
-    # Where the pack's channels are adjacent the rows go tap by tap, so that a microkernel's rows share a line.
-    cdef const Plan* plan = worker.plan
-    cdef int64_t* a_rows = <int64_t*>(worker.own + plan.at.a_rows)
-    cdef int64_t* c_rows = <int64_t*>(worker.own + plan.at.c_rows)
-    cdef int64_t channel_step = plan.pack.layout.step[CHANNEL]
-    cdef bint by_tap = channel_step == plan.sums.layout.itemsize
-    cdef int64_t listed = 0
-    cdef int64_t first, row, rest, kernel, offset, place
-    cdef int axis
-    for first in range(min(plan.taps, worker.rows)):
-        rest, offset = worker.first_row % plan.taps + first, 0
-        for axis in range(2, -1, -1):
-            kernel = plan.pack.axis[axis].conv.kernel
-            offset += tap_offset(&plan.pack, axis, 0, rest % kernel)
-            rest //= kernel
-        row, offset = first, offset + rest * channel_step
-        while row < worker.rows:
-            place = listed if by_tap else row
-            a_rows[place], c_rows[place] = offset, row * plan.sums.layout.step[WIDTH]
-            listed, row, offset = listed + 1, row + plan.taps, offset + channel_step
-
-
 cdef void list_pixel_terms(Worker* worker, const int64_t* count) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef Term* terms = <Term*>(worker.own + plan.at.terms)
     cdef Strided cells = output_array(&plan.pack)
     if worker.tabled[0] == 0:
-        list_rows(worker)
+        list_filter_rows(worker, <int64_t*>(worker.own + plan.at.a_rows), <int64_t*>(worker.own + plan.at.c_rows))
     if needs_tables(worker, count):
         list_pixels(&terms[0].a, 2, &cells, count)
         list_pixels(&terms[0].b, 2, &direct_of(plan).dy_pack.layout, count)

@@ -5,11 +5,13 @@ from libc.math cimport INFINITY
 
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.fourier.filter cimport collect_filter, correlate_block
-from convgrad._cpu.conv.fourier.image cimport fourier_block, transform_filter
-from convgrad._cpu.conv.fourier.planner cimport choose_tiles, plan_fourier
+from convgrad._cpu.conv.fourier.image cimport fourier_block
+from convgrad._cpu.conv.fourier.planner cimport choose_tiles, plain_sum_cycles, plan_fourier
+from convgrad._cpu.conv.fourier.spectra cimport transform_filter
 from convgrad._cpu.conv.fourier.state cimport Fourier
 from convgrad._cpu.conv.fourier.tiles cimport fill_tables
-from convgrad._cpu.conv.plan cimport BOUNDED, Algorithm, Plan, output_pixels
+from convgrad._cpu.conv.job cimport NONNEGATIVE, ZERO_TAPS
+from convgrad._cpu.conv.plan cimport BOUNDED, Algorithm, Plan, pattern_of
 
 cdef enum:
     FEWEST_TAPS = 64  # below this it never pays, and searching for its tiles would slow a small call
@@ -32,22 +34,24 @@ cdef bint accepts(Plan* plan, int _variant) noexcept nogil:
 
 cdef double estimate(Plan* plan, double to_beat, int* variant) noexcept nogil:
     # With few outputs the others' estimates only rank them against each other, so their products are counted here.
-    cdef double plain = output_pixels(plan) * plan.taps * plan.ins * plan.outs / plan.leaves.lanes
+    cdef double plain = plain_sum_cycles(plan)
     cdef double cycles = choose_tiles(plan) if plan.taps >= FEWEST_TAPS and suits(plan) else INFINITY
     if 2 * plan.outs > plan.leaves.lanes:
         plain = to_beat
     elif plan.ins * plan.outs == 1 and plan.taps == plan.job.geometry.axis[2].kernel:
         plain /= plan.tuning.signal_speed
     variant[0] = 0
+    if not plan.for_filter and pattern_of(plan) >= NONNEGATIVE and cycles > plan.tuning.risked_share * plain:
+        return INFINITY  # only a transform shows which results are too faint, and these may be all
     return to_beat * cycles / plain if cycles < plain else INFINITY
 
 
 cdef const char* variants[2]
 variants[:] = [b"fourier", NULL]
 cdef Algorithm algorithm = Algorithm(
-    variants=&variants[0], rigour=BOUNDED, state_bytes=sizeof(Fourier), accepts=accepts, estimate=estimate,
-    plan_image=plan_fourier, plan_filter=plan_fourier, plan_companion=NULL, prepare=fill_tables,
-    pack_filter=transform_filter, begin_piece=NULL, image_block=fourier_block, filter_block=correlate_block,
-    collect=collect_filter, next=NULL,
+    variants=&variants[0], rigour=BOUNDED, tolerates=ZERO_TAPS, state_bytes=sizeof(Fourier), accepts=accepts,
+    estimate=estimate, plan_image=plan_fourier, plan_filter=plan_fourier, plan_companion=NULL, prepare=fill_tables,
+    pack_filter=transform_filter, begin_piece=NULL, image_block=fourier_block, screen_block=NULL,
+    filter_block=correlate_block, collect=collect_filter, next=NULL,
 )
 record = PyCapsule_New(&algorithm, NULL, NULL)

@@ -2,12 +2,19 @@
 
 from libc.math cimport INFINITY, log2
 
-from convgrad._core.problem cimport Axis, Geometry
-from convgrad._cpu.conv.fourier.state cimport Fourier, cell_count, fourier_of, point_count, twist_bytes
-from convgrad._cpu.conv.plan cimport begin_blocks, chunks_of, count_chunks
+from convgrad._core.problem cimport FLOAT64, Axis, Geometry
+from convgrad._cpu.conv.fourier.plain cimport TapTables
+from convgrad._cpu.conv.fourier.spectra cimport FilterFacts
+from convgrad._cpu.conv.fourier.state cimport (
+    MARK_SETS, Fourier, Notes, cell_count, fourier_of, is_widened, point_count, twist_bytes, word_count,
+)
+from convgrad._cpu.conv.job cimport NONNEGATIVE, WHOLE_NUMBERS, Memo
+from convgrad._cpu.conv.plan cimport begin_blocks, chunks_of, count_chunks, pattern_of
+from convgrad._cpu.kernels.leaves cimport Leaves
 from convgrad._cpu.runtime.integers cimport carve, ceil_div, clamp, odd_lines, round_up
-from convgrad._cpu.runtime.processor cimport cache_size
+from convgrad._cpu.runtime.processor cimport cache_size, leaves_for
 from convgrad._cpu.tensor.blocking cimport set_parts
+from convgrad._cpu.tensor.border_sums cimport needs_totals
 from convgrad._cpu.tensor.pack cimport shape_pack
 from convgrad._cpu.tensor.strided cimport (
     AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, PLANAR, WIDTH, is_planar, lay_out, vector_bytes,
@@ -17,8 +24,10 @@ cdef enum:
     UNIT = 16  # of the height and the width, so that any vector divides them
     MOST_UNITS = 2048
     MOST_CHOICES = 16  # along an axis
-    ROOM = 20 << 20  # and 12 copies of the filter: for the spectra, and one thread's tiles
+    ROOM = 26 << 20  # bytes, with FILTER_COPIES: for the spectra, and all that one thread needs
+    FILTER_COPIES = 12
     PIECES = 64
+    SHORTEST_PART = 4  # taps along the axis that is cut
 
 # Rows of a signal lie end to end. With an odd count of lines in each, a column is spread over the cache's sets.
 cdef int64_t[5] SIGNAL_WIDTHS = [48, 80, 144, 240, 400]
@@ -33,14 +42,40 @@ cdef struct Choice:
     double levels
 
 
+# The best tiles for one type of transform, as a job's memo keeps them.
+cdef struct Findings:
+    double cycles  # 0 until they have been searched for
+    double transform_cycles
+    int64_t parts
+    int64_t points[3]
+    int64_t outputs[3]
+    int64_t tiles[4]
+    int pair_axis
+    bint is_signal
+
+if 2 * sizeof(Findings) > sizeof(Memo):
+    raise ImportError("a Memo is too small for the Fourier method's findings")
+
+
 cdef inline int64_t result_length(const Plan* plan, int axis) noexcept nogil:
     cdef const Axis* conv = &plan.job.geometry.axis[axis]
     return conv.input if plan.pack.backward else conv.output
 
 
+cdef double plain_sum_cycles(const Plan* plan) noexcept nogil:
+    # For a group, at a vector of products a cycle.
+    cdef double results = <double>plan.job.geometry.batch * result_length(plan, 0) * result_length(plan, 1)
+    return results * result_length(plan, 2) * plan.taps * plan.ins * plan.outs / plan.leaves.lanes
+
+
+cdef inline int64_t most_dw_cuts(const Plan* plan) noexcept nogil:
+    # Each has a copy of dw. Parts are pieces enough, and are there because memory is short.
+    return 8 if fourier_of(plan).parts == 1 else 2
+
+
 cdef int list_choices(const Plan* plan, int axis, int64_t unit, Choice* choices) noexcept nogil:
     # The least multiples of `unit` for each count of tiles, from those that are mostly overlap on.
-    cdef int64_t overlap = plan.job.geometry.axis[axis].kernel - 1
+    cdef int64_t overlap = fourier_of(plan).kernel[axis] - 1
     cdef int64_t length = result_length(plan, axis)
     cdef int64_t place = 0
     cdef int64_t points, tiles
@@ -56,22 +91,40 @@ cdef int list_choices(const Plan* plan, int axis, int64_t unit, Choice* choices)
     return count
 
 
-cdef double weigh(const Plan* plan, const Choice* depth, const Choice* height, const Choice* width, double least,
-                  int64_t signal_width) noexcept nogil:
-    # Takes these tiles if their cycles are under `least`, and returns the lesser.
+cdef bint fits_memory(const Plan* plan, double rows, int64_t row, double outputs) noexcept nogil:
+    # For tiles of so many rows of so many points, and with so many outputs.
+    cdef const Fourier* fourier = fourier_of(plan)
+    cdef double size = plan.leaves.real_bytes
+    cdef double filters = <double>plan.job.geometry.groups * plan.ins * plan.outs
+    cdef double tiles = 2 * rows * odd_lines(row * fourier.leaves.real_bytes)
+    cdef double cells = tiles / fourier.leaves.real_bytes
+    cdef double spectrum = 2 * rows * row * fourier.leaves.real_bytes
+    cdef double needed = tiles + MARK_SETS * cells / 8 + 4 * max(rows, row) * vector_bytes(fourier.leaves)
+    if plan.for_filter:  # x's tiles, and the sums in several forms
+        needed += cells * size + 2 * spectrum
+        needed += (most_dw_cuts(plan) * filters + 4.0 / fourier.parts) * plan.taps * size
+    else:
+        needed += filters * fourier.parts * (spectrum + cells / 8) + 2 * outputs * size
+        if plan.job.sink.border:
+            needed += 2 * outputs * (sizeof(long double) if needs_totals(&plan.job.geometry, 1) else size)
+    return needed <= ROOM + FILTER_COPIES * filters * plan.taps * size
+
+
+cdef void weigh(const Plan* plan, const Choice* depth, const Choice* height, const Choice* width, int64_t signal_width,
+                Findings* best) noexcept nogil:
+    # Takes these tiles if they have the fewest cycles so far.
     cdef Fourier* fourier = fourier_of(plan)
+    cdef const Leaves* leaves = fourier.leaves
     cdef const Geometry* shape = &plan.job.geometry
     cdef int64_t[4] tiles = [shape.batch, depth.tiles, height.tiles, width.tiles]
+    cdef int64_t[3] outputs = [depth.points - fourier.kernel[0] + 1, height.points - fourier.kernel[1] + 1,
+                               width.points - fourier.kernel[2] + 1]
     cdef double points = <double>depth.points * height.points * width.points
-    cdef double filters = <double>shape.groups * plan.ins * plan.outs
-    cdef double tile_bytes = 2 * points * plan.leaves.real_bytes
+    cdef double spectra = <double>shape.groups * plan.ins * plan.outs * fourier.parts
+    cdef double tile_bytes = 2 * points * leaves.real_bytes
     cdef double row = signal_width or width.points
     cdef double column = points / row / depth.points
     cdef int axis, paired = 0
-    cdef double room = ROOM + 12 * filters * plan.taps * plan.leaves.real_bytes
-    cdef double signal_bytes = 4 * column * vector_bytes(plan.leaves) if signal_width else 0  # to work in, and twists
-    if tile_bytes * (3 if plan.for_filter else 2 + filters) + signal_bytes > room:
-        return least
     for axis in range(4):
         if <double>ceil_div(tiles[axis], 2) / tiles[axis] < <double>ceil_div(tiles[paired], 2) / tiles[paired]:
             paired = axis
@@ -80,46 +133,93 @@ cdef double weigh(const Plan* plan, const Choice* depth, const Choice* height, c
     levels += plan.tuning.fourier_far_levels * min(max(2 * tile_bytes / cache_size(2) - 0.75, 0), 1)
     levels += 0 if is_planar(&plan.source.array) else plan.tuning.fourier_start_levels  # to pick one channel out
     levels += plan.tuning.fourier_row_points * (1 / row + 1 / column)
-    levels += min(2 * max(row, column) * vector_bytes(plan.leaves) / cache_size(1), plan.tuning.fourier_far_levels)
+    levels += min(2 * max(row, column) * vector_bytes(leaves) / cache_size(1), plan.tuning.fourier_far_levels)
+    cdef double transform_cycles = points / leaves.lanes * levels * plan.tuning.fourier_level_cycles
     # The filters' own transforms cost half a block each, and on average a thread waits for one more.
-    cdef double cycles = ((blocks + 0.5) * filters + 1) / shape.groups * points / plan.leaves.lanes * levels * (
-        plan.tuning.fourier_level_cycles)
-    if cycles >= least:
-        return least
-    fourier.points[:] = [depth.points, height.points, width.points]
-    for axis in range(3):
-        fourier.outputs[axis] = fourier.points[axis] - shape.axis[axis].kernel + 1
+    cdef double cycles = ((blocks + 0.5) * spectra + 1) / shape.groups * transform_cycles
+    if cycles >= best.cycles:
+        return
+    if not fits_memory(plan, points / row, <int64_t>row, <double>outputs[0] * outputs[1] * outputs[2]):
+        fourier.is_cramped = True
+        return
+    best.points[:] = [depth.points, height.points, width.points]
     if signal_width:
-        fourier.points[:] = [1, width.points // signal_width, signal_width]
-    fourier.tiles, fourier.pair_axis = tiles, paired + DEPTH - 1 if paired else BATCH
-    fourier.is_signal = signal_width != 0
-    return cycles
+        best.points[:] = [1, width.points // signal_width, signal_width]
+    best.cycles, best.transform_cycles, best.parts = cycles, transform_cycles, fourier.parts
+    best.outputs, best.tiles, best.pair_axis = outputs, tiles, paired + DEPTH - 1 if paired else BATCH
+    best.is_signal = signal_width != 0
 
 
-cdef double choose_tiles(Plan* plan) noexcept nogil:
-    # Returns the cycles for a group, or infinity if no tile fits the memory.
+cdef void weigh_all(Plan* plan, Findings* best) noexcept nogil:
+    # Goes through the tiles for the parts that the filter is cut into.
     cdef const Axis* axes = plan.job.geometry.axis
     cdef Choice choices[3][MOST_CHOICES]
     cdef Choice single = Choice(1, 1, 0)
-    cdef double least = INFINITY
     cdef int64_t signal_width
     cdef int deep, down, across
     if axes[0].kernel == axes[1].kernel == result_length(plan, 0) == result_length(plan, 1) == 1:
         for signal_width in SIGNAL_WIDTHS:
             for across in range(list_choices(plan, 2, UNIT * signal_width, choices[2])):
-                least = weigh(plan, &single, &single, &choices[2][across], least, signal_width)
-        return least
+                weigh(plan, &single, &single, &choices[2][across], signal_width, best)
+        return
     cdef int heights = list_choices(plan, 1, UNIT, choices[1]), widths = list_choices(plan, 2, UNIT, choices[2])
     for deep in range(list_choices(plan, 0, 1, choices[0])):
         for down in range(heights):
             for across in range(widths):
-                least = weigh(plan, &choices[0][deep], &choices[1][down], &choices[2][across], least, 0)
-    return least
+                weigh(plan, &choices[0][deep], &choices[1][down], &choices[2][across], 0, best)
+
+
+cdef void cut_filter(Plan* plan, int64_t parts) noexcept nogil:
+    cdef Fourier* fourier = fourier_of(plan)
+    cdef const Axis* axes = plan.job.geometry.axis
+    cdef int axis = 0 if axes[0].kernel > 1 else 1 if axes[1].kernel > 1 else 2
+    fourier.kernel[:] = [axes[0].kernel, axes[1].kernel, axes[2].kernel]
+    fourier.part_axis, fourier.kernel[axis] = axis, ceil_div(axes[axis].kernel, parts)
+    fourier.parts = ceil_div(axes[axis].kernel, fourier.kernel[axis])
+
+
+cdef void search(Plan* plan, Findings* best) noexcept nogil:
+    # More parts are tried for as long as the memory keeps out better tiles, or none fits at all.
+    cdef Fourier* fourier = fourier_of(plan)
+    cdef int64_t parts = 1
+    best.cycles, best.parts = INFINITY, 1
+    while True:
+        cut_filter(plan, parts)
+        fourier.is_cramped = False
+        weigh_all(plan, best)
+        if not (fourier.is_cramped or best.cycles == INFINITY) or fourier.kernel[fourier.part_axis] <= SHORTEST_PART:
+            return
+        parts += ceil_div(parts, 2)
+
+
+cdef double take_best(Plan* plan, const Leaves* leaves) noexcept nogil:
+    # For transforms with these leaves.
+    cdef Fourier* fourier = fourier_of(plan)
+    cdef Findings* best = <Findings*>&plan.job.memos[plan.for_filter] + (leaves != plan.leaves)
+    fourier.leaves = leaves
+    if not best.cycles:
+        search(plan, best)
+    cut_filter(plan, best.parts)
+    fourier.points, fourier.outputs, fourier.tiles = best.points, best.outputs, best.tiles
+    fourier.pair_axis, fourier.is_signal = best.pair_axis, best.is_signal
+    fourier.transform_cycles = best.transform_cycles
+    return best.cycles
+
+
+cdef double choose_tiles(Plan* plan) noexcept nogil:
+    # Returns the cycles for a group, or infinity if no tile fits the memory. float32's noise is too much for whole
+    # numbers. It would also leave faint results to the plain sum, which under a very long filter is too slow.
+    cdef double cycles = take_best(plan, plan.leaves)
+    if plan.leaves == leaves_for(FLOAT64) or not (pattern_of(plan) == WHOLE_NUMBERS or (
+            pattern_of(plan) == NONNEGATIVE and plain_sum_cycles(plan) > plan.tuning.widening_gain * cycles)):
+        return cycles
+    cycles = take_best(plan, leaves_for(FLOAT64))
+    return cycles if cycles < INFINITY else take_best(plan, plan.leaves)
 
 
 cdef void lay_out_tiles(Plan* plan) noexcept nogil:
     cdef Fourier* fourier = fourier_of(plan)
-    cdef int64_t size = plan.leaves.real_bytes
+    cdef int64_t size = fourier.leaves.real_bytes
     cdef int64_t longest = max(fourier.points[0], fourier.points[1], fourier.points[2])
     cdef int64_t rows = fourier.points[0] * fourier.points[1]
     cdef int axis
@@ -128,13 +228,15 @@ cdef void lay_out_tiles(Plan* plan) noexcept nogil:
     fourier.spectrum_bytes = 2 * point_count(fourier) * size
     shape_pack(&plan.pack, plan.job.geometry.axis, plan.pack.backward, False, plan.blocks.extent)
     plan.pack.layout, plan.pack.is_cleared = plan.block, True
-    plan.pack.layout.step[WIDTH], plan.pack.layout.step[HEIGHT] = size, fourier.pitch
-    plan.pack.layout.step[DEPTH] = fourier.points[1] * fourier.pitch
+    plan.pack.layout.step[WIDTH] = plan.leaves.real_bytes
+    plan.pack.layout.step[HEIGHT] = fourier.pitch // size * plan.leaves.real_bytes
+    plan.pack.layout.step[DEPTH] = fourier.points[1] * plan.pack.layout.step[HEIGHT]
     plan.at.pack = carve(&plan.own_bytes, 2 * fourier.half_bytes)
-    fourier.work_at = carve(&plan.own_bytes, 2 * longest * plan.leaves.lanes * size)
+    fourier.cells_at = plan.at.pack + fourier.half_bytes * is_widened(plan)
+    fourier.work_at = carve(&plan.own_bytes, 2 * longest * vector_bytes(fourier.leaves))
     for axis in range(3):
         fourier.roots_at[axis] = carve(&plan.shared_bytes, 2 * fourier.points[axis] * size)
-    fourier.twists_at = carve(&plan.shared_bytes, rows // plan.leaves.lanes * twist_bytes(plan) * fourier.is_signal)
+    fourier.twists_at = carve(&plan.shared_bytes, rows // fourier.leaves.lanes * twist_bytes(plan) * fourier.is_signal)
 
 
 cdef void plan_image(Plan* plan) noexcept nogil:
@@ -146,11 +248,10 @@ cdef void plan_image(Plan* plan) noexcept nogil:
         plan.chunk_groups = min(plan.job.geometry.groups, 4 // plan.chunk_outs)
     count_chunks(plan)
     plan.cuts = min(plan.blocks.count, ceil_div(PIECES, chunks_of(plan)))
-    plan.filter_pieces = plan.job.geometry.groups * plan.outs * plan.ins
+    plan.filter_pieces = plan.job.geometry.groups * plan.outs * plan.ins * fourier.parts
     fourier.spectra_at = carve(&plan.shared_bytes, plan.filter_pieces * fourier.spectrum_bytes)
-    fourier.exponents_at = carve(&plan.shared_bytes, plan.filter_pieces * sizeof(double))
-    fourier.marks_at = carve(&plan.own_bytes, cell_count(plan) // 8)
-    fourier.wanted_at = carve(&plan.own_bytes, cell_count(plan) // 8)
+    fourier.facts_at = carve(&plan.shared_bytes, plan.filter_pieces * sizeof(FilterFacts))
+    fourier.nonzero_taps_at = carve(&plan.shared_bytes, plan.filter_pieces * word_count(plan) * 8)
     extent = plan.blocks.extent
     extent[GROUP] = extent[CHANNEL] = 1
     plan.block_bytes = lay_out(&plan.block, PLANAR, extent, 1)
@@ -160,13 +261,17 @@ cdef void plan_image(Plan* plan) noexcept nogil:
 cdef void plan_filter(Plan* plan) noexcept nogil:
     # A piece sums one filter's spectrum. Each cut costs an inverse transform, and a copy of dw.
     cdef Fourier* fourier = fourier_of(plan)
-    plan.chunk_rows = plan.taps
+    plan.chunk_rows = fourier.kernel[0] * fourier.kernel[1] * fourier.kernel[2]
     count_chunks(plan)
-    plan.cuts = min(clamp(plan.blocks.count // 8, 2, 8), plan.blocks.count, ceil_div(PIECES, chunks_of(plan)))
+    plan.cuts = min(clamp(plan.blocks.count // 8, 2, most_dw_cuts(plan)), plan.blocks.count,
+                    ceil_div(PIECES, chunks_of(plan)))
     fourier.spectrum_at = carve(&plan.own_bytes, fourier.spectrum_bytes)
     fourier.sums_at = carve(&plan.own_bytes, fourier.spectrum_bytes)
-    plan.sums.layout.step[WIDTH], plan.sums.size = plan.leaves.real_bytes, plan.taps * plan.leaves.real_bytes
+    plan.sums.layout.step[WIDTH] = plan.leaves.real_bytes
+    plan.sums.size = plan.chunk_rows * plan.leaves.real_bytes
     plan.sums.at, plan.sums.stretch = carve(&plan.own_bytes, plan.sums.size), 512
+    fourier.x_cells_at = carve(&plan.own_bytes, cell_count(plan) * plan.leaves.real_bytes)
+    fourier.notes_at = carve(&plan.own_bytes, sizeof(Notes))
 
 
 cdef void plan_fourier(Plan* plan, int64_t _threads) noexcept nogil:
@@ -178,6 +283,10 @@ cdef void plan_fourier(Plan* plan, int64_t _threads) noexcept nogil:
         axis = place + DEPTH - 1 if place else BATCH
         set_parts(&plan.blocks, axis, ceil_div(fourier.tiles[place], 2 if axis == fourier.pair_axis else 1))
     plan.chunk_outs = plan.panel = 1
+    if fourier.parts > 1:
+        plan.remark = "in parts"
     lay_out_tiles(plan)
     (plan_filter if plan.for_filter else plan_image)(plan)
+    fourier.marks_at = carve(&plan.own_bytes, MARK_SETS * (word_count(plan) + 1) * 8)
+    fourier.tables_at = carve(&plan.own_bytes, sizeof(TapTables))
     count_chunks(plan)

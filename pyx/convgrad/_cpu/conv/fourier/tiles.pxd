@@ -1,14 +1,28 @@
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from convgrad._cpu.conv.plan cimport Plan
 from convgrad._cpu.kernels.leaves cimport RowsStage
 from convgrad._cpu.tensor.pack cimport Filled, Pack
 from convgrad._cpu.tensor.prologue cimport Source
-from convgrad._cpu.tensor.strided cimport Box
+from convgrad._cpu.tensor.strided cimport Box, Strided
 
+
+# Some of a filter's taps, or all of them.
+cdef struct FilterPart:
+    int64_t first  # its first tap along the axis that is cut
+    int64_t kernel[3]
+    int64_t taps
+    int64_t reach  # in a tile, from its first tap's cell to its last's
+    Pack pack  # of the cells that it reads
 
 cdef void fill_tables(const Plan* plan, char* shared) noexcept nogil
+cdef FilterPart filter_part(const Plan* plan, int64_t index) noexcept nogil
 cdef Box half_of(const Plan* plan, const Box* box, int half) noexcept nogil
-cdef void fill_tiles(const Plan* plan, const Pack* pack, const Source* source, const Box* box, char* own,
+cdef Strided half_array(const Plan* plan, char* cells, int half) noexcept nogil
+cdef void fill_tiles(const Plan* plan, const Pack* pack, const Source* source, const Box* box, char* cells,
                      Filled* filled) noexcept nogil
-cdef void transform(const Plan* plan, RowsStage stage, char* spectrum, const char* shared, char* own) noexcept nogil
+cdef void mark_readers(const Plan* plan, const FilterPart* part, uint64_t* marks) noexcept nogil
+cdef void mark_cells_read(const Plan* plan, const FilterPart* part, uint64_t* marks) noexcept nogil
+cdef double transform(const Plan* plan, RowsStage stage, char* cells, char* spectrum, const char* shared,
+                      char* own) noexcept nogil
+cdef void narrow_results(const Plan* plan, char* own) noexcept nogil

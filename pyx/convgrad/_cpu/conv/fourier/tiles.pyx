@@ -7,18 +7,24 @@ and then transformed along its rows: the four-step method, after Bailey (1990).
 from libc.math cimport M_PI, cos, sin
 from libc.string cimport memset
 
-from convgrad._cpu.conv.fourier.state cimport Fourier, fourier_of, point_count, twist_bytes
-from convgrad._cpu.kernels.leaves cimport FILTER_ROWS, FROM_SPECTRUM, Signals, Rows, radix_of
+from convgrad._core.problem cimport Axis
+from convgrad._cpu.conv.fourier.marks cimport spread_back, spread_forward
+from convgrad._cpu.conv.fourier.state cimport (
+    Fourier, cell_count, fourier_of, is_widened, point_count, twist_bytes, word_count,
+)
+from convgrad._cpu.kernels.leaves cimport (
+    FILTER_ROWS, FROM_SPECTRUM, NUMBER_FLOAT32, NumberFormat, Rows, Signals, radix_of,
+)
 from convgrad._cpu.runtime.integers cimport ceil_div
-from convgrad._cpu.tensor.pack cimport fill_pack, inside_pack
-from convgrad._cpu.tensor.strided cimport DEPTH, HEIGHT, WIDTH, pixels_of, set_real, vector_bytes
+from convgrad._cpu.tensor.pack cimport fill_pack, inside_pack, shape_pack
+from convgrad._cpu.tensor.strided cimport DEPTH, HEIGHT, WIDTH, array_in, pixels_of, set_real, vector_bytes
 
 
 cdef void set_root(const Plan* plan, char* table, int64_t real, int64_t imaginary, int64_t power,
                    int64_t points) noexcept nogil:
     cdef double angle = -2 * M_PI * (power - points if 2 * power > points else power) / points
-    set_real(plan.leaves, table, real, cos(angle))
-    set_real(plan.leaves, table, imaginary, sin(angle))
+    set_real(fourier_of(plan).leaves, table, real, cos(angle))
+    set_real(fourier_of(plan).leaves, table, imaginary, sin(angle))
 
 
 cdef int64_t frequency_at(int64_t place, int64_t length) noexcept nogil:
@@ -33,7 +39,7 @@ cdef int64_t frequency_at(int64_t place, int64_t length) noexcept nogil:
 
 cdef void fill_tables(const Plan* plan, char* shared) noexcept nogil:
     cdef const Fourier* fourier = fourier_of(plan)
-    cdef int64_t lanes = plan.leaves.lanes
+    cdef int64_t lanes = fourier.leaves.lanes
     cdef int64_t power, row, frequency, entry, place
     cdef int axis
     for axis in range(3):
@@ -48,6 +54,23 @@ cdef void fill_tables(const Plan* plan, char* shared) noexcept nogil:
                      point_count(fourier))
 
 
+cdef FilterPart filter_part(const Plan* plan, int64_t index) noexcept nogil:
+    cdef const Fourier* fourier = fourier_of(plan)
+    cdef Axis axes[3]
+    cdef FilterPart part
+    cdef int axis
+    axes = plan.job.geometry.axis
+    cdef Axis* cut = &axes[fourier.part_axis]
+    part.first, part.taps, part.reach, part.pack = index * fourier.kernel[fourier.part_axis], 1, 0, plan.pack
+    cut.kernel, cut.before = min(fourier.kernel[fourier.part_axis], cut.kernel - part.first), cut.before - part.first
+    shape_pack(&part.pack, axes, plan.pack.backward, False, plan.blocks.extent)
+    for axis in range(3):
+        part.kernel[axis] = axes[axis].kernel
+        part.taps *= axes[axis].kernel
+        part.reach += (axes[axis].kernel - 1) * plan.pack.layout.step[DEPTH + axis] // plan.leaves.real_bytes
+    return part
+
+
 cdef Box half_of(const Plan* plan, const Box* box, int half) noexcept nogil:
     # The results of one tile. The second may have none.
     cdef int axis = fourier_of(plan).pair_axis
@@ -56,6 +79,11 @@ cdef Box half_of(const Plan* plan, const Box* box, int half) noexcept nogil:
     part.start[axis] += half * first
     part.count[axis] = box.count[axis] - first if half else first
     return part
+
+
+cdef Strided half_array(const Plan* plan, char* cells, int half) noexcept nogil:
+    # One of a pair of tiles in the plan's reals.
+    return array_in(&plan.pack.layout, cells + half * cell_count(plan) // 2 * plan.leaves.real_bytes)
 
 
 cdef void clear_around(const Plan* plan, char* tile, const Box* cells) noexcept nogil:
@@ -69,21 +97,37 @@ cdef void clear_around(const Plan* plan, char* tile, const Box* cells) noexcept 
                    + cells.start[WIDTH] * step[WIDTH])
             memset(done, 0, row - done)
             done = row + cells.count[WIDTH] * step[WIDTH]
-    memset(done, 0, tile + fourier_of(plan).half_bytes - done)
+    memset(done, 0, half_array(plan, tile, 1).data - done)
 
 
-cdef void fill_tiles(const Plan* plan, const Pack* pack, const Source* source, const Box* box, char* own,
+cdef void fill_tiles(const Plan* plan, const Pack* pack, const Source* source, const Box* box, char* cells,
                      Filled* filled) noexcept nogil:
     # With the cells that the box reads in one channel, and zeros.
     cdef char* tile
-    cdef Box part, cells
+    cdef Box part, inside
     cdef int half
     for half in range(2):
-        part, tile = half_of(plan, box, half), own + plan.at.pack + half * fourier_of(plan).half_bytes
-        cells = inside_pack(pack, &part) if pixels_of(part.count) else part
-        clear_around(plan, tile, &cells)
-        if pixels_of(cells.count):
+        part, tile = half_of(plan, box, half), half_array(plan, cells, half).data
+        inside = inside_pack(pack, &part) if pixels_of(part.count) else part
+        clear_around(plan, tile, &inside)
+        if pixels_of(inside.count):
             fill_pack(plan.leaves, pack, source, &part, tile, filled)
+
+
+cdef void mark_readers(const Plan* plan, const FilterPart* part, uint64_t* marks) noexcept nogil:
+    # From marks of cells to those of the results that read one. A result stands at its window's first cell.
+    cdef int axis
+    for axis in range(3):
+        spread_back(marks, word_count(plan), part.kernel[axis],
+                    plan.pack.layout.step[DEPTH + axis] // plan.leaves.real_bytes)
+
+
+cdef void mark_cells_read(const Plan* plan, const FilterPart* part, uint64_t* marks) noexcept nogil:
+    # The reverse.
+    cdef int axis
+    for axis in range(3):
+        spread_forward(marks, word_count(plan), part.kernel[axis],
+                       plan.pack.layout.step[DEPTH + axis] // plan.leaves.real_bytes)
 
 
 cdef void transform_lines(const Plan* plan, Signals line, int64_t rows, bint inverse) noexcept nogil:
@@ -91,22 +135,29 @@ cdef void transform_lines(const Plan* plan, Signals line, int64_t rows, bint inv
     cdef char* first = line.data
     cdef int64_t row, column
     for row in range(rows if line.length > 1 else 0):
-        for column in range(fourier.points[2] // plan.leaves.lanes):
-            line.data = first + row * fourier.pitch + column * vector_bytes(plan.leaves)
-            plan.leaves.fourier_line(&line, inverse)
+        for column in range(fourier.points[2] // fourier.leaves.lanes):
+            line.data = first + row * fourier.pitch + column * vector_bytes(fourier.leaves)
+            fourier.leaves.fourier_line(&line, inverse)
 
 
-cdef void transform(const Plan* plan, RowsStage stage, char* spectrum, const char* shared, char* own) noexcept nogil:
-    # Does to the whole tiles what the stage does to rows. A plane goes there and back while it is in the cache.
+cdef double transform(const Plan* plan, RowsStage stage, char* cells, char* spectrum, const char* shared,
+                      char* own) noexcept nogil:
+    # Does to a pair of tiles what the stage does to rows. A plane goes there and back while it is in the cache.
+    # Widened tiles are left at the plan's `at.pack`, and others where they are. Returns the sum of what the rows do.
     cdef const Fourier* fourier = fourier_of(plan)
-    cdef int64_t lanes = plan.leaves.lanes
-    cdef int64_t rows_bytes = 2 * fourier.points[2] * vector_bytes(plan.leaves)
+    cdef int64_t lanes = fourier.leaves.lanes
+    cdef int64_t rows_bytes = 2 * fourier.points[2] * vector_bytes(fourier.leaves)
     cdef bint forward = stage != FROM_SPECTRUM, back = stage == FILTER_ROWS or stage == FROM_SPECTRUM
+    cdef double energy = 0
     cdef Signals lines[3]
     cdef int64_t deep, group
     cdef int axis
+    if is_widened(plan) and forward:
+        fourier.leaves.widen_row(own + plan.at.pack, cells, sizeof(float), cell_count(plan),
+                                 NumberFormat(NUMBER_FLOAT32, False))
+        cells = own + plan.at.pack
     for axis in range(3):
-        lines[axis] = Signals(own + plan.at.pack, fourier.pitch * (1 if axis else fourier.points[1]),
+        lines[axis] = Signals(cells, fourier.pitch * (1 if axis else fourier.points[1]),
                               fourier.half_bytes, fourier.points[axis], shared + fourier.roots_at[axis],
                               own + fourier.work_at)
     cdef Rows rows
@@ -119,9 +170,16 @@ cdef void transform(const Plan* plan, RowsStage stage, char* spectrum, const cha
         for group in range(fourier.points[1] // lanes):
             rows.line.data = lines[1].data + group * lanes * fourier.pitch
             rows.twists = shared + fourier.twists_at + group * twist_bytes(plan) if fourier.is_signal else NULL
-            plan.leaves.fourier_rows(&rows, stage)
+            energy += fourier.leaves.fourier_rows(&rows, stage)
             rows.spectrum += rows_bytes
             rows.sums += rows_bytes * plan.for_filter
         transform_lines(plan, lines[1], back, True)
-    transform_lines(plan, lines[0], min(fourier.points[1], max(
-        fourier.outputs[1], plan.job.geometry.axis[1].kernel)) * back, True)
+    transform_lines(plan, lines[0], min(fourier.points[1], max(fourier.outputs[1], fourier.kernel[1])) * back, True)
+    return energy
+
+
+cdef void narrow_results(const Plan* plan, char* own) noexcept nogil:
+    # Leaves the results of an inverse transform at the plan's `at.pack`, in its reals.
+    if is_widened(plan):
+        fourier_of(plan).leaves.narrow_row(own + plan.at.pack, sizeof(float), own + plan.at.pack, cell_count(plan),
+                                           NumberFormat(NUMBER_FLOAT32, False))

@@ -4,7 +4,8 @@ from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport INFINITY
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.conv.plan cimport BOUNDED, Algorithm, Plan
+from convgrad._cpu.conv.job cimport GENERAL
+from convgrad._cpu.conv.plan cimport BOUNDED, Algorithm, Plan, pattern_of
 from convgrad._cpu.conv.winograd.filter cimport (
     clear_winograd_sums, collect_winograd_filter, plan_winograd_filter, winograd_filter_block,
 )
@@ -12,6 +13,7 @@ from convgrad._cpu.conv.winograd.image cimport plan_winograd, winograd_block
 from convgrad._cpu.conv.winograd.schemes cimport (
     SCHEME_COUNT, Scheme, Tiling, fit_scheme, is_parted, scheme_cycles, slot_count, tiling_of,
 )
+from convgrad._cpu.conv.winograd.screening cimport screen_winograd_block
 from convgrad._cpu.conv.winograd.weights cimport pack_winograd_filter
 
 cdef enum:
@@ -41,6 +43,8 @@ cdef double estimate(Plan* plan, double to_beat, int* variant) noexcept nogil:
     cdef double least = INFINITY
     cdef double cycles
     cdef int scheme
+    if pattern_of(plan) != GENERAL:  # its transforms mix all taps, with negative fractions
+        return INFINITY
     if 2 * (plan.ins if plan.for_filter else min(plan.ins, plan.outs)) <= plan.leaves.lanes:  # pixel lanes are fuller
         return INFINITY
     for scheme in range(<int>SCHEME_COUNT):
@@ -55,9 +59,10 @@ cdef const char* variants[6]  # in the order of Scheme
 variants[:] = [b"winograd F(4x4, 3x3)", b"winograd F(2x2, 3x3)", b"winograd F(2x2, 5x5)", b"winograd F(4, 3)",
                b"winograd F(2, 5)", NULL]
 cdef Algorithm algorithm = Algorithm(
-    variants=&variants[0], rigour=BOUNDED, state_bytes=sizeof(Tiling), accepts=accepts, estimate=estimate,
-    plan_image=plan_winograd, plan_filter=plan_winograd_filter, plan_companion=NULL, pack_filter=pack_winograd_filter,
-    begin_piece=clear_winograd_sums, image_block=winograd_block, filter_block=winograd_filter_block,
-    collect=collect_winograd_filter, prepare=NULL, next=NULL,
+    variants=&variants[0], rigour=BOUNDED, tolerates=GENERAL, state_bytes=sizeof(Tiling), accepts=accepts,
+    estimate=estimate, plan_image=plan_winograd, plan_filter=plan_winograd_filter, plan_companion=NULL,
+    pack_filter=pack_winograd_filter, begin_piece=clear_winograd_sums, image_block=winograd_block,
+    screen_block=screen_winograd_block, filter_block=winograd_filter_block, collect=collect_winograd_filter,
+    prepare=NULL, next=NULL,
 )
 record = PyCapsule_New(&algorithm, NULL, NULL)

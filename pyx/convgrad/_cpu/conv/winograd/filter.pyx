@@ -3,28 +3,33 @@
     filter[in][summed tap][out] += sum over tile of sources[tile + tap][in] * results[tile][out]
 
 where `sources` is the transformed x and `results` the transformed dy. The sums return from the
-transformed domain once, after many blocks.
+transformed domain once, after many blocks. A block whose errors would be too large is summed plainly (screening.pyx).
 """
 
 from libc.string cimport memset
 
 from convgrad._cpu.conv.gemm cimport gemm_of, list_pixels, multiply, panel_size
-from convgrad._cpu.conv.plan cimport FOLD_RUNS, RUN_TERMS, block_extent, cut_sum, share_filter
+from convgrad._cpu.conv.plan cimport FOLD_RUNS, RUN_TERMS, TERMS_PER_CUT, block_extent, cut_sum, share_filter
+from convgrad._cpu.conv.winograd.plain_filter cimport add_plain_block, plan_plain_blocks
 from convgrad._cpu.conv.winograd.schemes cimport (
     Tiling, adopt_scheme, begin_tiled_blocks, count_tiles, lay_out_tiles, summed_tap_offset, taps_array, tile_count,
     tiling_of, transform_taps, transform_tiles, whole_tiles,
 )
+from convgrad._cpu.conv.winograd.screening cimport NOT_AT_ALL, PLAINLY, Method, pack_and_screen, plan_screening
 from convgrad._cpu.kernels.leaves cimport ADD, FROM_INPUT, FROM_OUTPUT, TO_FILTER, WRITE, Gemm, Leaves, Term
 from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, even_size, odd_lines
 from convgrad._cpu.runtime.processor cimport cache_size
-from convgrad._cpu.runtime.team cimport raise_flag, read_flag
+from convgrad._cpu.runtime.team cimport read_flag
 from convgrad._cpu.runtime.tuning cimport Tuning
 from convgrad._cpu.tensor.blocking cimport fit_blocks
-from convgrad._cpu.tensor.pack cimport expect_pack, fill_pack, lay_out_pack, shape_plain_pack
+from convgrad._cpu.tensor.pack cimport expect_pack, lay_out_pack, shape_plain_pack
 from convgrad._cpu.tensor.prefetch cimport clear_queue, pace
 from convgrad._cpu.tensor.strided cimport (
     AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, OUT, WIDTH, Strided, array_in, pixels_of,
 )
+
+cdef enum:
+    TILES_FOR_TWO_CUTS = 640
 
 
 cdef void size_chunks(Plan* plan, int64_t threads) noexcept nogil:
@@ -46,7 +51,9 @@ cdef void size_chunks(Plan* plan, int64_t threads) noexcept nogil:
     cdef double tile_bytes = (plan.footprint.per_source + plan.footprint.per_output) * tile_pixels
     cdef double budget = max(tuning.winograd_dw_block_l2 * cache_size(2), tuning.winograd_dw_tiles * tile_bytes)
     fit_blocks(&plan.blocks, &plan.footprint, min(budget, RUN_TERMS * tile_bytes, tuning.winograd_dw_block_bytes))
-    cut_sum(plan, tile_count(plan),
+    # A second cut is cheaper than a second chunk, which packs one operand again and has the blocks screened apart.
+    cdef bint wants_two = plan.chunk_outs >= plan.outs and ins >= plan.ins and tile_count(plan) >= TILES_FOR_TWO_CUTS
+    cut_sum(plan, max(tile_count(plan), 2 * TERMS_PER_CUT * wants_two),
             plan.job.geometry.groups * ceil_div(plan.outs, leaves.lanes) * ceil_div(plan.ins, line))
     share_filter(plan, threads, 1, leaves.lanes, line * plan.taps)
     plan.panel = panel_size(plan, plan.chunk_outs, leaves.lanes)
@@ -77,6 +84,8 @@ cdef void plan_winograd_filter(Plan* plan, int64_t threads) noexcept nogil:
     plan.at.c_rows = carve(&plan.own_bytes, rows * sizeof(int64_t))
     plan.at.terms = carve(&plan.own_bytes,
                           pixels_of(box.count) // (tiling.size[0] * tiling.size[1] * tiling.size[2]) * sizeof(Term))
+    plan_screening(plan)
+    plan_plain_blocks(plan)
 
 
 cdef inline Box source_part(const Plan* plan, const Box* box, int64_t first_row, int64_t rows) noexcept nogil:
@@ -86,19 +95,17 @@ cdef inline Box source_part(const Plan* plan, const Box* box, int64_t first_row,
 
 
 cdef void transform_operands(Worker* worker, const Box* box, int64_t* tiles) noexcept nogil:
-    # Leaves the count of dy's tiles in `tiles`.
+    # From their packs. Leaves the count of dy's tiles in `tiles`.
     cdef const Plan* plan = worker.plan
     cdef const Tiling* tiling = tiling_of(plan)
     cdef Box read = source_part(plan, box, worker.first_row, worker.rows)
     cdef Strided pixels = array_in(&plan.pack.layout, worker.own + plan.at.pack)
     cdef Strided transformed = array_in(&tiling.sources, worker.own + tiling.sources_at)
-    fill_pack(plan.leaves, &plan.pack, plan.source, &read, pixels.data, &worker.filled[0])
     count_tiles(plan, read.count, True, tiles)
     transform_tiles(plan, FROM_INPUT, &pixels, &transformed, tiling.source_step, tiles, NULL)
     read = whole_tiles(plan, box)
     pixels = array_in(&tiling.dy_pack.layout, worker.own + tiling.dy_pack_at)
     transformed = array_in(&tiling.results, worker.own + tiling.results_at)
-    fill_pack(plan.leaves, &tiling.dy_pack, &plan.job.dy, &read, pixels.data, &worker.filled[1])
     count_tiles(plan, read.count, False, tiles)
     transform_tiles(plan, FROM_OUTPUT, &pixels, &transformed, tiling.result_step, tiles, NULL)
 
@@ -115,26 +122,24 @@ cdef void list_rows(Worker* worker, int64_t* a_rows, int64_t* c_rows) noexcept n
             c_rows[tap * ins + channel] = (channel * tiling_of(plan).summed_taps + tap) * plan.sums.layout.step[WIDTH]
 
 
-cdef bint looks_finite(const Worker* worker, int64_t rows, int64_t outs) noexcept nogil:
-    # One position that all of dy and most of x reach, which is enough to give up early on an image full of NaN.
-    cdef const Plan* plan = worker.plan
-    cdef const Tiling* tiling = tiling_of(plan)
-    cdef int64_t position = 1 + (tiling.parts[1].points if tiling.down >= 0 else 0)
-    cdef const char* sums = worker.own + tiling.filter_at + position * tiling.filter_step
-    cdef int64_t row
-    for row in range(rows):
-        if not plan.leaves.all_finite(sums + row * plan.sums.layout.step[WIDTH], outs):
-            return False
-    return True
-
-
 cdef void clear_winograd_sums(Worker* worker, const Box* box) noexcept nogil:
     # A short chunk writes only some, yet all are read.
     if worker.rows < worker.plan.chunk_rows or box.count[CHANNEL] < worker.plan.chunk_outs:
         memset(worker.own + worker.plan.sums.at, 0, worker.plan.sums.size)
 
 
-cdef void winograd_filter_block(Worker* worker, const Box* box) noexcept nogil:
+cdef void look_ahead(Worker* worker, const Box* box, double work) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    cdef Box read
+    clear_queue(&worker.ahead)
+    if worker.next.count[BATCH]:
+        read = source_part(plan, &worker.next, worker.next_row, worker.next_rows)
+        expect_pack(&worker.ahead, &plan.pack, plan.source, &read, box)
+        expect_pack(&worker.ahead, &tiling_of(plan).dy_pack, &plan.job.dy, &worker.next, box)
+        pace(&worker.ahead, work * ceil_div(box.count[CHANNEL], plan.leaves.lanes))
+
+
+cdef void add_transformed_block(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef const Tiling* tiling = tiling_of(plan)
     cdef int64_t lanes = plan.leaves.lanes
@@ -143,23 +148,15 @@ cdef void winograd_filter_block(Worker* worker, const Box* box) noexcept nogil:
     cdef Term* terms = <Term*>(worker.own + plan.at.terms)
     cdef int64_t tiles[AXES]
     cdef int64_t position, first
-    cdef Box read
     cdef Gemm gemm = gemm_of(worker)
-    if read_flag(worker.spoilt):
-        return
     transform_operands(worker, box, tiles)
-    if worker.fresh:
+    if not worker.has_transformed:
         list_rows(worker, <int64_t*>gemm.a_rows, <int64_t*>gemm.c_rows)
     list_pixels(&terms[0].a, 2, &tiling.sources, tiles)
     gemm.count = list_pixels(&terms[0].b, 2, &tiling.results, tiles)
-    gemm.mode = WRITE if worker.fresh else ADD
-    cdef double work = <double>rows * ceil_div(outs, lanes) * gemm.count
-    clear_queue(&worker.ahead)
-    if worker.next.count[BATCH]:
-        read = source_part(plan, &worker.next, worker.next_row, worker.next_rows)
-        expect_pack(&worker.ahead, &plan.pack, plan.source, &read, box)
-        expect_pack(&worker.ahead, &tiling.dy_pack, &plan.job.dy, &worker.next, box)
-        pace(&worker.ahead, work * tiling.positions)
+    gemm.mode = ADD if worker.has_transformed else WRITE
+    worker.has_transformed = True
+    look_ahead(worker, box, <double>rows * gemm.count * tiling.positions)
     for position in range(tiling.positions):
         gemm.a = worker.own + tiling.sources_at + position * tiling.source_step
         first = 0
@@ -168,8 +165,15 @@ cdef void winograd_filter_block(Worker* worker, const Box* box) noexcept nogil:
             gemm.c = worker.own + tiling.filter_at + position * tiling.filter_step + first * plan.sums.layout.itemsize
             multiply(worker, &gemm, rows, ceil_div(min(plan.panel, outs - first), lanes))
             first += plan.panel
-    if not looks_finite(worker, rows, outs):
-        raise_flag(worker.spoilt)
+
+
+cdef void winograd_filter_block(Worker* worker, const Box* box) noexcept nogil:
+    cdef Method method = NOT_AT_ALL if read_flag(worker.spoilt) else pack_and_screen(worker, box)
+    if method == PLAINLY:
+        look_ahead(worker, box, <double>worker.rows * pixels_of(box.count))
+        add_plain_block(worker, box)
+    elif method != NOT_AT_ALL:
+        add_transformed_block(worker, box)
 
 
 cdef void collect_winograd_filter(Worker* worker, const Box* box) noexcept nogil:

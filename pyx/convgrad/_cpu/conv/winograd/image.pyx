@@ -13,7 +13,8 @@ from convgrad._cpu.conv.folding cimport store_block
 from convgrad._cpu.conv.gemm cimport gemm_of, list_terms, multiply, panel_size
 from convgrad._cpu.conv.plan cimport RUN_TERMS, block_extent, count_chunks, share_image
 from convgrad._cpu.conv.winograd.mend cimport mend_panel
-from convgrad._cpu.conv.winograd.routes cimport Census, list_rows, plan_routes, route_sources, route_tiles, take_peaks
+from convgrad._cpu.conv.winograd.peaks cimport spread_over_windows, take_peaks
+from convgrad._cpu.conv.winograd.routes cimport Census, list_rows, plan_routes, route_sources, route_tiles
 from convgrad._cpu.conv.winograd.schemes cimport (
     Route, Tiling, adopt_scheme, begin_tiled_blocks, count_tiles, lay_out_tiles, row_slots, slot_of, summed_tap_offset,
     tile_count, tiling_of, transform_tiles, whole_tiles,
@@ -113,7 +114,7 @@ cdef void transform_source(Worker* worker, const Box* box, const Route* routes) 
         if index or not routes:
             fill_pack(plan.leaves, &plan.pack, plan.source, &read, pack.data, worker.filled)
         if not routes:
-            take_peaks(worker, &read)
+            take_peaks(plan.leaves, &plan.pack, pack.data, &read, worker.own + tiling.peaks_at)
         count_tiles(plan, read.count, True, tiles)
         sources.data = worker.own + tiling.sources_at + read.start[CHANNEL] * sources.itemsize
         transform_tiles(plan, FROM_INPUT, &pack, &sources, tiling.source_step, tiles, routes)
@@ -220,6 +221,7 @@ cdef void winograd_block(Worker* worker, const Box* box) noexcept nogil:
     cdef int64_t end = box.start[CHANNEL] + box.count[CHANNEL]
     cdef bint finite
     transform_source(worker, box, NULL)
+    spread_over_windows(worker)
     cdef Census census = route_tiles(worker, box)
     list_tables(worker, &census)
     if census.split:

@@ -1,6 +1,6 @@
 """Replaces Winograd's non-finite results by their plain sums: the transforms turn an Inf into NaN, and can overflow."""
 
-from libc.math cimport isnan
+from libc.math cimport INFINITY, isnan
 from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.gemm cimport gemm_of, list_pixels, list_taps, list_terms, multiply, output_array
@@ -23,10 +23,12 @@ cdef int64_t list_spoilt_pixels(Worker* worker, const Phase* phase, int64_t* a_r
     cdef Strided cells = output_array(&plan.pack)
     cdef int64_t rows = 0
     cdef int64_t pixel
+    cdef double peak
     list_pixels(c_rows, 1, &pixels, phase.box.count)
     for pixel in range(list_pixels(a_rows, 1, &cells, phase.box.count)):
-        if not (peaks and isnan(get_real(plan.leaves, peaks, a_rows[pixel] // plan.pack.layout.step[WIDTH]))
-                or plan.leaves.all_finite(pixels.data + c_rows[pixel], phase.box.count[CHANNEL])):
+        peak = get_real(plan.leaves, peaks, a_rows[pixel] // plan.pack.layout.step[WIDTH]) if peaks else 0
+        if peak == INFINITY or not (
+                isnan(peak) or plan.leaves.all_finite(pixels.data + c_rows[pixel], phase.box.count[CHANNEL])):
             a_rows[rows], c_rows[rows] = a_rows[pixel], c_rows[pixel] + (pixels.data - block.data)
             rows += 1
     return rows
@@ -54,9 +56,12 @@ cdef void add_channels(Worker* worker, Gemm gemm, const Box* panel, int64_t firs
     cdef Box read = whole_tiles(plan, panel)
     cdef Phase phase
     cdef int64_t index
-    read.start[CHANNEL], read.count[CHANNEL] = first_in, part.count[CHANNEL]
-    fill_pack(plan.leaves, &plan.pack, plan.source, &read, worker.own + plan.at.pack, worker.filled)
     gemm.a, gemm.b, gemm.mode = worker.own + plan.at.pack, raw.data, ADD if first_in else WRITE
+    if plan.ins <= plan.tuning.winograd_pack_channels:  # the pack still holds them all
+        gemm.a += first_in * raw.itemsize
+    else:
+        read.start[CHANNEL], read.count[CHANNEL] = first_in, part.count[CHANNEL]
+        fill_pack(plan.leaves, &plan.pack, plan.source, &read, worker.own + plan.at.pack, worker.filled)
     for index in range(phase_count(&plan.pack)):
         if rows[index]:
             find_phase(&plan.pack, panel, index, &phase)
@@ -65,12 +70,41 @@ cdef void add_channels(Worker* worker, Gemm gemm, const Box* panel, int64_t firs
             gemm.c_rows += rows[index]
 
 
+cdef inline bint is_all_nan(const Plan* plan, const char* sums, int64_t count) noexcept nogil:
+    cdef int64_t index
+    for index in range(count):
+        if not isnan(get_real(plan.leaves, sums, index)):
+            return False
+    return True
+
+
+cdef int64_t settle_pixels(Worker* worker, const Gemm* gemm, int64_t channels, int64_t* rows,
+                           bint is_complete) noexcept nogil:
+    # Mends the pixels whose sums are final, and drops them from the tables. Returns how many are left.
+    # A NaN is final, and infinite terms of both signs soon make one.
+    cdef const Plan* plan = worker.plan
+    cdef int64_t* a_rows = <int64_t*>gemm.a_rows
+    cdef int64_t* c_rows = <int64_t*>gemm.c_rows
+    cdef int64_t first = 0, left = 0
+    cdef int64_t phase, row, end
+    for phase in range(phase_count(&plan.pack)):
+        end, rows[phase] = first + rows[phase], 0
+        for row in range(first, end):
+            if is_complete or is_all_nan(plan, gemm.c + c_rows[row], channels):
+                plan.leaves.mend(worker.own + plan.at.block + c_rows[row], gemm.c + c_rows[row], channels)
+            else:
+                a_rows[left], c_rows[left] = a_rows[row], c_rows[row]
+                left, rows[phase] = left + 1, rows[phase] + 1
+        first = end
+    return left
+
+
 cdef void mend_panel(Worker* worker, const Box* panel) noexcept nogil:
     # The sums take the place of the transformed results, and the worker's tables are overwritten.
     cdef const Plan* plan = worker.plan
     cdef Gemm gemm = gemm_of(worker)
     cdef int64_t rows[MOST_PARTS * MOST_PARTS]
-    cdef int64_t total = 0
+    cdef int64_t total = 0, first_in = 0
     cdef int64_t index
     cdef Phase phase
     for index in range(phase_count(&plan.pack)):
@@ -79,11 +113,8 @@ cdef void mend_panel(Worker* worker, const Box* panel) noexcept nogil:
             rows[index] = list_spoilt_pixels(worker, &phase, <int64_t*>gemm.a_rows + total,
                                              <int64_t*>gemm.c_rows + total)
         total += rows[index]
-    if not total:
-        return
     gemm.c = worker.own + tiling_of(plan).results_at
-    for index in range(ceil_div(plan.ins, RAW_CHANNELS)):
-        add_channels(worker, gemm, panel, index * RAW_CHANNELS, rows)
-    for index in range(total):
-        plan.leaves.mend(worker.own + plan.at.block + gemm.c_rows[index], gemm.c + gemm.c_rows[index],
-                         panel.count[CHANNEL])
+    while total:
+        add_channels(worker, gemm, panel, first_in, rows)
+        first_in += RAW_CHANNELS
+        total = settle_pixels(worker, &gemm, panel.count[CHANNEL], rows, first_in >= plan.ins)

@@ -13,7 +13,6 @@ cdef struct Census:
     bint unsummed  # some are left to mend_panel
 
 cdef void plan_routes(Plan* plan, const int64_t* pixels) noexcept nogil
-cdef void take_peaks(Worker* worker, const Box* read) noexcept nogil
 cdef Census route_tiles(Worker* worker, const Box* box) noexcept nogil
 cdef void list_rows(Worker* worker, const Census* census) noexcept nogil
 cdef const Route* route_sources(Worker* worker, const Box* box, const Census* census) noexcept nogil

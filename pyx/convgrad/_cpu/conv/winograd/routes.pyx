@@ -1,23 +1,22 @@
 """Keeps Winograd's rounding errors in their windows, by choosing each tile's way from its data.
 
-An output's peak is the largest magnitude that its formula reads. The error of an F(4, 3) tile follows its largest
-peak, and may follow only the output's own, so a tile whose peaks lie far apart is split. F(2, r) needs no such care:
-only its two end cells lie outside a window, and each feeds one output alone.
+The error of an F(4, 3) tile follows the largest of its outputs' peaks, and may follow only the output's own, so a tile
+whose peaks lie far apart is split. F(2, r) needs no such care: only its two end cells lie outside a window, and each
+feeds one output alone.
 
 A way depends on the tile's own cells, never on its block, so the bits do not follow the threads.
 """
 
-from libc.math cimport INFINITY, isnan
-from libc.string cimport memset
+from libc.math cimport INFINITY, NAN, isnan
 
 from convgrad._cpu.conv.gemm cimport list_pixels
+from convgrad._cpu.conv.winograd.peaks cimport Side, down_axis, plan_peaks, safe_magnitude, side_of
 from convgrad._cpu.conv.winograd.schemes cimport (
-    SHARED, SKIPPED, SPLIT, WHOLE, Tiling, Way, count_tiles, summed_tap_offset, tile_corner, tiling_of, whole_tiles,
+    SHARED, SKIPPED, SPLIT, WHOLE, Tiling, Way, count_tiles, summed_tap_offset, tiling_of, whole_tiles,
 )
 from convgrad._cpu.kernels.leaves cimport Leaves
 from convgrad._cpu.runtime.integers cimport carve, ceil_div
-from convgrad._cpu.tensor.pack cimport PackAxis
-from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, DEPTH, HEIGHT, WIDTH, get_real, pixels_of
+from convgrad._cpu.tensor.strided cimport BATCH, DEPTH, HEIGHT, WIDTH, get_real, pixels_of
 
 # Where all terms of a sum are equal, each addition rounds the same way. These two give the error measured then,
 # with a fifth to spare, as a share of the tile's peak times the sum of the weights' magnitudes.
@@ -26,22 +25,12 @@ cdef double GROWTH_PER_AXIS = 4.5
 
 cdef enum:
     TRANSFORM_ADDITIONS = 8
-    HEADROOM = 1 << 16  # a peak this near to overflow is summed directly
-
-# A tile along one axis, in cells of the peaks.
-cdef struct Side:
-    int64_t first, step, outputs
-    int64_t inside  # outputs before the image ends
 
 # The peaks of one tile's outputs.
 cdef struct Spread:
     double lowest  # among the outputs inside the image, each times its leniency
     double highest
-    bint has_nan  # which the other two leave out
-
-
-cdef inline int64_t cell_count(const Plan* plan) noexcept nogil:
-    return plan.pack.size // plan.pack.layout.step[WIDTH]
+    bint has_non_finite  # which the other two leave out
 
 
 cdef double largest_unevenness(const Plan* plan) noexcept nogil:
@@ -57,37 +46,11 @@ cdef void plan_routes(Plan* plan, const int64_t* pixels) noexcept nogil:
     # For blocks of these whole tiles, once their pack is laid out.
     cdef Tiling* tiling = tiling_of(plan)
     cdef int64_t tiles[AXES]
-    cdef int axis
     tiling.unevenness = largest_unevenness(plan)
-    for axis in range(AXES):
-        tiling.peaks.step[axis] = plan.pack.layout.step[axis] // plan.pack.layout.step[WIDTH]
-    tiling.peaks_at = carve(&plan.own_bytes, cell_count(plan) * plan.leaves.real_bytes)
+    plan_peaks(plan)
     count_tiles(plan, pixels, True, tiles)
     tiling.routes_at = carve(&plan.own_bytes, pixels_of(tiles) * sizeof(Route))
     tiling.source_routes_at = carve(&plan.own_bytes, pixels_of(tiles) * sizeof(Route))
-
-
-cdef void take_peaks(Worker* worker, const Box* read) noexcept nogil:
-    # Takes in the channels that the pack holds. After the last, each output's peak stands at its first cell.
-    # The phases of a strided dx share one, which is then too large for some.
-    cdef const Plan* plan = worker.plan
-    cdef char* peaks = worker.own + tiling_of(plan).peaks_at
-    cdef int64_t cells = cell_count(plan)
-    cdef int64_t size = plan.leaves.real_bytes
-    cdef const PackAxis* along
-    cdef int64_t cell
-    cdef int axis
-    if read.start[CHANNEL] == 0:
-        memset(peaks, 0, cells * size)
-    plan.leaves.pixel_peaks(peaks, worker.own + plan.at.pack, plan.pack.layout.step[WIDTH], cells, read.count[CHANNEL])
-    if read.start[CHANNEL] + read.count[CHANNEL] < plan.ins:
-        return
-    for axis in range(3):
-        along, cell = &plan.pack.axis[axis], tiling_of(plan).peaks.step[DEPTH + axis]
-        if along.halo:
-            cells -= along.halo * cell
-            plan.leaves.window_peaks(peaks, along.halo // along.conv.dilation + 1, along.conv.dilation * cell * size,
-                                     cells)
 
 
 cdef inline double leniency(int64_t output) noexcept nogil:
@@ -95,8 +58,8 @@ cdef inline double leniency(int64_t output) noexcept nogil:
     return 2 if output == 1 or output == 2 else 1
 
 
-cdef inline Spread spread_of(const Leaves* leaves, const char* peaks, const Side* down,
-                             const Side* across) noexcept nogil:
+cdef inline Spread spread_of(const Leaves* leaves, const char* peaks, const Side* down, const Side* across,
+                             bint hides_inf) noexcept nogil:
     cdef Spread spread = Spread(INFINITY, 0, False)
     cdef double total = 0
     cdef double peak, lowest, highest, partial
@@ -105,47 +68,40 @@ cdef inline Spread spread_of(const Leaves* leaves, const char* peaks, const Side
         lowest, highest, partial = INFINITY, 0, 0  # each row apart, since one long chain of comparisons would be slow
         for column in range(across.outputs):
             peak = get_real(leaves, peaks, row * down.step + column * across.step)
+            if hides_inf and peak == INFINITY:
+                peak = NAN
             highest, partial = peak if peak > highest else highest, partial + peak
             if column < across.inside:
                 lowest = min(lowest, peak * leniency(column))
         spread.highest, total = max(spread.highest, highest), total + partial
         if row < down.inside:
             spread.lowest = min(spread.lowest, lowest * leniency(row))
-    spread.has_nan = isnan(total)
+    spread.has_non_finite = isnan(total)
     return spread
 
 
 cdef inline Way way_of(const Plan* plan, const Spread* spread, Census* census) noexcept nogil:
     cdef const Tiling* tiling = tiling_of(plan)
-    cdef double largest = 2.0 ** 127 if plan.leaves.real_bytes == 4 else 2.0 ** 1023
-    if spread.highest > largest / HEADROOM or spread.lowest == INFINITY:
-        census.unsummed |= spread.has_nan or spread.highest > largest / HEADROOM
+    cdef double largest = safe_magnitude(plan.leaves)
+    if spread.highest > largest or spread.lowest == INFINITY:
+        census.unsummed |= spread.has_non_finite or spread.highest > largest
         return SKIPPED
-    if spread.highest == 0 and not spread.has_nan:
+    if spread.highest == 0 and not spread.has_non_finite:
         return SHARED
-    if tiling.twins and (spread.has_nan or spread.highest > tiling.unevenness * spread.lowest):
+    if tiling.twins and (spread.has_non_finite or spread.highest > tiling.unevenness * spread.lowest):
         return SPLIT
     return WHOLE
-
-
-cdef inline Side side_of(const Plan* plan, const Box* box, int axis, int64_t tile) noexcept nogil:
-    cdef const Tiling* tiling = tiling_of(plan)
-    cdef const PackAxis* along = &plan.pack.axis[axis]
-    cdef int64_t cell = tiling.peaks.step[DEPTH + axis]
-    if tiling.size[axis] == 1:
-        return Side(tile * cell, cell, 1, 1)
-    cdef int64_t left = box.count[DEPTH + axis] - tile_corner(plan, axis, tile, False)
-    return Side(tile_corner(plan, axis, tile, True) * cell, along.conv.dilation * along.out_step * cell, tiling.outputs,
-                ceil_div(left, along.conv.dilation * along.phases))
 
 
 cdef inline void route_tile(const Plan* plan, const char* peaks, const Side* sides, Route* route,
                             Census* census) noexcept nogil:
     # Tiles of zeros share the results of the first, which is still multiplied in case the filter is not finite.
     cdef const Tiling* tiling = tiling_of(plan)
-    cdef int down = tiling.down if tiling.down >= 0 else (tiling.across + 1) % 3
+    cdef const Side* down = &sides[down_axis(tiling)]
     peaks += (sides[0].first + sides[1].first + sides[2].first) * plan.leaves.real_bytes
-    cdef Spread spread = spread_of(plan.leaves, peaks, &sides[down], &sides[tiling.across])
+    cdef Spread spread = spread_of(plan.leaves, peaks, down, &sides[tiling.across], False)
+    if spread.highest == INFINITY:  # which is rare, so the first look does not test for it
+        spread = spread_of(plan.leaves, peaks, down, &sides[tiling.across], True)
     route.way = way_of(plan, &spread, census)
     if route.way == SHARED and census.zeros_at < 0:
         route.way, census.zeros_at = WHOLE, route.at

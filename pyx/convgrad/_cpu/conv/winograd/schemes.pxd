@@ -33,6 +33,8 @@ cdef struct Tiling:
     int64_t source_step, result_step, filter_step  # from one position to the next
     int64_t slab_bytes
     int64_t dy_pack_at, weights_at, sources_at, results_at, filter_at, peaks_at, routes_at, source_routes_at
+    int64_t dy_peaks_at, plain_rows_at, plain_terms_at
+    int64_t methods_at  # in shared scratch: a byte for each block of each group
 
 cdef enum Way:
     WHOLE

@@ -1,0 +1,120 @@
+"""Plain sums on a pair of tiles, for what the transforms cannot make accurately enough."""
+
+from libc.string cimport memcpy
+
+from convgrad._cpu.conv.fourier.marks cimport marked_vectors, trailing_zeros, word_from
+from convgrad._cpu.conv.fourier.state cimport Fourier, cell_count, fourier_of, word_count
+from convgrad._cpu.conv.fourier.tiles cimport half_of
+from convgrad._cpu.conv.plan cimport Plan, plain_sums
+from convgrad._cpu.kernels.leaves cimport ADD, WRITE, TapDots, TapSums
+from convgrad._cpu.runtime.team cimport keep_going
+from convgrad._cpu.tensor.strided cimport DEPTH, HEIGHT, WIDTH, pixels_of, read_scalar, set_real, vector_bytes
+
+
+cdef inline TapTables* tables_of(const Worker* worker) noexcept nogil:
+    return <TapTables*>(worker.own + fourier_of(worker.plan).tables_at)
+
+
+cdef int64_t list_taps(int64_t* offsets, const FilterPart* part, const Strided* array, int64_t first) noexcept nogil:
+    # The offsets in an array of a run of the taps. Returns how many it has.
+    cdef int64_t count = min(part.taps - first, <int64_t>RUN_TERMS)
+    cdef int64_t across = first % part.kernel[2]
+    cdef int64_t down = first // part.kernel[2] % part.kernel[1]
+    cdef int64_t deep = first // part.kernel[2] // part.kernel[1]
+    cdef int64_t index
+    for index in range(count):
+        offsets[index] = deep * array.step[DEPTH] + down * array.step[HEIGHT] + across * array.step[WIDTH]
+        across += 1
+        if across == part.kernel[2]:
+            across, down = 0, down + 1
+        if down == part.kernel[1]:
+            down, deep = 0, deep + 1
+    return count
+
+
+cdef void filter_batch(Worker* worker, const FilterPart* part, const Strided* w, int64_t vectors) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    cdef TapTables* tables = tables_of(worker)
+    cdef char* cells = worker.own + fourier_of(plan).cells_at
+    cdef TapSums task = TapSums(&tables.sums[0], cells, &tables.places[0], vectors, <char*>tables.weights,
+                                &tables.offsets[0], 0, WRITE, False)
+    cdef int64_t size = vector_bytes(plan.leaves)
+    cdef int64_t first = 0
+    cdef int64_t index
+    while first < part.taps and keep_going(worker.team, worker.thread):
+        for index in range(list_taps(tables.offsets, part, w, first)):
+            set_real(plan.leaves, <char*>tables.weights, index, read_scalar(w.data + tables.offsets[index], w.kind))
+        task.taps = list_taps(tables.offsets, part, &plan.pack.layout, first)
+        plan.leaves.sum_taps(&task)
+        first, task.mode = first + task.taps, ADD
+    for index in range(vectors):
+        memcpy(cells + tables.places[index], &tables.sums[index * size], size)
+
+
+cdef void filter_plainly(Worker* worker, const FilterPart* part, const Strided* w,
+                         const uint64_t* marks) noexcept nogil:
+    # Puts each marked result in the place of its window's first cell, which no later result reads.
+    cdef const Plan* plan = worker.plan
+    cdef int64_t* places = tables_of(worker).places
+    cdef int64_t listed = 0
+    cdef uint64_t vectors
+    cdef int64_t word
+    for word in range(word_count(plan)):
+        vectors = marked_vectors(marks[word], plan.leaves.lanes)
+        while vectors:
+            places[listed] = (64 * word + trailing_zeros(vectors)) * plan.leaves.real_bytes
+            listed, vectors = listed + 1, vectors & (vectors - 1)
+            if listed == BATCH_VECTORS:
+                filter_batch(worker, part, w, listed)
+                listed = 0
+    if listed:
+        filter_batch(worker, part, w, listed)
+
+
+cdef void correlate_batch(Worker* worker, const FilterPart* part, int64_t vectors, int64_t lanes) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    cdef const Fourier* fourier = fourier_of(plan)
+    cdef TapTables* tables = tables_of(worker)
+    cdef TapDots task = TapDots(NULL, worker.own + fourier.x_cells_at, worker.own + fourier.cells_at,
+                                &tables.places[0], vectors, lanes, &tables.offsets[0], 0)
+    cdef int64_t first = 0
+    while vectors and first < part.taps and keep_going(worker.team, worker.thread):
+        task.sums = plain_sums(worker) + first * plan.leaves.real_bytes
+        task.taps = list_taps(tables.offsets, part, &plan.pack.layout, first)
+        plan.leaves.dot_taps(&task)
+        first += task.taps
+
+
+cdef void correlate_columns(Worker* worker, const FilterPart* part, const Box* tile, int64_t corner, int64_t vectors,
+                            int64_t lanes, const uint64_t* marks) noexcept nogil:
+    # In each row of a tile, from the cell `corner` on, takes this many vectors of this many pixels.
+    cdef const Strided* layout = &worker.plan.pack.layout
+    cdef int64_t* places = tables_of(worker).places
+    cdef int64_t listed = 0
+    cdef int64_t deep, down, vector, row
+    for deep in range(tile.count[DEPTH]):
+        for down in range(tile.count[HEIGHT]):
+            row = corner + (deep * layout.step[DEPTH] + down * layout.step[HEIGHT]) // layout.itemsize
+            for vector in range(vectors):
+                places[listed] = (row + vector * lanes) * layout.itemsize
+                listed += not marks or word_from(marks, row + vector * lanes) << (64 - lanes) != 0
+                if listed == BATCH_VECTORS:
+                    correlate_batch(worker, part, listed, lanes)
+                    listed = 0
+    correlate_batch(worker, part, listed, lanes)
+
+
+cdef void correlate_plainly(Worker* worker, const FilterPart* part, const Box* box,
+                            const uint64_t* marks) noexcept nogil:
+    # Adds the block to the plain sums of dw. With `marks`, the pixels of dy that have none are 0, and x is finite.
+    # A row's last vector is a short one, so that no tap meets a NaN that its formula does not read.
+    cdef int64_t lanes = worker.plan.leaves.lanes
+    cdef int64_t corner, rest
+    cdef Box tile
+    cdef int half
+    for half in range(2):
+        tile, corner = half_of(worker.plan, box, half), half * cell_count(worker.plan) // 2
+        rest = tile.count[WIDTH] % lanes
+        if pixels_of(tile.count):
+            correlate_columns(worker, part, &tile, corner, tile.count[WIDTH] // lanes, lanes, marks)
+            correlate_columns(worker, part, &tile, corner + tile.count[WIDTH] - rest, rest != 0, rest, marks)

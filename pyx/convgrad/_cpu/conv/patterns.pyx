@@ -1,0 +1,136 @@
+"""Recognises the operands on which a transform's rounding errors would show: boxes, discs, Gaussians, masks, counts.
+
+A filter is judged by output channel. A trained one has a negative weight and no tap of zeros, which its first few
+weights prove, so little of it is read.
+"""
+
+from libc.math cimport fabs, floor
+from libc.stdint cimport int16_t, int32_t, int64_t, uint64_t
+
+from convgrad._core.problem cimport FLOAT64, Axis, Geometry
+from convgrad._cpu.conv.job cimport GENERAL, INFINITIES, NONNEGATIVE, WHOLE_NUMBERS, ZERO_TAPS
+from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, OUT, WIDTH, Strided, read_scalar
+
+cdef enum:
+    WHOLE_SAMPLES = 1024  # cells that have to be whole numbers; other data ends the search at once
+    INFINITY_SAMPLES = 128  # at most
+    CYCLES_PER_SAMPLE = 20000  # of the pass, for which one cell is looked at: each is a miss in the cache
+
+# What some values have among them.
+cdef enum:
+    HAS_NONZERO = 1
+    HAS_NEGATIVE = 2
+    HAS_FRACTION = 4
+    HAS_INFINITY = 8
+
+
+cdef inline int size_facts(const Strided* array, char* place) noexcept nogil:
+    # Inf and NaN have no fraction: they may well stand for what is missing among whole numbers.
+    cdef double size = fabs(read_scalar(place, array.kind))
+    return (size > floor(size)) * HAS_FRACTION | (size > (1e303 if array.kind == FLOAT64 else 1e33)) * HAS_INFINITY
+
+
+cdef bint sample_has(int fact, int64_t samples, const Strided* image, const Geometry* shape,
+                     bint is_output) noexcept nogil:
+    # Looks at a fixed scatter of cells. To miss a fact costs time alone.
+    cdef int64_t count[AXES]
+    cdef uint64_t state = 1
+    cdef int64_t offset, _sample
+    cdef int axis
+    count[BATCH], count[GROUP] = shape.batch, shape.groups
+    count[CHANNEL] = shape.out_channels if is_output else shape.in_channels
+    for axis in range(3):
+        count[DEPTH + axis] = shape.axis[axis].output if is_output else (
+            shape.border.size[axis] if shape.border.mode else shape.axis[axis].input)
+    for _sample in range(samples):
+        offset = 0
+        for axis in range(AXES):
+            state = state * 6364136223846793005ULL + 1442695040888963407ULL  # Knuth's linear congruential generator
+            if count[axis] > 1:
+                offset += <int64_t>((state >> 16) % <uint64_t>count[axis]) * image.step[axis]
+        if size_facts(image, image.data + offset) & fact:
+            return True
+    return False
+
+
+cdef inline bint looks_whole(const Strided* image, const Geometry* shape, bint is_output) noexcept nogil:
+    return not sample_has(HAS_FRACTION, WHOLE_SAMPLES, image, shape, is_output)
+
+
+cdef inline int sign_facts(const char* place, int64_t itemsize) noexcept nogil:
+    # From the bits, which serves every float type with no conversion.
+    cdef int64_t bits
+    if itemsize == 8:
+        bits = (<const int64_t*>place)[0]
+    elif itemsize == 4:
+        bits = <int64_t>(<uint64_t>(<const int32_t*>place)[0] << 32)
+    else:
+        bits = <int64_t>(<uint64_t>(<const int16_t*>place)[0] << 48)
+    return (<uint64_t>bits << 1 != 0) * (HAS_NONZERO | (bits < 0) * HAS_NEGATIVE)
+
+
+cdef inline int facts_of(const Plan* plan, char* weights, int wanted, int* in_every_tap) noexcept nogil:
+    # Reads each tap of one output channel, through its input channels until it has shown one of the `wanted` facts.
+    # Returns the facts seen. Without `in_every_tap`, the first tap to show one ends the search.
+    cdef const Axis* axes = plan.job.geometry.axis
+    cdef const Strided* w = &plan.w
+    cdef int64_t deep, down, across, channel
+    cdef int seen = 0
+    cdef int of_tap
+    cdef char* tap
+    for deep in range(axes[0].kernel):
+        for down in range(axes[1].kernel):
+            for across in range(axes[2].kernel):
+                tap, of_tap = weights + deep * w.step[DEPTH] + down * w.step[HEIGHT] + across * w.step[WIDTH], 0
+                for channel in range(plan.ins):
+                    of_tap |= sign_facts(tap + channel * w.step[CHANNEL], w.itemsize)
+                    if wanted == HAS_FRACTION:
+                        of_tap |= size_facts(w, tap + channel * w.step[CHANNEL])
+                    if of_tap & wanted:
+                        break
+                seen |= of_tap
+                if in_every_tap:
+                    in_every_tap[0] &= of_tap
+                elif seen & wanted:
+                    return seen
+    return seen
+
+
+cdef Pattern channel_pattern(const Plan* plan, char* weights, Pattern known, bint has_whole_source) noexcept nogil:
+    # Patterns up to the `known` one need not be found.
+    cdef int in_every_tap = HAS_NONZERO
+    cdef int seen = 0
+    if max(known, plan.algorithm.tolerates) < ZERO_TAPS:
+        seen = facts_of(plan, weights, HAS_NONZERO, &in_every_tap)
+    if not seen & HAS_NEGATIVE:
+        seen = facts_of(plan, weights, HAS_NEGATIVE, NULL)
+    if not seen:
+        return GENERAL  # every method makes exact zeros of it
+    if has_whole_source and not facts_of(plan, weights, HAS_FRACTION, NULL) & HAS_FRACTION:
+        return WHOLE_NUMBERS
+    return NONNEGATIVE if not seen & HAS_NEGATIVE else GENERAL if in_every_tap else ZERO_TAPS
+
+
+cdef Pattern find_image_pattern(const Plan* plan) noexcept nogil:
+    # The most demanding among the channels of y or dx, as far as the plan's algorithm minds.
+    cdef const Geometry* shape = &plan.job.geometry
+    cdef Pattern pattern = GENERAL
+    cdef int64_t group, out
+    cdef bint has_whole_source = looks_whole(&plan.source.array, shape, plan.pack.backward)
+    for group in range(shape.groups):
+        for out in range(plan.outs):
+            pattern = max(pattern, channel_pattern(
+                plan, plan.w.data + group * plan.w.step[GROUP] + out * plan.w.step[OUT], pattern, has_whole_source))
+            if pattern == (WHOLE_NUMBERS if has_whole_source else NONNEGATIVE):
+                return pattern
+    cdef int64_t samples = <int64_t>min(plan.cycles / CYCLES_PER_SAMPLE, <double>INFINITY_SAMPLES)
+    if max(pattern, plan.algorithm.tolerates) < INFINITIES and sample_has(
+            HAS_INFINITY, samples, &plan.source.array, shape, plan.pack.backward):
+        return INFINITIES
+    return pattern
+
+
+cdef Pattern find_dw_pattern(const Job* job) noexcept nogil:
+    if looks_whole(&job.dy.array, &job.geometry, True) and looks_whole(&job.x.array, &job.geometry, False):
+        return WHOLE_NUMBERS
+    return GENERAL

@@ -1,0 +1,78 @@
+"""An output's peak: the largest magnitude that its formula reads. Winograd's rounding errors are judged by these."""
+
+from libc.string cimport memset
+
+from convgrad._cpu.conv.gemm cimport can_borrow
+from convgrad._cpu.kernels.leaves cimport WRITE, Move
+from convgrad._cpu.runtime.integers cimport carve
+from convgrad._cpu.tensor.pack cimport first_source, inside_pack
+from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, HEIGHT, Strided, array_at
+
+cdef enum:
+    PLANES_AT_ONCE = 8  # no more than a set of L1 has ways, as planes are often a power of 2 apart
+
+
+cdef void plan_peaks(Plan* plan) noexcept nogil:
+    # Once the pack is laid out.
+    cdef Tiling* tiling = tiling_of(plan)
+    cdef int axis
+    for axis in range(AXES):
+        tiling.peaks.step[axis] = plan.pack.layout.step[axis] // plan.pack.layout.step[WIDTH]
+    tiling.peaks_at = carve(&plan.own_bytes, cell_count(&plan.pack) * plan.leaves.real_bytes)
+
+
+cdef void spread_over_windows(Worker* worker) noexcept nogil:
+    # From the peak of each cell to that of each output, which then stands at its first cell.
+    # The phases of a strided dx share one, which is then too large for some.
+    cdef const Plan* plan = worker.plan
+    cdef int64_t cells = cell_count(&plan.pack)
+    cdef const PackAxis* along
+    cdef int64_t cell
+    cdef int axis
+    for axis in range(3):
+        along, cell = &plan.pack.axis[axis], tiling_of(plan).peaks.step[DEPTH + axis]
+        if along.halo:
+            cells -= along.halo * cell
+            plan.leaves.window_peaks(worker.own + tiling_of(plan).peaks_at, along.halo // along.conv.dilation + 1,
+                                     along.conv.dilation * cell * plan.leaves.real_bytes, cells)
+
+
+cdef void take_peaks(const Leaves* leaves, const Pack* pack, const char* buffer, const Box* read,
+                     char* peaks) noexcept nogil:
+    # Each cell's peak takes in the channels that the pack holds, and starts again with the first.
+    if read.start[CHANNEL] == 0:
+        memset(peaks, 0, cell_count(pack) * leaves.real_bytes)
+    leaves.pixel_peaks(peaks, buffer, pack.layout.step[WIDTH], cell_count(pack), read.count[CHANNEL])
+
+
+cdef bint has_plain_planes(const Plan* plan, const Pack* pack, const Source* source) noexcept nogil:
+    # Whether `take_peaks_in_place` serves.
+    return (can_borrow(plan, source) and source.array.step[WIDTH] == source.array.itemsize
+            and pack.axis[0].spacing == pack.axis[1].spacing == pack.axis[2].spacing == 1)
+
+
+cdef void take_peaks_in_place(const Leaves* leaves, const Pack* pack, const Source* source, const Box* read,
+                              char* peaks) noexcept nogil:
+    # Finds the same peaks with no pack, which for channels that are planes would have to be transposed.
+    cdef Box inside = inside_pack(pack, read)
+    cdef Box corner = read[0]
+    cdef Strided cells = pack.layout
+    cdef int64_t image, deep, sweep
+    cdef int axis
+    memset(peaks, 0, cell_count(pack) * leaves.real_bytes)
+    for axis in range(AXES):
+        cells.step[axis] = pack.layout.step[axis] // pack.layout.step[WIDTH] * leaves.real_bytes
+    for axis in range(DEPTH, AXES):
+        peaks += inside.start[axis] * cells.step[axis]
+        corner.start[axis] = first_source(pack, axis - DEPTH, read.start[axis], 0) + inside.start[axis]
+    cdef Strided planes = array_at(&source.array, corner.start)
+    cdef Move rows = Move(NULL, cells.step[HEIGHT], NULL, planes.step[HEIGHT], planes.itemsize, inside.count[HEIGHT],
+                          inside.count[WIDTH], planes.itemsize, WRITE, 0)
+    for image in range(read.count[BATCH]):
+        for sweep in range(ceil_div(read.count[CHANNEL], PLANES_AT_ONCE)):
+            for deep in range(inside.count[DEPTH]):
+                rows.packed = peaks + image * cells.step[BATCH] + deep * cells.step[DEPTH]
+                rows.tensor = (planes.data + image * planes.step[BATCH] + deep * planes.step[DEPTH]
+                               + sweep * PLANES_AT_ONCE * planes.step[CHANNEL])
+                leaves.plane_peaks(&rows, planes.step[CHANNEL],
+                                   min(read.count[CHANNEL] - sweep * PLANES_AT_ONCE, <int64_t>PLANES_AT_ONCE))

@@ -1,0 +1,72 @@
+"""Adds a block that screening.pyx has turned down to dw, from the packs that Winograd's transforms would have read:
+
+    plain sums[in][tap][out] += sum over pixel of pack[pixel + tap][in] * dy pack[pixel][out]
+"""
+
+from libc.stdint cimport int64_t
+
+from convgrad._core.problem cimport BFLOAT16
+from convgrad._cpu.conv.gemm cimport list_filter_rows, list_pixels, multiply_with, output_array
+from convgrad._cpu.conv.plan cimport plain_sums
+from convgrad._cpu.conv.winograd.schemes cimport Tiling, tiling_of
+from convgrad._cpu.kernels.leaves cimport ADD, Gemm, Microkernel, Term
+from convgrad._cpu.runtime.integers cimport carve, ceil_div, even_size
+from convgrad._cpu.runtime.processor cimport dot_microkernel
+from convgrad._cpu.tensor.strided cimport CHANNEL, WIDTH, Strided, array_in, pixels_of
+
+
+cdef void plan_plain_blocks(Plan* plan) noexcept nogil:
+    cdef Tiling* tiling = tiling_of(plan)
+    tiling.plain_rows_at = carve(&plan.own_bytes, 2 * plan.chunk_rows * sizeof(int64_t))
+    tiling.plain_terms_at = carve(&plan.own_bytes, pixels_of(plan.blocks.extent) * sizeof(Term))
+
+
+cdef void add_pixels(Worker* worker, const Microkernel* microkernel, const Strided* x, const Strided* dy,
+                     const int64_t* count) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    cdef const int64_t* rows = <int64_t*>(worker.own + tiling_of(plan).plain_rows_at)
+    cdef Term* terms = <Term*>(worker.own + tiling_of(plan).plain_terms_at)
+    cdef Gemm gemm = Gemm(x.data, rows, NULL, NULL, rows + plan.chunk_rows, NULL, 0, ADD, NULL, NULL, 0)
+    cdef int64_t pixels = pixels_of(count)
+    cdef int64_t longest = even_size(max(pixels, 1), plan.tuning.direct_dw_run_pixels, 1)
+    cdef int64_t run, panel, first_out
+    list_pixels(&terms[0].a, 2, x, count)
+    list_pixels(&terms[0].b, 2, dy, count)
+    for run in range(ceil_div(pixels, longest)):
+        gemm.terms, gemm.count = terms + run * longest, min(longest, pixels - run * longest)
+        for panel in range(ceil_div(count[CHANNEL], plan.panel)):
+            first_out = panel * plan.panel
+            gemm.b, gemm.c = dy.data + first_out * dy.itemsize, plain_sums(worker) + first_out * dy.itemsize
+            multiply_with(worker, microkernel, &gemm, worker.rows,
+                          ceil_div(min(plan.panel, count[CHANNEL] - first_out), plan.leaves.lanes))
+
+
+cdef void add_in_pairs(Worker* worker, const Microkernel* dot, Strided x, Strided dy, const Box* box) noexcept nogil:
+    # The bfloat16 microkernel takes each pixel with its neighbour in the row. An odd one at the end goes first, alone.
+    cdef const Plan* plan = worker.plan
+    cdef int64_t last = box.count[WIDTH] - 1
+    cdef Strided last_x = array_in(&x, x.data + last * x.step[WIDTH])
+    cdef Strided last_dy = array_in(&dy, dy.data + last * dy.step[WIDTH])
+    cdef Box part = box[0]
+    part.count[WIDTH] = box.count[WIDTH] % 2
+    add_pixels(worker, plan.microkernel, &last_x, &last_dy, part.count)
+    dot.pair(x.data, x.data + x.step[WIDTH], (plan.pack.size - x.step[WIDTH]) // x.itemsize)
+    dot.pair(dy.data, dy.data + dy.step[WIDTH], (tiling_of(plan).dy_pack.size - dy.step[WIDTH]) // dy.itemsize)
+    worker.filled[0].known = worker.filled[1].known = False  # their padding no longer holds zeros
+    x.step[WIDTH], dy.step[WIDTH], part.count[WIDTH] = 2 * x.step[WIDTH], 2 * dy.step[WIDTH], box.count[WIDTH] // 2
+    add_pixels(worker, dot, &x, &dy, part.count)
+
+
+cdef void add_plain_block(Worker* worker, const Box* box) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    cdef const Tiling* tiling = tiling_of(plan)
+    cdef int64_t* rows = <int64_t*>(worker.own + tiling.plain_rows_at)
+    cdef Strided x = output_array(&plan.pack)
+    cdef Strided dy = array_in(&tiling.dy_pack.layout, worker.own + tiling.dy_pack_at)
+    x.data = worker.own + plan.at.pack
+    list_filter_rows(worker, rows, rows + plan.chunk_rows)
+    # The fused unit's dy is wider than bfloat16.
+    if plan.job.kind == BFLOAT16 and dot_microkernel() and not plan.job.dy.norm and box.count[WIDTH] > 1:
+        add_in_pairs(worker, dot_microkernel(), x, dy, box)
+    else:
+        add_pixels(worker, plan.microkernel, &x, &dy, box.count)

@@ -1,0 +1,156 @@
+"""Decides which blocks Winograd's method may add to dw.
+
+The transforms multiply each pixel of dy by every cell of its tile, and the products that do not belong cancel only up
+to rounding. So a fill value next to a masked pixel would leave its error in dw. With `dy` a pixel's peak over the
+channels, a block is summed plainly if
+
+    the sum over pixels of (the peak of x in the tile * dy)^2
+
+is far above the same sum with the peak of x in the pixel's own window, or is not finite. F(2, r) forms no
+product that does not belong, so there only the second matters.
+
+The verdict takes in all channels of a group, since the chunks of channels follow the threads and the bits must not.
+Where there are several chunks, a pass of its own screens the blocks first.
+"""
+
+from libc.math cimport INFINITY
+from libc.stdint cimport int64_t, uint8_t
+
+from convgrad._cpu.conv.winograd.peaks cimport (
+    Side, cell_count, down_axis, has_plain_planes, plan_peaks, safe_magnitude, side_of, spread_over_windows,
+    take_peaks, take_peaks_in_place,
+)
+from convgrad._cpu.conv.winograd.schemes cimport Tiling, count_tiles, tile_corner, tiling_of, whole_tiles
+from convgrad._cpu.kernels.leaves cimport Leaves
+from convgrad._cpu.runtime.integers cimport carve
+from convgrad._cpu.tensor.pack cimport Pack, fill_pack
+from convgrad._cpu.tensor.prologue cimport Source
+from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, WIDTH, get_real
+
+# Of the two sums. The error grows with its root, and that of F(4x4, 3x3) on even data is a fifth of the bound.
+cdef double LARGEST_RATIO = 8
+cdef double SMALLEST_SUM = 1e-280  # below which the squares may have underflowed
+
+cdef struct Products:
+    double in_tiles, in_windows  # the two sums
+    double unsquared  # the first with no squares, which is 0 only if all products are
+
+
+cdef void plan_screening(Plan* plan) noexcept nogil:
+    # Once both packs are laid out.
+    cdef Tiling* tiling = tiling_of(plan)
+    plan_peaks(plan)
+    tiling.dy_peaks_at = carve(&plan.own_bytes, cell_count(&tiling.dy_pack) * plan.leaves.real_bytes)
+    plan.screens = plan.out_chunks * plan.row_chunks > 1
+    if plan.screens:
+        tiling.methods_at = carve(&plan.shared_bytes, plan.job.geometry.groups * plan.blocks.count)
+
+
+cdef void take_operand_peaks(Worker* worker, const Box* box, bint of_dy) noexcept nogil:
+    # If there is only one chunk, this leaves it in its pack.
+    cdef const Plan* plan = worker.plan
+    cdef const Tiling* tiling = tiling_of(plan)
+    cdef const Pack* pack = &tiling.dy_pack if of_dy else &plan.pack
+    cdef const Source* source = &plan.job.dy if of_dy else plan.source
+    cdef char* buffer = worker.own + (tiling.dy_pack_at if of_dy else plan.at.pack)
+    cdef char* peaks = worker.own + (tiling.dy_peaks_at if of_dy else tiling.peaks_at)
+    cdef int64_t channels = plan.outs if of_dy else plan.ins
+    cdef int64_t chunk = plan.chunk_outs if of_dy else plan.pack_ins
+    cdef Box read = whole_tiles(plan, box)
+    read.start[CHANNEL], read.count[CHANNEL] = 0, channels
+    if plan.screens and has_plain_planes(plan, pack, source):
+        take_peaks_in_place(plan.leaves, pack, source, &read, peaks)
+        return
+    while read.start[CHANNEL] < channels:
+        read.count[CHANNEL] = min(chunk, channels - read.start[CHANNEL])
+        fill_pack(plan.leaves, pack, source, &read, buffer, &worker.filled[of_dy])
+        take_peaks(plan.leaves, pack, buffer, &read, peaks)
+        read.start[CHANNEL] += chunk
+
+
+cdef inline Side dy_side_of(const Plan* plan, int axis, int64_t tile) noexcept nogil:
+    cdef const Tiling* tiling = tiling_of(plan)
+    cdef int64_t cell = tiling.dy_pack.layout.step[DEPTH + axis] // tiling.dy_pack.layout.step[WIDTH]
+    return Side(tile_corner(plan, axis, tile, False) * cell, plan.job.geometry.axis[axis].dilation * cell,
+                tiling.size[axis], tiling.size[axis])
+
+
+cdef inline void add_tile(const Plan* plan, const char* x_peaks, const char* dy_peaks, const Side* x, const Side* dy,
+                          Products* products) noexcept nogil:
+    # `x` and `dy` have the tile's three sides.
+    cdef const Leaves* leaves = plan.leaves
+    cdef int down = down_axis(tiling_of(plan)), across = tiling_of(plan).across
+    cdef double highest = 0, gradients = 0, squares = 0, in_windows = 0
+    cdef double peak, gradient
+    cdef int64_t row, column
+    x_peaks += (x[0].first + x[1].first + x[2].first) * leaves.real_bytes
+    dy_peaks += (dy[0].first + dy[1].first + dy[2].first) * leaves.real_bytes
+    for row in range(x[down].outputs):
+        for column in range(x[across].outputs):
+            peak = get_real(leaves, x_peaks, row * x[down].step + column * x[across].step)
+            gradient = get_real(leaves, dy_peaks, row * dy[down].step + column * dy[across].step)
+            highest, gradients = max(highest, peak), max(gradients, gradient)
+            squares += gradient * gradient
+            in_windows += (peak * gradient) * (peak * gradient)
+    products.in_tiles += highest * squares * highest
+    products.in_windows += in_windows
+    products.unsquared += highest * gradients
+
+
+cdef Method method_for(Worker* worker, const Box* box) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    cdef const Tiling* tiling = tiling_of(plan)
+    cdef const char* x_peaks = worker.own + tiling.peaks_at
+    cdef const char* dy_peaks = worker.own + tiling.dy_peaks_at
+    cdef Products products = Products(0, 0, 0)
+    cdef Box whole = whole_tiles(plan, box)
+    cdef int64_t tiles[AXES]
+    cdef int64_t _image, deep, row, column
+    cdef Side x[3]
+    cdef Side dy[3]
+    take_operand_peaks(worker, box, False)
+    spread_over_windows(worker)
+    take_operand_peaks(worker, box, True)
+    count_tiles(plan, whole.count, False, tiles)
+    for _image in range(tiles[BATCH]):
+        for deep in range(tiles[DEPTH]):
+            x[0], dy[0] = side_of(plan, box, 0, deep), dy_side_of(plan, 0, deep)
+            for row in range(tiles[HEIGHT]):
+                x[1], dy[1] = side_of(plan, box, 1, row), dy_side_of(plan, 1, row)
+                for column in range(tiles[WIDTH]):
+                    x[2], dy[2] = side_of(plan, box, 2, column), dy_side_of(plan, 2, column)
+                    add_tile(plan, x_peaks, dy_peaks, x, dy, &products)
+        x_peaks += tiling.peaks.step[BATCH] * plan.leaves.real_bytes
+        dy_peaks += tiling.dy_pack.layout.step[BATCH] // tiling.dy_pack.layout.step[WIDTH] * plan.leaves.real_bytes
+    if products.unsquared == 0 and products.in_windows == 0:  # the second shows a NaN
+        return NOT_AT_ALL
+    if tiling.outputs == 2:
+        products.in_tiles = products.in_windows
+    if (SMALLEST_SUM < products.in_windows < INFINITY and products.in_tiles <= LARGEST_RATIO * products.in_windows
+            and products.unsquared < safe_magnitude(plan.leaves)):
+        return TRANSFORMED
+    return PLAINLY
+
+
+cdef inline uint8_t* noted_method(const Worker* worker, const Box* box) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    return <uint8_t*>worker.shared + tiling_of(plan).methods_at + box.start[GROUP] * plan.blocks.count + worker.block
+
+
+cdef void screen_winograd_block(Worker* worker, const Box* box) noexcept nogil:
+    noted_method(worker, box)[0] = method_for(worker, box)
+
+
+cdef Method pack_and_screen(Worker* worker, const Box* box) noexcept nogil:
+    # Unless the block is to be left out, the packs then hold the worker's chunk of it.
+    cdef const Plan* plan = worker.plan
+    if not plan.screens:
+        return method_for(worker, box)
+    cdef Method method = <Method>noted_method(worker, box)[0]
+    cdef const Tiling* tiling = tiling_of(plan)
+    cdef Box read = whole_tiles(plan, box)
+    if method != NOT_AT_ALL:
+        fill_pack(plan.leaves, &tiling.dy_pack, &plan.job.dy, &read, worker.own + tiling.dy_pack_at, &worker.filled[1])
+        read.start[CHANNEL], read.count[CHANNEL] = worker.first_row // plan.taps, worker.rows // plan.taps
+        fill_pack(plan.leaves, &plan.pack, plan.source, &read, worker.own + plan.at.pack, &worker.filled[0])
+    return method
