@@ -1,8 +1,9 @@
 """What the adapters' `enable` and `disable` share."""
 
+import os
 import threading
+import weakref
 from collections.abc import Callable
-from typing import NamedTuple
 
 
 def expect_algorithm(algorithm: object) -> None:
@@ -17,24 +18,51 @@ class Setting:
     def __init__(self, apply: Callable[[str | None], None]) -> None:
         self.algorithm: str | None = None
         self._apply, self._lock = apply, threading.RLock()
+        self._changes: list[weakref.ref[Change]] = []  # that may yet be undone, oldest first
+        os.register_at_fork(before=self._lock.acquire, after_in_parent=self._lock.release, after_in_child=self._forked)
 
-    def switch(self, algorithm: str | None) -> "Undo":
+    def switch(self, algorithm: str | None) -> "Change":
         with self._lock:
-            previous = self.algorithm
-            if algorithm != previous:
-                self._apply(algorithm)
-                self.algorithm = algorithm
-        return Undo(self, previous)
+            change = Change(self, self.algorithm)
+            self._set(algorithm)
+            self._changes = [weakref.ref(each) for each in (*self._live_changes(), change)]
+        return change
+
+    def undo(self, change: "Change") -> None:
+        """Blocks of several threads end in any order. One that ends under a later one leaves the switching to that."""
+        with self._lock:
+            changes = self._live_changes()
+            later = changes[changes.index(change) + 1 :] if change in changes else []
+            self._changes = [weakref.ref(each) for each in changes if each is not change]
+            # Another thread's change may be about to enter its block.
+            heir = next((each for each in later if each.is_entered or each.thread != change.thread), None)
+            if heir:
+                heir.previous = change.previous
+            else:
+                self._set(change.previous)
+
+    def _set(self, algorithm: str | None) -> None:
+        if algorithm != self.algorithm:
+            self._apply(algorithm)
+            self.algorithm = algorithm
+
+    def _live_changes(self) -> list["Change"]:
+        return [change for each in self._changes if (change := each())]
+
+    def _forked(self) -> None:
+        """The other threads' blocks never end in a child."""
+        self._changes = [weakref.ref(each) for each in self._live_changes() if each.thread == threading.get_ident()]
+        self._lock.release()
 
 
-class Undo(NamedTuple):
-    """In a ``with`` statement, it switches back when the block ends."""
+class Change:
+    """In a ``with`` statement, it is undone when the block ends."""
 
-    setting: Setting
-    algorithm: str | None
+    def __init__(self, setting: Setting, previous: str | None) -> None:
+        self.previous, self.thread, self.is_entered, self._setting = previous, threading.get_ident(), False, setting
 
     def __enter__(self) -> None:
-        pass
+        self.is_entered = True
 
     def __exit__(self, *_exception: object) -> None:
-        self.setting.switch(self.algorithm)
+        self._setting.undo(self)

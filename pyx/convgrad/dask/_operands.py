@@ -29,7 +29,9 @@ def _as_dask_array(name: str, value: Any) -> da.Array:
     if dask.is_dask_collection(value):
         return da.asarray(value)
     if _is_store(value):
-        return da.from_array(_Store(name, value), name=f"array-{tokenize(value)}")
+        store = _Store(name, value)
+        chunks = da.from_array(store, name=False).chunks  # which follow Dask's settings, and so belong in the name
+        return da.from_array(store, chunks, name=f"array-{tokenize(value, chunks, store.dtype)}")
     array = convgrad.asarray(value, name)
     if _is_mapped(array):
         return da.from_array(_Store(name, array), name=False)  # to hash the file would be to read it all

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.export import is_symbolic_dim
@@ -35,7 +36,8 @@ def lower(stock: Rule, algorithm: str, context: Any, *operands: Any, **parameter
         _LOG.info("the convolution of %s and %s stays with XLA: %s", left.str_short(), right.str_short(), reason)
         return stock(context, *operands, **parameters)
     _LOG.debug("the convolution of %s and %s runs as %s", left.str_short(), right.str_short(), call.operation)
-    dtype = jnp.promote_types(left.dtype, result.dtype)
+    with jax.numpy_dtype_promotion("standard"):  # the program's own rule is for its own arithmetic
+        dtype = jnp.promote_types(left.dtype, result.dtype)
 
     def convolve(*arrays: Any) -> Any:
         found = call.apply(*[lax.convert_element_type(array, dtype) for array in arrays])
@@ -64,5 +66,8 @@ def _plan(left: Any, right: Any, result: Any, algorithm: str, parameters: dict[s
         raise Left("its shapes are symbolic")
     if any(0 in shape for shape in shapes):
         raise Left("it is empty")
-    wants_precision = lax.Precision.HIGHEST in (parameters["precision"] or ())
+    precision = parameters["precision"] or ()
+    if not isinstance(precision, tuple):
+        raise Left("its precision is a dot algorithm")
+    wants_precision = lax.Precision.HIGHEST in precision
     return plan_call(Problem.read(shapes, parameters), algorithm == "direct" or wants_precision)

@@ -34,7 +34,7 @@ class Stencil(NamedTuple):
         if len(origins) != len(axes):
             raise ValueError(f"origin is {origin}; expected an int, or one for each of the {len(axes)} axes")
         if len(axes) < ndim:
-            # As in SciPy, the weights' axes follow the array's order, whatever that of `axes`, which the origins follow.
+            # As in SciPy, the weights' axes follow the array's order, and the origins that of `axes`.
             by_axis = dict(zip(axes, origins, strict=True))
             weights = np.expand_dims(weights, [axis for axis in range(ndim) if axis not in axes])
             origins = [by_axis.get(axis, 0) for axis in range(ndim)]

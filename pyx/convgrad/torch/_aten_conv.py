@@ -1,6 +1,5 @@
 """Plans for ``aten::_convolution``, which every convolution reaches, and for ``aten::convolution_backward``."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
@@ -28,8 +27,8 @@ def plan_convolution(algorithm: str, x: Tensor, w: Tensor, bias: Tensor | None, 
 
 
 def plan_convolution_backward(algorithm: str, dy: Tensor, x: Tensor, w: Tensor, _bias_size: object, *rest: Any) -> Run:
-    layer, transposed = read_layer(x, w, None, *rest[:_GEOMETRY], algorithm), rest[3]  # type: ignore[call-arg]
-    wanted: Sequence[bool] = rest[_GEOMETRY]
+    layer = read_layer(x, w, None, *rest[:_GEOMETRY], algorithm, backward=True)  # type: ignore[call-arg, misc]
+    transposed, wanted = rest[3], rest[_GEOMETRY]
     expect_floats(x, dy)
     if tuple(dy.shape) != tuple(layer.x if transposed else layer.y):
         raise Left("the gradient has not the output's shape")

@@ -36,6 +36,12 @@ def _read(x: Tensor, groups: int, *vectors: Tensor | None, backward: bool = Fals
     return last
 
 
+def expect_positive(eps: float) -> None:
+    """Without one, PyTorch's norms differ among themselves on equal values."""
+    if not eps > 0:
+        raise Left("its eps is not positive")
+
+
 def _expect_grouping(x: Tensor, batch: int, channels: int, pixels: int, groups: int) -> None:
     if groups < 1 or (batch, channels, pixels) != (*x.shape[:2], math.prod(x.shape[2:])):
         raise Left("its sizes are not those of its input")
@@ -43,6 +49,7 @@ def _expect_grouping(x: Tensor, batch: int, channels: int, pixels: int, groups: 
 
 def plan_batch_norm(x: Tensor, *rest: Any) -> Run:
     *vectors, training, momentum, eps = rest
+    expect_positive(eps)
     new_y = maker(x.shape, x.dtype, _read(x, 0, *vectors))
     new_statistic = maker((x.shape[1] if training else 0,), sum_type(x))
     call = _bridge.Call("normalize", groups=0, mode="train" if training else "infer", momentum=1 - momentum, eps=eps)
@@ -57,6 +64,7 @@ def plan_batch_norm(x: Tensor, *rest: Any) -> Run:
 
 def plan_group_norm(x: Tensor, scale: Tensor | None, bias: Tensor | None, *rest: Any) -> Run:
     *sizes, groups, eps = rest
+    expect_positive(eps)
     _expect_grouping(x, *sizes, groups)  # type: ignore[call-arg]
     new_y = maker(x.shape, x.dtype, _read(x, groups, scale, bias))
     new_statistic = maker((len(x), groups), sum_type(x))
@@ -85,6 +93,7 @@ def _plan_gradients(x: Tensor, last: bool, groups: int, mode: str, wanted: Seque
 
 def plan_batch_norm_backward(dy: Tensor, x: Tensor, scale: Tensor | None, *rest: Any) -> Run:
     running_mean, running_var, mean, invstd, training, eps, wanted = rest
+    expect_positive(eps)
     if any(vector is None for vector in ((mean, invstd) if training else (running_mean, running_var))):
         raise Left("it has no statistics")
     last = _read(x, 0, scale, running_mean, running_var, *((mean, invstd) if training else ()), backward=True)

@@ -23,6 +23,7 @@ from convgrad.capi cimport (
 import torch
 
 from convgrad._borders import MODES as PADDING_MODES
+from convgrad.torch._private import address_of, is_copy_on_write
 
 
 cdef enum:
@@ -99,7 +100,7 @@ cdef const Exchange* find_exchange() except? NULL:
         return NULL
     cdef const Exchange* table = <const Exchange*>PyCapsule_GetPointer(
         Tensor.__dlpack_c_exchange_api__, "dlpack_exchange_api")
-    return table if table.major == 1 else NULL
+    return table if table.major == 1 and table.describe else NULL  # DLPack lets a library leave that entry out
 
 
 cdef int expect_few_axes(int axes) except -1:
@@ -109,7 +110,8 @@ cdef int expect_few_axes(int axes) except -1:
 
 
 cdef const convgrad_tensor* describe_by_attributes(object tensor, Described* slot) except NULL:
-    # For a PyTorch without the table. Its capsules would not do: they change the strides of axes of length 1.
+    # For a PyTorch without the table, whose capsules would change the strides of axes of length 1; and for a tensor
+    # that is copied on write, which either would copy.
     cdef convgrad_tensor* described = &slot.tensor
     cdef int axis
     if tensor.layout is not torch.strided or tensor.dtype not in CODES or tensor.device.type not in DEVICES:
@@ -117,7 +119,7 @@ cdef const convgrad_tensor* describe_by_attributes(object tensor, Described* slo
     shape, strides = tensor.shape, tensor.stride()
     expect_few_axes(len(shape))
     memset(described, 0, sizeof(convgrad_tensor))
-    described.data, described.device.device_type = <void*><uintptr_t>tensor.data_ptr(), DEVICES[tensor.device.type]
+    described.data, described.device.device_type = <void*><uintptr_t>address_of(tensor), DEVICES[tensor.device.type]
     described.dtype.code, described.dtype.bits, described.dtype.lanes = CODES[tensor.dtype], 8 * tensor.itemsize, 1
     described.ndim, described.shape, described.strides = len(shape), slot.shape, slot.strides
     for axis in range(described.ndim):
@@ -129,13 +131,17 @@ cdef const convgrad_tensor* describe(object tensor, Described* slot) except? NUL
     cdef convgrad_tensor* described = &slot.tensor
     if tensor is None:
         return NULL
-    if not exchange:
+    if not exchange or is_copy_on_write(tensor):
         return describe_by_attributes(tensor, slot)
     exchange.describe(<void*>tensor, described)
     expect_few_axes(described.ndim)
     described.shape = <int64_t*>memcpy(slot.shape, described.shape, described.ndim * sizeof(int64_t))
     described.strides = <int64_t*>memcpy(slot.strides, described.strides, described.ndim * sizeof(int64_t))
     return described
+
+
+cdef inline bint is_misaligned(const convgrad_tensor* tensor) noexcept:
+    return tensor and (<uintptr_t>tensor.data + tensor.byte_offset) % max(tensor.dtype.bits // 8, 1) != 0
 
 
 cdef void prepare_result(const convgrad_tensor* result) noexcept nogil:
@@ -159,6 +165,7 @@ cdef class Call:
 
     cdef Operation operation
     cdef int operands, count
+    cdef tuple updated  # the places of the operands that it writes to
     cdef convgrad_conv_options conv
     cdef convgrad_columns_options columns
     cdef convgrad_unit_options unit
@@ -170,6 +177,8 @@ cdef class Call:
         self.operation, operands, results = OPERATIONS[name]
         self.operands = len(operands.split())
         self.count = self.operands + len(results.split())
+        self.updated = tuple([place for place, operand in enumerate(operands.split())
+                              if operand.startswith("running") and mode == "train"])
         self.conv, self.unit = convgrad_default_conv_options(), convgrad_default_unit_options()
         self.columns = convgrad_default_columns_options(len(lengths))
         read_ints(stride, window.stride)
@@ -192,8 +201,15 @@ cdef class Call:
         cdef int index
         if len(tensors) != self.count:
             raise AssertionError(f"{len(tensors)} tensors are given; expected {self.count}")
+        for index in self.updated:
+            if tensors[index] is not None:
+                tensors[index].data_ptr()  # gives one that is copied on write its own memory
+        copies = {}
         for index in range(self.count):
             described[index] = describe(tensors[index], &slots[index])
+            if is_misaligned(described[index]):  # as weights are that lie in a mapped safetensors file
+                copies[index] = tensors[index].detach().clone()
+                described[index] = describe(copies[index], &slots[index])
         context.threads = get_num_threads()
         with nogil:
             for index in range(self.operands, self.count):
@@ -202,6 +218,9 @@ cdef class Call:
             status = self.run(&context, described)
         if status:
             raise EXCEPTIONS.get(status, ValueError)(context.message.decode("utf-8", "replace"))
+        for index in self.updated:
+            if index in copies:
+                tensors[index].data.copy_(copies[index])
 
     cdef convgrad_status run(self, convgrad_context* context, const convgrad_tensor** t) noexcept nogil:
         if self.operation == CONV:
@@ -263,6 +282,12 @@ cdef int sign(Signature* signature, object value) except -1:
         append(signature, head, 2)
         for entry in value:
             sign(signature, entry)
+        return 0
+    elif type(value) is str:
+        head[:] = [-1, len(value)]
+        append(signature, head, 2)
+        for letter in value:
+            sign(signature, ord(letter))
         return 0
     elif isinstance(value, Tensor):
         tensor = describe(value, &slot)

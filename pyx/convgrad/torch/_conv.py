@@ -56,6 +56,11 @@ class Options(NamedTuple):
         }
 
 
+def is_lopsided(options: Options) -> bool:
+    """As under "same" with an even kernel. PyTorch then pads a copy, and lets the input change before the gradient."""
+    return options.padding[::2] != options.padding[1::2]
+
+
 OPTIONS = "SymInt[] stride, SymInt[] padding, SymInt[] dilation, SymInt groups, str algorithm, bool channels_last"
 _ALL_OPTIONS = f'{OPTIONS}, str padding_mode="zeros"'
 _NO_OPTION_GRADIENTS = (None,) * len(Options._fields)

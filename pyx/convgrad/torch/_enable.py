@@ -1,7 +1,7 @@
 """Puts convgrad behind PyTorch's own CPU operators, and takes it away again."""
 
+import sys
 import warnings
-from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
@@ -12,12 +12,12 @@ import torch
 from convgrad._setting import Setting, expect_algorithm
 from convgrad.torch import _aten_columns, _aten_conv, _aten_norm
 from convgrad.torch._bridge import unwatched
-from convgrad.torch._operator import is_watched
 from convgrad.torch._plans import Plans, Run
+from convgrad.torch._private import is_watched
 
 _library: Any = None  # dropping it gives PyTorch its kernels back
-# PyTorch frees a kernel that it drops, although another thread may still be inside it. A handle keeps it alive.
-_recent_kernels: deque[object] = deque(maxlen=1024)
+# Handles keep the last kernels alive for a thread of C++ that has entered one, and has yet to take the GIL.
+_last_kernels: list[object] = []
 
 
 def _planners(algorithm: str) -> dict[str, Callable[..., Run]]:
@@ -63,24 +63,33 @@ def is_enabled() -> bool:
 
 
 def _apply(algorithm: str | None) -> None:
+    """PyTorch's tables are not safe to change under a running thread. So among threads the kernels stay, and pass."""
     global _library
-    _library = None
-    _library = algorithm and _register(_PLANS[algorithm])
+    if algorithm and _library is None:
+        _library = _register()
+    elif not algorithm and len(sys._current_frames()) == 1:
+        _library = None
 
 
 _setting = Setting(_apply)
 
 
-def _register(operators: dict[str, Plans]) -> Any:
-    library = torch.library.Library("aten", "IMPL")
+def _register() -> Any:
+    library, kernels = torch.library.Library("aten", "IMPL"), []
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for name, plans in operators.items():
-            kernel = _kernel(plans, torch.library.get_kernel(f"aten::{name}", "CPU").call_boxed)
+        for name in _PLANS["auto"]:
+            kernel = _kernel(name, torch.library.get_kernel(f"aten::{name}", "CPU").call_boxed)
             library.impl(name, unwatched(kernel, is_watched), "CPU", with_keyset=True)
-            _recent_kernels.append(torch.library.get_kernel(f"aten::{name}", "CPU"))
+            kernels.append(torch.library.get_kernel(f"aten::{name}", "CPU"))
+    _last_kernels[:] = kernels
     return library
 
 
-def _kernel(plans: Plans, stock: Run) -> Run:
-    return lambda keyset, *arguments: plans.run(partial(stock, keyset), arguments)
+def _kernel(name: str, stock: Run) -> Run:
+    def run(keyset: object, *arguments: Any) -> Any:
+        if (algorithm := _setting.algorithm) is None:
+            return stock(keyset, *arguments)
+        return _PLANS[algorithm][name].run(partial(stock, keyset), arguments)
+
+    return run

@@ -1,5 +1,6 @@
 """Runs convolution and batch-norm layers as one operator, if they are exactly what that computes."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,10 +12,12 @@ from convgrad.torch._layers import (
     AcceleratedConv,
     algorithm_of,
     convolve,
+    find_operator_obstacle,
+    hand_back,
     method_beneath,
     options_of,
+    own_if_padded,
     pad_by_mode,
-    suit_operators,
 )
 from convgrad.torch._operator import is_intercepted
 from convgrad.torch._stock import BATCH_NORMS, CONVOLUTIONS, has_hooks, has_instance_patch, is_stock
@@ -23,49 +26,63 @@ from convgrad.torch._unit_operator import BATCH_STATISTICS, unit_operator
 
 Branch = tuple[Any, Any, Tensor]  # a convolution layer, a batch-norm layer and their input
 
+_TOUCHED = "a layer has a hook, or a patched method"
 
-def can_fuse(branches: Sequence[Branch], z: Tensor | None) -> bool:
-    """If not, the layers run one after another."""
+
+def find_unit_obstacle(branches: Sequence[Branch], z: Tensor | None) -> str | None:
+    """Why the layers have to run one after another, if they do."""
     for conv, bn, image in branches:
-        if not (_is_plain_convolution(conv, image) and _is_plain_batch_norm(bn, image)):
-            return False
+        if reason := _find_conv_obstacle(conv, image) or _find_norm_obstacle(bn, image):
+            return reason
+        if _has_wild_bias(conv):
+            return "its convolution's bias is not finite, and so cannot be folded into the norm"
     _, first, x = branches[0]
-    if z is not None and not (suit_operators(z) and len(set(operand_types(x, z))) == 1):
-        return False
-    return all(_uses_batch(bn) == _uses_batch(first) and bn.eps == first.eps for _, bn, _ in branches[1:])
+    if z is not None and (reason := find_operator_obstacle(z)):
+        return reason
+    if z is not None and len(set(operand_types(x, z))) > 1:
+        return "its terms differ in type"
+    if any(_uses_batch(bn) != _uses_batch(first) or bn.eps != first.eps for _, bn, _ in branches[1:]):
+        return "its two norms differ in mode or eps"
+    return None
 
 
-def run_convolution(conv: Any, x: Tensor, algorithm: str) -> Tensor:
-    """The convolution of a unit that is not fused."""
-    if _is_plain_convolution(conv, x):
-        return convolve(conv, x, conv.weight, conv.bias, _algorithm_for([conv], algorithm))
-    return conv(x)
+def run_unfused(branch: Branch, algorithm: str, unit_obstacle: str) -> Tensor:
+    conv, bn, x = branch
+    if reason := _find_conv_obstacle(conv, x):
+        y = hand_back("conv", reason, conv, x)
+    else:
+        y = convolve(conv, x, conv.weight, conv.bias, _algorithm_for([conv], algorithm))
+    return hand_back("batch_norm", unit_obstacle, bn, y)
 
 
-def _is_plain_convolution(conv: Any, x: Tensor) -> bool:
+def _find_conv_obstacle(conv: Any, x: Tensor) -> str | None:
     layer_class = type(conv)
     if isinstance(conv, Accelerated):
         if layer_class._conv_forward is not AcceleratedConv._conv_forward:
-            return False
+            return _TOUCHED
         layer_class = layer_class.__bases__[-1]
-    return (
-        3 <= x.ndim <= 5
-        and layer_class is CONVOLUTIONS[x.ndim - 3]
-        and _is_untouched(conv)
-        and is_stock(method_beneath(conv, "_conv_forward"))
-        and suit_operators(x, conv.weight, conv.bias)
-    )
+    if not (3 <= x.ndim <= 5 and layer_class is CONVOLUTIONS[x.ndim - 3]):
+        return "its convolution is not PyTorch's own layer for a batch of this rank"
+    if not (_is_untouched(conv) and is_stock(method_beneath(conv, "_conv_forward"))):
+        return _TOUCHED
+    return find_operator_obstacle(x, conv.weight, conv.bias)
 
 
-def _is_plain_batch_norm(bn: Any, x: Tensor) -> bool:
-    if type(bn) is not BATCH_NORMS[x.ndim - 3] or not _is_untouched(bn):
-        return False
+def _find_norm_obstacle(bn: Any, x: Tensor) -> str | None:
+    if type(bn) is not BATCH_NORMS[x.ndim - 3]:
+        return "its norm is not PyTorch's own batch norm"
+    if not _is_untouched(bn):
+        return _TOUCHED
     running = [tensor for tensor in (bn.running_mean, bn.running_var) if tensor is not None]
-    return (
-        len(running) != 1
-        and not any(tensor.requires_grad for tensor in running)
-        and suit_operators(bn.weight, bn.bias, *running)
-    )
+    if len(running) == 1 or any(tensor.requires_grad for tensor in running):
+        return "its running statistics are incomplete, or want gradients"
+    return find_operator_obstacle(bn.weight, bn.bias, *running)
+
+
+def _has_wild_bias(conv: Any) -> bool:
+    """A tracer or a GPU cannot be asked. There a bias that is not finite still makes its channel NaN."""
+    bias = conv.bias
+    return bias is not None and bias.is_cpu and not is_intercepted([bias]) and not math.isfinite(bias.detach().sum())
 
 
 def _is_untouched(layer: Any) -> bool:
@@ -88,10 +105,12 @@ def run_fused(branches: Sequence[Branch], z: Tensor | None, act: str | None, alg
     conv, bn, _ = branches[0]
     algorithm = _algorithm_for([branch[0] for branch in branches], algorithm)
     options = options_z = options_of(conv, x, w, algorithm)
+    x = own_if_padded(x, options)
     scale, bias, *running = _normalisation(conv, bn, w)
     if shortcut:
         conv_z, bn_z, _ = branches[1]
         options_z = options_of(conv_z, shortcut[0], shortcut[1], algorithm)
+        shortcut[0] = own_if_padded(shortcut[0], options_z)
         shortcut = [*shortcut, *_normalisation(conv_z, bn_z, shortcut[1])]
     else:
         shortcut = [None if z is None else z.to(x.dtype), *[None] * 5]

@@ -4,6 +4,7 @@ A layer's ``weight`` is read once a call, since a parametrization computes it an
 PyTorch 2.9 cannot trace ``contextlib.suppress``.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,12 +13,16 @@ from torch.nn import functional
 
 import convgrad
 from convgrad.torch._autograd import has_tangent
-from convgrad.torch._conv import Ints, Options, conv_operator, flat_padding, transpose_operator
+from convgrad.torch._conv import Ints, Options, conv_operator, flat_padding, is_lopsided, transpose_operator
 from convgrad.torch._operator import is_plain, is_stand_in, is_traced
 from convgrad.torch._prelu import prelu_operator
+from convgrad.torch._report import is_reporting, left_with_gradient
 from convgrad.torch._stock import is_stock
 from convgrad.torch._stock_conv import per_axis
 from convgrad.torch._tensors import FLOAT_TYPES, in_common_type, is_channels_last, operand_types
+
+_PATCHED = "a method of its layer has been patched"
+_REFUSED = "convgrad refuses its shapes or options"
 
 
 def _is_exporting() -> bool:
@@ -25,26 +30,40 @@ def _is_exporting() -> bool:
     return bool(torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True))
 
 
-def are_ordinary(*operands: Tensor | None) -> bool:
-    """Whether an accelerated layer takes these. It leaves the GPU and exported graphs to PyTorch."""
+def find_layer_obstacle(*operands: Tensor | None) -> str | None:
+    """Why an accelerated layer does not take these, if so. It leaves the GPU and exported graphs to PyTorch."""
     given = [tensor for tensor in operands if tensor is not None]
-    if _is_exporting() or not all(is_plain(tensor) and tensor.is_cpu for tensor in given):
-        return False
-    return suit_operators(*given) and len(set(operand_types(*given))) == 1
+    if _is_exporting():
+        return "it is being exported"
+    for tensor in given:
+        if not is_plain(tensor):
+            return f"an operand is of the subclass {type(tensor).__name__}"
+        if not tensor.is_cpu:
+            return "an operand is not on the CPU"
+    return find_operator_obstacle(*given) or ("its types differ" if len(set(operand_types(*given))) > 1 else None)
 
 
-def suit_operators(*tensors: Tensor | None) -> bool:
-    """Whether these are dense, filled float tensors, outside the tracers that know PyTorch alone."""
+def find_operator_obstacle(*tensors: Tensor | None) -> str | None:
+    """None for dense, filled float tensors, outside the tracers that know PyTorch alone."""
     if is_traced() or (_is_exporting() and torch.onnx.is_in_onnx_export()):
-        return False
+        return "it is being transformed or traced"
     for tensor in tensors:
         if tensor is None:
             continue
-        if not (is_plain(tensor) or is_stand_in(tensor)) or tensor.layout != torch.strided or tensor.is_nested:
-            return False
-        if not (tensor.is_cpu or tensor.is_cuda) or tensor.dtype not in FLOAT_TYPES or tensor.numel() == 0:
-            return False
-    return not has_tangent(*tensors)
+        if not (is_plain(tensor) or is_stand_in(tensor)):
+            return f"an operand is of the subclass {type(tensor).__name__}"
+        if tensor.layout != torch.strided or tensor.is_nested or not (tensor.is_cpu or tensor.is_cuda):
+            return "an operand is not a dense tensor on the CPU or a GPU"
+        if tensor.dtype not in FLOAT_TYPES or tensor.numel() == 0:
+            return "an operand is empty, or not of the four float types"
+    return "it is under forward-mode AD" if has_tangent(*tensors) else None
+
+
+def hand_back(operator: str, reason: str, run: Callable[..., Tensor], *arguments: Any) -> Tensor:
+    """``run(*arguments)``, listed in an open report. A tracer would record the listing too."""
+    if torch.compiler.is_compiling() or not is_reporting() or not any(isinstance(each, Tensor) for each in arguments):
+        return run(*arguments)
+    return left_with_gradient(operator, reason, run, arguments)
 
 
 def options_of(layer: Any, x: Tensor, weight: Tensor, algorithm: str) -> Options:
@@ -66,11 +85,16 @@ def pad_by_mode(layer: Any, x: Tensor) -> Tensor:
     return functional.pad(x, layer._reversed_padding_repeated_twice, mode=layer.padding_mode)
 
 
+def own_if_padded(x: Tensor, options: Options) -> Tensor:
+    return x.clone() if is_lopsided(options) and torch.is_grad_enabled() else x
+
+
 def convolve(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None, algorithm: str) -> Tensor:
     if x.ndim < weight.ndim:
         return convolve(layer, x.unsqueeze(0), weight, bias, algorithm).squeeze(0)
     x, weight = in_common_type(pad_by_mode(layer, x), weight)
-    return conv_operator(x, weight, bias, *options_of(layer, x, weight, algorithm))
+    options = options_of(layer, x, weight, algorithm)
+    return conv_operator(own_if_padded(x, options), weight, bias, *options)
 
 
 def _convolve_transposed(
@@ -112,43 +136,59 @@ def method_beneath(layer: Any, name: str) -> Any:
     return next(getattr(each, name) for each in classes[start:] if name in each.__dict__)
 
 
+def _find_conv_obstacle(x: Tensor, weight: Tensor, bias: Tensor | None) -> str | None:
+    return find_layer_obstacle(x, weight, bias) or (None if weight.ndim - x.ndim in (0, 1) else "its ranks differ")
+
+
 class AcceleratedConv(Accelerated):
     def _conv_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         algorithm, beneath = algorithm_of(self), method_beneath(self, "_conv_forward")
-        if algorithm and is_stock(beneath) and are_ordinary(input, weight, bias) and weight.ndim - input.ndim in (0, 1):
+        if not algorithm:
+            return beneath(self, input, weight, bias)
+        reason = _find_conv_obstacle(input, weight, bias) if is_stock(beneath) else _PATCHED
+        if reason is None:
             try:
                 return convolve(self, input, weight, bias, algorithm)
             except ValueError:
-                pass
-        return beneath(self, input, weight, bias)
+                reason = _REFUSED
+        return hand_back("conv", reason, beneath, self, input, weight, bias)
 
 
 class AcceleratedConvTranspose(Accelerated):
     def forward(self: Any, input: Tensor, output_size: list[int] | None = None) -> Tensor:
         algorithm, beneath = algorithm_of(self), method_beneath(self, "forward")
-        if not (algorithm and is_stock(beneath) and self.padding_mode == "zeros"):
-            return beneath(self, input) if output_size is None else beneath(self, input, output_size)
+        arguments = (self, input) if output_size is None else (self, input, output_size)
+        if not (algorithm and self.padding_mode == "zeros"):
+            return beneath(*arguments)
+        if not is_stock(beneath):
+            return hand_back("conv_transpose", _PATCHED, beneath, *arguments)
         weight, bias, axes = self.weight, self.bias, len(self.kernel_size)
         stride, padding, dilation = self.stride, self.padding, self.dilation
         extra = self._output_padding(input, output_size, stride, padding, self.kernel_size, axes, dilation)
-        if are_ordinary(input, weight, bias) and weight.ndim - input.ndim in (0, 1):
+        reason = _find_conv_obstacle(input, weight, bias)
+        if reason is None:
             try:
                 return _convolve_transposed(self, input, weight, bias, per_axis(extra, axes), algorithm)
             except ValueError:
-                pass
+                reason = _REFUSED
         stock = (functional.conv_transpose1d, functional.conv_transpose2d, functional.conv_transpose3d)[axes - 1]
-        return stock(input, weight, bias, stride, padding, extra, self.groups, dilation)
+        return hand_back(
+            "conv_transpose", reason, stock, input, weight, bias, stride, padding, extra, self.groups, dilation
+        )
 
 
 class AcceleratedPReLU(Accelerated):
     def forward(self: Any, input: Tensor) -> Tensor:
         beneath = method_beneath(self, "forward")
-        if not (algorithm_of(self) and is_stock(beneath)):
+        if not algorithm_of(self):
             return beneath(self, input)
+        if not is_stock(beneath):
+            return hand_back("prelu", _PATCHED, beneath, self, input)
         weight = self.weight
-        if are_ordinary(input, weight) and weight.ndim <= 1:
+        reason = find_layer_obstacle(input, weight) or (_REFUSED if weight.ndim > 1 else None)
+        if reason is None:
             try:
                 return prelu_operator(*in_common_type(input), weight, None, "channels_first")
             except ValueError:
-                pass
-        return functional.prelu(input, weight)
+                reason = _REFUSED
+        return hand_back("prelu", reason, functional.prelu, input, weight)

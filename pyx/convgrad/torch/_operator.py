@@ -10,12 +10,10 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils.flop_counter import register_flop_formula
 
 from convgrad.torch._autograd import Gradients, refuse_tangents
+from convgrad.torch._private import address_of, has_dispatch_mode, has_function_mode, is_watched
 from convgrad.torch._report import recorded
 
 Keep = Callable[[Any, Sequence[Any], Any], None]
-
-# Gives a true value while the compiler would take over the next Python frame. It has no frame of its own.
-is_watched: Callable[[], object] = torch._C._dynamo.eval_frame.get_eval_frame_callback
 
 
 def is_traced() -> bool:
@@ -79,16 +77,23 @@ class Operator:
 
 def is_intercepted(arguments: Sequence[Any]) -> bool:
     """Whether a call on these has to go through the dispatcher."""
-    if torch.compiler.is_compiling() or torch.overrides.has_torch_function(arguments):  # that sees function modes too
-        return True
-    if is_traced() or torch._C._len_torch_dispatch_stack() or is_watched():
-        return True
+    return bool(torch.compiler.is_compiling() or is_watched() or find_interception() or find_odd_tensor(arguments))
+
+
+def find_interception() -> str | None:
+    """What would miss any call that is not one of PyTorch's operators."""
+    if has_function_mode() or has_dispatch_mode():
+        return "a mode is in force, which has to see PyTorch's own operators"
+    return "it is being transformed or traced" if is_traced() else None
+
+
+def find_odd_tensor(arguments: Sequence[Any]) -> str | None:
+    """What keeps one of these from being read at its address."""
     for tensor in arguments:
-        # Batched gradients, zero tensors and lazily negated ones have no values at their address.
-        if isinstance(tensor, Tensor) and (
-            not (is_plain(tensor) and torch._C._has_storage(tensor) and tensor.data_ptr())
-            or tensor.is_neg()
-            or tensor._is_zerotensor()
-        ):
-            return True
-    return False
+        if not isinstance(tensor, Tensor):
+            continue
+        if not is_plain(tensor):
+            return f"an operand is of the subclass {type(tensor).__name__}"
+        if not address_of(tensor) or tensor.is_neg() or tensor._is_zerotensor():
+            return "an operand is empty, batched, lazily negated or not dense"
+    return None

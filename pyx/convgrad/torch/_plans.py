@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from convgrad.torch._bridge import signature_of
+from convgrad.torch._private import is_nnpack_enabled
 from convgrad.torch._report import recorded
 from convgrad.torch._tensors import FLOAT_TYPES
 
@@ -21,17 +22,20 @@ _CPU = torch.device("cpu")
 
 
 class Left(Exception):
-    """Raised by a planner, with the reason why PyTorch keeps the call."""
+    """Raised by a planner, or by a plan before it writes anything, with the reason why PyTorch keeps the call."""
 
 
 class Plans:
     """`planner` takes a call's arguments, and returns a function of any with the same shapes, strides and options.
 
-    What the planner or convgrad refuses goes to PyTorch, to run or to raise its own error.
+    What the planner or convgrad refuses goes to PyTorch, to run or to raise its own error. `leave` is what runs and
+    reports it there.
     """
 
-    def __init__(self, operator: str, planner: Callable[..., Run], reports_itself: bool = False) -> None:
-        self.operator, self._planner, self._reports_itself = operator, planner, reports_itself
+    def __init__(
+        self, operator: str, planner: Callable[..., Run], reports_itself: bool = False, leave: Run = recorded
+    ) -> None:
+        self.operator, self._planner, self._reports_itself, self.leave = operator, planner, reports_itself, leave
         self._plans: dict[bytes, Run | str] = {}
 
     def run(self, stock: Run, arguments: Sequence[Any]) -> Any:
@@ -39,14 +43,14 @@ class Plans:
         if not isinstance(plan, str):
             try:
                 return plan(*arguments) if self._reports_itself else recorded(self.operator, None, plan, arguments)
-            except (ValueError, TypeError) as refusal:
+            except (Left, ValueError, TypeError) as refusal:
                 plan = str(refusal)
-        return recorded(self.operator, plan, stock, arguments)
+        return self.leave(self.operator, plan, stock, arguments)
 
     def _find(self, arguments: Sequence[Any]) -> Run | str:
         try:
-            # The two settings take part in PyTorch's choice of strides.
-            key = signature_of(arguments, torch.backends.mkldnn.enabled, torch.get_num_threads())
+            # The settings take part in PyTorch's choice of strides.
+            key = signature_of(arguments, torch.backends.mkldnn.enabled, is_nnpack_enabled(), torch.get_num_threads())
         except (RuntimeError, BufferError, ValueError, TypeError, OverflowError):
             return "an argument is neither a dense tensor nor a number"
         if (plan := self._plans.get(key)) is None:

@@ -8,6 +8,7 @@ from torch import Tensor
 import convgrad
 from convgrad.torch._conv import Options
 from convgrad.torch._plans import Ints, Left, expect_floats
+from convgrad.torch._private import gives_channels_last
 
 
 class Layer(NamedTuple):
@@ -37,6 +38,7 @@ def read_layer(
     output_padding: Ints,
     groups: int,
     algorithm: str,
+    backward: bool = False,
 ) -> Layer:
     """From the arguments of ``aten::convolution``."""
     expect_floats(image, w, bias)
@@ -46,7 +48,7 @@ def read_layer(
     stride, padding, dilation, extra = (per_axis(each, axes) for each in (stride, padding, dilation, output_padding))
     if not all(0 <= cells < step for cells, step in zip(extra, stride, strict=True)) or (any(extra) and not transposed):
         raise Left("its output padding is not below its stride")
-    last = _gives_channels_last(image, w, bias, stride, padding, dilation, transposed, extra, groups)
+    last = gives_channels_last(backward, image, w, bias, stride, padding, dilation, transposed, extra, groups)
     options = Options(
         stride, tuple([cells for cells in padding for _side in (0, 1)]), dilation, groups, algorithm, last
     )
@@ -60,11 +62,3 @@ def read_layer(
     if min(size) < 1:
         raise Left("its result is empty")
     return Layer((batch, w.shape[1] * groups, *size), w.shape, image.shape, w.dtype, options)
-
-
-def _gives_channels_last(image: Tensor, w: Tensor, *rest: object) -> bool:
-    """Asks PyTorch, as its own fake tensors do. That also raises its errors for bad arguments."""
-    backend = torch._C._select_conv_backend(image, w, *rest)
-    if image.ndim == 3:  # it makes signals contiguous, and then images of one row
-        image, w = image.detach().contiguous().unsqueeze(2), w.detach().unsqueeze(2)
-    return bool(torch._C._conv_determine_backend_memory_format(image, w, backend) != torch.contiguous_format)

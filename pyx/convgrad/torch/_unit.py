@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from convgrad._setting import expect_algorithm
-from convgrad.torch._fused import can_fuse, run_convolution, run_fused
+from convgrad.torch._fused import find_unit_obstacle, run_fused, run_unfused
 from convgrad.torch._stock import BATCH_NORMS, CONVOLUTIONS
 from convgrad.torch._switch import has_own_forward
 from convgrad.torch._tensors import expect_tensors
@@ -122,9 +122,10 @@ def _resnet_unit(
             raise ValueError("z is None; expected the input of the shortcut")
         branches.append((conv_z, bn_z, z))
         z = None
-    if can_fuse(branches, z):
+    obstacle = find_unit_obstacle(branches, z)
+    if obstacle is None:
         return run_fused(branches, z, act, algorithm)
-    y, *shortcut = [norm(run_convolution(layer, image, algorithm)) for layer, norm, image in branches]
+    y, *shortcut = [run_unfused(branch, algorithm, obstacle) for branch in branches]
     residual = shortcut[0] if shortcut else z
     if residual is not None:
         if residual.shape != y.shape:

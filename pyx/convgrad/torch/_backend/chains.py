@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.fx import Graph, Node
+from torch.fx import Graph, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 
@@ -20,9 +20,15 @@ from convgrad.torch._backend.steps import (
     CURVES,
     NORMS,
     arguments_of,
+    aten,
     example_of,
+    find_oddity,
     is_ordinary,
     kind_of,
+    memory_of,
+    running_statistics,
+    updates_statistics,
+    written_by,
 )
 
 # What else a residual's own path is often made of. None of these writes to anything.
@@ -30,7 +36,9 @@ _READERS = (
     *(functional.avg_pool1d, functional.avg_pool2d, functional.avg_pool3d),
     *(functional.max_pool1d, functional.max_pool2d, functional.max_pool3d),
     *(functional.interpolate, operator.getitem, torch.cat, "item", "size"),
+    *(aten.avg_pool2d.default, aten.max_pool2d.default, aten.cat.default, aten.sym_size.int),
 )
+_OPERANDS = ("input", "other", "weight", "bias", "running_mean", "running_var")  # the other arguments are options
 
 
 class Chain(NamedTuple):
@@ -55,27 +63,39 @@ class Chain(NamedTuple):
         return self.add is not None and arguments_of(self.add)["input"] is not self.norm
 
     @property
-    def needs_own_x(self) -> bool:
-        """Whether the gradient needs a copy of x, as it has one in the padded x of eager PyTorch."""
-        return self.pad is not None and _may_change(arguments_of(self.pad)["input"], self.pad)
+    def x_may_change(self) -> bool:
+        """Before the backward pass. Eager PyTorch allows that if it has padded a copy."""
+        first = self.nodes[0]
+        may_pad = self.pad or (self.conv and isinstance(arguments_of(self.conv)["padding"], (str, Node)))
+        return bool(may_pad) and _may_change(arguments_of(first)["input"], first)
+
+    @property
+    def oddity(self) -> str | None:
+        """Why no call of it can be taken, if the compiler has seen that already."""
+        return _find_odd_operand(self.nodes[0])
 
     def inputs(self) -> list[Node | None]:
-        """x, w, the convolution's bias, scale, bias, z, the running mean and variance, and any numbers that vary."""
+        """x, w, the convolution's bias, scale, bias, z, the running mean and variance; then any options that vary."""
         conv, norm, add = ({} if node is None else arguments_of(node) for node in (self.conv, self.norm, self.add))
         tensors = [arguments_of(self.nodes[0])["input"], conv.get("weight"), conv.get("bias")]
         tensors += [norm.get("weight"), norm.get("bias"), add.get("input" if self.adds_to_z else "other")]
         tensors += [norm.get("running_mean"), norm.get("running_var")]
-        read = dict.fromkeys(each for node in self.nodes for each in node.all_input_nodes)
-        return tensors + [node for node in read if node not in tensors and node not in self]
+        options: dict[Node, None] = {}
+        for node in self.nodes:
+            map_arg([value for name, value in arguments_of(node).items() if name not in _OPERANDS], options.setdefault)
+        return [*tensors, *options]
 
 
 def find_chains(graph: Graph) -> list[Chain]:
     chains, taken = [], set[Node]()
     for node in graph.nodes:
         kind = kind_of(node)
-        if node in taken or kind not in (*CONVOLUTIONS, *NORMS) or not _has_ordinary_operands(node):
+        if node in taken or kind not in (*CONVOLUTIONS, *NORMS):
             continue
         chain = Chain(norm=node) if kind in NORMS else Chain(conv=node)
+        if chain.oddity:  # it stands alone, for the report's sake
+            chains.append(chain)
+            continue
         if kind == "conv" and _can_fold_padding(pad := arguments_of(node)["input"], node):
             chain = chain._replace(pad=pad)
         for step in ("norm", "add", "act"):
@@ -87,8 +107,10 @@ def find_chains(graph: Graph) -> list[Chain]:
     return chains
 
 
-def _has_ordinary_operands(node: Node) -> bool:
-    return all(is_ordinary(each) for each in (node, *node.all_input_nodes) if not _is_number(each))
+def _find_odd_operand(node: Node) -> str | None:
+    return next(
+        filter(None, (find_oddity(each) for each in (*node.all_input_nodes, node) if not _is_number(each))), None
+    )
 
 
 def _is_number(node: Node) -> bool:
@@ -97,7 +119,7 @@ def _is_number(node: Node) -> bool:
 
 def _can_extend(chain: Chain, step: str, user: Any) -> bool:
     last = chain.nodes[-1]
-    if len(last.users) != 1 or (kind := kind_of(user)) is None or not _has_ordinary_operands(user):
+    if len(last.users) != 1 or (kind := kind_of(user)) is None or _find_odd_operand(user):
         return False
     arguments = arguments_of(user)
     uses = [name for name, value in arguments.items() if value is last]
@@ -109,8 +131,13 @@ def _can_extend(chain: Chain, step: str, user: Any) -> bool:
         fits = chain.norm is not None and _is_known_activation(kind, arguments)
         # The gradient of a curve would read z again, which eager PyTorch leaves free to be overwritten.
         fits = fits and not (chain.add and kind in CURVES)
-    fits = fits and (uses == ["input"] or (uses == ["other"] and kind == "add"))
+    fits = fits and (uses == ["input"] or (uses == ["other"] and (kind == "add" or _is_spare(arguments["input"]))))
     return fits and example_of(user).dtype == example_of(last).dtype and _can_move([*chain.nodes, user])
+
+
+def _is_spare(node: Node) -> bool:
+    """Whether it is a new tensor that one node alone sees, so that a sum need not be written into it."""
+    return len(node.users) == 1 and kind_of(node) in (*CONVOLUTIONS, *NORMS)
 
 
 def _is_known_activation(kind: str, arguments: dict[str, Any]) -> bool:
@@ -135,23 +162,27 @@ def _following(node: Node) -> Iterator[Node]:
 
 
 def _can_move(steps: list[Node]) -> bool:
-    statistics = {each for step in steps for each in _running_statistics(step)}
-    passed: list[Node] = []
-    for node in _following(steps[0]):
+    moved, passed = list[Node](), list[Node]()
+    for node in (steps[0], *_following(steps[0])):
         if node is steps[-1]:
             break
-        if node not in steps:
-            if not _is_harmless(node, passed) or statistics & set(node.all_input_nodes):
-                return False
-            if {each for step in steps for each in step.all_input_nodes} & _running_statistics(node):
-                return False
+        if node in steps:
+            moved.append(node)
+        elif _is_harmless(node, passed) and all(_commute(step, node) for step in moved):
             passed.append(node)
+        else:
+            return False
     return True
 
 
-def _running_statistics(node: Node) -> set[Node]:
-    arguments = arguments_of(node) if kind_of(node) in NORMS else {}
-    return {arguments.get("running_mean"), arguments.get("running_var")} - {None}
+def _commute(first: Node, second: Node) -> bool:
+    """The compiler's guards let two norms' statistics share their memory in a later call, so those never do."""
+    if running_statistics(first) and running_statistics(second) and any(map(updates_statistics, (first, second))):
+        return False
+    return not any(
+        written_by(writer).intersection(map(memory_of, reader.all_input_nodes))
+        for writer, reader in ((first, second), (second, first))
+    )
 
 
 def _is_harmless(node: Node, passed: list[Node]) -> bool:
@@ -164,7 +195,7 @@ def _is_harmless(node: Node, passed: list[Node]) -> bool:
     if kind == "add_":  # a batch norm counts its batches
         return is_ordinary(target) and example_of(target).dtype == torch.int64
     if kind in ACTIVATIONS:  # it may work in place
-        return target in passed and len(target.users) == 1 and kind_of(target) in (*CONVOLUTIONS, *NORMS)
+        return target in passed and _is_spare(target)
     return True
 
 
@@ -173,7 +204,7 @@ def _is_unpadded(padding: Any) -> bool:
 
 
 def _can_fold_padding(pad: Node, conv: Node) -> bool:
-    if kind_of(pad) != "pad" or len(pad.users) != 1 or not _has_ordinary_operands(pad):
+    if kind_of(pad) != "pad" or len(pad.users) != 1 or _find_odd_operand(pad):
         return False
     arguments = arguments_of(pad)
     if not (isinstance(arguments["value"], Node) or arguments["value"] in (None, 0)):
@@ -186,8 +217,7 @@ def _can_fold_padding(pad: Node, conv: Node) -> bool:
 
 def _may_change(x: Node, after: Node) -> bool:
     """It may if its memory is seen outside the graph, or if a later node that takes it returns it, or no tensor."""
-    memory = example_of(x).untyped_storage()
-    views = {node for node in x.graph.nodes if is_ordinary(node) and example_of(node).untyped_storage() is memory}
+    views = {node for node in x.graph.nodes if memory_of(node) is memory_of(x)}
     if any(view.op in ("placeholder", "get_attr") or any(user.op == "output" for user in view.users) for view in views):
         return True
     takers = (node for node in _following(after) if not views.isdisjoint(node.all_input_nodes))

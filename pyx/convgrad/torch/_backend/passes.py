@@ -12,8 +12,8 @@ from convgrad.torch import _bridge
 from convgrad.torch._autograd import Gradients, asked_for
 from convgrad.torch._backend.steps import CURVES
 from convgrad.torch._conv import call_for, conv_operator
-from convgrad.torch._operator import is_intercepted
-from convgrad.torch._plans import Ints, dense_strides, maker
+from convgrad.torch._operator import find_interception, find_odd_tensor
+from convgrad.torch._plans import Ints, Left, dense_strides, maker
 from convgrad.torch._report import recorded
 from convgrad.torch._stock_conv import Layer
 
@@ -62,10 +62,20 @@ class Passes:
 
     def apply(self, *arguments: Any) -> Any:
         """Takes the values of `Chain.inputs`."""
-        inputs, running = arguments[:_INPUTS], arguments[_INPUTS : _INPUTS + 2]
-        if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in inputs):
-            return _Fused.apply(*inputs, running, self)
-        return self.forward(inputs, running, saves=self._infer is None)[0]
+        (x, w, offset, scale, bias, z), running = arguments[:_INPUTS], arguments[_INPUTS : _INPUTS + 2]
+        if offset is not None and not math.isfinite(offset.detach().sum()):
+            raise Left("its convolution's bias is not finite, and so cannot be folded into the norm")
+        if not (
+            torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in arguments[:_INPUTS])
+        ):
+            return self.forward(arguments[:_INPUTS], running, saves=self._infer is None)[0]
+        if bias is not None and self.act in CURVES:  # whose gradient reads it, while eager PyTorch lets it change
+            bias = bias.clone()
+        return _Fused.apply(x, w, offset, scale, bias, z, running, self)
+
+    def apply_as_instance_norm(self, x: Tensor, w: None, offset: None, scale: Tensor | None, *rest: Any) -> Any:
+        """PyTorch's keeps a copy of its scale, and of an input that is not contiguous."""
+        return self.apply(x.contiguous(), w, offset, scale if scale is None else scale.clone(), *rest)
 
     def forward(self, inputs: Sequence[Any], running: Sequence[Any], saves: bool) -> tuple[Any, list[Any]]:
         """Returns y and the state: the mask, the mean, invstd, and a unit's convolution."""
@@ -151,16 +161,20 @@ class _Fused(torch.autograd.Function):  # type: ignore[misc]
     def forward(ctx: Any, *arguments: Any) -> Any:
         *inputs, running, ctx.passes = arguments
         y, state = ctx.passes.forward(inputs, running, True)
-        ctx.save_for_backward(*inputs[:-1], *state)
+        x, w, offset, scale, bias, _ = inputs
+        ctx.save_for_backward(x, w, scale, *state)
+        ctx.biases = offset, bias  # not saved, since they may change, as in eager PyTorch
         return y
 
     @staticmethod
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, dy: Tensor) -> Gradients:
-        passes, (x, w, *rest) = ctx.passes, ctx.saved_tensors
-        arguments = dy, x, w, rest, asked_for(ctx, _INPUTS)
-        if torch.is_grad_enabled() or is_intercepted((dy,)):
-            gradients = recorded(passes.backward_name, "it is itself transformed", passes.backward_in_steps, arguments)
-        else:
-            gradients = recorded(passes.backward_name, None, passes.backward, arguments)
+        passes, (offset, bias), (x, w, scale, *state) = ctx.passes, ctx.biases, ctx.saved_tensors
+        arguments = dy, x, w, (offset, scale, bias, *state), asked_for(ctx, _INPUTS)
+        reason = (
+            "it is itself differentiated" if torch.is_grad_enabled() else find_interception() or find_odd_tensor([dy])
+        )
+        gradients = recorded(
+            passes.backward_name, reason, passes.backward_in_steps if reason else passes.backward, arguments
+        )
         return *gradients, None, None
