@@ -16,9 +16,9 @@ leaves = -std=gnu11 -Iinclude -DNAME='""' -DTABLE=table -DREAL_BYTES=$(2) \
 	-include pyx/convgrad/_cpu/kernels/$(1).h -x c pyx/convgrad/_cpu/kernels/table.h
 
 # Together these reach every kernel. They are for the builds on which the whole suite is slow.
-KERNEL_TESTS := $(addprefix tests/cpu/conv/, test_algorithms.py test_idle_taps.py test_kernel_paths.py test_locality.py \
+KERNEL_TESTS := $(addprefix tests/cpu/conv/, test_algorithms.py test_hand_made.py test_idle_taps.py test_kernel_paths.py test_locality.py \
 	test_fourier.py::test_errors_stay_in_their_window) $(addprefix tests/operations/, \
-	test_conv_examples.py test_rounding.py test_columns.py test_prelu.py test_slices.py \
+	test_conv_examples.py test_extreme_statistics.py test_rounding.py test_columns.py test_prelu.py test_slices.py \
 	$(addprefix test_conv_medium.py::, test_the_tables_reach_every_kernel test_accumulating_into_dense_results \
 		test_other_types_are_accurate_and_repeatable) \
 	$(addprefix test_normalize.py::, test_every_activation test_every_way_of_cutting) \
@@ -82,7 +82,7 @@ test-thorough: $(call groups,test) build
 test-large: $(call groups,test) build
 	$(BIN)/pytest -m large $(ARGS)
 
-test-adapters: $(call groups,test adapters) build
+test-adapters: $(call groups,test adapters models) build
 	$(BIN)/pytest tests/adapters $(ARGS)
 
 $(VERSIONS:%=test-%): test-%: $(call groups,test adapters) .venv/versions/% build
@@ -154,7 +154,7 @@ test-wheel:
 	PYTHON=$(PYTHON) wheels/build.sh host
 	PYTHON=$(PYTHON) wheels/test.sh oldest $(or $(ARGS),--examples=25 $(KERNEL_TESTS) tests/c_interface tests/facade/test_inputs.py)
 
-test-all: $(call groups,test adapters peers) .venv/versions/oldest-jax build
+test-all: $(call groups,test adapters models peers) .venv/versions/oldest-jax build
 	$(SHARING) $(MAKE) $(SIDE_BY_SIDE) sanitize test-install test-peers test-large test-adapters \
 		test-oldest-jax test-nvcc test-thorough test-emulated
 
@@ -165,7 +165,7 @@ test-release: $(call groups,test adapters) $(addprefix .venv/versions/,oldest-da
 		test-free-threaded test-gcc9 test-oldest-dask neon-model
 
 # What CI makes after lint and test.
-test-ci: $(call groups,test adapters docs demo) build
+test-ci: $(call groups,test adapters models docs demo) build
 	$(SHARING) $(MAKE) $(SIDE_BY_SIDE) sanitize-kernels test-clang test-wheel test-adapters docs demo test-emulated-subset test-nvcc
 
 sanitize-kernels: SUBSET := --examples=25 $(KERNEL_TESTS) $(addprefix tests/c_interface/test_,calls.py fuzz.py buffers.py)

@@ -24,6 +24,7 @@ Race = tuple[str, Call, dict[str, Call]]  # a name, convgrad's call, and its pee
 THREADS, TURNS = 2, 7
 SIDE, KERNELS = 2048, (3, 5, 7, 11, 15, 21, 31, 45, 63)
 MOST_PLAIN_TAPS = 49  # beyond which scipy.ndimage takes seconds, and is never the fastest
+IMAGE_TYPES = ("uint8", "int16", "int64", "float32", "float64", "complex64")
 SAMPLES, TAPS = 60 * 48_000, (255, 4096, 48_000)
 MODES = ("reflect", "symmetric", "edge", "wrap")
 BORDERED = ("resnet_56", "resnet_14", "resnet_down", "unet3d_48", "mobilenet_dw")
@@ -86,6 +87,19 @@ def race(title: str, races: Iterator[Race]) -> Table:
     return Table(title, ["", "fastest peer", "convgrad ms", "peer ms", "speed-up"], rows, [note])
 
 
+def against_ndimage() -> Table:
+    rows = []
+    for side, taps in (32, 3), *[(1024, taps) for taps in (3, 5, 9, 15, 31)]:
+        w, row = noise(taps, taps).astype(float) / taps**2, [f"{side}x{side}", f"{taps}x{taps}"]
+        for dtype in IMAGE_TYPES:
+            image = (200 * noise(side, side)).astype(dtype)
+            calls = [partial(library.correlate, image, w) for library in (convgrad.ndimage, ndimage)]
+            ours, theirs = paired_seconds(calls[0], calls[1], TURNS)
+            row.append(times(theirs / ours))
+        rows.append(row)
+    return Table("Speed-up over scipy.ndimage", ["image", "kernel", *IMAGE_TYPES], rows, [])
+
+
 def border_row(name: str, layout: str, x: Any, w: Any, **options: Any) -> list[str]:
     x = np.ascontiguousarray(np.moveaxis(x, 1, convgrad.channel_axis(layout)))
     dy, row = convgrad.conv(x, w, layout=layout, **options), [name, short_layout(layout)]
@@ -129,6 +143,8 @@ def main() -> None:
     with fft.set_workers(THREADS):
         for title in (title for title in races if arguments.only in title):
             race(title, races[title]).show(arguments.markdown)
+    if arguments.only in "ndimage":
+        against_ndimage().show(arguments.markdown)
     if arguments.only in "borders":
         borders().show(arguments.markdown)
     print(f"{processor_name()}; OpenCV {cv2.__version__}.")

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from ml_dtypes import finfo
 
 from benchmarks.cpu.recordings import Operands
 
@@ -33,7 +32,7 @@ def distances(shape: tuple[int, ...]) -> Any:
 
 def blobs(operands: Operands, _rng: Generator) -> None:
     """Gaussian blobs that fall through the type's whole range, in every 128 cells."""
-    depth = -np.log(float(finfo(operands.x.dtype).tiny)) / 3  # no product is subnormal
+    depth = -np.log(float(np.finfo(np.promote_types(operands.x.dtype, np.float32)).tiny)) / 3  # no product is subnormal
     for image, sign in (operands.x, -1), (operands.dy, 1):
         spread = sum((place % 128 / 64 - 1) ** 2 for place in np.indices(image.shape[2:])) / (image.ndim - 2)
         image[...] = np.exp(sign * depth * (spread - 0.5))

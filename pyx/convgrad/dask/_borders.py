@@ -47,7 +47,8 @@ def fold(padded: da.Array, padding: Pairs, mode: str) -> da.Array:
             if places.start != before:
                 part, repeated = padded[_along(axis, places)], range(length)[cells]
                 if len(repeated) < part.shape[axis]:
-                    part = part.rechunk({axis: -1}).sum(axis, keepdims=True)
+                    wide = np.promote_types(part.dtype, np.float64)  # since a border may be very long
+                    part = part.rechunk({axis: -1}).sum(axis, wide, keepdims=True).astype(part.dtype)
                 forward = _along(axis, slice(min(repeated), max(repeated) + 1))
                 image[forward] = image[forward] + (np.flip(part, axis) if repeated.step < 0 else part)
         padded = image

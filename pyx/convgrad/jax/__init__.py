@@ -2,7 +2,7 @@
 
 import functools
 import re
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 import jax
@@ -74,3 +74,5 @@ def _apply(algorithm: str | None) -> None:
 
 
 _setting = Setting(_apply)
+with suppress(RuntimeError):  # which `enable` raises again
+    _prepare()  # now, so that a serialized executable finds its handler with no call of `enable`

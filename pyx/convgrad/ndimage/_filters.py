@@ -128,7 +128,7 @@ def _digits_of(dtype: DType) -> int:
         return int(np.finfo(dtype.type).nmant) + 1
     import ml_dtypes  # which is slow, but whoever has its types has done it
 
-    return int(ml_dtypes.finfo(dtype.type).nmant) + 1
+    return int(ml_dtypes.finfo(dtype.type).nmant) + 1  # type: ignore[no-untyped-call, unused-ignore]
 
 
 def _read_cval(cval: Any, source: Array) -> complex:

@@ -208,3 +208,9 @@ def test_complex_numbers(rng, mode):
     results = cd.conv_grad(da.from_array(x, 4), w, da.from_array(dy, 3), wrt=wrt, **options)
     for result, expected in zip(results, convgrad.conv_grad(x, w, dy, wrt=wrt, **options), strict=True):
         assert_computes_to(result, expected)
+
+
+def test_a_very_wide_border_is_summed_accurately():
+    dy, options = np.full((1, 1, 400_002, 2), 0.1, np.float32), {"padding": (200_000, 0), "padding_mode": "edge"}
+    dx = cd.conv_transpose(dy, np.ones((1, 1, 1, 1), np.float32), (2, 2), **options).compute()
+    np.testing.assert_allclose(dx, 20_000.1, rtol=1e-6)

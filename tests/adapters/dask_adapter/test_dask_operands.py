@@ -129,3 +129,13 @@ def test_query_planning_is_named():
         "import convgrad.dask; convgrad.dask.conv([[[1]]], [[[1]]])", DASK_ARRAY__QUERY_PLANNING="True"
     )
     assert "RuntimeError: Dask's array.query-planning is on" in process.stderr
+
+
+def test_one_store_under_two_chunk_sizes_in_one_graph(tmp_path, rng):
+    x, lazy = rng.random((16, 1, 64)), []
+    store = zarr.create_array(tmp_path / "x.zarr", data=x, chunks=(1, 1, 64))
+    for factor, size in enumerate(["1KiB", "4KiB"], 1):
+        with dask.config.set({"array.chunk-size": size}):
+            lazy.append(cd.conv(store, factor * ONE))
+    assert lazy[0].chunks != lazy[1].chunks
+    assert_equal(np.stack(dask.compute(*lazy)), np.stack([x, 2 * x]))

@@ -45,13 +45,21 @@ def test_it_is_switched_on_and_off_for_compiled_functions(lowered):
         convgrad.jax.enable("fast")
 
 
-def test_direct_and_the_highest_precision_are_exact():
-    exact = np.asarray(same(X, W))
+def test_direct_and_the_highest_precision_are_exact_on_halves_and_auto_on_whole_numbers():
+    exact = np.asarray(same(X / 2, W))
     with convgrad.jax.enable("direct"):
-        assert_equal(np.asarray(same(X, W)), exact)
+        assert_equal(np.asarray(same(X / 2, W)), exact)
     with convgrad.jax.enable():
-        assert_equal(np.asarray(same(X, W, precision="highest")), exact)
-        assert not np.array_equal(same(X, W), exact)
+        assert_equal(np.asarray(same(X / 2, W, precision="highest")), exact)
+        assert not np.array_equal(same(X / 2, W), exact)
+        assert_equal(np.asarray(same(X, W)), 2 * exact)
+
+
+def test_a_wider_result_under_strict_promotion(lowered):
+    exact, operands = np.asarray(same(X, W)), [jnp.asarray(each, jnp.bfloat16) for each in (X, W)]
+    with convgrad.jax.enable(), jax.numpy_dtype_promotion("strict"):
+        assert_equal(np.asarray(same(*operands, preferred_element_type=jnp.float32)), exact)
+    assert lowered() == ["conv"]
 
 
 def test_scan_and_remat(lowered):
@@ -75,7 +83,13 @@ def any_batch():
     return exported(jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 32, 24, 24"), X.dtype), W).call(X, W)
 
 
+def under_a_dot_algorithm():
+    with jax.default_matmul_precision("F32_F32_F32"):
+        return same(X, W)
+
+
 LEFT = {
+    "a dot algorithm": (under_a_dot_algorithm, "dot algorithm"),
     "integers": (lambda: same(X.astype(np.int32), W.astype(np.int32)), "its types"),
     "four axes": (lambda: lax.conv(X[..., None, None], W[..., None, None], (1,) * 4, "SAME"), "spatial axes"),
     "no axes": (lambda: lax.conv(X[..., 0, 0], W[..., 0, 0], (), "VALID"), "spatial axes"),
@@ -160,6 +174,36 @@ def test_it_starts_no_threads_and_calls_no_python():
     print(set(os.listdir("/proc/self/task")) - before, "callback" in run.as_text())
     """
     assert python_output(START + program, OMP_NUM_THREADS="7") == "set() False"
+
+
+def test_threads_switch_and_convolve():
+    program = """
+    from concurrent.futures import ThreadPoolExecutor
+
+    def work(algorithm):
+        with convgrad.jax.enable(algorithm):
+            return float(same(x, w).max())
+
+    with ThreadPoolExecutor(4) as pool:
+        print(set(pool.map(work, ["auto", "direct"] * 20)), convgrad.jax.is_enabled())
+    """
+    assert python_output(START + program) == "{288.0} False"
+
+
+def test_a_serialized_executable_needs_only_the_import(tmp_path):
+    start = f"""
+    import pickle, pathlib
+    from jax.experimental import serialize_executable
+    file = pathlib.Path({str(tmp_path / "program")!r})
+    """
+    save = """
+    convgrad.jax.enable()
+    run = jax.jit(same).lower(x, w).compile()
+    print(convgrad.jax._calls.TARGET in run.as_text())
+    file.write_bytes(pickle.dumps(serialize_executable.serialize(run)))
+    """
+    load = "print(serialize_executable.deserialize_and_load(*pickle.loads(file.read_bytes()))(x, w).max())"
+    assert [python_output(START + start + program) for program in (save, load)] == ["True", "288.0"]
 
 
 def test_a_failed_allocation_is_an_exception():

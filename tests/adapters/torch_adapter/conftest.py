@@ -31,3 +31,8 @@ def any_size(monkeypatch):
     forget_plans()
     yield
     forget_plans()
+
+
+@pytest.fixture
+def fresh_compiler():
+    torch.compiler.reset()

@@ -9,84 +9,19 @@ from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import convgrad.torch as ct
 from support.processes import python_output
-from support.tensors import as_channels_last, moving_strides, output_and_gradients, taken
+from support.tensors import as_channels_last, output_and_gradients, taken
+from support.torch_programs import BLOCK, Program, assert_as_eager, block, images, norm, step, unit
 
-pytestmark = [pytest.mark.usefixtures("any_size"), pytest.mark.filterwarnings("ignore:Using padding='same'")]
-
-
-@pytest.fixture(autouse=True)
-def fresh_compiler():
-    torch.compiler.reset()
-
-
-class Program(nn.Module):
-    def __init__(self, body, axes=2, **layers):
-        super().__init__()
-        conv, norm = getattr(nn, f"Conv{axes}d"), getattr(nn, f"BatchNorm{axes}d")
-        usual = {"conv": conv(4, 4, 3, padding=1), "bn": norm(4), "conv_z": conv(4, 4, 1, bias=False), "bn_z": norm(4)}
-        self.body = body
-        for name, layer in (usual | {"gn": nn.GroupNorm(2, 4)} | layers).items():
-            self.add_module(name, layer)
-        with torch.no_grad():
-            for tensor in (*self.parameters(), *self.buffers()):
-                if tensor.ndim == 1:
-                    tensor.uniform_(0.5, 2.5)
-        self.double()
-
-    def forward(self, x):
-        return self.body(self, x)
+pytestmark = [
+    pytest.mark.usefixtures("any_size", "fresh_compiler"),
+    pytest.mark.filterwarnings("ignore:Using padding='same'"),
+]
 
 
-def step(model, run, x):
-    """The output, the gradients that there are, and the buffers."""
-    x = x.detach().requires_grad_()
-    y = run(x)
-    dy = torch.randn(y.shape, generator=torch.Generator().manual_seed(1)).to(y)
-    return [y, *torch.autograd.grad(y, [x, *model.parameters()], dy, allow_unused=True), *model.buffers()]
-
-
-def images(batch=3, axes=2):
-    return torch.randn(batch, 4, *(7, 6, 5)[:axes], dtype=torch.float64)
-
-
-def forward_operators(report):
-    return {name for name in taken(report) if "_grad" not in name}
-
-
-def assert_as_eager(model, *batches, tolerance=1e-9, **options):
-    """Trains, fine-tunes and infers. Returns the operators that ran on convgrad in training, but for gradients."""
-    twin = copy.deepcopy(model)
-    compiled = torch.compile(model, backend="convgrad", **options)
-    with ct.report() as report:
-        for training in (True, False):
-            model.train(training), twin.train(training)
-            for x in batches or [images()]:
-                found, expected = step(model, compiled, x), step(twin, twin, x)
-                assert_close(found, expected, rtol=tolerance, atol=tolerance)
-                assert moving_strides(found[0]) == moving_strides(expected[0])
-    with torch.no_grad():
-        assert_close(compiled(x), twin(x), rtol=tolerance, atol=tolerance)
-    return forward_operators(report)
-
-
-def unit(*steps):
-    return f"resnet_unit ({', '.join(steps)})"
-
-
-def norm(*steps):
-    return f"normalize ({', '.join(steps)})"
-
-
-def block(m, x):
-    out = m.bn(m.conv(x))
-    out += m.bn_z(m.conv_z(x))
-    return functional.relu(out, inplace=True)
-
-
-BLOCK = {unit("conv", "batch_norm"), unit("conv", "batch_norm", "add", "relu")}
 ACTIVATIONS = {
     "relu": lambda y: y.relu_(),
     "relu6": functional.relu6,
@@ -133,6 +68,21 @@ def overwrites_z_before_the_activation(m, x):
     y, z = m.bn(m.conv(x)), m.gn(x)
     y += z
     return z.relu_() * y.relu()
+
+
+def on_views_of_one_buffer(m, x):
+    def normalize(y, first):
+        mean, var = m.bn.running_mean[first:], m.bn.running_var[first:]
+        return functional.batch_norm(y[:, : 4 - first], mean, var, training=m.training, momentum=0.5)
+
+    y = functional.batch_norm(m.conv(x), m.bn.running_mean[:], m.bn.running_var[:], m.bn.weight, m.bn.bias, m.training)
+    return y + torch.cat([normalize(x, 2)] * 2, 1)
+
+
+def overwrites_the_input_of_an_even_kernel(m, x):
+    x = x * 2
+    x += functional.conv2d(x, m.conv.weight[..., :2], padding="same")
+    return x
 
 
 def adds_into_z(m, x):
@@ -217,6 +167,8 @@ PROGRAMS = {
     "overwrite then add": (overwrites_x_before_the_add, {unit("pad", "conv", "batch_norm")}),
     "curve then overwrite": (overwrites_z_after_a_curve, {unit("conv", "batch_norm", "add")}),
     "add then overwrite": (overwrites_z_before_the_activation, {unit("conv", "batch_norm", "add"), norm("group_norm")}),
+    "views of one buffer": (on_views_of_one_buffer, {PLAIN, unit("conv", "batch_norm", "add")}),
+    "an even kernel then overwrite": (overwrites_the_input_of_an_even_kernel, {"conv"}),
     "adding into z": (adds_into_z, {PLAIN}),
     "an unused in-place result": (keeps_the_name_of_the_norm, {PLAIN}),
     "a graph break": (breaks_the_graph, {"conv", norm("batch_norm", "relu")}),
@@ -331,6 +283,48 @@ def test_a_checkpoint_keeps_its_random_numbers():
         torch.manual_seed(1)
         results.append(step(each, run, x))
     assert_close(*results)
+
+
+@pytest.mark.parametrize("layer", [nn.BatchNorm2d(4), nn.InstanceNorm2d(4, track_running_stats=True)], ids=str)
+def test_a_checkpoint_may_update_statistics_and_be_used_twice(layer):
+    def twice(m, x):
+        for _ in range(2):
+            x = checkpoint(lambda x: m.bn(m.conv(x)).sin(), x, use_reentrant=False)
+        return x
+
+    assert assert_as_eager(Program(twice, bn=layer))
+
+
+def test_a_checkpoint_runs_again_under_a_mode():
+    model, x = Program(lambda m, x: checkpoint(partial(block, m), x, use_reentrant=False).sin()).eval(), images()
+    expected = torch.autograd.grad(model(x).sum(), model.conv.weight)
+    loss = torch.compile(model, backend="convgrad")(x).sum()
+    with FlopCounterMode(display=False):
+        loss.backward()
+    assert_close((model.conv.weight.grad,), expected)
+
+
+@pytest.mark.parametrize("act", ["relu", "silu"])
+def test_the_biases_may_change_before_the_backward_pass(act):
+    model, x = Program(lambda m, x: getattr(functional, act)(m.bn(m.conv(x)))), images()
+    expected = torch.autograd.grad(model(x).square().sum(), model.conv.weight)
+    loss = torch.compile(model, backend="convgrad")(x).square().sum()
+    with torch.no_grad():
+        model.bn.bias.add_(1), model.conv.bias.add_(1)
+    assert_close(torch.autograd.grad(loss, model.conv.weight), expected)
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("where", ["x", "conv.bias", "bn.bias", "conv_z.weight"])
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_nan_and_inf_go_where_eager_pytorch_takes_them(value, where, training):
+    model, x = Program(block).train(training), images()
+    (x if where == "x" else model.get_parameter(where)).detach().view(-1)[1] = value
+    twin = copy.deepcopy(model)
+    results = step(model, torch.compile(model, backend="convgrad"), x), step(twin, twin, x)
+    # A sum of infinities of both signs is NaN or not by its order.
+    found, expected = ([each.where(each.isfinite(), -1) for each in result if each is not None] for result in results)
+    assert_close(found, expected)
 
 
 def test_one_value_per_channel_raises_the_error_of_pytorch():

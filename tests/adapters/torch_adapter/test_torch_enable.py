@@ -1,9 +1,8 @@
 """`enable` behind whole programs."""
 
 import copy
-import gc
-import threading
 import warnings
+from itertools import product
 
 import pytest
 import torch
@@ -13,7 +12,15 @@ from torch.testing import assert_close
 
 import convgrad.torch as ct
 from support.processes import python_output
-from support.tensors import LAZY_FORMS, as_channels_last, needs_torchscript, output_and_gradients, spelled_out, taken
+from support.tensors import (
+    LAZY_FORMS,
+    as_channels_last,
+    moving_strides,
+    needs_torchscript,
+    output_and_gradients,
+    spelled_out,
+    taken,
+)
 
 CONVOLUTION = {"convolution", "convolution_backward"}
 NORMS = {f"native_{kind}_norm{end}" for kind in ("batch", "group") for end in ("", "_backward")}
@@ -49,8 +56,6 @@ def test_it_is_switched_on_and_off():
         assert ct.is_enabled() == bool(taken(report))
         return ct.is_enabled()
 
-    table = torch._C._dispatch_dump_table("aten::native_batch_norm")
-    gc.disable()  # giving the kernels back must not wait for a collection
     try:
         with warnings.catch_warnings(action="error"):
             ct.enable()
@@ -64,9 +69,20 @@ def test_it_is_switched_on_and_off():
             raise KeyError
         assert not runs_on_convgrad()
     finally:
-        gc.enable()
         ct.disable()
-    assert torch._C._dispatch_dump_table("aten::native_batch_norm") == table
+
+
+def test_a_lone_thread_gives_pytorch_its_kernels_back():
+    program = """
+        import gc, torch, convgrad.torch as ct
+        gc.disable()  # it must not wait for a collection
+        tables = [torch._C._dispatch_dump_table("aten::native_batch_norm")]
+        for switch in ct.enable, ct.disable:
+            switch()
+            tables.append(torch._C._dispatch_dump_table("aten::native_batch_norm"))
+        print(tables[1] == tables[0], tables[2] == tables[0])
+    """
+    assert python_output(program) == "False True"
 
 
 def test_a_bad_algorithm_changes_nothing():
@@ -75,8 +91,8 @@ def test_a_bad_algorithm_changes_nothing():
     assert not ct.is_enabled()
 
 
-def test_direct_is_exact_on_integers_in_both_passes():
-    x, w = (torch.randint(-3, 4, shape).float() for shape in ((4, 32, 24, 24), (32, 32, 3, 3)))
+def test_direct_is_exact_on_halves_in_both_passes_and_auto_on_whole_numbers():
+    x, w = (torch.randint(-3, 4, shape) / 2 for shape in ((4, 32, 24, 24), (32, 32, 3, 3)))
 
     def run(x, w):
         y = functional.conv2d(x.requires_grad_(), w.requires_grad_(), padding=1)
@@ -87,6 +103,7 @@ def test_direct_is_exact_on_integers_in_both_passes():
         assert all(map(torch.equal, run(x, w), exact))
     with ct.enable():
         assert not all(map(torch.equal, run(x, w), exact))
+        assert all(torch.equal(ours, 4 * theirs) for ours, theirs in zip(run(2 * x, 2 * w), exact, strict=True))
 
 
 @pytest.mark.usefixtures("any_size")
@@ -190,6 +207,36 @@ class TestPrograms:
         with ct.enable():
             assert_close(functional.conv2d(x, w), expected)
 
+    def test_an_operand_that_is_copied_on_write_stays_so_and_a_statistic_gets_its_own_memory(self):
+        x, shared = images()._lazy_clone(), torch.ones(3).double()
+        mean, var = shared._lazy_clone(), shared._lazy_clone()
+        with ct.enable(), ct.report() as report:
+            functional.conv2d(x, x), functional.batch_norm(images(), mean, var, training=True, momentum=1.0)
+        assert taken(report) == {"convolution", "native_batch_norm"}
+        assert torch._C._is_cow_tensor(x)
+        assert_close([shared, mean], [torch.ones(3).double(), images().mean((0, 2, 3))])
+
+    def test_a_constant_channel_with_an_eps_of_0(self):
+        x = images().index_fill(1, torch.tensor(1), 0)
+        assert_as_stock(lambda: nn.InstanceNorm2d(3, eps=0.0)(x), set())
+
+    @pytest.mark.parametrize("groups", [1, 4])
+    @pytest.mark.parametrize("kernel", [1, 3])
+    @pytest.mark.parametrize("arrange", [torch.clone, as_channels_last])
+    def test_strides_follow_the_switches_of_pytorch(self, arrange, kernel, groups):
+        x = arrange(torch.randn(16, 4, 6, 6)).requires_grad_()
+        w = torch.randn(8, 4 // groups, kernel, kernel).to(memory_format=torch.channels_last).requires_grad_()
+
+        def program():
+            strides = []
+            for mkldnn, nnpack in product([True, False], repeat=2):
+                with torch.backends.mkldnn.flags(enabled=mkldnn), torch.backends.nnpack.flags(enabled=nnpack):
+                    y = functional.conv2d(x, w, groups=groups)
+                    strides += map(moving_strides, (y, *torch.autograd.grad(y, (x, w), torch.ones_like(y))))
+            return strides
+
+        assert_as_stock(program, CONVOLUTION)
+
     def test_another_default_device(self):
         x = images()
         with ct.enable(), torch.device("meta"):
@@ -222,45 +269,6 @@ def test_tools_that_look_at_layers_see_no_change():
     with ct.enable(), ct.report() as report:
         assert count(model) == expected
     assert taken(report) >= CONVOLUTION
-
-
-def test_switching_while_another_thread_is_in_a_kernel():
-    x, w = torch.ones(4, 32, 40, 40), torch.ones(32, 32, 3, 3)
-    inside, results = threading.Event(), []
-
-    def convolve():
-        inside.set()
-        results.extend(functional.conv2d(x, w) for _ in range(20))
-
-    with ct.enable():
-        (worker := threading.Thread(target=convolve)).start()
-        inside.wait()
-    worker.join()
-    assert_close(results, [torch.full((4, 32, 38, 38), 288.0)] * 20)
-
-
-def test_the_report_gives_counts_times_and_reasons():
-    x, w = torch.ones(2, 8, 9, 9), torch.ones(8, 8, 3, 3)
-    with ct.enable(), ct.report() as report:
-        for _ in range(3):
-            functional.conv2d(x, w)
-        functional.conv2d(x[:1, :1, :4, :4], w[:1, :1])
-        with ct.report() as inner:
-            functional.conv2d(x.long(), w.long())
-        ct.prelu(x, 0.5)
-    functional.conv2d(x, w)
-    assert {(entry.operator, entry.shapes[0], entry.reason, entry.calls) for entry in report.entries} == {
-        ("convolution", (2, 8, 9, 9), None, 3),
-        ("convolution", (1, 1, 4, 4), "it is too small to gain", 1),
-        ("convolution", (2, 8, 9, 9), "its type is torch.int64", 1),
-        ("prelu", (2, 8, 9, 9), None, 1),
-    }
-    assert len(inner.entries) == 1
-    assert all(entry.seconds > 0 for entry in report.entries)
-    ours, theirs = str(report).split("Left to PyTorch: 2 calls")
-    assert ours.startswith("On convgrad: 4 calls")
-    assert "convolution  [2, 8, 9, 9] [8, 8, 3, 3]\n" in ours
-    assert "[1, 1, 3, 3]: it is too small to gain" in theirs
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from convgrad._cpu.runtime.system import listed_cache_bytes, quota_cores
 
 import convgrad
-from convgrad._cpu.runtime import team
+from convgrad._cpu.runtime import system, team
 from convgrad._cpu.runtime.cores import openmp_runtime
 from support import c_table
 from support.processes import python_output
@@ -69,6 +69,11 @@ def test_reading_the_caches(tmp_path):
         folder = tmp_path / f"sys/devices/system/cpu/cpu0/cache/index{index}"
         write_files(folder, dict(zip(("level", "type", "size"), facts, strict=True)))
     assert [listed_cache_bytes(level, tmp_path) for level in (1, 2, 3)] == [64 << 10, 1 << 20, 0]
+
+
+def test_the_caches_are_the_first_cores_whichever_core_asks(monkeypatch):
+    monkeypatch.setattr(system, "listed_cache_bytes", lambda level: 1000 * level)
+    assert [system.data_cache_bytes(level) for level in (1, 2)] == [1000, 2000]
 
 
 # What importing Paddle does: it loads OpenMP, and then sets the variable.

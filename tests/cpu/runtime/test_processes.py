@@ -33,6 +33,26 @@ def test_pools_work_after_the_parent_has_run_kernels(method, rng):
     assert all(map(same_bits, training_step(*step), expected))
 
 
+@pytest.mark.no_sanitizer
+def test_a_forked_child_may_be_the_first_to_import_convgrad():
+    """Its parent has started OpenMP's threads, as PyTorch does."""
+    program = f"""
+        import ctypes, os
+        openmp = ctypes.CDLL({openmp_runtime()!r})
+        openmp.GOMP_parallel(ctypes.CDLL(None).sched_yield, None, 2, 0)
+        if os.fork() == 0:
+            import signal, numpy as np, convgrad
+            from convgrad._cpu.runtime.team import last_team_size
+            signal.alarm(60)
+            with convgrad.threads(2):
+                y = convgrad.conv(np.ones((4, 32, 64, 64), np.float32), np.ones((32, 32, 3, 3), np.float32))
+            print(np.unique(y), last_team_size(), flush=True)
+            os._exit(0)
+        print(os.wait()[1])
+    """
+    assert python_output(program).splitlines() == ["[288.] 2", "0"]
+
+
 def test_pickles_name_only_what_is_public():
     stored = pickle.dumps(convgrad.Shortcut(np.ones((2, 1, 1)), convgrad.BatchNorm.identity(2), stride=2))
     assert b"convgrad." not in stored

@@ -15,7 +15,7 @@ from convgrad.torch._private import backend_in_force, never_compile_alone
 
 
 def compile_graph(
-    module: GraphModule, examples: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
+    module: GraphModule, _examples: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Callable[..., Any]:
     """The entry point. `mode` is Inductor's, and means nothing here."""
     others = dict(options or {})
@@ -23,7 +23,7 @@ def compile_graph(
     if others:
         raise ValueError(f'options has {list(others)}; expected only "algorithm"')
     expect_algorithm(algorithm)
-    watch_subclasses(examples, _algorithm_in_force)
+    watch_subclasses(_algorithm_in_force)
     parts = [part for part in module.modules() if isinstance(part, GraphModule)]  # a checkpoint's body is one
     for part in parts:
         replace_checkpoints(part)
@@ -42,4 +42,4 @@ def _algorithm_in_force() -> str | None:
 
 
 never_compile_alone(backend_in_force)
-watch_subclasses((), _algorithm_in_force)  # `torch.compile` imports this, but may never call it
+watch_subclasses(_algorithm_in_force)  # `torch.compile` imports this, but may never call it

@@ -110,8 +110,8 @@ class Passes:
             stored = self._in_order(conv[0])
             self._backward(x, scale, bias, None, mask, mean, invstd, dy, w, stored, dx, dscale, dbias, dz, dw)
         doffset = None
-        if wants_offset:  # the batch's mean cancels it
-            doffset = torch.zeros_like(dbias) if self.uses_batch else dbias * scale * invstd
+        if wants_offset and dbias is not None:  # the batch's mean cancels it, but for a NaN
+            doffset = (dbias * 0 if self.uses_batch else dbias) * scale * invstd
         return dx, dw, doffset, dscale, dbias if wants_bias else None, dy if wants_z and dz is None else dz
 
     def _in_order(self, image: Tensor) -> Any:

@@ -6,7 +6,6 @@ its metadata; but when it makes the convolution or norm itself, convgrad takes t
 """
 
 import functools
-import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -37,15 +36,15 @@ def _overriding(values: Iterable[Any]) -> list[Tensor]:
     return [value for value in values if isinstance(value, Tensor) and overrides_functions(value)]
 
 
-def watch_subclasses(examples: Iterable[Any], algorithm_in_force: Callable[[], str | None]) -> None:
-    """Those of the examples, and MONAI's, whose first operation may be one that the compiler keeps from its backend."""
-    monai_tensor = getattr(sys.modules.get("monai.data"), "MetaTensor", Tensor)
-    for tensor_class in {monai_tensor, *[type(value) for value in examples if isinstance(value, Tensor)]}:
-        owner = next(each for each in tensor_class.__mro__ if "__torch_function__" in vars(each))
+def watch_subclasses(algorithm_in_force: Callable[[], str | None], parent: type[Tensor] = Tensor) -> None:
+    """All that exist by now, outside PyTorch. The compiler may never show its backend a tensor of such a class."""
+    for child in parent.__subclasses__():
+        owner: Any = next(each for each in child.__mro__ if "__torch_function__" in vars(each))
         method = vars(owner)["__torch_function__"]
-        is_foreign = owner.__module__.partition(".")[0] != "torch" and not overrides_operators(tensor_class)
+        is_foreign = owner.__module__.partition(".")[0] != "torch" and not overrides_operators(child)
         if is_foreign and isinstance(method, classmethod) and not hasattr(method.__func__, "_is_watched_by_convgrad"):
             owner.__torch_function__ = classmethod(_watching(method.__func__, algorithm_in_force))
+        watch_subclasses(algorithm_in_force, child)
 
 
 def _watching(original: Callable[..., Any], algorithm_in_force: Callable[[], str | None]) -> Callable[..., Any]:

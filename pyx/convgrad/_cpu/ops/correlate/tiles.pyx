@@ -34,7 +34,7 @@ cdef void order_axes(Correlation* task) noexcept nogil:
 
 
 cdef void interleave_colours(Correlation* task) noexcept nogil:
-    # A short axis that is not filtered, and fills the gaps between a row's cells in both arrays, becomes part of the row.
+    # A short unfiltered axis that fills the gaps between a row's cells, in both arrays, becomes part of the row.
     cdef const CorrelateProblem* problem = task.problem
     cdef int row = row_axis(task)
     cdef int axis = task.order[max(task.levels - 2, 0)]
