@@ -11,7 +11,7 @@ from convgrad._cpu.conv.fourier.state cimport (
 from convgrad._cpu.conv.job cimport NONNEGATIVE, WHOLE_NUMBERS, Memo
 from convgrad._cpu.conv.plan cimport begin_blocks, chunks_of, count_chunks, pattern_of
 from convgrad._cpu.kernels.leaves cimport Leaves
-from convgrad._cpu.runtime.integers cimport carve, ceil_div, clamp, odd_lines, round_up
+from convgrad._cpu.runtime.integers cimport carve, ceil_div, odd_lines, round_up
 from convgrad._cpu.runtime.processor cimport cache_size, leaves_for
 from convgrad._cpu.tensor.blocking cimport set_parts
 from convgrad._cpu.tensor.border_sums cimport needs_totals
@@ -27,6 +27,7 @@ cdef enum:
     ROOM = 26 << 20  # bytes, with FILTER_COPIES: for the spectra, and all that one thread needs
     FILTER_COPIES = 12
     PIECES = 64
+    BLOCKS_PER_CUT = 6  # of dw, at least
     SHORTEST_PART = 4  # taps along the axis that is cut
 
 # Rows of a signal lie end to end. With an odd count of lines in each, a column is spread over the cache's sets.
@@ -263,8 +264,10 @@ cdef void plan_filter(Plan* plan) noexcept nogil:
     cdef Fourier* fourier = fourier_of(plan)
     plan.chunk_rows = fourier.kernel[0] * fourier.kernel[1] * fourier.kernel[2]
     count_chunks(plan)
-    plan.cuts = min(clamp(plan.blocks.count // 8, 2, most_dw_cuts(plan)), plan.blocks.count,
-                    ceil_div(PIECES, chunks_of(plan)))
+    plan.cuts = 2  # a power of 2, which the usual teams share evenly
+    while plan.cuts < most_dw_cuts(plan) and plan.blocks.count >= 2 * plan.cuts * BLOCKS_PER_CUT:
+        plan.cuts *= 2
+    plan.cuts = min(plan.cuts, plan.blocks.count, ceil_div(PIECES, chunks_of(plan)))
     fourier.spectrum_at = carve(&plan.own_bytes, fourier.spectrum_bytes)
     fourier.sums_at = carve(&plan.own_bytes, fourier.spectrum_bytes)
     plan.sums.layout.step[WIDTH] = plan.leaves.real_bytes
