@@ -110,8 +110,7 @@ def run_fused(branches: Sequence[Branch], z: Tensor | None, act: str | None, alg
     if shortcut:
         conv_z, bn_z, _ = branches[1]
         options_z = options_of(conv_z, shortcut[0], shortcut[1], algorithm)
-        shortcut[0] = own_if_padded(shortcut[0], options_z)
-        shortcut = [*shortcut, *_normalisation(conv_z, bn_z, shortcut[1])]
+        shortcut = [own_if_padded(shortcut[0], options_z), shortcut[1], *_normalisation(conv_z, bn_z, shortcut[1])]
     else:
         shortcut = [None if z is None else z.to(x.dtype), *[None] * 5]
     tensors = [x, w, scale, bias, *shortcut[:4], *running, *shortcut[4:]]

@@ -10,10 +10,12 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils.flop_counter import register_flop_formula
 
 from convgrad.torch._autograd import Gradients, refuse_tangents
-from convgrad.torch._private import address_of, has_dispatch_mode, has_function_mode, is_watched
+from convgrad.torch._private import has_dispatch_mode, has_function_mode, is_watched, lies_in_memory
 from convgrad.torch._report import recorded
 
 Keep = Callable[[Any, Sequence[Any], Any], None]
+
+PLAIN_TYPES = (Tensor, nn.Parameter)
 
 
 def is_traced() -> bool:
@@ -22,7 +24,7 @@ def is_traced() -> bool:
 
 
 def is_plain(tensor: Tensor) -> bool:
-    return type(tensor) in (Tensor, nn.Parameter)
+    return type(tensor) in PLAIN_TYPES
 
 
 def is_stand_in(tensor: Tensor) -> bool:
@@ -90,10 +92,9 @@ def find_interception() -> str | None:
 def find_odd_tensor(arguments: Sequence[Any]) -> str | None:
     """What keeps one of these from being read at its address."""
     for tensor in arguments:
-        if not isinstance(tensor, Tensor):
-            continue
-        if not is_plain(tensor):
+        if type(tensor) in PLAIN_TYPES:
+            if not lies_in_memory(tensor):
+                return "an operand is empty, batched, lazily negated or not dense"
+        elif tensor is not None and isinstance(tensor, Tensor):
             return f"an operand is of the subclass {type(tensor).__name__}"
-        if not address_of(tensor) or tensor.is_neg() or tensor._is_zerotensor():
-            return "an operand is empty, batched, lazily negated or not dense"
     return None

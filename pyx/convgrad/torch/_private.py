@@ -15,10 +15,17 @@ is_copy_on_write: Callable[[Tensor], bool] = torch._C._is_cow_tensor
 
 is_nnpack_enabled: Callable[[], bool] = torch._C._get_nnpack_enabled
 
+_has_storage, _storage_address = torch._C._has_storage, torch._C._data_address
+
+
+def lies_in_memory(tensor: Tensor) -> bool:
+    """Whether it has its values at its address. Sparse and batched tensors have not, nor lazy zeros and negatives."""
+    return bool(_has_storage(tensor) and _storage_address(tensor) and not tensor.is_neg())
+
 
 def address_of(tensor: Tensor) -> int:
     """``data_ptr`` for reading; 0 if it has no memory of its own."""
-    start = torch._C._data_address(tensor) if torch._C._has_storage(tensor) else 0
+    start = _storage_address(tensor) if _has_storage(tensor) else 0
     return int(start and start + tensor.storage_offset() * tensor.itemsize)
 
 

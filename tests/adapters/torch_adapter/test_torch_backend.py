@@ -270,7 +270,7 @@ def test_other_uses_of_autograd(use, training):
         found = use(model, torch.compile(model, backend="convgrad"), x)
     expected = (partial(step, twin, twin, as_channels_last(x)) if use is restrided else partial(use, twin, twin, x))()
     assert_close(found, expected, rtol=1e-8, atol=1e-8)
-    assert report.entries or (use is forward_mode and torch.__version__ >= "2.16")  # its compiler may skip such a frame
+    assert report.entries or (use is forward_mode and torch.__version__ >= "2.14")  # its compiler may skip such a frame
 
 
 def test_a_checkpoint_keeps_its_random_numbers():

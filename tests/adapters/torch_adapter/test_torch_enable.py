@@ -125,7 +125,7 @@ class TestPrograms:
             (dx,) = torch.autograd.grad(model(x).square().sum(), x, create_graph=True)
             return torch.autograd.grad(dx.square().sum(), list(model.parameters()))
 
-        uncalled = {"native_group_norm_backward"} if torch.__version__ < "2.16" else set()
+        uncalled = {"native_group_norm_backward"} if torch.__version__ < "2.14" else set()
         assert_as_stock(program, CONVOLUTION | NORMS - uncalled, 1e-8)
 
     def test_jvp(self):

@@ -81,9 +81,9 @@ def test_a_unit_keeps_a_nan_in_the_bias_of_its_convolution():
 NUMBERS = {"NumPy": lambda number: np.array(number)[()], "tensor": torch.tensor}
 # Each takes the model, its input and a small whole number in one of those forms.
 OPTIONS = {
-    "dilation": lambda m, x, n: functional.conv2d(x, m.conv.weight, None, 1, n, n),
+    "dilation": lambda m, x, n: functional.conv2d(x, m.conv.weight, None, 1, (n, n), (n, n)),
     "stride": lambda m, x, n: m.bn(functional.conv2d(x, m.conv.weight, stride=(n, 1))),
-    "transposed stride": lambda m, x, n: functional.conv_transpose2d(x, m.conv.weight, stride=n),
+    "transposed stride": lambda m, x, n: functional.conv_transpose2d(x, m.conv.weight, stride=(n, n)),
     "pad widths": lambda m, x, n: m.conv(functional.pad(x, (n, 3 - n))),
 }
 SHARES = {
@@ -161,4 +161,9 @@ def test_a_subclass_that_the_compiler_follows_is_fused():
     class Tagged(torch.Tensor):
         pass
 
-    assert assert_as_eager(Program(block), images().as_subclass(Tagged)) >= {"resnet_unit (conv, batch_norm)"}
+    with ct.report() as report:
+        fused = assert_as_eager(Program(block), images().as_subclass(Tagged))
+    if torch.__version__ >= "2.13" or fused:
+        assert "resnet_unit (conv, batch_norm)" in fused
+    else:  # its graphs run with the subclass's handling switched on
+        assert {entry.reason for entry in report.entries} == {"an operand is of the subclass Tagged"}

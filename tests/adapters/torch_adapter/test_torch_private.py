@@ -7,7 +7,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from convgrad.torch import _private
 from support.processes import python_output
-from support.tensors import as_channels_last, lazy_zeros
+from support.tensors import as_channels_last, lazily_negated, lazy_zeros
 
 
 class Tagged(torch.Tensor):
@@ -26,7 +26,10 @@ def test_an_address_is_read_without_copying():
     assert _private.address_of(clone[2:]) == address + 8
     assert _private.is_copy_on_write(clone)
     assert not _private.is_copy_on_write(torch.ones(8))
-    assert [_private.address_of(each) for each in (torch.ones(0), tensor.to_sparse(), lazy_zeros(tensor, 2))] == [0] * 3
+    without_memory = [torch.ones(0), tensor.to_sparse(), lazy_zeros(tensor, 2)]
+    assert list(map(_private.address_of, without_memory)) == [0] * 3
+    assert _private.lies_in_memory(clone)
+    assert not any(map(_private.lies_in_memory, [*without_memory, lazily_negated(tensor)]))
 
 
 @pytest.mark.parametrize("enabled", [True, False])

@@ -21,7 +21,7 @@ from convgrad.torch._backend.passes import Passes
 from convgrad.torch._backend.steps import NORMS, arguments_of, kind_of
 from convgrad.torch._conv import conv_operator, is_lopsided, transpose_operator
 from convgrad.torch._gains import expect_conv_gain, expect_norm_gain
-from convgrad.torch._operator import find_interception, find_odd_tensor, is_plain
+from convgrad.torch._operator import PLAIN_TYPES, find_interception, find_odd_tensor
 from convgrad.torch._plans import Left, Plans, Run, dense_strides, expect_floats
 from convgrad.torch._private import overrides_functions, overrides_operators
 from convgrad.torch._report import left_with_gradient, recorded
@@ -80,16 +80,11 @@ def lone_step(function: Callable[..., Any], count: int, keywords: tuple[str, ...
     return lambda *values: fusion.run([None if place is None else values[place] for place in places])
 
 
-def _as_plain(value: Any) -> Any:
+def _as_plain(tensor: Tensor | None) -> Any:
     """A subclass that would see nothing of a call, as while its own ``__torch_function__`` runs, is as good as none."""
-    if (
-        not isinstance(value, Tensor)
-        or is_plain(value)
-        or overrides_functions(value)
-        or overrides_operators(type(value))
-    ):
-        return value
-    return value.as_subclass(Tensor)
+    if tensor is None or type(tensor) in PLAIN_TYPES or not isinstance(tensor, Tensor):
+        return tensor
+    return tensor if overrides_functions(tensor) or overrides_operators(type(tensor)) else tensor.as_subclass(Tensor)
 
 
 def _as_number(option: Any) -> Any:

@@ -162,11 +162,8 @@ def running_statistics(node: Node) -> list[Node]:
 
 
 def updates_statistics(node: Node) -> bool:
-    """Also if that is known only when the graph runs."""
-    if not running_statistics(node):
-        return False
-    arguments = arguments_of(node)
-    return arguments.get("training", arguments.get("use_input_stats")) is not False
+    """Also if that is known only when the graph runs. An instance norm may write its own back in any mode."""
+    return bool(running_statistics(node)) and arguments_of(node).get("training") is not False
 
 
 def written_by(node: Node) -> set[object]:
