@@ -1,4 +1,4 @@
-"""The filters' spectra for y or dx, numbered [group][out][in][part], and what image.pyx needs to know of each."""
+"""The filters' spectra for y or dx, numbered [group][out][in][part], and what levels.pyx needs to know of each."""
 
 from libc.math cimport INFINITY, frexp, ldexp
 from libc.string cimport memset
