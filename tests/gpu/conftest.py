@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 import convgrad
@@ -29,13 +31,13 @@ def launched(gpu, monkeypatch):
     """The launches planned so far, each as its variant with the kernel's name."""
     from convgrad._gpu.runtime.device import Device
 
-    seen, function = [], Device.function
+    seen, load = [], Device.load
 
-    def recording(device, file, name, defines, *sizes):
-        seen.append({"name": name, **dict(defines)})
-        return function(device, file, name, defines, *sizes)
+    def recording(device, kernels):
+        seen.extend({"name": kernel.name, **dict(kernel.variant.defines)} for kernel in kernels)
+        return load(device, kernels)
 
-    monkeypatch.setattr(Device, "function", recording)
+    monkeypatch.setattr(Device, "load", recording)
     return seen
 
 
@@ -55,3 +57,22 @@ def context(gpu):
     driver.Device(0).retain_primary_context().push()
     yield
     driver.Context.pop()
+
+
+@pytest.fixture
+def side(context):
+    """A stream that the default one does not wait for."""
+    from support.graphs import new_stream
+
+    return new_stream()
+
+
+@pytest.fixture
+def used_bytes(emulator, context):
+    """Gives how much more of the GPU is in use than when the test began. On a card, other processes would count."""
+    from pycuda import driver
+
+    gc.collect()
+    convgrad.cuda.empty_cache()
+    free = driver.mem_get_info()[0]
+    return lambda: free - driver.mem_get_info()[0]

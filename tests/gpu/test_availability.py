@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 
 import pytest
 
@@ -49,6 +50,12 @@ def test_without_a_gpu(gpu):
 def test_without_nvcc(gpu):
     path = [folder for folder in os.get_exec_path() if not shutil.which("nvcc", path=folder)]
     assert_names_the_remedy("install the CUDA toolkit", PATH=os.pathsep.join(path))
+
+
+def test_without_the_host_compiler(gpu, tmp_path):
+    (tmp_path / "python3").symlink_to(os.path.realpath(sys.executable))  # for the emulator's stand-in for nvcc
+    path = [folder for folder in os.get_exec_path() if not shutil.which("gcc", path=folder)]
+    assert_names_the_remedy("install a g++", PATH=os.pathsep.join([str(tmp_path), *path]))
 
 
 @pytest.mark.parametrize(
@@ -122,10 +129,16 @@ def test_what_is_no_stream_is_refused(value, error):
         convgrad.cuda.stream(value)
 
 
+def test_what_is_no_allocator_is_refused():
+    with pytest.raises(TypeError, match="allocator is of type int"):
+        convgrad.cuda.stream(0, allocator=1)
+
+
 def test_the_cpu_library_loads_neither_pycuda_nor_the_driver():
     source = """
         import sys, numpy as np, convgrad
         convgrad.resnet_unit(np.ones((2, 1, 3)), np.ones((1, 1, 1)), convgrad.BatchNorm.identity(1))[1].unpack_mask()
+        convgrad.cuda.empty_cache()
         print("pycuda" in sys.modules, "libcuda" in open("/proc/self/maps").read())
     """
     assert python_output(source) == "False False"

@@ -1,5 +1,7 @@
-"""Errors, plans, memory, threads and the compile cache."""
+"""Errors, plans, threads and the compile cache."""
 
+import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -69,18 +71,6 @@ def test_no_kernel_runs_if_a_later_one_has_no_room(monkeypatch):
     with pytest.raises(MemoryError):
         convgrad.conv_grad(ones(1, 1, 3), ones(1, 1, 1), ones(1, 1, 3), out=(dx, None))
     assert np.all(dx.get() == 77)
-
-
-def test_unused_memory_is_given_back_when_the_device_is_full(emulator):
-    from convgrad._gpu.runtime.device import open_device
-    from convgrad._gpu.runtime.memory import Pool
-    from convgrad._gpu.runtime.streams import LEGACY
-
-    pool = Pool(2**62, open_device())
-    sizes = [pool.allocate(size * 2**30, LEGACY).size for size in (40, 41)]
-    pool.limit = 0
-    pool.allocate(1, LEGACY)
-    assert sizes == [40 * 2**30, 41 * 2**30]
 
 
 def test_a_plan_is_made_once_and_serves_other_arrays(launched, rng):
@@ -156,3 +146,34 @@ def test_processes_share_a_cache_of_only_what_they_needed(tmp_path):
 
 def test_a_cache_that_cannot_be_written_is_no_error():
     assert python_output(ONE_CALL.format(""), XDG_CACHE_HOME="/dev/null") == "[0. 5.]"
+
+
+def test_the_variants_of_a_call_are_compiled_side_by_side(monkeypatch):
+    from convgrad._gpu.runtime import compiler
+    from convgrad._gpu.runtime.device import open_device
+
+    both, cubin_of = threading.Barrier(2, timeout=60), compiler._cubin_of
+
+    def once_both_have_begun(*variant):
+        both.wait()
+        return cubin_of(*variant)
+
+    monkeypatch.setattr(open_device(), "_modules", {})
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+    monkeypatch.setattr(compiler, "_cubin_of", once_both_have_begun)
+    assert_equal(convgrad.prelu_grad(to_device(np.float32([-2, -3])), 0.5, ones(2), wrt="alpha").get(), -5)
+
+
+def test_a_thread_that_outlives_the_main_one_can_compile():
+    source = """
+        import threading, numpy as np, convgrad
+        x = convgrad.cuda.to_device(np.ones(2))
+        convgrad.prelu(x, 1)
+
+        def late():
+            threading.main_thread().join()
+            print(convgrad.slice_grad(x, (3,), np.s_[1:]).get())
+
+        threading.Thread(target=late).start()
+    """
+    assert python_output(source) == "[0. 1. 1.]"

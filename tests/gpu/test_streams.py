@@ -1,6 +1,5 @@
-"""Order between streams, and graphs. The emulator puts work off, so a missing wait gives wrong values."""
+"""Order between streams. The emulator puts work off, so a missing wait gives wrong values."""
 
-import ctypes
 import gc
 import weakref
 from types import SimpleNamespace
@@ -10,20 +9,11 @@ import pytest
 
 import convgrad
 from convgrad.cuda import to_device
-from support.accuracy import same_bits
-from support.arrays import normals
 from support.gpu_cases import filled, ones
+from support.graphs import new_stream
 from support.producers import DLPackOnly
 
 pytestmark = pytest.mark.usefixtures("context")
-NON_BLOCKING = 1
-
-
-@pytest.fixture
-def side():
-    from pycuda import driver
-
-    return driver.Stream(NON_BLOCKING)
 
 
 def copy_on(stream, source, target):
@@ -41,7 +31,7 @@ class OnStream:
 def test_a_call_waits_for_the_producer(context, names_its_stream):
     from pycuda import driver
 
-    stream, x, values = driver.Stream(NON_BLOCKING), ones(1000), to_device(np.full(1000, -4, np.float32))
+    stream, x, values = new_stream(), ones(1000), to_device(np.full(1000, -4, np.float32))
     slope = to_device(np.float32([0.5]))
     driver.memcpy_dtod_async(x.gpudata, values.gpudata, x.nbytes, stream)
     y = convgrad.prelu(OnStream(x, stream.handle if names_its_stream else None), slope)
@@ -51,7 +41,7 @@ def test_a_call_waits_for_the_producer(context, names_its_stream):
 def test_a_consumer_on_another_stream_waits_for_the_result(context):
     from pycuda import driver
 
-    stream, seen = driver.Stream(NON_BLOCKING), ones(1000)
+    stream, seen = new_stream(), ones(1000)
     y = convgrad.prelu(to_device(np.full(1000, -4, np.float32)), 0.5)
     y.__dlpack__(stream=stream.handle)
     driver.memcpy_dtod_async(seen.gpudata, y.gpudata, y.nbytes, stream)
@@ -62,7 +52,7 @@ def test_a_consumer_on_another_stream_waits_for_the_result(context):
 def test_a_foreign_array_that_is_written_is_finished_on_return(context):
     from pycuda import driver
 
-    stream, seen, bn = driver.Stream(NON_BLOCKING), ones(1), convgrad.BatchNorm.identity(1, device="cuda")
+    stream, seen, bn = new_stream(), ones(1), convgrad.BatchNorm.identity(1, device="cuda")
     mean, bn.mean = bn.mean, OnStream(bn.mean, stream.handle)
     convgrad.resnet_unit(to_device(np.float32([[[10, 30]]])), ones(1, 1, 1), bn)
     driver.memcpy_dtod_async(seen.gpudata, mean.gpudata, mean.nbytes, stream)
@@ -154,30 +144,26 @@ def test_a_dropped_operand_is_not_reused_under_its_reader(side):
     assert np.all(others[0].get() == 100)
 
 
-def test_a_graph_replays_a_training_step(side, rng):
-    library, handle = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(side.handle)
-    graph, executable = ctypes.c_void_p(), ctypes.c_void_p()
-    x, w = to_device(normals(rng, (2, 3, 6, 5))), to_device(normals(rng, (9, 3, 3, 3)))
-    bn = convgrad.BatchNorm.identity(9, device="cuda")
+def assign(array, values):
+    array[...] = values
 
-    def step():
-        y, saved = convgrad.resnet_unit(DLPackOnly(x), w, bn, act="silu")
-        return convgrad.resnet_unit_grad(saved, convgrad.prelu(y, 0.5), wrt="w")
 
-    step().get()
-    assert library.cuStreamBeginCapture_v2(handle, 0) == 0
-    try:
-        with convgrad.cuda.stream(side):
-            captured = step()
-    finally:
-        assert library.cuStreamEndCapture(handle, ctypes.byref(graph)) == 0
-    assert library.cuGraphInstantiateWithFlags(ctypes.byref(executable), graph, ctypes.c_ulonglong(0)) == 0
-    for _ in range(2):
-        convgrad.prelu(x, -0.25, out=x)
-        expected = step().get()
-        with convgrad.cuda.stream(side):
-            bystanders = [convgrad.slice_grad(ones(1), (2, 9, 4, 3), np.s_[0, 0, 0, :1]) for _ in range(4)]
-        assert library.cuGraphLaunch(executable, handle) == 0
-        side.synchronize()
-        assert same_bits(captured.get(), expected)
-        assert [each.get().sum() for each in bystanders] == [1] * 4
+@pytest.mark.parametrize("overwrite", [lambda array, values: array.set(values), assign], ids=["set", "index"])
+@pytest.mark.parametrize("from_device", [False, True])
+def test_a_copy_into_an_array_waits_for_its_readers_and_for_its_source(side, overwrite, from_device):
+    x, other = filled(-4), new_stream()
+    with convgrad.cuda.stream(side):
+        y = convgrad.prelu(x, 0.5)
+    with convgrad.cuda.stream(other):
+        hundreds = convgrad.prelu(filled(-100), -1)
+    overwrite(x, hundreds if from_device else np.full(1000, 100, np.float32))
+    assert np.all(x.get() == 100)
+    assert np.all(y.get() == -2)
+
+
+def test_asynchronous_copies_are_ordered_on_their_own_stream(side):
+    x, sent, received = filled(0), np.full(1000, -4, np.float32), np.zeros(1000, np.float32)
+    x.set_async(sent, side)
+    convgrad.prelu(x, 0.5).get_async(side, received)
+    side.synchronize()
+    assert np.all(received == -2)

@@ -2,7 +2,8 @@
 
 import operator
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from convgrad._gpu.mask import unpack_mask
 from convgrad._gpu.runtime import driver
 from convgrad._gpu.runtime.calls import Call
 from convgrad._gpu.runtime.device import Device, open_device
+from convgrad._gpu.runtime.graphs import graph_captured_on, release_destroyed_graphs
 from convgrad._gpu.runtime.memory import Memory
 from convgrad._gpu.runtime.streams import LEGACY, Stream, current_stream
 from convgrad._gpu.runtime.views import DType, Ints, View
@@ -50,9 +52,8 @@ class DeviceArray(GPUArray):  # type: ignore[misc]
         (form, size), stream = dense_form(device, shape, dtype, order), stream or current_stream()
         if size == 0:
             return cls._over(form, Memory(stream), 0)
-        with device.lock:
-            block = device.pool.allocate(size, stream)
-        return cls._over(form, block, block.address)
+        memory = device.pool.allocate(size, stream)
+        return cls._over(form, memory, memory.address)
 
     def _addressable(self) -> Self:
         """Itself if it is aligned and in native byte order, else a copy that is, made byte by byte."""
@@ -94,6 +95,7 @@ class DeviceArray(GPUArray):  # type: ignore[misc]
         stream = current_stream()
         array = self._new(self._device, (), _FLOAT64, None, stream)
         with self._device:
+            array._use_on(stream, writes=True)
             for half, word in enumerate(struct.unpack("2I", struct.pack("d", value))):
                 driver.set_word(array.gpudata + 4 * half, word, stream)
         return array
@@ -151,25 +153,48 @@ class DeviceArray(GPUArray):  # type: ignore[misc]
         interface = super().__cuda_array_interface__ | {"typestr": f"|V{self.itemsize}"}
         return np.asarray(type("Outline", (), {"__array_interface__": interface})())
 
-    def get(self, ary: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def get(
+        self, ary: Any = None, pagelocked: bool = False, async_: bool = False, stream: Any = None, **kwargs: Any
+    ) -> Any:
         """Waits for the values, and returns them as an ndarray in the same memory order."""
-        if ary is not None or args or kwargs:
+        if ary is not None or pagelocked or async_ or kwargs:
             with self._device:
-                self._read_on(LEGACY)
-                return super().get(ary, *args, **kwargs)
+                self._use_on(_stream_of_copy(async_, stream))
+                return super().get(ary, pagelocked, async_, stream, **kwargs)
         order = order_of(self.shape, self.strides)
         dense = self if self.flags.is_dense(order) else self.copy()
         host = np.empty([self.shape[axis] for axis in order], self.dtype)
         with self._device:
             if self.size:
-                dense._read_on(LEGACY)
+                dense._use_on(LEGACY)
                 cuda.memcpy_dtoh(host.reshape(-1).view(np.uint8), dense.gpudata)
             self._device.release_finished()
+        release_destroyed_graphs()
         return host.transpose(np.argsort(order))
 
-    def _read_on(self, stream: Stream) -> None:
+    def set(self, ary: Any, async_: bool = False, stream: Any = None, **kwargs: Any) -> None:
+        """Copies values in, after all work that uses the old ones. Without `async_`, they are there on return."""
+        with self._overwritten_by(ary, async_, stream):
+            super().set(ary, async_, stream, **kwargs)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        with self._overwritten_by(value):
+            super().__setitem__(index, value)
+
+    @contextmanager
+    def _overwritten_by(self, source: Any, async_: bool = False, stream: Any = None) -> Iterator[None]:
+        copying = _stream_of_copy(async_, stream)
+        with self._device:
+            if isinstance(source, DeviceArray):
+                source._use_on(copying)
+            self._use_on(copying, writes=True)
+            yield
+            if not async_:
+                driver.finish_stream(copying)  # the driver may return before the last of a copy has arrived
+
+    def _use_on(self, stream: Stream, writes: bool = False) -> None:
         with self._device.lock:
-            self.base.read_on(stream)
+            self.base.use_on(stream, writes, graph_captured_on(stream))
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("the array is in GPU memory; call its get() to copy it to the host")
@@ -183,6 +208,9 @@ class DeviceArray(GPUArray):  # type: ignore[misc]
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         self.base.is_lent = True
+        with self._device, self._device.lock:
+            capture = graph_captured_on(current_stream()) or graph_captured_on(self.base.users[0])
+            self.base.meet_graphs(True, capture)
         data = self.gpudata, not self.flags.writeable
         return {**super().__cuda_array_interface__, "data": data, "stream": int(self.base.users[0])}
 
@@ -204,9 +232,15 @@ class DeviceArray(GPUArray):  # type: ignore[misc]
         memory.is_lent |= memory.users != (consumer,)
         if consumer != _NO_SYNCHRONISATION:
             with self._device, self._device.lock:
+                memory.meet_graphs(True, graph_captured_on(consumer))
                 for user in memory.users:
                     driver.order_streams(user, consumer)
         return export_capsule(array, max_version is not None and max_version[0] >= 1, not array.flags.writeable)
+
+
+def _stream_of_copy(async_: bool, stream: Any) -> Stream:
+    """Where PyCUDA copies, given these arguments."""
+    return Stream.of(stream.handle, stream) if async_ and stream is not None else LEGACY
 
 
 def upload(host: NDArray[Any]) -> DeviceArray:

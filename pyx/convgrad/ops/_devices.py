@@ -1,11 +1,12 @@
-"""Moves arrays to the GPU, and reads streams."""
+"""Moves arrays to the GPU, gives its memory back, and reads streams."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from convgrad._gpu.runtime.availability import obstacle
-from convgrad._gpu.runtime.streams import LEGACY, PER_THREAD, Stream, chosen
+from convgrad._gpu.runtime.streams import PER_THREAD, Allocator, Stream, chosen
 from convgrad.ops._arrays import is_on_gpu, read_movable
 from convgrad.ops._options import read_index, shown
 from convgrad.ops._types import ArrayInput
@@ -20,7 +21,14 @@ def move_to_gpu(array: ArrayInput) -> Any:
     return values if is_on_gpu(values) else upload(values)
 
 
-def read_stream(value: Any) -> Stream:
+def empty_gpu_caches() -> None:
+    if device := sys.modules.get("convgrad._gpu.runtime.device"):  # else no GPU has been used, and none need start
+        device.empty_caches()
+
+
+def read_stream(value: Any, allocator: Allocator | None) -> Stream:
+    if allocator is not None and not callable(allocator):
+        raise TypeError(f"allocator is of type {type(allocator).__name__}; expected a function, or None")
     if hasattr(value, "__cuda_stream__"):
         given = value.__cuda_stream__()[1]
     else:  # PyTorch's name for the handle, CuPy's and PyCUDA's
@@ -30,9 +38,7 @@ def read_stream(value: Any) -> Stream:
         raise ValueError("stream is the per-thread default stream; expected one that every thread can name")
     if not 0 <= handle < 2**64:
         raise ValueError(f"stream is {shown(handle)}; expected the address of a stream, or 0 for the default one")
-    stream = Stream(handle or LEGACY)
-    stream.owner = value
-    return stream
+    return Stream.of(handle, value, allocator)
 
 
 @contextmanager

@@ -95,7 +95,13 @@ def lend(tensor: Tensor | None) -> Any:
 
 
 def where_torch_runs(tensor: Tensor) -> AbstractContextManager[None]:
-    """On PyTorch's current stream, or on as many threads as it has."""
+    """On PyTorch's current stream and in its memory, or on as many threads as it has.
+
+    Every call that is given a lent tensor belongs inside: even to borrow one is work on a stream.
+    """
     if tensor.is_cuda:
-        return convgrad.cuda.stream(torch.cuda.current_stream(tensor.device))
+        device = tensor.device
+        return convgrad.cuda.stream(
+            torch.cuda.current_stream(device), allocator=lambda size: torch.empty(size, dtype=torch.uint8, device=device)
+        )
     return convgrad.threads(torch.get_num_threads())

@@ -121,8 +121,8 @@ def _run_grad(*arguments: Any) -> Gradients:
     bn = convgrad.BatchNorm(lend(scale), None, None, None)
     bn_z = None if w_z is None else convgrad.BatchNorm(lend(scale_z), None, None, None)
     residual = dy.shape if z is None else lend(z)  # `wanted` says whether one was added
-    saved = convgrad.resnet_unit_saved(lend(x), lend(w), bn, state, z=residual, **settings.keywords(w_z, bn_z))
     with where_torch_runs(dy):
+        saved = convgrad.resnet_unit_saved(lend(x), lend(w), bn, state, z=residual, **settings.keywords(w_z, bn_z))
         convgrad.resnet_unit_grad(saved, lend(dy), **gradient_arguments(_NAMES, gradients))
     return gradients
 

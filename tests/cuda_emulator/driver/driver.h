@@ -7,9 +7,16 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
+
+struct CUgraph_st {
+    cuuint64_t capture_number;
+    std::vector<std::function<void()>> nodes = {};
+    std::vector<std::shared_ptr<void>> owned = {}; // its executables and their launches share these
+};
 
 namespace emulator {
 
@@ -36,7 +43,7 @@ bool is_allocated(uintptr_t address, size_t bytes, CUcontext context);
 CUresult enqueue(CUstream stream, std::function<void()> work);
 CUresult finish(CUstream stream);
 CUresult finish_all();
-bool is_capturing(CUstream stream);
+CUgraph captured_by(CUstream stream); // or null
 bool spoils_a_capture(); // for the calls that no thread may make while a graph is captured
 
 // blocks.cpp

@@ -5,6 +5,7 @@
 
 #include <cstring>
 #include <map>
+#include <utility>
 
 using namespace emulator;
 
@@ -20,6 +21,7 @@ struct Allocation {
 std::map<uintptr_t, Allocation> allocations; // by their end
 Allocation recent[4];
 size_t used;
+std::vector<CUdeviceptr> left_by_graphs;
 
 const Allocation *find(uintptr_t address) {
     const auto next = allocations.upper_bound(address);
@@ -74,17 +76,29 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
     return allocate(address, bytes);
 }
 
-// Only as nodes of a graph, which keeps the addresses. What they hold is lost between its launches.
+// Only as nodes of a graph, which keeps the addresses. What they hold is lost between its launches. The memory outlasts
+// the graph, until it is trimmed.
 CUresult cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream stream) {
     ENTER;
-    REQUIRE(is_capturing(stream));
-    return allocate(address, bytes);
+    REQUIRE(captured_by(stream));
+    const CUresult status = allocate(address, bytes);
+    if (status == CUDA_SUCCESS)
+        captured_by(stream)->owned.emplace_back(pointer(*address),
+                                                [](void *left) { left_by_graphs.push_back(uintptr_t(left)); });
+    return status;
+}
+
+CUresult cuDeviceGraphMemTrim(CUdevice) {
+    ENTER;
+    for (CUdeviceptr address : std::exchange(left_by_graphs, {}))
+        cuMemFree(address);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
     ENTER;
     const Allocation *found = find(address);
-    REQUIRE(is_capturing(stream) && found && found->start == address);
+    REQUIRE(captured_by(stream) && found && found->start == address);
     return enqueue(stream, [address, bytes = found->end - address] { memset(pointer(address), 0xFF, bytes); });
 }
 
@@ -100,6 +114,24 @@ CUresult cuMemFree(CUdeviceptr address) {
     memset(recent, 0, sizeof recent);
     used -= bytes;
     return status;
+}
+
+// Kernels may then use these bytes of the host's.
+CUresult cuMemHostRegister(void *start, size_t bytes, unsigned) {
+    ENTER;
+    const uintptr_t address = uintptr_t(start);
+    REQUIRE(bytes > 0 && !find(address) && !find(address + bytes - 1));
+    allocations[address + bytes] = {address, address + bytes, current_context()};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostUnregister(void *start) {
+    ENTER;
+    const Allocation *found = find(uintptr_t(start));
+    REQUIRE(found && found->start == uintptr_t(start));
+    allocations.erase(uintptr_t(found->end));
+    memset(recent, 0, sizeof recent);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address) {
@@ -131,6 +163,18 @@ CUresult cuMemcpyDtoH(void *target, CUdeviceptr source, size_t bytes) {
     const CUresult status = finish(nullptr);
     memcpy(target, pointer(source), bytes);
     return status;
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr target, const void *source, size_t bytes, CUstream stream) {
+    ENTER;
+    REQUIRE(is_allocated(target, bytes, current_context()));
+    return enqueue(stream, [=] { memcpy(pointer(target), source, bytes); });
+}
+
+CUresult cuMemcpyDtoHAsync(void *target, CUdeviceptr source, size_t bytes, CUstream stream) {
+    ENTER;
+    REQUIRE(is_allocated(source, bytes, current_context()));
+    return enqueue(stream, [=] { memcpy(target, pointer(source), bytes); });
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream) {

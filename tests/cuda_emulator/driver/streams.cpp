@@ -1,5 +1,5 @@
-// Streams, events and graphs of one stream. Work is put off until something waits for it, which is the worst that a GPU
-// may do.
+// Streams, events and the capture of one stream. Work is put off until something waits for it, which is the worst that a
+// GPU may do.
 #include "driver.h"
 
 #include <chrono>
@@ -11,10 +11,6 @@
 
 using namespace emulator;
 using Clock = std::chrono::steady_clock;
-
-struct CUgraph_st {
-    std::vector<std::function<void()>> nodes;
-};
 
 struct CUstream_st {
     CUcontext context = current_context();
@@ -45,6 +41,7 @@ namespace {
 std::list<CUstream_st> streams;
 std::map<CUcontext, CUstream> default_streams;
 int captures;
+cuuint64_t captures_begun;
 thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 CUstream resolve(CUstream stream) {
@@ -68,7 +65,7 @@ CUresult emulator::enqueue(CUstream handle, std::function<void()> work) {
     return CUDA_SUCCESS;
 }
 
-bool emulator::is_capturing(CUstream stream) { return resolve(stream)->captured; }
+CUgraph emulator::captured_by(CUstream stream) { return resolve(stream)->captured; }
 bool emulator::spoils_a_capture() { return captures && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED; }
 
 CUresult emulator::finish(CUstream stream) {
@@ -162,34 +159,30 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
     ENTER;
-    *status = is_capturing(stream) ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+    *status = captured_by(stream) ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
     return CUDA_SUCCESS;
+}
+
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *number,
+                                              CUgraph *graph, const CUgraphNode **, size_t *) {
+    ENTER;
+    *graph = resolve(stream)->captured;
+    *number = *graph ? (*graph)->capture_number : 0;
+    return cuStreamIsCapturing(stream, status);
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     ENTER;
     REQUIRE(resolve(stream) != resolve(nullptr) && !stream->captured && mode == CU_STREAM_CAPTURE_MODE_GLOBAL);
-    stream->captured = new CUgraph_st;
+    stream->captured = new CUgraph_st{++captures_begun};
     captures++;
     return CUDA_SUCCESS;
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     ENTER;
-    REQUIRE(is_capturing(stream));
+    REQUIRE(captured_by(stream));
     *graph = std::exchange(stream->captured, nullptr);
     captures--;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long) {
-    *executable = reinterpret_cast<CUgraphExec>(graph);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
-    ENTER;
-    for (const auto &node : reinterpret_cast<CUgraph>(executable)->nodes)
-        enqueue(stream, node);
     return CUDA_SUCCESS;
 }

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import os
 import re
 import shutil
 import subprocess
@@ -37,6 +38,11 @@ def obstacle() -> str | None:
         return f"nvcc is of CUDA {_dotted(toolkit)}; install the toolkit of {_dotted(_OLDEST_CUDA)} or later"
     if toolkit[0] > supported[0]:
         return f"the NVIDIA driver is for CUDA {_dotted(supported)}; install one for nvcc's {_dotted(toolkit)}"
+    # Even for a cubin, nvcc preprocesses with the host's C++ compiler, and checks its version.
+    trial = subprocess.run(["nvcc", "-E", "-x", "cu", os.devnull], capture_output=True, text=True, check=False)
+    if trial.returncode != 0:
+        complaint = " ".join(trial.stderr.split())
+        return f"nvcc cannot use the host's C++ compiler ({complaint}); install a g++ that this toolkit supports"
     reasons = obstacles_by_gpu()
     return None if None in reasons else "; ".join(map(str, reasons))
 

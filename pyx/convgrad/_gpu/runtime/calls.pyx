@@ -6,6 +6,7 @@ A plan serves every call with the same options, on arrays of the same shapes, st
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
 
+from convgrad._gpu.runtime.graphs cimport Graph, graph_captured_on, release_destroyed_graphs
 from convgrad._gpu.runtime.memory cimport Loan, Memory, Pool
 
 from convgrad._gpu.runtime import driver
@@ -61,39 +62,53 @@ cdef class Call:
             self.plan = self.launches = Launches(self.arrays[0]._device, operands)
 
     def run(self):
+        cdef Graph capture
+        cdef bint meets_graph = False
         if self.launches is not None:
+            self.launches.load_kernels()
             if len(plans) >= MOST_PLANS:
                 plans.clear()
             plans[self.key] = self.launches
         device, choice = self.plan.device, chosen.get()
         stream = choice or LEGACY
         loans = [memory for memory in self.memories if type(memory) is Loan]
+        release_destroyed_graphs()
         with device:
-            capturing = choice is not None and driver.is_capturing(stream)
-            if device.held and not capturing:
+            capture = None if choice is None else graph_captured_on(stream)
+            if device.held and capture is None:
                 device.release_finished()
             try:
                 with device.lock:
-                    self.order_streams(stream)
-                    self.capture(stream) if capturing else self.launch(stream, device.pool)
+                    meets_graph = self.order_streams(stream, capture)
+                    if capture is None or stream.allocator is not None:
+                        self.launch(stream, device.pool)
+                    else:
+                        self.launch_with_scratch_of_graph(stream)
             finally:
-                if loans:
-                    self.give_back(loans, stream, capturing, choice is None)
+                for producer in {loan.producer for loan in loans} - {None} if loans else ():
+                    driver.order_streams(stream, producer)
+                # Neither another library nor a graph knows of this work. A caller who chose the stream does.
+                if choice is None and (meets_graph or (loans and self.writes_a_loan())):
+                    driver.finish_stream(stream)
+                elif loans and capture is None and stream.allocator is None:
+                    device.hold(loans, stream)
 
-    cdef order_streams(self, stream):
+    cdef bint order_streams(self, stream, Graph capture) except -1:
+        """Returns whether the call conflicts with a graph."""
         cdef Memory memory
+        cdef bint meets_graph = False
         for array, memory in zip(self.arrays, self.memories):
-            memory.read_on(stream) if place_in(self.written, array) < 0 else memory.write_on(stream)
+            meets_graph |= memory.use_on(stream, place_in(self.written, array) >= 0, capture)
+        return meets_graph
+
+    cdef bint writes_a_loan(self) except -1:
+        return any([array is not None and type(array.base) is Loan for array in self.written])
 
     cdef launch(self, stream, Pool pool):
         scratch = [pool.allocate(size, stream) for size in self.plan.scratch_sizes]
-        self.replay([block.address for block in scratch], stream)
+        self.replay([memory.address for memory in scratch], stream)
 
-    cdef capture(self, stream):
-        """The graph gets scratch of its own."""
-        cdef Memory memory
-        for memory in self.memories:
-            memory.is_in_graph = True
+    cdef launch_with_scratch_of_graph(self, stream):
         scratch = [driver.allocate_in_graph(size, stream) for size in self.plan.scratch_sizes]
         self.replay(scratch, stream)
         for address in scratch:
@@ -110,7 +125,7 @@ cdef class Call:
         cdef Py_ssize_t place, buffer
         cdef int status
         extra[:] = [<void*>BUFFER_POINTER, <void*>words, <void*>BUFFER_SIZE, <void*>&size, <void*>END]
-        for function, blocks, shared_bytes, packed, pointers in self.plan.queue:
+        for function, (blocks, shared_bytes, packed, pointers) in zip(self.plan.functions, self.plan.queue):
             size = len(packed)
             memcpy(words, <const char*>packed, size)
             for place, buffer in pointers:
@@ -121,14 +136,6 @@ cdef class Call:
                 )
             if status:
                 driver.check(status)
-
-    cdef give_back(self, list loans, stream, bint capturing, bint may_wait):
-        for producer in {loan.producer for loan in loans} - {None}:
-            driver.order_streams(stream, producer)
-        if may_wait and [array for array in self.written if array is not None and type(array.base) is Loan]:
-            driver.finish_stream(stream)
-        elif not capturing:
-            self.plan.device.hold(loans, stream)
 
 
 cdef Py_ssize_t place_in(list arrays, object array):

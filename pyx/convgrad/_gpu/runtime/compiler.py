@@ -1,13 +1,15 @@
-"""Compiles one variant of one source file, through a disk cache that processes can share."""
+"""Compiles variants of the source files, through a disk cache that processes can share."""
 
 import functools
 import hashlib
 import os
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.resources import files
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from platformdirs import user_cache_path
 from pycuda import compiler
@@ -17,10 +19,15 @@ Defines: TypeAlias = tuple[tuple[str, int | str], ...]
 SOURCES = Path(str(files("convgrad.cuda_src")))
 
 
+class Variant(NamedTuple):
+    file: str
+    defines: Defines
+
+
 @functools.cache
-def _fingerprint(sources: Path) -> bytes:
+def _fingerprint(sources: Path, file: str) -> bytes:
     """Of everything but the options that decides what nvcc produces."""
-    texts = [path.read_bytes() for path in sorted(sources.glob("*.cu*"))]
+    texts = [path.read_bytes() for path in (sources / file, *sorted(sources.glob("*.cuh")))]
     return hashlib.sha256(b"".join([compiler.get_nvcc_version("nvcc").encode(), *texts])).digest()
 
 
@@ -28,9 +35,18 @@ def options_for(defines: Defines) -> list[str]:
     return ["-std=c++17", *(f"-D{name}={value}" for name, value in defines)]
 
 
-def cubin_of(file: str, defines: Defines, architecture: str) -> bytes:
+def cubins_of(variants: Sequence[Variant], architecture: str) -> list[bytes]:
+    """On every core."""
+    if not variants:
+        return []
+    # An executor would refuse the work of a thread that outlives the main one.
+    with ThreadPool(min(len(variants), len(os.sched_getaffinity(0)))) as pool:
+        return pool.starmap(_cubin_of, [(*variant, architecture) for variant in variants], chunksize=1)
+
+
+def _cubin_of(file: str, defines: Defines, architecture: str) -> bytes:
     options = options_for(defines)
-    key = hashlib.sha256(_fingerprint(SOURCES) + " ".join([architecture, *options]).encode()).hexdigest()
+    key = hashlib.sha256(_fingerprint(SOURCES, file) + " ".join([architecture, *options]).encode()).hexdigest()
     cached: Path = user_cache_path("convgrad") / f"{Path(file).stem}-{key[:32]}.cubin"
     with suppress(OSError):
         return cached.read_bytes()

@@ -2,16 +2,24 @@
 
 import threading
 from collections import deque
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from pycuda import driver as cuda
 
 from convgrad._gpu.runtime import compiler, driver
 from convgrad._gpu.runtime.availability import architecture_of, obstacles_by_gpu
+from convgrad._gpu.runtime.graphs import release_destroyed_graphs
 from convgrad._gpu.runtime.memory import Pool
 
 _devices: dict[int, "Device"] = {}
 _opening = threading.Lock()
+
+
+class Kernel(NamedTuple):
+    name: str
+    variant: compiler.Variant
+    shared_bytes: int
 
 
 class Device:
@@ -24,9 +32,9 @@ class Device:
         self.multiprocessors: int = card.get_attribute(cuda.device_attribute.MULTIPROCESSOR_COUNT)
         self.context = driver.primary_context(ordinal)
         self.pool = Pool(card.total_memory() // 8, self)
-        self.lock = threading.RLock()  # of the pool, and of the order of the streams
+        self.lock = threading.RLock()  # of the order of the streams
         self.held: deque[tuple[Any, object]] = deque()
-        self._modules: dict[tuple[str, compiler.Defines], Any] = {}
+        self._modules: dict[compiler.Variant, Any] = {}
         self._loading = threading.Lock()
 
     def __enter__(self) -> None:
@@ -35,11 +43,13 @@ class Device:
     def __exit__(self, _kind: object, _error: object, _traceback: object) -> None:
         driver.pop()
 
-    def function(self, file: str, name: str, defines: compiler.Defines, shared_bytes: int) -> int:
+    def load(self, kernels: Sequence[Kernel]) -> list[int]:
+        """Their handles. Variants that are new are compiled side by side."""
         with self._loading, self:
-            if (file, defines) not in self._modules:
-                self._modules[file, defines] = driver.load_module(compiler.cubin_of(file, defines, self.architecture))
-            return driver.find_function(self._modules[file, defines], name, shared_bytes)
+            new = list({kernel.variant for kernel in kernels} - self._modules.keys())
+            for variant, cubin in zip(new, compiler.cubins_of(new, self.architecture), strict=True):
+                self._modules[variant] = driver.load_module(cubin)
+            return [driver.find_function(self._modules[variant], name, shared) for name, variant, shared in kernels]
 
     def hold(self, owners: object, stream: int) -> None:
         """Keeps `owners` alive until the work that `stream` has so far is done. The context must be current."""
@@ -50,6 +60,19 @@ class Device:
         with self.lock:
             while self.held and driver.release_if_reached(self.held[0][0]):
                 finished.append(self.held.popleft())
+
+
+def empty_caches() -> None:
+    devices = list(_devices.values())
+    for device in devices:
+        with device:
+            driver.finish_context()
+            device.release_finished()
+    release_destroyed_graphs()
+    for device in devices:
+        device.pool.empty()
+        with device:
+            driver.trim_graph_memory(device.ordinal)
 
 
 def open_device(ordinal: int | None = None) -> Device:

@@ -5,6 +5,8 @@ driver's, and its `pop` makes the top of that current, whatever the caller had c
 """
 
 import ctypes as c
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from pycuda import driver as _loads_the_library  # noqa: F401
 
@@ -15,6 +17,8 @@ _OUT_OF_MEMORY, _NOT_READY = 2, 600
 _CONTEXT_ATTRIBUTE, _DEVICE_ATTRIBUTE = 1, 9
 _WITHOUT_TIMING = 2
 _RELAXED_CAPTURE = 2
+_ACTIVE_CAPTURE = 1
+_NO_DESTRUCTOR_SYNC, _MOVE_REFERENCE = 1, 1
 _MOST_DYNAMIC_SHARED_ATTRIBUTE = 8
 
 LAUNCH_KERNEL = c.cast(_LIBRARY.cuLaunchKernel, c.c_void_p).value or 0
@@ -28,10 +32,15 @@ def check(status: int) -> None:
         raise error(f"the GPU driver reports error {status}: {(text.value or b'').decode()}")
 
 
-def primary_context(ordinal: int) -> c.c_void_p:
-    card, context = c.c_int(), c.c_void_p()
+def _card(ordinal: int) -> c.c_int:
+    card = c.c_int()
     check(_LIBRARY.cuDeviceGet(c.byref(card), ordinal))
-    check(_LIBRARY.cuDevicePrimaryCtxRetain(c.byref(context), card))
+    return card
+
+
+def primary_context(ordinal: int) -> c.c_void_p:
+    context = c.c_void_p()
+    check(_LIBRARY.cuDevicePrimaryCtxRetain(c.byref(context), _card(ordinal)))
     return context
 
 
@@ -56,14 +65,28 @@ def find_function(module: c.c_void_p, name: str, shared_bytes: int) -> int:
     return function.value or 0
 
 
+@contextmanager
+def _even_in_a_capture() -> Iterator[None]:
+    """While any thread captures a graph, the driver refuses to allocate or free unless it is asked in this mode."""
+    mode = c.c_int(_RELAXED_CAPTURE)
+    _LIBRARY.cuThreadExchangeStreamCaptureMode(c.byref(mode))
+    try:
+        yield
+    finally:
+        _LIBRARY.cuThreadExchangeStreamCaptureMode(c.byref(mode))
+
+
 def allocate(size: int) -> int:
-    """It may be called while a graph is captured."""
-    address, mode = c.c_uint64(), c.c_int(_RELAXED_CAPTURE)
-    _LIBRARY.cuThreadExchangeStreamCaptureMode(c.byref(mode))
-    status = _LIBRARY.cuMemAlloc_v2(c.byref(address), c.c_size_t(size))
-    _LIBRARY.cuThreadExchangeStreamCaptureMode(c.byref(mode))
-    check(status)
+    address = c.c_uint64()
+    with _even_in_a_capture():
+        check(_LIBRARY.cuMemAlloc_v2(c.byref(address), c.c_size_t(size)))
     return address.value
+
+
+def free(address: int) -> None:
+    """It waits for the GPU's work, so kernels may still be using the memory."""
+    with _even_in_a_capture():
+        check(_LIBRARY.cuMemFree_v2(c.c_uint64(address)))
 
 
 def allocate_in_graph(size: int, stream: int) -> int:
@@ -76,12 +99,13 @@ def free_in_graph(address: int, stream: int) -> None:
     check(_LIBRARY.cuMemFreeAsync(c.c_uint64(address), c.c_void_p(stream)))
 
 
+def trim_graph_memory(ordinal: int) -> None:
+    """The driver keeps what `allocate_in_graph` took for later graphs, until it is asked for it."""
+    check(_LIBRARY.cuDeviceGraphMemTrim(_card(ordinal)))
+
+
 def set_word(address: int, word: int, stream: int) -> None:
     check(_LIBRARY.cuMemsetD32Async(c.c_uint64(address), c.c_uint(word), c.c_size_t(1), c.c_void_p(stream)))
-
-
-def free(address: int) -> None:
-    check(_LIBRARY.cuMemFree_v2(c.c_uint64(address)))
 
 
 def current_ordinal() -> int | None:
@@ -104,6 +128,24 @@ def is_capturing(stream: int) -> bool:
     status = c.c_int()
     check(_LIBRARY.cuStreamIsCapturing(c.c_void_p(stream), c.byref(status)))
     return status.value != 0
+
+
+def capture_of(stream: int) -> tuple[int, c.c_void_p]:
+    """The number of a capturing stream's capture, and the graph that it fills."""
+    status, number, graph = c.c_int(), c.c_uint64(), c.c_void_p()
+    answers = c.byref(status), c.byref(number), c.byref(graph)
+    check(_LIBRARY.cuStreamGetCaptureInfo_v2(c.c_void_p(stream), *answers, None, None))
+    if status.value != _ACTIVE_CAPTURE:
+        raise RuntimeError("an earlier error has spoiled the stream's capture; end it, and begin again")
+    return number.value, graph
+
+
+def call_when_destroyed(graph: c.c_void_p, function: int, argument: int) -> None:
+    """Gives the graph a user object, which its copies and executables share. Its destructor is this C function."""
+    shared = c.c_void_p()
+    destructor = c.c_void_p(argument), c.c_void_p(function)
+    check(_LIBRARY.cuUserObjectCreate(c.byref(shared), *destructor, 1, _NO_DESTRUCTOR_SYNC))
+    check(_LIBRARY.cuGraphRetainUserObject(graph, shared, 1, _MOVE_REFERENCE))
 
 
 def record_event(stream: int) -> c.c_void_p:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from convgrad._core.order import dense_steps
 from convgrad._gpu.runtime import compiler
-from convgrad._gpu.runtime.device import Device
+from convgrad._gpu.runtime.device import Device, Kernel
 from convgrad._gpu.runtime.structs import layout_of, pack_number
 from convgrad._gpu.runtime.views import DType, View
 
@@ -38,7 +38,6 @@ class Arguments:
 
 
 class Launch(NamedTuple):
-    function: int
     blocks: int
     shared_bytes: int
     packed: bytes
@@ -51,6 +50,8 @@ class Launches:
     def __init__(self, device: Device, operands: Sequence[tuple[int, int]]) -> None:
         self.device = device
         self.queue: list[Launch] = []
+        self.functions: list[int] = []  # one for each launch, after `load_kernels`
+        self._kernels: list[Kernel] = []
         self.scratch_sizes: list[int] = []
         self._buffers = {owner: (place, address) for place, (owner, address) in enumerate(operands)}
 
@@ -72,5 +73,8 @@ class Launches:
                 packed += pack_number(word.address - start)
             else:
                 packed += word
-        function = self.device.function(file, name, defines, shared)
-        self.queue.append(Launch(function, min(blocks, MOST_BLOCKS), shared, packed, pointers))
+        self._kernels.append(Kernel(name, compiler.Variant(file, defines), shared))
+        self.queue.append(Launch(min(blocks, MOST_BLOCKS), shared, packed, pointers))
+
+    def load_kernels(self) -> None:
+        self.functions = self.device.load(self._kernels)

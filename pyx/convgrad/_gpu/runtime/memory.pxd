@@ -1,27 +1,35 @@
+from convgrad._gpu.runtime.graphs cimport Graph
+
+
 cdef class Memory:
+    cdef readonly object address  # of memory that convgrad asked for
     cdef readonly tuple users  # the stream that wrote it last, and those that have read it since
     cdef public bint is_lent  # another library may use it, on streams that convgrad does not know
-    cdef bint is_in_graph
+    cdef dict graphs  # for each graph that uses it, whether that writes it; or None
 
-    cpdef read_on(self, stream)
-    cdef write_on(self, stream)
+    cpdef bint use_on(self, stream, bint writes, Graph capture) except -1
+    cpdef bint meet_graphs(self, bint writes, Graph capture) except -1
 
 
 cdef class Loan(Memory):
     cdef readonly object owner, producer
 
 
-cdef class Block(Memory):
-    cdef readonly object address, size
-    cdef list returned
-
-
 cdef class Pool:
     cdef public object limit
-    cdef object context
+    cdef object context, lock
     cdef dict idle  # addresses, by their size and the one stream that may still be using them; with None, any may
-    cdef list returned
+    cdef object idle_bytes
+    cdef list returned  # what has yet to be put among the idle
 
-    cpdef Block allocate(self, size, stream)
+    cpdef Memory allocate(self, size, stream)
     cdef find_room(self, size, stream)
-    cdef free_idle(self)
+    cdef take(self, tuple shelf)
+    cdef take_back(self)
+    cdef shelve_returned(self)
+    cdef shrink_to(self, most_bytes)
+
+
+cdef class Block(Memory):
+    cdef object size
+    cdef Pool pool

@@ -1,11 +1,20 @@
-"""Device memory: which streams use it, and a pool, because the driver's own free waits for the whole GPU."""
+"""Device memory: which streams and graphs use it, and a pool, because the driver's own free waits for the whole GPU."""
 
 cimport cython
 
+from convgrad._gpu.runtime.graphs cimport Graph, release_destroyed_graphs
+
+import math
+import threading
+from sys import is_finalizing
+
 from convgrad._gpu.runtime import driver
+from convgrad._gpu.runtime.views import WIDEST_PACK
 
 cdef enum:
     BLOCKS_PER_WAIT = 16  # of one size, whose users are unknown
+
+cdef object python_is_ending = is_finalizing  # a module's own names are gone by then
 
 
 @cython.no_gc_clear
@@ -15,16 +24,37 @@ cdef class Memory:
     def __init__(self, stream):
         self.users = (stream,)
 
-    cpdef read_on(self, stream):
-        if stream not in self.users:
+    cpdef bint use_on(self, stream, bint writes, Graph capture) except -1:
+        """Puts the stream's next work after all that it conflicts with. Returns whether a graph is among that.
+
+        `capture` is the graph that the stream is capturing, if any.
+        """
+        conflicts_with_graph = self.meet_graphs(writes, capture)
+        if writes:
+            for user in self.users:
+                if user != stream:
+                    driver.order_streams(user, stream)
+            self.users = (stream,)
+        elif stream not in self.users:
             driver.order_streams(self.users[0], stream)
             self.users += (stream,)
+        return conflicts_with_graph
 
-    cdef write_on(self, stream):
-        for user in self.users:
-            if user != stream:
-                driver.order_streams(user, stream)
-        self.users = (stream,)
+    cpdef bint meet_graphs(self, bint writes, Graph capture) except -1:
+        """The part of `use_on` that concerns graphs."""
+        cdef Graph graph
+        if self.graphs is None and capture is None:
+            return False
+        self.graphs = {graph: written for graph, written in (self.graphs or {}).items() if not graph.is_destroyed}
+        if capture is not None:
+            self.graphs[capture] = writes or self.graphs.get(capture, False)
+            if type(self) is Block:
+                capture.blocks.add(self)
+            return False
+        if not self.graphs or not (writes or any(self.graphs.values())):
+            return False
+        driver.finish_context()  # a graph is launched on any stream, and convgrad is not told
+        return True
 
 
 cdef class Loan(Memory):
@@ -36,60 +66,105 @@ cdef class Loan(Memory):
 
 @cython.no_gc_clear
 cdef class Block(Memory):
-    """An allocation, which goes back to its pool when the last array over it does, unless a graph has its address."""
+    """An allocation, which goes back to its pool with the last array or graph that has it."""
 
     def __dealloc__(self):
-        # This runs on any thread and at any moment, so it takes no lock and makes no driver call.
-        if not self.is_in_graph:
+        if not python_is_ending():
             user = None if self.is_lent or len(self.users) > 1 else self.users[0]
-            self.returned.append(((self.size, user), self.address))
+            self.pool.returned.append(((self.size, user), self.address))
+            self.pool.take_back()
 
 
+cdef Loan from_allocator(size, stream):
+    owner = stream.allocator(size)
+    interface = owner.__cuda_array_interface__
+    address, given = interface["data"][0], math.prod(interface["shape"]) * int(interface["typestr"][2:])
+    if given < size or address % WIDEST_PACK:
+        raise ValueError(
+            f"allocator gave {given} bytes at {address:#x}; expected {size} at a multiple of {WIDEST_PACK}"
+        )
+    cdef Loan loan = Loan(stream, owner, None)
+    loan.address = address
+    return loan
+
+
+@cython.no_gc_clear
 cdef class Pool:
-    """Holds at most about `limit` unused bytes. Its methods need the device's lock.
+    """Holds at most `limit` unused bytes. Beyond that it frees the sizes that have lain idle the longest.
 
     A stream may have its own block again while its kernels still use it. Others must first be waited for.
     """
 
     def __init__(self, limit, context):
-        self.limit, self.context, self.idle, self.returned = limit, context, {}, []
+        self.limit, self.context, self.lock = limit, context, threading.Lock()
+        self.idle, self.idle_bytes, self.returned = {}, 0, []
 
-    cpdef Block allocate(self, size, stream):
-        while self.returned:
-            shelf, address = self.returned.pop()
-            self.idle.setdefault(shelf, []).append(address)
-        cdef list idle = self.idle.get((size, stream))
-        if idle:
-            address = idle.pop()
-        else:
-            with self.context:
-                address = self.find_room(size, stream)
+    cpdef Memory allocate(self, size, stream):
+        """From the stream's own allocator, if it has one."""
+        if stream.allocator is not None:
+            return from_allocator(size, stream)
+        release_destroyed_graphs()
+        try:
+            with self.lock:
+                self.shelve_returned()
+                if (size, stream) in self.idle:
+                    address = self.take((size, stream))
+                else:
+                    with self.context:
+                        address = self.find_room(size, stream)
+        finally:
+            self.take_back()
         cdef Block block = Block.__new__(Block)
-        block.users, block.address, block.size, block.returned = (stream,), address, size, self.returned
+        block.users, block.address, block.size, block.pool = (stream,), address, size, self
         return block
 
+    def empty(self):
+        with self.lock:
+            self.shelve_returned()
+            self.shrink_to(0)
+        self.take_back()
+
     cdef find_room(self, size, stream):
-        if driver.is_capturing(stream):  # nothing may be waited for
-            return driver.allocate(size)
-        is_full = sum([shelf[0] * len(addresses) for shelf, addresses in self.idle.items()]) > self.limit
-        if len(self.idle.get((size, None), ())) >= (1 if is_full else BLOCKS_PER_WAIT):
+        least = 1 if self.idle_bytes + size > self.limit else BLOCKS_PER_WAIT
+        if len(self.idle.get((size, None), ())) >= least and not driver.is_capturing(stream):
             driver.finish_context()
             self.idle[size, stream] = self.idle.pop((size, None))
-            return self.idle[size, stream].pop()
-        if is_full:
-            self.free_idle()
+            return self.take((size, stream))
         try:
             return driver.allocate(size)
         except MemoryError:
-            self.free_idle()
+            self.shrink_to(0)
         try:
             return driver.allocate(size)
         except MemoryError:
             raise MemoryError(f"the GPU has no room for {size} more bytes") from None
 
-    cdef free_idle(self):
-        driver.finish_context()
-        idle, self.idle = self.idle, {}
-        for addresses in idle.values():
-            for address in addresses:
-                driver.free(address)
+    cdef take(self, tuple shelf):
+        cdef list addresses = self.idle[shelf]
+        if len(addresses) == 1:
+            del self.idle[shelf]
+        self.idle_bytes -= shelf[0]
+        return addresses.pop()
+
+    cdef take_back(self):
+        # A block is dropped on any thread and at any moment, even under the lock. So this never waits for the lock,
+        # and whoever has held that calls this afterwards.
+        while self.returned and self.lock.acquire(False):
+            try:
+                self.shelve_returned()
+            finally:
+                self.lock.release()
+
+    cdef shelve_returned(self):
+        while self.returned:
+            shelf, address = self.returned.pop()
+            addresses = self.idle.pop(shelf, [])
+            addresses.append(address)
+            self.idle[shelf] = addresses  # as the last in the order of the shelves
+            self.idle_bytes += shelf[0]
+        self.shrink_to(self.limit)
+
+    cdef shrink_to(self, most_bytes):
+        while self.idle_bytes > most_bytes:
+            with self.context:
+                driver.free(self.take(next(iter(self.idle))))
