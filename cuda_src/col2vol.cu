@@ -4,8 +4,12 @@
 // Only the taps of a position's phase are visited. A block takes some rows of one phase, and a run of their columns.
 // Its threads go through one phase of the columns after another, so that neighbours read neighbours in col. The sums
 // then pass through shared memory, to be written in the order of vol.
+//
+// A cell may have a single entry, so a thread sums one column of several rows at once, to have as many loads in flight.
 #include "columns.cuh"
 #include "phases.cuh"
+
+constexpr int ROWS_AT_ONCE = sizeof(SUM) == 4 ? 8 : 4;
 
 struct Folding {
     Image vol, col; // col's spatial steps are those of its outputs
@@ -16,7 +20,8 @@ struct Folding {
         Number output, tap_step;
     } axis[3];
     Divisor channels;
-    Divisor block_rows, block_phases, block_positions, block_columns, column_blocks;
+    Divisor row_groups; // of a block, which has ROWS_AT_ONCE rows in each
+    Divisor block_phases, block_positions, block_columns, column_blocks;
     Number rows, pieces, accumulate;
 };
 
@@ -35,7 +40,7 @@ struct Row {
 struct Shared {
     Row row[THREADS];
     Entries column[THREADS];
-    Staged<Real> sums;
+    Staged<Real, 32768> sums;
 };
 
 INLINE Entries entries_of(const Folding &p, int a, Index position) {
@@ -72,46 +77,62 @@ INLINE Row find_row(const Folding &p, Index index) {
     return row;
 }
 
+// The sums of one column, in the rows at `rows` that lie `row_step` apart.
 // SUM is Real, or double where there are so many taps that Real would drift.
 // A thread whose tap meets no output reads the nearest, and drops it, so that the warp stays on one row of col.
-INLINE Real add_entries(const Folding &p, Row row, Entries column) {
-    SUM sum = 0;
-    for (Index plane = 0; plane < row.planes; plane++)
-        for (Index line = 0; line < row.lines; line++) {
-            Unsigned offset = row.col + plane * next_entry(p, 0) + line * next_entry(p, 1) + column.offset;
-            for (Index tap = 0; tap < column.count; tap++, offset += next_tap(p, 2)) {
+INLINE void add_entries(const Folding &p, const Row *rows, int row_step, Entries column, SUM (&sums)[ROWS_AT_ONCE]) {
+    Index planes = 0, lines = 0;
+    UNROLLED for (int i = 0; i < ROWS_AT_ONCE; i++) {
+        planes = greater(planes, rows[i * row_step].planes);
+        lines = greater(lines, rows[i * row_step].lines);
+    }
+    for (Index plane = 0; plane < planes; plane++)
+        for (Index line = 0; line < lines; line++) {
+            unsigned has_line = 0; // a bit for each row
+            Unsigned row_offset[ROWS_AT_ONCE];
+            UNROLLED for (int i = 0; i < ROWS_AT_ONCE; i++) {
+                const Row &row = rows[i * row_step];
+                has_line |= (plane < row.planes && line < row.lines) << i;
+                row_offset[i] = row.col;
+            }
+            Unsigned offset = plane * next_entry(p, 0) + line * next_entry(p, 1) + column.offset;
+            NOT_UNROLLED for (Index tap = 0; tap < column.count; tap++, offset += next_tap(p, 2)) {
                 const Index output = column.output - tap * p.axis[2].shift.value;
                 const Index nearest = output < 0 ? 0 : lesser(output, p.axis[2].output - 1);
-                const Real value = widen(p.col.data[(Index)(offset + nearest * p.col.step[2])]);
-                sum += output == nearest ? value : 0;
+                Element values[ROWS_AT_ONCE] = {};
+                UNROLLED for (int i = 0; i < ROWS_AT_ONCE; i++) if (has_line >> i & 1) values[i] =
+                    p.col.data[(Index)(row_offset[i] + offset + nearest * p.col.step[2])];
+                UNROLLED for (int i = 0; i < ROWS_AT_ONCE; i++) sums[i] += output == nearest ? widen(values[i]) : 0;
             }
         }
-    return sum;
 }
 
-KERNEL(4) col2vol(ARGUMENTS Folding p) {
+KERNEL(ROWS_AT_ONCE == 8 ? 3 : 4) col2vol(ARGUMENTS Folding p) {
     Shared &shared = shared_memory<Shared>();
-    const Index cells = p.block_rows.value * p.block_columns.value;
+    const Index groups = p.row_groups.value, rows = groups * ROWS_AT_ONCE;
     for (Index piece = blockIdx.x; piece < p.pieces; piece += gridDim.x) {
         Index row_block = piece;
         const Index first = p.column_blocks.split(row_block) * p.block_columns.value;
         const Index columns = lesser(p.block_columns.value, p.axis[2].input.value - first);
         __syncthreads();
-        if (threadIdx.x < p.block_rows.value)
-            shared.row[threadIdx.x] = find_row(p, row_block * p.block_rows.value + threadIdx.x);
+        if (threadIdx.x < rows)
+            shared.row[threadIdx.x] = find_row(p, row_block * rows + threadIdx.x);
         if (threadIdx.x < columns)
             shared.column[threadIdx.x] = entries_of(p, 2, first + threadIdx.x);
         __syncthreads();
-        for (Index index = threadIdx.x; index < cells; index += THREADS) {
+        for (Index index = threadIdx.x; index < groups * p.block_columns.value; index += THREADS) {
             Index phase = index;
-            const Index within = p.block_positions.split(phase), row = p.block_rows.split(phase);
+            const Index within = p.block_positions.split(phase), group = p.row_groups.split(phase);
             const Index column = within * p.block_phases.value + phase;
-            if (column < columns)
-                shared.sums[row * p.block_columns.value + column] =
-                    add_entries(p, shared.row[row], shared.column[column]);
+            if (column >= columns)
+                continue;
+            SUM sums[ROWS_AT_ONCE] = {};
+            add_entries(p, &shared.row[group], groups, shared.column[column], sums);
+            UNROLLED for (int i = 0; i < ROWS_AT_ONCE; i++)
+                shared.sums[(group + i * groups) * p.block_columns.value + column] = sums[i];
         }
         __syncthreads();
-        for (Index index = threadIdx.x; index < cells; index += THREADS) {
+        for (Index index = threadIdx.x; index < rows * p.block_columns.value; index += THREADS) {
             Index row = index;
             const Index column = p.block_columns.split(row);
             if (column < columns && shared.row[row].exists) {

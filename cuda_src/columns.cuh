@@ -3,11 +3,10 @@
 
 #include "elements.cuh"
 
-constexpr int STAGED_BYTES = 16384; // of the rows that a block holds in shared memory
-
+// The rows that a block holds in shared memory.
 // A spare cell after every 32 lets a warp take every second, fourth or eighth without a conflict in the banks.
-template <class Cell> struct Staged {
-    static constexpr int CELLS = STAGED_BYTES / sizeof(Cell);
+template <class Cell, int BYTES> struct Staged {
+    static constexpr int CELLS = BYTES / sizeof(Cell);
     Cell cell[CELLS + CELLS / 32];
 
     INLINE Cell &operator[](int index) { return cell[index + index / 32]; }

@@ -113,6 +113,7 @@ template <int ROWS, int COLUMNS, int TERMS = 1> struct Tables {
     Places<FOR_FILTER ? ROWS / TERMS : ROWS> rows;
     Places<THREADS> depths;
     Phase phase[3];
+    alignas(16) Real bias[COLUMNS]; // of the tile's columns, if the pass has one
 
     template <bool OF_PIXELS, int COUNT>
     INLINE void fill(const Convolution &p, Places<COUNT> &table, Index first, Index end) {
@@ -129,7 +130,7 @@ template <int ROWS, int COLUMNS, int TERMS = 1> struct Tables {
         }
     }
 
-    // Ends with the rows' table filled, and all of shared memory free from the tile before.
+    // Ends with the rows' table and the bias filled, and all of shared memory free from the tile before.
     INLINE Tile begin(const Convolution &p, Index piece) {
         const Index first_column = p.column_tiles.split(piece) * COLUMNS, group = p.groups.split(piece);
         __syncthreads();
@@ -150,6 +151,8 @@ template <int ROWS, int COLUMNS, int TERMS = 1> struct Tables {
         const Index all_rows = FOR_FILTER ? count_terms(p, phase) : p.pixels;
         tile.rows = lesser(ROWS, all_rows - tile.row_tile * ROWS);
         fill<!FOR_FILTER>(p, rows, tile.row_tile * ROWS, all_rows);
+        if (!FOR_FILTER && p.bias.data && threadIdx.x < tile.columns)
+            bias[threadIdx.x] = (Real)p.bias.read(tile.first_channel + threadIdx.x);
         __syncthreads();
         return tile;
     }

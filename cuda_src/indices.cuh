@@ -14,7 +14,10 @@
     extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR)
 #define ARGUMENTS const __grid_constant__
 #define INLINE __device__ __forceinline__
+#ifndef UNROLLED // the emulator may have its own
 #define UNROLLED _Pragma("unroll")
+#endif
+#define NOT_UNROLLED _Pragma("unroll 1")
 
 constexpr int THREADS = 256;
 
@@ -64,6 +67,7 @@ template <int ARRAYS> struct Walk {
 };
 
 INLINE Index lesser(Index a, Index b) { return a < b ? a : b; }
+INLINE Index greater(Index a, Index b) { return a > b ? a : b; }
 INLINE bool is_within(Index position, Index length) { return (Unsigned)position < (Unsigned)length; }
 INLINE Index first_of_thread() { return (Index)blockIdx.x * THREADS + (Index)threadIdx.x; }
 INLINE Index threads_in_grid() { return (Index)gridDim.x * THREADS; }

@@ -7,33 +7,60 @@ struct Measurement {
     Sweep<2> sweep;
 };
 
-// Welford's update, on the distances from the thread's first value, so that a large mean does not cancel.
+constexpr int AHEAD = 4; // packs that a thread loads before it needs the first, to keep the memory busy
+
+// Welford's update, on the distances from the first value, so that a large mean does not cancel.
 // All are kept times a factor, which falls as larger values turn up.
+struct RunningMoments {
+    Real factor = LARGEST_FACTOR, first = 0, mean = 0, deviations = 0;
+
+    INLINE void make_room_for(Real peak) {
+        if (peak * factor > LARGEST_SCALED) {
+            const Real smaller = factor_for(peak), fall = smaller / factor;
+            factor = smaller, first *= fall, mean *= fall, deviations *= fall * fall;
+        }
+    }
+
+    // `share` is 1 over the count of values, with this one.
+    INLINE void add(Real x, Real share) {
+        const Real value = x * factor - first, distance = value - mean;
+        mean += distance * share;
+        deviations += distance * (value - mean);
+    }
+};
+
 KERNEL(2) measure_slots(ARGUMENTS Measurement p) {
-    Real count = 0, factor[WIDTH] = {}, first[WIDTH] = {}, mean[WIDTH] = {}, deviations[WIDTH] = {};
-    const auto visit = [&](const Index(&at)[2], auto &, auto &) {
-        Real x[WIDTH];
-        load_reals(p.x + at[1], x);
-        const Real share = 1 / ++count;
-        UNROLLED for (int lane = 0; lane < WIDTH; lane++) {
-            factor[lane] = count == 1 ? LARGEST_FACTOR : factor[lane];
-            if (fabs(x[lane]) * factor[lane] > LARGEST_SCALED && isfinite(x[lane])) {
-                const Real smaller = factor_for(fabs(x[lane])), fall = smaller / factor[lane];
-                factor[lane] = smaller, first[lane] *= fall, mean[lane] *= fall, deviations[lane] *= fall * fall;
+    const auto work = [&](const Cut<2> &cut, auto &, Moments(&moments)[1][WIDTH]) {
+        RunningMoments running[WIDTH];
+        Real count = 0;
+        for (Index turn = 0; cut.has(turn); turn += AHEAD) {
+            // In place of a pack that it lacks, a thread loads its first again.
+            Pack<Element, WIDTH> x[AHEAD];
+            UNROLLED for (int ahead = 0; ahead < AHEAD; ahead++) {
+                Index at[2];
+                cut.locate(cut.has(turn + ahead) ? turn + ahead : turn, at);
+                x[ahead] = load_pack<WIDTH>(p.x + at[1]);
             }
-            first[lane] = count == 1 ? x[lane] * factor[lane] : first[lane];
-            const Real value = x[lane] * factor[lane] - first[lane], distance = value - mean[lane];
-            mean[lane] += distance * share;
-            deviations[lane] += distance * (value - mean[lane]);
+            UNROLLED for (int lane = 0; lane < WIDTH; lane++) {
+                Real peak = 0;
+                UNROLLED for (int ahead = 0; ahead < AHEAD; ahead++) {
+                    const Real value = widen(x[ahead].at[lane]);
+                    peak = isfinite(value) ? fmax(peak, fabs(value)) : peak;
+                }
+                running[lane].make_room_for(peak);
+                if (turn == 0)
+                    running[lane].first = widen(x[0].at[lane]) * running[lane].factor;
+            }
+            UNROLLED for (int ahead = 0; ahead < AHEAD; ahead++) if (cut.has(turn + ahead)) {
+                const Real share = 1 / ++count;
+                UNROLLED for (int lane = 0; lane < WIDTH; lane++) running[lane].add(widen(x[ahead].at[lane]), share);
+            }
         }
-    };
-    const auto end = [&](Moments(&moments)[1][WIDTH]) {
         UNROLLED for (int lane = 0; lane < WIDTH; lane++) {
-            moments[0][lane] =
-                count ? unscaled(count, (double)first[lane] + mean[lane], deviations[lane], factor[lane]) : Moments{};
-            mean[lane] = deviations[lane] = 0;
+            const RunningMoments &own = running[lane];
+            if (count > 0)
+                moments[0][lane] = unscaled(count, (double)own.first + own.mean, own.deviations, own.factor);
         }
-        count = 0;
     };
-    run_sweep<1, Moments>(p.sweep, Nothing(), visit, end);
+    for_each_cut<1, Moments>(p.sweep, Nothing(), work);
 }

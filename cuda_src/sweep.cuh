@@ -46,10 +46,27 @@ INLINE void read_slots(const Sweep<ARRAYS> &p, Index first_kept, int kept_lane, 
     }
 }
 
-// Takes read(slot) for each lane of the thread's pack. Then calls visit(offsets, those, sums) for each pack of its cut,
-// and at last end(sums).
-template <int SUMS, class Sum = Real, int ARRAYS, class Read, class Visit, class End = Nothing>
-INLINE void run_sweep(const Sweep<ARRAYS> &p, Read read, Visit visit, End end = {}) {
+// The packs of one cut that fall to a thread. It takes one in each turn.
+template <int ARRAYS> struct Cut {
+    const Walk<ARRAYS> &summed;
+    Index origin[ARRAYS];   // the offsets of the thread's place on the kept axes
+    Index first, step, end; // on the summed axes; `end` is 0 for a thread that has no such place
+    Index turns;            // the same in the whole block, so a thread may have no pack in the last
+
+    INLINE bool has(Index turn) const { return first + turn * step < end; }
+
+    // Of a pack that it has.
+    INLINE void locate(Index turn, Index (&offset)[ARRAYS]) const {
+        UNROLLED for (int array = 0; array < ARRAYS; array++) offset[array] = origin[array];
+        summed.advance(first + turn * step, offset);
+    }
+};
+
+// For each of the block's cuts, takes read(slot) for each lane of the thread's packs, calls work(cut, those, sums) on
+// every thread, and stores the block's totals of the sums. `work` may use shared memory, and must end with a barrier
+// then.
+template <int SUMS, class Sum = Real, int ARRAYS, class Read, class Work>
+INLINE void for_each_cut(const Sweep<ARRAYS> &p, Read read, Work work) {
     const int thread = threadIdx.x, kept_threads = 1 << (int)p.kept_bits, summed_threads = THREADS >> (int)p.kept_bits;
     const int summed_bits = 8 - (int)p.kept_bits;
     static_assert(THREADS == 1 << 8);
@@ -57,24 +74,19 @@ INLINE void run_sweep(const Sweep<ARRAYS> &p, Read read, Visit visit, End end = 
     const int summed_lane = p.fastest_is_kept ? thread >> (int)p.kept_bits : thread & (summed_threads - 1);
 
     for (Index piece = blockIdx.x; piece < p.pieces; piece += gridDim.x) {
-        Index cut = piece, origin[ARRAYS] = {};
-        const Index first_kept = p.kept_blocks.split(cut) * kept_threads, kept = first_kept + kept_lane;
+        Index number = piece;
+        const Index first_kept = p.kept_blocks.split(number) * kept_threads, kept = first_kept + kept_lane;
         decltype(read(0)) slots[WIDTH];
         if constexpr (sizeof *slots > sizeof(Nothing))
             read_slots(p, first_kept, kept_lane, read, slots);
         const bool active = kept < p.kept.count;
+        const Index start = number * p.cut_length, end = lesser(start + p.cut_length, p.summed.count);
+        const Index turns = (end - start + summed_threads - 1) >> summed_bits;
+        Cut<ARRAYS> cut = {p.summed, {}, start + summed_lane, summed_threads, active ? end : 0, turns};
+        if (active)
+            p.kept.advance(kept, cut.origin);
         Sum sums[SUMS ? SUMS : 1][WIDTH] = {};
-        if (active) {
-            p.kept.advance(kept, origin);
-            const Index last = lesser((cut + 1) * p.cut_length, p.summed.count);
-            for (Index index = cut * p.cut_length + summed_lane; index < last; index += summed_threads) {
-                Index offset[ARRAYS];
-                UNROLLED for (int array = 0; array < ARRAYS; array++) offset[array] = origin[array];
-                p.summed.advance(index, offset);
-                visit(offset, slots, sums);
-            }
-            end(sums);
-        }
+        work(cut, slots, sums);
         if constexpr (SUMS > 0) {
             if (!p.partials)
                 continue;
@@ -94,9 +106,21 @@ INLINE void run_sweep(const Sweep<ARRAYS> &p, Read read, Visit visit, End end = 
             }
             for (int sum = 0; sum < SUMS && active && summed_lane == 0; sum++)
                 for (int lane = 0; lane < lanes; lane++)
-                    ((Sum *)p.partials)[(cut * SUMS + sum) * p.slots + origin[SLOT] + lane * p.slot_step] =
+                    ((Sum *)p.partials)[(number * SUMS + sum) * p.slots + cut.origin[SLOT] + lane * p.slot_step] =
                         tree[sum][lane][thread];
             __syncthreads();
         }
     }
+}
+
+// The same, where the work is visit(offsets, slots, sums) for one pack after another.
+template <int SUMS, int ARRAYS, class Read, class Visit>
+INLINE void run_sweep(const Sweep<ARRAYS> &p, Read read, Visit visit) {
+    for_each_cut<SUMS>(p, read, [&](const Cut<ARRAYS> &cut, const auto &slots, auto &sums) {
+        for (Index turn = 0; cut.has(turn); turn++) {
+            Index offset[ARRAYS];
+            cut.locate(turn, offset);
+            visit(offset, slots, sums);
+        }
+    });
 }

@@ -8,7 +8,7 @@ template <int ROWS, int COLUMNS> using Results = Real[ROWS][COLUMNS + 4]; // the
 
 template <int COUNT, int ROWS, int COLUMNS>
 INLINE void store_image_packs(const Convolution &p, const Tile &tile, const Places<ROWS> &rows,
-                              const Results<ROWS, COLUMNS> &results) {
+                              const Real (&biases)[COLUMNS], const Results<ROWS, COLUMNS> &results) {
     constexpr int PACKS = COLUMNS / COUNT;
     for (int index = threadIdx.x; index < ROWS * PACKS; index += THREADS) {
         const bool by_rows = COUNT == 1 && p.image_is_planar;
@@ -18,8 +18,10 @@ INLINE void store_image_packs(const Convolution &p, const Tile &tile, const Plac
             continue;
         const Index channel = tile.first_channel + column;
         Pack<Real, COUNT> values = load_pack<COUNT>(&results[row][column]);
-        if (p.bias.data)
-            UNROLLED for (int lane = 0; lane < COUNT; lane++) values.at[lane] += (Real)p.bias.read(channel + lane);
+        if (p.bias.data) {
+            const Pack<Real, COUNT> bias = load_pack<COUNT>(&biases[column]);
+            UNROLLED for (int lane = 0; lane < COUNT; lane++) values.at[lane] += bias.at[lane];
+        }
         store_reals(p.image.data + (rows.other[row] + channel * p.image.channel_step), values.at, p.accumulate);
     }
 }
@@ -72,9 +74,9 @@ INLINE void store_tile(const Convolution &p, const Tile &tile, const Tables<ROWS
         if (p.skips_cells)
             clear_unread<ROWS, COLUMNS>(p, rows, tables.phase, results);
         if (p.image_in_packs)
-            store_image_packs<16 / sizeof(Element), ROWS, COLUMNS>(p, tile, rows, results);
+            store_image_packs<16 / sizeof(Element), ROWS, COLUMNS>(p, tile, rows, tables.bias, results);
         else
-            store_image_packs<1, ROWS, COLUMNS>(p, tile, rows, results);
+            store_image_packs<1, ROWS, COLUMNS>(p, tile, rows, tables.bias, results);
         if (p.moments)
             store_moments<ROWS, COLUMNS>(p, tile, results);
     }

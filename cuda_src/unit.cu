@@ -92,7 +92,8 @@ INLINE void store_bits(const Unit &p, Index first, unsigned bits) {
     }
 }
 
-KERNEL(2) normalise(ARGUMENTS Unit p) {
+// With fewer blocks, the one load of a unit without z would leave the memory idle.
+KERNEL(BRANCHES == 1 && !CURVED && INDEX_BITS == 32 && sizeof(Real) == 4 ? 4 : 2) normalise(ARGUMENTS Unit p) {
     const auto visit = [&](const Index(&at)[ARRAYS], const Slots &slots, auto &) {
         Centred centred;
         Real t[WIDTH];

@@ -58,11 +58,30 @@ KERNEL(4) vol2col(ARGUMENTS Unfolding p) {
     }
 }
 
+using StagedCells = Staged<Element, 16384>;
+constexpr int AHEAD = sizeof(Element) <= 4 ? 8 : sizeof(Element) <= 8 ? 4 : 1; // loads that a thread has in flight
+
+// Brings the cells that these rows read with these taps into shared memory, one row after another.
+INLINE void stage_rows(const Unfolding &p, const Row *rows, Index count, Index kd, Index kh, StagedCells &staged) {
+    const Index end = count * p.axis[2].input.value;
+    for (Index first = threadIdx.x; first < end; first += AHEAD * THREADS) {
+        Element values[AHEAD] = {};
+        UNROLLED for (int ahead = 0; ahead < AHEAD; ahead++) {
+            Index row = first + ahead * THREADS;
+            const Index w = p.axis[2].input.split(row);
+            if (const Element *cells = row < count ? cells_of(p, rows[row], kd, kh) : nullptr)
+                values[ahead] = cells[w * p.vol.step[2]];
+        }
+        UNROLLED for (int ahead = 0; ahead < AHEAD; ahead++) if (first + ahead * THREADS < end)
+            staged[first + ahead * THREADS] = values[ahead];
+    }
+}
+
 // Under a stride, neighbouring outputs read cells that lie apart. So whole rows come in through shared memory.
 KERNEL(4) staged_vol2col(ARGUMENTS Unfolding p) {
     struct Shared {
         Row row[THREADS];
-        Staged<Element> cells;
+        StagedCells cells;
     } &shared = shared_memory<Shared>();
     const Index width = p.axis[2].input.value;
     for (Index first = (Index)blockIdx.x * p.block_rows; first < p.rows; first += (Index)gridDim.x * p.block_rows) {
@@ -73,12 +92,7 @@ KERNEL(4) staged_vol2col(ARGUMENTS Unfolding p) {
         for (Index kd = 0; kd < p.axis[0].kernel; kd++)
             for (Index kh = 0; kh < p.axis[1].kernel; kh++) {
                 __syncthreads();
-                for (Index index = threadIdx.x; index < rows * width; index += THREADS) {
-                    Index row = index;
-                    const Index w = p.axis[2].input.split(row);
-                    const Element *cells = cells_of(p, shared.row[row], kd, kh);
-                    shared.cells[index] = cells ? cells[w * p.vol.step[2]] : Element();
-                }
+                stage_rows(p, shared.row, rows, kd, kh, shared.cells);
                 __syncthreads();
                 for (Index index = threadIdx.x; index < rows * p.axis[2].output.value; index += THREADS) {
                     Index row = index;

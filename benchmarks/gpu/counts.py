@@ -1,24 +1,22 @@
 """What the emulator counts of a call's kernels, and what nvcc says of them. Its README has the rules."""
 
 import ctypes
-import functools
 import json
-import os
-import re
-import subprocess
 from dataclasses import dataclass, replace
 from typing import Any
 from unittest.mock import patch
 
+from benchmarks.gpu.assembly import Assembly, assembly_of
 from benchmarks.gpu.work import on_the_gpu, operands_of
 from benchmarks.workloads.cases import Case
 from benchmarks.workloads.layers import Columns, Layer, Slice
 from convgrad._gpu.runtime import compiler, driver
 from convgrad._gpu.runtime.calls import plans
 from convgrad._gpu.runtime.device import Device, open_device
+from convgrad._gpu.runtime.device import Kernel as Planned
 from convgrad._gpu.runtime.launches import THREADS
 
-SECTOR_BYTES = 32
+SECTOR_BYTES, WARP = 32, 32
 # Of one of an H100's multiprocessors.
 REGISTERS, SHARED_BYTES, MOST_WARPS = 2**16, 228 * 1024, 64
 REGISTER_UNIT, RESERVED_SHARED_BYTES = 8, 1024  # per thread, and per block
@@ -27,8 +25,8 @@ REGISTER_UNIT, RESERVED_SHARED_BYTES = 8, 1024  # per thread, and per block
 @dataclass(frozen=True)
 class Kernel:
     kernel: str
-    file: str
-    defines: compiler.Defines
+    variant: compiler.Variant
+    shared_bytes: int
     loads: int  # by single threads, of any width
     loaded_bytes: int
     load_sectors: int
@@ -40,23 +38,19 @@ class Kernel:
     main_loop_conflicts: int
 
     @property
-    def registers_and_spills(self) -> tuple[int, int]:
-        pattern = rf"properties for {self.kernel}\n.*?(\d+) bytes spill stores.*\n.*?Used (\d+) registers"
-        ((spills, registers),) = re.findall(pattern, _report_of(self.file, self.defines))
-        return int(registers), int(spills)
+    def assembly(self) -> Assembly:
+        return assembly_of(self.kernel, self.variant)
 
     @property
     def resident_warps(self) -> int:
-        registers = -(-self.registers_and_spills[0] // REGISTER_UNIT) * REGISTER_UNIT
-        shared = int(dict(self.defines)["SHARED_BYTES"]) + RESERVED_SHARED_BYTES
-        return min(min(REGISTERS // (registers * THREADS), SHARED_BYTES // shared) * THREADS // 32, MOST_WARPS)
+        registers = -(-self.assembly.registers // REGISTER_UNIT) * REGISTER_UNIT
+        blocks = min(REGISTERS // (registers * THREADS), SHARED_BYTES // (self.shared_bytes + RESERVED_SHARED_BYTES))
+        return min(blocks * THREADS // WARP, MOST_WARPS)
 
-
-@functools.cache
-def _report_of(file: str, defines: compiler.Defines) -> str:
-    command = [os.environ["CUDA_EMULATOR_NVCC"], "-cubin", "-arch=sm_90", "-Xptxas=-v", "-o", os.devnull]
-    command += [*compiler.options_for(defines), str(compiler.SOURCES / file)]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    @property
+    def bytes_in_flight(self) -> int:
+        """Of a multiprocessor. An H100 needs about 14 KB to hide its memory's latency."""
+        return self.resident_warps * WARP * self.assembly.bytes_in_flight
 
 
 def total(kernels: list[Kernel], count: str) -> int:
@@ -80,19 +74,25 @@ def sample(layer: Layer) -> Layer:
 
 
 def count_call(case: Case) -> list[Kernel]:
-    call, function = on_the_gpu(case, operands_of(case)), Device.function
+    call, load, planned = on_the_gpu(case, operands_of(case)), Device.load, list[Planned]()
 
-    def counted(device: Device, file: str, name: str, defines: compiler.Defines, shared_bytes: int) -> int:
-        return function(device, file, name, (*defines, ("COUNTED", 1)), shared_bytes)
+    def counted(device: Device, kernels: list[Planned]) -> list[int]:
+        planned.extend(kernels)
+        variants = [kernel.variant._replace(defines=(*kernel.variant.defines, ("COUNTED", 1))) for kernel in kernels]
+        return load(
+            device, [kernel._replace(variant=variant) for kernel, variant in zip(kernels, variants, strict=True)]
+        )
 
     emulator: Any = ctypes.CDLL("libcuda.so.1")
     emulator.emulator_stop_counting.restype = ctypes.c_char_p
     plans.clear()
-    with open_device(), patch.object(Device, "function", autospec=True, side_effect=counted) as planned:
+    with open_device(), patch.object(Device, "load", counted):
         driver.finish_context()
         emulator.emulator_start_counting()
         call.run()
         driver.finish_context()
     plans.clear()
-    launches = zip(planned.call_args_list, emulator.emulator_stop_counting().splitlines(), strict=True)
-    return [Kernel(file=asked.args[1], defines=asked.args[3], **json.loads(line)) for asked, line in launches]
+    launches = zip(planned, emulator.emulator_stop_counting().splitlines(), strict=True)
+    return [
+        Kernel(variant=asked.variant, shared_bytes=asked.shared_bytes, **json.loads(line)) for asked, line in launches
+    ]

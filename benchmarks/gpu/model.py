@@ -12,7 +12,7 @@ from benchmarks.workloads.cases import Case
 from benchmarks.workloads.layers import Conv
 
 HEADER = ["layer", "", "kernel", "of sectors", "loads used", "stores used", "conflicts", "in main loop"]
-HEADER += ["registers", "spills", "warps", "loads per dy"]
+HEADER += ["registers", "spills", "warps", "KB in flight", "loads per dy"]
 MINOR_SHARE = 0.02  # of a call's sectors: a kernel under it gets no row
 CALLS = 20
 
@@ -36,10 +36,11 @@ def rows_of(case: Case) -> list[list[str]]:
         if isinstance(layer, Conv) and layer.kind == "depthwise"
         else NOTHING
     )
-    rows = [[layer.name, f"{short_layout(case.layout)}, {case.dtype}", "all", "", *traffic(kernels), "", "", "", loads]]
+    rows = [[layer.name, f"{short_layout(case.layout)}, {case.dtype}", "all", "", *traffic(kernels), *[""] * 4, loads]]
     for kernel in kernels:
         if (share := sectors([kernel]) / sectors(kernels)) >= MINOR_SHARE:
-            occupancy = map(str, (*kernel.registers_and_spills, kernel.resident_warps))
+            code, in_flight = kernel.assembly, round(kernel.bytes_in_flight / 1024)
+            occupancy = map(str, (code.registers, code.spilled_bytes, kernel.resident_warps, in_flight or NOTHING))
             rows.append(["", "", kernel.kernel, percent(share), *traffic([kernel]), *occupancy, ""])
     return rows
 

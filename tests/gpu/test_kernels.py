@@ -1,6 +1,7 @@
 """Paths that only the GPU has. The operation tests, with --device=cuda, cover the rest."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -111,6 +112,29 @@ def test_depthwise_on_packs_of_channels(mirrored, name, dtype):
 def test_stencils(mirrored, launched, name, dtype, order):
     ConvTrial(STENCILS[name], dtype, integers, images_in(order), accumulate=order == LAST).verify("direct")
     assert {"stencil", "stencil_sums"} <= names(launched)
+
+
+@pytest.mark.parametrize("channels", [8, 72])
+@pytest.mark.parametrize("name", STENCILS)
+def test_stencils_on_16_bit_channels_in_eights(mirrored, launched, name, channels):
+    layer, dtype = STENCILS[name], FLOAT16 if channels == 8 else BFLOAT16
+    layer = replace(layer, x=(layer.x[0], channels, *layer.x[2:]), w=(channels, *layer.w[1:]))
+    ConvTrial(layer, dtype, integers, images_in(LAST), accumulate=channels == 8).verify("direct")
+    assert {(launch["name"], launch["STAGED"]) for launch in launched if "STAGED" in launch} == {
+        ("stencil", 1),
+        ("stencil_sums", 1),
+    }
+
+
+@pytest.mark.parametrize(
+    ("details", "is_staged"),
+    [({"offset": 2}, 0), ({"margin": 4}, 0), ({"margin": 8}, 1), ({"steps": (-1, 2)}, 1)],
+    ids=repr,
+)
+def test_stencils_on_eights_that_lie_apart(mirrored, launched, details, is_staged):
+    layer = Layer((2, 16, 9, 7), (16, 1, 3, 3), padding=1)
+    ConvTrial(layer, FLOAT16, integers, images_in(LAST, **details)).verify("direct")
+    assert {launch["STAGED"] for launch in launched if "STAGED" in launch} == {is_staged}
 
 
 @pytest.mark.parametrize("name", ["3x3", "3x3 at stride 2"])

@@ -62,7 +62,7 @@ def test_the_main_loop_of_the_tensor_cores(counts, name):
     assert len(products) == 2
     for kernel in products:
         assert kernel.main_loop_wavefronts > 0 == kernel.main_loop_conflicts
-        assert kernel.registers_and_spills[1] == 0
+        assert kernel.assembly.spilled_bytes == 0
         assert kernel.resident_warps >= 8
 
 
@@ -72,3 +72,61 @@ def test_the_main_loop_of_the_tensor_cores(counts, name):
 def test_depthwise_gradients_keep_their_window_in_registers(counts, name, layout):
     layer, kernels = sampled(counts, Case("conv_grad", LAYERS[name], layout))
     assert counts.total(kernels, "loads") <= 4 * prod(layer.y)
+
+
+def listing(*lines):
+    return "\n".join(line if line.endswith(":") else f"        /*0000*/    {line} ;" for line in lines)
+
+
+def in_a_loop(*lines):
+    return listing(".L_x_1:", *lines, "@P0 BRA `(.L_x_1)")
+
+
+LOAD = "LDG.E.128 R{}, desc[UR4][R2.64]"
+COPY = "LDGSTS.E.BYPASS.128 [R9], desc[UR4][R2.64], P1", "LDGDEPBAR"
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        (in_a_loop(LOAD.format(4), "FADD R20, R7, R20", LOAD.format(8), "FADD R20, R8, R20"), 16),
+        (in_a_loop(LOAD.format(4), "@P1 LDG.E.U16 R8, desc[UR4][R2.64]", "STS [R1], R8"), 18),
+        (in_a_loop(LOAD.format(4), "MOV R20, R8", LOAD.format(8), "MOV R20, R4"), 32),
+        (in_a_loop(*COPY, "DEPBAR.LE SB0, 0x2"), 48),
+        (in_a_loop(LOAD.format(4), LOAD.format(8), ".L_x_2:", "LDG.E R12, desc[UR4][R2.64]", "BRA `(.L_x_2)"), 4),
+        (listing(LOAD.format(4)), 0),
+    ],
+    ids=["one by one", "together", "overlapping", "copies", "inner loop", "no loop"],
+)
+def test_the_bytes_in_flight_of_known_loops(counts, code, expected):
+    from benchmarks.gpu.assembly import bytes_in_flight
+
+    assert bytes_in_flight(code) == expected
+
+
+@pytest.mark.parametrize(
+    ("case", "name"),
+    [
+        (Case("normalize", PRELUS[1]), "measure_slots"),
+        (Case("normalize", PRELUS[1], LAST, "float16"), "measure_slots"),
+        (Case("col2vol", COLUMNS[0]), "col2vol"),
+        (Case("vol2col", COLUMNS[1]), "staged_vol2col"),
+        *(
+            (Case("conv_grad", LAYERS[name], layout, dtype), "stencil_sums")
+            for name in ("mobilenet_dw", "mobilenet_dw_down", "convnext_dw7")
+            for layout, dtype in ((FIRST, "float32"), (LAST, "float16"))
+        ),
+    ],
+    ids=lambda value: getattr(getattr(value, "layer", None), "name", value),
+)
+def test_enough_loads_are_in_flight_for_an_h100(counts, case, name):
+    from benchmarks.gpu.work import shrunk
+
+    kernels = counts.count_call(replace(case, layer=shrunk(case.layer)))
+    (kernel,) = [kernel for kernel in kernels if kernel.kernel == name]
+    assert kernel.bytes_in_flight >= 14 * 1024
+
+
+def test_16_bit_depthwise_layers_load_16_bytes_at_a_time(counts):
+    layer, (stencil, _) = sampled(counts, Case("conv_grad", LAYERS["mobilenet_dw"], LAST, "float16"))
+    assert stencil.loads <= prod(layer.y) / 2

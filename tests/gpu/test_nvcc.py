@@ -12,6 +12,8 @@ SOURCES = Path(__file__).resolve().parents[2] / "cuda_src"
 FLOAT32, FLOAT64, FLOAT16, BFLOAT16 = (f"KIND={kind}" for kind in range(4))
 FOUR_BYTES = "ITEM_BYTES=4 ITEM_ALIGNMENT=4"
 ORDERS = "SOURCE_IS_PLANAR=0", "SOURCE_IS_PLANAR=1"
+STAGINGS = "STAGED=0", "STAGED=1"
+LARGE_STENCILS = "DEPTH_TAPS=1 SIDE=7", "DEPTH_TAPS=3 SIDE=3"
 PASSES = "FOR_FILTER=0", "FOR_FILTER=1"
 
 
@@ -23,14 +25,16 @@ HOT = [
     *variants("vol2col.cu", [FOUR_BYTES]),
     *variants("col2vol.cu", [f"{FLOAT32} SUM=float"]),
     *variants("border.cu", [FOUR_BYTES, f"{FLOAT32} SUM=float"]),
-    *variants("measure.cu", [f"{FLOAT16} WIDTH=8"]),
-    *variants("stencil.cu", [f"{FLOAT16} WIDTH=2 DEPTH_TAPS=1 SIDE=3"], ["STRIDE=1", "STRIDE=2"]),
-    *variants("stencil.cu", [f"{FLOAT32} WIDTH=1 STRIDE=1"], ["DEPTH_TAPS=1 SIDE=7", "DEPTH_TAPS=3 SIDE=3"]),
+    *variants("measure.cu", [f"{FLOAT16} WIDTH=8", f"{FLOAT32} WIDTH=4"]),
+    *variants("stencil.cu", [f"{FLOAT16} WIDTH=2 DEPTH_TAPS=1 SIDE=3"], ["STRIDE=1", "STRIDE=2"], STAGINGS),
+    *variants("stencil.cu", [f"{FLOAT32} WIDTH=2 DEPTH_TAPS=1 SIDE=3 STAGED=0"], ["STRIDE=1", "STRIDE=2"]),
+    *variants("stencil.cu", [f"{FLOAT32} STAGED=0", f"{FLOAT16} STAGED=1"], ["WIDTH=1 STRIDE=1"], LARGE_STENCILS),
     *variants("slices.cu", [f"{FOUR_BYTES} WIDTH=4"]),
     *variants("transpose.cu", [FOUR_BYTES]),
     *variants("prelu.cu", [f"{FLOAT32} WIDTH=4", f"{FLOAT16} WIDTH=8"]),
     *variants("bias.cu", [f"{BFLOAT16} WIDTH=8"]),
     *variants("unit.cu", [f"{FLOAT16} WIDTH=8 BRANCHES=1", f"{FLOAT32} WIDTH=4 BRANCHES=2"], ["CURVED=0", "CURVED=1"]),
+    *variants("unit.cu", [f"{FLOAT32} WIDTH=4", f"{BFLOAT16} WIDTH=8"], ["BRANCHES=1 CURVED=0"]),
     *variants("conv_mma.cu", [f"{FLOAT16} TILE_COLUMNS=128", f"{BFLOAT16} TILE_COLUMNS=32"], PASSES),
     *variants("conv_fma.cu", [f"{FLOAT32} SUM=float", f"{FLOAT64} SUM=double"], ORDERS, PASSES),
     *variants("depthwise.cu", [f"{FLOAT32} TILE_COLUMNS=64", f"{FLOAT16} TILE_COLUMNS=16"], ["SUM=float"], PASSES),
@@ -40,7 +44,8 @@ HOT = [
 ]
 RARE = [
     "vol2col.cu ITEM_BYTES=32 ITEM_ALIGNMENT=8",
-    f"stencil.cu {FLOAT64} WIDTH=1 DEPTH_TAPS=1 SIDE=5 STRIDE=2",
+    f"stencil.cu {FLOAT64} WIDTH=1 DEPTH_TAPS=1 SIDE=5 STRIDE=2 STAGED=0",
+    f"stencil.cu {BFLOAT16} WIDTH=1 DEPTH_TAPS=3 SIDE=3 STRIDE=2 STAGED=1",
     f"measure.cu {FLOAT64} WIDTH=1",
     f"col2vol.cu {BFLOAT16} SUM=double",
     f"slices.cu {FLOAT16} WIDTH=8",

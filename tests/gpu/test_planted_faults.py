@@ -71,6 +71,13 @@ FAULTS = {
         "mma",
         "wrong|race",
     ),
+    "no wait for a row": (
+        "stencil_rows.cuh",
+        "wait_for_copies<STAGES - 2>",
+        "wait_for_copies<STAGES - 1>",
+        "wide stencil",
+        "wrong|race",
+    ),
     "fragments exchanged": ("conv_mma.cu", "load_matrices<true>(b[n]", "load_matrices<false>(b[n]", "mma", "wrong"),
     "misaligned pack": (
         "conv_mma.cu",

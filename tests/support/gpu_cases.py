@@ -69,6 +69,7 @@ SMALL_CASES = {
     "depthwise": lambda: convolution(Layer((3, 12, 17, 15), (12, 1, 3, 5), padding=1), FLOAT32, LAST),
     "border": lambda: convolution(Layer((2, 3, 4, 7), (9, 3, 3, 3), padding=5, padding_mode="reflect"), FLOAT32, FIRST),
     "stencil": lambda: convolution(Layer((2, 6, 19, 7), (6, 1, 3, 3), padding=1), FLOAT32, LAST),
+    "wide stencil": lambda: convolution(Layer((2, 24, 19, 7), (24, 1, 3, 3), padding=1), FLOAT16, LAST),
     "unit": lambda: unit(Layer((2, 9, 13, 11), (10, 9, 3, 3), padding=1), FLOAT32, FIRST, "shortcut"),
     "wide unit": lambda: unit(Layer((2, 8, 5, 6), (16, 8, 1, 1)), FLOAT16, LAST, "added"),
     "batch norm": lambda: norm(0, FLOAT32, "leaky_relu"),

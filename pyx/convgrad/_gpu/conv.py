@@ -47,7 +47,7 @@ def _choose_kernel(source: View, ins: int, outs: int, channels: int, terms: int,
 
 def _shared_bytes(kernel: _Kernel, real_bytes: int, index_bits: int) -> int:
     """The size of the kernel's `Shared`, which fails to compile if this is too little."""
-    tables = (5 * (kernel.rows + THREADS) + 16) * index_bits // 8 + 32
+    tables = (5 * (kernel.rows + THREADS) + 16) * index_bits // 8 + kernel.columns * real_bytes + 32
     results = kernel.result_rows * (kernel.columns + 4) * real_bytes
     slabs = 3 * 2 * (128 * 40 + 32 * (kernel.columns + 8)) if kernel.name == "conv_mma" else 0
     return tables + max(results, slabs)

@@ -3,12 +3,12 @@
 import math
 
 from convgrad._gpu.runtime.geometry import Geometry
-from convgrad._gpu.runtime.launches import Launches, ceil_div
+from convgrad._gpu.runtime.launches import THREADS, Launches, ceil_div
 from convgrad._gpu.runtime.views import BATCH, CHANNEL, Axis, View
 from convgrad._gpu.sweep import Sweep
 from convgrad._gpu.totals import add_up, real_type
 
-_CELLS = 2  # as in stencil.cu
+_CELLS, _STAGES, _SPARE = 2, 4, 8  # as in stencil_rows.cuh
 _STRIP_ROWS = 16  # each strip loads the rows of dy above it again
 _FILTERS = (1, 3, 3), (1, 5, 5), (1, 7, 7), (3, 3, 3)
 _MOST_FILTER_BYTES = 200  # a thread holds the weights, their sums and about as much of dy
@@ -26,6 +26,14 @@ def suits(x: View, dy: View, geometry: Geometry) -> bool:
         and height.stride == width.stride <= 2
         and all(axis.dilation == 1 for axis in axes)
     )
+
+
+def _staged_bytes(geometry: Geometry, entry_bytes: int) -> int:
+    """The size of the stages in stencil_rows.cuh, which fails to compile if this is too little."""
+    depth, _, width = geometry.axes
+    dy_entries = depth.kernel * (_CELLS + ceil_div(width.kernel, width.stride) - 1)
+    x_entries = _CELLS * width.stride**2
+    return _STAGES * (dy_entries + x_entries) * (THREADS + _SPARE) * entry_bytes
 
 
 def forward(
@@ -56,6 +64,8 @@ def backward(
     strip_rows = ceil_div(len(rows), ceil_div(len(rows), _STRIP_ROWS))
     images = [image for image in (x, dy, dx) if image]
     in_pairs = taps == 9 and dy.dtype.itemsize < 8 and all(image.has_packs(CHANNEL, 2) for image in images)
+    lanes = 2 if in_pairs else 1
+    is_staged = dy.dtype.itemsize == 2 and all(image.has_packs(CHANNEL, 8) for image in (x, dy) if image)
 
     channel = Axis(channels, (1, 0, 0, 0, 0))
     pixels = [
@@ -64,10 +74,10 @@ def backward(
         Axis(depth.input, (0, 0, 1, 0, 0)),
         Axis(dy.shape[BATCH], (0, 1, 0, 0, 0)),
     ]
-    axes = [*pixels, channel] if images[0].is_planar and not in_pairs else [channel, *pixels]
+    axes = [*pixels, channel] if images[0].is_planar and not (in_pairs or is_staged) else [channel, *pixels]
     reach = max(*(view.reach for view in (*images, w, bias) if view), *(axis.reach for axis in geometry.axes))
     sums = taps if dw else 0, channels
-    sweep = Sweep(launches, axes, dy.dtype, 2 if in_pairs else 1, reach, sums, terms=strip_rows * _CELLS)
+    sweep = Sweep(launches, axes, dy.dtype, lanes, reach, sums, terms=strip_rows * _CELLS)
     fields = dict(
         x=x,
         w=w,
@@ -82,8 +92,9 @@ def backward(
         accumulate=accumulate,
         sweep=sweep.fields,
     )
-    variant = dict(DEPTH_TAPS=depth.kernel, SIDE=width.kernel, STRIDE=width.stride)
-    sweep.launch("stencil.cu", "stencil_sums" if dw else "stencil", fields, taps, taps + 1, **variant)
+    variant = dict(DEPTH_TAPS=depth.kernel, SIDE=width.kernel, STRIDE=width.stride, STAGED=int(is_staged))
+    work_bytes = _staged_bytes(geometry, lanes * dy.dtype.itemsize) if is_staged else 0
+    sweep.launch("stencil.cu", "stencil_sums" if dw else "stencil", fields, taps, taps + 1, work_bytes, **variant)
     if dw:
         by_tap = dw.transposed((2, 3, 4, 1, 0))
         add_up(launches, sweep.partial_sums(None, by_tap.shape), by_tap, accumulate)

@@ -98,18 +98,25 @@ class Sweep:
         )
 
     def launch(
-        self, file: str, name: str, fields: dict[str, Any], most_sums: int, slot_values: int = 0, **variant: Any
+        self,
+        file: str,
+        name: str,
+        fields: dict[str, Any],
+        most_sums: int,
+        slot_values: int = 0,
+        work_bytes: int = 0,
+        **variant: Any,
     ) -> None:
         """`most_sums` is the most that a kernel of this file takes, so that they are all one variant.
 
-        `slot_values` is how many it reads for a slot.
+        `slot_values` is how many it reads for a slot, and `work_bytes` the shared memory that it uses in between.
         """
         if self._is_empty:
             return
         pieces = self._kept_blocks * self._cuts
         reach = self._reach if self._partials is None else max(self._reach, self._partials.reach)
         arguments = Arguments(fields, reach, max(len(self._kept), len(self._summed)))
-        shared = max(most_sums * self.width, slot_values) * THREADS * self._sum_dtype.itemsize
+        shared = max(max(most_sums * self.width, slot_values) * THREADS * self._sum_dtype.itemsize, work_bytes)
         self._launches.add(
             file, name, pieces, arguments, shared, KIND=kind_of(self._dtype), WIDTH=self.width, **variant
         )

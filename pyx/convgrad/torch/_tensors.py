@@ -102,6 +102,7 @@ def where_torch_runs(tensor: Tensor) -> AbstractContextManager[None]:
     if tensor.is_cuda:
         device = tensor.device
         return convgrad.cuda.stream(
-            torch.cuda.current_stream(device), allocator=lambda size: torch.empty(size, dtype=torch.uint8, device=device)
+            torch.cuda.current_stream(device),
+            allocator=lambda size: torch.empty(size, dtype=torch.uint8, device=device),
         )
     return convgrad.threads(torch.get_num_threads())

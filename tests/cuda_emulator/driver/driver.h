@@ -44,7 +44,7 @@ CUresult enqueue(CUstream stream, std::function<void()> work);
 CUresult finish(CUstream stream);
 CUresult finish_all();
 CUgraph captured_by(CUstream stream); // or null
-bool spoils_a_capture(); // for the calls that no thread may make while a graph is captured
+bool spoils_a_capture();              // for the calls that no thread may make while a graph is captured
 
 // blocks.cpp
 struct Launch {

@@ -1,5 +1,5 @@
-// Streams, events and the capture of one stream. Work is put off until something waits for it, which is the worst that a
-// GPU may do.
+// Streams, events and the capture of one stream. Work is put off until something waits for it, which is the worst that
+// a GPU may do.
 #include "driver.h"
 
 #include <chrono>

@@ -19,6 +19,11 @@
 #define gridDim emulator::indices.grid_size
 #define __syncthreads emulator::wait_for_block
 
+// In a rolled loop one instruction would stand for several, and a lane that skips one would be matched with the next.
+#ifdef COUNTED
+#define UNROLLED _Pragma("GCC unroll 64")
+#endif
+
 // For code that stands for an instruction, whose accesses are not the kernel's.
 #define UNCHECKED __attribute__((no_sanitize("thread", "undefined"), noinline)) inline
 

@@ -14,6 +14,8 @@ from typing import NamedTuple, TypeAlias
 from platformdirs import user_cache_path
 from pycuda import compiler
 
+from convgrad._gpu.runtime.sources import text_with_headers
+
 Defines: TypeAlias = tuple[tuple[str, int | str], ...]
 
 SOURCES = Path(str(files("convgrad.cuda_src")))
@@ -27,8 +29,7 @@ class Variant(NamedTuple):
 @functools.cache
 def _fingerprint(sources: Path, file: str) -> bytes:
     """Of everything but the options that decides what nvcc produces."""
-    texts = [path.read_bytes() for path in (sources / file, *sorted(sources.glob("*.cuh")))]
-    return hashlib.sha256(b"".join([compiler.get_nvcc_version("nvcc").encode(), *texts])).digest()
+    return hashlib.sha256((compiler.get_nvcc_version("nvcc") + text_with_headers(sources, file)).encode()).digest()
 
 
 def options_for(defines: Defines) -> list[str]:

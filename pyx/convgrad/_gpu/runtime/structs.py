@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+from convgrad._gpu.runtime.sources import text_with_headers
 from convgrad._gpu.runtime.views import View, kind_of
 
 _FIELD = re.compile(r"\s*(?:struct \{(?P<body>.*?)\}|(?:const |unsigned )*(?P<type>[\w<>]+)) (?P<names>[^;(]+);", re.S)
@@ -98,8 +99,7 @@ def _read_type(source: str, spelling: str, constants: dict[str, Any]) -> Layout:
 
 @functools.cache
 def layout_of(sources: Path, file: str, kernel: str, defines: tuple[tuple[str, Any], ...]) -> Layout:
-    texts = [path.read_text("utf-8") for path in (sources / file, *sources.glob("*.cuh"))]
-    source, constants = re.sub(r" *//.*", "", "".join(texts)), dict(defines)
+    source, constants = re.sub(r" *//.*", "", text_with_headers(sources, file)), dict(defines)
     for first, later in re.findall(r"enum \{ \w+ = (\d+), (.*?) \}", source):
         constants |= {name: value for value, name in enumerate(later.split(", "), int(first) + 1)}
     (name,) = re.findall(rf"\b{kernel}\(ARGUMENTS (\w+) ", source)
