@@ -125,19 +125,19 @@ build/neon/float%.s: $(filter %.h,$(C_FILES))
 		$(call leaves,isa_neon,$$(($* / 8))) -S -o $@
 
 test-emulated-subset: SUBSET := --examples=25 $(EMULATED_TESTS)
-test-emulated test-emulated-subset: $(call groups,test) build
+test-emulated test-emulated-subset: $(call groups,test emulated) build
 	$(EMULATE) $(ON_EVERY_CORE) --device=cuda $(SUBSET) $(ARGS)
 
 test-nvcc: $(call groups,test) build
 	$(ON_EVERY_CORE) -m nvcc $(ARGS)
 
-gpu-wheels: wheel
-	tools/gpu_wheels.sh $(GPU_PYTHON)
+gpu-wheels:
+	PYTHON=$(PYTHON) tools/gpu_wheels.sh $(GPU_PYTHON)
 
 gpu-check:
-	PYTHON=$(PYTHON) tools/gpu_check.sh $(ARGS)
+	$(PYTHON) tools/gpu_check.py $(if $(STEPS),--steps=$(STEPS)) $(if $(LOGS),--logs="$(LOGS)") $(ARGS)
 
-gpu-model: $(call groups,test) build
+gpu-model: $(call groups,test emulated) build
 	$(EMULATE) $(BIN)/python -m benchmarks.gpu.model $(ARGS)
 
 test-install:
@@ -154,7 +154,7 @@ test-wheel:
 	PYTHON=$(PYTHON) wheels/build.sh host
 	PYTHON=$(PYTHON) wheels/test.sh oldest $(or $(ARGS),--examples=25 $(KERNEL_TESTS) tests/c_interface tests/facade/test_inputs.py)
 
-test-all: $(call groups,test adapters models peers) .venv/versions/oldest-jax build
+test-all: $(call groups,test adapters models peers emulated) .venv/versions/oldest-jax build
 	$(SHARING) $(MAKE) $(SIDE_BY_SIDE) sanitize test-install test-peers test-large test-adapters \
 		test-oldest-jax test-nvcc test-thorough test-emulated
 
@@ -165,7 +165,7 @@ test-release: $(call groups,test adapters) $(addprefix .venv/versions/,oldest-da
 		test-free-threaded test-gcc9 test-oldest-dask neon-model
 
 # What CI makes after lint and test.
-test-ci: $(call groups,test adapters models docs demo) build
+test-ci: $(call groups,test adapters models docs demo emulated) build
 	$(SHARING) $(MAKE) $(SIDE_BY_SIDE) sanitize-kernels test-clang test-wheel test-adapters docs demo test-emulated-subset test-nvcc
 
 sanitize-kernels: SUBSET := --examples=25 $(KERNEL_TESTS) $(addprefix tests/c_interface/test_,calls.py fuzz.py buffers.py)

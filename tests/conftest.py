@@ -18,10 +18,23 @@ def pytest_addoption(parser):
     parser.addoption("--examples", type=int, default=EXAMPLES, help="how many examples each Hypothesis test draws")
     parser.addoption("--brief", action="store_true", help="use the best instruction set, and two thread counts at most")
     parser.addoption("--device", choices=["cpu", "cuda"], default="cpu", help="where the operation tests run")
+    parser.addoption("--early-failures", action="store_true", help="show each failure at once, in case of a kill")
     parser.addoption("--shapes", type=Path, metavar="FILE", help="JSON file of further cases for -m peers")
 
 
+class EarlyFailures:
+    def __init__(self, config):
+        self.config = config
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report):
+        if report.failed and (terminal := self.config.pluginmanager.get_plugin("terminalreporter")):
+            terminal.write_line(report.longreprtext)
+
+
 def pytest_configure(config):
+    if config.getoption("early_failures"):
+        config.pluginmanager.register(EarlyFailures(config))
     settings.register_profile(
         "seeded",
         max_examples=config.getoption("examples") * (10 if config.getoption("thorough") else 1),

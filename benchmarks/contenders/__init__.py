@@ -18,6 +18,7 @@ class Form:
 
     run: Callable[[], Any]
     # From what `run` returned to NumPy arrays in the case's layout, with filters as [C_out, C_in / groups, *kernel].
+    # Results on a GPU stay there, as the library's own arrays.
     export: Callable[[Any], Sequence[Array]]
     kept_bytes: int = 0  # results and saved state beyond the exported ones, which are not extra memory
 

@@ -25,8 +25,7 @@ def conv_options(case: Case, layer: Conv) -> dict[str, Any]:
 
 
 def _export(results: Array | tuple[Array, ...]) -> list[Array]:
-    arrays: list[Any] = list(results) if isinstance(results, tuple) else [results]
-    return [array if isinstance(array, np.ndarray) else array.get() for array in arrays]
+    return list(results) if isinstance(results, tuple) else [results]
 
 
 def _call(function: Callable[..., Any], *arguments: object, **options: object) -> Forms:

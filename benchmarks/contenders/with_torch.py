@@ -22,15 +22,15 @@ def start(threads: int) -> str:
     return str(torch.__version__)
 
 
-def _tensor(array: Array) -> Tensor:
-    """On PyTorch's default device."""
-    if array.dtype.name == "bfloat16":
+def _tensor(array: Array | Tensor) -> Tensor:
+    if isinstance(array, np.ndarray) and array.dtype.name == "bfloat16":
         return torch.as_tensor(array.view(np.int16)).view(torch.bfloat16)
     return torch.as_tensor(array)
 
 
-def _array(tensor: Tensor) -> Array:
-    return np.asarray((tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach().cpu())
+def _array(tensor: Tensor) -> Any:
+    tensor = tensor.detach()
+    return tensor if tensor.is_cuda else np.asarray(tensor.float() if tensor.dtype == torch.bfloat16 else tensor)
 
 
 def _tensors(case: Case, operands: Operands) -> dict[str, Tensor]:

@@ -2,7 +2,8 @@
 
 import argparse
 import sys
-from collections.abc import Callable
+import time
+import traceback
 from dataclasses import replace
 from statistics import geometric_mean
 
@@ -10,11 +11,10 @@ import pycuda.autoprimaryctx
 import torch
 from pycuda import driver
 
-from benchmarks.contenders import Forms, with_torch
-from benchmarks.gpu.work import TARGETS, on_the_gpu, operands_of, shrunk
-from benchmarks.measure.sketch import disagreement, sketch
-from benchmarks.report.table import Table, percent, short_layout, times
-from benchmarks.workloads.cases import Case
+import convgrad
+from benchmarks.gpu.race import best_seconds, compile_for, race
+from benchmarks.gpu.work import TARGETS, Target, shrunk
+from benchmarks.report.table import NOTHING, Table, percent, short_layout, times
 from benchmarks.workloads.layers import Layer, Slice
 
 GROWTH = 16  # of the CPU benchmark's batches, to fill an H100
@@ -28,34 +28,40 @@ def grown(layer: Layer) -> Layer:
     return replace(layer, bounds=((0, layer.x[0]), *layer.bounds[1:])) if isinstance(layer, Slice) else layer
 
 
-def best_seconds(run: Callable[[], object], turns: int, calls: int) -> float:
-    """Both libraries launch on the default stream, where the events are recorded."""
-    start, end = driver.Event(), driver.Event()
-    best = float("inf")
-    for _ in range(turns):
-        start.record()
-        for _ in range(calls):
-            run()
-        end.record()
-        end.synchronize()
-        best = min(best, end.time_since(start) / 1e3 / calls)
-    return best
-
-
 def copy_bandwidth(size: int) -> float:
     source, target = driver.mem_alloc(size), driver.mem_alloc(size)
     return 2 * size / best_seconds(lambda: driver.memcpy_dtod(target, source, size), TURNS, CALLS_PER_TURN)
 
 
-def race(case: Case, turns: int, calls: int) -> tuple[float, float]:
-    """The seconds of convgrad and of PyTorch's best form. The first calls compile and autotune, and are compared."""
-    operands = operands_of(case)
-    ours = on_the_gpu(case, operands)
-    theirs: Forms = getattr(with_torch, case.operation)(case, case.layer, operands)
-    sketches = [[sketch(result) for result in form.export(form.run())] for form in (ours, *theirs.values())]
-    if wrong := disagreement(case, *sketches[:2]):
-        sys.exit(f"{case.operation} {case.layer.name} {case.layout} {case.dtype}: {wrong}")
-    return best_seconds(ours.run, turns, calls), min(best_seconds(form.run, turns, calls) for form in theirs.values())
+def race_target(target: Target, turns: int, calls: int, bandwidth: float) -> tuple[float, float] | None:
+    """The means of its ratios and of its shares of the bandwidth; None if a case fails.
+
+    Each case is printed as soon as it is timed, as the run may be cut short.
+    """
+    print(f"\n{target.label}", flush=True)
+    ratios, shares = [], []
+    for case in target.cases:
+        print(f"  {case.layer.name:18} {short_layout(case.layout):5} {case.dtype}:", end=" ", flush=True)
+        try:
+            ours, theirs = race(case, turns, calls)
+            ratios.append(theirs / ours)
+            shares.append(case.moved_bytes / ours / bandwidth)
+            figures = f"{1e6 * ours:6.0f} µs, PyTorch {1e6 * theirs:6.0f} µs, {times(ratios[-1])}"
+            print(f"{figures}, {percent(shares[-1])} of copy", flush=True)
+            torch.cuda.empty_cache()
+            convgrad.cuda.empty_cache()
+        except Exception:
+            print("FAILED", traceback.format_exc(), sep="\n", flush=True)
+    return (geometric_mean(ratios), geometric_mean(shares)) if len(ratios) == len(target.cases) else None
+
+
+def summary_row(target: Target, means: tuple[float, float] | None, is_rehearsal: bool) -> list[str]:
+    wanted = times(target.ratio) + (f", {percent(target.share_of_copy)}" if target.share_of_copy else "")
+    if means is None:
+        return [target.label, wanted, NOTHING, NOTHING, "failed"]
+    ratio, share = means
+    verdict = "met" if ratio >= target.ratio and share >= target.share_of_copy else "missed"
+    return [target.label, wanted, times(ratio), percent(share), "" if is_rehearsal else verdict]
 
 
 def main() -> None:
@@ -67,25 +73,22 @@ def main() -> None:
     torch.set_default_device("cpu" if arguments.rehearse else "cuda")
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     bandwidth = copy_bandwidth(2**20 if arguments.rehearse else COPY_BYTES)
-
-    summary = []
-    for target in (target for target in TARGETS if arguments.only in target.label):
-        rows, ratios, shares = [], [], []
-        for case in (replace(case, layer=resized(case.layer)) for case in target.cases):
-            ours, theirs = race(case, turns, calls)
-            torch.cuda.empty_cache()
-            ratios.append(theirs / ours)
-            shares.append(case.moved_bytes / ours / bandwidth)
-            figures = f"{1e6 * ours:.0f}", f"{1e6 * theirs:.0f}", times(ratios[-1]), percent(shares[-1])
-            rows.append([case.layer.name, f"{short_layout(case.layout)}, {case.dtype}", *figures])
-        print(Table(target.label, ["layer", "", "convgrad µs", "PyTorch µs", "ratio", "of copy"], rows).text(), "\n")
-        ratio, share = geometric_mean(ratios), geometric_mean(shares)
-        wanted = times(target.ratio) + (f", {percent(target.share_of_copy)}" if target.share_of_copy else "")
-        verdict = "met" if ratio >= target.ratio and share >= target.share_of_copy else "missed"
-        summary.append([target.label, wanted, times(ratio), percent(share), "" if arguments.rehearse else verdict])
     notes = [f"{pycuda.autoprimaryctx.device.name()}, copy {bandwidth / 1e9:.0f} GB/s, torch {torch.__version__}."]
     notes += ["A rehearsal: these figures mean nothing."] * arguments.rehearse
-    print(Table("Targets", ["work", "target", "ratio", "of copy", ""], summary, notes).text())
+    print(*notes, flush=True)
+
+    targets = [
+        replace(target, cases=[replace(case, layer=resized(case.layer)) for case in target.cases])
+        for target in TARGETS
+        if arguments.only in target.label
+    ]
+    start = time.monotonic()
+    variants = compile_for(case for target in targets for case in target.cases)
+    print(f"{variants} variants were ready after {time.monotonic() - start:.0f} s.", flush=True)
+    means = [race_target(target, turns, calls, bandwidth) for target in targets]
+    rows = [summary_row(target, mean, arguments.rehearse) for target, mean in zip(targets, means, strict=True)]
+    print("", Table("Targets", ["work", "target", "ratio", "of copy", ""], rows, notes).text(), sep="\n")
+    sys.exit(None in means)
 
 
 if __name__ == "__main__":

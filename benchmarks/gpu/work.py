@@ -1,9 +1,8 @@
 """The calls that are raced and modelled."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
-
-import numpy as np
 
 import convgrad
 from benchmarks.contenders import Form, with_convgrad
@@ -38,16 +37,23 @@ TARGETS = (
 )
 
 
+SHRINKING = {"w": 32, "dy": 32}  # of these operands' values, so that float16 sums stay in range
+
+
+def type_of(case: Case, operand: str) -> str:
+    return "float32" if operand in ("scale", "bias") else case.dtype
+
+
 def operands_of(case: Case) -> Operands:
-    operands = make_operands(case)
-    operands |= {name: operands[name].astype(np.float32) for name in operands.keys() & {"scale", "bias"}}
-    for name in operands.keys() & {"w", "dy"}:
-        operands[name] /= 32  # so that float16 sums stay in range
-    return operands
+    """On the host."""
+    operands = make_operands(case).items()
+    return {name: (values / SHRINKING.get(name, 1)).astype(type_of(case, name)) for name, values in operands}
 
 
-def on_the_gpu(case: Case, operands: Operands) -> Form:
+def on_the_gpu(case: Case, operands: Mapping[str, Any]) -> Form:
+    """On arrays of convgrad's own, as a call on another library's also has to hold them."""
     on_device = {name: convgrad.cuda.to_device(array) for name, array in operands.items()}
+    on_device |= {name: on_device[name].copy() for name, array in operands.items() if getattr(array, "is_cuda", False)}
     form: Form = getattr(with_convgrad, case.operation)(case, case.layer, on_device)["call"]
     return form
 

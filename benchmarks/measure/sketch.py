@@ -29,13 +29,17 @@ def sketch(array: Array) -> Sketch:
     return [float(bucket) for bucket in (folded * signs[:WIDTH]).reshape(-1, BUCKETS).sum(axis=0)]
 
 
+def tolerance_of(case: Case) -> float:
+    """Of the norm of a result's error, over the result's own."""
+    return MASK_TOLERANCE if case.operation == "resnet_unit_grad" else TOLERANCES[case.dtype]
+
+
 def disagreement(case: Case, results: list[Sketch], reference: list[Sketch]) -> str:
     """Says how the results are wrong, or nothing if they are right."""
-    tolerance = MASK_TOLERANCE if case.operation == "resnet_unit_grad" else TOLERANCES[case.dtype]
     if len(results) != len(reference):
         return f"{len(results)} results instead of {len(reference)}"
     for number, (got, expected) in enumerate(zip(results, reference, strict=True)):
         error = np.linalg.norm(np.subtract(got, expected)) / np.linalg.norm(expected) if np.isfinite(got).all() else inf
-        if not error <= tolerance:
+        if not error <= tolerance_of(case):
             return f"result {number} is off by {error:.1e}"
     return ""

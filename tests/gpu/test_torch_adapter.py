@@ -131,7 +131,9 @@ def test_no_tensor_outlives_its_call(torch, step, monkeypatch):
     """``mode="reduce-overhead"`` raises an error if one does."""
     lent, export = [], torch.Tensor.__dlpack__
     monkeypatch.setattr(
-        torch.Tensor, "__dlpack__", lambda tensor, **options: lent.append(weakref.ref(tensor)) or export(tensor, **options)
+        torch.Tensor,
+        "__dlpack__",
+        lambda tensor, **options: lent.append(weakref.ref(tensor)) or export(tensor, **options),
     )
     gc.disable()
     try:
