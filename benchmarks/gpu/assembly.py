@@ -94,7 +94,7 @@ def _contains(outer: range, inner: range) -> bool:
 
 
 def _peak_of_loads(body: list[Instruction]) -> int:
-    """A load is in flight until an instruction reads its register. Loads return in order, so the earlier ones end too."""
+    """A load is in flight until an instruction reads its register, or that of a later load."""
     pending: list[Instruction] = []
     peak = 0
     for instruction in body:
