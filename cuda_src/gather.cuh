@@ -151,8 +151,8 @@ template <int ROWS, int COLUMNS, int TERMS = 1> struct Tables {
         const Index all_rows = FOR_FILTER ? count_terms(p, phase) : p.pixels;
         tile.rows = lesser(ROWS, all_rows - tile.row_tile * ROWS);
         fill<!FOR_FILTER>(p, rows, tile.row_tile * ROWS, all_rows);
-        if (!FOR_FILTER && p.bias.data && threadIdx.x < tile.columns)
-            bias[threadIdx.x] = (Real)p.bias.read(tile.first_channel + threadIdx.x);
+        if (!FOR_FILTER && p.bias.data && threadIdx.x < COLUMNS)
+            bias[threadIdx.x] = threadIdx.x < tile.columns ? (Real)p.bias.read(tile.first_channel + threadIdx.x) : 0;
         __syncthreads();
         return tile;
     }

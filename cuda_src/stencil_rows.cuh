@@ -111,7 +111,7 @@ constexpr int REGISTERS_AHEAD = 28, MOST_ROWS_AHEAD = 6; // for loads in flight;
 
 // Calls use(row, entries) for each row of the strip.
 template <int ENTRIES, class Use> INLINE void for_each_row(const Stencil &p, const Strip &strip, Use use) {
-    constexpr int FITTING = REGISTERS_AHEAD / (ENTRIES * ((sizeof(Entry) + 3) / 4));
+    constexpr int FITTING = REGISTERS_AHEAD / (ENTRIES * WIDTH * sizeof(Real) / 4); // once they are widened
     constexpr int ROWS_AHEAD = FITTING < 1 ? 1 : FITTING < MOST_ROWS_AHEAD ? FITTING : MOST_ROWS_AHEAD;
     for (Index first = strip.top - (REACH - 1); first < strip.bottom; first += ROWS_AHEAD) {
         Entry entries[ROWS_AHEAD][ENTRIES];

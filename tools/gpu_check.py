@@ -88,6 +88,8 @@ def run_command(command: Command, seconds: float, log: FileIO) -> str | None:
 
 def run_step(commands: Sequence[Command], seconds: float, log_path: Path, shares_time: bool = False) -> list[str]:
     """Returns what went wrong. With `shares_time`, no command can take the time of those after it."""
+    # A job in the background ignores interrupts, and its commands would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     deadline, faults = time.monotonic() + seconds, []
     with FileIO(log_path, "w") as log:
         for done, command in enumerate(commands):

@@ -107,6 +107,16 @@ def test_the_race_compiles_nothing_once_it_has_begun(race, monkeypatch):
     assert len(ready) == count > len(cases)
 
 
+def test_the_race_uploads_none_of_the_operands_that_are_on_the_gpu(race, monkeypatch):
+    from pycuda import driver
+
+    from support.torch_on_emulator import tensors_on_the_emulator
+
+    monkeypatch.delattr(driver, "memcpy_htod")
+    with tensors_on_the_emulator():
+        assert min(race.race(one_case_of_each_target()[-1], 1, 1)) >= 0
+
+
 @pytest.mark.parametrize("fault", [1.0, float("nan")])
 def test_the_race_notices_one_wrong_element(race, monkeypatch, fault):
     def spoiled(result):
