@@ -40,9 +40,13 @@ def cubins_of(variants: Sequence[Variant], architecture: str) -> list[bytes]:
     """On every core."""
     if not variants:
         return []
-    # An executor would refuse the work of a thread that outlives the main one.
-    with ThreadPool(min(len(variants), len(os.sched_getaffinity(0)))) as pool:
-        return pool.starmap(_cubin_of, [(*variant, architecture) for variant in variants], chunksize=1)
+    work = [(*variant, architecture) for variant in variants]
+    try:
+        pool = ThreadPool(min(len(work), len(os.sched_getaffinity(0))))
+    except RuntimeError:  # Python 3.12.0 to 3.12.2 start no thread once the main one has ended
+        return [_cubin_of(*each) for each in work]
+    with pool:
+        return pool.starmap(_cubin_of, work, chunksize=1)
 
 
 def _cubin_of(file: str, defines: Defines, architecture: str) -> bytes:
