@@ -85,8 +85,9 @@ cdef class Call:
                     else:
                         self.launch_with_scratch_of_graph(stream)
             finally:
-                for producer in {loan.producer for loan in loans} - {None} if loans else ():
-                    driver.order_streams(stream, producer)
+                if loans:
+                    for producer in {loan.producer for loan in loans} - {None}:
+                        driver.order_streams(stream, producer)
                 # Neither another library nor a graph knows of this work. A caller who chose the stream does.
                 if choice is None and (meets_graph or (loans and self.writes_a_loan())):
                     driver.finish_stream(stream)

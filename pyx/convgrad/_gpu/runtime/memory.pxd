@@ -1,3 +1,5 @@
+from libc.stdint cimport int64_t
+
 from convgrad._gpu.runtime.graphs cimport Graph
 
 
@@ -16,18 +18,18 @@ cdef class Loan(Memory):
 
 
 cdef class Pool:
-    cdef public object limit
+    cdef int64_t limit
     cdef object context, lock
     cdef dict idle  # addresses, by their size and the one stream that may still be using them; with None, any may
-    cdef object idle_bytes
     cdef list returned  # what has yet to be put among the idle
+    cdef int64_t idle_bytes, returned_bytes
 
     cpdef Memory allocate(self, size, stream)
     cdef find_room(self, size, stream)
     cdef take(self, tuple shelf)
-    cdef take_back(self)
+    cdef keep_to_limit(self)
     cdef shelve_returned(self)
-    cdef shrink_to(self, most_bytes)
+    cdef shrink_to(self, int64_t most_bytes)
 
 
 cdef class Block(Memory):

@@ -1,6 +1,7 @@
 """Device memory: which streams and graphs use it, and a pool, because the driver's own free waits for the whole GPU."""
 
 cimport cython
+from libc.stdint cimport int64_t
 
 from convgrad._gpu.runtime.graphs cimport Graph, release_destroyed_graphs
 
@@ -69,10 +70,10 @@ cdef class Block(Memory):
     """An allocation, which goes back to its pool with the last array or graph that has it."""
 
     def __dealloc__(self):
-        if not python_is_ending():
-            user = None if self.is_lent or len(self.users) > 1 else self.users[0]
-            self.pool.returned.append(((self.size, user), self.address))
-            self.pool.take_back()
+        user = None if self.is_lent or len(self.users) > 1 else self.users[0]
+        self.pool.returned.append(((self.size, user), self.address))
+        self.pool.returned_bytes += <int64_t>self.size
+        self.pool.keep_to_limit()
 
 
 cdef Loan from_allocator(size, stream):
@@ -97,7 +98,7 @@ cdef class Pool:
 
     def __init__(self, limit, context):
         self.limit, self.context, self.lock = limit, context, threading.Lock()
-        self.idle, self.idle_bytes, self.returned = {}, 0, []
+        self.idle, self.returned = {}, []
 
     cpdef Memory allocate(self, size, stream):
         """From the stream's own allocator, if it has one."""
@@ -107,13 +108,14 @@ cdef class Pool:
         try:
             with self.lock:
                 self.shelve_returned()
-                if (size, stream) in self.idle:
-                    address = self.take((size, stream))
+                shelf = size, stream
+                if shelf in self.idle:
+                    address = self.take(shelf)
                 else:
                     with self.context:
                         address = self.find_room(size, stream)
         finally:
-            self.take_back()
+            self.keep_to_limit()
         cdef Block block = Block.__new__(Block)
         block.users, block.address, block.size, block.pool = (stream,), address, size, self
         return block
@@ -122,7 +124,7 @@ cdef class Pool:
         with self.lock:
             self.shelve_returned()
             self.shrink_to(0)
-        self.take_back()
+        self.keep_to_limit()
 
     cdef find_room(self, size, stream):
         least = 1 if self.idle_bytes + size > self.limit else BLOCKS_PER_WAIT
@@ -143,28 +145,31 @@ cdef class Pool:
         cdef list addresses = self.idle[shelf]
         if len(addresses) == 1:
             del self.idle[shelf]
-        self.idle_bytes -= shelf[0]
+        self.idle_bytes -= <int64_t>shelf[0]
         return addresses.pop()
 
-    cdef take_back(self):
+    cdef keep_to_limit(self):
         # A block is dropped on any thread and at any moment, even under the lock. So this never waits for the lock,
         # and whoever has held that calls this afterwards.
-        while self.returned and self.lock.acquire(False):
+        while self.idle_bytes + self.returned_bytes > self.limit:
+            if python_is_ending() or not self.lock.acquire(False):
+                return
             try:
                 self.shelve_returned()
             finally:
                 self.lock.release()
 
     cdef shelve_returned(self):
+        self.returned_bytes = 0
         while self.returned:
             shelf, address = self.returned.pop()
             addresses = self.idle.pop(shelf, [])
             addresses.append(address)
             self.idle[shelf] = addresses  # as the last in the order of the shelves
-            self.idle_bytes += shelf[0]
+            self.idle_bytes += <int64_t>shelf[0]
         self.shrink_to(self.limit)
 
-    cdef shrink_to(self, most_bytes):
+    cdef shrink_to(self, int64_t most_bytes):
         while self.idle_bytes > most_bytes:
             with self.context:
                 driver.free(self.take(next(iter(self.idle))))
