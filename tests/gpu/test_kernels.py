@@ -156,6 +156,14 @@ def test_columns_wider_than_a_block(mirrored, rng, width, kernel, stride):
     assert_equal(convgrad.col2vol(col, (3, width), **window), reference.col2vol(col, (3, width), **window))
 
 
+@pytest.mark.parametrize(("stride", "sums"), [(1, "double"), (2, "float")])
+def test_col2vol_sums_in_double_only_where_a_cell_has_many_entries(mirrored, launched, rng, stride, sums):
+    size, window = (11, 620), {"stride": (1, stride)}
+    col = integers(rng, (1, 1, 2, 300, 10, 320 // stride + 1))
+    assert_equal(convgrad.col2vol(col, size, **window), reference.col2vol(col, size, **window))
+    assert [launch["SUM"] for launch in launched if launch["name"] == "col2vol"] == [sums]
+
+
 @pytest.mark.parametrize("residual", RESIDUALS)
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(("dtype", "order"), [(FLOAT16, LAST), (FLOAT32, FIRST), (FLOAT64, LAST)], ids=str)
