@@ -78,7 +78,7 @@ INLINE Row find_row(const Folding &p, Index index) {
 }
 
 // The sums of one column, in the rows at `rows` that lie `row_step` apart.
-// SUM is Real, or double where there are so many taps that Real would drift.
+// SUM is Real, or double where a cell has so many entries that Real would drift.
 // A thread whose tap meets no output reads the nearest, and drops it, so that the warp stays on one row of col.
 INLINE void add_entries(const Folding &p, const Row *rows, int row_step, Entries column, SUM (&sums)[ROWS_AT_ONCE]) {
     Index planes = 0, lines = 0;
@@ -107,6 +107,7 @@ INLINE void add_entries(const Folding &p, const Row *rows, int row_step, Entries
         }
 }
 
+// With four blocks, a thread would have too few registers for eight rows.
 KERNEL(ROWS_AT_ONCE == 8 ? 3 : 4) col2vol(ARGUMENTS Folding p) {
     Shared &shared = shared_memory<Shared>();
     const Index groups = p.row_groups.value, rows = groups * ROWS_AT_ONCE;

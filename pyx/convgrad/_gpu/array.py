@@ -19,7 +19,7 @@ from convgrad._gpu.mask import unpack_mask
 from convgrad._gpu.runtime import driver
 from convgrad._gpu.runtime.calls import Call
 from convgrad._gpu.runtime.device import Device, open_device
-from convgrad._gpu.runtime.graphs import graph_captured_on, release_destroyed_graphs
+from convgrad._gpu.runtime.graphs import graph_captured_on
 from convgrad._gpu.runtime.memory import Memory
 from convgrad._gpu.runtime.streams import LEGACY, Stream, current_stream
 from convgrad._gpu.runtime.views import DType, Ints, View
@@ -169,7 +169,6 @@ class DeviceArray(GPUArray):  # type: ignore[misc]
                 dense._use_on(LEGACY)
                 cuda.memcpy_dtoh(host.reshape(-1).view(np.uint8), dense.gpudata)
             self._device.release_finished()
-        release_destroyed_graphs()
         return host.transpose(np.argsort(order))
 
     def set(self, ary: Any, async_: bool = False, stream: Any = None, **kwargs: Any) -> None:

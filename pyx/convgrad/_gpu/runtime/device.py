@@ -56,6 +56,8 @@ class Device:
         self.held.append((driver.record_event(stream), owners))
 
     def release_finished(self) -> None:
+        """Lets go of the operands of finished work, and of the memory of destroyed graphs."""
+        release_destroyed_graphs()
         finished = []  # their destructors may call back, so they run outside the lock
         with self.lock:
             while self.held and driver.release_if_reached(self.held[0][0]):
@@ -63,15 +65,11 @@ class Device:
 
 
 def empty_caches() -> None:
-    devices = list(_devices.values())
-    for device in devices:
+    for device in list(_devices.values()):
         with device:
             driver.finish_context()
             device.release_finished()
-    release_destroyed_graphs()
-    for device in devices:
-        device.pool.empty()
-        with device:
+            device.pool.empty()
             driver.trim_graph_memory(device.ordinal)
 
 

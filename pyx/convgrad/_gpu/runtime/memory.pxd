@@ -20,7 +20,8 @@ cdef class Loan(Memory):
 cdef class Pool:
     cdef int64_t limit
     cdef object context, lock
-    cdef dict idle  # addresses, by their size and the one stream that may still be using them; with None, any may
+    # Unused addresses, by their shelf: their size, and the one stream that may still be using them, or None if any may.
+    cdef dict idle
     cdef list returned  # what has yet to be put among the idle
     cdef int64_t idle_bytes, returned_bytes
 

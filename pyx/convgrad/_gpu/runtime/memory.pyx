@@ -42,7 +42,7 @@ cdef class Memory:
         return conflicts_with_graph
 
     cpdef bint meet_graphs(self, bint writes, Graph capture) except -1:
-        """The part of `use_on` that concerns graphs."""
+        """Notes a use by `capture`. Without one, waits if a graph conflicts with the use, and returns whether so."""
         cdef Graph graph
         if self.graphs is None and capture is None:
             return False
