@@ -41,7 +41,7 @@ def extension(path: Path) -> Extension:
     openmp = ["-fopenmp"] if path.is_relative_to(CPU) else []
     headers = [Path("include/convgrad.h"), *path.parent.glob("*.h")]
     if path.is_relative_to(CPU):
-        headers.append(KERNELS / "leaves.h")
+        headers.append(KERNELS / "simd.h")
     if name == PROCESSOR:
         headers += KERNELS.glob("*.h")
     return Extension(
@@ -68,7 +68,7 @@ def write_leaf_sources() -> list[str]:
                 f'#include "kernels/{header.name}"\n#include "kernels/table.h"\n'
             )
     sources["index"] = (
-        f'#include "kernels/leaves.h"\nextern const Leaves {", ".join(tables)};\n'
+        f'#include "kernels/simd.h"\nextern const Leaves {", ".join(tables)};\n'
         f"const Leaves *compiled_leaves[] = {{&{', &'.join(tables)}, 0}};\n"
     )
     LEAF_SOURCES.mkdir(parents=True, exist_ok=True)

@@ -6,12 +6,12 @@ from libc.stdint cimport int64_t
 
 from convgrad._bind.common cimport begin, finish
 from convgrad._core.status cimport Verdict
-from convgrad._cpu.kernels.leaves cimport (
+from convgrad._cpu.kernels.simd cimport (
     NUMBER_BOOL, NUMBER_FLOAT32, NUMBER_FLOAT64, NUMBER_INT8, NUMBER_INT16, NUMBER_INT32, NUMBER_INT64, NUMBER_UINT8,
     NUMBER_UINT16, NUMBER_UINT32, NUMBER_UINT64,
 )
 from convgrad._cpu.ops.correlate.driver cimport run_correlate
-from convgrad._cpu.ops.correlate.task cimport CorrelateProblem, Numbers, counted_weight, is_integer
+from convgrad._cpu.ops.correlate.arguments cimport CorrelateProblem, Numbers, counted_weight, is_integer
 
 # By NumPy's kind and item size.
 NUMBER_TYPES = {

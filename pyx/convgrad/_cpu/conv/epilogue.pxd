@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 from convgrad.capi cimport CONVGRAD_ACT_NONE
 from convgrad._core.problem cimport Border, Geometry
 from convgrad._cpu.elementwise.moments cimport Moments
-from convgrad._cpu.kernels.leaves cimport Activation, Leaves, Mode
+from convgrad._cpu.kernels.simd cimport Activation, Leaves, Mode
 from convgrad._cpu.tensor.border cimport inside_of
 from convgrad._cpu.tensor.prefetch cimport PrefetchQueue, expect
 from convgrad._cpu.tensor.strided cimport Box, Strided
@@ -12,7 +12,7 @@ from convgrad._cpu.tensor.strided cimport Box, Strided
 # The image that a pass writes, and what happens to a block on its way there, in this order.
 cdef struct Sink:
     const Geometry* skipped_by  # NULL unless its windows may leave out cells of this dx; see unread.pyx
-    const Border* border  # or NULL. Blocks are then of the padded image, and folding.pyx adds their padding in.
+    const Border* border  # or NULL. Blocks are then of the padded image, and border_gradient.pyx adds their padding in.
     bint normalizes
     char* coefficients[3]  # mean, gain and bias per channel, as reals
     Strided residual  # added unless its data is NULL

@@ -4,7 +4,7 @@ from libc.string cimport memcpy
 
 from convgrad.capi cimport CONVGRAD_ACT_NONE
 from convgrad._cpu.elementwise.moments cimport Samples, merge_measured
-from convgrad._cpu.kernels.leaves cimport ADD, WRITE, RoundLeaf, Row, RowLeaf
+from convgrad._cpu.kernels.simd cimport ADD, WRITE, RoundLeaf, Row, RowLeaf
 from convgrad._cpu.tensor.loops cimport Loop, Loops, add_loop, advance, begin_loops, merge_loops, take_loop
 from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, DEPTH, GROUP, PACK, UNPACK, WIDTH, array_at, move
 

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.plan cimport Places, Plan, Worker
-from convgrad._cpu.kernels.leaves cimport WRITE, Gemm, Microkernel, Term
+from convgrad._cpu.kernels.simd cimport WRITE, Gemm, Microkernel, Term
 from convgrad._cpu.tensor.pack cimport Filled, Pack, Phase
 from convgrad._cpu.tensor.prologue cimport Source
 from convgrad._cpu.tensor.strided cimport Box, Strided

@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from convgrad._cpu.conv.chooser cimport choose, note_run
-from convgrad._cpu.conv.folding cimport make_folded_block, plan_folding
+from convgrad._cpu.conv.border_gradient cimport make_folded_block, plan_folding
 from convgrad._cpu.conv.plan cimport (
     BOUNDED, PLAIN, Worker, begin_plan, begin_worker, chunks_of, enter_block, first_block, plan_within_bound, run_plan,
 )

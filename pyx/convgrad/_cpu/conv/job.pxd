@@ -1,6 +1,6 @@
 from convgrad._core.problem cimport Geometry, Kind, Vector
 from convgrad._cpu.conv.epilogue cimport Sink
-from convgrad._cpu.kernels.leaves cimport Leaves
+from convgrad._cpu.kernels.simd cimport Leaves
 from convgrad._cpu.tensor.prologue cimport Source
 from convgrad._cpu.tensor.strided cimport Strided
 

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 from convgrad._core.problem cimport Axis, Geometry
 from convgrad._cpu.conv.job cimport Job, Pattern
 from convgrad._cpu.elementwise.moments cimport Moments
-from convgrad._cpu.kernels.leaves cimport Leaves, Microkernel, Mode
+from convgrad._cpu.kernels.simd cimport Leaves, Microkernel, Mode
 from convgrad._cpu.runtime.integers cimport ceil_div
 from convgrad._cpu.runtime.team cimport PieceRunner, Team
 from convgrad._cpu.runtime.tuning cimport Tuning

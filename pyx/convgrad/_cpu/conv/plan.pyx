@@ -3,7 +3,7 @@
 from libc.string cimport memset
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.kernels.leaves cimport STREAM, WRITE
+from convgrad._cpu.kernels.simd cimport STREAM, WRITE
 from convgrad._cpu.runtime.integers cimport carve, ceil_div, clamp, even_size, share_start
 from convgrad._cpu.runtime.processor cimport get_tuning
 from convgrad._cpu.runtime.team cimport count_pieces, reserve, run_pieces, threads_for, useful_threads

@@ -4,13 +4,13 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.conv.filter_pass cimport plan_filter_pass, run_filter_pass
+from convgrad._cpu.conv.dw_pass cimport plan_filter_pass, run_filter_pass
 from convgrad._cpu.conv.image_pass cimport plan_image_pass, run_image_pass
 from convgrad._cpu.conv.job cimport GENERAL, WHOLE_NUMBERS, Memo, Pattern
 from convgrad._cpu.conv.patterns cimport find_dw_pattern, find_image_pattern
 from convgrad._cpu.conv.plan cimport BOUNDED, CONFINED, Plan
 from convgrad._cpu.conv.unread cimport may_skip_cells
-from convgrad._cpu.kernels.leaves cimport WRITE
+from convgrad._cpu.kernels.simd cimport WRITE
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp
 from convgrad._cpu.runtime.processor cimport get_tuning, leaves_for, write_mode
 from convgrad._cpu.tensor.loops cimport Loops, add_loop, begin_loops, merge_loops

@@ -1,5 +1,5 @@
 from convgrad._core.problem cimport Geometry
-from convgrad._cpu.kernels.leaves cimport Leaves
+from convgrad._cpu.kernels.simd cimport Leaves
 from convgrad._cpu.tensor.strided cimport Box, Strided
 
 

@@ -6,7 +6,7 @@ The algorithms sum such a cell over the zeros that pad dy, which would make it N
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.kernels.leaves cimport WRITE
+from convgrad._cpu.kernels.simd cimport WRITE
 from convgrad._cpu.runtime.integers cimport ceil_div
 from convgrad._cpu.tensor.strided cimport DEPTH, PACK, move, packed_array
 

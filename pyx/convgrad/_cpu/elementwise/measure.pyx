@@ -9,7 +9,7 @@ from libc.string cimport memset
 
 from convgrad._cpu.elementwise.moments cimport Samples, merge_cuts, merge_measured
 from convgrad._cpu.elementwise.sweep cimport Sweep, run_sweep
-from convgrad._cpu.kernels.leaves cimport WRITE, Leaves
+from convgrad._cpu.kernels.simd cimport WRITE, Leaves
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp, gcd, share_start
 from convgrad._cpu.runtime.team cimport keep_going_at, reserve
 from convgrad._cpu.tensor.linear cimport Linear, is_dense, move_range, read_range

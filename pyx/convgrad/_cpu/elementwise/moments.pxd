@@ -2,7 +2,7 @@
 from libc.math cimport INFINITY, fabs, hypot, isfinite, sqrt
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.kernels.leaves cimport Leaves
+from convgrad._cpu.kernels.simd cimport Leaves
 from convgrad._cpu.tensor.strided cimport get_real
 
 

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 from convgrad._core.problem cimport Image, UnitProblem, Vector
 from convgrad._cpu.elementwise.moments cimport Moments
 from convgrad._cpu.elementwise.sweep cimport Sweep
-from convgrad._cpu.kernels.leaves cimport Activation, Mode
+from convgrad._cpu.kernels.simd cimport Activation, Mode
 from convgrad._cpu.runtime.team cimport Team
 from convgrad._cpu.tensor.linear cimport Linear
 from convgrad._cpu.tensor.strided cimport read_value

@@ -14,7 +14,7 @@ from convgrad._cpu.elementwise.sweep cimport (
     STRIP, Span, Tally, add_coefficient, aim_strip, begin_tally, land_strip, plan_sweep, run_strip, run_sweep, span_of,
     spare_strip,
 )
-from convgrad._cpu.kernels.leaves cimport BIAS, GAIN, MEAN, WRITE, Leaves, RoundLeaf, Row
+from convgrad._cpu.kernels.simd cimport BIAS, GAIN, MEAN, WRITE, Leaves, RoundLeaf, Row
 from convgrad._cpu.runtime.processor cimport leaves_for, write_mode
 from convgrad._cpu.runtime.team cimport keep_going_at, reserve
 from convgrad._cpu.tensor.linear cimport add_axis, begin_linear, read_range

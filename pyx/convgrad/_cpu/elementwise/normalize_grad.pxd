@@ -1,6 +1,6 @@
 from convgrad._core.problem cimport UnitProblem
 from convgrad._cpu.elementwise.sweep cimport Sweep
-from convgrad._cpu.kernels.leaves cimport Mode
+from convgrad._cpu.kernels.simd cimport Mode
 from convgrad._cpu.runtime.team cimport Team
 from convgrad._cpu.tensor.linear cimport Linear
 from convgrad._cpu.tensor.prologue cimport NormGrad

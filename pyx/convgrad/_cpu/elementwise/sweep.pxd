@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.kernels.leaves cimport COEFFICIENTS, Leaves, Mode, Row, RowLeaf
+from convgrad._cpu.kernels.simd cimport COEFFICIENTS, Leaves, Mode, Row, RowLeaf
 from convgrad._cpu.runtime.team cimport PieceRunner, Team
 from convgrad._cpu.tensor.linear cimport Linear
 

@@ -7,7 +7,7 @@ do not, a row takes them from a table. Sums move to float64 every few hundred te
 from libc.stdint cimport uintptr_t
 from libc.string cimport memcpy, memset
 
-from convgrad._cpu.kernels.leaves cimport STREAM, WRITE
+from convgrad._cpu.kernels.simd cimport STREAM, WRITE
 from convgrad._cpu.runtime.integers cimport LINE, ceil_div, clamp, gcd, odd_lines, round_up, share_start
 from convgrad._cpu.runtime.team cimport run_pieces, threads_for
 from convgrad._cpu.tensor.linear cimport is_dense, move_range

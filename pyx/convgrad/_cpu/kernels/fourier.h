@@ -1,4 +1,4 @@
-/* Fourier transforms with one signal in each lane, so that a butterfly needs no shuffle; leaves.h gives the layout.
+/* Fourier transforms with one signal in each lane, so that a butterfly needs no shuffle; simd.h gives the layout.
  *
  * Going forward they decimate in frequency. The inverse runs the transposed passes in the opposite order, with the real
  * and imaginary parts exchanged. So the spectrum is never put in order. */

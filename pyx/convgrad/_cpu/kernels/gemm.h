@@ -1,4 +1,4 @@
-/* The microkernel behind every dense product; leaves.h gives its formula. The including file
+/* The microkernel behind every dense product; simd.h gives its formula. The including file
  * defines dot_pairs() if it has one for DOT. */
 #include "prefetch.h"
 

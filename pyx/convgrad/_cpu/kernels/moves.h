@@ -1,4 +1,4 @@
-/* Copies between a strided tensor and a packed buffer of `real`; leaves.h gives the layout. */
+/* Copies between a strided tensor and a packed buffer of `real`; simd.h gives the layout. */
 
 /* Transposes within each 16-byte quad by perfect shuffles, then the quads themselves likewise. */
 INLINE void transpose(vec v[LANES]) {

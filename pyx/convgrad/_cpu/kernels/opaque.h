@@ -1,4 +1,4 @@
-/* Copies elements of any size as they are; leaves.h gives the layout. */
+/* Copies elements of any size as they are; simd.h gives the layout. */
 
 INLINE void copy_bytes(char *to, const char *from, int64_t bytes) {
     if (bytes < VECTOR_BYTES) {

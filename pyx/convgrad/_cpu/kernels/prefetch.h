@@ -1,4 +1,4 @@
-/* Works through a Prefetch, which leaves.h describes, in step with a leaf's arithmetic. */
+/* Works through a Prefetch, which simd.h describes, in step with a leaf's arithmetic. */
 
 /* Moves on from a finished run, and returns the first line of the next. None is left once `runs` is 0. */
 INLINE uintptr_t next_run(Prefetch *p) {

@@ -1,4 +1,4 @@
-/* The elementwise rows of PReLU and normalisation; leaves.h describes a Row. */
+/* The elementwise rows of PReLU and normalisation; simd.h describes a Row. */
 
 /* A row in progress. Where all elements share their coefficients, those and the sums stay in registers. */
 typedef struct {

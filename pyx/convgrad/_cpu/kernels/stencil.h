@@ -1,4 +1,4 @@
-/* The depthwise stencil; leaves.h gives its formula. A run of taps slides along the positions, so each
+/* The depthwise stencil; simd.h gives its formula. A run of taps slides along the positions, so each
  * vector of the pack is loaded once per run and feeds both the output and the filter's sums. */
 
 #define STENCIL_POSITIONS (REGISTERS == 32 ? 8 : 4)

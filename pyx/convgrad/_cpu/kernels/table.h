@@ -1,6 +1,6 @@
 /* Builds the Leaves named TABLE for the instruction set NAME, whose header comes first, and for REAL_BYTES. */
 // clang-format off
-#include "leaves.h"
+#include "simd.h"
 #ifndef VECTOR_BYTES
 const Leaves TABLE = {0}; /* the header has nothing for this architecture or type */
 #elif defined(HAS_DOT_PAIRS)

@@ -1,4 +1,4 @@
-/* Plain sums over a list of taps, for one channel whose pixels lie in the lanes; leaves.h gives the formulas. Any
+/* Plain sums over a list of taps, for one channel whose pixels lie in the lanes; simd.h gives the formulas. Any
  * vectors of a tile can be picked, at the price of a load for every product. */
 
 #define TAP_SUMS 8 /* vectors in registers at a time: enough to hide an addition's latency */

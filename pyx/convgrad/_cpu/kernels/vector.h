@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "compiler.h"
-#include "leaves.h"
+#include "simd.h"
 
 #if REAL_BYTES == 4
 typedef float real;

@@ -11,7 +11,7 @@ from libc.string cimport memset
 
 from convgrad.capi cimport CONVGRAD_OK
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.kernels.leaves cimport ADD, STREAM, WRITE, Mode
+from convgrad._cpu.kernels.simd cimport ADD, STREAM, WRITE, Mode
 from convgrad._cpu.ops.columns cimport Columns, begin_columns, cut_columns, place_piece
 from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, clamp, round_up
 from convgrad._cpu.runtime.processor cimport write_mode

@@ -15,7 +15,7 @@ from convgrad._cpu.elementwise.normalize_grad cimport (
     NormalizeGrad, plan_dx, plan_normalize_grad, run_normalize_grad, write_dx,
 )
 from convgrad._cpu.elementwise.sweep cimport PIECE_ELEMENTS
-from convgrad._cpu.kernels.leaves cimport Mode
+from convgrad._cpu.kernels.simd cimport Mode
 from convgrad._cpu.runtime.integers cimport LINE, ceil_div, clamp, round_up, share_start
 from convgrad._cpu.runtime.processor cimport write_mode
 from convgrad._cpu.runtime.team cimport (

@@ -12,7 +12,7 @@ from convgrad._cpu.elementwise.sweep cimport (
     STRIP, Span, Sweep, Tally, add_coefficient, aim_strip, begin_tally, end_tally, land_strip, plan_sweep, run_strip,
     run_sweep, span_of, spare_strip,
 )
-from convgrad._cpu.kernels.leaves cimport ADD, WRITE, Mode, Row
+from convgrad._cpu.kernels.simd cimport ADD, WRITE, Mode, Row
 from convgrad._cpu.runtime.integers cimport LINE, round_up
 from convgrad._cpu.runtime.processor cimport leaves_for, write_mode
 from convgrad._cpu.runtime.team cimport Team, close_team, form_team, keep_going_at, open_team, reserve

@@ -8,7 +8,7 @@ from libc.string cimport memset
 
 from convgrad.capi cimport CONVGRAD_OK
 from convgrad._core.problem cimport MAX_RANK
-from convgrad._cpu.kernels.leaves cimport ADD, WRITE, Leaves, Mode
+from convgrad._cpu.kernels.simd cimport ADD, WRITE, Leaves, Mode
 from convgrad._cpu.runtime.integers cimport LINE, ceil_div
 from convgrad._cpu.runtime.processor cimport leaves_for, write_mode
 from convgrad._cpu.runtime.team cimport Team, close_team, form_team, open_team, reserve, run_pieces, threads_for

@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t, uintptr_t
 
 from convgrad.capi cimport CONVGRAD_OK
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.kernels.leaves cimport STREAM, WRITE, Mode
+from convgrad._cpu.kernels.simd cimport STREAM, WRITE, Mode
 from convgrad._cpu.ops.columns cimport Columns, begin_columns, cut_columns, place_piece
 from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, clamp, gcd
 from convgrad._cpu.runtime.processor cimport write_mode

@@ -1,7 +1,7 @@
 /* What Cython cannot say by itself: the processor's features, floating-point mode and store fence. */
 #include <stdint.h>
 
-#include "kernels/leaves.h"
+#include "kernels/simd.h"
 
 /* The tables of every header and sum type, then NULL. setup.py writes the list. */
 extern const Leaves *compiled_leaves[];

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Kind
-from convgrad._cpu.kernels.leaves cimport Leaves, Microkernel, Mode
+from convgrad._cpu.kernels.simd cimport Leaves, Microkernel, Mode
 from convgrad._cpu.runtime.tuning cimport Tuning
 
 

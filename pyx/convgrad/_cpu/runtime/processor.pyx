@@ -1,7 +1,7 @@
 """The processor: its instruction set, chosen at import, with that set's leaves and tuning, and its caches."""
 
 from convgrad._core.problem cimport FLOAT64
-from convgrad._cpu.kernels.leaves cimport ADD, STREAM, WRITE, Features
+from convgrad._cpu.kernels.simd cimport ADD, STREAM, WRITE, Features
 from convgrad._cpu.runtime.integers cimport clamp
 
 import os

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport MAX_RANK, View
-from convgrad._cpu.kernels.leaves cimport Leaves, Mode
+from convgrad._cpu.kernels.simd cimport Leaves, Mode
 from convgrad._cpu.tensor.strided cimport Direction, Strided
 
 

@@ -4,7 +4,7 @@ from libc.stdlib cimport llabs
 from libc.string cimport memset
 
 from convgrad._core.problem cimport OPAQUE
-from convgrad._cpu.kernels.leaves cimport WRITE
+from convgrad._cpu.kernels.simd cimport WRITE
 from convgrad._cpu.tensor.loops cimport MOST_LOOPS, Loops, add_loop, begin_loops
 from convgrad._cpu.tensor.strided cimport PACK, move_loops, packed_array, real_kind
 

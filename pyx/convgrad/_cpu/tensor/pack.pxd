@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.kernels.leaves cimport Leaves
+from convgrad._cpu.kernels.simd cimport Leaves
 from convgrad._cpu.tensor.prefetch cimport PrefetchQueue
 from convgrad._cpu.tensor.prologue cimport Source, Staging
 from convgrad._cpu.tensor.strided cimport AXES, Box, Order, Strided

@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.kernels.leaves cimport Prefetch
+from convgrad._cpu.kernels.simd cimport Prefetch
 from convgrad._cpu.tensor.loops cimport Loops
 from convgrad._cpu.tensor.strided cimport Box, Strided
 

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t, uint8_t
 
 from convgrad._core.problem cimport Border
-from convgrad._cpu.kernels.leaves cimport COEFFICIENTS, Activation, Leaves
+from convgrad._cpu.kernels.simd cimport COEFFICIENTS, Activation, Leaves
 from convgrad._cpu.tensor.prefetch cimport PrefetchQueue
 from convgrad._cpu.tensor.strided cimport Box, Strided
 

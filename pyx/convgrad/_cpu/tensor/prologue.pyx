@@ -2,7 +2,7 @@
 
 from convgrad.capi cimport CONVGRAD_ACT_NONE
 from convgrad._core.problem cimport is_curve
-from convgrad._cpu.kernels.leaves cimport OFFSET, TILT, WRITE, Row, RowLeaf
+from convgrad._cpu.kernels.simd cimport OFFSET, TILT, WRITE, Row, RowLeaf
 from convgrad._cpu.runtime.integers cimport round_up
 from convgrad._cpu.tensor.border cimport Stretch, inside_of, stretch_at
 from convgrad._cpu.tensor.loops cimport Loop, Loops, add_loop, advance, begin_loops, merge_loops, take_loop

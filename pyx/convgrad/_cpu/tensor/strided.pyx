@@ -3,7 +3,7 @@
 from libc.stdint cimport uint16_t
 from libc.stdlib cimport llabs
 
-from convgrad._cpu.kernels.leaves cimport WRITE, Move, MoveLeaf
+from convgrad._cpu.kernels.simd cimport WRITE, Move, MoveLeaf
 from convgrad._cpu.runtime.integers cimport LINE, odd_lines, round_up
 from convgrad._cpu.runtime.processor cimport leaves_for
 from convgrad._cpu.tensor.loops cimport Loop, add_loop, advance, begin_loops, find_loop, merge_loops, take_loop

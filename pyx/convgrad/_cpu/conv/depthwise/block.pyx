@@ -14,9 +14,9 @@ from libc.string cimport memset
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.depthwise.state cimport Depthwise, Reach, by_rows, depthwise_of
 from convgrad._cpu.conv.epilogue cimport expect_result
-from convgrad._cpu.conv.folding cimport store_block
+from convgrad._cpu.conv.border_gradient cimport store_block
 from convgrad._cpu.conv.plan cimport Plan
-from convgrad._cpu.kernels.leaves cimport ADD, STREAM, WRITE, Mode, Run, Stencil
+from convgrad._cpu.kernels.simd cimport ADD, STREAM, WRITE, Mode, Run, Stencil
 from convgrad._cpu.runtime.integers cimport ceil_div, gcd
 from convgrad._cpu.runtime.team cimport raise_flag, read_flag
 from convgrad._cpu.tensor.loops cimport Loops, add_loop, begin_loops

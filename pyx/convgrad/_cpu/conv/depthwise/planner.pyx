@@ -7,7 +7,7 @@ from convgrad._cpu.conv.depthwise.state cimport Depthwise, Reach, by_rows, depth
 from convgrad._cpu.conv.epilogue cimport Sink, is_plain
 from convgrad._cpu.conv.gemm cimport can_borrow
 from convgrad._cpu.conv.plan cimport MOST_CUTS, begin_blocks, block_extent, cut_sum, orient, share_filter, share_image
-from convgrad._cpu.kernels.leaves cimport STREAM, Run
+from convgrad._cpu.kernels.simd cimport STREAM, Run
 from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, clamp, even_size, odd_lines
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.tuning cimport Tuning

@@ -2,7 +2,7 @@
 
 from cpython.pycapsule cimport PyCapsule_New
 
-from convgrad._cpu.conv.direct.filter cimport direct_filter_block
+from convgrad._cpu.conv.direct.dw cimport direct_filter_block
 from convgrad._cpu.conv.direct.image cimport direct_block, pack_direct_filter
 from convgrad._cpu.conv.direct.lanes cimport accepts_lanes, choose_lanes
 from convgrad._cpu.conv.direct.planner cimport plan_direct, plan_direct_companion, plan_direct_filter

@@ -13,13 +13,13 @@ from convgrad._cpu.conv.direct.pixel_lanes cimport list_pixel_rows, multiply_pix
 from convgrad._cpu.conv.direct.state cimport PIXEL_LANES, Direct, direct_of, outs_per_vector, summed_channels
 from convgrad._cpu.conv.direct.strips cimport Strip, first_strip, next_strip
 from convgrad._cpu.conv.epilogue cimport expect_result
-from convgrad._cpu.conv.folding cimport store_block
+from convgrad._cpu.conv.border_gradient cimport store_block
 from convgrad._cpu.conv.gemm cimport (
     borrow_pack, gemm_of, list_pixels, list_taps, list_terms, multiply, needs_tables, output_array, pack_pairs,
     partner_of,
 )
 from convgrad._cpu.conv.plan cimport FOLD_RUNS, RUN_TERMS, takes_pairs
-from convgrad._cpu.kernels.leaves cimport ADD, STREAM, WRITE, Gemm, Term
+from convgrad._cpu.kernels.simd cimport ADD, STREAM, WRITE, Gemm, Term
 from convgrad._cpu.runtime.integers cimport ceil_div, even_size
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.team cimport keep_going

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.plan cimport Worker
-from convgrad._cpu.kernels.leaves cimport Gemm, Term
+from convgrad._cpu.kernels.simd cimport Gemm, Term
 from convgrad._cpu.tensor.pack cimport Phase
 from convgrad._cpu.tensor.strided cimport Box, Strided
 

@@ -11,7 +11,7 @@ rows too, all reading the same cells, and a second step shifts those rows and ad
 from convgrad._cpu.conv.direct.state cimport Direct, direct_of
 from convgrad._cpu.conv.gemm cimport multiply
 from convgrad._cpu.conv.plan cimport Plan
-from convgrad._cpu.kernels.leaves cimport STREAM, WRITE, Leaves, Microkernel
+from convgrad._cpu.kernels.simd cimport STREAM, WRITE, Leaves, Microkernel
 from convgrad._cpu.runtime.integers cimport ceil_div, even_size
 from convgrad._cpu.tensor.pack cimport find_phase, leaves_gaps, phase_array, phase_count
 from convgrad._cpu.tensor.prefetch cimport stack_of

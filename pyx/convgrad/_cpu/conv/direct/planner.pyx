@@ -15,7 +15,7 @@ from convgrad._cpu.conv.plan cimport (
     FOLD_RUNS, RUN_TERMS, Sums, begin_blocks, block_extent, chunks_of, count_chunks, cut_sum, share_filter, share_image,
     takes_pairs,
 )
-from convgrad._cpu.kernels.leaves cimport Term
+from convgrad._cpu.kernels.simd cimport Term
 from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, clamp, even_size, gcd, odd_lines, round_up
 from convgrad._cpu.runtime.processor cimport cache_size, dot_microkernel
 from convgrad._cpu.runtime.tuning cimport Tuning

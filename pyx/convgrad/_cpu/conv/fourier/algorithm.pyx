@@ -4,7 +4,7 @@ from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport INFINITY
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.conv.fourier.filter cimport collect_filter, correlate_block
+from convgrad._cpu.conv.fourier.dw cimport collect_filter, correlate_block
 from convgrad._cpu.conv.fourier.image cimport fourier_block
 from convgrad._cpu.conv.fourier.planner cimport choose_tiles, plain_sum_cycles, plan_fourier
 from convgrad._cpu.conv.fourier.spectra cimport transform_filter

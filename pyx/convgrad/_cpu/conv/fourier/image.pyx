@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from convgrad._cpu.conv.folding cimport store_block
+from convgrad._cpu.conv.border_gradient cimport store_block
 from convgrad._cpu.conv.fourier.levels cimport EMPTY, IN_TILES, Progress, add_filtered
 from convgrad._cpu.conv.fourier.state cimport fourier_of
 from convgrad._cpu.conv.fourier.tiles cimport half_array, half_of

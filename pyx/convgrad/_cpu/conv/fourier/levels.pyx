@@ -32,7 +32,7 @@ from convgrad._cpu.conv.fourier.tiles cimport (
 )
 from convgrad._cpu.conv.job cimport WHOLE_NUMBERS
 from convgrad._cpu.conv.plan cimport Plan
-from convgrad._cpu.kernels.leaves cimport FILTER_ROWS
+from convgrad._cpu.kernels.simd cimport FILTER_ROWS
 from convgrad._cpu.runtime.team cimport keep_going
 from convgrad._cpu.tensor.strided cimport CHANNEL, DEPTH, HEIGHT, WIDTH, Strided, pixels_of
 

@@ -6,7 +6,7 @@ from convgrad._cpu.conv.fourier.marks cimport marked_vectors, trailing_zeros, wo
 from convgrad._cpu.conv.fourier.state cimport Fourier, cell_count, fourier_of, word_count
 from convgrad._cpu.conv.fourier.tiles cimport half_of
 from convgrad._cpu.conv.plan cimport Plan, plain_sums
-from convgrad._cpu.kernels.leaves cimport ADD, WRITE, TapDots, TapSums
+from convgrad._cpu.kernels.simd cimport ADD, WRITE, TapDots, TapSums
 from convgrad._cpu.runtime.team cimport keep_going
 from convgrad._cpu.tensor.strided cimport DEPTH, HEIGHT, WIDTH, pixels_of, read_scalar, set_real, vector_bytes
 

@@ -10,7 +10,7 @@ from convgrad._cpu.conv.fourier.state cimport (
 )
 from convgrad._cpu.conv.job cimport NONNEGATIVE, WHOLE_NUMBERS, Memo
 from convgrad._cpu.conv.plan cimport begin_blocks, chunks_of, count_chunks, pattern_of
-from convgrad._cpu.kernels.leaves cimport Leaves
+from convgrad._cpu.kernels.simd cimport Leaves
 from convgrad._cpu.runtime.integers cimport carve, ceil_div, odd_lines, round_up
 from convgrad._cpu.runtime.processor cimport cache_size, leaves_for
 from convgrad._cpu.tensor.blocking cimport set_parts

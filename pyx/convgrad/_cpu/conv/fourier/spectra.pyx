@@ -5,7 +5,7 @@ from libc.string cimport memset
 
 from convgrad._cpu.conv.fourier.state cimport Fourier, cell_count, is_widened
 from convgrad._cpu.conv.fourier.tiles cimport filter_part, half_array, transform
-from convgrad._cpu.kernels.leaves cimport TO_SPECTRUM, WRITE, ValueSummary
+from convgrad._cpu.kernels.simd cimport TO_SPECTRUM, WRITE, ValueSummary
 from convgrad._cpu.runtime.integers cimport clamp, round_up
 from convgrad._cpu.tensor.strided cimport CHANNEL, DEPTH, GROUP, OUT, PACK, move
 

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t, uint64_t
 
 from convgrad._cpu.conv.plan cimport Plan
-from convgrad._cpu.kernels.leaves cimport Leaves
+from convgrad._cpu.kernels.simd cimport Leaves
 
 
 cdef enum:

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t, uint64_t
 
 from convgrad._cpu.conv.plan cimport Plan
-from convgrad._cpu.kernels.leaves cimport RowsStage
+from convgrad._cpu.kernels.simd cimport RowsStage
 from convgrad._cpu.tensor.pack cimport Filled, Pack
 from convgrad._cpu.tensor.prologue cimport Source
 from convgrad._cpu.tensor.strided cimport Box, Strided

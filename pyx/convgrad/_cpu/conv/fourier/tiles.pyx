@@ -12,7 +12,7 @@ from convgrad._cpu.conv.fourier.marks cimport spread_back, spread_forward
 from convgrad._cpu.conv.fourier.state cimport (
     Fourier, cell_count, fourier_of, is_widened, point_count, twist_bytes, word_count,
 )
-from convgrad._cpu.kernels.leaves cimport (
+from convgrad._cpu.kernels.simd cimport (
     FILTER_ROWS, FROM_SPECTRUM, NUMBER_FLOAT32, NumberFormat, Rows, Signals, radix_of,
 )
 from convgrad._cpu.runtime.integers cimport ceil_div

@@ -6,11 +6,11 @@ from libc.math cimport INFINITY
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.job cimport GENERAL
 from convgrad._cpu.conv.plan cimport BOUNDED, Algorithm, Plan, pattern_of
-from convgrad._cpu.conv.winograd.filter cimport (
+from convgrad._cpu.conv.winograd.dw cimport (
     clear_winograd_sums, collect_winograd_filter, plan_winograd_filter, winograd_filter_block,
 )
 from convgrad._cpu.conv.winograd.image cimport plan_winograd, winograd_block
-from convgrad._cpu.conv.winograd.schemes cimport (
+from convgrad._cpu.conv.winograd.tiles cimport (
     SCHEME_COUNT, Scheme, Tiling, fit_scheme, is_parted, scheme_cycles, slot_count, tiling_of,
 )
 from convgrad._cpu.conv.winograd.screening cimport screen_winograd_block

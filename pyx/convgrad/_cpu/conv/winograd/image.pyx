@@ -3,24 +3,24 @@
     results[tile][out] = sum over in, summed tap of sources[tile + tap][in] * filter[in][tap][out]
 
 The source is transformed as whole tiles while its peaks are taken. The few tiles that those send another way
-(routes.pyx) are then transformed again, and what comes out non-finite is mended (mend.pyx).
+(routes.pyx) are then transformed again, and what comes out non-finite is mended (non_finite.pyx).
 """
 
 from libc.string cimport memset
 
 from convgrad._cpu.conv.epilogue cimport expect_result
-from convgrad._cpu.conv.folding cimport store_block
+from convgrad._cpu.conv.border_gradient cimport store_block
 from convgrad._cpu.conv.gemm cimport gemm_of, list_terms, multiply, panel_size
 from convgrad._cpu.conv.plan cimport RUN_TERMS, block_extent, count_chunks, share_image
-from convgrad._cpu.conv.winograd.mend cimport mend_panel
+from convgrad._cpu.conv.winograd.non_finite cimport mend_panel
 from convgrad._cpu.conv.winograd.peaks cimport spread_over_windows, take_peaks
 from convgrad._cpu.conv.winograd.routes cimport Census, list_rows, plan_routes, route_sources, route_tiles
-from convgrad._cpu.conv.winograd.schemes cimport (
+from convgrad._cpu.conv.winograd.tiles cimport (
     Route, Tiling, adopt_scheme, begin_tiled_blocks, count_tiles, lay_out_tiles, row_slots, slot_of, summed_tap_offset,
     tile_count, tiling_of, transform_tiles, whole_tiles,
 )
 from convgrad._cpu.conv.winograd.weights cimport RAW_CHANNELS, filter_part, make_slab
-from convgrad._cpu.kernels.leaves cimport ADD, FROM_INPUT, STREAM, TO_OUTPUT, WRITE, Gemm, Leaves, Term
+from convgrad._cpu.kernels.simd cimport ADD, FROM_INPUT, STREAM, TO_OUTPUT, WRITE, Gemm, Leaves, Term
 from convgrad._cpu.runtime.integers cimport carve, ceil_div, even_size, odd_lines, round_up
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.team cimport keep_going

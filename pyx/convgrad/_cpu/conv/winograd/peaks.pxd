@@ -1,8 +1,8 @@
 from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.plan cimport Plan, Worker
-from convgrad._cpu.conv.winograd.schemes cimport Tiling, tile_corner, tiling_of
-from convgrad._cpu.kernels.leaves cimport Leaves
+from convgrad._cpu.conv.winograd.tiles cimport Tiling, tile_corner, tiling_of
+from convgrad._cpu.kernels.simd cimport Leaves
 from convgrad._cpu.runtime.integers cimport ceil_div
 from convgrad._cpu.tensor.pack cimport Pack, PackAxis
 from convgrad._cpu.tensor.prologue cimport Source

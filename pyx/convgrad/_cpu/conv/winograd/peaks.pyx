@@ -3,7 +3,7 @@
 from libc.string cimport memset
 
 from convgrad._cpu.conv.gemm cimport can_borrow
-from convgrad._cpu.kernels.leaves cimport WRITE, Move
+from convgrad._cpu.kernels.simd cimport WRITE, Move
 from convgrad._cpu.runtime.integers cimport carve
 from convgrad._cpu.tensor.pack cimport first_source, inside_pack
 from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, HEIGHT, Strided, array_at

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.plan cimport Plan, Worker
-from convgrad._cpu.conv.winograd.schemes cimport Route
+from convgrad._cpu.conv.winograd.tiles cimport Route
 from convgrad._cpu.tensor.strided cimport AXES, Box
 
 

@@ -11,10 +11,10 @@ from libc.math cimport INFINITY, NAN, isnan
 
 from convgrad._cpu.conv.gemm cimport list_pixels
 from convgrad._cpu.conv.winograd.peaks cimport Side, down_axis, plan_peaks, safe_magnitude, side_of
-from convgrad._cpu.conv.winograd.schemes cimport (
+from convgrad._cpu.conv.winograd.tiles cimport (
     SHARED, SKIPPED, SPLIT, WHOLE, Tiling, Way, count_tiles, summed_tap_offset, tiling_of, whole_tiles,
 )
-from convgrad._cpu.kernels.leaves cimport Leaves
+from convgrad._cpu.kernels.simd cimport Leaves
 from convgrad._cpu.runtime.integers cimport carve, ceil_div
 from convgrad._cpu.tensor.strided cimport BATCH, DEPTH, HEIGHT, WIDTH, get_real, pixels_of
 

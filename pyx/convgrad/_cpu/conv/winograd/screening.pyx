@@ -20,8 +20,8 @@ from convgrad._cpu.conv.winograd.peaks cimport (
     Side, cell_count, down_axis, has_plain_planes, plan_peaks, safe_magnitude, side_of, spread_over_windows,
     take_peaks, take_peaks_in_place,
 )
-from convgrad._cpu.conv.winograd.schemes cimport Tiling, count_tiles, tile_corner, tiling_of, whole_tiles
-from convgrad._cpu.kernels.leaves cimport Leaves
+from convgrad._cpu.conv.winograd.tiles cimport Tiling, count_tiles, tile_corner, tiling_of, whole_tiles
+from convgrad._cpu.kernels.simd cimport Leaves
 from convgrad._cpu.runtime.integers cimport carve
 from convgrad._cpu.tensor.pack cimport Pack, fill_pack
 from convgrad._cpu.tensor.prologue cimport Source

@@ -5,8 +5,8 @@ The transformed filter is cut into slabs of [position][in][summed tap][out], one
 
 from libc.string cimport memset
 
-from convgrad._cpu.conv.winograd.schemes cimport taps_array, tiling_of, transform_taps
-from convgrad._cpu.kernels.leaves cimport FROM_FILTER, WRITE
+from convgrad._cpu.conv.winograd.tiles cimport taps_array, tiling_of, transform_taps
+from convgrad._cpu.kernels.simd cimport FROM_FILTER, WRITE
 from convgrad._cpu.runtime.integers cimport ceil_div
 from convgrad._cpu.tensor.strided cimport CHANNEL, DEPTH, GROUP, OUT, PACK, array_at, move
 

@@ -5,13 +5,13 @@ from libc.string cimport memset
 
 from convgrad.capi cimport CONVGRAD_PAD_ZEROS
 from convgrad._core.problem cimport FLOAT64, MAX_RANK
-from convgrad._cpu.kernels.leaves cimport (
+from convgrad._cpu.kernels.simd cimport (
     NUMBER_BOOL, NUMBER_UINT8, NUMBER_UINT16, NUMBER_UINT32, NUMBER_UINT64, WRITE, TapSums,
 )
 from convgrad._cpu.ops.correlate.long_filters cimport (
     filter_by_fourier, fourier_slack, long_filter_bytes, plan_long_filter,
 )
-from convgrad._cpu.ops.correlate.task cimport Correlation, counted_weight, is_integer, row_axis
+from convgrad._cpu.ops.correlate.arguments cimport Correlation, counted_weight, is_integer, row_axis
 from convgrad._cpu.ops.correlate.tiles cimport cut_tiles, find_corner, gather, interleave_colours, order_axes, scatter
 from convgrad._cpu.runtime.integers cimport carve, ceil_div, round_up
 from convgrad._cpu.runtime.processor cimport cache_size, leaves_for

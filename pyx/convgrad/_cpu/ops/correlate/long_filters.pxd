@@ -1,4 +1,4 @@
-from convgrad._cpu.ops.correlate.task cimport Correlation
+from convgrad._cpu.ops.correlate.arguments cimport Correlation
 from convgrad._cpu.runtime.team cimport Team
 
 

@@ -11,8 +11,8 @@ from libc.string cimport memset
 from convgrad._core.problem cimport FLOAT64, Axis, Geometry, Image
 from convgrad._cpu.conv.plan cimport BOUNDED
 from convgrad._cpu.conv.schedule cimport Schedule, begin_job, plan_job, run_job, want_image
-from convgrad._cpu.kernels.leaves cimport NUMBER_FLOAT32, NUMBER_UINT16
-from convgrad._cpu.ops.correlate.task cimport CorrelateProblem, is_integer, row_axis
+from convgrad._cpu.kernels.simd cimport NUMBER_FLOAT32, NUMBER_UINT16
+from convgrad._cpu.ops.correlate.arguments cimport CorrelateProblem, is_integer, row_axis
 from convgrad._cpu.ops.correlate.tiles cimport cut_tiles
 from convgrad._cpu.runtime.integers cimport LINE, round_up
 from convgrad._cpu.runtime.team cimport scratch_for, work_alone

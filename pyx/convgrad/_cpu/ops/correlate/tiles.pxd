@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.ops.correlate.task cimport Correlation
+from convgrad._cpu.ops.correlate.arguments cimport Correlation
 
 
 cdef void order_axes(Correlation* task) noexcept nogil

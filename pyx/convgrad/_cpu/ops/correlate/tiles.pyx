@@ -4,7 +4,7 @@ from libc.stdlib cimport llabs
 
 from convgrad.capi cimport CONVGRAD_PAD_ZEROS
 from convgrad._core.problem cimport Border
-from convgrad._cpu.ops.correlate.task cimport CorrelateProblem, Numbers, row_axis
+from convgrad._cpu.ops.correlate.arguments cimport CorrelateProblem, Numbers, row_axis
 from convgrad._cpu.runtime.integers cimport ceil_div, round_up
 from convgrad._cpu.tensor.border cimport Stretch, stretch_at
 

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport MAX_RANK
-from convgrad._cpu.kernels.leaves cimport NUMBER_FLOAT32, Leaves, NumberFormat
+from convgrad._cpu.kernels.simd cimport NUMBER_FLOAT32, Leaves, NumberFormat
 from convgrad._cpu.runtime.team cimport Team
 
 

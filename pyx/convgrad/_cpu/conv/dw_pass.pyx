@@ -15,7 +15,7 @@ from convgrad._cpu.conv.plan cimport (
     BOUNDED, CONFINED, PLAIN, Algorithm, Worker, begin_blocks, begin_plan, begin_worker, chunks_of, count_chunks,
     cut_sum, enter_block, first_block, plan_within_bound, run_plan, takes_pairs,
 )
-from convgrad._cpu.kernels.leaves cimport ADD, WRITE, Mode, Move
+from convgrad._cpu.kernels.simd cimport ADD, WRITE, Mode, Move
 from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, even_size, round_up
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.team cimport keep_going, raise_flag, read_flag, run_pieces, threads_for, useful_threads

@@ -12,7 +12,7 @@ from convgrad._cpu.conv.gemm cimport (
     borrow_pack, gemm_of, list_filter_rows, list_pixels, multiply, needs_tables, output_array, pack_pairs, partner_of,
 )
 from convgrad._cpu.conv.plan cimport Plan, takes_pairs
-from convgrad._cpu.kernels.leaves cimport ADD, WRITE, Gemm, Term
+from convgrad._cpu.kernels.simd cimport ADD, WRITE, Gemm, Term
 from convgrad._cpu.runtime.integers cimport ceil_div, even_size
 from convgrad._cpu.tensor.pack cimport Filled, Pack, expect_pack, fill_pack
 from convgrad._cpu.tensor.prefetch cimport clear_queue, pace

@@ -24,7 +24,7 @@ from convgrad._cpu.conv.fourier.tiles cimport (
 )
 from convgrad._cpu.conv.job cimport WHOLE_NUMBERS
 from convgrad._cpu.conv.plan cimport Plan
-from convgrad._cpu.kernels.leaves cimport CORRELATE, FROM_SPECTRUM, TO_SPECTRUM, WRITE
+from convgrad._cpu.kernels.simd cimport CORRELATE, FROM_SPECTRUM, TO_SPECTRUM, WRITE
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp, round_up
 from convgrad._cpu.tensor.pack cimport Pack, shape_plain_pack
 from convgrad._cpu.tensor.strided cimport CHANNEL, DEPTH, PACK, PLANAR, Strided, array_in, lay_out, move

@@ -6,9 +6,9 @@ from libc.stdint cimport int64_t
 from convgrad._cpu.conv.gemm cimport gemm_of, list_pixels, list_taps, list_terms, multiply, output_array
 from convgrad._cpu.conv.plan cimport RUN_TERMS, Plan
 from convgrad._cpu.conv.winograd.parts cimport MOST_PARTS
-from convgrad._cpu.conv.winograd.schemes cimport tiling_of, whole_tiles
+from convgrad._cpu.conv.winograd.tiles cimport tiling_of, whole_tiles
 from convgrad._cpu.conv.winograd.weights cimport RAW_CHANNELS, filter_part, reorder_filter
-from convgrad._cpu.kernels.leaves cimport ADD, WRITE, Gemm, Term
+from convgrad._cpu.kernels.simd cimport ADD, WRITE, Gemm, Term
 from convgrad._cpu.runtime.integers cimport ceil_div
 from convgrad._cpu.tensor.pack cimport Phase, fill_pack, find_phase, phase_array, phase_count
 from convgrad._cpu.tensor.strided cimport CHANNEL, GROUP, WIDTH, Strided, array_in, get_real

@@ -10,13 +10,13 @@ from libc.string cimport memset
 
 from convgrad._cpu.conv.gemm cimport gemm_of, list_pixels, multiply, panel_size
 from convgrad._cpu.conv.plan cimport FOLD_RUNS, RUN_TERMS, TERMS_PER_CUT, block_extent, cut_sum, share_filter
-from convgrad._cpu.conv.winograd.plain_filter cimport add_plain_block, plan_plain_blocks
-from convgrad._cpu.conv.winograd.schemes cimport (
+from convgrad._cpu.conv.winograd.direct_dw cimport add_plain_block, plan_plain_blocks
+from convgrad._cpu.conv.winograd.tiles cimport (
     Tiling, adopt_scheme, begin_tiled_blocks, count_tiles, lay_out_tiles, summed_tap_offset, taps_array, tile_count,
     tiling_of, transform_taps, transform_tiles, whole_tiles,
 )
 from convgrad._cpu.conv.winograd.screening cimport NOT_AT_ALL, PLAINLY, Method, pack_and_screen, plan_screening
-from convgrad._cpu.kernels.leaves cimport ADD, FROM_INPUT, FROM_OUTPUT, TO_FILTER, WRITE, Gemm, Leaves, Term
+from convgrad._cpu.kernels.simd cimport ADD, FROM_INPUT, FROM_OUTPUT, TO_FILTER, WRITE, Gemm, Leaves, Term
 from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, even_size, odd_lines
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.team cimport read_flag

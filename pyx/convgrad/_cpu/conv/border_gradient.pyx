@@ -12,7 +12,7 @@ from convgrad._core.problem cimport Border
 from convgrad._cpu.conv.epilogue cimport deliver
 from convgrad._cpu.conv.plan cimport block_extent
 from convgrad._cpu.conv.unread cimport clear_unread
-from convgrad._cpu.kernels.leaves cimport ADD
+from convgrad._cpu.kernels.simd cimport ADD
 from convgrad._cpu.runtime.integers cimport carve, round_up
 from convgrad._cpu.runtime.team cimport keep_going
 from convgrad._cpu.tensor.blocking cimport place_part

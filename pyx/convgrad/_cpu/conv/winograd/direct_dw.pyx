@@ -8,8 +8,8 @@ from libc.stdint cimport int64_t
 from convgrad._core.problem cimport BFLOAT16
 from convgrad._cpu.conv.gemm cimport list_filter_rows, list_pixels, multiply_with, output_array
 from convgrad._cpu.conv.plan cimport plain_sums
-from convgrad._cpu.conv.winograd.schemes cimport Tiling, tiling_of
-from convgrad._cpu.kernels.leaves cimport ADD, Gemm, Microkernel, Term
+from convgrad._cpu.conv.winograd.tiles cimport Tiling, tiling_of
+from convgrad._cpu.kernels.simd cimport ADD, Gemm, Microkernel, Term
 from convgrad._cpu.runtime.integers cimport carve, ceil_div, even_size
 from convgrad._cpu.runtime.processor cimport dot_microkernel
 from convgrad._cpu.tensor.strided cimport CHANNEL, WIDTH, Strided, array_in, pixels_of

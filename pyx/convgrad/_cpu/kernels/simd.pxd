@@ -1,8 +1,8 @@
-# The declarations of kernels/leaves.h, which describes them.
+# The declarations of kernels/simd.h, which describes them.
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t, uint8_t, uintptr_t
 
 
-cdef extern from "kernels/leaves.h" nogil:
+cdef extern from "kernels/simd.h" nogil:
     ctypedef enum Mode:
         WRITE
         ADD
