@@ -1,4 +1,4 @@
-"""Builds one extension per .pyx file; the vector leaves are linked into `_cpu.runtime.processor`."""
+"""Builds one extension per .pyx file; the SIMD kernels are linked into `_cpu.runtime.processor`."""
 
 import os
 import sysconfig
@@ -12,7 +12,7 @@ SOURCE = Path("pyx")
 CPU = SOURCE / "convgrad" / "_cpu"
 KERNELS = CPU / "kernels"
 PROCESSOR = "convgrad._cpu.runtime.processor"
-LEAF_SOURCES = Path("build/leaves")
+SIMD_SOURCES = Path("build/simd")
 DATA_PACKAGES = ["convgrad.include", "convgrad.cuda_src"]  # folders at the top of the checkout
 STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")  # free-threaded Python has none
 
@@ -56,7 +56,7 @@ def extension(path: Path) -> Extension:
     )
 
 
-def write_leaf_sources() -> list[str]:
+def write_simd_sources() -> list[str]:
     """One file for each instruction set's header and each sum type, and one that lists their tables."""
     sources, tables = {}, []
     for header in sorted(KERNELS.glob("isa_*.h")):
@@ -68,11 +68,11 @@ def write_leaf_sources() -> list[str]:
                 f'#include "kernels/{header.name}"\n#include "kernels/table.h"\n'
             )
     sources["index"] = (
-        f'#include "kernels/simd.h"\nextern const Leaves {", ".join(tables)};\n'
-        f"const Leaves *compiled_leaves[] = {{&{', &'.join(tables)}, 0}};\n"
+        f'#include "kernels/simd.h"\nextern const Simd {", ".join(tables)};\n'
+        f"const Simd *compiled_simd_tables[] = {{&{', &'.join(tables)}, 0}};\n"
     )
-    LEAF_SOURCES.mkdir(parents=True, exist_ok=True)
-    paths = [LEAF_SOURCES / f"{name}.c" for name in sources]
+    SIMD_SOURCES.mkdir(parents=True, exist_ok=True)
+    paths = [SIMD_SOURCES / f"{name}.c" for name in sources]
     for path, text in zip(paths, sources.values(), strict=True):
         if not path.exists() or path.read_text() != text:  # a newer file would be compiled again
             path.write_text(text)
@@ -87,7 +87,7 @@ class BuildExtensions(build_ext):  # type: ignore[misc]
             self.extensions, build_dir="build/cython", include_path=[str(SOURCE)], compiler_directives=DIRECTIVES
         )
         for module, result in zip(self.extensions, translated, strict=True):
-            module.sources = result.sources + (write_leaf_sources() if module.name == PROCESSOR else [])
+            module.sources = result.sources + (write_simd_sources() if module.name == PROCESSOR else [])
         super().build_extensions()
 
 

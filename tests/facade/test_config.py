@@ -69,7 +69,7 @@ def test_explain_describes_the_plan_of_each_pass(name):
     assert [plan["pass"] for plan in plans] == ["y", "dx", "dw"]
     for plan in plans:
         assert plan["algorithm"] in words
-        assert plan["pieces"] >= 1
+        assert plan["tasks"] >= 1
         assert 1 <= plan["threads"] <= 3
         assert 0 <= plan["scratch"] <= (64 + 3 * 4) * 2**20 + 16 * w.nbytes
 

@@ -137,6 +137,6 @@ def test_strides_dilations_and_padding_far_beyond_the_image(mode, rng, data):
 @every_border
 def test_padding_that_no_tap_reads_is_not_walked(mode):
     options = {"padding": 2**20, "dilation": 2**20, "padding_mode": mode}
-    assert max(plan["pieces"] for plan in _plans((1, 1, 32, 32), (1, 1, 3, 3), **options)) <= 8
+    assert max(plan["tasks"] for plan in _plans((1, 1, 32, 32), (1, 1, 3, 3), **options)) <= 8
     x = np.ones((1, 1, 32, 32), FLOAT32)
     assert convgrad.conv_grad(x, np.ones((1, 1, 3, 3), FLOAT32), x, wrt="x", **options).sum() == 9 * x.size

@@ -60,7 +60,7 @@ cdef plan_unit(launches, const UnitProblem* problem, tuple given, z, y, dz, mask
         launches, [branch_of(&problem.branch[at], given[at]) for at in range(problem.branches)],
         y=image_of(&problem.y, y), z=image_of(&problem.z, z), mask=vector_of(mask),
         by_pixels={BY_PIXELS: True, BY_PLANES: False}.get(problem.walk), training=problem.mode == UNIT_TRAIN,
-        per_image=problem.per_image, members=problem.members, activation=problem.activation, slope=problem.slope,
+        per_image=problem.per_image, members=problem.group_size, activation=problem.activation, slope=problem.slope,
     )
     if backward:
         planned.backward(image_of(&problem.dz, dz), problem.accumulate)

@@ -11,7 +11,7 @@ from convgrad.capi cimport (
 )
 from convgrad._core.call cimport OPTIONAL, READ, WRITE, open_call, take
 from convgrad._core.geometry cimport as_image, as_vector
-from convgrad._core.problem cimport UNIT_FROZEN, UNIT_INFER, UNIT_TRAIN, has_mask, is_curve
+from convgrad._core.problem cimport UNIT_FROZEN, UNIT_INFER, UNIT_TRAIN, has_mask, is_smooth
 from convgrad._core.status cimport dtype_text, expect_choice, read_struct, refuse, shape_text
 from convgrad._core.tensor cimport expect_float, expect_kind, expect_shape, expect_type_of
 from convgrad._core.versions cimport UNIT_OPTIONS_SIZES
@@ -42,7 +42,7 @@ cdef void begin_unit(
         else UNIT_INFER
     )
     problem.activation = options.activation or (<int>CONVGRAD_ACT_RELU if options.relu else <int>CONVGRAD_ACT_NONE)
-    problem.branches = problem.members = 1
+    problem.branches = problem.group_size = 1
     problem.direct_only = options.algorithm == CONVGRAD_ALGORITHM_DIRECT
     problem.accumulate = options.accumulate != 0
     problem.momentum, problem.eps, problem.slope = options.momentum, options.eps, options.slope
@@ -119,7 +119,7 @@ cdef void take_images(
 
 
 cdef bint reads_argument(const Unit* unit, const UnitProblem* problem) noexcept nogil:
-    return not unit.backward or is_curve(problem.activation)
+    return not unit.backward or is_smooth(problem.activation)
 
 
 cdef void expect_batch(Unit* unit, const UnitProblem* problem) noexcept nogil:

@@ -33,7 +33,7 @@ cdef void take_input(Unit* unit, const convgrad_norm* norm, UnitProblem* problem
         refuse(verdict, CONVGRAD_VALUE_ERROR, "norm.groups is %lld; expected a positive divisor of x's %lld channels",
                norm.groups, channels)
     elif norm.groups:
-        problem.per_image, problem.members, problem.mode = True, channels // norm.groups, UNIT_TRAIN
+        problem.per_image, problem.group_size, problem.mode = True, channels // norm.groups, UNIT_TRAIN
     unit.shape.ndim = x.view.rank
     for axis in range(x.view.rank):
         unit.shape.shape[axis] = x.view.shape[axis]

@@ -169,7 +169,7 @@ cdef struct UnitProblem:
     Walk walk
     UnitMode mode
     bint per_image
-    int64_t members  # the adjacent channels that share their statistics
+    int64_t group_size  # the adjacent channels that share their statistics
     int32_t activation  # as in convgrad.h, but never BY_FLAG
     double slope
     bint direct_only
@@ -182,6 +182,6 @@ cdef inline bint has_mask(int32_t activation) noexcept nogil:
     return CONVGRAD_ACT_RELU <= activation <= CONVGRAD_ACT_LEAKY_RELU
 
 
-cdef inline bint is_curve(int32_t activation) noexcept nogil:
+cdef inline bint is_smooth(int32_t activation) noexcept nogil:
     # Its derivative takes more than a bit, so the gradient computes its argument again.
     return activation >= CONVGRAD_ACT_SILU

@@ -28,7 +28,7 @@ def explain(
     layout: str = "channels_first",
     algorithm: str = "auto",
 ) -> str:
-    """Describe the plan for a convolution and its gradients: algorithm, blocks, pieces of work and scratch.
+    """Describe the plan for a convolution and its gradients: algorithm, blocks, tasks and scratch.
 
     The text is for people. Its wording is free to change in any release, so do not parse it.
 
@@ -56,7 +56,7 @@ def explain(
             f"{plan['pass']}: {plan['algorithm']}",
             f"  panel: {plan['panel']}",
             f"  block: {plan['block']}",
-            f"  pieces: {plan['pieces']}, threads: {plan['threads']}, scratch: {-(-plan['scratch'] // 1024):,} KiB",
+            f"  tasks: {plan['tasks']}, threads: {plan['threads']}, scratch: {-(-plan['scratch'] // 1024):,} KiB",
         ]
     return "\n".join(lines)
 

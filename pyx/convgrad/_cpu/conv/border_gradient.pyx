@@ -13,14 +13,14 @@ from convgrad._cpu.conv.epilogue cimport deliver
 from convgrad._cpu.conv.plan cimport block_extent
 from convgrad._cpu.conv.unread cimport clear_unread
 from convgrad._cpu.kernels.simd cimport ADD
-from convgrad._cpu.runtime.integers cimport carve, round_up
+from convgrad._cpu.runtime.integers cimport add_buffer, round_up
 from convgrad._cpu.runtime.team cimport keep_going
 from convgrad._cpu.tensor.blocking cimport place_part
-from convgrad._cpu.tensor.border cimport Stretch, inside_of, keep_within, stretch_at
+from convgrad._cpu.tensor.border cimport CellRun, cell_run_at, inside_of, keep_within
 from convgrad._cpu.tensor.border_sums cimport add_from_totals, add_to_totals, needs_totals, totals_like
 from convgrad._cpu.tensor.strided cimport (
     AXES, CHANNEL, CHANNELS_ADJACENT, DEPTH, GROUP, GROUPS_ADJACENT, PACK, PLANAR, WIDTH, array_in, is_planar, lay_out,
-    move, packed_array, pixels_of,
+    move, pixels_of, real_array,
 )
 
 
@@ -28,39 +28,39 @@ cdef void plan_folding(Plan* plan) noexcept nogil:
     # Makes room for what the visits bring.
     cdef int64_t extent[AXES]
     block_extent(plan, plan.chunk_outs, extent)
-    plan.folded = packed_array(plan.leaves, NULL)
+    plan.folded = real_array(plan.simd, NULL)
     plan.folded_bytes = lay_out(&plan.folded, PLANAR if is_planar(&plan.block) else (
         GROUPS_ADJACENT if plan.block.step[GROUP] < plan.block.step[CHANNEL] else CHANNELS_ADJACENT), extent, 1)
     plan.folds_in_totals = needs_totals(&plan.job.geometry, 1)
     if plan.folds_in_totals:
         plan.folded = totals_like(&plan.folded)
-        plan.folded_bytes = plan.folded_bytes // plan.leaves.real_bytes * plan.folded.itemsize
-    plan.at.folded = carve(&plan.own_bytes, plan.folded_bytes)
+        plan.folded_bytes = plan.folded_bytes // plan.simd.real_bytes * plan.folded.itemsize
+    plan.at.folded = add_buffer(&plan.local_bytes, plan.folded_bytes)
 
 
 cdef bint narrow_visit(const Worker* worker, int axis, Box* visit) noexcept nogil:
     # Along one axis, keeps the quanta in which some position repeats an owned cell. Returns whether there are any.
     cdef const Box* owned = &worker.owned
-    cdef int64_t quantum = worker.plan.blocks.quantum[axis]
+    cdef int64_t alignment = worker.plan.blocks.alignment[axis]
     cdef int64_t at = visit.start[axis]
     cdef int64_t end = at + visit.count[axis]
     cdef int64_t low = end, high = at
     cdef int64_t first
-    cdef Stretch stretch
+    cdef CellRun stretch
     while at < end:
-        stretch = stretch_at(worker.plan.job.sink.border, axis - DEPTH, at, 1, end - at)
+        stretch = cell_run_at(worker.plan.job.output.border, axis - DEPTH, at, 1, end - at)
         first, at = at, at + stretch.count
         first += keep_within(&stretch, owned.start[axis], owned.start[axis] + owned.count[axis])
         if stretch.count:
             low, high = min(low, first), first + stretch.count
-    visit.start[axis] = low // quantum * quantum
-    visit.count[axis] = min(round_up(high, quantum), end) - visit.start[axis]
+    visit.start[axis] = low // alignment * alignment
+    visit.count[axis] = min(round_up(high, alignment), end) - visit.start[axis]
     return low < high
 
 
 cdef inline void begin_bringing(Worker* worker) noexcept nogil:
     if not worker.has_brought:
-        memset(worker.own + worker.plan.at.folded, 0, worker.plan.folded_bytes)
+        memset(worker.local + worker.plan.at.folded, 0, worker.plan.folded_bytes)
     worker.has_brought = True
 
 
@@ -77,7 +77,7 @@ cdef void visit_part(Worker* worker, const Box* home, int axis, Box visit, bint 
 
 cdef void visit_along(Worker* worker, const Box* home, int axis, const Box* settled, bint is_home) noexcept nogil:
     # Only the parts at the two ends of an axis have padding.
-    cdef const Border* border = worker.plan.job.sink.border
+    cdef const Border* border = worker.plan.job.output.border
     cdef int64_t first = border.before[axis - DEPTH]
     cdef int64_t last = first + border.size[axis - DEPTH] - 1
     cdef int64_t low = 0, high = worker.plan.blocks.parts[axis]
@@ -98,7 +98,7 @@ cdef void visit_along(Worker* worker, const Box* home, int axis, const Box* sett
 
 
 cdef void make_folded_block(Worker* worker, const Box* box) noexcept nogil:
-    worker.owned = inside_of(worker.plan.job.sink.border, box)
+    worker.owned = inside_of(worker.plan.job.output.border, box)
     if pixels_of(worker.owned.count) == 0:
         return
     worker.is_visiting, worker.has_brought = True, False
@@ -114,11 +114,11 @@ cdef void add_along(const Worker* worker, int axis, const Box* box, Strided sour
     # Adds a block to the owned cells, at whose corner `target` points. Its inside is left out if it `is_target`.
     cdef const Box* owned = &worker.owned
     cdef Strided part = source, cells = target
-    cdef Stretch stretch
+    cdef CellRun stretch
     cdef int64_t done = 0
     cdef int64_t first
     while done < box.count[axis]:
-        stretch = stretch_at(worker.plan.job.sink.border, axis - DEPTH, box.start[axis] + done, 1,
+        stretch = cell_run_at(worker.plan.job.output.border, axis - DEPTH, box.start[axis] + done, 1,
                              box.count[axis] - done)
         first, done = done, done + stretch.count
         first += keep_within(&stretch, owned.start[axis], owned.start[axis] + owned.count[axis])
@@ -138,19 +138,19 @@ cdef void add_along(const Worker* worker, int axis, const Box* box, Strided sour
         elif worker.plan.folds_in_totals:
             add_to_totals(&part, &cells, count)
         else:
-            move(worker.plan.leaves, &part, &cells, count, PACK, ADD)
+            move(worker.plan.simd, &part, &cells, count, PACK, ADD)
 
 
 cdef void store_block(Worker* worker, const Box* box, const Strided* block) noexcept nogil:
     # Where an algorithm hands over its results: all pixels of its box, in some or all of its channels.
     cdef const Plan* plan = worker.plan
-    cdef const Border* border = plan.job.sink.border
-    if plan.job.sink.skipped_by:
-        clear_unread(plan.leaves, plan.job.sink.skipped_by, box, block)
+    cdef const Border* border = plan.job.output.border
+    if plan.job.output.skipped_by:
+        clear_unread(plan.simd, plan.job.output.skipped_by, box, block)
     if not border:
-        deliver(plan.leaves, &plan.job.sink, box, block, plan.mode, worker.moments)
+        deliver(plan.simd, &plan.job.output, box, block, plan.mode, worker.moments)
         return
-    cdef Strided brought = array_in(&plan.folded, worker.own + plan.at.folded)
+    cdef Strided brought = array_in(&plan.folded, worker.local + plan.at.folded)
     cdef Strided inside = block[0]
     cdef Box cells = box[0]
     cdef int axis
@@ -164,7 +164,7 @@ cdef void store_block(Worker* worker, const Box* box, const Strided* block) noex
     add_along(worker, DEPTH, box, block[0], brought if plan.folds_in_totals else inside, cells.count, True)
     cells = inside_of(border, box)
     if worker.has_brought and plan.folds_in_totals:
-        add_from_totals(plan.leaves, &brought, &inside, cells.count)
+        add_from_totals(plan.simd, &brought, &inside, cells.count)
     elif worker.has_brought:
-        move(plan.leaves, &brought, &inside, cells.count, PACK, ADD)
-    deliver(plan.leaves, &plan.job.sink, &cells, &inside, plan.mode, worker.moments)
+        move(plan.simd, &brought, &inside, cells.count, PACK, ADD)
+    deliver(plan.simd, &plan.job.output, &cells, &inside, plan.mode, worker.moments)

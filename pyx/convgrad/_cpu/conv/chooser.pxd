@@ -1,5 +1,5 @@
-from convgrad._cpu.conv.plan cimport Plan, Rigour
+from convgrad._cpu.conv.plan cimport Accuracy, Plan
 
 
-cdef void choose(Plan* plan, Rigour rigour) noexcept nogil
+cdef void choose(Plan* plan, Accuracy accuracy) noexcept nogil
 cdef void note_run(const Plan* plan) noexcept nogil

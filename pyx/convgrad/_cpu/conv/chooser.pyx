@@ -4,7 +4,7 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.math cimport INFINITY
 from libc.string cimport memset
 
-from convgrad._cpu.conv.plan cimport PLAIN, STATE_BYTES, Algorithm
+from convgrad._cpu.conv.plan cimport PLAIN_SUM, STATE_BYTES, Algorithm
 
 from importlib import import_module
 
@@ -37,19 +37,19 @@ cdef enrol(str folder):
         variant += 1
 
 
-cdef void choose(Plan* plan, Rigour rigour) noexcept nogil:
+cdef void choose(Plan* plan, Accuracy accuracy) noexcept nogil:
     cdef const Algorithm* algorithm = algorithms
     cdef double least = INFINITY
     cdef double cycles
     cdef int variant
-    if plan.job.direct_only and rigour < PLAIN:
-        rigour = PLAIN
+    if plan.job.direct_only and accuracy < PLAIN_SUM:
+        accuracy = PLAIN_SUM
     while algorithm:
-        cycles = algorithm.estimate(plan, least, &variant) if algorithm.rigour >= rigour else INFINITY
+        cycles = algorithm.estimate(plan, least, &variant) if algorithm.accuracy >= accuracy else INFINITY
         if cycles < least:
             least, plan.algorithm, plan.variant = cycles, algorithm, variant
         algorithm = algorithm.next
-    if forced and forced.rigour >= rigour and forced.accepts(plan, forced_variant):
+    if forced and forced.accuracy >= accuracy and forced.accepts(plan, forced_variant):
         plan.algorithm, plan.variant = forced, forced_variant
     memset(plan.state, 0, plan.algorithm.state_bytes)  # the estimates have used it
 
@@ -57,10 +57,10 @@ cdef void choose(Plan* plan, Rigour rigour) noexcept nogil:
 cdef void note_run(const Plan* plan) noexcept nogil:
     if plan.writes_image:
         last_variants[0] = plan.algorithm.variants[plan.variant]
-    if plan.for_filter and plan.job.wants_dw:
+    if plan.for_dw and plan.job.wants_dw:
         last_variants[1] = plan.algorithm.variants[plan.variant]
-    if plan.companion:
-        note_run(plan.companion)
+    if plan.fused_dx:
+        note_run(plan.fused_dx)
 
 
 def variants():

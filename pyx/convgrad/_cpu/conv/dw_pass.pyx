@@ -12,19 +12,19 @@ from convgrad._cpu.conv.chooser cimport choose, note_run
 from convgrad._cpu.conv.gemm cimport partner_of
 from convgrad._cpu.conv.image_pass cimport pack_filter
 from convgrad._cpu.conv.plan cimport (
-    BOUNDED, CONFINED, PLAIN, Algorithm, Worker, begin_blocks, begin_plan, begin_worker, chunks_of, count_chunks,
-    cut_sum, enter_block, first_block, plan_within_bound, run_plan, takes_pairs,
+    ERROR_BOUNDED, NAN_CONFINED, PLAIN_SUM, Algorithm, Worker, begin_blocks, begin_plan, begin_worker, chunks_of,
+    count_chunks, enter_block, first_block, plan_within_bound, run_plan, split_sum, takes_pairs,
 )
 from convgrad._cpu.kernels.simd cimport ADD, WRITE, Mode, Move
-from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, even_size, round_up
+from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, balanced_size, ceil_div, round_up
 from convgrad._cpu.runtime.processor cimport cache_size
-from convgrad._cpu.runtime.team cimport keep_going, raise_flag, read_flag, run_pieces, threads_for, useful_threads
+from convgrad._cpu.runtime.team cimport keep_going, raise_flag, read_flag, run_tasks, threads_for, useful_threads
 from convgrad._cpu.tensor.blocking cimport fit_blocks, place_block
 from convgrad._cpu.tensor.linear cimport Linear, add_axis, begin_linear, is_dense, move_range
 from convgrad._cpu.tensor.prologue cimport sum_channels
 from convgrad._cpu.tensor.strided cimport (
-    AXES, BATCH, CHANNEL, DEPTH, GROUP, OUT, UNPACK, WIDTH, Box, Strided, array_at, array_in, move, packed_array,
-    pixels_of, set_real, volume_of, write_value,
+    AXES, BATCH, CHANNEL, DEPTH, GROUP, OUT, UNPACK, WIDTH, Box, Strided, array_at, array_in, move, pixels_of,
+    real_array, set_real, volume_of, write_value,
 )
 
 cdef enum:
@@ -32,16 +32,16 @@ cdef enum:
 
 cdef struct FilterPass:
     const Plan* plan
-    int* spoilt  # raised once a sum of the fast kernels is not finite
+    int* needs_fallback  # raised once a sum of the fast kernels is not finite
 
 
 # The bias gradient alone needs no products.
 cdef Algorithm bias_only
-bias_only.rigour = CONFINED
+bias_only.accuracy = NAN_CONFINED
 
 
 cdef inline bint checks_finite(const Plan* plan) noexcept nogil:
-    return plan.algorithm.rigour < CONFINED
+    return plan.algorithm.accuracy < NAN_CONFINED
 
 
 cdef inline int64_t filter_size(const Job* job) noexcept nogil:
@@ -65,31 +65,31 @@ cdef Linear linear_dw(const Job* job) noexcept nogil:
 cdef bint skips_partials(const Plan* plan) noexcept nogil:
     # A single cut goes straight to a dense dw, unless it may have to be taken back.
     cdef Linear linear = linear_dw(plan.job)
-    return plan.cuts == 1 and is_dense(&linear) and not (checks_finite(plan) and plan.job.accumulate)
+    return plan.splits == 1 and is_dense(&linear) and not (checks_finite(plan) and plan.job.accumulate)
 
 
 cdef inline int64_t bias_bytes(const Plan* plan) noexcept nogil:
     cdef const Geometry* shape = &plan.job.geometry
     cdef int64_t channels = shape.groups * shape.out_channels if plan.job.dbias.present else 0
-    return round_up(plan.cuts * channels * sizeof(double), LINE)
+    return round_up(plan.splits * channels * sizeof(double), CACHE_LINE)
 
 
 cdef void plan_bias_only(Plan* plan) noexcept nogil:
-    cdef int64_t quantum[3]
-    quantum[:] = [1, 1, 1]
-    plan.algorithm, plan.sums.stretch = &bias_only, 1
+    cdef int64_t alignment[3]
+    alignment[:] = [1, 1, 1]
+    plan.algorithm, plan.sums.blocks_per_flush = &bias_only, 1
     plan.cycles /= 1 + plan.ins * plan.taps / 10.0
     plan.ins = plan.taps = plan.chunk_rows = 1
-    plan.chunk_outs = even_size(plan.outs, 1024, 1)
-    plan.chunk_groups = even_size(plan.job.geometry.groups, 1024 // plan.chunk_outs, 1)
-    begin_blocks(plan, False, quantum)
-    plan.footprint.per_output = plan.chunk_groups * plan.chunk_outs * plan.leaves.real_bytes
+    plan.chunk_outs = balanced_size(plan.outs, 1024, 1)
+    plan.chunk_groups = balanced_size(plan.job.geometry.groups, 1024 // plan.chunk_outs, 1)
+    begin_blocks(plan, False, alignment)
+    plan.footprint.per_output = plan.chunk_groups * plan.chunk_outs * plan.simd.real_bytes
     fit_blocks(&plan.blocks, &plan.footprint, cache_size(2))
-    cut_sum(plan, <double>pixels_of(plan.blocks.size), 1)
+    split_sum(plan, <double>pixels_of(plan.blocks.size), 1)
     count_chunks(plan)
 
 
-cdef void plan_companion(Plan* plan, Plan* companion) noexcept nogil:
+cdef void plan_fused_dx(Plan* plan, Plan* fused_dx) noexcept nogil:
     # dx follows each block of dy, over the pixels of x that the block's strides start from.
     cdef const Job* job = plan.job
     cdef const Axis* conv
@@ -102,39 +102,39 @@ cdef void plan_companion(Plan* plan, Plan* companion) noexcept nogil:
             return
         extent[DEPTH + axis] = min(conv.input, extent[DEPTH + axis] * conv.stride
                                    + max(conv.input - conv.output * conv.stride, 0))
-    begin_plan(companion, job, True, 0)
-    companion.writes_image = True
-    choose(companion, BOUNDED)
-    if not companion.algorithm.plan_companion:
+    begin_plan(fused_dx, job, True, 0)
+    fused_dx.writes_image = True
+    choose(fused_dx, ERROR_BOUNDED)
+    if not fused_dx.algorithm.plan_fused_dx:
         return
-    companion.algorithm.plan_companion(companion, extent)
-    plan.companion, plan.writes_image = companion, True
-    companion.shared_at = carve(&plan.shared_bytes, companion.shared_bytes)
-    plan.at.companion = carve(&plan.own_bytes, companion.own_bytes)
+    fused_dx.algorithm.plan_fused_dx(fused_dx, extent)
+    plan.fused_dx, plan.writes_image = fused_dx, True
+    fused_dx.shared_at = add_buffer(&plan.shared_bytes, fused_dx.shared_bytes)
+    plan.at.fused_dx = add_buffer(&plan.local_bytes, fused_dx.local_bytes)
 
 
-cdef void plan_filter(Plan* plan, Plan* companion, const Job* job, const Team* team, int thrift) noexcept nogil:
-    begin_plan(plan, job, False, thrift)
-    plan.for_filter = True
+cdef void plan_dw(Plan* plan, Plan* fused_dx, const Job* job, const Team* team, int attempt) noexcept nogil:
+    begin_plan(plan, job, False, attempt)
+    plan.for_dw = True
     if job.wants_dw:
-        choose(plan, CONFINED if not companion else PLAIN if thrift else BOUNDED)
-        plan.algorithm.plan_filter(plan, useful_threads(team, plan.cycles))
+        choose(plan, NAN_CONFINED if not fused_dx else PLAIN_SUM if attempt else ERROR_BOUNDED)
+        plan.algorithm.plan_dw(plan, useful_threads(team, plan.cycles))
     else:
         plan_bias_only(plan)
-    plan.at.partials = carve(&plan.shared_bytes, bias_bytes(plan) + (
-        plan.cuts * filter_size(job) * job.leaves.real_bytes if job.wants_dw and not skips_partials(plan) else 0))
-    plan.sums.is_long = ceil_div(plan.blocks.count, plan.cuts) > plan.sums.stretch or plan.sums.lanes > 1
+    plan.at.partials = add_buffer(&plan.shared_bytes, bias_bytes(plan) + (
+        plan.splits * filter_size(job) * job.simd.real_bytes if job.wants_dw and not skips_partials(plan) else 0))
+    plan.sums.is_long = ceil_div(plan.blocks.count, plan.splits) > plan.sums.blocks_per_flush or plan.sums.lanes > 1
     if plan.algorithm.collect:
-        plan.sums.plain_at = carve(&plan.own_bytes, plan.sums.size)
+        plan.sums.plain_at = add_buffer(&plan.local_bytes, plan.sums.size)
     if plan.sums.is_long:
-        plan.sums.totals_at = carve(&plan.own_bytes, plan.sums.size // job.leaves.real_bytes * sizeof(double))
-    if companion and not thrift and job.wants_image and plan.invites_dx and not job.sink.border:
-        plan_companion(plan, companion)
+        plan.sums.totals_at = add_buffer(&plan.local_bytes, plan.sums.size // job.simd.real_bytes * sizeof(double))
+    if fused_dx and not attempt and job.wants_image and plan.is_memory_bound and not job.output.border:
+        plan_fused_dx(plan, fused_dx)
 
 
-cdef void plan_filter_pass(Plan* plan, Plan* companion, const Job* job, Team* team) noexcept nogil:
+cdef void plan_dw_pass(Plan* plan, Plan* fused_dx, const Job* job, Team* team) noexcept nogil:
     # The batch is not empty. Without a companion the plan is the plain sum, for dw alone.
-    plan_within_bound(plan_filter, plan, companion, job, team)
+    plan_within_bound(plan_dw, plan, fused_dx, job, team)
 
 
 cdef Box across_stride(const Plan* plan, const Box* box, bint to_x) noexcept nogil:
@@ -154,44 +154,44 @@ cdef Box across_stride(const Plan* plan, const Box* box, bint to_x) noexcept nog
     return other
 
 
-cdef void add_to_bias(Worker* worker, const Box* box, int64_t cut) noexcept nogil:
+cdef void add_to_bias(Worker* worker, const Box* box, int64_t split) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef int64_t channels = plan.job.geometry.out_channels
-    cdef double* totals = <double*>(worker.shared + plan.at.partials) + cut * plan.job.geometry.groups * channels
+    cdef double* totals = <double*>(worker.shared + plan.at.partials) + split * plan.job.geometry.groups * channels
     cdef Box part = across_stride(plan, box, False) if plan.pack.backward else box[0]
-    sum_channels(plan.leaves, &plan.job.dy.array, &part, totals, channels, worker.stages)
+    sum_channels(plan.simd, &plan.job.dy.array, &part, totals, channels, worker.stages)
     if takes_pairs(plan):
         part = partner_of(box, BATCH, plan.job.geometry.batch)
-        sum_channels(plan.leaves, &plan.job.dy.array, &part, totals, channels, worker.stages)
+        sum_channels(plan.simd, &plan.job.dy.array, &part, totals, channels, worker.stages)
 
 
-cdef void add_block(Worker* worker, Worker* companion, const Box* box, int64_t cut) noexcept nogil:
+cdef void add_block(Worker* worker, Worker* fused_dx, const Box* box, int64_t split) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef Box pixels
     if plan.job.wants_dw:
-        plan.algorithm.filter_block(worker, box)
-    if companion:
+        plan.algorithm.dw_block(worker, box)
+    if fused_dx:
         pixels = across_stride(plan, box, True)
         if volume_of(pixels.count) > 0:
-            plan.companion.algorithm.image_block(companion, &pixels)
+            plan.fused_dx.algorithm.image_block(fused_dx, &pixels)
     if plan.job.dbias.present and worker.first_row == 0:
-        add_to_bias(worker, box, cut)
+        add_to_bias(worker, box, split)
 
 
 cdef void collect_sums(Worker* worker, const Box* box) noexcept nogil:
     # Joins the two kinds of sums. Values that are not finite are summed plainly, so the others show an overflow.
     cdef const Plan* plan = worker.plan
-    cdef char* sums = worker.own + plan.sums.at
-    cdef int64_t size = plan.leaves.real_bytes
-    cdef Move plain = Move(sums, 0, worker.own + plan.sums.plain_at, 0, size, 1, plan.sums.size // size, size, ADD, 0)
+    cdef char* sums = worker.local + plan.sums.at
+    cdef int64_t size = plan.simd.real_bytes
+    cdef Move plain = Move(sums, 0, worker.local + plan.sums.plain_at, 0, size, 1, plan.sums.size // size, size, ADD, 0)
     if worker.has_transformed:
         plan.algorithm.collect(worker, box)
-        if not plan.leaves.all_finite(sums, plan.sums.size // size):
-            raise_flag(worker.spoilt)
+        if not plan.simd.all_finite(sums, plan.sums.size // size):
+            raise_flag(worker.needs_fallback)
     else:
         memset(sums, 0, plan.sums.size)
     if worker.has_plain:
-        plan.leaves.load[<int>plan.sums.layout.kind](&plain)
+        plan.simd.load[<int>plan.sums.layout.kind](&plain)
     worker.has_transformed = worker.has_plain = False
 
 
@@ -204,16 +204,16 @@ cdef void unfold_totals(const Plan* plan, const double* totals, char* sums) noex
         total = 0
         for lane in range(lanes):
             total += totals[index * lanes + lane]
-        set_real(plan.leaves, sums, index * lanes, total)
+        set_real(plan.simd, sums, index * lanes, total)
 
 
-cdef bint deposit(const Worker* worker, const Box* box, int64_t cut) noexcept nogil:
-    # Stores a piece's sums, and returns whether they are finite or need not be.
+cdef bint deposit(const Worker* worker, const Box* box, int64_t split) noexcept nogil:
+    # Stores a task's sums, and returns whether they are finite or need not be.
     cdef const Plan* plan = worker.plan
     cdef const Job* job = plan.job
-    cdef Strided sums = array_in(&plan.sums.layout, worker.own + plan.sums.at)
-    cdef Strided target = packed_array(
-        plan.leaves, worker.shared + plan.at.partials + bias_bytes(plan) + cut * filter_size(job) * sums.itemsize)
+    cdef Strided sums = array_in(&plan.sums.layout, worker.local + plan.sums.at)
+    cdef Strided target = real_array(
+        plan.simd, worker.shared + plan.at.partials + bias_bytes(plan) + split * filter_size(job) * sums.itemsize)
     cdef Mode mode = WRITE
     cdef Box part
     if skips_partials(plan):
@@ -226,88 +226,88 @@ cdef bint deposit(const Worker* worker, const Box* box, int64_t cut) noexcept no
     target.step[OUT] = target.itemsize * job.geometry.in_channels * plan.taps
     target.step[GROUP] = target.step[OUT] * job.geometry.out_channels
     target = array_at(&target, part.start)
-    move(plan.leaves, &target, &sums, part.count, UNPACK, mode)
-    return plan.algorithm.rigour != PLAIN or plan.leaves.all_finite(sums.data, plan.sums.size // sums.itemsize)
+    move(plan.simd, &target, &sums, part.count, UNPACK, mode)
+    return plan.algorithm.accuracy != PLAIN_SUM or plan.simd.all_finite(sums.data, plan.sums.size // sums.itemsize)
 
 
-cdef void filter_piece(const void* task, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
-    cdef const Plan* plan = (<const FilterPass*>task).plan
-    cdef int64_t cut = piece // chunks_of(plan)
-    cdef int64_t first = first_block(plan, cut)
-    cdef int64_t end = first_block(plan, cut + 1)
-    cdef double* totals = <double*>(own + plan.sums.totals_at)
+cdef void filter_task(const void* args, Team* team, int64_t task, char* local, int thread) noexcept nogil:
+    cdef const Plan* plan = (<const FilterPass*>args).plan
+    cdef int64_t split = task // chunks_of(plan)
+    cdef int64_t first = first_block(plan, split)
+    cdef int64_t end = first_block(plan, split + 1)
+    cdef double* totals = <double*>(local + plan.sums.totals_at)
     cdef int64_t block
     cdef Box box
-    cdef Worker* worker = begin_worker(plan, team, thread, own)
-    cdef Worker* companion = NULL
-    worker.spoilt = (<const FilterPass*>task).spoilt
-    if plan.companion:
-        companion = begin_worker(plan.companion, team, thread, own + plan.at.companion)
-        companion.next.count[BATCH] = 0
+    cdef Worker* worker = begin_worker(plan, team, thread, local)
+    cdef Worker* fused_dx = NULL
+    worker.needs_fallback = (<const FilterPass*>args).needs_fallback
+    if plan.fused_dx:
+        fused_dx = begin_worker(plan.fused_dx, team, thread, local + plan.at.fused_dx)
+        fused_dx.next.count[BATCH] = 0
     if plan.sums.is_long:
         memset(totals, 0, plan.sums.size // plan.sums.layout.itemsize * sizeof(double))
-        memset(own + plan.sums.at, 0, plan.sums.size)  # a short chunk leaves some unwritten, yet all are read
+        memset(local + plan.sums.at, 0, plan.sums.size)  # a short chunk leaves some unwritten, yet all are read
     for block in range(first, end):
-        enter_block(worker, piece, block, &box)
-        if block == first and plan.algorithm.begin_piece:
-            plan.algorithm.begin_piece(worker, &box)
-        add_block(worker, companion, &box, cut)
-        worker.fresh = (block + 1 - first) % plan.sums.stretch == 0 or block + 1 == end
-        if worker.fresh and plan.algorithm.collect and not read_flag(worker.spoilt):
+        enter_block(worker, task, block, &box)
+        if block == first and plan.algorithm.begin_task:
+            plan.algorithm.begin_task(worker, &box)
+        add_block(worker, fused_dx, &box, split)
+        worker.sums_are_empty = (block + 1 - first) % plan.sums.blocks_per_flush == 0 or block + 1 == end
+        if worker.sums_are_empty and plan.algorithm.collect and not read_flag(worker.needs_fallback):
             collect_sums(worker, &box)
-        if worker.fresh and plan.sums.is_long:
-            plan.leaves.fold(totals, own + plan.sums.at, plan.sums.size // plan.sums.layout.itemsize)
+        if worker.sums_are_empty and plan.sums.is_long:
+            plan.simd.flush_sums(totals, local + plan.sums.at, plan.sums.size // plan.sums.layout.itemsize)
         if not keep_going(team, thread):
             break
     else:
         if plan.sums.is_long:
-            unfold_totals(plan, totals, own + plan.sums.at)
-        if plan.job.wants_dw and not read_flag(worker.spoilt) and not deposit(worker, &box, cut):
-            raise_flag(worker.spoilt)
+            unfold_totals(plan, totals, local + plan.sums.at)
+        if plan.job.wants_dw and not read_flag(worker.needs_fallback) and not deposit(worker, &box, split):
+            raise_flag(worker.needs_fallback)
 
 
-cdef void screen_piece(const void* task, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
-    # Pieces are [group][block].
-    cdef const Plan* plan = <const Plan*>task
-    cdef Worker* worker = begin_worker(plan, team, thread, own)
+cdef void screen_task(const void* args, Team* team, int64_t task, char* local, int thread) noexcept nogil:
+    # Tasks are [group][block].
+    cdef const Plan* plan = <const Plan*>args
+    cdef Worker* worker = begin_worker(plan, team, thread, local)
     cdef Box box
-    worker.block = piece % plan.blocks.count
+    worker.block = task % plan.blocks.count
     place_block(&plan.blocks, worker.block, &box)
-    box.start[GROUP], box.count[GROUP] = piece // plan.blocks.count, 1
+    box.start[GROUP], box.count[GROUP] = task // plan.blocks.count, 1
     box.start[CHANNEL], box.count[CHANNEL] = 0, plan.outs
     plan.algorithm.screen_block(worker, &box)
 
 
-cdef void merge_piece(const void* task, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
-    cdef const Plan* plan = <const Plan*>task
+cdef void merge_task(const void* args, Team* team, int64_t task, char* local, int thread) noexcept nogil:
+    cdef const Plan* plan = <const Plan*>args
     cdef Linear dw = linear_dw(plan.job)
-    cdef int64_t size = plan.leaves.real_bytes
+    cdef int64_t size = plan.simd.real_bytes
     cdef int64_t total = filter_size(plan.job)
-    cdef int64_t first = piece * MERGED_AT_ONCE
+    cdef int64_t first = task * MERGED_AT_ONCE
     cdef int64_t count = min(<int64_t>MERGED_AT_ONCE, total - first)
     cdef char* sums = team.shared + plan.at.partials + bias_bytes(plan) + first * size
-    cdef Move later_cuts = Move(sums, 0, sums + total * size, total * size, size, plan.cuts - 1, count, size, ADD,
+    cdef Move later_splits = Move(sums, 0, sums + total * size, total * size, size, plan.splits - 1, count, size, ADD,
                                 total * size)
-    plan.leaves.load[<int>plan.sums.layout.kind](&later_cuts)
-    move_range(plan.leaves, &dw, first, count, sums, UNPACK, ADD if plan.job.accumulate else WRITE)
+    plan.simd.load[<int>plan.sums.layout.kind](&later_splits)
+    move_range(plan.simd, &dw, first, count, sums, UNPACK, ADD if plan.job.accumulate else WRITE)
 
 
 cdef void merge_bias(const Plan* plan, const double* partials) noexcept nogil:
     cdef int64_t channels = plan.job.geometry.groups * plan.job.geometry.out_channels
-    cdef int64_t channel, cut
+    cdef int64_t channel, split
     cdef double total
     for channel in range(channels):
         total = 0
-        for cut in range(plan.cuts):
-            total += partials[cut * channels + channel]
+        for split in range(plan.splits):
+            total += partials[split * channels + channel]
         write_value(&plan.job.dbias, channel, total, plan.job.accumulate)
 
 
-cdef bint run_filter_pass(const Plan* plan, Team* team) noexcept nogil:
+cdef bint run_dw_pass(const Plan* plan, Team* team) noexcept nogil:
     # Returns False if dw is still to be made: a transform has overflowed, or the depthwise stencil has met a NaN or
     # Inf, which it can spread to taps that never met it.
-    cdef int spoilt = False
-    cdef FilterPass task = FilterPass(plan, &spoilt)
+    cdef int needs_fallback = False
+    cdef FilterPass args = FilterPass(plan, &needs_fallback)
     cdef int64_t merges = ceil_div(filter_size(plan.job), MERGED_AT_ONCE)
     cdef int64_t screenings = plan.job.geometry.groups * plan.blocks.count
     cdef int threads
@@ -315,15 +315,15 @@ cdef bint run_filter_pass(const Plan* plan, Team* team) noexcept nogil:
     note_run(plan)
     if plan.algorithm.prepare:
         plan.algorithm.prepare(plan, team.shared)
-    if plan.companion:
-        pack_filter(plan.companion, team)
+    if plan.fused_dx:
+        pack_filter(plan.fused_dx, team)
     if plan.screens:
         threads = threads_for(team, min(screenings, useful_threads(team, plan.cycles)))
-        run_pieces(team, screen_piece, plan, screenings, 1, threads, plan.cycles / screenings)
-    run_plan(plan, team, filter_piece, &task)
+        run_tasks(team, screen_task, plan, screenings, 1, threads, plan.cycles / screenings)
+    run_plan(plan, team, filter_task, &args)
     if plan.job.dbias.present:
         merge_bias(plan, <double*>(team.shared + plan.at.partials))
-    if plan.job.wants_dw and not spoilt and not skips_partials(plan):
+    if plan.job.wants_dw and not needs_fallback and not skips_partials(plan):
         threads = threads_for(team, plan.shared_bytes >> 16)
-        run_pieces(team, merge_piece, plan, merges, ceil_div(merges, threads), threads, 0)
-    return not spoilt
+        run_tasks(team, merge_task, plan, merges, ceil_div(merges, threads), threads, 0)
+    return not needs_fallback

@@ -4,7 +4,7 @@ from libc.string cimport memcpy
 
 from convgrad.capi cimport CONVGRAD_ACT_NONE
 from convgrad._cpu.elementwise.moments cimport Samples, merge_measured
-from convgrad._cpu.kernels.simd cimport ADD, WRITE, RoundLeaf, Row, RowLeaf
+from convgrad._cpu.kernels.simd cimport ADD, WRITE, RoundKernel, Row, RowKernel
 from convgrad._cpu.tensor.loops cimport Loop, Loops, add_loop, advance, begin_loops, merge_loops, take_loop
 from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, DEPTH, GROUP, PACK, UNPACK, WIDTH, array_at, move
 
@@ -27,7 +27,7 @@ cdef struct Band:
     Loop line  # the pixels that lie evenly spaced
 
 
-cdef void apply_to_band(RowLeaf leaf, Row* row, Band* band, int64_t itemsize) noexcept nogil:
+cdef void apply_to_band(RowKernel kernel, Row* row, Band* band, int64_t itemsize) noexcept nogil:
     cdef int64_t rows = 1 if band.planar else band.line.count  # in a line
     cdef int64_t index
     row.residual, row.mask, row.mode, row.each, row.more = NULL, NULL, WRITE, not band.planar, 0
@@ -37,35 +37,35 @@ cdef void apply_to_band(RowLeaf leaf, Row* row, Band* band, int64_t itemsize) no
     while True:
         for index in range(rows):
             row.x = row.out = band.data + band.lines.offset[0] + index * band.line.step[0]
-            leaf(row)
+            kernel(row)
         if not advance(&band.lines):
             return
 
 
-cdef void normalize_band(const Leaves* leaves, const Sink* sink, Band* band) noexcept nogil:
+cdef void normalize_band(const Simd* simd, const Output* output, Band* band) noexcept nogil:
     cdef double gathered[3][GATHERED_CHANNELS]
-    cdef int64_t size = leaves.real_bytes
+    cdef int64_t size = simd.real_bytes
     cdef int64_t channel
     cdef int which
     cdef Row row
     for which in range(3):
-        row.coefficients[which] = sink.coefficients[which] + band.first * size
+        row.coefficients[which] = output.coefficients[which] + band.first * size
         if band.spacing > 1:
             for channel in range(band.count):
                 memcpy(<char*>gathered[which] + channel * size, row.coefficients[which] + channel * band.spacing * size,
                        size)
             row.coefficients[which] = <char*>gathered[which]
-    row.activation = sink.activation
-    if sink.residual.data:  # which is added first
+    row.activation = output.activation
+    if output.residual.data:  # which is added first
         row.activation.kind = CONVGRAD_ACT_NONE
-    apply_to_band(leaves.normalize, &row, band, size)
+    apply_to_band(simd.normalize, &row, band, size)
 
 
-cdef void measure_band(const Leaves* leaves, const Sink* sink, Band* band, Moments* moments) noexcept nogil:
+cdef void measure_band(const Simd* simd, const Output* output, Band* band, Moments* moments) noexcept nogil:
     cdef double means[BAND_CHANNELS]
     cdef double squares[BAND_CHANNELS]
-    cdef RoundLeaf round_as_stored = leaves.round[<int>sink.array.kind]
-    cdef int64_t most = BAND_ROWS * (leaves.lanes if band.planar else 1)
+    cdef RoundKernel round_as_stored = simd.round[<int>output.array.kind]
+    cdef int64_t most = BAND_ROWS * (simd.lanes if band.planar else 1)
     cdef int64_t pitch = band.line.step[0]
     cdef int64_t first, pixels, pixel, channel
     cdef char* values
@@ -77,22 +77,22 @@ cdef void measure_band(const Leaves* leaves, const Sink* sink, Band* band, Momen
             if band.planar:
                 if round_as_stored:
                     round_as_stored(values, pixels)
-                leaves.row_moments(means, squares, values, pixels)
+                simd.row_moments(means, squares, values, pixels)
             else:
                 if round_as_stored:
                     for pixel in range(pixels):
                         round_as_stored(values + pixel * pitch, band.count)
-                leaves.column_moments(means, squares, values, pitch, pixels, band.count)
+                simd.column_moments(means, squares, values, pitch, pixels, band.count)
             for channel in range(band.count):
-                merge_measured(leaves, &moments[band.first + channel * band.spacing],
-                               Samples(values + channel * leaves.real_bytes, pitch, pixels), means[channel],
-                               squares[channel], sink.eps)
+                merge_measured(simd, &moments[band.first + channel * band.spacing],
+                               Samples(values + channel * simd.real_bytes, pitch, pixels), means[channel],
+                               squares[channel], output.eps)
             first += pixels
         if not advance(&band.lines):
             return
 
 
-cdef void for_bands(const Leaves* leaves, const Sink* sink, const Box* box, const Strided* block, Step step,
+cdef void for_bands(const Simd* simd, const Output* output, const Box* box, const Strided* block, Step step,
                     Moments* moments) noexcept nogil:
     cdef Band band
     cdef Row row
@@ -101,7 +101,7 @@ cdef void for_bands(const Leaves* leaves, const Sink* sink, const Box* box, cons
     cdef int outer = GROUP + CHANNEL - inner
     cdef int64_t spacing[AXES]
     cdef int64_t index, first
-    spacing[GROUP], spacing[CHANNEL] = sink.channels, 1
+    spacing[GROUP], spacing[CHANNEL] = output.channels, 1
     band.planar = block.step[WIDTH] == block.itemsize
     band.spacing = spacing[inner]
     cdef int64_t widest = 1 if band.planar else GATHERED_CHANNELS if band.spacing > 1 else BAND_CHANNELS
@@ -118,26 +118,26 @@ cdef void for_bands(const Leaves* leaves, const Sink* sink, const Box* box, cons
             band.data = block.data + index * block.step[outer] + first * block.step[inner]
             band.first = (box.start[outer] + index) * spacing[outer] + (box.start[inner] + first) * spacing[inner]
             if step == MEASURE:
-                measure_band(leaves, sink, &band, moments)
+                measure_band(simd, output, &band, moments)
             elif step == NORMALIZE:
-                normalize_band(leaves, sink, &band)
+                normalize_band(simd, output, &band)
             else:
-                row.activation = sink.activation
-                apply_to_band(leaves.activate, &row, &band, leaves.real_bytes)
+                row.activation = output.activation
+                apply_to_band(simd.activate, &row, &band, simd.real_bytes)
             first += band.count
 
 
-cdef void deliver(const Leaves* leaves, const Sink* sink, const Box* box, const Strided* block, Mode mode,
+cdef void deliver(const Simd* simd, const Output* output, const Box* box, const Strided* block, Mode mode,
                   Moments* moments) noexcept nogil:
     cdef Strided part
-    if sink.normalizes:
-        for_bands(leaves, sink, box, block, NORMALIZE, NULL)
-    if sink.residual.data:
-        part = array_at(&sink.residual, box.start)
-        move(leaves, &part, block, box.count, PACK, ADD)
-        if activates(sink):
-            for_bands(leaves, sink, box, block, ACTIVATE, NULL)
-    if sink.measures:
-        for_bands(leaves, sink, box, block, MEASURE, moments)
-    part = array_at(&sink.array, box.start)
-    move(leaves, &part, block, box.count, UNPACK, mode)
+    if output.normalizes:
+        for_bands(simd, output, box, block, NORMALIZE, NULL)
+    if output.residual.data:
+        part = array_at(&output.residual, box.start)
+        move(simd, &part, block, box.count, PACK, ADD)
+        if activates(output):
+            for_bands(simd, output, box, block, ACTIVATE, NULL)
+    if output.measures:
+        for_bands(simd, output, box, block, MEASURE, moments)
+    part = array_at(&output.array, box.start)
+    move(simd, &part, block, box.count, UNPACK, mode)

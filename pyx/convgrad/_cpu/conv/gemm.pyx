@@ -3,14 +3,14 @@
 from libc.string cimport memcmp, memset
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.runtime.integers cimport ceil_div, even_size
+from convgrad._cpu.runtime.integers cimport balanced_size, ceil_div
 from convgrad._cpu.tensor.pack cimport fill_pack, output_step, tap_offset
-from convgrad._cpu.tensor.prefetch cimport stack_of
+from convgrad._cpu.tensor.prefetch cimport current_prefetch
 from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, DEPTH, HEIGHT, WIDTH, offset_of, real_kind, volume_of
 
 
 cdef int64_t panel_size(const Plan* plan, int64_t outs, int64_t per_vector) noexcept nogil:
-    return even_size(outs, plan.microkernel.vectors * per_vector, per_vector)
+    return balanced_size(outs, plan.microkernel.vectors * per_vector, per_vector)
 
 
 cdef void multiply_with(Worker* worker, const Microkernel* microkernel, const Gemm* whole, int64_t rows,
@@ -24,7 +24,7 @@ cdef void multiply_with(Worker* worker, const Microkernel* microkernel, const Ge
     gemm.run = worker.plan.run or gemm.count
     for index in range(calls):
         height = shortest + (index < taller)
-        gemm.ahead, gemm.soon = stack_of(&worker.ahead), stack_of(&worker.soon)
+        gemm.ahead, gemm.soon = current_prefetch(&worker.block_prefetch), current_prefetch(&worker.panel_prefetch)
         microkernel.run(&gemm, <int>height, <int>vectors)
         gemm.a_rows += height
         gemm.c_rows += height
@@ -82,8 +82,8 @@ cdef int64_t list_taps(Term* taps, const Pack* pack, const Box* box, const Phase
     return count
 
 
-cdef void list_terms(Term* terms, int64_t first, int64_t count, const Term* taps, int64_t tap_count,
-                     Term channel_step, bint swapped) noexcept nogil:
+cdef void list_terms(Term* terms, int64_t first, int64_t count, const Term* taps, int64_t tap_count, Term channel_step,
+                     bint swapped) noexcept nogil:
     # A run of the terms of a sum over channels, and within each over taps.
     cdef int64_t channel = first // tap_count
     cdef int64_t tap = first % tap_count
@@ -129,11 +129,11 @@ cdef bint is_pointwise(const Plan* plan) noexcept nogil:
     return True
 
 
-cdef bint can_borrow(const Plan* plan, const Source* source) noexcept nogil:
-    return source.array.kind == real_kind(plan.leaves) and not (source.norm or source.border)
+cdef bint can_read_in_place(const Plan* plan, const Source* source) noexcept nogil:
+    return source.array.kind == real_kind(plan.simd) and not (source.norm or source.border)
 
 
-cdef void borrow_layout(Pack* pack, const Source* source) noexcept nogil:
+cdef void view_source_as_pack(Pack* pack, const Source* source) noexcept nogil:
     # Makes a pack of one tap a view of its source.
     cdef int axis
     pack.layout, pack.size = source.array, 0
@@ -141,7 +141,7 @@ cdef void borrow_layout(Pack* pack, const Source* source) noexcept nogil:
         pack.layout.step[DEPTH + axis] *= pack.axis[axis].spacing
 
 
-cdef const char* borrow_pack(const Pack* pack, const Source* source, const Box* box) noexcept nogil:
+cdef const char* pack_in_place(const Pack* pack, const Source* source, const Box* box) noexcept nogil:
     cdef Box corner = box[0]
     cdef int64_t stride
     cdef int axis
@@ -159,13 +159,13 @@ cdef Box partner_of(const Box* box, int axis, int64_t total) noexcept nogil:
     return partner
 
 
-cdef void pack_pairs(const Plan* plan, const Pack* pack, const Source* source, const Box* box,
-                     const Box* partner, char* buffer, char* spare, Filled* filled) noexcept nogil:
+cdef void pack_pairs(const Plan* plan, const Pack* pack, const Source* source, const Box* box, const Box* partner,
+                     char* buffer, char* spare, PackState* filled) noexcept nogil:
     # `filled` has an entry for each buffer. What has no partner is paired with 0.
-    fill_pack(plan.leaves, pack, source, box, buffer, &filled[0])
+    fill_pack(plan.simd, pack, source, box, buffer, &filled[0])
     if memcmp(box.count, partner.count, sizeof(box.count)):
         memset(spare, 0, pack.size)
         filled[1].known = False
     if volume_of(partner.count) > 0:
-        fill_pack(plan.leaves, pack, source, partner, spare, &filled[1])
+        fill_pack(plan.simd, pack, source, partner, spare, &filled[1])
     plan.microkernel.pair(buffer, spare, pack.size // sizeof(float))

@@ -1,6 +1,6 @@
 from convgrad._core.problem cimport Geometry, Kind, Vector
-from convgrad._cpu.conv.epilogue cimport Sink
-from convgrad._cpu.kernels.simd cimport Leaves
+from convgrad._cpu.conv.epilogue cimport Output
+from convgrad._cpu.kernels.simd cimport Simd
 from convgrad._cpu.tensor.prologue cimport Source
 from convgrad._cpu.tensor.strided cimport Strided
 
@@ -14,13 +14,13 @@ cdef enum Pattern:
     WHOLE_NUMBERS  # in both operands
 
 # A pass is planned several times. An algorithm whose estimate is a long search keeps its findings here. It starts as 0.
-cdef struct Memo:
+cdef struct EstimateCache:
     double room[48]
 
 # The operands of one convolution or of its gradients.
 cdef struct Job:
     Geometry geometry
-    const Leaves* leaves
+    const Simd* simd
     Kind kind
     bint backward  # the image result is dx, not y
     bint wants_image, wants_dw
@@ -28,8 +28,8 @@ cdef struct Job:
     Pattern image_pattern, dw_pattern
     # If not 0, the error that each entry of the image may have, as a share of its own value. For a long filter only.
     double relative_tolerance
-    Memo* memos  # for the image's pass, and for dw's
+    EstimateCache* estimate_caches  # for the image's pass, and for dw's
     Source x, dy
     Strided w, dw
-    Sink sink
+    Output output
     Vector dbias

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Geometry, Image
-from convgrad._cpu.conv.job cimport Job, Memo
+from convgrad._cpu.conv.job cimport EstimateCache, Job
 from convgrad._cpu.conv.plan cimport Plan
 from convgrad._cpu.elementwise.moments cimport Moments
 from convgrad._cpu.runtime.team cimport Team
@@ -14,9 +14,9 @@ cdef struct Schedule:
     Job plain_job  # dw alone, for when `filter` gives up
     Strided whole_dw  # as the caller gave it; the job's lacks the taps that read only padding
     int64_t whole_kernel[3]
-    bint is_trimmed, has_image, has_filter
-    int64_t most_image_cuts  # among the plans that any values would get
-    Memo memos[2]
+    bint is_trimmed, has_image, has_dw
+    int64_t max_image_splits  # among the plans that any values would get
+    EstimateCache estimate_caches[2]
     Plan image, filter, plain
 
 cdef void begin_job(Job* job, const Geometry* geometry, const Image* x, const Image* w, const Image* y, bint backward,

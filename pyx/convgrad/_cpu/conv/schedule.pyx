@@ -4,19 +4,19 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.conv.dw_pass cimport plan_filter_pass, run_filter_pass
+from convgrad._cpu.conv.dw_pass cimport plan_dw_pass, run_dw_pass
 from convgrad._cpu.conv.image_pass cimport plan_image_pass, run_image_pass
-from convgrad._cpu.conv.job cimport GENERAL, WHOLE_NUMBERS, Memo, Pattern
+from convgrad._cpu.conv.job cimport GENERAL, WHOLE_NUMBERS, EstimateCache, Pattern
 from convgrad._cpu.conv.patterns cimport find_dw_pattern, find_image_pattern
-from convgrad._cpu.conv.plan cimport BOUNDED, CONFINED, Plan
+from convgrad._cpu.conv.plan cimport ERROR_BOUNDED, NAN_CONFINED, Plan
 from convgrad._cpu.conv.unread cimport may_skip_cells
 from convgrad._cpu.kernels.simd cimport WRITE
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp
-from convgrad._cpu.runtime.processor cimport get_tuning, leaves_for, write_mode
+from convgrad._cpu.runtime.processor cimport get_tuning, simd_for, write_mode
 from convgrad._cpu.tensor.loops cimport Loops, add_loop, begin_loops, merge_loops
 from convgrad._cpu.tensor.strided cimport (
-    AXES, CHANNEL, DEPTH, GROUP, OUT, UNPACK, WIDTH, Strided, filter_array, image_array, move, packed_array,
-    volume_of, write_value,
+    AXES, CHANNEL, DEPTH, GROUP, OUT, UNPACK, WIDTH, Strided, filter_array, image_array, move, real_array, volume_of,
+    write_value,
 )
 
 
@@ -26,12 +26,12 @@ cdef void begin_job(Job* job, const Geometry* geometry, const Image* x, const Im
     memset(job, 0, sizeof(Job))
     job.geometry, job.backward, job.direct_only = geometry[0], backward, direct_only
     job.kind = y.kind if backward else x.kind
-    job.leaves = leaves_for(job.kind)
+    job.simd = simd_for(job.kind)
     if x and x.present:
         job.x.array = image_array(x, geometry.groups)
     if geometry.border.mode:
         job.x.border = &job.geometry.border
-        job.sink.border = job.x.border if backward else NULL
+        job.output.border = job.x.border if backward else NULL
     if w.present:
         job.w = filter_array(w, geometry.groups)
     if backward:
@@ -39,13 +39,13 @@ cdef void begin_job(Job* job, const Geometry* geometry, const Image* x, const Im
 
 
 cdef void want_image(Job* job, const Image* result, bint accumulate) noexcept nogil:
-    job.sink.array = image_array(result, job.geometry.groups)
-    job.sink.channels = result.shape[1] // job.geometry.groups
-    cdef double size = job.sink.array.itemsize
+    job.output.array = image_array(result, job.geometry.groups)
+    job.output.channels = result.shape[1] // job.geometry.groups
+    cdef double size = job.output.array.itemsize
     cdef int axis
     for axis in range(5):
         size *= result.shape[axis]
-    job.sink.mode, job.wants_image = write_mode(size, accumulate), size > 0
+    job.output.mode, job.wants_image = write_mode(size, accumulate), size > 0
 
 
 cdef void want_dw(Job* job, const Image* dw) noexcept nogil:
@@ -101,7 +101,7 @@ cdef void join_rows(Job* job) noexcept nogil:
     cdef Axis* axes = job.geometry.axis
     cdef const Strided* images[4]
     cdef int axis, image
-    images[:] = [&job.x.array, &job.dy.array, &job.sink.array, &job.sink.residual]
+    images[:] = [&job.x.array, &job.dy.array, &job.output.array, &job.output.residual]
     if job.x.border or not maps_straight(&axes[2]) or axes[2].input < 2:
         return
     for axis in range(1, -1, -1):
@@ -127,48 +127,48 @@ cdef void spread_single_output(Job* job) noexcept nogil:
 
 
 cdef inline bint transforms_image(const Schedule* schedule) noexcept nogil:
-    return schedule.has_image and schedule.image.algorithm.rigour == BOUNDED
+    return schedule.has_image and schedule.image.algorithm.accuracy == ERROR_BOUNDED
 
 
 cdef inline bint transforms_dw(const Schedule* schedule) noexcept nogil:
-    return schedule.has_filter and schedule.filter.algorithm.rigour == BOUNDED
+    return schedule.has_dw and schedule.filter.algorithm.accuracy == ERROR_BOUNDED
 
 
 cdef void plan_passes(Schedule* schedule, Team* team, Pattern image_pattern, Pattern dw_pattern) noexcept nogil:
     cdef Job* job = &schedule.job
     job.image_pattern, job.dw_pattern, schedule.has_image = image_pattern, dw_pattern, job.wants_image
-    if schedule.has_filter:
-        plan_filter_pass(&schedule.filter, &schedule.image, job, team)
+    if schedule.has_dw:
+        plan_dw_pass(&schedule.filter, &schedule.image, job, team)
         schedule.has_image &= not schedule.filter.writes_image
-        if schedule.filter.algorithm.rigour < CONFINED:
+        if schedule.filter.algorithm.accuracy < NAN_CONFINED:
             schedule.plain_job = job[0]
             schedule.plain_job.wants_image = schedule.plain_job.dbias.present = False
-            plan_filter_pass(&schedule.plain, NULL, &schedule.plain_job, team)
+            plan_dw_pass(&schedule.plain, NULL, &schedule.plain_job, team)
     if schedule.has_image:
         plan_image_pass(&schedule.image, job, team)
-        schedule.most_image_cuts = max(schedule.most_image_cuts, schedule.image.cuts)
+        schedule.max_image_splits = max(schedule.max_image_splits, schedule.image.splits)
 
 
 cdef void size_other_plans(Schedule* schedule, Team* team) noexcept nogil:
     # Tells the team what the transforming passes would need for other values. It keeps the general plans.
     cdef Job job = schedule.job
     cdef Team sizing = team[0]
-    cdef Plan other, companion
+    cdef Plan other, fused_dx
     cdef Pattern covered = schedule.image.algorithm.tolerates if transforms_image(schedule) else WHOLE_NUMBERS
     while covered != WHOLE_NUMBERS:
         job.image_pattern = <Pattern>(covered + 1)
         plan_image_pass(&other, &job, &sizing)
-        schedule.most_image_cuts = max(schedule.most_image_cuts, other.cuts)
+        schedule.max_image_splits = max(schedule.max_image_splits, other.splits)
         covered = max(job.image_pattern, other.algorithm.tolerates)
     if transforms_dw(schedule):
         job.dw_pattern = WHOLE_NUMBERS
-        plan_filter_pass(&other, &companion, &job, &sizing)
-    team.most_shared_bytes, team.most_own_bytes = sizing.most_shared_bytes, sizing.most_own_bytes
+        plan_dw_pass(&other, &fused_dx, &job, &sizing)
+    team.max_shared_bytes, team.max_local_bytes = sizing.max_shared_bytes, sizing.max_local_bytes
 
 
 cdef void plan_for_operands(Schedule* schedule, Team* team) noexcept nogil:
     # Plans for general operands first. Only if that takes a transform are they looked at, and perhaps planned for anew.
-    cdef int64_t shared_bytes = team.shared_bytes, own_bytes = team.own_bytes
+    cdef int64_t shared_bytes = team.shared_bytes, local_bytes = team.local_bytes
     plan_passes(schedule, team, GENERAL, GENERAL)
     if not (transforms_image(schedule) or transforms_dw(schedule)) or schedule.job.relative_tolerance:
         return
@@ -178,14 +178,14 @@ cdef void plan_for_operands(Schedule* schedule, Team* team) noexcept nogil:
     cdef Pattern of_image = find_image_pattern(&schedule.image) if transforms_image(schedule) else GENERAL
     cdef Pattern of_dw = find_dw_pattern(&schedule.job) if transforms_dw(schedule) else GENERAL
     if of_image != GENERAL or of_dw != GENERAL:
-        team.shared_bytes, team.own_bytes = shared_bytes, own_bytes
+        team.shared_bytes, team.local_bytes = shared_bytes, local_bytes
         plan_passes(schedule, team, of_image, of_dw)
 
 
 cdef void plan_job(Schedule* schedule, Team* team) noexcept nogil:
     cdef Job* job = &schedule.job
     cdef const Geometry* shape = &job.geometry
-    team.filter_bytes += (shape.groups * shape.out_channels * shape.in_channels * job.leaves.real_bytes
+    team.filter_bytes += (shape.groups * shape.out_channels * shape.in_channels * job.simd.real_bytes
                           * shape.axis[0].kernel * shape.axis[1].kernel * shape.axis[2].kernel)
     schedule.whole_dw = job.dw
     schedule.whole_kernel[:] = [shape.axis[0].kernel, shape.axis[1].kernel, shape.axis[2].kernel]
@@ -193,9 +193,9 @@ cdef void plan_job(Schedule* schedule, Team* team) noexcept nogil:
     join_rows(job)
     if job.backward:
         spread_single_output(job)
-        job.sink.skipped_by = shape if may_skip_cells(shape) else NULL
-    schedule.has_filter = (job.wants_dw or job.dbias.present) and shape.batch > 0
-    schedule.most_image_cuts, job.memos = 0, <Memo*>memset(schedule.memos, 0, sizeof(schedule.memos))
+        job.output.skipped_by = shape if may_skip_cells(shape) else NULL
+    schedule.has_dw = (job.wants_dw or job.dbias.present) and shape.batch > 0
+    schedule.max_image_splits, job.estimate_caches = 0, <EstimateCache*>memset(schedule.estimate_caches, 0, sizeof(schedule.estimate_caches))
     plan_for_operands(schedule, team)
 
 
@@ -213,7 +213,7 @@ cdef void write_zero_gradients(const Schedule* schedule) noexcept nogil:
     cdef const Job* job = &schedule.job
     cdef const Geometry* shape = &job.geometry
     cdef double zero = 0
-    cdef Strided zeros = packed_array(job.leaves, <char*>&zero)
+    cdef Strided zeros = real_array(job.simd, <char*>&zero)
     cdef int64_t count[AXES]
     cdef int64_t channel
     count[OUT], count[GROUP], count[CHANNEL] = shape.out_channels, shape.groups, shape.in_channels
@@ -222,7 +222,7 @@ cdef void write_zero_gradients(const Schedule* schedule) noexcept nogil:
     if job.wants_dw and is_gapless(&schedule.whole_dw, count):
         memset(schedule.whole_dw.data, 0, volume_of(count) * schedule.whole_dw.itemsize)
     elif job.wants_dw:
-        move(job.leaves, &schedule.whole_dw, &zeros, count, UNPACK, WRITE)
+        move(job.simd, &schedule.whole_dw, &zeros, count, UNPACK, WRITE)
     if job.dbias.present and shape.batch == 0:
         for channel in range(shape.groups * shape.out_channels):
             write_value(&job.dbias, channel, 0, False)
@@ -231,7 +231,7 @@ cdef void write_zero_gradients(const Schedule* schedule) noexcept nogil:
 cdef void run_job(const Schedule* schedule, Team* team, Moments* moments) noexcept nogil:
     if (schedule.job.geometry.batch == 0 or schedule.is_trimmed) and not schedule.job.accumulate:
         write_zero_gradients(schedule)
-    if schedule.has_filter and not run_filter_pass(&schedule.filter, team):
-        run_filter_pass(&schedule.plain, team)
+    if schedule.has_dw and not run_dw_pass(&schedule.filter, team):
+        run_dw_pass(&schedule.plain, team)
     if schedule.has_image:
         run_image_pass(&schedule.image, team, moments)

@@ -1,8 +1,7 @@
 from convgrad._core.problem cimport Geometry
-from convgrad._cpu.kernels.simd cimport Leaves
+from convgrad._cpu.kernels.simd cimport Simd
 from convgrad._cpu.tensor.strided cimport Box, Strided
 
 
 cdef bint may_skip_cells(const Geometry* geometry) noexcept nogil
-cdef void clear_unread(const Leaves* leaves, const Geometry* geometry, const Box* box,
-                       const Strided* block) noexcept nogil
+cdef void clear_unread(const Simd* simd, const Geometry* geometry, const Box* box, const Strided* block) noexcept nogil

@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.kernels.simd cimport WRITE
 from convgrad._cpu.runtime.integers cimport ceil_div
-from convgrad._cpu.tensor.strided cimport DEPTH, PACK, move, packed_array
+from convgrad._cpu.tensor.strided cimport DEPTH, PACK, move, real_array
 
 
 cdef inline int64_t last_start(const Axis* conv) noexcept nogil:
@@ -44,10 +44,9 @@ cdef bint needs_clearing(const Axis* conv, int64_t cell) noexcept nogil:
     return True
 
 
-cdef void clear_unread(const Leaves* leaves, const Geometry* geometry, const Box* box,
-                       const Strided* block) noexcept nogil:
+cdef void clear_unread(const Simd* simd, const Geometry* geometry, const Box* box, const Strided* block) noexcept nogil:
     cdef double zero = 0
-    cdef Strided zeros = packed_array(leaves, <char*>&zero)
+    cdef Strided zeros = real_array(simd, <char*>&zero)
     cdef Strided plane = block[0]
     cdef const Axis* conv
     cdef int64_t start, cell
@@ -60,4 +59,4 @@ cdef void clear_unread(const Leaves* leaves, const Geometry* geometry, const Box
                           start + box.count[DEPTH + axis]):
             if needs_clearing(conv, cell):
                 plane.data = block.data + (cell - start) * block.step[DEPTH + axis]
-                move(leaves, &zeros, &plane, part.count, PACK, WRITE)
+                move(simd, &zeros, &plane, part.count, PACK, WRITE)

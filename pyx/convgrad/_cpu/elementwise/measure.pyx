@@ -7,10 +7,10 @@ to one channel. Either way a part is read twice from the cache, and the parts ar
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from convgrad._cpu.elementwise.moments cimport Samples, merge_cuts, merge_measured
+from convgrad._cpu.elementwise.moments cimport Samples, merge_measured, merge_splits
 from convgrad._cpu.elementwise.sweep cimport Sweep, run_sweep
-from convgrad._cpu.kernels.simd cimport WRITE, Leaves
-from convgrad._cpu.runtime.integers cimport ceil_div, clamp, gcd, share_start
+from convgrad._cpu.kernels.simd cimport WRITE, Simd
+from convgrad._cpu.runtime.integers cimport ceil_div, clamp, gcd, range_start
 from convgrad._cpu.runtime.team cimport keep_going_at, reserve
 from convgrad._cpu.tensor.linear cimport Linear, is_dense, move_range, read_range
 from convgrad._cpu.tensor.strided cimport PACK, real_kind
@@ -23,12 +23,12 @@ cdef enum:
 
 
 cdef inline int64_t group_count(const Normalize* norm) noexcept nogil:
-    return norm.sweep.channels // norm.problem.members
+    return norm.sweep.channels // norm.problem.group_size
 
 
 cdef inline int64_t run_length(const Normalize* norm) noexcept nogil:
     # Of the adjacent elements that share their statistics.
-    return norm.sweep.inner * norm.problem.members
+    return norm.sweep.inner * norm.problem.group_size
 
 
 cdef inline int64_t element_count(const Sweep* sweep) noexcept nogil:
@@ -40,14 +40,14 @@ cdef inline bint takes_rows(const Normalize* norm) noexcept nogil:
         norm.sweep.outer == 1 and run_length(norm) >= SHORTEST_ROW)
 
 
-cdef void measure_rows(const Normalize* norm, Team* team, int64_t cut, Moments* moments, char* spare,
+cdef void measure_rows(const Normalize* norm, Team* team, int64_t split, Moments* moments, char* spare,
                        int thread) noexcept nogil:
-    cdef const Leaves* leaves = norm.sweep.leaves
+    cdef const Simd* simd = norm.sweep.simd
     cdef int64_t total = element_count(&norm.sweep)
     cdef int64_t groups = group_count(norm)
     cdef int64_t run = total if groups == 1 else run_length(norm)
-    cdef int64_t first = share_start(total, norm.sweep.cuts, cut)
-    cdef int64_t end = share_start(total, norm.sweep.cuts, cut + 1)
+    cdef int64_t first = range_start(total, norm.sweep.splits, split)
+    cdef int64_t end = range_start(total, norm.sweep.splits, split + 1)
     cdef int64_t group = first // run % groups
     cdef int64_t left = run - first % run
     cdef int64_t rows = 0
@@ -55,32 +55,32 @@ cdef void measure_rows(const Normalize* norm, Team* team, int64_t cut, Moments* 
     cdef double mean, squares
     cdef const char* values
     while first < end and keep_going_at(team, thread, rows):
-        count = min(left, end - first, ROW_VECTORS * leaves.lanes)
-        values = read_range(leaves, &norm.conv[0], first, count, spare)
-        leaves.row_moments(&mean, &squares, values, count)
-        merge_measured(leaves, &moments[group], Samples(values, leaves.real_bytes, count), mean, squares,
+        count = min(left, end - first, ROW_VECTORS * simd.lanes)
+        values = read_range(simd, &norm.conv[0], first, count, spare)
+        simd.row_moments(&mean, &squares, values, count)
+        merge_measured(simd, &moments[group], Samples(values, simd.real_bytes, count), mean, squares,
                        norm.problem.eps)
         first, left, rows = first + count, left - count, rows + 1
         if left == 0:
             group, left = group + 1 if group + 1 < groups else 0, run
 
 
-cdef const char* read_block(const Leaves* leaves, const Linear* x, int64_t first, int64_t rows, int64_t columns,
+cdef const char* read_block(const Simd* simd, const Linear* x, int64_t first, int64_t rows, int64_t columns,
                             int64_t* pitch, char* spare) noexcept nogil:
     # `pitch` comes as x's, and goes as the block's, in elements.
     cdef int64_t row
-    if columns == pitch[0] or (is_dense(x) and x.array.kind == real_kind(leaves)):
-        return read_range(leaves, x, first, rows * columns, spare)
+    if columns == pitch[0] or (is_dense(x) and x.array.kind == real_kind(simd)):
+        return read_range(simd, x, first, rows * columns, spare)
     for row in range(rows):
-        move_range(leaves, x, first + row * pitch[0], columns, spare + row * columns * leaves.real_bytes, PACK, WRITE)
+        move_range(simd, x, first + row * pitch[0], columns, spare + row * columns * simd.real_bytes, PACK, WRITE)
     pitch[0] = columns
     return spare
 
 
 cdef void measure_block(const Normalize* norm, int64_t first, int64_t rows, int64_t width, Moments* moments,
-                        char* own) noexcept nogil:
-    cdef const Leaves* leaves = norm.sweep.leaves
-    cdef double* means = <double*>own
+                        char* local) noexcept nogil:
+    cdef const Simd* simd = norm.sweep.simd
+    cdef double* means = <double*>local
     cdef double* squares = means + BLOCK_COLUMNS
     cdef int64_t run = run_length(norm)
     cdef int64_t groups = group_count(norm)
@@ -90,26 +90,26 @@ cdef void measure_block(const Normalize* norm, int64_t first, int64_t rows, int6
     cdef const char* values
     for band in range(ceil_div(width, BLOCK_COLUMNS)):
         columns, pitch = min(<int64_t>BLOCK_COLUMNS, width - band * BLOCK_COLUMNS), width
-        values = read_block(leaves, &norm.conv[0], first + band * BLOCK_COLUMNS, rows, columns, &pitch,
+        values = read_block(simd, &norm.conv[0], first + band * BLOCK_COLUMNS, rows, columns, &pitch,
                             <char*>(squares + BLOCK_COLUMNS))
-        leaves.column_moments(means, squares, values, pitch * leaves.real_bytes, rows, columns)
+        simd.column_moments(means, squares, values, pitch * simd.real_bytes, rows, columns)
         for column in range(columns):
-            merge_measured(leaves, &moments[group],
-                           Samples(values + column * leaves.real_bytes, pitch * leaves.real_bytes, rows),
+            merge_measured(simd, &moments[group],
+                           Samples(values + column * simd.real_bytes, pitch * simd.real_bytes, rows),
                            means[column], squares[column], norm.problem.eps)
             left -= 1
             if left == 0:
                 group, left = group + 1 if group + 1 < groups else 0, run
 
 
-cdef void measure_columns(const Normalize* norm, Team* team, int64_t cut, Moments* moments, char* own,
+cdef void measure_columns(const Normalize* norm, Team* team, int64_t split, Moments* moments, char* local,
                           int thread) noexcept nogil:
     cdef const Sweep* sweep = &norm.sweep
     cdef int64_t pattern = sweep.channels * sweep.inner
     cdef int64_t repeats = 1 if pattern >= 64 else 16 // gcd(pattern, 16)  # to fill the vectors
     cdef int64_t width = repeats * pattern
-    cdef int64_t row = share_start(sweep.outer // repeats, sweep.cuts, cut)
-    cdef int64_t end = share_start(sweep.outer // repeats, sweep.cuts, cut + 1)
+    cdef int64_t row = range_start(sweep.outer // repeats, sweep.splits, split)
+    cdef int64_t end = range_start(sweep.outer // repeats, sweep.splits, split + 1)
     cdef int64_t most = BLOCK_ROWS * clamp(BLOCK_COLUMNS // width, 1, 4)
     cdef int64_t blocks = ceil_div(end - row, most)
     cdef int64_t block, rows
@@ -117,29 +117,29 @@ cdef void measure_columns(const Normalize* norm, Team* team, int64_t cut, Moment
         if not keep_going_at(team, thread, block):
             return
         rows = (end - row) // (blocks - block)
-        measure_block(norm, row * width, rows, width, moments, own)
+        measure_block(norm, row * width, rows, width, moments, local)
         row += rows
-    if cut == sweep.cuts - 1 and sweep.outer % repeats:
-        measure_block(norm, end * width, sweep.outer % repeats, pattern, moments, own)
+    if split == sweep.splits - 1 and sweep.outer % repeats:
+        measure_block(norm, end * width, sweep.outer % repeats, pattern, moments, local)
 
 
-cdef void measure_piece(const void* plan, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
+cdef void measure_task(const void* plan, Team* team, int64_t task, char* local, int thread) noexcept nogil:
     cdef const Normalize* norm = <const Normalize*>plan
-    cdef Moments* moments = <Moments*>team.shared + piece * group_count(norm)
+    cdef Moments* moments = <Moments*>team.shared + task * group_count(norm)
     memset(moments, 0, group_count(norm) * sizeof(Moments))
     if takes_rows(norm):
-        measure_rows(norm, team, piece, moments, own, thread)
+        measure_rows(norm, team, task, moments, local, thread)
     else:
-        measure_columns(norm, team, piece, moments, own, thread)
+        measure_columns(norm, team, task, moments, local, thread)
 
 
 cdef void plan_measure(const Normalize* norm, Team* team) noexcept nogil:
-    reserve(team, norm.sweep.cuts * group_count(norm) * sizeof(Moments),
-            BLOCK_COLUMNS * (2 * sizeof(double) + BLOCK_ROWS * norm.sweep.leaves.real_bytes))
+    reserve(team, norm.sweep.splits * group_count(norm) * sizeof(Moments),
+            BLOCK_COLUMNS * (2 * sizeof(double) + BLOCK_ROWS * norm.sweep.simd.real_bytes))
 
 
 cdef Moments* run_measure(const Normalize* norm, Team* team) noexcept nogil:
     cdef Moments* moments = <Moments*>team.shared
-    run_sweep(&norm.sweep, team, measure_piece, norm)
-    merge_cuts(moments, norm.sweep.cuts, group_count(norm))
+    run_sweep(&norm.sweep, team, measure_task, norm)
+    merge_splits(moments, norm.sweep.splits, group_count(norm))
     return moments

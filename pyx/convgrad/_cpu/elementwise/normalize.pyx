@@ -14,8 +14,8 @@ from convgrad._cpu.elementwise.sweep cimport (
     STRIP, Span, Tally, add_coefficient, aim_strip, begin_tally, land_strip, plan_sweep, run_strip, run_sweep, span_of,
     spare_strip,
 )
-from convgrad._cpu.kernels.simd cimport BIAS, GAIN, MEAN, WRITE, Leaves, RoundLeaf, Row
-from convgrad._cpu.runtime.processor cimport leaves_for, write_mode
+from convgrad._cpu.kernels.simd cimport BIAS, GAIN, MEAN, WRITE, RoundKernel, Row, Simd
+from convgrad._cpu.runtime.processor cimport simd_for, write_mode
 from convgrad._cpu.runtime.team cimport keep_going_at, reserve
 from convgrad._cpu.tensor.linear cimport add_axis, begin_linear, read_range
 from convgrad._cpu.tensor.strided cimport Strided, get_real, image_array, is_planar, read_value, set_real, write_value
@@ -30,7 +30,7 @@ cdef void plan_unit_sweep(Sweep* sweep, const UnitProblem* problem) noexcept nog
     cdef const Image* conv = &problem.branch[0].conv
     cdef int64_t pixels = conv.shape[2] * conv.shape[3] * conv.shape[4]
     cdef int64_t inner = max(pixels, 1) if has_planes(problem) else 1
-    plan_sweep(sweep, leaves_for(conv.kind), conv.shape[0] * pixels // inner, conv.shape[1], inner, False)
+    plan_sweep(sweep, simd_for(conv.kind), conv.shape[0] * pixels // inner, conv.shape[1], inner, False)
 
 
 cdef void linearize_like_conv(Linear* linear, const Image* image, const UnitProblem* problem) noexcept nogil:
@@ -47,25 +47,25 @@ cdef void linearize_like_conv(Linear* linear, const Image* image, const UnitProb
 
 cdef void set_coefficients(Normalize* norm, int index) noexcept nogil:
     cdef const Branch* branch = &norm.problem.branch[index]
-    cdef const Leaves* leaves = leaves_for(norm.problem.y.kind)
+    cdef const Simd* simd = simd_for(norm.problem.y.kind)
     cdef char** coefficients = norm.coefficients[index]
     cdef Moments* moments = norm.moments[index]
-    cdef int64_t members = norm.problem.members
+    cdef int64_t group_size = norm.problem.group_size
     cdef int64_t group, channel
     cdef double mean, invstd, gain
-    for group in range(norm.problem.y.shape[1] // members):
+    for group in range(norm.problem.y.shape[1] // group_size):
         if moments:
             mean, invstd = moments[group].mean, inverse_deviation(&moments[group], norm.problem.eps)
         else:
             mean = value_or(&branch.running_mean, group, 0)
             invstd = 1 / sqrt(value_or(&branch.running_var, group, 1) + norm.problem.eps)
-        for channel in range(group * members, (group + 1) * members):
+        for channel in range(group * group_size, (group + 1) * group_size):
             gain = value_or(&branch.scale, channel, 1) * invstd
-            set_real(leaves, coefficients[<int>MEAN], channel, mean)
-            set_real(leaves, coefficients[<int>GAIN], channel, gain)
+            set_real(simd, coefficients[<int>MEAN], channel, mean)
+            set_real(simd, coefficients[<int>GAIN], channel, gain)
             # What rounding takes off the mean comes back through the bias.
-            set_real(leaves, coefficients[<int>BIAS], channel, value_or(&branch.bias, channel, 0)
-                     - (mean - get_real(leaves, coefficients[<int>MEAN], channel)) * gain)
+            set_real(simd, coefficients[<int>BIAS], channel, value_or(&branch.bias, channel, 0)
+                     - (mean - get_real(simd, coefficients[<int>MEAN], channel)) * gain)
         if branch.mean.present:
             write_value(&branch.mean, group, mean, False)
             write_value(&branch.invstd, group, invstd, False)
@@ -89,24 +89,24 @@ cdef inline void aim_at_y(const Normalize* norm, Row* strip, int64_t first, char
     aim_strip(&norm.sweep, strip, &norm.y, first, norm.mode, spare)
 
 
-cdef void normalize_piece(const void* plan, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
+cdef void normalize_task(const void* plan, Team* team, int64_t task, char* local, int thread) noexcept nogil:
     cdef const Normalize* norm = <const Normalize*>plan
     cdef const UnitProblem* problem = norm.problem
     cdef const Sweep* sweep = &norm.sweep
-    cdef const Leaves* leaves = sweep.leaves
+    cdef const Simd* simd = sweep.simd
     # The mask is that of y as stored, so a 16-bit one is rounded before the activation.
-    cdef RoundLeaf round_as_stored = leaves.round[<int>problem.y.kind] if problem.mask else NULL
-    cdef char* total = spare_strip(sweep, own, 2)
-    cdef char* spare_y = spare_strip(sweep, own, 3)
-    cdef Span span = span_of(sweep, piece)
+    cdef RoundKernel round_as_stored = simd.round[<int>problem.y.kind] if problem.mask else NULL
+    cdef char* total = spare_strip(sweep, local, 2)
+    cdef char* spare_y = spare_strip(sweep, local, 3)
+    cdef Span span = span_of(sweep, task)
     cdef char* tables
     cdef Tally tallies[2]
     cdef Row strip
     cdef int64_t first
     cdef int index, which
     for index in range(problem.branches):
-        tables = own + sweep.spare_bytes + index * sweep.tally_bytes
-        begin_tally(&tallies[index], sweep, piece, tables, 0)
+        tables = local + sweep.spare_bytes + index * sweep.tally_bytes
+        begin_tally(&tallies[index], sweep, task, tables, 0)
         for which in range(3):
             add_coefficient(&tallies[index], tables, norm.coefficients[index][which])
     strip.dy = NULL
@@ -115,19 +115,19 @@ cdef void normalize_piece(const void* plan, Team* team, int64_t piece, char* own
         strip.first_bit, strip.count = first, min(<int64_t>STRIP, span.first + span.length - first)
         strip.residual = NULL
         if problem.z.present:
-            strip.residual = read_range(leaves, &norm.z, first, strip.count, spare_strip(sweep, own, 1))
+            strip.residual = read_range(simd, &norm.z, first, strip.count, spare_strip(sweep, local, 1))
         for index in range(problem.branches - 1, -1, -1):
-            strip.x = read_range(leaves, &norm.conv[index], first, strip.count, spare_strip(sweep, own, 0))
+            strip.x = read_range(simd, &norm.conv[index], first, strip.count, spare_strip(sweep, local, 0))
             strip.out, strip.mode, strip.mask, strip.activation.kind = total, WRITE, NULL, CONVGRAD_ACT_NONE
             if index == 0 and not round_as_stored:
                 aim_at_y(norm, &strip, first, spare_y)
-            run_strip(&tallies[index], leaves.normalize, &strip, first)
+            run_strip(&tallies[index], simd.normalize, &strip, first)
             strip.residual = total
         if round_as_stored:
             round_as_stored(total, strip.count)
             strip.x, strip.each, strip.more = total, True, 0
             aim_at_y(norm, &strip, first, spare_y)
-            leaves.activate(&strip)
+            simd.activate(&strip)
         land_strip(sweep, &strip, &norm.y, first, norm.mode, spare_y)
         first += STRIP
 
@@ -148,7 +148,7 @@ cdef void plan_normalize(Normalize* norm, Team* team) noexcept nogil:
 
 cdef void run_normalize(const Normalize* norm, Team* team) noexcept nogil:
     cdef int index
-    run_sweep(&norm.sweep, team, normalize_piece, norm)
+    run_sweep(&norm.sweep, team, normalize_task, norm)
     if norm.moments[0] and norm.problem.branch[0].running_mean.present and not team.cancelled:
         for index in range(norm.problem.branches):
             update_running(norm, index)

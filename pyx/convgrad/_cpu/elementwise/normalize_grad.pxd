@@ -18,8 +18,8 @@ cdef struct NormalizeGrad:
     bint rereads  # dx is made from `passed`
     bint adds_to_parameters
 
-cdef void plan_normalize_grad(NormalizeGrad* task, const UnitProblem* problem, Team* team) noexcept nogil
-cdef void run_normalize_grad(NormalizeGrad* task, Team* team) noexcept nogil
+cdef void plan_normalize_grad(NormalizeGrad* args, const UnitProblem* problem, Team* team) noexcept nogil
+cdef void run_normalize_grad(NormalizeGrad* args, Team* team) noexcept nogil
 # For a branch with no convolution, whose dx is dconv. These follow the two above, each its own.
-cdef void plan_dx(NormalizeGrad* task, Mode mode) noexcept nogil
-cdef void write_dx(NormalizeGrad* task, Team* team) noexcept nogil
+cdef void plan_dx(NormalizeGrad* args, Mode mode) noexcept nogil
+cdef void write_dx(NormalizeGrad* args, Team* team) noexcept nogil

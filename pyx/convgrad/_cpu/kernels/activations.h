@@ -87,13 +87,13 @@ INLINE uint32_t passing_bits(int32_t kind, vec t) {
 }
 
 /* SiLU, GELU or hardswish. */
-INLINE vec on_curve(int32_t kind, vec t) {
+INLINE vec smooth_activation(int32_t kind, vec t) {
     vec unused;
     return t * (kind == CONVGRAD_ACT_HARDSWISH ? between_0_and_6(t + 3) * (real)(1.0 / 6) : share_of(kind, t, &unused));
 }
 
 /* dy times its derivative at t. */
-INLINE vec through_curve(int32_t kind, vec t, vec dy) {
+INLINE vec smooth_activation_grad(int32_t kind, vec t, vec dy) {
     if (kind == CONVGRAD_ACT_HARDSWISH)
         return choose(t <= -3, (vec){0}, choose(t >= 3, dy, dy * fused(t, splat(1.0 / 3), splat(0.5))));
     vec density, share = share_of(kind, t, &density);

@@ -22,7 +22,7 @@ INLINE vec fused(vec a, vec b, vec c) { return OP(fmadd)(a, b, c); }
 INLINE vec load_first(const char *from, int64_t count) { return OP(maskload)((const real *)from, first_flags(count)); }
 INLINE void stream(char *to, vec value) { OP(stream)((real *)to, value); }
 
-/* In pieces, since AVX2's masked store takes tens of cycles on AMD's processors. */
+/* In tasks, since AVX2's masked store takes tens of cycles on AMD's processors. */
 INLINE void store_first(char *to, vec value, int64_t count) {
     int64_t bytes = count * REAL_BYTES;
     if (bytes == VECTOR_BYTES) {

@@ -129,13 +129,13 @@ INLINE vec normalized(const RowState *s, int64_t at, int64_t count) {
 INLINE vec passed(const RowState *s, int64_t at, int64_t count) {
     if (!s->curve)
         return gated(s, at, count);
-    return through_curve(s->curve, normalized(s, at, count), element(s->row.dy, at, count));
+    return smooth_activation_grad(s->curve, normalized(s, at, count), element(s->row.dy, at, count));
 }
 
 /* out = activation(t). A mask gets its bits from `first_bit` on, and keeps those before. */
 INLINE void emit_activated(RowState *s, vec t, int64_t at, int64_t count) {
     int32_t kind = s->curve ? s->curve : s->row.activation.kind;
-    emit(s, s->curve ? on_curve(kind, t) : rectified_as(kind, s->row.activation.slope, t), at, count);
+    emit(s, s->curve ? smooth_activation(kind, t) : rectified_as(kind, s->row.activation.slope, t), at, count);
     if (s->curve || !s->row.mask)
         return;
     uint64_t first = s->row.first_bit + at;

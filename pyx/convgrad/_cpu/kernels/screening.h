@@ -1,4 +1,4 @@
-/* Leaves that look at a Fourier tile before and after its transforms. Every count is a multiple of 64, and bit i % 64
+/* Simd that look at a Fourier tile before and after its transforms. Every count is a multiple of 64, and bit i % 64
  * of marks[i / 64] belongs to values[i]. */
 
 /* The nearest whole number, whatever the rounding mode. Inf and NaN stay as they are. */

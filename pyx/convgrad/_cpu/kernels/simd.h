@@ -1,7 +1,7 @@
 /* The vector leaves that the Cython drivers call: one table per instruction set and `real`, the
  * type that sums are kept in. Every step and offset is in bytes; counts are in elements. */
-#ifndef CONVGRAD_LEAVES_H
-#define CONVGRAD_LEAVES_H
+#ifndef CONVGRAD_SIMD_H
+#define CONVGRAD_SIMD_H
 
 #include <stdint.h>
 
@@ -88,8 +88,8 @@ typedef struct {
     Mode mode;
     int64_t ahead; /* from an element of the tensor to one worth prefetching, or 0 */
 } Move;
-typedef void (*MoveLeaf)(const Move *);
-typedef void (*RoundLeaf)(char *values, int64_t count);
+typedef void (*MoveKernel)(const Move *);
+typedef void (*RoundKernel)(char *values, int64_t count);
 
 /* One Winograd tile of `vectors` adjacent vectors of channels: F(outputs, taps) along each axis that has taps. */
 typedef struct {
@@ -210,7 +210,7 @@ typedef struct {
     Mode mode;
     Activation activation;
 } Row;
-typedef void (*RowLeaf)(const Row *);
+typedef void (*RowKernel)(const Row *);
 
 typedef struct {
     const char *name;
@@ -224,18 +224,18 @@ typedef struct {
     int64_t (*stencil)(const Stencil *, int64_t positions);
     int (*transform)(const Transform *, Stage);
 
-    MoveLeaf load[4], store[4]; /* by the tensor's kind; NULL where `real` is not its sum type */
-    MoveLeaf load_opaque, store_opaque;
-    RoundLeaf round[4];
+    MoveKernel load[4], store[4]; /* by the tensor's kind; NULL where `real` is not its sum type */
+    MoveKernel load_opaque, store_opaque;
+    RoundKernel round[4];
 
-    void (*fold)(double *totals, char *sums, int64_t count);
+    void (*flush_sums)(double *totals, char *sums, int64_t count);
     void (*sum_columns)(double *totals, const char *values, int64_t pitch, int64_t rows, int64_t columns);
     double (*sum_row)(const char *values, int64_t count);
     void (*column_moments)(double *means, double *squares, const char *values, int64_t pitch, int64_t rows,
                            int64_t columns);
     void (*row_moments)(double *mean, double *squares, const char *values, int64_t count);
     int (*all_finite)(const char *values, int64_t count);
-    void (*mend)(char *values, const char *replacements, int64_t count);
+    void (*replace_non_finite)(char *values, const char *replacements, int64_t count);
     void (*pixel_peaks)(char *peaks, const char *values, int64_t pitch, int64_t pixels, int64_t channels);
     void (*plane_peaks)(const Move *, int64_t plane_step, int64_t planes);
     void (*window_peaks)(char *peaks, int64_t taps, int64_t tap_step, int64_t count);
@@ -259,7 +259,7 @@ typedef struct {
     void (*fourier_line)(const Signals *, int inverse);
     double (*fourier_rows)(const Rows *, RowsStage);
 
-    RowLeaf prelu, prelu_grad, normalize, activate, gate, norm_sums, norm_grad;
-} Leaves;
+    RowKernel prelu, prelu_grad, normalize, activate, gate, norm_sums, norm_grad;
+} Simd;
 
 #endif

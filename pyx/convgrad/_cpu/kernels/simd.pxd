@@ -169,11 +169,11 @@ cdef extern from "kernels/simd.h" nogil:
         char* sums
         double scale
 
-    ctypedef void (*RowLeaf)(const Row*) noexcept nogil
-    ctypedef void (*MoveLeaf)(const Move*) noexcept nogil
-    ctypedef void (*RoundLeaf)(char* values, int64_t count) noexcept nogil
+    ctypedef void (*RowKernel)(const Row*) noexcept nogil
+    ctypedef void (*MoveKernel)(const Move*) noexcept nogil
+    ctypedef void (*RoundKernel)(char* values, int64_t count) noexcept nogil
 
-    ctypedef struct Leaves:
+    ctypedef struct Simd:
         const char* name
         Features needs
         int64_t real_bytes, lanes
@@ -184,17 +184,17 @@ cdef extern from "kernels/simd.h" nogil:
         const Microkernel* dot
         int64_t (*stencil)(const Stencil*, int64_t positions) noexcept nogil
         bint (*transform)(const Transform*, Stage) noexcept nogil
-        MoveLeaf load[4]
-        MoveLeaf store[4]
-        MoveLeaf load_opaque, store_opaque
-        RoundLeaf round[4]
-        void (*fold)(double* totals, char* sums, int64_t count) noexcept nogil
+        MoveKernel load[4]
+        MoveKernel store[4]
+        MoveKernel load_opaque, store_opaque
+        RoundKernel round[4]
+        void (*flush_sums)(double* totals, char* sums, int64_t count) noexcept nogil
         void (*sum_columns)(double*, const char*, int64_t pitch, int64_t rows, int64_t columns) noexcept nogil
         double (*sum_row)(const char* values, int64_t count) noexcept nogil
         void (*column_moments)(double*, double*, const char*, int64_t, int64_t, int64_t) noexcept nogil
         void (*row_moments)(double* mean, double* squares, const char* values, int64_t count) noexcept nogil
         bint (*all_finite)(const char* values, int64_t count) noexcept nogil
-        void (*mend)(char* values, const char* replacements, int64_t count) noexcept nogil
+        void (*replace_non_finite)(char* values, const char* replacements, int64_t count) noexcept nogil
         void (*pixel_peaks)(char*, const char* values, int64_t pitch, int64_t pixels, int64_t channels) noexcept nogil
         void (*plane_peaks)(const Move*, int64_t plane_step, int64_t planes) noexcept nogil
         void (*window_peaks)(char* peaks, int64_t taps, int64_t tap_step, int64_t count) noexcept nogil
@@ -215,4 +215,4 @@ cdef extern from "kernels/simd.h" nogil:
         void (*snap_to_whole)(char*, const char* magnitudes, int64_t count, double share, double slack) noexcept nogil
         void (*fourier_line)(const Signals*, bint inverse) noexcept nogil
         double (*fourier_rows)(const Rows*, RowsStage) noexcept nogil
-        RowLeaf prelu, prelu_grad, normalize, activate, gate, norm_sums, norm_grad
+        RowKernel prelu, prelu_grad, normalize, activate, gate, norm_sums, norm_grad

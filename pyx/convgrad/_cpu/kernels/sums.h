@@ -22,13 +22,13 @@ INLINE void add_lanes(double *totals, vec value, int64_t count) {
             totals[lane] += value[lane];
 }
 
-INLINE void fold_vector(double *totals, char *sums, int64_t at, int64_t count) {
+INLINE void flush_vector(double *totals, char *sums, int64_t at, int64_t count) {
     add_lanes(totals + at, load_some(sums + at * REAL_BYTES, count), count);
     store_some(sums + at * REAL_BYTES, (vec){0}, count, WRITE);
 }
 
 /* totals += sums, and sums start again from 0. */
-static void fold(double *totals, char *sums, int64_t count) { FOR_VECTORS(count, fold_vector, totals, sums); }
+static void flush_sums(double *totals, char *sums, int64_t count) { FOR_VECTORS(count, flush_vector, totals, sums); }
 
 /* The sums of (v - centre) and of its square, over `rows` vectors that lie `pitch` apart. */
 INLINE void deviations(vec *sum, vec *squares, vec centre, const char *values, int64_t pitch, int64_t rows,
@@ -122,13 +122,13 @@ static int all_finite(const char *values, int64_t count) {
     return is_clean(seen);
 }
 
-INLINE void mend_vector(char *values, const char *replacements, int64_t at, int64_t count) {
+INLINE void replace_vector(char *values, const char *replacements, int64_t at, int64_t count) {
     vec value = load_some(values + at * REAL_BYTES, count);
     value = choose(value - value == 0, value, load_some(replacements + at * REAL_BYTES, count));
     store_some(values + at * REAL_BYTES, value, count, WRITE);
 }
 
 /* Replaces the values that are not finite. */
-static void mend(char *values, const char *replacements, int64_t count) {
-    FOR_VECTORS(count, mend_vector, values, replacements);
+static void replace_non_finite(char *values, const char *replacements, int64_t count) {
+    FOR_VECTORS(count, replace_vector, values, replacements);
 }

@@ -1,12 +1,12 @@
-/* Builds the Leaves named TABLE for the instruction set NAME, whose header comes first, and for REAL_BYTES. */
+/* Builds the Simd named TABLE for the instruction set NAME, whose header comes first, and for REAL_BYTES. */
 // clang-format off
 #include "simd.h"
 #ifndef VECTOR_BYTES
-const Leaves TABLE = {0}; /* the header has nothing for this architecture or type */
+const Simd TABLE = {0}; /* the header has nothing for this architecture or type */
 #elif defined(HAS_DOT_PAIRS)
 #include "access.h"
 #include "gemm.h"
-const Leaves TABLE = {.name = NAME, .needs = NEEDS, .real_bytes = REAL_BYTES, .dot = &dot};
+const Simd TABLE = {.name = NAME, .needs = NEEDS, .real_bytes = REAL_BYTES, .dot = &dot};
 #else
 #include "access.h"
 #include "gemm.h"
@@ -27,7 +27,7 @@ const Leaves TABLE = {.name = NAME, .needs = NEEDS, .real_bytes = REAL_BYTES, .d
 // clang-format on
 
 /* The arrays by kind are in the order float32, float64, float16, bfloat16. */
-const Leaves TABLE = {
+const Simd TABLE = {
     .name = NAME,
     .needs = NEEDS,
     .real_bytes = REAL_BYTES,
@@ -52,13 +52,13 @@ const Leaves TABLE = {
 #endif
     .load_opaque = load_opaque,
     .store_opaque = store_opaque,
-    .fold = fold,
+    .flush_sums = flush_sums,
     .sum_columns = sum_columns,
     .sum_row = sum_row,
     .column_moments = column_moments,
     .row_moments = row_moments,
     .all_finite = all_finite,
-    .mend = mend,
+    .replace_non_finite = replace_non_finite,
     .pixel_peaks = pixel_peaks,
     .plane_peaks = plane_peaks,
     .window_peaks = window_peaks,

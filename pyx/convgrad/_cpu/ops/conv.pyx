@@ -10,13 +10,13 @@ from convgrad._cpu.tensor.strided cimport read_value, set_real
 
 cdef void set_bias(Job* job, const Vector* bias, char* memory) noexcept nogil:
     # A bias is a batch norm with mean 0 and gain 1, which is exact.
-    cdef int64_t channels = job.geometry.groups * job.sink.channels
+    cdef int64_t channels = job.geometry.groups * job.output.channels
     cdef int64_t channel
     cdef int which
     for which in range(3):
-        job.sink.coefficients[which] = memory + which * channels * job.leaves.real_bytes
+        job.output.coefficients[which] = memory + which * channels * job.simd.real_bytes
         for channel in range(channels):
-            set_real(job.leaves, job.sink.coefficients[which], channel,
+            set_real(job.simd, job.output.coefficients[which], channel,
                      read_value(bias, channel) if which == 2 else which)
 
 
@@ -24,13 +24,13 @@ cdef convgrad_status run_schedule(convgrad_context* context, Schedule* schedule,
     cdef Job* job = &schedule.job
     cdef Team team
     form_team(&team, context)
-    job.sink.normalizes = bias != NULL and bias.present and job.wants_image
-    if job.sink.normalizes:
-        team.kept_bytes = 3 * job.geometry.groups * job.sink.channels * job.leaves.real_bytes
+    job.output.normalizes = bias != NULL and bias.present and job.wants_image
+    if job.output.normalizes:
+        team.kept_bytes = 3 * job.geometry.groups * job.output.channels * job.simd.real_bytes
     plan_job(schedule, &team)
     if not open_team(&team):
         return team.status
-    if job.sink.normalizes:
+    if job.output.normalizes:
         set_bias(job, bias, team.kept)
     run_job(schedule, &team, NULL)
     return close_team(&team)

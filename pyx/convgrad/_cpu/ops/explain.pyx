@@ -11,15 +11,15 @@ from convgrad._cpu.runtime.team cimport Team, fit_team, form_team, useful_thread
 from convgrad._cpu.tensor.strided cimport BATCH, DEPTH, HEIGHT, WIDTH, pixels_of
 
 
-cdef double largest_piece(const Plan* plan):
+cdef double largest_task(const Plan* plan):
     # Its size over the mean, at most.
-    cdef double share = <double>ceil_div(plan.blocks.count, plan.cuts) * pixels_of(plan.blocks.extent)
+    cdef double share = <double>ceil_div(plan.blocks.count, plan.splits) * pixels_of(plan.blocks.extent)
     share *= min(<double>plan.chunk_groups / plan.job.geometry.groups, 1) * min(<double>plan.chunk_outs / plan.outs, 1)
-    return share * plan.chunk_rows / (plan.ins * plan.taps) / pixels_of(plan.blocks.size) * plan.pieces
+    return share * plan.chunk_rows / (plan.ins * plan.taps) / pixels_of(plan.blocks.size) * plan.tasks
 
 
 cdef dict describe(str name, const Plan* plan, const Plan* runner, Team* team):
-    # `runner` is the pass whose pieces do the plan's work.
+    # `runner` is the pass whose tasks do the plan's work.
     algorithm = plan.algorithm.variants[plan.variant].decode()
     extent = [plan.blocks.extent[axis] for axis in (BATCH, DEPTH, HEIGHT, WIDTH)]
     block = f"{'x'.join(map(str, extent))} pixels of {plan.chunk_groups * plan.chunk_outs} channels"
@@ -28,12 +28,12 @@ cdef dict describe(str name, const Plan* plan, const Plan* runner, Team* team):
         "pass": name,
         "algorithm": algorithm + (" bfloat16 dot" if takes_pairs(plan) else ""),
         "panel": f"{plan.panel} channels" + (f", {plan.remark.decode()}" if plan.remark else ""),
-        "block": block + (", in the pass that sums dw" if name == "dx" and runner.for_filter else ""),
-        "pieces": runner.pieces,
-        "largest": largest_piece(runner),
-        "threads": min(runner.pieces, team.size) if useful_threads(team, runner.cycles) > 1 else 1,
+        "block": block + (", in the pass that sums dw" if name == "dx" and runner.for_dw else ""),
+        "tasks": runner.tasks,
+        "largest": largest_task(runner),
+        "threads": min(runner.tasks, team.size) if useful_threads(team, runner.cycles) > 1 else 1,
         "scratch": scratch,
-        "with_dw": name == "dx" and runner.for_filter,
+        "with_dw": name == "dx" and runner.for_dw,
     }
 
 
@@ -57,8 +57,8 @@ cdef list describe_plans(const ConvGradProblem* problem):
     plan_job(&schedule, &team)
     if schedule.has_image:
         plans.append(describe("dx", &schedule.image, &schedule.image, &team))
-    elif schedule.has_filter and schedule.filter.writes_image:
-        plans.append(describe("dx", schedule.filter.companion or &schedule.filter, &schedule.filter, &team))
-    if schedule.has_filter:
+    elif schedule.has_dw and schedule.filter.writes_image:
+        plans.append(describe("dx", schedule.filter.fused_dx or &schedule.filter, &schedule.filter, &team))
+    if schedule.has_dw:
         plans.append(describe("dw", &schedule.filter, &schedule.filter, &team))
     return plans

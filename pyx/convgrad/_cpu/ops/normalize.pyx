@@ -14,12 +14,12 @@ from convgrad._cpu.elementwise.normalize cimport Normalize, has_planes, plan_nor
 from convgrad._cpu.elementwise.normalize_grad cimport (
     NormalizeGrad, plan_dx, plan_normalize_grad, run_normalize_grad, write_dx,
 )
-from convgrad._cpu.elementwise.sweep cimport PIECE_ELEMENTS
+from convgrad._cpu.elementwise.sweep cimport TASK_ELEMENTS
 from convgrad._cpu.kernels.simd cimport Mode
-from convgrad._cpu.runtime.integers cimport LINE, ceil_div, clamp, round_up, share_start
+from convgrad._cpu.runtime.integers cimport CACHE_LINE, ceil_div, clamp, range_start, round_up
 from convgrad._cpu.runtime.processor cimport write_mode
 from convgrad._cpu.runtime.team cimport (
-    Team, close_team, form_team, keep_going, open_team, reserve, run_pieces, scratch_for, threads_for, work_alone,
+    Team, close_team, form_team, keep_going, open_team, reserve, run_tasks, scratch_for, threads_for, work_alone,
 )
 from convgrad._cpu.tensor.strided cimport itemsize_of, write_value
 
@@ -27,11 +27,11 @@ cdef enum:
     SLAB_ELEMENTS = 16384  # enough to pay for planning one
     PARTIAL_SUMS = 1 << 19
 
-# A piece is one chunk of the channels over one cut of the images.
+# A task is one chunk of the channels over one cut of the images.
 cdef struct Slabs:
     const UnitProblem* problem
     bint backward
-    int64_t images, cuts, chunk, chunks, pixels
+    int64_t images, splits, chunk, chunks, pixels
     Mode mode
     Team planned  # has the scratch that one slab needs
     double* sums  # of a group norm going backward: [cut][dscale, dbias][channel]
@@ -47,11 +47,11 @@ cdef struct Slab:
 cdef int64_t choose_chunk(const UnitProblem* problem, int64_t pixels) noexcept nogil:
     # Planes can be cut between groups, wherever that is also between bytes of the mask.
     cdef int64_t channels = problem.y.shape[1]
-    cdef int64_t chunk = problem.members
+    cdef int64_t chunk = problem.group_size
     if not (problem.per_image and has_planes(problem)):
         return channels
     while chunk < channels and (channels % chunk or chunk * pixels < SLAB_ELEMENTS or chunk * pixels % 8):
-        chunk += problem.members
+        chunk += problem.group_size
     return chunk
 
 
@@ -79,8 +79,8 @@ cdef void cut_slab(const Slabs* slabs, UnitProblem* part, int64_t image, int64_t
     narrow_image(&part.dz, image, channel, slabs.chunk)
     skip_values(&branch.scale, channel)
     skip_values(&branch.bias, channel)
-    skip_values(&branch.mean, (image * channels + channel) // part.members)
-    skip_values(&branch.invstd, (image * channels + channel) // part.members)
+    skip_values(&branch.mean, (image * channels + channel) // part.group_size)
+    skip_values(&branch.invstd, (image * channels + channel) // part.group_size)
     if part.mask:
         part.mask += image * ceil_div(channels * slabs.pixels, 8) + channel * slabs.pixels // 8
 
@@ -93,7 +93,7 @@ cdef void plan_slab(const Slabs* slabs, Slab* slab, Team* team) noexcept nogil:
         slab.forward.problem = &slab.problem
         plan_normalize(&slab.forward, team)
         plan_measure(&slab.forward, team)
-        team.kept_bytes = 3 * slabs.chunk * slab.forward.sweep.leaves.real_bytes
+        team.kept_bytes = 3 * slabs.chunk * slab.forward.sweep.simd.real_bytes
         slab.forward.mode = slabs.mode
 
 
@@ -101,20 +101,20 @@ cdef void run_forward(Normalize* norm, Team* team) noexcept nogil:
     cdef bint is_empty = norm.sweep.outer == 0
     cdef int which
     for which in range(3):
-        norm.coefficients[0][which] = team.kept + which * norm.sweep.channels * norm.sweep.leaves.real_bytes
+        norm.coefficients[0][which] = team.kept + which * norm.sweep.channels * norm.sweep.simd.real_bytes
     norm.moments[0] = run_measure(norm, team) if norm.problem.mode == UNIT_TRAIN and not is_empty else NULL
     set_coefficients(norm, 0)
     run_normalize(norm, team)
 
 
-cdef void run_slabs(const Slabs* slabs, int64_t piece, Slab* slab, Team* team) noexcept nogil:
+cdef void run_slabs(const Slabs* slabs, int64_t task, Slab* slab, Team* team) noexcept nogil:
     cdef int64_t channels = slabs.problem.y.shape[1]
-    cdef int64_t cut = piece // slabs.chunks
-    cdef int64_t channel = piece % slabs.chunks * slabs.chunk
+    cdef int64_t split = task // slabs.chunks
+    cdef int64_t channel = task % slabs.chunks * slabs.chunk
     cdef Branch* branch = &slab.problem.branch[0]
     cdef Team replanned = slabs.planned
     cdef int64_t image
-    for image in range(share_start(slabs.images, slabs.cuts, cut), share_start(slabs.images, slabs.cuts, cut + 1)):
+    for image in range(range_start(slabs.images, slabs.splits, split), range_start(slabs.images, slabs.splits, split + 1)):
         if not keep_going(team, 0):
             return
         cut_slab(slabs, &slab.problem, image, channel)
@@ -124,7 +124,7 @@ cdef void run_slabs(const Slabs* slabs, int64_t piece, Slab* slab, Team* team) n
             continue
         if slabs.sums:
             slab.backward.adds_to_parameters = True
-            branch.dscale = Vector(True, <char*>(slabs.sums + 2 * cut * channels + channel), FLOAT64, sizeof(double))
+            branch.dscale = Vector(True, <char*>(slabs.sums + 2 * split * channels + channel), FLOAT64, sizeof(double))
             branch.dbias = branch.dscale
             skip_values(&branch.dbias, channels)
         run_normalize_grad(&slab.backward, team)
@@ -132,21 +132,21 @@ cdef void run_slabs(const Slabs* slabs, int64_t piece, Slab* slab, Team* team) n
             write_dx(&slab.backward, team)
 
 
-cdef void run_slabs_alone(const void* task, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
-    cdef Slab* slab = <Slab*>own
-    slab.alone = (<const Slabs*>task).planned
-    work_alone(&slab.alone, team, thread, own + round_up(sizeof(Slab), LINE))
-    run_slabs(<const Slabs*>task, piece, slab, &slab.alone)
+cdef void run_slabs_alone(const void* args, Team* team, int64_t task, char* local, int thread) noexcept nogil:
+    cdef Slab* slab = <Slab*>local
+    slab.alone = (<const Slabs*>args).planned
+    work_alone(&slab.alone, team, thread, local + round_up(sizeof(Slab), CACHE_LINE))
+    run_slabs(<const Slabs*>args, task, slab, &slab.alone)
 
 
 cdef void write_sums(const Slabs* slabs, const Vector* gradient, int which) noexcept nogil:
     cdef int64_t channels = slabs.problem.y.shape[1]
-    cdef int64_t channel, cut
+    cdef int64_t channel, split
     cdef double total
     for channel in range(channels if gradient.present else 0):
         total = 0
-        for cut in range(slabs.cuts):
-            total += slabs.sums[(2 * cut + which) * channels + channel]
+        for split in range(slabs.splits):
+            total += slabs.sums[(2 * split + which) * channels + channel]
         write_value(gradient, channel, total, slabs.problem.accumulate)
 
 
@@ -157,7 +157,7 @@ cdef void plan_slabs(Slabs* slabs, const UnitProblem* problem, bint backward) no
     slabs.images = shape[0] if problem.per_image else 1
     slabs.chunk = choose_chunk(problem, slabs.pixels)
     slabs.chunks = shape[1] // slabs.chunk
-    slabs.cuts = clamp(slabs.images, 1, clamp(PARTIAL_SUMS // shape[1], 1, 256))
+    slabs.splits = clamp(slabs.images, 1, clamp(PARTIAL_SUMS // shape[1], 1, 256))
     slabs.mode = write_mode(<double>shape[0] * shape[1] * slabs.pixels * itemsize_of(problem.y.kind),
                             problem.accumulate)
 
@@ -172,29 +172,29 @@ cdef convgrad_status run_norm(convgrad_context* context, const UnitProblem* prob
     slabs.planned = team
     cut_slab(&slabs, &slab.problem, 0, 0)
     plan_slab(&slabs, &slab, &slabs.planned)
-    cdef int64_t pieces = slabs.cuts * slabs.chunks
+    cdef int64_t tasks = slabs.splits * slabs.chunks
     cdef int64_t elements = problem.y.shape[0] * problem.y.shape[1] * slabs.pixels
-    cdef bint shares_slabs = pieces == 1 or (
-        pieces < 4 * team.size and pieces % team.size and slabs.chunk * slabs.pixels >= 4 * PIECE_ELEMENTS)
+    cdef bint shares_slabs = tasks == 1 or (
+        tasks < 4 * team.size and tasks % team.size and slabs.chunk * slabs.pixels >= 4 * TASK_ELEMENTS)
     if shares_slabs:
         team = slabs.planned
     else:
-        reserve(&team, 0, round_up(sizeof(Slab), LINE) + scratch_for(&slabs.planned, 1))
+        reserve(&team, 0, round_up(sizeof(Slab), CACHE_LINE) + scratch_for(&slabs.planned, 1))
     cdef bint merges = problem.per_image and (branch.dscale.present or branch.dbias.present)
-    cdef int64_t sums_at = round_up(team.kept_bytes, LINE)
-    team.kept_bytes = sums_at + (2 * slabs.cuts * problem.y.shape[1] * sizeof(double) if merges else 0)
+    cdef int64_t sums_at = round_up(team.kept_bytes, CACHE_LINE)
+    team.kept_bytes = sums_at + (2 * slabs.splits * problem.y.shape[1] * sizeof(double) if merges else 0)
     if not open_team(&team):
         return team.status
 
     if merges:
         slabs.sums = <double*>memset(team.kept + sums_at, 0, team.kept_bytes - sums_at)
-    cdef int64_t piece
+    cdef int64_t task
     if shares_slabs:
-        for piece in range(pieces):
-            run_slabs(&slabs, piece, &slab, &team)
+        for task in range(tasks):
+            run_slabs(&slabs, task, &slab, &team)
     else:
-        run_pieces(&team, run_slabs_alone, &slabs, pieces, 1,
-                   threads_for(&team, min(pieces, elements // (PIECE_ELEMENTS // 2))), 8.0 * elements / pieces)
+        run_tasks(&team, run_slabs_alone, &slabs, tasks, 1,
+                   threads_for(&team, min(tasks, elements // (TASK_ELEMENTS // 2))), 8.0 * elements / tasks)
     if merges:
         write_sums(&slabs, &branch.dscale, 0)
         write_sums(&slabs, &branch.dbias, 1)

@@ -13,8 +13,8 @@ from convgrad._cpu.elementwise.sweep cimport (
     run_sweep, span_of, spare_strip,
 )
 from convgrad._cpu.kernels.simd cimport ADD, WRITE, Mode, Row
-from convgrad._cpu.runtime.integers cimport LINE, round_up
-from convgrad._cpu.runtime.processor cimport leaves_for, write_mode
+from convgrad._cpu.runtime.integers cimport CACHE_LINE, round_up
+from convgrad._cpu.runtime.processor cimport simd_for, write_mode
 from convgrad._cpu.runtime.team cimport Team, close_team, form_team, keep_going_at, open_team, reserve
 from convgrad._cpu.tensor.linear cimport Linear, linearize_view, move_range, order_axes, read_range
 from convgrad._cpu.tensor.strided cimport UNPACK, set_real
@@ -27,24 +27,24 @@ cdef struct Prelu:
     Mode mode
 
 
-cdef void linearize_operands(Prelu* task, const int* order) noexcept nogil:
-    cdef const PreluProblem* problem = task.problem
+cdef void linearize_operands(Prelu* args, const int* order) noexcept nogil:
+    cdef const PreluProblem* problem = args.problem
     cdef int sample_order[MAX_RANK]
     cdef const int* alpha_order = &sample_order[0] if problem.mode == PRELU_ELEMENT else <int*>NULL
     cdef int place
     for place in range(1, problem.x.rank):
         sample_order[place - 1] = order[place] - 1
-    linearize_view(&task.x, &problem.x, order)
-    linearize_view(&task.alpha, &problem.alpha, alpha_order)
+    linearize_view(&args.x, &problem.x, order)
+    linearize_view(&args.alpha, &problem.alpha, alpha_order)
     if problem.dy.present:
-        linearize_view(&task.dy, &problem.dy, order)
+        linearize_view(&args.dy, &problem.dy, order)
     if problem.result.present:
-        linearize_view(&task.result, &problem.result, order)
+        linearize_view(&args.result, &problem.result, order)
     if problem.dalpha.present:
-        linearize_view(&task.dalpha, &problem.dalpha, alpha_order)
+        linearize_view(&args.dalpha, &problem.dalpha, alpha_order)
 
 
-cdef bint plan_prelu(Prelu* task, const PreluProblem* problem) noexcept nogil:
+cdef bint plan_prelu(Prelu* args, const PreluProblem* problem) noexcept nogil:
     # Returns False if there is nothing to write.
     cdef const View* x = &problem.x
     cdef int order[MAX_RANK]
@@ -67,43 +67,43 @@ cdef bint plan_prelu(Prelu* task, const PreluProblem* problem) noexcept nogil:
         return False
     if sizes[2] == 0:
         sizes[0], sizes[2] = 0, 1
-    task.problem = problem
-    linearize_operands(task, order)
-    plan_sweep(&task.sweep, leaves_for(x.kind), sizes[0], sizes[1], sizes[2], True)
-    task.mode = write_mode(<double>sizes[0] * sizes[1] * sizes[2] * x.itemsize, problem.accumulate)
+    args.problem = problem
+    linearize_operands(args, order)
+    plan_sweep(&args.sweep, simd_for(x.kind), sizes[0], sizes[1], sizes[2], True)
+    args.mode = write_mode(<double>sizes[0] * sizes[1] * sizes[2] * x.itemsize, problem.accumulate)
     if not problem.accumulate and problem.result.present and (
             problem.result.data == x.data or (problem.dy.present and problem.result.data == problem.dy.data)):
-        task.mode = WRITE  # its lines are in the cache already
+        args.mode = WRITE  # its lines are in the cache already
     return True
 
 
-cdef void store_dalpha(const Prelu* task, const double* totals, int64_t cuts, int64_t first, int64_t count,
+cdef void store_dalpha(const Prelu* args, const double* totals, int64_t splits, int64_t first, int64_t count,
                        char* spare) noexcept nogil:
     # `totals` is [cut][channel], from the first channel on.
-    cdef int64_t channel, cut
+    cdef int64_t channel, split
     cdef double total
     for channel in range(count):
         total = 0
-        for cut in range(cuts):
-            total += totals[cut * task.sweep.channels + channel]
-        set_real(task.sweep.leaves, spare, channel, total)
-    move_range(task.sweep.leaves, &task.dalpha, first, count, spare, UNPACK, ADD if task.problem.accumulate else WRITE)
+        for split in range(splits):
+            total += totals[split * args.sweep.channels + channel]
+        set_real(args.sweep.simd, spare, channel, total)
+    move_range(args.sweep.simd, &args.dalpha, first, count, spare, UNPACK, ADD if args.problem.accumulate else WRITE)
 
 
-cdef void prelu_piece(const void* plan, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
-    cdef const Prelu* task = <const Prelu*>plan
-    cdef const PreluProblem* problem = task.problem
-    cdef const Sweep* sweep = &task.sweep
-    cdef char* tables = own + sweep.spare_bytes
+cdef void prelu_task(const void* plan, Team* team, int64_t task, char* local, int thread) noexcept nogil:
+    cdef const Prelu* args = <const Prelu*>plan
+    cdef const PreluProblem* problem = args.problem
+    cdef const Sweep* sweep = &args.sweep
+    cdef char* tables = local + sweep.spare_bytes
     cdef char* alpha = tables + sweep.tally_bytes
-    cdef char* spare_result = spare_strip(sweep, own, 2)
-    cdef Span span = span_of(sweep, piece)
+    cdef char* spare_result = spare_strip(sweep, local, 2)
+    cdef Span span = span_of(sweep, task)
     cdef int64_t strips = 0
     cdef int64_t run, done, first
     cdef Tally tally
     cdef Row strip
-    begin_tally(&tally, sweep, piece, tables, problem.dalpha.present)
-    add_coefficient(&tally, tables, read_range(sweep.leaves, &task.alpha, tally.first_channel, tally.channels, alpha))
+    begin_tally(&tally, sweep, task, tables, problem.dalpha.present)
+    add_coefficient(&tally, tables, read_range(sweep.simd, &args.alpha, tally.first_channel, tally.channels, alpha))
     strip.dy = strip.residual = strip.out = NULL
     strip.first_bit = 0
     for run in range(span.runs):
@@ -112,36 +112,36 @@ cdef void prelu_piece(const void* plan, Team* team, int64_t piece, char* own, in
             if not keep_going_at(team, thread, strips):
                 return
             first, strip.count = span.first + run * span.period + done, min(<int64_t>STRIP, span.length - done)
-            strip.x = read_range(sweep.leaves, &task.x, first, strip.count, spare_strip(sweep, own, 0))
+            strip.x = read_range(sweep.simd, &args.x, first, strip.count, spare_strip(sweep, local, 0))
             if problem.dy.present:
-                strip.dy = read_range(sweep.leaves, &task.dy, first, strip.count, spare_strip(sweep, own, 1))
+                strip.dy = read_range(sweep.simd, &args.dy, first, strip.count, spare_strip(sweep, local, 1))
             if problem.result.present:
-                aim_strip(sweep, &strip, &task.result, first, task.mode, spare_result)
-            run_strip(&tally, sweep.leaves.prelu_grad if problem.dy.present else sweep.leaves.prelu, &strip, first)
-            land_strip(sweep, &strip, &task.result, first, task.mode, spare_result)
+                aim_strip(sweep, &strip, &args.result, first, args.mode, spare_result)
+            run_strip(&tally, sweep.simd.prelu_grad if problem.dy.present else sweep.simd.prelu, &strip, first)
+            land_strip(sweep, &strip, &args.result, first, args.mode, spare_result)
             done, strips = done + STRIP, strips + 1
     end_tally(&tally)
-    if problem.dalpha.present and sweep.cuts == 1:
-        store_dalpha(task, tally.totals[0], 1, tally.first_channel, tally.channels, alpha)
+    if problem.dalpha.present and sweep.splits == 1:
+        store_dalpha(args, tally.totals[0], 1, tally.first_channel, tally.channels, alpha)
     elif problem.dalpha.present:
-        memcpy(<double*>team.shared + piece // sweep.chunks * sweep.channels + tally.first_channel, tally.totals[0],
+        memcpy(<double*>team.shared + task // sweep.chunks * sweep.channels + tally.first_channel, tally.totals[0],
                tally.channels * sizeof(double))
 
 
 cdef convgrad_status run_prelu(convgrad_context* context, const PreluProblem* problem) noexcept nogil:
-    cdef Prelu task
+    cdef Prelu args
     cdef Team team
-    if not plan_prelu(&task, problem):
+    if not plan_prelu(&args, problem):
         return CONVGRAD_OK
-    cdef const Sweep* sweep = &task.sweep
-    cdef bint merges = problem.dalpha.present and sweep.cuts > 1
-    cdef int64_t partial_bytes = round_up(sweep.cuts * sweep.channels * sizeof(double), LINE)
+    cdef const Sweep* sweep = &args.sweep
+    cdef bint merges = problem.dalpha.present and sweep.splits > 1
+    cdef int64_t partial_bytes = round_up(sweep.splits * sweep.channels * sizeof(double), CACHE_LINE)
     form_team(&team, context)
-    reserve(&team, partial_bytes + sweep.channels * sweep.leaves.real_bytes if merges else 0,
-            sweep.spare_bytes + sweep.tally_bytes + sweep.chunk * sweep.leaves.real_bytes)
+    reserve(&team, partial_bytes + sweep.channels * sweep.simd.real_bytes if merges else 0,
+            sweep.spare_bytes + sweep.tally_bytes + sweep.chunk * sweep.simd.real_bytes)
     if not open_team(&team):
         return team.status
-    run_sweep(sweep, &team, prelu_piece, &task)
+    run_sweep(sweep, &team, prelu_task, &args)
     if merges:
-        store_dalpha(&task, <double*>team.shared, sweep.cuts, 0, sweep.channels, team.shared + partial_bytes)
+        store_dalpha(&args, <double*>team.shared, sweep.splits, 0, sweep.channels, team.shared + partial_bytes)
     return close_team(&team)

@@ -8,17 +8,17 @@ from libc.string cimport memset
 
 from convgrad.capi cimport CONVGRAD_OK
 from convgrad._core.problem cimport MAX_RANK
-from convgrad._cpu.kernels.simd cimport ADD, WRITE, Leaves, Mode
-from convgrad._cpu.runtime.integers cimport LINE, ceil_div
-from convgrad._cpu.runtime.processor cimport leaves_for, write_mode
-from convgrad._cpu.runtime.team cimport Team, close_team, form_team, open_team, reserve, run_pieces, threads_for
+from convgrad._cpu.kernels.simd cimport ADD, WRITE, Mode, Simd
+from convgrad._cpu.runtime.integers cimport CACHE_LINE, ceil_div
+from convgrad._cpu.runtime.processor cimport simd_for, write_mode
+from convgrad._cpu.runtime.team cimport Team, close_team, form_team, open_team, reserve, run_tasks, threads_for
 from convgrad._cpu.tensor.linear cimport Linear, add_axis, begin_linear, move_range, order_axes, read_range, view_array
 from convgrad._cpu.tensor.loops cimport Loops, add_loop, begin_loops
 from convgrad._cpu.tensor.strided cimport PACK, UNPACK, Strided, kind_to_copy, move_loops
 
 cdef enum:
-    PART_BYTES = 65536  # at most 2 ** MOST_LOOPS, so that one Loops can hold a part of any rank
-    PARTS_PER_PIECE = 8
+    PART_BYTES = 65536  # at most 2 ** MAX_LOOPS, so that one Loops can hold a part of any rank
+    PARTS_PER_TASK = 8
 
 cdef struct SliceAxis:
     int64_t size, start, stride, count
@@ -26,7 +26,7 @@ cdef struct SliceAxis:
 
 # Axes are in dx's memory order. A part is `rows` entries of axis `split`, with all of the axes after it.
 cdef struct Slicing:
-    const Leaves* leaves
+    const Simd* simd
     int rank, split
     SliceAxis axes[MAX_RANK + 1]
     int64_t rows, row_size, parts_per_line, parts
@@ -35,60 +35,60 @@ cdef struct Slicing:
     Mode mode
 
 
-cdef void plan_slicing(Slicing* task, const SliceProblem* problem) noexcept nogil:
+cdef void plan_slicing(Slicing* args, const SliceProblem* problem) noexcept nogil:
     cdef Strided dx = view_array(&problem.dx)
     cdef Strided dy = view_array(&problem.dy)
     cdef int order[MAX_RANK]
     cdef int place, axis
     if not problem.accumulate:
         dx.kind = dy.kind = kind_to_copy(dx.itemsize)
-    task.leaves = leaves_for(dx.kind)
-    begin_linear(&task.dx, &dx)
-    begin_linear(&task.selected, &dx)
-    begin_linear(&task.dy, &dy)
+    args.simd = simd_for(dx.kind)
+    begin_linear(&args.dx, &dx)
+    begin_linear(&args.selected, &dx)
+    begin_linear(&args.dy, &dy)
     order_axes(&problem.dx, order)
-    task.rank, task.axes[0] = problem.dx.rank + 1, SliceAxis(1, 0, 1, 1, 0)
+    args.rank, args.axes[0] = problem.dx.rank + 1, SliceAxis(1, 0, 1, 1, 0)
     for place in range(problem.dx.rank):
         axis = order[place]
-        task.axes[place + 1] = SliceAxis(problem.dx.shape[axis], problem.start[axis], problem.stride[axis],
+        args.axes[place + 1] = SliceAxis(problem.dx.shape[axis], problem.start[axis], problem.stride[axis],
                                          problem.dy.shape[axis], problem.dy.step[axis])
-        add_axis(&task.dx, problem.dx.shape[axis], problem.dx.step[axis])
-        add_axis(&task.selected, problem.dy.shape[axis], problem.dx.step[axis] * problem.stride[axis])
-        add_axis(&task.dy, problem.dy.shape[axis], problem.dy.step[axis])
-        task.selected.array.data += problem.start[axis] * problem.dx.step[axis]
+        add_axis(&args.dx, problem.dx.shape[axis], problem.dx.step[axis])
+        add_axis(&args.selected, problem.dy.shape[axis], problem.dx.step[axis] * problem.stride[axis])
+        add_axis(&args.dy, problem.dy.shape[axis], problem.dy.step[axis])
+        args.selected.array.data += problem.start[axis] * problem.dx.step[axis]
     cdef int64_t most = PART_BYTES // dx.itemsize
-    task.split, task.row_size = task.rank - 1, 1
-    while task.split > 0 and task.axes[task.split].size <= most // task.row_size:
-        task.row_size *= task.axes[task.split].size
-        task.split -= 1
-    task.rows = most // task.row_size
-    task.parts = task.parts_per_line = ceil_div(task.axes[task.split].size, task.rows)
-    for place in range(task.split):
-        task.parts *= task.axes[place].size
+    args.split, args.row_size = args.rank - 1, 1
+    while args.split > 0 and args.axes[args.split].size <= most // args.row_size:
+        args.row_size *= args.axes[args.split].size
+        args.split -= 1
+    args.rows = most // args.row_size
+    args.parts = args.parts_per_line = ceil_div(args.axes[args.split].size, args.rows)
+    for place in range(args.split):
+        args.parts *= args.axes[place].size
 
 
-cdef void place_dy(const Slicing* task, int64_t line, int64_t first_row, int64_t rows, char* part,
+cdef void place_dy(const Slicing* args, int64_t line, int64_t first_row, int64_t rows, char* part,
                    char* spare) noexcept nogil:
     # Copies into a part what dy has of it.
     cdef const SliceAxis* along
-    cdef Strided dy = task.dy.array
+    cdef Strided dy = args.dy.array
     cdef Strided cells = dy
     cdef Strided dense = dy
     cdef int64_t cell_step = dy.itemsize
     cdef int64_t dense_step = dy.itemsize
     cdef int64_t low, high, first, count
-    cdef bint adjacent = task.axes[task.rank - 1].stride == 1
+    cdef bint adjacent = args.axes[args.rank - 1].stride == 1
     cdef Loops reading, spreading
     cdef int axis
     cells.data, dense.data = part, spare
     begin_loops(&reading)
     begin_loops(&spreading)
-    for axis in range(task.rank - 1, -1, -1):
-        along = &task.axes[axis]
+    for axis in range(args.rank - 1, -1, -1):
+        along = &args.axes[axis]
         low, high = 0, along.size
-        if axis == task.split:
+        if axis == args.split:
             low, high = first_row, first_row + rows
-        elif axis < task.split:
+        elif axis < args.split:
             low, line = line % along.size, line // along.size
             high = low + 1
         first = max(ceil_div(low - along.start, along.stride), 0)
@@ -100,53 +100,53 @@ cdef void place_dy(const Slicing* task, int64_t line, int64_t first_row, int64_t
         add_loop(&reading, count, along.dy_step, cell_step * along.stride if adjacent else dense_step)
         add_loop(&spreading, count, cell_step * along.stride, dense_step)
         cell_step, dense_step = cell_step * (high - low), dense_step * count
-    move_loops(task.leaves, &reading, &dy, &cells if adjacent else &dense, PACK, WRITE)
+    move_loops(args.simd, &reading, &dy, &cells if adjacent else &dense, PACK, WRITE)
     if not adjacent:
-        move_loops(task.leaves, &spreading, &cells, &dense, UNPACK, WRITE)
+        move_loops(args.simd, &spreading, &cells, &dense, UNPACK, WRITE)
 
 
-cdef void write_piece(const void* plan, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
-    cdef const Slicing* task = <const Slicing*>plan
-    cdef int64_t size = task.axes[task.split].size
+cdef void write_task(const void* plan, Team* team, int64_t task, char* local, int thread) noexcept nogil:
+    cdef const Slicing* args = <const Slicing*>plan
+    cdef int64_t size = args.axes[args.split].size
     cdef int64_t part, line, first_row, rows
-    for part in range(piece * PARTS_PER_PIECE, min((piece + 1) * PARTS_PER_PIECE, task.parts)):
-        line, first_row = part // task.parts_per_line, part % task.parts_per_line * task.rows
-        rows = min(task.rows, size - first_row)
-        memset(own, 0, rows * task.row_size * task.dx.array.itemsize)
-        place_dy(task, line, first_row, rows, own, own + PART_BYTES + LINE)
-        move_range(task.leaves, &task.dx, (line * size + first_row) * task.row_size, rows * task.row_size, own, UNPACK,
-                   task.mode)
+    for part in range(task * PARTS_PER_TASK, min((task + 1) * PARTS_PER_TASK, args.parts)):
+        line, first_row = part // args.parts_per_line, part % args.parts_per_line * args.rows
+        rows = min(args.rows, size - first_row)
+        memset(local, 0, rows * args.row_size * args.dx.array.itemsize)
+        place_dy(args, line, first_row, rows, local, local + PART_BYTES + CACHE_LINE)
+        move_range(args.simd, &args.dx, (line * size + first_row) * args.row_size, rows * args.row_size, local, UNPACK,
+                   args.mode)
 
 
-cdef void add_piece(const void* plan, Team* team, int64_t piece, char* own, int thread) noexcept nogil:
+cdef void add_task(const void* plan, Team* team, int64_t task, char* local, int thread) noexcept nogil:
     # Accumulating touches the selected entries alone.
-    cdef const Slicing* task = <const Slicing*>plan
+    cdef const Slicing* args = <const Slicing*>plan
     cdef int64_t most = PART_BYTES // sizeof(double)
     cdef int64_t part, count
-    for part in range(piece * PARTS_PER_PIECE, min((piece + 1) * PARTS_PER_PIECE, task.parts)):
-        count = min(most, task.total - part * most)
-        move_range(task.leaves, &task.selected, part * most, count,
-                   <char*>read_range(task.leaves, &task.dy, part * most, count, own), UNPACK, ADD)
+    for part in range(task * PARTS_PER_TASK, min((task + 1) * PARTS_PER_TASK, args.parts)):
+        count = min(most, args.total - part * most)
+        move_range(args.simd, &args.selected, part * most, count,
+                   <char*>read_range(args.simd, &args.dy, part * most, count, local), UNPACK, ADD)
 
 
 cdef convgrad_status run_slice_grad(convgrad_context* context, const SliceProblem* problem) noexcept nogil:
     cdef int64_t total = 1
     cdef int axis
-    cdef Slicing task
+    cdef Slicing args
     cdef Team team
     for axis in range(problem.dx.rank):
         total *= problem.dy.shape[axis] if problem.accumulate else problem.dx.shape[axis]
     if total == 0:
         return CONVGRAD_OK
-    plan_slicing(&task, problem)
-    task.total, task.mode = total, write_mode(<double>total * problem.dx.itemsize, False)
+    plan_slicing(&args, problem)
+    args.total, args.mode = total, write_mode(<double>total * problem.dx.itemsize, False)
     if problem.accumulate:
-        task.parts = ceil_div(total, PART_BYTES // sizeof(double))
+        args.parts = ceil_div(total, PART_BYTES // sizeof(double))
     form_team(&team, context)
-    reserve(&team, 0, 2 * (PART_BYTES + LINE))
+    reserve(&team, 0, 2 * (PART_BYTES + CACHE_LINE))
     if not open_team(&team):
         return team.status
-    cdef int64_t pieces = ceil_div(task.parts, PARTS_PER_PIECE)
-    run_pieces(&team, add_piece if problem.accumulate else write_piece, &task, pieces, 1, threads_for(&team, pieces),
-               PARTS_PER_PIECE * PART_BYTES)
+    cdef int64_t tasks = ceil_div(args.parts, PARTS_PER_TASK)
+    run_tasks(&team, add_task if problem.accumulate else write_task, &args, tasks, 1, threads_for(&team, tasks),
+               PARTS_PER_TASK * PART_BYTES)
     return close_team(&team)

@@ -8,15 +8,15 @@ from libc.stdint cimport int64_t
 
 from convgrad.capi cimport CONVGRAD_OK
 from convgrad._core.problem cimport UNIT_INFER, UNIT_TRAIN, Branch
-from convgrad._cpu.conv.epilogue cimport Sink
+from convgrad._cpu.conv.epilogue cimport Output
 from convgrad._cpu.conv.schedule cimport Schedule, begin_job, plan_job, run_job, want_dw, want_image
-from convgrad._cpu.elementwise.moments cimport Moments, merge_cuts
+from convgrad._cpu.elementwise.moments cimport Moments, merge_splits
 from convgrad._cpu.elementwise.normalize cimport (
     Normalize, activation_of, plan_normalize, run_normalize, set_coefficients,
 )
 from convgrad._cpu.elementwise.normalize_grad cimport NormalizeGrad, plan_normalize_grad, run_normalize_grad
-from convgrad._cpu.runtime.integers cimport carve
-from convgrad._cpu.runtime.processor cimport leaves_for
+from convgrad._cpu.runtime.integers cimport add_buffer
+from convgrad._cpu.runtime.processor cimport simd_for
 from convgrad._cpu.runtime.team cimport Team, close_team, form_team, open_team
 from convgrad._cpu.tensor.prologue cimport NormGrad
 from convgrad._cpu.tensor.strided cimport image_array
@@ -24,33 +24,33 @@ from convgrad._cpu.tensor.strided cimport image_array
 
 cdef void plan_branch(Schedule* schedule, const UnitProblem* problem, int index, Team* team) noexcept nogil:
     cdef const Branch* branch = &problem.branch[index]
-    cdef Sink* sink = &schedule.job.sink
+    cdef Output* output = &schedule.job.output
     begin_job(&schedule.job, &branch.geometry, &branch.x, &branch.w, NULL, False, problem.direct_only)
     want_image(&schedule.job, &problem.y if problem.mode == UNIT_INFER else &branch.conv, False)
-    sink.measures, sink.normalizes = problem.mode == UNIT_TRAIN, problem.mode == UNIT_INFER
-    sink.eps = problem.eps
+    output.measures, output.normalizes = problem.mode == UNIT_TRAIN, problem.mode == UNIT_INFER
+    output.eps = problem.eps
     if problem.mode == UNIT_INFER and index == 0:
         # A shortcut runs first, and leaves its result in y.
-        sink.activation = activation_of(problem)
+        output.activation = activation_of(problem)
         if problem.branches == 2 or problem.z.present:
-            sink.residual = image_array(&problem.y if problem.branches == 2 else &problem.z, branch.geometry.groups)
+            output.residual = image_array(&problem.y if problem.branches == 2 else &problem.z, branch.geometry.groups)
     plan_job(schedule, team)
 
 
 cdef void run_branch(Schedule* schedule, Normalize* norm, int index, Team* team) noexcept nogil:
     cdef Moments* moments = norm.moments[index]
-    schedule.job.sink.coefficients = norm.coefficients[index]
+    schedule.job.output.coefficients = norm.coefficients[index]
     if not moments:
         set_coefficients(norm, index)
     run_job(schedule, team, moments)
     if moments:
-        merge_cuts(moments, schedule.image.cuts, norm.problem.y.shape[1])
+        merge_splits(moments, schedule.image.splits, norm.problem.y.shape[1])
         set_coefficients(norm, index)
 
 
 cdef convgrad_status run_unit(convgrad_context* context, const UnitProblem* problem) noexcept nogil:
     cdef int64_t channels = problem.y.shape[1]
-    cdef int64_t row_bytes = channels * leaves_for(problem.y.kind).real_bytes
+    cdef int64_t row_bytes = channels * simd_for(problem.y.kind).real_bytes
     cdef bint finishes = problem.mode != UNIT_INFER and problem.y.shape[0] > 0
     cdef bint measures = finishes and problem.mode == UNIT_TRAIN
     cdef int64_t coefficients_at[2]
@@ -65,9 +65,9 @@ cdef convgrad_status run_unit(convgrad_context* context, const UnitProblem* prob
     form_team(&team, context)
     for index in range(problem.branches):
         plan_branch(&schedules[index], problem, index, &team)
-        coefficients_at[index] = carve(&team.kept_bytes, 3 * row_bytes)
-        moments_at[index] = carve(&team.kept_bytes,
-                                  schedules[index].most_image_cuts * channels * sizeof(Moments) if measures else 0)
+        coefficients_at[index] = add_buffer(&team.kept_bytes, 3 * row_bytes)
+        moments_at[index] = add_buffer(&team.kept_bytes,
+                                  schedules[index].max_image_splits * channels * sizeof(Moments) if measures else 0)
     if finishes:
         plan_normalize(&norm, &team)
     if not open_team(&team):
@@ -96,16 +96,16 @@ cdef void plan_gradients(Schedule* schedule, const UnitProblem* problem, const B
 
 cdef convgrad_status run_unit_grad(convgrad_context* context, const UnitProblem* problem) noexcept nogil:
     cdef Schedule schedules[2]
-    cdef NormalizeGrad task
+    cdef NormalizeGrad args
     cdef Team team
     cdef int index
     form_team(&team, context)
-    plan_normalize_grad(&task, problem, &team)
+    plan_normalize_grad(&args, problem, &team)
     for index in range(problem.branches):
-        plan_gradients(&schedules[index], problem, &problem.branch[index], &task.norms[index], &team)
+        plan_gradients(&schedules[index], problem, &problem.branch[index], &args.norms[index], &team)
     if not open_team(&team):
         return team.status
-    run_normalize_grad(&task, &team)
+    run_normalize_grad(&args, &team)
     for index in range(problem.branches):
         run_job(&schedules[index], &team, NULL)
     return close_team(&team)

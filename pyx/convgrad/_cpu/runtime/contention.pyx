@@ -12,9 +12,9 @@ cdef extern from * nogil:
     """
     double balance, alone_until, alone_per_lost
 
-cdef double MOST_SAVED = 0.01  # which pays for the odd delay on an idle machine
+cdef double MAX_SAVED = 0.01  # which pays for the odd delay on an idle machine
 cdef double ADVANCE = 0.0005  # which pays for waking the team
-cdef double MOST_ALONE_PER_LOST = 48
+cdef double MAX_ALONE_PER_LOST = 48
 cdef double LONGEST_ALONE = 1
 
 
@@ -25,11 +25,11 @@ cdef bint is_crowded(double now) noexcept nogil:
 cdef void note_pass(double now, double saved) noexcept nogil:
     # `saved` is the time that the threads computed, less the time that the pass took.
     global balance, alone_until, alone_per_lost
-    balance = min(balance + saved, MOST_SAVED)
-    if balance == MOST_SAVED:
+    balance = min(balance + saved, MAX_SAVED)
+    if balance == MAX_SAVED:
         alone_per_lost = 0
     elif balance < -ADVANCE:
-        alone_per_lost = min(2 * alone_per_lost + 1, MOST_ALONE_PER_LOST)
+        alone_per_lost = min(2 * alone_per_lost + 1, MAX_ALONE_PER_LOST)
         alone_until = now + min(-balance * alone_per_lost, LONGEST_ALONE)
         balance = 0
 

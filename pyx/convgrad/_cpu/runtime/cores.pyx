@@ -109,7 +109,7 @@ cdef int usable_cores() noexcept nogil:
     return min(cores or openmp.omp_get_num_procs(), quota)
 
 
-cdef int most_threads(int asked) noexcept nogil:
+cdef int max_threads(int asked) noexcept nogil:
     # OpenMP's settings are read on each call: that is how threadpoolctl's limits and a new affinity arrive.
     cdef int count = asked or caller_threads or process_threads
     if count:
@@ -174,10 +174,10 @@ cdef bint must_avoid_pool() noexcept nogil:
 
 cdef int start_pool(int size) noexcept nogil:
     # Returns its workers. The sum keeps the compiler from dropping the region.
-    cdef int _member, members = 0
+    cdef int _member, group_size = 0
     for _member in prange(size, num_threads=size, schedule="static"):
-        members += 1
-    return members - 1
+        group_size += 1
+    return group_size - 1
 
 
 cdef int startable_threads(int wanted) noexcept nogil:
@@ -208,7 +208,7 @@ def set_caller_threads(int count):
 
 
 def thread_count():
-    return most_threads(0)
+    return max_threads(0)
 
 
 cdef const char* runtime_path() noexcept nogil:

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 
 
 cdef enum:
-    LINE = 64  # bytes in a cache line
+    CACHE_LINE = 64  # bytes in a cache line
 
 
 cdef inline int64_t floor_div(int64_t value, int64_t divisor) noexcept nogil:
@@ -20,7 +20,7 @@ cdef inline int64_t round_up(int64_t value, int64_t multiple) noexcept nogil:
     return ceil_div(value, multiple) * multiple
 
 
-cdef inline double filled_share(double count, int64_t lanes) noexcept nogil:
+cdef inline double lane_utilization(double count, int64_t lanes) noexcept nogil:
     # Of the lanes of the vectors that hold so many values.
     return count / round_up(<int64_t>count, lanes) if 1 <= count < 1e9 else 1
 
@@ -35,23 +35,23 @@ cdef inline int64_t gcd(int64_t a, int64_t b) noexcept nogil:
     return a
 
 
-cdef inline int64_t share_start(int64_t total, int64_t parts, int64_t part) noexcept nogil:
+cdef inline int64_t range_start(int64_t total, int64_t parts, int64_t part) noexcept nogil:
     # Where a part begins when `total` is dealt into parts that differ by at most 1.
     return total // parts * part + total % parts * part // parts
 
 
-cdef inline int64_t even_size(int64_t total, int64_t limit, int64_t multiple) noexcept nogil:
+cdef inline int64_t balanced_size(int64_t total, int64_t limit, int64_t multiple) noexcept nogil:
     # The size, a multiple of `multiple`, that cuts `total` evenly into the fewest parts of about `limit` at most.
     return round_up(ceil_div(total, ceil_div(total, round_up(max(limit, 1), multiple))), multiple)
 
 
-cdef inline int64_t odd_lines(int64_t size) noexcept nogil:
+cdef inline int64_t padded_pitch(int64_t size) noexcept nogil:
     # Rows an odd number of lines apart fall into every set of a cache, not into a few.
-    return (ceil_div(size, LINE) | 1) * LINE
+    return (ceil_div(size, CACHE_LINE) | 1) * CACHE_LINE
 
 
-cdef inline int64_t carve(int64_t* used, int64_t size) noexcept nogil:
+cdef inline int64_t add_buffer(int64_t* used, int64_t size) noexcept nogil:
     # The offset of the next `size` bytes of scratch, with a spare line for vectors that read past them.
     cdef int64_t offset = used[0]
-    used[0] += round_up(size, LINE) + LINE
+    used[0] += round_up(size, CACHE_LINE) + CACHE_LINE
     return offset

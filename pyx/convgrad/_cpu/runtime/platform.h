@@ -4,7 +4,7 @@
 #include "kernels/simd.h"
 
 /* The tables of every header and sum type, then NULL. setup.py writes the list. */
-extern const Leaves *compiled_leaves[];
+extern const Simd *compiled_simd_tables[];
 
 #ifdef __x86_64__
 #include <cpuid.h>

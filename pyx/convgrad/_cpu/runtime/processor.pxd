@@ -1,11 +1,11 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Kind
-from convgrad._cpu.kernels.simd cimport Leaves, Microkernel, Mode
+from convgrad._cpu.kernels.simd cimport Microkernel, Mode, Simd
 from convgrad._cpu.runtime.tuning cimport Tuning
 
 
-cdef const Leaves* leaves_for(Kind kind) noexcept nogil
+cdef const Simd* simd_for(Kind kind) noexcept nogil
 cdef const Microkernel* dot_microkernel() noexcept nogil  # NULL if the processor has none
 cdef const Tuning* get_tuning() noexcept nogil
 cdef int64_t cache_size(int level) noexcept nogil

@@ -3,8 +3,8 @@
 from libc.stdint cimport int64_t, uintptr_t
 from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
 
+from convgrad._cpu.runtime.integers cimport CACHE_LINE, round_up
 from convgrad._pages cimport HUGE_PAGE, prefer_huge_pages
-from convgrad._cpu.runtime.integers cimport LINE, round_up
 
 
 cdef extern from "<pthread.h>" nogil:
@@ -38,7 +38,7 @@ cdef pthread_key_t kept
 
 
 cdef inline Header* header_of(void* scratch) noexcept nogil:
-    return <Header*>(<char*>scratch - LINE)
+    return <Header*>(<char*>scratch - CACHE_LINE)
 
 
 cdef void unmap(void* scratch) noexcept nogil:
@@ -50,14 +50,14 @@ cdef void unmap(void* scratch) noexcept nogil:
 cdef char* map_scratch(int64_t size) noexcept nogil:
     # Huge pages keep a block contiguous in the physically indexed L2, and spare the TLB.
     cdef int64_t alignment = HUGE_PAGE if size >= HUGE_PAGE // 8 else 4096
-    cdef int64_t usable = round_up(size + LINE, alignment)
+    cdef int64_t usable = round_up(size + CACHE_LINE, alignment)
     cdef void* mapping = mmap(NULL, usable + alignment, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
     if mapping == MAP_FAILED:
         return NULL
     cdef char* start = <char*>mapping + (-<uintptr_t>mapping) % <uintptr_t>alignment
     prefer_huge_pages(start, usable)
-    (<Header*>start)[0] = Header(mapping, usable + alignment, usable - LINE)
-    return start + LINE
+    (<Header*>start)[0] = Header(mapping, usable + alignment, usable - CACHE_LINE)
+    return start + CACHE_LINE
 
 
 cdef char* borrow_scratch(int64_t size) noexcept nogil:

@@ -113,8 +113,8 @@ def _group_folders(root):
     for top, mount_point, kind in mounts:
         # A container's mount starts at its own group, or at one above it.
         if kind in groups and groups[kind].is_relative_to(_unescape(top)):
-            own = groups[kind].relative_to(_unescape(top))
-            for folder in (own, *own.parents):
+            local = groups[kind].relative_to(_unescape(top))
+            for folder in (local, *local.parents):
                 yield kind, root / _unescape(mount_point) / folder
 
 

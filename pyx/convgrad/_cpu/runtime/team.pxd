@@ -17,34 +17,34 @@ cdef struct Team:
     convgrad_context* context
     convgrad_status status  # why the team did not open
     int size
-    int64_t kept_bytes, shared_bytes, own_bytes
-    int64_t most_shared_bytes, most_own_bytes  # also over the plans that other values would have got
+    int64_t kept_bytes, shared_bytes, local_bytes
+    int64_t max_shared_bytes, max_local_bytes  # also over the plans that other values would have got
     int64_t filter_bytes  # in the sum type; it widens the memory bound
     char* borrowed
     char* kept
     char* shared
-    char* own
+    char* local
     unsigned long long float_mode
     double next_poll
     int cancelled
     Team* whole  # NULL unless this is one thread of another team, at work alone
     int member  # its number there
 
-ctypedef void (*PieceRunner)(const void* task, Team* team, int64_t piece, char* own, int thread) noexcept nogil
+ctypedef void (*TaskFunction)(const void* args, Team* team, int64_t task, char* local, int thread) noexcept nogil
 
 cdef void form_team(Team* team, convgrad_context* context) noexcept nogil
 cdef int64_t useful_threads(const Team* team, double cycles) noexcept nogil
-cdef void reserve(Team* team, int64_t shared_bytes, int64_t own_bytes) noexcept nogil
+cdef void reserve(Team* team, int64_t shared_bytes, int64_t local_bytes) noexcept nogil
 cdef int64_t scratch_for(const Team* team, int threads) noexcept nogil
 cdef int64_t fit_team(Team* team) noexcept nogil
 cdef bint open_team(Team* team) noexcept nogil
 cdef convgrad_status close_team(Team* team) noexcept nogil
 cdef void work_alone(Team* alone, Team* whole, int thread, char* scratch) noexcept nogil
-cdef int threads_for(const Team* team, int64_t pieces) noexcept nogil
+cdef int threads_for(const Team* team, int64_t tasks) noexcept nogil
 cdef bint keep_going(Team* team, int thread) noexcept nogil
-cdef int64_t run_pieces(Team* team, PieceRunner run, const void* task, int64_t pieces, int64_t turn, int threads,
-                        double piece_cycles) noexcept nogil
-cdef void count_pieces(int64_t pieces) noexcept nogil
+cdef int64_t run_tasks(Team* team, TaskFunction run, const void* args, int64_t tasks, int64_t turn, int threads,
+                       double task_cycles) noexcept nogil
+cdef void count_tasks(int64_t tasks) noexcept nogil
 
 
 cdef inline bint keep_going_at(Team* team, int thread, int64_t step) noexcept nogil:

@@ -1,7 +1,7 @@
 """The threads of a call: how many, their scratch, their floating-point mode, and cancelling.
 
 A driver plans every pass and reserves its scratch, then opens the team, so that a failed allocation
-comes before the first write. Each pass is one call of run_pieces.
+comes before the first write. Each pass is one call of run_tasks.
 """
 
 from cython.parallel cimport prange, threadid
@@ -16,9 +16,9 @@ from convgrad.capi cimport (
 )
 from convgrad._cpu.runtime.contention cimport is_crowded, note_pass
 from convgrad._cpu.runtime.cores cimport (
-    LARGEST_TEAM, claim_cores, fair_share, is_kept, most_threads, must_avoid_pool, release_cores, startable_threads,
+    LARGEST_TEAM, claim_cores, fair_share, is_kept, max_threads, must_avoid_pool, release_cores, startable_threads,
 )
-from convgrad._cpu.runtime.integers cimport LINE, clamp, round_up
+from convgrad._cpu.runtime.integers cimport CACHE_LINE, clamp, round_up
 from convgrad._cpu.runtime.processor cimport get_tuning
 from convgrad._cpu.runtime.scratch cimport borrow_scratch, return_scratch
 from convgrad._cpu.runtime.tuning cimport Tuning
@@ -37,11 +37,11 @@ cdef extern from "runtime/platform.h" nogil:
 
 cdef extern from * nogil:
     """
-    static _Thread_local int64_t last_pieces;
+    static _Thread_local int64_t last_tasks;
     static _Thread_local int last_size;
     #define fetch_and_add(count, change) __atomic_fetch_add(count, change, __ATOMIC_SEQ_CST)
     """
-    int64_t last_pieces
+    int64_t last_tasks
     int last_size
     int64_t fetch_and_add(int64_t* count, int64_t change)
 
@@ -54,11 +54,11 @@ cdef enum:
     SHORT_PASS_CYCLES = 30000000  # a few of the scheduler's time slices
     NAP_NANOSECONDS = 200000
 
-# The pieces of a pass, which the threads take in turn.
+# The tasks of a pass, which the threads take in turn.
 cdef struct Queue:
-    PieceRunner run
-    const void* task
-    int64_t pieces, turn, taken, busy_threads
+    TaskFunction run
+    const void* args
+    int64_t tasks, turn, taken, busy_threads
     bint watched
 
 # What lent threads need to join a pass. One may come after its end, so whoever leaves last frees this.
@@ -82,14 +82,14 @@ cdef inline double seconds_now() noexcept nogil:
 
 
 cdef void form_team(Team* team, convgrad_context* context) noexcept nogil:
-    global last_pieces
+    global last_tasks
     memset(team, 0, sizeof(Team))
-    team.context, team.own_bytes, team.most_own_bytes = context, LINE, LINE
-    team.size = min(most_threads(context.threads), LARGEST_TEAM)
+    team.context, team.local_bytes, team.max_local_bytes = context, CACHE_LINE, CACHE_LINE
+    team.size = min(max_threads(context.threads), LARGEST_TEAM)
     # The caller's scratch is sized beforehand, so there the plan must not depend on who else is running.
     if not (context.scratch or context.dry_run):
         team.size = fair_share(context.threads, team.size)
-    last_pieces = 0
+    last_tasks = 0
 
 
 cdef int64_t useful_threads(const Team* team, double cycles) noexcept nogil:
@@ -97,21 +97,21 @@ cdef int64_t useful_threads(const Team* team, double cycles) noexcept nogil:
     return 1 if cycles < tuning.team_cycles else <int64_t>min(<double>team.size, cycles / tuning.thread_cycles)
 
 
-cdef void reserve(Team* team, int64_t shared_bytes, int64_t own_bytes) noexcept nogil:
-    team.shared_bytes = max(team.shared_bytes, round_up(shared_bytes, LINE))
-    team.own_bytes = max(team.own_bytes, round_up(own_bytes, LINE))
-    team.most_shared_bytes = max(team.most_shared_bytes, team.shared_bytes)
-    team.most_own_bytes = max(team.most_own_bytes, team.own_bytes)
+cdef void reserve(Team* team, int64_t shared_bytes, int64_t local_bytes) noexcept nogil:
+    team.shared_bytes = max(team.shared_bytes, round_up(shared_bytes, CACHE_LINE))
+    team.local_bytes = max(team.local_bytes, round_up(local_bytes, CACHE_LINE))
+    team.max_shared_bytes = max(team.max_shared_bytes, team.shared_bytes)
+    team.max_local_bytes = max(team.max_local_bytes, team.local_bytes)
 
 
 cdef int64_t scratch_for(const Team* team, int threads) noexcept nogil:
-    return round_up(team.kept_bytes, LINE) + team.shared_bytes + threads * team.own_bytes
+    return round_up(team.kept_bytes, CACHE_LINE) + team.shared_bytes + threads * team.local_bytes
 
 
 cdef void place_scratch(Team* team, char* memory) noexcept nogil:
     team.kept = memory
-    team.shared = team.kept + round_up(team.kept_bytes, LINE)
-    team.own = team.shared + team.shared_bytes
+    team.shared = team.kept + round_up(team.kept_bytes, CACHE_LINE)
+    team.local = team.shared + team.shared_bytes
 
 
 cdef inline int64_t scratch_allowed(const Team* team) noexcept nogil:
@@ -120,15 +120,15 @@ cdef inline int64_t scratch_allowed(const Team* team) noexcept nogil:
 
 cdef int64_t fit_team(Team* team) noexcept nogil:
     # Leaves out the threads that the memory bound has no room for, and returns the scratch needed.
-    cdef int64_t common = scratch_for(team, 0) + LINE
-    team.size = clamp((scratch_allowed(team) - common) // team.own_bytes, 1, team.size)
-    return common + team.size * team.own_bytes
+    cdef int64_t common = scratch_for(team, 0) + CACHE_LINE
+    team.size = clamp((scratch_allowed(team) - common) // team.local_bytes, 1, team.size)
+    return common + team.size * team.local_bytes
 
 
 cdef int64_t scratch_for_any_values(const Team* team) noexcept nogil:
     # What a caller is told, who may size scratch with no data at hand. `fit_team` never returns more.
-    cdef int64_t common = round_up(team.kept_bytes, LINE) + team.most_shared_bytes + LINE
-    return clamp(scratch_allowed(team), common + team.most_own_bytes, common + team.size * team.most_own_bytes)
+    cdef int64_t common = round_up(team.kept_bytes, CACHE_LINE) + team.max_shared_bytes + CACHE_LINE
+    return clamp(scratch_allowed(team), common + team.max_local_bytes, common + team.size * team.max_local_bytes)
 
 
 cdef bint open_team(Team* team) noexcept nogil:
@@ -151,7 +151,7 @@ cdef bint open_team(Team* team) noexcept nogil:
         snprintf(context.message, CONVGRAD_MESSAGE_BYTES, "could not allocate %zu bytes of scratch", <size_t>needed)
         team.status = CONVGRAD_MEMORY_ERROR
         return False
-    place_scratch(team, memory + (-<uintptr_t>memory) % LINE)
+    place_scratch(team, memory + (-<uintptr_t>memory) % CACHE_LINE)
     team.float_mode = get_float_mode()
     team.next_poll = seconds_now() + POLL_SECONDS
     last_size = team.size = fair_share(context.threads, team.size)
@@ -171,14 +171,14 @@ cdef convgrad_status close_team(Team* team) noexcept nogil:
 
 
 cdef void work_alone(Team* alone, Team* whole, int thread, char* scratch) noexcept nogil:
-    # Opens `alone`, on which passes were planned, as a team of one within a piece of `whole`.
+    # Opens `alone`, on which passes were planned, as a team of one within a task of `whole`.
     alone.size, alone.whole, alone.member, alone.float_mode = 1, whole, thread, whole.float_mode
     place_scratch(alone, scratch)
 
 
-cdef int threads_for(const Team* team, int64_t pieces) noexcept nogil:
+cdef int threads_for(const Team* team, int64_t tasks) noexcept nogil:
     # One or all: libgomp ends the threads that a smaller team leaves out, and must start them again.
-    if pieces <= 1 or team.whole:
+    if tasks <= 1 or team.whole:
         return 1
     return team.size if team.context.lend else startable_threads(team.size)
 
@@ -195,39 +195,39 @@ cdef bint keep_going(Team* team, int thread) noexcept nogil:
     return not read_flag(&team.cancelled)
 
 
-cdef int64_t take_pieces(Team* team, Queue* queue, int thread) noexcept nogil:
-    # Workers take the caller's floating-point mode, or the bits would depend on who ran a piece.
+cdef int64_t take_tasks(Team* team, Queue* queue, int thread) noexcept nogil:
+    # Workers take the caller's floating-point mode, or the bits would depend on who ran a task.
     cdef uint64_t own_mode = get_float_mode()
     cdef timespec nap = timespec(0, NAP_NANOSECONDS)
     cdef int64_t done = 0
-    cdef int64_t piece = 0
+    cdef int64_t task = 0
     fetch_and_add(&queue.busy_threads, 1)
     set_float_mode(team.float_mode)
     while True:
-        piece = piece + 1 if done % queue.turn else fetch_and_add(&queue.taken, queue.turn)
-        if piece >= queue.pieces or not keep_going(team, thread):
+        task = task + 1 if done % queue.turn else fetch_and_add(&queue.taken, queue.turn)
+        if task >= queue.tasks or not keep_going(team, thread):
             break
-        queue.run(queue.task, team, piece, team.own + thread * team.own_bytes, thread)
+        queue.run(queue.args, team, task, team.local + thread * team.local_bytes, thread)
         done += 1
     finish_streaming()
     set_float_mode(own_mode)
     fetch_and_add(&queue.busy_threads, -1)
-    # At OpenMP's barrier the caller could not poll, however long the others' pieces went on.
+    # At OpenMP's barrier the caller could not poll, however long the others' tasks went on.
     while thread == 0 and queue.watched and fetch_and_add(&queue.busy_threads, 0) and keep_going(team, thread):
         nanosleep(&nap, NULL)
     return done
 
 
-cdef int64_t share_pieces(Team* team, Queue* queue, int threads, bint gives_way) noexcept nogil:
+cdef int64_t share_tasks(Team* team, Queue* queue, int threads, bint gives_way) noexcept nogil:
     cdef double began = seconds_now()
     cdef double computed = 0
     cdef int64_t done = 0
     cdef int _member
     if gives_way and is_crowded(began):
-        return take_pieces(team, queue, 0)
+        return take_tasks(team, queue, 0)
     for _member in prange(threads, num_threads=threads, schedule="static"):
         computed += -seconds_on(CLOCK_THREAD_CPUTIME_ID) if gives_way else 0
-        done += take_pieces(team, queue, threadid())
+        done += take_tasks(team, queue, threadid())
         computed += seconds_on(CLOCK_THREAD_CPUTIME_ID) if gives_way else 0
     cdef double ended = seconds_now()
     if gives_way:
@@ -240,7 +240,7 @@ cdef int64_t share_without_pool(Team* team, Queue* queue, int threads, bint give
     cdef int64_t done = 0
     cdef int _only
     for _only in prange(1, num_threads=1, schedule="static"):
-        done += share_pieces(team, queue, threads, gives_way)
+        done += share_tasks(team, queue, threads, gives_way)
     return done
 
 
@@ -253,7 +253,7 @@ cdef void join_pass(void* data) noexcept nogil:
     cdef Loan* loan = <Loan*>data
     cdef int64_t earlier = fetch_and_add(&loan.arrived, 1)
     if earlier < CLOSED:
-        fetch_and_add(&loan.done, take_pieces(loan.team, loan.queue, earlier + 1))
+        fetch_and_add(&loan.done, take_tasks(loan.team, loan.queue, earlier + 1))
         fetch_and_add(&loan.finished, 1)
     leave_loan(loan)
 
@@ -263,12 +263,12 @@ cdef int64_t borrow_threads(Team* team, Queue* queue, int threads) noexcept nogi
     cdef Loan* loan = <Loan*>malloc(sizeof(Loan))
     cdef int _member
     if not loan:
-        return take_pieces(team, queue, 0)
+        return take_tasks(team, queue, 0)
     loan[0] = Loan(team, queue, threads, 0, 0, 0)
     for _member in range(1, threads):
         if team.context.lend(team.context.lend_argument, join_pass, loan):
             leave_loan(loan)
-    cdef int64_t done = take_pieces(team, queue, 0)
+    cdef int64_t done = take_tasks(team, queue, 0)
     cdef int64_t arrived = fetch_and_add(&loan.arrived, CLOSED)
     while fetch_and_add(&loan.finished, 0) < arrived:
         sched_yield()
@@ -277,28 +277,28 @@ cdef int64_t borrow_threads(Team* team, Queue* queue, int threads) noexcept nogi
     return done
 
 
-cdef int64_t run_pieces(Team* team, PieceRunner run, const void* task, int64_t pieces, int64_t turn, int threads,
-                        double piece_cycles) noexcept nogil:
-    # Runs a pass until it ends or the call is cancelled, and returns the pieces done. A thread takes `turn` of them
-    # in a row. `piece_cycles` is a generous guess at the longest.
-    cdef Queue queue = Queue(run, task, pieces, turn, 0, 0, threads > 1 and team.context.poll
-                             and piece_cycles > CYCLES_WORTH_WATCHING)
+cdef int64_t run_tasks(Team* team, TaskFunction run, const void* args, int64_t tasks, int64_t turn, int threads,
+                       double task_cycles) noexcept nogil:
+    # Runs a pass until it ends or the call is cancelled, and returns the tasks done. A thread takes `turn` of them
+    # in a row. `task_cycles` is a generous guess at the longest.
+    cdef Queue queue = Queue(run, args, tasks, turn, 0, 0, threads > 1 and team.context.poll
+                             and task_cycles > CYCLES_WORTH_WATCHING)
     if threads == 1:
-        return take_pieces(team, &queue, 0)
+        return take_tasks(team, &queue, 0)
     if team.context.lend:
         return borrow_threads(team, &queue, threads)
-    cdef bint gives_way = pieces * piece_cycles < SHORT_PASS_CYCLES and not is_kept(team.context.threads)
-    return (share_without_pool if must_avoid_pool() else share_pieces)(team, &queue, threads, gives_way)
+    cdef bint gives_way = tasks * task_cycles < SHORT_PASS_CYCLES and not is_kept(team.context.threads)
+    return (share_without_pool if must_avoid_pool() else share_tasks)(team, &queue, threads, gives_way)
 
 
-cdef void count_pieces(int64_t pieces) noexcept nogil:
-    global last_pieces
-    last_pieces += pieces
+cdef void count_tasks(int64_t tasks) noexcept nogil:
+    global last_tasks
+    last_tasks += tasks
 
 
-def pieces_run():
-    """The pieces of convolution that this thread's last call executed."""
-    return last_pieces
+def tasks_run():
+    """The tasks of convolution that this thread's last call executed."""
+    return last_tasks
 
 
 def last_team_size():

@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 
 
 cdef struct Tuning:
-    double team_cycles, thread_cycles, cut_cycles  # the least work that pays for a team, a thread, a cut of a sum
+    double team_cycles, thread_cycles, split_cycles  # the least work that pays for a team, a thread, a cut of a sum
     double streamed_l3  # share of L3 from which a result is written past the cache
     double far_filter_l2  # share of L2 from which a packed filter is prefetched
     double planar_row_pixels, interleaved_row_pixels  # the cost of starting a row of a block

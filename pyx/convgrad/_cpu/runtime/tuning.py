@@ -3,7 +3,7 @@
 USUAL = {
     "team_cycles": 30_000,
     "thread_cycles": 5_000,
-    "cut_cycles": 20_000,
+    "split_cycles": 20_000,
     "streamed_l3": 0.25,
     "far_filter_l2": 0.5,
     "planar_row_pixels": 64,

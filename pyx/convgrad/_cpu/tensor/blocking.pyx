@@ -1,25 +1,25 @@
 """Cuts an image into blocks that fit a cache."""
 
-from convgrad._cpu.runtime.integers cimport ceil_div, clamp, share_start
+from convgrad._cpu.runtime.integers cimport ceil_div, clamp, range_start
 from convgrad._cpu.tensor.strided cimport BATCH, DEPTH, WIDTH, pixels_of
 
 
 cdef inline int64_t units_along(const Blocking* blocks, int axis) noexcept nogil:
-    return ceil_div(blocks.size[axis], blocks.quantum[axis])
+    return ceil_div(blocks.size[axis], blocks.alignment[axis])
 
 
 cdef void set_parts(Blocking* blocks, int axis, int64_t parts) noexcept nogil:
     blocks.parts[axis] = parts
-    blocks.extent[axis] = min(ceil_div(units_along(blocks, axis), parts) * blocks.quantum[axis], blocks.size[axis])
+    blocks.extent[axis] = min(ceil_div(units_along(blocks, axis), parts) * blocks.alignment[axis], blocks.size[axis])
     blocks.count = pixels_of(blocks.parts)
 
 
-cdef void whole_block(Blocking* blocks, int64_t batch, const int64_t* size, const int64_t* quantum) noexcept nogil:
-    # One block. `size` and `quantum` have the three spatial axes, and nothing is empty.
+cdef void whole_block(Blocking* blocks, int64_t batch, const int64_t* size, const int64_t* alignment) noexcept nogil:
+    # One block. `size` and `alignment` have the three spatial axes, and nothing is empty.
     cdef int axis
     for axis in range(AXES):
         blocks.size[axis] = size[axis - DEPTH] if axis >= DEPTH else batch if axis == BATCH else 1
-        blocks.quantum[axis] = quantum[axis - DEPTH] if axis >= DEPTH else 1
+        blocks.alignment[axis] = alignment[axis - DEPTH] if axis >= DEPTH else 1
         blocks.parts[axis], blocks.extent[axis] = 1, blocks.size[axis]
     blocks.count = 1
 
@@ -47,7 +47,7 @@ cdef int cheapest_cut(const Blocking* blocks, const Footprint* footprint) noexce
     if blocks.extent[BATCH] > 1:
         return BATCH
     for axis in range(DEPTH, AXES):
-        if blocks.extent[axis] > blocks.quantum[axis]:
+        if blocks.extent[axis] > blocks.alignment[axis]:
             extent = blocks.extent[axis]
             cost = 2 * cells_along(footprint, axis - DEPTH, extent / 2) / cells_along(footprint, axis - DEPTH, extent)
             cost += footprint.row_cost / extent if axis == WIDTH else 1e-9 * axis
@@ -56,7 +56,7 @@ cdef int cheapest_cut(const Blocking* blocks, const Footprint* footprint) noexce
     return best
 
 
-cdef bint cut_blocks(Blocking* blocks, const Footprint* footprint, double factor) noexcept nogil:
+cdef bint divide_blocks(Blocking* blocks, const Footprint* footprint, double factor) noexcept nogil:
     # Makes more blocks, by at most about `factor`. Returns False if they cannot be smaller.
     cdef int axis = cheapest_cut(blocks, footprint)
     if axis < 0:
@@ -75,7 +75,7 @@ cdef void fit_blocks(Blocking* blocks, const Footprint* footprint, double budget
         smallest.extent[axis] = 1
     budget = footprint.cache_share * max(budget, 2 * block_bytes(&smallest, footprint))
     cdef double needed = block_bytes(blocks, footprint)
-    while needed > budget and cut_blocks(blocks, footprint, max(needed / budget, 1.02)):
+    while needed > budget and divide_blocks(blocks, footprint, max(needed / budget, 1.02)):
         needed = block_bytes(blocks, footprint)
 
 
@@ -85,8 +85,8 @@ cdef void place_part(const Blocking* blocks, int axis, int64_t part, Box* box) n
     box.start[axis], box.count[axis] = 0, blocks.size[axis]
     if parts > 1:
         units = units_along(blocks, axis)
-        box.start[axis] = share_start(units, parts, part) * blocks.quantum[axis]
-        box.count[axis] = min(share_start(units, parts, part + 1) * blocks.quantum[axis],
+        box.start[axis] = range_start(units, parts, part) * blocks.alignment[axis]
+        box.count[axis] = min(range_start(units, parts, part + 1) * blocks.alignment[axis],
                               blocks.size[axis]) - box.start[axis]
 
 

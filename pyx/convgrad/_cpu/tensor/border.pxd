@@ -8,20 +8,20 @@ from convgrad._cpu.tensor.strided cimport DEPTH, Box
 
 
 # Evenly spaced positions whose cells are evenly spaced too.
-cdef struct Stretch:
+cdef struct CellRun:
     int64_t first, step, count  # of the cells
     bint is_inside
 
 
-cdef inline Stretch stretch_at(const Border* border, int axis, int64_t position, int64_t spacing,
-                               int64_t most) noexcept nogil:
+cdef inline CellRun cell_run_at(const Border* border, int axis, int64_t position, int64_t spacing,
+                                int64_t most) noexcept nogil:
     cdef int64_t size = border.size[axis]
     cdef int64_t at = position - border.before[axis]
     cdef int64_t period = size if border.mode == CONVGRAD_PAD_WRAP else 2 * (
         size - (border.mode == CONVGRAD_PAD_REFLECT))
-    cdef Stretch found = Stretch(at, spacing, min(most, ceil_div(-at, spacing)) if at < 0 else most, 0 <= at < size)
+    cdef CellRun found = CellRun(at, spacing, min(most, ceil_div(-at, spacing)) if at < 0 else most, 0 <= at < size)
     if not found.is_inside and (border.mode == CONVGRAD_PAD_EDGE or size == 1):
-        return Stretch(clamp(at, 0, size - 1), 0, found.count, False)
+        return CellRun(clamp(at, 0, size - 1), 0, found.count, False)
     if not found.is_inside:
         found.first -= floor_div(at, period) * period
     found.count = min(found.count, ceil_div((size if found.first < size else period) - found.first, spacing))
@@ -32,7 +32,7 @@ cdef inline Stretch stretch_at(const Border* border, int axis, int64_t position,
     return found
 
 
-cdef inline int64_t keep_within(Stretch* stretch, int64_t low, int64_t high) noexcept nogil:
+cdef inline int64_t keep_within(CellRun* stretch, int64_t low, int64_t high) noexcept nogil:
     # Keeps its cells from `low` and below `high`, which may be none, and returns how many it drops at its start.
     cdef int64_t first = 0
     cdef int64_t end = stretch.count if low <= stretch.first < high else 0

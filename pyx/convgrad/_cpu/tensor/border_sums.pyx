@@ -9,7 +9,7 @@ from convgrad._cpu.tensor.strided cimport AXES, get_real, read_scalar, set_real
 ctypedef long double Total
 
 cdef enum:
-    MOST_PLAIN_TERMS = 1024  # that one running sum of reals adds within the documented bounds
+    MAX_PLAIN_TERMS = 1024  # that one running sum of reals adds within the documented bounds
 
 
 cdef bint needs_totals(const Geometry* geometry, double terms_per_position) noexcept nogil:
@@ -23,7 +23,7 @@ cdef bint needs_totals(const Geometry* geometry, double terms_per_position) noex
             terms *= 1 + max(before, padding - before)
         else:
             terms *= 1 + ceil_div(padding, max(size - 1, 1))
-    return geometry.border.mode and terms > MOST_PLAIN_TERMS
+    return geometry.border.mode and terms > MAX_PLAIN_TERMS
 
 
 cdef Strided totals_like(const Strided* reals) noexcept nogil:
@@ -61,7 +61,7 @@ cdef void add_to_totals(const Strided* terms, const Strided* totals, const int64
             return
 
 
-cdef void add_from_totals(const Leaves* leaves, const Strided* totals, const Strided* sums,
+cdef void add_from_totals(const Simd* simd, const Strided* totals, const Strided* sums,
                           const int64_t* count) noexcept nogil:
     # `sums` holds reals, and no count is 0.
     cdef Loops loops
@@ -71,7 +71,7 @@ cdef void add_from_totals(const Leaves* leaves, const Strided* totals, const Str
     while True:
         for index in range(row.count):
             sum = sums.data + loops.offset[0] + index * row.step[0]
-            set_real(leaves, sum, 0,
-                     get_real(leaves, sum, 0) + (<Total*>(totals.data + loops.offset[1] + index * row.step[1]))[0])
+            set_real(simd, sum, 0,
+                     get_real(simd, sum, 0) + (<Total*>(totals.data + loops.offset[1] + index * row.step[1]))[0])
         if not advance(&loops):
             return

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport MAX_RANK, View
-from convgrad._cpu.kernels.simd cimport Leaves, Mode
+from convgrad._cpu.kernels.simd cimport Mode, Simd
 from convgrad._cpu.tensor.strided cimport Direction, Strided
 
 
@@ -14,9 +14,9 @@ cdef struct Linear:
 
 cdef void begin_linear(Linear* linear, const Strided* array) noexcept nogil
 cdef void add_axis(Linear* linear, int64_t count, int64_t step) noexcept nogil
-cdef void move_range(const Leaves* leaves, const Linear* linear, int64_t first, int64_t count, char* packed,
+cdef void move_range(const Simd* simd, const Linear* linear, int64_t first, int64_t count, char* packed,
                      Direction direction, Mode mode) noexcept nogil
-cdef const char* read_range(const Leaves* leaves, const Linear* linear, int64_t first, int64_t count,
+cdef const char* read_range(const Simd* simd, const Linear* linear, int64_t first, int64_t count,
                             char* spare) noexcept nogil
 cdef void order_axes(const View* view, int* order) noexcept nogil
 cdef Strided view_array(const View* view) noexcept nogil

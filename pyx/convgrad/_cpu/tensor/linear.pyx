@@ -5,8 +5,8 @@ from libc.string cimport memset
 
 from convgrad._core.problem cimport OPAQUE
 from convgrad._cpu.kernels.simd cimport WRITE
-from convgrad._cpu.tensor.loops cimport MOST_LOOPS, Loops, add_loop, begin_loops
-from convgrad._cpu.tensor.strided cimport PACK, move_loops, packed_array, real_kind
+from convgrad._cpu.tensor.loops cimport MAX_LOOPS, Loops, add_loop, begin_loops
+from convgrad._cpu.tensor.strided cimport PACK, move_loops, real_array, real_kind
 
 
 cdef void begin_linear(Linear* linear, const Strided* array) noexcept nogil:
@@ -24,11 +24,11 @@ cdef void add_axis(Linear* linear, int64_t count, int64_t step) noexcept nogil:
     linear.rank += 1
 
 
-cdef void move_range(const Leaves* leaves, const Linear* linear, int64_t first, int64_t count, char* packed,
+cdef void move_range(const Simd* simd, const Linear* linear, int64_t first, int64_t count, char* packed,
                      Direction direction, Mode mode) noexcept nogil:
     # Takes the range as a few boxes, each the largest that starts at the next element.
     cdef Strided tensor = linear.array
-    cdef Strided block = linear.array if linear.array.kind == OPAQUE else packed_array(leaves, NULL)
+    cdef Strided block = linear.array if linear.array.kind == OPAQUE else real_array(simd, NULL)
     cdef int64_t index[MAX_RANK]
     cdef int64_t rest, taken, along
     cdef Loops loops
@@ -45,19 +45,19 @@ cdef void move_range(const Leaves* leaves, const Linear* linear, int64_t first, 
             along = min(linear.shape[axis] - index[axis], count // taken)
             add_loop(&loops, along, linear.step[axis], taken * block.itemsize)
             taken *= along
-            if along < linear.shape[axis] or loops.rank == MOST_LOOPS:
+            if along < linear.shape[axis] or loops.rank == MAX_LOOPS:
                 break
-        move_loops(leaves, &loops, &tensor, &block, direction, mode)
+        move_loops(simd, &loops, &tensor, &block, direction, mode)
         first, count = first + taken, count - taken
         block.data += taken * block.itemsize
 
 
-cdef const char* read_range(const Leaves* leaves, const Linear* linear, int64_t first, int64_t count,
+cdef const char* read_range(const Simd* simd, const Linear* linear, int64_t first, int64_t count,
                             char* spare) noexcept nogil:
     # The range as adjacent reals: in place if it is that already, else in `spare`.
-    if is_dense(linear) and linear.array.kind == real_kind(leaves):
+    if is_dense(linear) and linear.array.kind == real_kind(simd):
         return linear.array.data + first * linear.array.itemsize
-    move_range(leaves, linear, first, count, spare, PACK, WRITE)
+    move_range(simd, linear, first, count, spare, PACK, WRITE)
     return spare
 
 

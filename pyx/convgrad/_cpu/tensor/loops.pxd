@@ -5,7 +5,7 @@ from libc.stdlib cimport llabs
 
 cdef enum:
     OPERANDS = 5
-    MOST_LOOPS = 16  # enough for any 65536 elements, and small enough for a worker's stack
+    MAX_LOOPS = 16  # enough for any 65536 elements, and small enough for a worker's stack
 
 cdef struct Loop:
     int64_t count
@@ -15,7 +15,7 @@ cdef struct Loop:
 cdef struct Loops:
     int rank
     int64_t offset[OPERANDS]
-    Loop each[MOST_LOOPS + 1]  # add_loop returns a place even for a loop that it drops
+    Loop each[MAX_LOOPS + 1]  # add_loop returns a place even for a loop that it drops
 
 
 cdef inline void begin_loops(Loops* loops) noexcept nogil:
@@ -31,7 +31,7 @@ cdef inline Loop* add_loop(Loops* loops, int64_t count, int64_t step, int64_t ot
     cdef int place = loops.rank
     cdef int operand
     if count > 1:
-        while (0 < place <= MOST_LOOPS
+        while (0 < place <= MAX_LOOPS
                and <size_t>(llabs(loops.each[place - 1].step[0]) - 1) > <size_t>(llabs(step) - 1)):
             loops.each[place] = loops.each[place - 1]
             place -= 1

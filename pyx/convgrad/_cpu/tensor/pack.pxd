@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.kernels.simd cimport Leaves
+from convgrad._cpu.kernels.simd cimport Simd
 from convgrad._cpu.tensor.prefetch cimport PrefetchQueue
 from convgrad._cpu.tensor.prologue cimport Source, Staging
 from convgrad._cpu.tensor.strided cimport AXES, Box, Order, Strided
@@ -29,7 +29,7 @@ cdef struct Pack:
     bint padded_lanes  # that are multiplied too, and so are zeroed: stale bytes may be subnormal, which is slow
 
 # Which cells a pack's last packing filled; the others still hold zeros.
-cdef struct Filled:
+cdef struct PackState:
     bint known
     int64_t cells[12]
     Staging* stages  # the packing thread's, for `fetch`
@@ -46,10 +46,10 @@ cdef void shape_plain_pack(Pack* pack, const Axis* axes) noexcept nogil
 cdef int64_t pack_length(const Pack* pack, int axis, int64_t outputs) noexcept nogil
 cdef int64_t lay_out_pack(Pack* pack, const Strided* like, Order order, const int64_t* extent,
                           int64_t lanes) noexcept nogil
-cdef void expect_pack(PrefetchQueue* ahead, const Pack* pack, const Source* source, const Box* box,
-                      const Box* last) noexcept nogil
-cdef void fill_pack(const Leaves* leaves, const Pack* pack, const Source* source, const Box* box, char* buffer,
-                    Filled* filled) noexcept nogil
+cdef void prefetch_pack(PrefetchQueue* ahead, const Pack* pack, const Source* source, const Box* box,
+                        const Box* last) noexcept nogil
+cdef void fill_pack(const Simd* simd, const Pack* pack, const Source* source, const Box* box, char* buffer,
+                    PackState* filled) noexcept nogil
 cdef Box inside_pack(const Pack* pack, const Box* box) noexcept nogil
 cdef int64_t first_source(const Pack* pack, int axis, int64_t first_output, int64_t tap) noexcept nogil
 cdef int64_t tap_offset(const Pack* pack, int axis, int64_t first_output, int64_t tap) noexcept nogil

@@ -9,7 +9,7 @@ segment of its own, which keeps a pack small at any stride or dilation.
 from libc.string cimport memcmp, memset
 
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp, gcd
-from convgrad._cpu.tensor.prologue cimport expect_source, fetch, fetch_padded
+from convgrad._cpu.tensor.prologue cimport fetch, fetch_padded, prefetch_source
 from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, WIDTH, array_in, lay_out
 
 
@@ -131,8 +131,8 @@ cdef bint follows(const Box* box, const Box* last, int along) noexcept nogil:
     return True
 
 
-cdef void expect_pack(PrefetchQueue* ahead, const Pack* pack, const Source* source, const Box* box,
-                      const Box* last) noexcept nogil:
+cdef void prefetch_pack(PrefetchQueue* ahead, const Pack* pack, const Source* source, const Box* box,
+                        const Box* last) noexcept nogil:
     # Queues what fill_pack will read, unless its segments lie far apart, less what it shares with `last`.
     cdef Box read = box[0]
     cdef Source spaced = source[0]
@@ -154,10 +154,10 @@ cdef void expect_pack(PrefetchQueue* ahead, const Pack* pack, const Source* sour
             find_span(pack, axis, last, &unused, &low)
         low, high = max(low, 0), min(high, along.sources)
         read.start[DEPTH + axis], read.count[DEPTH + axis] = low, high - low
-    expect_source(ahead, &spaced, &read)
+    prefetch_source(ahead, &spaced, &read)
 
 
-cdef void clear_unfilled(const Pack* pack, const Box* box, char* buffer, Filled* filled) noexcept nogil:
+cdef void clear_unfilled(const Pack* pack, const Box* box, char* buffer, PackState* filled) noexcept nogil:
     # Blocks that meet the border alike fill the same cells, so the zeros are written once for a run of them.
     cdef int64_t cells[12]
     cdef int64_t low, high
@@ -191,8 +191,8 @@ cdef inline bint clip_segment(const Pack* pack, int axis, const Box* box, int64_
     return read.count[DEPTH + axis] > 0
 
 
-cdef void fill_pack(const Leaves* leaves, const Pack* pack, const Source* source, const Box* box, char* buffer,
-                    Filled* filled) noexcept nogil:
+cdef void fill_pack(const Simd* simd, const Pack* pack, const Source* source, const Box* box, char* buffer,
+                    PackState* filled) noexcept nogil:
     # `box` has the source's channels and the outputs' pixels.
     cdef Box read = box[0]
     cdef Box spaced_read
@@ -215,12 +215,12 @@ cdef void fill_pack(const Leaves* leaves, const Pack* pack, const Source* source
                     continue
                 packed = array_in(&pack.layout, buffer + offset[0] + offset[1] + offset[2])
                 if source.border:
-                    fetch_padded(leaves, source, &read, spacing, &packed)
+                    fetch_padded(simd, source, &read, spacing, &packed)
                     continue
                 spaced, spaced_read = source[0], read
                 for axis in range(3):
                     space_out(&spaced, &spaced_read, DEPTH + axis, spacing[axis])
-                fetch(leaves, &spaced, &spaced_read, &packed, filled.stages)
+                fetch(simd, &spaced, &spaced_read, &packed, filled.stages)
 
 
 cdef bint find_phase(const Pack* pack, const Box* box, int64_t index, Phase* phase) noexcept nogil:

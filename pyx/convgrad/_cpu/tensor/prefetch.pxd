@@ -6,7 +6,7 @@ from convgrad._cpu.tensor.strided cimport Box, Strided
 
 
 cdef enum:
-    MOST_STREAMS = 4
+    MAX_STREAMS = 4
 
 # A box as stacks of sheets of evenly spaced runs.
 cdef struct Stream:
@@ -18,16 +18,16 @@ cdef struct PrefetchQueue:
     Prefetch stack  # what the leaves are working through
     int count, current
     int64_t lines
-    Stream streams[MOST_STREAMS]
+    Stream streams[MAX_STREAMS]
 
 cdef void clear_queue(PrefetchQueue* ahead) noexcept nogil
-cdef void expect(PrefetchQueue* ahead, const Strided* array, const Box* box) noexcept nogil
-cdef void expect_only(PrefetchQueue* ahead, const char* data, int64_t size, double work) noexcept nogil
-cdef void pace(PrefetchQueue* ahead, double work) noexcept nogil
+cdef void prefetch_box(PrefetchQueue* ahead, const Strided* array, const Box* box) noexcept nogil
+cdef void prefetch_range(PrefetchQueue* ahead, const char* data, int64_t size, double work) noexcept nogil
+cdef void spread_prefetches(PrefetchQueue* ahead, double work) noexcept nogil
 cdef void next_stack(PrefetchQueue* ahead) noexcept nogil
 
 
-cdef inline Prefetch* stack_of(PrefetchQueue* ahead) noexcept nogil:
+cdef inline Prefetch* current_prefetch(PrefetchQueue* ahead) noexcept nogil:
     if ahead.stack.runs == 0 and ahead.current < ahead.count:
         next_stack(ahead)
     return &ahead.stack

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t, uint8_t
 
 from convgrad._core.problem cimport Border
-from convgrad._cpu.kernels.simd cimport COEFFICIENTS, Activation, Leaves
+from convgrad._cpu.kernels.simd cimport COEFFICIENTS, Activation, Simd
 from convgrad._cpu.tensor.prefetch cimport PrefetchQueue
 from convgrad._cpu.tensor.strided cimport Box, Strided
 
@@ -31,10 +31,10 @@ cdef struct Source:
     const NormGrad* norm  # NULL for the array as it is
     const Border* border  # or NULL. Boxes then count from the start of the padded image, and there is no `norm`.
 
-cdef void fetch(const Leaves* leaves, const Source* source, const Box* box, const Strided* packed,
+cdef void fetch(const Simd* simd, const Source* source, const Box* box, const Strided* packed,
                 Staging* stages) noexcept nogil
-cdef void fetch_padded(const Leaves* leaves, const Source* source, const Box* box, const int64_t* spacing,
+cdef void fetch_padded(const Simd* simd, const Source* source, const Box* box, const int64_t* spacing,
                        const Strided* packed) noexcept nogil
-cdef void expect_source(PrefetchQueue* ahead, const Source* source, const Box* box) noexcept nogil
-cdef void sum_channels(const Leaves* leaves, const Strided* array, const Box* box, double* totals,
-                       int64_t channels, Staging* stage) noexcept nogil
+cdef void prefetch_source(PrefetchQueue* ahead, const Source* source, const Box* box) noexcept nogil
+cdef void sum_channels(const Simd* simd, const Strided* array, const Box* box, double* totals, int64_t channels,
+                       Staging* stage) noexcept nogil

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport FLOAT32, FLOAT64, OPAQUE, Image, Kind, Vector
-from convgrad._cpu.kernels.simd cimport Leaves, Mode
+from convgrad._cpu.kernels.simd cimport Mode, Simd
 from convgrad._cpu.tensor.loops cimport Loops
 
 
@@ -40,12 +40,12 @@ cdef enum Direction:
 
 cdef Strided image_array(const Image* image, int64_t groups) noexcept nogil
 cdef Strided filter_array(const Image* image, int64_t groups) noexcept nogil
-cdef Strided packed_array(const Leaves* leaves, char* data) noexcept nogil
+cdef Strided real_array(const Simd* simd, char* data) noexcept nogil
 cdef int64_t lay_out(Strided* array, Order order, const int64_t* count, int64_t lanes) noexcept nogil
 cdef bint is_planar(const Strided* array) noexcept nogil
-cdef void move_loops(const Leaves* leaves, Loops* loops, const Strided* tensor, const Strided* packed,
-                     Direction direction, Mode mode) noexcept nogil
-cdef void move(const Leaves* leaves, const Strided* tensor, const Strided* packed, const int64_t* count,
+cdef void move_loops(const Simd* simd, Loops* loops, const Strided* tensor, const Strided* packed, Direction direction,
+                     Mode mode) noexcept nogil
+cdef void move(const Simd* simd, const Strided* tensor, const Strided* packed, const int64_t* count,
                Direction direction, Mode mode) noexcept nogil
 cdef double read_scalar(char* place, Kind kind) noexcept nogil
 cdef void write_scalar(char* place, Kind kind, double value) noexcept nogil
@@ -55,23 +55,23 @@ cdef inline int64_t itemsize_of(Kind kind) noexcept nogil:
     return 8 if kind == FLOAT64 else 4 if kind == FLOAT32 else 2
 
 
-cdef inline Kind real_kind(const Leaves* leaves) noexcept nogil:
-    return FLOAT64 if leaves.real_bytes == 8 else FLOAT32
+cdef inline Kind real_kind(const Simd* simd) noexcept nogil:
+    return FLOAT64 if simd.real_bytes == 8 else FLOAT32
 
 
-cdef inline int64_t vector_bytes(const Leaves* leaves) noexcept nogil:
-    return leaves.lanes * leaves.real_bytes
+cdef inline int64_t vector_bytes(const Simd* simd) noexcept nogil:
+    return simd.lanes * simd.real_bytes
 
 
-cdef inline void set_real(const Leaves* leaves, char* reals, int64_t index, double value) noexcept nogil:
-    if leaves.real_bytes == 8:
+cdef inline void set_real(const Simd* simd, char* reals, int64_t index, double value) noexcept nogil:
+    if simd.real_bytes == 8:
         (<double*>reals)[index] = value
     else:
         (<float*>reals)[index] = <float>value
 
 
-cdef inline double get_real(const Leaves* leaves, const char* reals, int64_t index) noexcept nogil:
-    return (<const double*>reals)[index] if leaves.real_bytes == 8 else (<const float*>reals)[index]
+cdef inline double get_real(const Simd* simd, const char* reals, int64_t index) noexcept nogil:
+    return (<const double*>reals)[index] if simd.real_bytes == 8 else (<const float*>reals)[index]
 
 
 cdef inline double read_value(const Vector* vector, int64_t index) noexcept nogil:

@@ -3,9 +3,9 @@
 from libc.stdint cimport uint16_t
 from libc.stdlib cimport llabs
 
-from convgrad._cpu.kernels.simd cimport WRITE, Move, MoveLeaf
-from convgrad._cpu.runtime.integers cimport LINE, odd_lines, round_up
-from convgrad._cpu.runtime.processor cimport leaves_for
+from convgrad._cpu.kernels.simd cimport WRITE, Move, MoveKernel
+from convgrad._cpu.runtime.integers cimport CACHE_LINE, padded_pitch, round_up
+from convgrad._cpu.runtime.processor cimport simd_for
 from convgrad._cpu.tensor.loops cimport Loop, add_loop, advance, begin_loops, find_loop, merge_loops, take_loop
 
 
@@ -33,10 +33,10 @@ cdef Strided filter_array(const Image* image, int64_t groups) noexcept nogil:
     return array
 
 
-cdef Strided packed_array(const Leaves* leaves, char* data) noexcept nogil:
+cdef Strided real_array(const Simd* simd, char* data) noexcept nogil:
     cdef Strided array
     cdef int axis
-    array.data, array.kind, array.itemsize, array.ahead = data, real_kind(leaves), leaves.real_bytes, 0
+    array.data, array.kind, array.itemsize, array.ahead = data, real_kind(simd), simd.real_bytes, 0
     for axis in range(AXES):
         array.step[axis] = 0
     return array
@@ -53,8 +53,8 @@ cdef int64_t lay_out(Strided* array, Order order, const int64_t* count, int64_t 
         array.step[inner] = size
         array.step[outer] = size * round_up(count[inner], lanes)
         size = array.step[outer] * count[outer]
-        if size % (2 * LINE) == 0 and size > 4 * LINE:
-            size += LINE  # so that the same channel of many pixels does not crowd a few cache sets
+        if size % (2 * CACHE_LINE) == 0 and size > 4 * CACHE_LINE:
+            size += CACHE_LINE  # so that the same channel of many pixels does not crowd a few cache sets
     for axis in range(WIDTH, CHANNEL, -1):
         array.step[axis] = size
         size *= count[axis]
@@ -62,7 +62,7 @@ cdef int64_t lay_out(Strided* array, Order order, const int64_t* count, int64_t 
     size *= count[BATCH]
     if order != PLANAR:
         return size
-    array.step[CHANNEL] = odd_lines(size) if lanes > 1 else size
+    array.step[CHANNEL] = padded_pitch(size) if lanes > 1 else size
     array.step[GROUP] = array.step[CHANNEL] * count[CHANNEL]
     return array.step[GROUP] * count[GROUP]
 
@@ -84,7 +84,7 @@ cdef double read_scalar(char* place, Kind kind) noexcept nogil:
         return (<double*>place)[0]
     if kind == FLOAT32:
         return (<float*>place)[0]
-    leaves_for(kind).load[<int>kind](&one)
+    simd_for(kind).load[<int>kind](&one)
     return value
 
 
@@ -96,19 +96,19 @@ cdef void write_scalar(char* place, Kind kind, double value) noexcept nogil:
     elif kind == FLOAT32:
         (<float*>place)[0] = narrowed
     else:
-        leaves_for(kind).store[<int>kind](&one)
+        simd_for(kind).store[<int>kind](&one)
 
 
-cdef void move_loops(const Leaves* leaves, Loops* loops, const Strided* tensor, const Strided* packed,
-                     Direction direction, Mode mode) noexcept nogil:
+cdef void move_loops(const Simd* simd, Loops* loops, const Strided* tensor, const Strided* packed, Direction direction,
+                     Mode mode) noexcept nogil:
     # The loops' operands are the tensor, then the packed block. A leaf takes the block's adjacent axis
     # and the tensor's nearest other one, and transposes if that is the tensor's adjacent axis.
-    cdef MoveLeaf leaf
+    cdef MoveKernel kernel
     if tensor.kind == OPAQUE:
-        leaf = leaves.load_opaque if direction == PACK else leaves.store_opaque
+        kernel = simd.load_opaque if direction == PACK else simd.store_opaque
     else:
-        leaf = leaves.load[<int>tensor.kind] if direction == PACK else leaves.store[<int>tensor.kind]
-    if not leaf:
+        kernel = simd.load[<int>tensor.kind] if direction == PACK else simd.store[<int>tensor.kind]
+    if not kernel:
         # Only alpha, which takes no part in promotion, can be of a type with other sums than the data's.
         while True:
             write_scalar(packed.data + loops.offset[1], packed.kind,
@@ -120,21 +120,21 @@ cdef void move_loops(const Leaves* leaves, Loops* loops, const Strided* tensor, 
     cdef Loop rows = take_loop(loops, 0)
     cdef Loop layers = take_loop(loops, 0)
     cdef int64_t _
-    cdef Move task
-    task.pitch, task.row_step, task.rows = rows.step[1], rows.step[0], rows.count
-    task.column_step, task.columns = columns.step[0] if columns.count > 1 else tensor.itemsize, columns.count
-    task.itemsize, task.mode, task.ahead = tensor.itemsize, mode, tensor.ahead
+    cdef Move args
+    args.pitch, args.row_step, args.rows = rows.step[1], rows.step[0], rows.count
+    args.column_step, args.columns = columns.step[0] if columns.count > 1 else tensor.itemsize, columns.count
+    args.itemsize, args.mode, args.ahead = tensor.itemsize, mode, tensor.ahead
     while True:
-        task.tensor, task.packed = tensor.data + loops.offset[0], packed.data + loops.offset[1]
+        args.tensor, args.packed = tensor.data + loops.offset[0], packed.data + loops.offset[1]
         for _ in range(layers.count):
-            leaf(&task)
-            task.tensor += layers.step[0]
-            task.packed += layers.step[1]
+            kernel(&args)
+            args.tensor += layers.step[0]
+            args.packed += layers.step[1]
         if not advance(loops):
             return
 
 
-cdef void move(const Leaves* leaves, const Strided* tensor, const Strided* packed, const int64_t* count,
+cdef void move(const Simd* simd, const Strided* tensor, const Strided* packed, const int64_t* count,
                Direction direction, Mode mode) noexcept nogil:
     # Both arrays point at the first element to move.
     cdef Loops loops
@@ -144,4 +144,4 @@ cdef void move(const Leaves* leaves, const Strided* tensor, const Strided* packe
         if count[axis] <= 0:
             return
         add_loop(&loops, count[axis], tensor.step[axis], packed.step[axis])
-    move_loops(leaves, &loops, tensor, packed, direction, mode)
+    move_loops(simd, &loops, tensor, packed, direction, mode)

@@ -9,14 +9,14 @@ from convgrad._cpu.conv.depthwise.block cimport depthwise_block, pack_depthwise_
 from convgrad._cpu.conv.depthwise.planner cimport plan_depthwise
 from convgrad._cpu.conv.depthwise.state cimport BY_CHANNELS, BY_ROWS, Depthwise, has_short_sums
 from convgrad._cpu.conv.job cimport WHOLE_NUMBERS
-from convgrad._cpu.conv.plan cimport PLAIN, Algorithm, Plan, output_pixels, phase_length, phases_of
-from convgrad._cpu.runtime.integers cimport ceil_div, filled_share
+from convgrad._cpu.conv.plan cimport PLAIN_SUM, Algorithm, Plan, output_pixels, phase_length, phases_of
+from convgrad._cpu.runtime.integers cimport ceil_div, lane_utilization
 from convgrad._cpu.runtime.tuning cimport Tuning
 from convgrad._cpu.tensor.prologue cimport Source
 from convgrad._cpu.tensor.strided cimport is_planar
 
 cdef enum:
-    MOST_WEIGHTS = 65536  # per input channel, as each has a vector of sums in every thread
+    MAX_WEIGHTS = 65536  # per input channel, as each has a vector of sums in every thread
     LONGEST_STRIDE = 8
 
 
@@ -27,25 +27,25 @@ cdef bint accepts(Plan* plan, int _variant) noexcept nogil:
         if shape.axis[axis].stride > LONGEST_STRIDE or shape.axis[axis].input == 0:
             return False
     return shape.in_channels == 1 and (
-        <double>shape.out_channels * plan.taps <= MOST_WEIGHTS if plan.for_filter else has_short_sums(plan))
+        <double>shape.out_channels * plan.taps <= MAX_WEIGHTS if plan.for_dw else has_short_sums(plan))
 
 
 cdef double estimate(Plan* plan, double _to_beat, int* variant) noexcept nogil:
     # The two costs are those of a vector of outputs, counted in taps.
     cdef const Geometry* shape = &plan.job.geometry
     cdef const Tuning* tuning = plan.tuning
-    cdef const Source* source = &plan.job.dy if plan.for_filter else plan.source
-    cdef bint backward = plan.for_filter or plan.pack.backward
-    cdef int64_t lanes = plan.leaves.lanes
+    cdef const Source* source = &plan.job.dy if plan.for_dw else plan.source
+    cdef bint backward = plan.for_dw or plan.pack.backward
+    cdef int64_t lanes = plan.simd.lanes
     # A multiplier that fills two vectors by itself keeps a microkernel busy.
     if not accepts(plan, BY_ROWS) or shape.out_channels >= (2 * lanes if shape.groups > 1 else lanes // 2 + 1):
         return INFINITY
     cdef int64_t height = phase_length(&shape.axis[1], backward)
     cdef int64_t width = phase_length(&shape.axis[2], backward)
     cdef double taps = <double>plan.taps * shape.out_channels / (phases_of(shape) if backward else 1)
-    cdef double filled = filled_share(shape.groups, lanes)
+    cdef double filled = lane_utilization(shape.groups, lanes)
     cdef double by_channels = (taps + tuning.stencil_start_taps) / filled
-    cdef double by_rows = (taps + tuning.stencil_start_taps) / filled_share(width, lanes) * (
+    cdef double by_rows = (taps + tuning.stencil_start_taps) / lane_utilization(width, lanes) * (
         1 + tuning.stencil_start_rows / (height if height > 1 else ceil_div(width, lanes)))
     cdef double transposing = tuning.depthwise_transposing_taps * (1 + phases_of(shape)) / filled
     if is_planar(&source.array):
@@ -61,9 +61,9 @@ cdef double estimate(Plan* plan, double _to_beat, int* variant) noexcept nogil:
 cdef const char* variants[3]
 variants[:] = [b"depthwise channel lanes", b"depthwise row lanes", NULL]
 cdef Algorithm algorithm = Algorithm(
-    variants=&variants[0], rigour=PLAIN, tolerates=WHOLE_NUMBERS, state_bytes=sizeof(Depthwise), accepts=accepts,
-    estimate=estimate, plan_image=plan_depthwise, plan_filter=plan_depthwise, plan_companion=NULL, pack_filter=NULL,
-    begin_piece=pack_depthwise_filter, image_block=depthwise_block, screen_block=NULL, filter_block=depthwise_block,
+    variants=&variants[0], accuracy=PLAIN_SUM, tolerates=WHOLE_NUMBERS, state_bytes=sizeof(Depthwise), accepts=accepts,
+    estimate=estimate, plan_image=plan_depthwise, plan_dw=plan_depthwise, plan_fused_dx=NULL, pack_filter=NULL,
+    begin_task=pack_depthwise_filter, image_block=depthwise_block, screen_block=NULL, dw_block=depthwise_block,
     collect=NULL, prepare=NULL, next=NULL,
 )
 record = PyCapsule_New(&algorithm, NULL, NULL)

@@ -12,19 +12,19 @@ from libc.stdint cimport INT64_MAX, int64_t
 from libc.string cimport memset
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.conv.depthwise.state cimport Depthwise, Reach, by_rows, depthwise_of
-from convgrad._cpu.conv.epilogue cimport expect_result
 from convgrad._cpu.conv.border_gradient cimport store_block
+from convgrad._cpu.conv.depthwise.state cimport Depthwise, Reach, by_rows, depthwise_of
+from convgrad._cpu.conv.epilogue cimport prefetch_output
 from convgrad._cpu.conv.plan cimport Plan
 from convgrad._cpu.kernels.simd cimport ADD, STREAM, WRITE, Mode, Run, Stencil
 from convgrad._cpu.runtime.integers cimport ceil_div, gcd
 from convgrad._cpu.runtime.team cimport raise_flag, read_flag
 from convgrad._cpu.tensor.loops cimport Loops, add_loop, begin_loops
 from convgrad._cpu.tensor.pack cimport (
-    Phase, expect_pack, fill_pack, find_phase, first_source, leaves_gaps, phase_array, phase_count, tap_offset,
+    Phase, fill_pack, find_phase, first_source, leaves_gaps, phase_array, phase_count, prefetch_pack, tap_offset,
 )
-from convgrad._cpu.tensor.prefetch cimport clear_queue, pace, stack_of
-from convgrad._cpu.tensor.prologue cimport expect_source, fetch_padded
+from convgrad._cpu.tensor.prefetch cimport clear_queue, current_prefetch, spread_prefetches
+from convgrad._cpu.tensor.prologue cimport fetch_padded, prefetch_source
 from convgrad._cpu.tensor.strided cimport (
     AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, OUT, PACK, UNPACK, WIDTH, Strided, array_at, array_in, move, move_loops,
     offset_of, pixels_of, vector_bytes,
@@ -48,7 +48,7 @@ cdef int has_read_ahead = False
 
 cdef void pack_depthwise_filter(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    cdef Strided packed = array_in(&depthwise_of(plan).filter, worker.own + depthwise_of(plan).weights_at)
+    cdef Strided packed = array_in(&depthwise_of(plan).filter, worker.local + depthwise_of(plan).weights_at)
     cdef Strided w = plan.job.w
     cdef Loops loops
     cdef int axis
@@ -61,10 +61,10 @@ cdef void pack_depthwise_filter(Worker* worker, const Box* box) noexcept nogil:
     add_loop(&loops, plan.job.geometry.out_channels, w.step[OUT], packed.step[OUT])
     add_loop(&loops, box.count[GROUP], w.step[GROUP], packed.step[GROUP])
     if by_rows(plan):
-        add_loop(&loops, plan.leaves.lanes, 0, packed.itemsize)
+        add_loop(&loops, plan.simd.lanes, 0, packed.itemsize)
     else:
         memset(packed.data, 0, plan.sums.size)
-    move_loops(plan.leaves, &loops, &w, &packed, PACK, WRITE)
+    move_loops(plan.simd, &loops, &w, &packed, PACK, WRITE)
 
 
 cdef void list_reaches(Worker* worker, Course* course, const Box* box, const Phase* phase) noexcept nogil:
@@ -72,10 +72,10 @@ cdef void list_reaches(Worker* worker, Course* course, const Box* box, const Pha
     # are listed last to first, which is the order of their cells.
     cdef const Plan* plan = worker.plan
     cdef const Depthwise* depthwise = depthwise_of(plan)
-    cdef Reach* reach = <Reach*>(worker.own + plan.at.taps)
+    cdef Reach* reach = <Reach*>(worker.local + plan.at.taps)
     cdef int64_t index, tap, first, spacing
     cdef int axis
-    course.source = array_in(&plan.pack.layout, worker.own + plan.at.pack)
+    course.source = array_in(&plan.pack.layout, worker.local + plan.at.pack)
     if depthwise.reads_in_place:
         course.source.data = plan.source.array.data + (
             box.start[BATCH] * course.source.step[BATCH] + box.start[GROUP] * course.source.step[GROUP])
@@ -130,9 +130,9 @@ cdef int64_t join_taps(const Course* course, Run* runs, int64_t longest, int64_t
 cdef int64_t list_runs(Worker* worker, Course* course, int64_t deep, int64_t down, int64_t position) noexcept nogil:
     # Gives the stencil its runs at a position of a line, and returns the position where they change.
     cdef const Plan* plan = worker.plan
-    cdef Run* joined = <Run*>(worker.own + plan.at.terms)
+    cdef Run* joined = <Run*>(worker.local + plan.at.terms)
     cdef int64_t end = course.count[DEPTH + course.along]
-    cdef int64_t count = join_taps(course, joined, plan.leaves.stencil_run, position, &end)
+    cdef int64_t count = join_taps(course, joined, plan.simd.stencil_run, position, &end)
     cdef Run* run = joined + count
     cdef int other = 3 - course.along
     cdef const Reach* plane
@@ -157,8 +157,8 @@ cdef int64_t list_runs(Worker* worker, Course* course, int64_t deep, int64_t dow
 cdef inline void slide(Worker* worker, Stencil* stencil, int64_t positions) noexcept nogil:
     cdef int64_t done
     while positions > 0:
-        stencil.ahead = stack_of(&worker.ahead)
-        done = worker.plan.leaves.stencil(stencil, positions)
+        stencil.ahead = current_prefetch(&worker.block_prefetch)
+        done = worker.plan.simd.stencil(stencil, positions)
         positions -= done
         stencil.pack += done * stencil.pack_step
         if stencil.x:
@@ -170,13 +170,13 @@ cdef inline void slide(Worker* worker, Stencil* stencil, int64_t positions) noex
 cdef void slide_line(Worker* worker, const Course* course, const int64_t* start, int64_t positions) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef const Depthwise* depthwise = depthwise_of(plan)
-    cdef int64_t lanes = plan.leaves.lanes
+    cdef int64_t lanes = plan.simd.lanes
     cdef int64_t multiple, weight
     cdef Stencil stencil
     for multiple in range(plan.job.geometry.out_channels):
         stencil = course.stencil
         weight = multiple * depthwise.filter.step[OUT] + start[GROUP] * depthwise.filter.step[GROUP]
-        stencil.weights, stencil.sums = worker.own + depthwise.weights_at + weight, worker.own + plan.sums.at + weight
+        stencil.weights, stencil.sums = worker.local + depthwise.weights_at + weight, worker.local + plan.sums.at + weight
         stencil.pack = course.source.data + offset_of(&course.source, start)
         stencil.x = course.x.data + offset_of(&course.x, start) if course.x.data else NULL
         stencil.out = course.out.data + offset_of(&course.out, start) if course.out.data else NULL
@@ -198,7 +198,7 @@ cdef inline bint is_one_row(const Plan* plan) noexcept nogil:
 
 
 cdef inline bint reads_ahead(const Worker* worker) noexcept nogil:
-    return worker.ahead.stack.rate > worker.plan.tuning.read_ahead_lines * 65536
+    return worker.block_prefetch.stack.rate > worker.plan.tuning.read_ahead_lines * 65536
 
 
 cdef void set_course(Worker* worker, Course* course, const Box* box, const Phase* phase) noexcept nogil:
@@ -213,12 +213,12 @@ cdef void set_course(Worker* worker, Course* course, const Box* box, const Phase
     stencil.tap_step = conv.stride // common * depthwise_of(plan).filter.step[axis] * (-1 if plan.pack.backward else 1)
     stencil.pack_step, stencil.x_step, stencil.out_step = (
         course.source.step[axis], course.x.step[axis], course.out.step[axis])
-    stencil.weight_step = 0 if by_rows(plan) else vector_bytes(plan.leaves)
+    stencil.weight_step = 0 if by_rows(plan) else vector_bytes(plan.simd)
     stencil.reads_ahead = reads_ahead(worker)
     if conv.dilation != common or plan.pack.axis[course.along].segments > course.period or is_one_row(plan):
         course.period = 0
     if is_one_row(plan):
-        stencil.pack_step = stencil.x_step = stencil.out_step = vector_bytes(plan.leaves)
+        stencil.pack_step = stencil.x_step = stencil.out_step = vector_bytes(plan.simd)
 
 
 cdef void follow_course(Worker* worker, Course* course) noexcept nogil:
@@ -247,18 +247,18 @@ cdef void follow_course(Worker* worker, Course* course) noexcept nogil:
 cdef void look_ahead(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef Box read = worker.next
-    clear_queue(&worker.ahead)
+    clear_queue(&worker.block_prefetch)
     if read.count[BATCH] == 0:
         return
     read.start[CHANNEL], read.count[CHANNEL] = 0, plan.ins
-    expect_pack(&worker.ahead, &plan.pack, plan.source, &read, box)
-    if plan.for_filter:
-        expect_source(&worker.ahead, &plan.job.x, &worker.next)
+    prefetch_pack(&worker.block_prefetch, &plan.pack, plan.source, &read, box)
+    if plan.for_dw:
+        prefetch_source(&worker.block_prefetch, &plan.job.x, &worker.next)
     if plan.writes_image and plan.mode != STREAM:
-        expect_result(&worker.ahead, &plan.job.sink, &worker.next)
+        prefetch_output(&worker.block_prefetch, &plan.job.output, &worker.next)
     cdef int lane_axis = WIDTH if by_rows(plan) else GROUP
-    pace(&worker.ahead, <double>pixels_of(box.count) * box.count[GROUP] * plan.job.geometry.out_channels
-         / box.count[lane_axis] * ceil_div(box.count[lane_axis], plan.leaves.lanes))
+    spread_prefetches(&worker.block_prefetch, <double>pixels_of(box.count) * box.count[GROUP] * plan.job.geometry.out_channels
+         / box.count[lane_axis] * ceil_div(box.count[lane_axis], plan.simd.lanes))
     if reads_ahead(worker) and not read_flag(&has_read_ahead):
         raise_flag(&has_read_ahead)
 
@@ -275,45 +275,45 @@ cdef void run_phase(Worker* worker, const Box* box, const Phase* phase, const St
     cdef const Plan* plan = worker.plan
     cdef const Depthwise* depthwise = depthwise_of(plan)
     cdef Strided woven = phase_array(out, phase)
-    cdef Strided gathered = array_in(&depthwise.phases, worker.own + depthwise.x_at)
+    cdef Strided gathered = array_in(&depthwise.phases, worker.local + depthwise.x_at)
     cdef Course course
     course.x, course.out, course.mode = phase_array(x, phase), woven, plan.mode if depthwise.writes_in_place else WRITE
     if depthwise.phase_bytes:
         # The phase's pixels are spaced along the lanes, so they are gathered first and spread after.
-        if plan.for_filter:
-            move(plan.leaves, &course.x, &gathered, phase.box.count, PACK, WRITE)
-        course.x, course.out = gathered, array_in(&depthwise.phases, worker.own + depthwise.phases_at)
-    if not plan.for_filter:
+        if plan.for_dw:
+            move(plan.simd, &course.x, &gathered, phase.box.count, PACK, WRITE)
+        course.x, course.out = gathered, array_in(&depthwise.phases, worker.local + depthwise.phases_at)
+    if not plan.for_dw:
         course.x.data = NULL
     if not plan.writes_image:
         course.out.data = NULL
     set_course(worker, &course, box, phase)
     follow_course(worker, &course)
     if depthwise.phase_bytes and plan.writes_image:
-        move(plan.leaves, &woven, &course.out, phase.box.count, UNPACK, WRITE)
+        move(plan.simd, &woven, &course.out, phase.box.count, UNPACK, WRITE)
 
 
 cdef void depthwise_block(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef const Depthwise* depthwise = depthwise_of(plan)
-    cdef Strided block = array_in(&plan.block, worker.own + plan.at.block)
-    cdef Strided out = array_at(&plan.job.sink.array, box.start) if depthwise.writes_in_place else block
-    cdef Strided x = array_at(&plan.job.x.array, box.start) if plan.for_filter else block
-    cdef Strided x_copy = array_in(&plan.block, worker.own + depthwise.x_at)
+    cdef Strided block = array_in(&plan.block, worker.local + plan.at.block)
+    cdef Strided out = array_at(&plan.job.output.array, box.start) if depthwise.writes_in_place else block
+    cdef Strided x = array_at(&plan.job.x.array, box.start) if plan.for_dw else block
+    cdef Strided x_copy = array_in(&plan.block, worker.local + depthwise.x_at)
     cdef Box read = box[0]
     cdef Phase phase
     cdef int64_t index
     read.start[CHANNEL], read.count[CHANNEL] = 0, plan.ins
     if not depthwise.reads_in_place:
-        fill_pack(plan.leaves, &plan.pack, plan.source, &read, worker.own + plan.at.pack, worker.filled)
+        fill_pack(plan.simd, &plan.pack, plan.source, &read, worker.local + plan.at.pack, worker.packs)
     look_ahead(worker, box)
-    if plan.for_filter and worker.fresh:
-        memset(worker.own + plan.sums.at, 0, plan.sums.size)
-    if plan.for_filter and plan.job.x.border:
+    if plan.for_dw and worker.sums_are_empty:
+        memset(worker.local + plan.sums.at, 0, plan.sums.size)
+    if plan.for_dw and plan.job.x.border:
         x = block  # which is free, as dx has a pass of its own
-        fetch_padded(plan.leaves, &plan.job.x, box, [1, 1, 1], &x)
-    elif plan.for_filter and not depthwise.reads_x_in_place and not depthwise.phase_bytes:
-        move(plan.leaves, &x, &x_copy, box.count, PACK, WRITE)
+        fetch_padded(plan.simd, &plan.job.x, box, [1, 1, 1], &x)
+    elif plan.for_dw and not depthwise.reads_x_in_place and not depthwise.phase_bytes:
+        move(plan.simd, &x, &x_copy, box.count, PACK, WRITE)
         x = x_copy
     if plan.writes_image and leaves_gaps(&plan.pack):
         memset(block.data, 0, plan.block_bytes)

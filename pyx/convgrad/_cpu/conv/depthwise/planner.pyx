@@ -4,18 +4,20 @@ from libc.stdint cimport uintptr_t
 
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.depthwise.state cimport Depthwise, Reach, by_rows, depthwise_of, has_short_sums
-from convgrad._cpu.conv.epilogue cimport Sink, is_plain
-from convgrad._cpu.conv.gemm cimport can_borrow
-from convgrad._cpu.conv.plan cimport MOST_CUTS, begin_blocks, block_extent, cut_sum, orient, share_filter, share_image
+from convgrad._cpu.conv.epilogue cimport Output, is_plain
+from convgrad._cpu.conv.gemm cimport can_read_in_place
+from convgrad._cpu.conv.plan cimport (
+    MAX_SPLITS, begin_blocks, block_extent, orient, parallelize_dw, parallelize_image, split_sum,
+)
 from convgrad._cpu.kernels.simd cimport STREAM, Run
-from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, clamp, even_size, odd_lines
+from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, balanced_size, ceil_div, clamp, padded_pitch
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.tuning cimport Tuning
-from convgrad._cpu.tensor.blocking cimport Footprint, cut_blocks, fit_blocks
+from convgrad._cpu.tensor.blocking cimport Footprint, divide_blocks, fit_blocks
 from convgrad._cpu.tensor.pack cimport lay_out_pack, leaves_gaps, shape_pack
 from convgrad._cpu.tensor.strided cimport (
     AXES, BATCH, CHANNEL, DEPTH, GROUP, GROUPS_ADJACENT, OUT, PLANAR, WIDTH, Order, Strided, is_planar, lay_out,
-    packed_array, pixels_of, real_kind, vector_bytes,
+    pixels_of, real_array, real_kind, vector_bytes,
 )
 
 cdef enum:
@@ -23,7 +25,7 @@ cdef enum:
 
 
 cdef bint is_in_lane_order(const Plan* plan, const Strided* array) noexcept nogil:
-    if array.kind != real_kind(plan.leaves):
+    if array.kind != real_kind(plan.simd):
         return False
     if by_rows(plan) and plan.pack.backward and plan.job.geometry.axis[2].stride > 1:
         return False  # a phase takes only some of a row's pixels
@@ -34,41 +36,41 @@ cdef bint is_in_lane_order(const Plan* plan, const Strided* array) noexcept nogi
 
 cdef bint has_whole_lines(const Plan* plan) noexcept nogil:
     # Whether the stencil's stores fill aligned lines, as streaming needs.
-    cdef const Strided* result = &plan.job.sink.array
+    cdef const Strided* result = &plan.job.output.array
     cdef int lane_axis = WIDTH if by_rows(plan) else GROUP
     cdef int64_t lanes = plan.blocks.extent[WIDTH] if by_rows(plan) else plan.chunk_groups
     cdef int axis
     for axis in range(AXES):
-        if axis != lane_axis and (axis != CHANNEL or plan.outs > 1) and result.step[axis] % LINE:
+        if axis != lane_axis and (axis != CHANNEL or plan.outs > 1) and result.step[axis] % CACHE_LINE:
             return False
-    return (<uintptr_t>result.data % LINE == 0 and lanes * result.itemsize % LINE == 0
-            and vector_bytes(plan.leaves) == LINE and not (by_rows(plan) and plan.blocks.parts[WIDTH] > 1))
+    return (<uintptr_t>result.data % CACHE_LINE == 0 and lanes * result.itemsize % CACHE_LINE == 0
+            and vector_bytes(plan.simd) == CACHE_LINE and not (by_rows(plan) and plan.blocks.parts[WIDTH] > 1))
 
 
 cdef void choose_store(Plan* plan) noexcept nogil:
     cdef Depthwise* depthwise = depthwise_of(plan)
-    cdef const Sink* sink = &plan.job.sink
-    depthwise.writes_in_place = (is_plain(sink) and is_in_lane_order(plan, &sink.array) and plan.ins == 1
+    cdef const Output* output = &plan.job.output
+    depthwise.writes_in_place = (is_plain(output) and is_in_lane_order(plan, &output.array) and plan.ins == 1
                                  and not leaves_gaps(&plan.pack))
-    if sink.mode == STREAM and depthwise.writes_in_place and has_whole_lines(plan):
+    if output.mode == STREAM and depthwise.writes_in_place and has_whole_lines(plan):
         plan.mode = STREAM
-    elif sink.mode == STREAM and by_rows(plan) and plan.for_filter:
+    elif output.mode == STREAM and by_rows(plan) and plan.for_dw:
         plan.mode, depthwise.writes_in_place = STREAM, False
 
 
 cdef bint can_skip_pack(const Plan* plan) noexcept nogil:
     # Without a pack the ends of a row go one pixel at a time, which only a narrow border can afford.
     cdef const Axis* across = &plan.job.geometry.axis[2]
-    return (not by_rows(plan) and can_borrow(plan, plan.source) and is_in_lane_order(plan, &plan.source.array)
-            and (plan.leaves.stencil_masks or plan.job.geometry.groups % plan.leaves.lanes == 0)
+    return (not by_rows(plan) and can_read_in_place(plan, plan.source) and is_in_lane_order(plan, &plan.source.array)
+            and (plan.simd.stencil_masks or plan.job.geometry.groups % plan.simd.lanes == 0)
             and (across.kernel <= 3 * across.stride or 16 * across.kernel < across.input))
 
 
 cdef void lay_out_weights(Plan* plan) noexcept nogil:
     cdef Depthwise* depthwise = depthwise_of(plan)
     cdef Strided* filter = &depthwise.filter
-    filter[0] = packed_array(plan.leaves, NULL)
-    cdef int64_t size = vector_bytes(plan.leaves) if by_rows(plan) else odd_lines(plan.chunk_groups * filter.itemsize)
+    filter[0] = real_array(plan.simd, NULL)
+    cdef int64_t size = vector_bytes(plan.simd) if by_rows(plan) else padded_pitch(plan.chunk_groups * filter.itemsize)
     cdef int axis
     plan.sums.layout.step[WIDTH] = size
     for axis in range(2, -1, -1):
@@ -78,11 +80,11 @@ cdef void lay_out_weights(Plan* plan) noexcept nogil:
     size *= plan.job.geometry.out_channels
     plan.sums.layout.step[GROUP] = filter.step[GROUP] = size if by_rows(plan) else filter.itemsize
     plan.sums.size = size * plan.chunk_groups if by_rows(plan) else size
-    depthwise.weights_at = carve(&plan.own_bytes, plan.sums.size)
-    plan.sums.at = carve(&plan.own_bytes, plan.sums.size if plan.for_filter else 0)
+    depthwise.weights_at = add_buffer(&plan.local_bytes, plan.sums.size)
+    plan.sums.at = add_buffer(&plan.local_bytes, plan.sums.size if plan.for_dw else 0)
 
 
-cdef double least_block_bytes(const Plan* plan) noexcept nogil:
+cdef double min_block_bytes(const Plan* plan) noexcept nogil:
     # For one group, of a block that is worth packing: whole planes if they are transposed, else twice its halo.
     cdef const Footprint* footprint = &plan.footprint
     cdef double sources = plan.ins
@@ -94,32 +96,32 @@ cdef double least_block_bytes(const Plan* plan) noexcept nogil:
         if not is_planar(&plan.source.array):
             extent = min(extent, 1 + 2 * footprint.halo[axis] / footprint.density[axis])
         sources, outputs = sources * (extent * footprint.density[axis] + footprint.halo[axis]), outputs * extent
-    return (sources + outputs) * plan.leaves.real_bytes
+    return (sources + outputs) * plan.simd.real_bytes
 
 
 cdef void size_blocks(Plan* plan, int64_t group_unit) noexcept nogil:
     # Small planes go a few at a time, for L1; anything larger is cut to a share of L2.
     cdef const Tuning* tuning = plan.tuning
     cdef bint rows = by_rows(plan)
-    cdef int64_t size = plan.leaves.real_bytes
-    cdef int64_t weight_bytes = plan.taps * plan.job.geometry.out_channels * (vector_bytes(plan.leaves) if rows
+    cdef int64_t size = plan.simd.real_bytes
+    cdef int64_t weight_bytes = plan.taps * plan.job.geometry.out_channels * (vector_bytes(plan.simd) if rows
                                                                               else size)
     cdef double budget = cache_size(2) * (tuning.depthwise_rows_l2 if rows else tuning.depthwise_block_l2)
     cdef double plane_bytes = <double>pixels_of(plan.blocks.size) / plan.blocks.size[BATCH] * size * (plan.ins
                                                                                                       + plan.outs)
-    cdef int64_t most_groups = <int64_t>(tuning.depthwise_weights_l2 * cache_size(2)) // weight_bytes
+    cdef int64_t max_groups = <int64_t>(tuning.depthwise_weights_l2 * cache_size(2)) // weight_bytes
     if rows:
-        most_groups = min(most_groups, <int64_t>(budget / plane_bytes))
+        max_groups = min(max_groups, <int64_t>(budget / plane_bytes))
     if depthwise_of(plan).reads_in_place:
         # No halo is copied, so a block is a few whole rows, which are the best to prefetch. Its pixels stay whole too:
         # the hardware would fetch the channels beside a chunk as well.
         plan.footprint.halo[:] = [0, 0, 0]
         budget /= 2
     else:
-        most_groups = min(most_groups, tuning.depthwise_chunk_channels)
+        max_groups = min(max_groups, tuning.depthwise_chunk_channels)
         if not rows:
-            most_groups = min(most_groups, <int64_t>(budget / least_block_bytes(plan)) // group_unit * group_unit)
-    plan.chunk_groups = even_size(plan.job.geometry.groups, most_groups, group_unit)
+            max_groups = min(max_groups, <int64_t>(budget / min_block_bytes(plan)) // group_unit * group_unit)
+    plan.chunk_groups = balanced_size(plan.job.geometry.groups, max_groups, group_unit)
     plan.footprint.per_source = plan.chunk_groups * plan.ins * size
     plan.footprint.per_output = plan.chunk_groups * plan.outs * size
     if rows and plan.chunk_groups <= group_unit:
@@ -127,18 +129,18 @@ cdef void size_blocks(Plan* plan, int64_t group_unit) noexcept nogil:
     fit_blocks(&plan.blocks, &plan.footprint, max(budget, 8.0 * plan.taps * plan.footprint.per_source))
 
 
-cdef void cut_sums(Plan* plan, int64_t threads, int64_t group_unit) noexcept nogil:
+cdef void split_sums(Plan* plan, int64_t threads, int64_t group_unit) noexcept nogil:
     # One lane of a sum takes a term from each pixel, or from each vector of a row.
-    cdef int64_t lanes = plan.leaves.lanes if by_rows(plan) else 1
+    cdef int64_t lanes = plan.simd.lanes if by_rows(plan) else 1
     while pixels_of(plan.blocks.extent) > LONGEST_SUM * max(lanes // 2, 1):
-        cut_blocks(&plan.blocks, &plan.footprint, 1.3)
-    cut_sum(plan, <double>pixels_of(plan.blocks.size) / (4 * lanes if by_rows(plan) else 1),
+        divide_blocks(&plan.blocks, &plan.footprint, 1.3)
+    split_sum(plan, <double>pixels_of(plan.blocks.size) / (4 * lanes if by_rows(plan) else 1),
             ceil_div(plan.job.geometry.groups, group_unit))
     if by_rows(plan):
         # These read across a plane's edge, so whether a sum is finite depends on the chunk.
-        threads = clamp(<int64_t>min(plan.cycles / plan.tuning.cut_cycles, 1e9), 1, MOST_CUTS)
-    share_filter(plan, threads, group_unit, plan.outs, plan.chunk_rows)
-    plan.sums.lanes, plan.sums.stretch = lanes, max(1, lanes * 512 // pixels_of(plan.blocks.extent))
+        threads = clamp(<int64_t>min(plan.cycles / plan.tuning.split_cycles, 1e9), 1, MAX_SPLITS)
+    parallelize_dw(plan, threads, group_unit, plan.outs, plan.chunk_rows)
+    plan.sums.lanes, plan.sums.blocks_per_flush = lanes, max(1, lanes * 512 // pixels_of(plan.blocks.extent))
 
 
 cdef void carve_blocks(Plan* plan) noexcept nogil:
@@ -152,18 +154,18 @@ cdef void carve_blocks(Plan* plan) noexcept nogil:
     if depthwise.reads_in_place:
         plan.pack.layout = plan.source.array
     else:
-        plan.at.pack = carve(&plan.own_bytes,
-                             lay_out_pack(&plan.pack, &plan.block, order, extent, plan.leaves.lanes) + LINE)
+        plan.at.pack = add_buffer(&plan.local_bytes,
+                             lay_out_pack(&plan.pack, &plan.block, order, extent, plan.simd.lanes) + CACHE_LINE)
     extent[CHANNEL] = plan.outs
-    plan.block_bytes = lay_out(&plan.block, order, extent, 1 if by_rows(plan) else plan.leaves.lanes)
-    plan.at.block = carve(&plan.own_bytes, plan.block_bytes)
-    depthwise.x_at = carve(&plan.own_bytes, plan.block_bytes if plan.for_filter else 0)
+    plan.block_bytes = lay_out(&plan.block, order, extent, 1 if by_rows(plan) else plan.simd.lanes)
+    plan.at.block = add_buffer(&plan.local_bytes, plan.block_bytes)
+    depthwise.x_at = add_buffer(&plan.local_bytes, plan.block_bytes if plan.for_dw else 0)
     if by_rows(plan) and plan.pack.backward and axes[2].stride > 1:
         for axis in range(3):
             extent[DEPTH + axis] = ceil_div(extent[DEPTH + axis], axes[axis].stride)
         depthwise.phases = plan.block
         depthwise.phase_bytes = lay_out(&depthwise.phases, order, extent, 1)
-        depthwise.phases_at = carve(&plan.own_bytes, depthwise.phase_bytes)
+        depthwise.phases_at = add_buffer(&plan.local_bytes, depthwise.phase_bytes)
 
 
 cdef int64_t band_size(const Plan* plan, int64_t group_unit) noexcept nogil:
@@ -172,36 +174,36 @@ cdef int64_t band_size(const Plan* plan, int64_t group_unit) noexcept nogil:
     cdef int64_t kernel_rows = plan.taps // axes[2].kernel // (axes[0].stride * axes[1].stride)
     if by_rows(plan) or depthwise_of(plan).reads_in_place or kernel_rows <= 3:
         return plan.chunk_groups
-    cdef int64_t group_bytes = plan.leaves.real_bytes * (kernel_rows * plan.blocks.extent[WIDTH] + 2 * plan.taps)
+    cdef int64_t group_bytes = plan.simd.real_bytes * (kernel_rows * plan.blocks.extent[WIDTH] + 2 * plan.taps)
     cdef int64_t most = <int64_t>(plan.tuning.depthwise_band_l1 * cache_size(1)) // group_bytes
-    return even_size(plan.chunk_groups, most // group_unit * group_unit, group_unit)
+    return balanced_size(plan.chunk_groups, most // group_unit * group_unit, group_unit)
 
 
 cdef void plan_depthwise(Plan* plan, int64_t threads) noexcept nogil:
     cdef Depthwise* depthwise = depthwise_of(plan)
     cdef const Axis* axes = plan.job.geometry.axis
-    cdef int64_t group_unit = LINE // plan.leaves.real_bytes
-    cdef int64_t quantum[3]
+    cdef int64_t group_unit = CACHE_LINE // plan.simd.real_bytes
+    cdef int64_t alignment[3]
     cdef int axis
-    if plan.for_filter:  # both gradients come from one pack of dy
+    if plan.for_dw:  # both gradients come from one pack of dy
         orient(plan, True)
-        plan.writes_image = plan.job.wants_image and not plan.job.sink.border and has_short_sums(plan)
+        plan.writes_image = plan.job.wants_image and not plan.job.output.border and has_short_sums(plan)
     if by_rows(plan):  # channels that share their lines are read and written together
         group_unit = 1 if is_planar(&plan.source.array) else min(group_unit, plan.job.geometry.groups)
     for axis in range(3):
-        quantum[axis] = axes[axis].stride if plan.pack.backward else 1
-    begin_blocks(plan, plan.pack.backward, quantum)
+        alignment[axis] = axes[axis].stride if plan.pack.backward else 1
+    begin_blocks(plan, plan.pack.backward, alignment)
     depthwise.reads_in_place = can_skip_pack(plan)
-    depthwise.reads_x_in_place = plan.for_filter and is_in_lane_order(plan, &plan.job.x.array)
+    depthwise.reads_x_in_place = plan.for_dw and is_in_lane_order(plan, &plan.job.x.array)
     size_blocks(plan, group_unit)
-    if plan.for_filter:
-        cut_sums(plan, threads, group_unit)
+    if plan.for_dw:
+        split_sums(plan, threads, group_unit)
     else:
-        share_image(plan, threads, group_unit, plan.outs)
+        parallelize_image(plan, threads, group_unit, plan.outs)
     carve_blocks(plan)
     if plan.writes_image:
         choose_store(plan)
     lay_out_weights(plan)
     plan.panel = band_size(plan, group_unit)
-    plan.at.taps = carve(&plan.own_bytes, (axes[0].kernel + axes[1].kernel + axes[2].kernel) * sizeof(Reach))
-    plan.at.terms = carve(&plan.own_bytes, 2 * plan.taps * sizeof(Run))
+    plan.at.taps = add_buffer(&plan.local_bytes, (axes[0].kernel + axes[1].kernel + axes[2].kernel) * sizeof(Reach))
+    plan.at.terms = add_buffer(&plan.local_bytes, 2 * plan.taps * sizeof(Run))

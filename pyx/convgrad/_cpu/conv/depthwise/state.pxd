@@ -5,7 +5,7 @@ from convgrad._cpu.tensor.strided cimport Strided
 
 
 cdef enum:
-    MOST_SUMMED_WEIGHTS = 4096
+    MAX_SUMMED_WEIGHTS = 4096
 
 # The variants: what the lanes of a vector hold.
 cdef enum:
@@ -34,4 +34,4 @@ cdef inline bint by_rows(const Plan* plan) noexcept nogil:
 
 cdef inline bint has_short_sums(const Plan* plan) noexcept nogil:
     # The stencil sums an entry of y or dx in one run.
-    return <double>plan.job.geometry.out_channels * plan.taps <= MOST_SUMMED_WEIGHTS
+    return <double>plan.job.geometry.out_channels * plan.taps <= MAX_SUMMED_WEIGHTS

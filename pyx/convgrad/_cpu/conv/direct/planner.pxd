@@ -4,5 +4,5 @@ from convgrad._cpu.conv.plan cimport Plan
 
 
 cdef void plan_direct(Plan* plan, int64_t threads) noexcept nogil
-cdef void plan_direct_companion(Plan* plan, const int64_t* extent) noexcept nogil
-cdef void plan_direct_filter(Plan* plan, int64_t threads) noexcept nogil
+cdef void plan_direct_fused_dx(Plan* plan, const int64_t* extent) noexcept nogil
+cdef void plan_direct_dw(Plan* plan, int64_t threads) noexcept nogil

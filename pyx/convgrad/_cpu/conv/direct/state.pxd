@@ -28,7 +28,7 @@ cdef inline Direct* direct_of(const Plan* plan) noexcept nogil:
 
 
 cdef inline int64_t outs_per_vector(const Plan* plan) noexcept nogil:
-    return plan.leaves.lanes if plan.variant == CHANNEL_LANES else 1
+    return plan.simd.lanes if plan.variant == CHANNEL_LANES else 1
 
 
 cdef inline int64_t summed_channels(const Plan* plan) noexcept nogil:

@@ -6,20 +6,20 @@ depend on the threads.
 
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.direct.state cimport direct_of
-from convgrad._cpu.conv.plan cimport RUN_TERMS, phase_length, phases_of
+from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, phase_length, phases_of
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp, floor_div
 from convgrad._cpu.tensor.pack cimport PackAxis, first_source
 from convgrad._cpu.tensor.strided cimport DEPTH
 
 cdef enum:
-    MOST_TAPS = 1024  # along an axis, for counting them to be cheap
+    MAX_TAPS = 1024  # along an axis, for counting them to be cheap
 
 
 cdef double useful_share(const Axis* conv, bint backward) noexcept nogil:
     # Of the products along an axis, those that take no padding.
     cdef double useful = 0
     cdef int64_t tap, shift
-    if not 1 < conv.kernel <= MOST_TAPS or conv.input == 0:
+    if not 1 < conv.kernel <= MAX_TAPS or conv.input == 0:
         return 1
     for tap in range(conv.kernel):
         shift = conv.before - tap * conv.dilation
@@ -35,7 +35,7 @@ cdef double choose_strips(const Plan* plan, int* cut_axes) noexcept nogil:
     cdef double lengths[3]
     cdef double least = plan.tuning.strips_share
     cdef double terms = <double>plan.ins * plan.taps / (phases_of(&plan.job.geometry) if plan.pack.backward else 1)
-    cdef double vectors = ceil_div(plan.outs, plan.leaves.lanes)
+    cdef double vectors = ceil_div(plan.outs, plan.simd.lanes)
     cdef double share, rows
     cdef int axis, subset
     for axis in range(3):
@@ -54,7 +54,7 @@ cdef double choose_strips(const Plan* plan, int* cut_axes) noexcept nogil:
                 share *= shares[axis]
             else:
                 rows *= lengths[axis]
-        share += share * idle_rows / rows + plan.tuning.strip_start_products / (rows * vectors * min(terms, RUN_TERMS))
+        share += share * idle_rows / rows + plan.tuning.strip_start_products / (rows * vectors * min(terms, MAX_RUN_TERMS))
         share += (1 - share) * plan.tuning.transposing_terms / (terms + plan.tuning.transposing_terms)
         if share < least:
             least, cut_axes[0] = share, subset

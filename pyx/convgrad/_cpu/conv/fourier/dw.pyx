@@ -35,7 +35,7 @@ cdef double LAST_IMBALANCE = 64  # and at which it is once it has been cleared
 cdef double CARE_WORTHWHILE = 4  # transforms that a plain sum must outlast, for the next block to be looked at
 
 cdef enum:
-    MOST_TRIES = 8  # taps: with few cells other than 0, one tap's products may all be small by chance
+    MAX_TRIES = 8  # taps: with few cells other than 0, one tap's products may all be small by chance
     TAPS_PER_TRY = 128  # so that the tries take little beside a plain sum
     SAMPLE_RUN = 64  # cells
     SAMPLED_EVERY = 23  # runs: a prime, so that the samples do not line up in a column
@@ -47,15 +47,15 @@ cdef struct Energies:
 
 
 cdef inline char* x_cells(const Worker* worker) noexcept nogil:
-    return worker.own + fourier_of(worker.plan).x_cells_at
+    return worker.local + fourier_of(worker.plan).x_cells_at
 
 
 cdef inline char* dy_cells(const Worker* worker) noexcept nogil:
-    return worker.own + fourier_of(worker.plan).cells_at
+    return worker.local + fourier_of(worker.plan).cells_at
 
 
 cdef inline Notes* notes_of(const Worker* worker) noexcept nogil:
-    return <Notes*>(worker.own + fourier_of(worker.plan).notes_at)
+    return <Notes*>(worker.local + fourier_of(worker.plan).notes_at)
 
 
 cdef inline FilterPart part_of(const Worker* worker) noexcept nogil:
@@ -64,8 +64,8 @@ cdef inline FilterPart part_of(const Worker* worker) noexcept nogil:
 
 cdef bint is_balanced(const Plan* plan, const Energies* energies, double imbalance) noexcept nogil:
     # Sums that may have overflowed or underflowed prove nothing. Transforms wider than the data allow for far more.
-    cdef double largest = 1e30 if plan.leaves.real_bytes == 4 else 1e140
-    cdef double leeway = error_bound(plan.leaves) / BOUND_OVER_NOISE / transform_noise(plan)
+    cdef double largest = 1e30 if plan.simd.real_bytes == 4 else 1e140
+    cdef double leeway = error_bound(plan.simd) / BOUND_OVER_NOISE / transform_noise(plan)
     return (1 / largest < energies.x < largest and 1 / largest < energies.dy < largest
             and 1 / largest < energies.products < largest
             and energies.x * energies.dy <= (imbalance * leeway * leeway * energies.products
@@ -75,8 +75,8 @@ cdef bint is_balanced(const Plan* plan, const Energies* energies, double imbalan
 cdef double factor_to_one(const Plan* plan, char* cells) noexcept nogil:
     # A power of 2 that brings the peak near to 1, or 0 if there are only zeros.
     cdef int unused
-    cdef double peak = plan.leaves.peak_below(cells, cell_count(plan), INFINITY, &unused)
-    cdef int most = 126 if plan.leaves.real_bytes == 4 else 1022
+    cdef double peak = plan.simd.peak_below(cells, cell_count(plan), INFINITY, &unused)
+    cdef int most = 126 if plan.simd.real_bytes == 4 else 1022
     cdef int exponent
     frexp(peak, &exponent)
     return ldexp(1, clamp(-exponent, -most, most)) if peak else 0
@@ -85,30 +85,30 @@ cdef double factor_to_one(const Plan* plan, char* cells) noexcept nogil:
 cdef void clear_unmet(Worker* worker, const FilterPart* part) noexcept nogil:
     # Makes each value 0 that meets only zeros of the other operand.
     cdef const Plan* plan = worker.plan
-    cdef uint64_t* marks = marks_in(plan, worker.own, 0)
+    cdef uint64_t* marks = marks_in(plan, worker.local, 0)
     cdef int64_t cells = cell_count(plan)
-    plan.leaves.mark_from(marks, dy_cells(worker), cells, smallest_real(plan))
+    plan.simd.mark_from(marks, dy_cells(worker), cells, smallest_real(plan))
     mark_cells_read(plan, part, marks)
-    plan.leaves.keep_marked(x_cells(worker), marks, cells)
-    plan.leaves.mark_from(marks, x_cells(worker), cells, smallest_real(plan))
+    plan.simd.keep_marked(x_cells(worker), marks, cells)
+    plan.simd.mark_from(marks, x_cells(worker), cells, smallest_real(plan))
     mark_readers(plan, part, marks)
-    plan.leaves.keep_marked(dy_cells(worker), marks, cells)
+    plan.simd.keep_marked(dy_cells(worker), marks, cells)
 
 
 cdef bint balances_at_some_tap(Worker* worker, const FilterPart* part, Energies energies,
                                const double* factors) noexcept nogil:
     # Tries taps along the filter's diagonal.
     cdef const Plan* plan = worker.plan
-    cdef int64_t tries = clamp(part.taps // TAPS_PER_TRY, 2, MOST_TRIES)
+    cdef int64_t tries = clamp(part.taps // TAPS_PER_TRY, 2, MAX_TRIES)
     cdef int64_t tried, offset
     cdef int axis
     for tried in range(tries):
         offset = 0
         for axis in range(3):
             offset += part.kernel[axis] * tried // tries * plan.pack.layout.step[DEPTH + axis]
-        energies.products = plan.leaves.product_energy(
+        energies.products = plan.simd.product_energy(
             x_cells(worker) + offset, dy_cells(worker),
-            cell_count(plan) - round_up(offset // plan.leaves.real_bytes, 64), factors)
+            cell_count(plan) - round_up(offset // plan.simd.real_bytes, 64), factors)
         if is_balanced(plan, &energies, LAST_IMBALANCE):
             return True
     return False
@@ -116,55 +116,55 @@ cdef bint balances_at_some_tap(Worker* worker, const FilterPart* part, Energies 
 
 cdef bint stays_in_range(const Plan* plan, const double* factors) noexcept nogil:
     # A spectrum can reach its peak times the number of cells.
-    cdef double least = cell_count(plan) / (1e38 if fourier_of(plan).leaves.real_bytes == 4 else 1e308)
+    cdef double least = cell_count(plan) / (1e38 if fourier_of(plan).simd.real_bytes == 4 else 1e308)
     return min(factors[0], factors[1], factors[0] * factors[1] / cell_count(plan)) > least
 
 
 cdef bint can_round(const Plan* plan, const Energies* energies, const double* factors) noexcept nogil:
     # The noise of a correlation is at most a share of the product of its operands' norms, and adds up over the blocks.
-    cdef double blocks = min(ceil_div(plan.blocks.count, plan.cuts), plan.sums.stretch)
+    cdef double blocks = min(ceil_div(plan.blocks.count, plan.splits), plan.sums.blocks_per_flush)
     return sqrt(energies.x * energies.dy) * blocks / factors[0] / factors[1] < largest_rounded(plan)
 
 
 cdef void fill_dy(Worker* worker, const Box* box) noexcept nogil:
     cdef Pack plain = worker.plan.pack
     shape_plain_pack(&plain, worker.plan.job.geometry.axis)
-    fill_tiles(worker.plan, &plain, &worker.plan.job.dy, box, dy_cells(worker), worker.filled)
+    fill_tiles(worker.plan, &plain, &worker.plan.job.dy, box, dy_cells(worker), worker.packs)
 
 
 cdef void fill_x(Worker* worker, const FilterPart* part, const Box* box, char* cells) noexcept nogil:
     cdef Box read = box[0]
     read.start[CHANNEL] = worker.first_row // worker.plan.taps
-    fill_tiles(worker.plan, &part.pack, &worker.plan.job.x, &read, cells, worker.filled)
+    fill_tiles(worker.plan, &part.pack, &worker.plan.job.x, &read, cells, worker.packs)
 
 
 cdef inline bint holds_whole_numbers(const Plan* plan, const char* cells) noexcept nogil:
-    return plan.job.dw_pattern == WHOLE_NUMBERS and not plan.leaves.summarize(cells, cell_count(plan)).has_fraction
+    return plan.job.dw_pattern == WHOLE_NUMBERS and not plan.simd.summarize(cells, cell_count(plan)).has_fraction
 
 
 cdef inline double transform_dy(Worker* worker) noexcept nogil:
     # Returns the sum of its squares, which by Parseval's theorem the spectrum has too.
     cdef const Fourier* fourier = fourier_of(worker.plan)
-    return transform(worker.plan, TO_SPECTRUM, dy_cells(worker), worker.own + fourier.spectrum_at, worker.shared,
-                     worker.own) / point_count(fourier)
+    return transform(worker.plan, TO_SPECTRUM, dy_cells(worker), worker.local + fourier.spectrum_at, worker.shared,
+                     worker.local) / point_count(fourier)
 
 
 cdef void correlate_x(Worker* worker, char* cells, bint is_whole) noexcept nogil:
     cdef const Fourier* fourier = fourier_of(worker.plan)
     if not worker.has_transformed:
-        memset(worker.own + fourier.sums_at, 0, fourier.spectrum_bytes)
+        memset(worker.local + fourier.sums_at, 0, fourier.spectrum_bytes)
     worker.has_transformed = True
     notes_of(worker).all_are_whole &= is_whole
-    transform(worker.plan, CORRELATE, cells, worker.own + fourier.spectrum_at, worker.shared, worker.own)
+    transform(worker.plan, CORRELATE, cells, worker.local + fourier.spectrum_at, worker.shared, worker.local)
 
 
 cdef void add_plainly(Worker* worker, const FilterPart* part, const Box* box) noexcept nogil:
     # For finite tiles. Under a short filter, care that turns out to be in vain would cost too much for every block.
     cdef const Plan* plan = worker.plan
-    cdef uint64_t* marks = marks_in(plan, worker.own, 0)
-    plan.leaves.mark_from(marks, dy_cells(worker), cell_count(plan), smallest_real(plan))
+    cdef uint64_t* marks = marks_in(plan, worker.local, 0)
+    plan.simd.mark_from(marks, dy_cells(worker), cell_count(plan), smallest_real(plan))
     correlate_plainly(worker, part, box, marks)
-    cdef double cycles = <double>count_marks(marks, word_count(plan)) / plan.leaves.lanes * part.taps
+    cdef double cycles = <double>count_marks(marks, word_count(plan)) / plan.simd.lanes * part.taps
     notes_of(worker).needs_plain_sum = 1 < cycles / fourier_of(plan).transform_cycles < CARE_WORTHWHILE
 
 
@@ -173,8 +173,8 @@ cdef void add_with_care(Worker* worker, const FilterPart* part, const Box* box) 
     cdef double factors[2]
     fill_x(worker, part, box, x_cells(worker))
     fill_dy(worker, box)
-    if not (plan.leaves.all_finite(x_cells(worker), cell_count(plan))
-            and plan.leaves.all_finite(dy_cells(worker), cell_count(plan))):
+    if not (plan.simd.all_finite(x_cells(worker), cell_count(plan))
+            and plan.simd.all_finite(dy_cells(worker), cell_count(plan))):
         correlate_plainly(worker, part, box, NULL)
         return
     clear_unmet(worker, part)
@@ -182,8 +182,8 @@ cdef void add_with_care(Worker* worker, const FilterPart* part, const Box* box) 
     if not factors[1]:
         return
     cdef bint is_whole = holds_whole_numbers(plan, x_cells(worker)) and holds_whole_numbers(plan, dy_cells(worker))
-    cdef Energies energies = Energies(plan.leaves.energy(x_cells(worker), cell_count(plan), factors[0]),
-                                      plan.leaves.energy(dy_cells(worker), cell_count(plan), factors[1]), 0)
+    cdef Energies energies = Energies(plan.simd.energy(x_cells(worker), cell_count(plan), factors[0]),
+                                      plan.simd.energy(dy_cells(worker), cell_count(plan), factors[1]), 0)
     if (stays_in_range(plan, factors) and (not is_whole or can_round(plan, &energies, factors))
             and balances_at_some_tap(worker, part, energies, factors)):
         transform_dy(worker)
@@ -195,7 +195,7 @@ cdef void add_with_care(Worker* worker, const FilterPart* part, const Box* box) 
 cdef int64_t take_sample(const Plan* plan, char* sample, const char* cells) noexcept nogil:
     # Returns its length.
     cdef int64_t runs = ceil_div(cell_count(plan), SAMPLE_RUN * SAMPLED_EVERY)
-    cdef int64_t size = SAMPLE_RUN * plan.leaves.real_bytes
+    cdef int64_t size = SAMPLE_RUN * plan.simd.real_bytes
     cdef int64_t run
     for run in range(runs):
         memcpy(sample + run * size, cells + run * SAMPLED_EVERY * size, size)
@@ -212,14 +212,14 @@ cdef bint add_if_balanced(Worker* worker, const FilterPart* part, const Box* box
     fill_dy(worker, box)
     cdef bint is_whole = holds_whole_numbers(plan, cells)
     cdef int64_t sampled = take_sample(plan, dy_sample, cells)
-    cdef char* x_sample = dy_sample + sampled * plan.leaves.real_bytes
-    if not 0 < plan.leaves.energy(dy_sample, sampled, 1) < INFINITY:  # spares a transform that would be in vain
+    cdef char* x_sample = dy_sample + sampled * plan.simd.real_bytes
+    if not 0 < plan.simd.energy(dy_sample, sampled, 1) < INFINITY:  # spares a transform that would be in vain
         return False
     energies.dy = transform_dy(worker)
     fill_x(worker, part, box, cells)
-    energies.x = plan.leaves.energy(cells, cell_count(plan), 1)
+    energies.x = plan.simd.energy(cells, cell_count(plan), 1)
     take_sample(plan, x_sample, cells)
-    energies.products = plan.leaves.product_energy(x_sample, dy_sample, sampled, ones)
+    energies.products = plan.simd.product_energy(x_sample, dy_sample, sampled, ones)
     is_whole = is_whole and holds_whole_numbers(plan, cells)
     if not is_balanced(plan, &energies, FIRST_IMBALANCE * SAMPLED_EVERY) or (
             is_whole and not can_round(plan, &energies, ones)):
@@ -229,10 +229,10 @@ cdef bint add_if_balanced(Worker* worker, const FilterPart* part, const Box* box
 
 
 cdef void correlate_block(Worker* worker, const Box* box) noexcept nogil:
-    # Once a block has needed care, so will most of its piece's others.
+    # Once a block has needed care, so will most of its task's others.
     cdef FilterPart part = part_of(worker)
     cdef Notes* notes = notes_of(worker)
-    if worker.fresh:
+    if worker.sums_are_empty:
         notes[0] = Notes(all_are_whole=True, needs_care=False, needs_plain_sum=False)
     if notes.needs_plain_sum:
         fill_x(worker, &part, box, x_cells(worker))
@@ -243,18 +243,18 @@ cdef void correlate_block(Worker* worker, const Box* box) noexcept nogil:
         add_with_care(worker, &part, box)
 
 
-cdef void collect_filter(Worker* worker, const Box* _box) noexcept nogil:
+cdef void collect_dw(Worker* worker, const Box* _box) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef const Fourier* fourier = fourier_of(plan)
     cdef FilterPart part = part_of(worker)
-    cdef Strided tile = half_array(plan, worker.own + plan.at.pack, 0)
-    cdef Strided sums = array_in(&plan.block, worker.own + plan.sums.at)
+    cdef Strided tile = half_array(plan, worker.local + plan.at.pack, 0)
+    cdef Strided sums = array_in(&plan.block, worker.local + plan.sums.at)
     cdef Box taps
     taps.count[:] = [1, 1, 1, part.kernel[0], part.kernel[1], part.kernel[2]]
-    transform(plan, FROM_SPECTRUM, tile.data, worker.own + fourier.spectrum_at, worker.shared, worker.own)
+    transform(plan, FROM_SPECTRUM, tile.data, worker.local + fourier.spectrum_at, worker.shared, worker.local)
     if notes_of(worker).all_are_whole:
-        fourier.leaves.round_to_whole(tile.data, round_up(part.reach + 1, 64), 1)
-    narrow_results(plan, worker.own)
+        fourier.simd.round_to_whole(tile.data, round_up(part.reach + 1, 64), 1)
+    narrow_results(plan, worker.local)
     memset(sums.data, 0, plan.sums.size)  # the last part may be short
     lay_out(&sums, PLANAR, taps.count, 1)
-    move(plan.leaves, &tile, &sums, taps.count, PACK, WRITE)
+    move(plan.simd, &tile, &sums, taps.count, PACK, WRITE)

@@ -17,14 +17,14 @@ cdef void store_tiles(Worker* worker, const Box* box) noexcept nogil:
     cdef Box tile
     cdef int half
     for half in range(2):
-        tile, results = half_of(worker.plan, box, half), half_array(worker.plan, worker.own + worker.plan.at.pack, half)
+        tile, results = half_of(worker.plan, box, half), half_array(worker.plan, worker.local + worker.plan.at.pack, half)
         if pixels_of(tile.count):
             store_block(worker, &tile, &results)
 
 
 cdef void make_channel(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    cdef Strided block = array_in(&plan.block, worker.own + plan.at.block)
+    cdef Strided block = array_in(&plan.block, worker.local + plan.at.block)
     cdef int64_t spectra = plan.ins * fourier_of(plan).parts
     cdef int64_t first = (box.start[GROUP] * plan.outs + box.start[CHANNEL]) * spectra
     cdef Progress progress = EMPTY

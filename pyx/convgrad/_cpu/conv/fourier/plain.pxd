@@ -1,8 +1,8 @@
 from libc.stdint cimport int64_t, uint64_t
 
 from convgrad._cpu.conv.fourier.tiles cimport FilterPart
-from convgrad._cpu.conv.plan cimport RUN_TERMS, Worker
-from convgrad._cpu.runtime.integers cimport LINE
+from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, Worker
+from convgrad._cpu.runtime.integers cimport CACHE_LINE
 from convgrad._cpu.tensor.strided cimport Box, Strided
 
 
@@ -11,10 +11,10 @@ cdef enum:
 
 # A thread's tables for the leaves of kernels/taps.h.
 cdef struct TapTables:
-    char sums[BATCH_VECTORS * LINE]  # no vector is longer than a line
+    char sums[BATCH_VECTORS * CACHE_LINE]  # no vector is longer than a line
     int64_t places[BATCH_VECTORS]
-    int64_t offsets[RUN_TERMS]
-    double weights[RUN_TERMS]  # as reals
+    int64_t offsets[MAX_RUN_TERMS]
+    double weights[MAX_RUN_TERMS]  # as reals
 
 cdef void filter_plainly(Worker* worker, const FilterPart* part, const Strided* w, const uint64_t* marks) noexcept nogil
 cdef void correlate_plainly(Worker* worker, const FilterPart* part, const Box* box,

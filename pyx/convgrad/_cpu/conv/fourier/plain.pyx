@@ -12,12 +12,12 @@ from convgrad._cpu.tensor.strided cimport DEPTH, HEIGHT, WIDTH, pixels_of, read_
 
 
 cdef inline TapTables* tables_of(const Worker* worker) noexcept nogil:
-    return <TapTables*>(worker.own + fourier_of(worker.plan).tables_at)
+    return <TapTables*>(worker.local + fourier_of(worker.plan).tables_at)
 
 
 cdef int64_t list_taps(int64_t* offsets, const FilterPart* part, const Strided* array, int64_t first) noexcept nogil:
     # The offsets in an array of a run of the taps. Returns how many it has.
-    cdef int64_t count = min(part.taps - first, <int64_t>RUN_TERMS)
+    cdef int64_t count = min(part.taps - first, <int64_t>MAX_RUN_TERMS)
     cdef int64_t across = first % part.kernel[2]
     cdef int64_t down = first // part.kernel[2] % part.kernel[1]
     cdef int64_t deep = first // part.kernel[2] // part.kernel[1]
@@ -35,18 +35,18 @@ cdef int64_t list_taps(int64_t* offsets, const FilterPart* part, const Strided* 
 cdef void filter_batch(Worker* worker, const FilterPart* part, const Strided* w, int64_t vectors) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef TapTables* tables = tables_of(worker)
-    cdef char* cells = worker.own + fourier_of(plan).cells_at
-    cdef TapSums task = TapSums(&tables.sums[0], cells, &tables.places[0], vectors, <char*>tables.weights,
+    cdef char* cells = worker.local + fourier_of(plan).cells_at
+    cdef TapSums args = TapSums(&tables.sums[0], cells, &tables.places[0], vectors, <char*>tables.weights,
                                 &tables.offsets[0], 0, WRITE, False)
-    cdef int64_t size = vector_bytes(plan.leaves)
+    cdef int64_t size = vector_bytes(plan.simd)
     cdef int64_t first = 0
     cdef int64_t index
     while first < part.taps and keep_going(worker.team, worker.thread):
         for index in range(list_taps(tables.offsets, part, w, first)):
-            set_real(plan.leaves, <char*>tables.weights, index, read_scalar(w.data + tables.offsets[index], w.kind))
-        task.taps = list_taps(tables.offsets, part, &plan.pack.layout, first)
-        plan.leaves.sum_taps(&task)
-        first, task.mode = first + task.taps, ADD
+            set_real(plan.simd, <char*>tables.weights, index, read_scalar(w.data + tables.offsets[index], w.kind))
+        args.taps = list_taps(tables.offsets, part, &plan.pack.layout, first)
+        plan.simd.sum_taps(&args)
+        first, args.mode = first + args.taps, ADD
     for index in range(vectors):
         memcpy(cells + tables.places[index], &tables.sums[index * size], size)
 
@@ -60,9 +60,9 @@ cdef void filter_plainly(Worker* worker, const FilterPart* part, const Strided* 
     cdef uint64_t vectors
     cdef int64_t word
     for word in range(word_count(plan)):
-        vectors = marked_vectors(marks[word], plan.leaves.lanes)
+        vectors = marked_vectors(marks[word], plan.simd.lanes)
         while vectors:
-            places[listed] = (64 * word + trailing_zeros(vectors)) * plan.leaves.real_bytes
+            places[listed] = (64 * word + trailing_zeros(vectors)) * plan.simd.real_bytes
             listed, vectors = listed + 1, vectors & (vectors - 1)
             if listed == BATCH_VECTORS:
                 filter_batch(worker, part, w, listed)
@@ -75,14 +75,14 @@ cdef void correlate_batch(Worker* worker, const FilterPart* part, int64_t vector
     cdef const Plan* plan = worker.plan
     cdef const Fourier* fourier = fourier_of(plan)
     cdef TapTables* tables = tables_of(worker)
-    cdef TapDots task = TapDots(NULL, worker.own + fourier.x_cells_at, worker.own + fourier.cells_at,
+    cdef TapDots args = TapDots(NULL, worker.local + fourier.x_cells_at, worker.local + fourier.cells_at,
                                 &tables.places[0], vectors, lanes, &tables.offsets[0], 0)
     cdef int64_t first = 0
     while vectors and first < part.taps and keep_going(worker.team, worker.thread):
-        task.sums = plain_sums(worker) + first * plan.leaves.real_bytes
-        task.taps = list_taps(tables.offsets, part, &plan.pack.layout, first)
-        plan.leaves.dot_taps(&task)
-        first += task.taps
+        args.sums = plain_sums(worker) + first * plan.simd.real_bytes
+        args.taps = list_taps(tables.offsets, part, &plan.pack.layout, first)
+        plan.simd.dot_taps(&args)
+        first += args.taps
 
 
 cdef void correlate_columns(Worker* worker, const FilterPart* part, const Box* tile, int64_t corner, int64_t vectors,
@@ -108,7 +108,7 @@ cdef void correlate_plainly(Worker* worker, const FilterPart* part, const Box* b
                             const uint64_t* marks) noexcept nogil:
     # Adds the block to the plain sums of dw. With `marks`, the pixels of dy that have none are 0, and x is finite.
     # A row's last vector is a short one, so that no tap meets a NaN that its formula does not read.
-    cdef int64_t lanes = worker.plan.leaves.lanes
+    cdef int64_t lanes = worker.plan.simd.lanes
     cdef int64_t corner, rest
     cdef Box tile
     cdef int half

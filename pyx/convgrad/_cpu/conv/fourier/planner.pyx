@@ -8,11 +8,11 @@ from convgrad._cpu.conv.fourier.spectra cimport FilterFacts
 from convgrad._cpu.conv.fourier.state cimport (
     MARK_SETS, Fourier, Notes, cell_count, fourier_of, is_widened, point_count, twist_bytes, word_count,
 )
-from convgrad._cpu.conv.job cimport NONNEGATIVE, WHOLE_NUMBERS, Memo
+from convgrad._cpu.conv.job cimport NONNEGATIVE, WHOLE_NUMBERS, EstimateCache
 from convgrad._cpu.conv.plan cimport begin_blocks, chunks_of, count_chunks, pattern_of
-from convgrad._cpu.kernels.simd cimport Leaves
-from convgrad._cpu.runtime.integers cimport carve, ceil_div, odd_lines, round_up
-from convgrad._cpu.runtime.processor cimport cache_size, leaves_for
+from convgrad._cpu.kernels.simd cimport Simd
+from convgrad._cpu.runtime.integers cimport add_buffer, ceil_div, padded_pitch, round_up
+from convgrad._cpu.runtime.processor cimport cache_size, simd_for
 from convgrad._cpu.tensor.blocking cimport set_parts
 from convgrad._cpu.tensor.border_sums cimport needs_totals
 from convgrad._cpu.tensor.pack cimport shape_pack
@@ -22,20 +22,20 @@ from convgrad._cpu.tensor.strided cimport (
 
 cdef enum:
     UNIT = 16  # of the height and the width, so that any vector divides them
-    MOST_UNITS = 2048
-    MOST_CHOICES = 16  # along an axis
+    MAX_UNITS = 2048
+    MAX_CHOICES = 16  # along an axis
     ROOM = 26 << 20  # bytes, with FILTER_COPIES: for the spectra, and all that one thread needs
     FILTER_COPIES = 12
-    PIECES = 64
-    BLOCKS_PER_CUT = 6  # of dw, at least
+    TASKS = 64
+    BLOCKS_PER_SPLIT = 6  # of dw, at least
     SHORTEST_PART = 4  # taps along the axis that is cut
 
 # Rows of a signal lie end to end. With an odd count of lines in each, a column is spread over the cache's sets.
 cdef int64_t[5] SIGNAL_WIDTHS = [48, 80, 144, 240, 400]
 
-# 1 to MOST_UNITS, where they have no prime factor above 5; then 0.
+# 1 to MAX_UNITS, where they have no prime factor above 5; then 0.
 cdef int64_t smooth[128]
-for _place, _length in enumerate([n for n in range(1, MOST_UNITS + 1) if pow(30, 11, n) == 0]):
+for _place, _length in enumerate([n for n in range(1, MAX_UNITS + 1) if pow(30, 11, n) == 0]):
     smooth[_place] = _length
 
 cdef struct Choice:
@@ -54,8 +54,8 @@ cdef struct Findings:
     int pair_axis
     bint is_signal
 
-if 2 * sizeof(Findings) > sizeof(Memo):
-    raise ImportError("a Memo is too small for the Fourier method's findings")
+if 2 * sizeof(Findings) > sizeof(EstimateCache):
+    raise ImportError("a EstimateCache is too small for the Fourier method's findings")
 
 
 cdef inline int64_t result_length(const Plan* plan, int axis) noexcept nogil:
@@ -66,11 +66,11 @@ cdef inline int64_t result_length(const Plan* plan, int axis) noexcept nogil:
 cdef double plain_sum_cycles(const Plan* plan) noexcept nogil:
     # For a group, at a vector of products a cycle.
     cdef double results = <double>plan.job.geometry.batch * result_length(plan, 0) * result_length(plan, 1)
-    return results * result_length(plan, 2) * plan.taps * plan.ins * plan.outs / plan.leaves.lanes
+    return results * result_length(plan, 2) * plan.taps * plan.ins * plan.outs / plan.simd.lanes
 
 
-cdef inline int64_t most_dw_cuts(const Plan* plan) noexcept nogil:
-    # Each has a copy of dw. Parts are pieces enough, and are there because memory is short.
+cdef inline int64_t max_dw_splits(const Plan* plan) noexcept nogil:
+    # Each has a copy of dw. Parts are tasks enough, and are there because memory is short.
     return 8 if fourier_of(plan).parts == 1 else 2
 
 
@@ -81,7 +81,7 @@ cdef int list_choices(const Plan* plan, int axis, int64_t unit, Choice* choices)
     cdef int64_t place = 0
     cdef int64_t points, tiles
     cdef int count = 0
-    while smooth[place] and count < MOST_CHOICES and not (count and choices[count - 1].tiles == 1):
+    while smooth[place] and count < MAX_CHOICES and not (count and choices[count - 1].tiles == 1):
         points, place = smooth[place] * unit, place + 1
         if points - overlap < max(min(overlap // 4, ceil_div(length, 2)), 1):
             continue
@@ -95,18 +95,18 @@ cdef int list_choices(const Plan* plan, int axis, int64_t unit, Choice* choices)
 cdef bint fits_memory(const Plan* plan, double rows, int64_t row, double outputs) noexcept nogil:
     # For tiles of so many rows of so many points, and with so many outputs.
     cdef const Fourier* fourier = fourier_of(plan)
-    cdef double size = plan.leaves.real_bytes
+    cdef double size = plan.simd.real_bytes
     cdef double filters = <double>plan.job.geometry.groups * plan.ins * plan.outs
-    cdef double tiles = 2 * rows * odd_lines(row * fourier.leaves.real_bytes)
-    cdef double cells = tiles / fourier.leaves.real_bytes
-    cdef double spectrum = 2 * rows * row * fourier.leaves.real_bytes
-    cdef double needed = tiles + MARK_SETS * cells / 8 + 4 * max(rows, row) * vector_bytes(fourier.leaves)
-    if plan.for_filter:  # x's tiles, and the sums in several forms
+    cdef double tiles = 2 * rows * padded_pitch(row * fourier.simd.real_bytes)
+    cdef double cells = tiles / fourier.simd.real_bytes
+    cdef double spectrum = 2 * rows * row * fourier.simd.real_bytes
+    cdef double needed = tiles + MARK_SETS * cells / 8 + 4 * max(rows, row) * vector_bytes(fourier.simd)
+    if plan.for_dw:  # x's tiles, and the sums in several forms
         needed += cells * size + 2 * spectrum
-        needed += (most_dw_cuts(plan) * filters + 4.0 / fourier.parts) * plan.taps * size
+        needed += (max_dw_splits(plan) * filters + 4.0 / fourier.parts) * plan.taps * size
     else:
         needed += filters * fourier.parts * (spectrum + cells / 8) + 2 * outputs * size
-        if plan.job.sink.border:
+        if plan.job.output.border:
             needed += 2 * outputs * (sizeof(long double) if needs_totals(&plan.job.geometry, 1) else size)
     return needed <= ROOM + FILTER_COPIES * filters * plan.taps * size
 
@@ -115,14 +115,14 @@ cdef void weigh(const Plan* plan, const Choice* depth, const Choice* height, con
                 Findings* best) noexcept nogil:
     # Takes these tiles if they have the fewest cycles so far.
     cdef Fourier* fourier = fourier_of(plan)
-    cdef const Leaves* leaves = fourier.leaves
+    cdef const Simd* simd = fourier.simd
     cdef const Geometry* shape = &plan.job.geometry
     cdef int64_t[4] tiles = [shape.batch, depth.tiles, height.tiles, width.tiles]
     cdef int64_t[3] outputs = [depth.points - fourier.kernel[0] + 1, height.points - fourier.kernel[1] + 1,
                                width.points - fourier.kernel[2] + 1]
     cdef double points = <double>depth.points * height.points * width.points
     cdef double spectra = <double>shape.groups * plan.ins * plan.outs * fourier.parts
-    cdef double tile_bytes = 2 * points * leaves.real_bytes
+    cdef double tile_bytes = 2 * points * simd.real_bytes
     cdef double row = signal_width or width.points
     cdef double column = points / row / depth.points
     cdef int axis, paired = 0
@@ -134,8 +134,8 @@ cdef void weigh(const Plan* plan, const Choice* depth, const Choice* height, con
     levels += plan.tuning.fourier_far_levels * min(max(2 * tile_bytes / cache_size(2) - 0.75, 0), 1)
     levels += 0 if is_planar(&plan.source.array) else plan.tuning.fourier_start_levels  # to pick one channel out
     levels += plan.tuning.fourier_row_points * (1 / row + 1 / column)
-    levels += min(2 * max(row, column) * vector_bytes(leaves) / cache_size(1), plan.tuning.fourier_far_levels)
-    cdef double transform_cycles = points / leaves.lanes * levels * plan.tuning.fourier_level_cycles
+    levels += min(2 * max(row, column) * vector_bytes(simd) / cache_size(1), plan.tuning.fourier_far_levels)
+    cdef double transform_cycles = points / simd.lanes * levels * plan.tuning.fourier_level_cycles
     # The filters' own transforms cost half a block each, and on average a thread waits for one more.
     cdef double cycles = ((blocks + 0.5) * spectra + 1) / shape.groups * transform_cycles
     if cycles >= best.cycles:
@@ -154,7 +154,7 @@ cdef void weigh(const Plan* plan, const Choice* depth, const Choice* height, con
 cdef void weigh_all(Plan* plan, Findings* best) noexcept nogil:
     # Goes through the tiles for the parts that the filter is cut into.
     cdef const Axis* axes = plan.job.geometry.axis
-    cdef Choice choices[3][MOST_CHOICES]
+    cdef Choice choices[3][MAX_CHOICES]
     cdef Choice single = Choice(1, 1, 0)
     cdef int64_t signal_width
     cdef int deep, down, across
@@ -193,11 +193,11 @@ cdef void search(Plan* plan, Findings* best) noexcept nogil:
         parts += ceil_div(parts, 2)
 
 
-cdef double take_best(Plan* plan, const Leaves* leaves) noexcept nogil:
+cdef double take_best(Plan* plan, const Simd* simd) noexcept nogil:
     # For transforms with these leaves.
     cdef Fourier* fourier = fourier_of(plan)
-    cdef Findings* best = <Findings*>&plan.job.memos[plan.for_filter] + (leaves != plan.leaves)
-    fourier.leaves = leaves
+    cdef Findings* best = <Findings*>&plan.job.estimate_caches[plan.for_dw] + (simd != plan.simd)
+    fourier.simd = simd
     if not best.cycles:
         search(plan, best)
     cut_filter(plan, best.parts)
@@ -210,71 +210,71 @@ cdef double take_best(Plan* plan, const Leaves* leaves) noexcept nogil:
 cdef double choose_tiles(Plan* plan) noexcept nogil:
     # Returns the cycles for a group, or infinity if no tile fits the memory. float32's noise is too much for whole
     # numbers. It would also leave faint results to the plain sum, which under a very long filter is too slow.
-    cdef double cycles = take_best(plan, plan.leaves)
-    if plan.leaves == leaves_for(FLOAT64) or not (pattern_of(plan) == WHOLE_NUMBERS or (
+    cdef double cycles = take_best(plan, plan.simd)
+    if plan.simd == simd_for(FLOAT64) or not (pattern_of(plan) == WHOLE_NUMBERS or (
             pattern_of(plan) == NONNEGATIVE and plain_sum_cycles(plan) > plan.tuning.widening_gain * cycles)):
         return cycles
-    cycles = take_best(plan, leaves_for(FLOAT64))
-    return cycles if cycles < INFINITY else take_best(plan, plan.leaves)
+    cycles = take_best(plan, simd_for(FLOAT64))
+    return cycles if cycles < INFINITY else take_best(plan, plan.simd)
 
 
 cdef void lay_out_tiles(Plan* plan) noexcept nogil:
     cdef Fourier* fourier = fourier_of(plan)
-    cdef int64_t size = fourier.leaves.real_bytes
+    cdef int64_t size = fourier.simd.real_bytes
     cdef int64_t longest = max(fourier.points[0], fourier.points[1], fourier.points[2])
     cdef int64_t rows = fourier.points[0] * fourier.points[1]
     cdef int axis
-    fourier.pitch = fourier.points[2] * size if fourier.is_signal else odd_lines(fourier.points[2] * size)
+    fourier.pitch = fourier.points[2] * size if fourier.is_signal else padded_pitch(fourier.points[2] * size)
     fourier.half_bytes = round_up(rows * fourier.pitch, 64 * size) + 32 * size
     fourier.spectrum_bytes = 2 * point_count(fourier) * size
     shape_pack(&plan.pack, plan.job.geometry.axis, plan.pack.backward, False, plan.blocks.extent)
     plan.pack.layout, plan.pack.is_cleared = plan.block, True
-    plan.pack.layout.step[WIDTH] = plan.leaves.real_bytes
-    plan.pack.layout.step[HEIGHT] = fourier.pitch // size * plan.leaves.real_bytes
+    plan.pack.layout.step[WIDTH] = plan.simd.real_bytes
+    plan.pack.layout.step[HEIGHT] = fourier.pitch // size * plan.simd.real_bytes
     plan.pack.layout.step[DEPTH] = fourier.points[1] * plan.pack.layout.step[HEIGHT]
-    plan.at.pack = carve(&plan.own_bytes, 2 * fourier.half_bytes)
+    plan.at.pack = add_buffer(&plan.local_bytes, 2 * fourier.half_bytes)
     fourier.cells_at = plan.at.pack + fourier.half_bytes * is_widened(plan)
-    fourier.work_at = carve(&plan.own_bytes, 2 * longest * vector_bytes(fourier.leaves))
+    fourier.work_at = add_buffer(&plan.local_bytes, 2 * longest * vector_bytes(fourier.simd))
     for axis in range(3):
-        fourier.roots_at[axis] = carve(&plan.shared_bytes, 2 * fourier.points[axis] * size)
-    fourier.twists_at = carve(&plan.shared_bytes, rows // fourier.leaves.lanes * twist_bytes(plan) * fourier.is_signal)
+        fourier.roots_at[axis] = add_buffer(&plan.shared_bytes, 2 * fourier.points[axis] * size)
+    fourier.twists_at = add_buffer(&plan.shared_bytes, rows // fourier.simd.lanes * twist_bytes(plan) * fourier.is_signal)
 
 
 cdef void plan_image(Plan* plan) noexcept nogil:
     cdef Fourier* fourier = fourier_of(plan)
     cdef int64_t extent[AXES]
     # Channels that share their lines are best written by one thread.
-    if not is_planar(&plan.job.sink.array) and plan.blocks.count >= 8:
+    if not is_planar(&plan.job.output.array) and plan.blocks.count >= 8:
         plan.chunk_outs = min(plan.outs, 4)
         plan.chunk_groups = min(plan.job.geometry.groups, 4 // plan.chunk_outs)
     count_chunks(plan)
-    plan.cuts = min(plan.blocks.count, ceil_div(PIECES, chunks_of(plan)))
-    plan.filter_pieces = plan.job.geometry.groups * plan.outs * plan.ins * fourier.parts
-    fourier.spectra_at = carve(&plan.shared_bytes, plan.filter_pieces * fourier.spectrum_bytes)
-    fourier.facts_at = carve(&plan.shared_bytes, plan.filter_pieces * sizeof(FilterFacts))
-    fourier.nonzero_taps_at = carve(&plan.shared_bytes, plan.filter_pieces * word_count(plan) * 8)
+    plan.splits = min(plan.blocks.count, ceil_div(TASKS, chunks_of(plan)))
+    plan.filter_tasks = plan.job.geometry.groups * plan.outs * plan.ins * fourier.parts
+    fourier.spectra_at = add_buffer(&plan.shared_bytes, plan.filter_tasks * fourier.spectrum_bytes)
+    fourier.facts_at = add_buffer(&plan.shared_bytes, plan.filter_tasks * sizeof(FilterFacts))
+    fourier.nonzero_taps_at = add_buffer(&plan.shared_bytes, plan.filter_tasks * word_count(plan) * 8)
     extent = plan.blocks.extent
     extent[GROUP] = extent[CHANNEL] = 1
     plan.block_bytes = lay_out(&plan.block, PLANAR, extent, 1)
-    plan.at.block = carve(&plan.own_bytes, plan.block_bytes)
+    plan.at.block = add_buffer(&plan.local_bytes, plan.block_bytes)
 
 
-cdef void plan_filter(Plan* plan) noexcept nogil:
-    # A piece sums one filter's spectrum. Each cut costs an inverse transform, and a copy of dw.
+cdef void plan_dw(Plan* plan) noexcept nogil:
+    # A task sums one filter's spectrum. Each cut costs an inverse transform, and a copy of dw.
     cdef Fourier* fourier = fourier_of(plan)
     plan.chunk_rows = fourier.kernel[0] * fourier.kernel[1] * fourier.kernel[2]
     count_chunks(plan)
-    plan.cuts = 2  # a power of 2, which the usual teams share evenly
-    while plan.cuts < most_dw_cuts(plan) and plan.blocks.count >= 2 * plan.cuts * BLOCKS_PER_CUT:
-        plan.cuts *= 2
-    plan.cuts = min(plan.cuts, plan.blocks.count, ceil_div(PIECES, chunks_of(plan)))
-    fourier.spectrum_at = carve(&plan.own_bytes, fourier.spectrum_bytes)
-    fourier.sums_at = carve(&plan.own_bytes, fourier.spectrum_bytes)
-    plan.sums.layout.step[WIDTH] = plan.leaves.real_bytes
-    plan.sums.size = plan.chunk_rows * plan.leaves.real_bytes
-    plan.sums.at, plan.sums.stretch = carve(&plan.own_bytes, plan.sums.size), 512
-    fourier.x_cells_at = carve(&plan.own_bytes, cell_count(plan) * plan.leaves.real_bytes)
-    fourier.notes_at = carve(&plan.own_bytes, sizeof(Notes))
+    plan.splits = 2  # a power of 2, which the usual teams share evenly
+    while plan.splits < max_dw_splits(plan) and plan.blocks.count >= 2 * plan.splits * BLOCKS_PER_SPLIT:
+        plan.splits *= 2
+    plan.splits = min(plan.splits, plan.blocks.count, ceil_div(TASKS, chunks_of(plan)))
+    fourier.spectrum_at = add_buffer(&plan.local_bytes, fourier.spectrum_bytes)
+    fourier.sums_at = add_buffer(&plan.local_bytes, fourier.spectrum_bytes)
+    plan.sums.layout.step[WIDTH] = plan.simd.real_bytes
+    plan.sums.size = plan.chunk_rows * plan.simd.real_bytes
+    plan.sums.at, plan.sums.blocks_per_flush = add_buffer(&plan.local_bytes, plan.sums.size), 512
+    fourier.x_cells_at = add_buffer(&plan.local_bytes, cell_count(plan) * plan.simd.real_bytes)
+    fourier.notes_at = add_buffer(&plan.local_bytes, sizeof(Notes))
 
 
 cdef void plan_fourier(Plan* plan, int64_t _threads) noexcept nogil:
@@ -289,7 +289,7 @@ cdef void plan_fourier(Plan* plan, int64_t _threads) noexcept nogil:
     if fourier.parts > 1:
         plan.remark = "in parts"
     lay_out_tiles(plan)
-    (plan_filter if plan.for_filter else plan_image)(plan)
-    fourier.marks_at = carve(&plan.own_bytes, MARK_SETS * (word_count(plan) + 1) * 8)
-    fourier.tables_at = carve(&plan.own_bytes, sizeof(TapTables))
+    (plan_dw if plan.for_dw else plan_image)(plan)
+    fourier.marks_at = add_buffer(&plan.local_bytes, MARK_SETS * (word_count(plan) + 1) * 8)
+    fourier.tables_at = add_buffer(&plan.local_bytes, sizeof(TapTables))
     count_chunks(plan)

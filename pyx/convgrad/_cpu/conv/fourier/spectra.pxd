@@ -14,7 +14,7 @@ cdef struct FilterFacts:
 
 cdef int exponent_of(const Plan* plan, double peak) noexcept nogil
 cdef Strided weights_of(const Plan* plan, const FilterPart* part, int64_t spectrum) noexcept nogil
-cdef void transform_filter(const Plan* plan, int64_t spectrum, char* shared, char* own) noexcept nogil
+cdef void transform_filter(const Plan* plan, int64_t spectrum, char* shared, char* local) noexcept nogil
 
 
 cdef inline FilterFacts* facts_of(const Plan* plan, char* shared, int64_t spectrum) noexcept nogil:
@@ -27,4 +27,4 @@ cdef inline uint64_t* nonzero_taps(const Plan* plan, char* shared, int64_t spect
 
 
 cdef inline double smallest_real(const Plan* plan) noexcept nogil:
-    return 2.0 ** -149 if plan.leaves.real_bytes == 4 else 2.0 ** -1074
+    return 2.0 ** -149 if plan.simd.real_bytes == 4 else 2.0 ** -1074

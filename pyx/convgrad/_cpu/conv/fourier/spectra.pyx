@@ -15,7 +15,7 @@ cdef enum:
 
 cdef int exponent_of(const Plan* plan, double peak) noexcept nogil:
     # Values are divided by this power of 2, so that the transforms neither overflow nor underflow.
-    cdef int most = 100 if plan.leaves.real_bytes == 4 else 990
+    cdef int most = 100 if plan.simd.real_bytes == 4 else 990
     cdef int exponent
     frexp(peak, &exponent)
     if is_widened(plan) or -MODERATE_EXPONENT <= exponent <= MODERATE_EXPONENT:
@@ -37,22 +37,22 @@ cdef Strided weights_of(const Plan* plan, const FilterPart* part, int64_t spectr
     return w
 
 
-cdef void transform_filter(const Plan* plan, int64_t spectrum, char* shared, char* own) noexcept nogil:
+cdef void transform_filter(const Plan* plan, int64_t spectrum, char* shared, char* local) noexcept nogil:
     cdef const Fourier* fourier = fourier_of(plan)
     cdef FilterPart part = filter_part(plan, spectrum % fourier.parts)
     cdef Strided w = weights_of(plan, &part, spectrum)
-    cdef Strided tile = half_array(plan, own + fourier.cells_at, 0)
+    cdef Strided tile = half_array(plan, local + fourier.cells_at, 0)
     cdef int64_t cells = round_up(part.reach + 1, 64)
     cdef int unused
     memset(tile.data, 0, cell_count(plan) * tile.itemsize)
-    move(plan.leaves, &w, &tile, [1, 1, 1, part.kernel[0], part.kernel[1], part.kernel[2]], PACK, WRITE)
-    cdef ValueSummary summary = plan.leaves.summarize(tile.data, cells)
-    cdef int exponent = exponent_of(plan, plan.leaves.peak_below(tile.data, cells, INFINITY, &unused))
+    move(plan.simd, &w, &tile, [1, 1, 1, part.kernel[0], part.kernel[1], part.kernel[2]], PACK, WRITE)
+    cdef ValueSummary summary = plan.simd.summarize(tile.data, cells)
+    cdef int exponent = exponent_of(plan, plan.simd.peak_below(tile.data, cells, INFINITY, &unused))
     facts_of(plan, shared, spectrum)[0] = FilterFacts(
         summary.magnitudes, exponent, not summary.has_negative, not summary.has_fraction, summary.nonzeros < part.taps)
     if summary.nonzeros < part.taps:
-        plan.leaves.mark_from(nonzero_taps(plan, shared, spectrum), tile.data, cells, smallest_real(plan))
+        plan.simd.mark_from(nonzero_taps(plan, shared, spectrum), tile.data, cells, smallest_real(plan))
     if exponent:
-        plan.leaves.scale_below(tile.data, cells, INFINITY, ldexp(1, -exponent))
+        plan.simd.scale_below(tile.data, cells, INFINITY, ldexp(1, -exponent))
     transform(plan, TO_SPECTRUM, tile.data, shared + fourier.spectra_at + spectrum * fourier.spectrum_bytes, shared,
-              own)
+              local)

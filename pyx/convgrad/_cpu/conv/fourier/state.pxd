@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t, uint64_t
 
 from convgrad._cpu.conv.plan cimport Plan
-from convgrad._cpu.kernels.simd cimport Leaves
+from convgrad._cpu.kernels.simd cimport Simd
 
 
 cdef enum:
@@ -15,7 +15,7 @@ cdef enum:
 #
 # A filter too large for any tile is cut into `parts` along its outermost axis, and each is a filter of its own.
 cdef struct Fourier:
-    const Leaves* leaves  # of the transforms: the plan's, or float64's for float32 sums that have to be more exact
+    const Simd* simd  # of the transforms: the plan's, or float64's for float32 sums that have to be more exact
     int64_t points[3]
     int64_t outputs[3]  # of a tile
     int64_t tiles[4]  # over the batch, and then each spatial axis
@@ -47,15 +47,15 @@ cdef inline Fourier* fourier_of(const Plan* plan) noexcept nogil:
 
 
 cdef inline bint is_widened(const Plan* plan) noexcept nogil:
-    return fourier_of(plan).leaves != plan.leaves
+    return fourier_of(plan).simd != plan.simd
 
 
-cdef inline double error_bound(const Leaves* leaves) noexcept nogil:
-    return 1e-4 if leaves.real_bytes == 4 else 1e-12
+cdef inline double error_bound(const Simd* simd) noexcept nogil:
+    return 1e-4 if simd.real_bytes == 4 else 1e-12
 
 
 cdef inline double transform_noise(const Plan* plan) noexcept nogil:
-    return error_bound(fourier_of(plan).leaves) / BOUND_OVER_NOISE
+    return error_bound(fourier_of(plan).simd) / BOUND_OVER_NOISE
 
 
 cdef inline double largest_rounded(const Plan* plan) noexcept nogil:
@@ -69,7 +69,7 @@ cdef inline int64_t point_count(const Fourier* fourier) noexcept nogil:
 
 cdef inline int64_t cell_count(const Plan* plan) noexcept nogil:
     # Of both tiles, with the gaps between their rows: a multiple of 64.
-    return 2 * fourier_of(plan).half_bytes // fourier_of(plan).leaves.real_bytes
+    return 2 * fourier_of(plan).half_bytes // fourier_of(plan).simd.real_bytes
 
 
 cdef inline int64_t word_count(const Plan* plan) noexcept nogil:
@@ -77,11 +77,11 @@ cdef inline int64_t word_count(const Plan* plan) noexcept nogil:
     return cell_count(plan) // 64
 
 
-cdef inline uint64_t* marks_in(const Plan* plan, char* own, int index) noexcept nogil:
-    return <uint64_t*>(own + fourier_of(plan).marks_at) + index * (word_count(plan) + 1)
+cdef inline uint64_t* marks_in(const Plan* plan, char* local, int index) noexcept nogil:
+    return <uint64_t*>(local + fourier_of(plan).marks_at) + index * (word_count(plan) + 1)
 
 
 cdef inline int64_t twist_bytes(const Plan* plan) noexcept nogil:
     # For the rows that fill a vector.
-    cdef const Leaves* leaves = fourier_of(plan).leaves
-    return 2 * (leaves.lanes * leaves.lanes + fourier_of(plan).points[2]) * leaves.real_bytes
+    cdef const Simd* simd = fourier_of(plan).simd
+    return 2 * (simd.lanes * simd.lanes + fourier_of(plan).points[2]) * simd.real_bytes

@@ -2,7 +2,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 from convgrad._cpu.conv.plan cimport Plan
 from convgrad._cpu.kernels.simd cimport RowsStage
-from convgrad._cpu.tensor.pack cimport Filled, Pack
+from convgrad._cpu.tensor.pack cimport Pack, PackState
 from convgrad._cpu.tensor.prologue cimport Source
 from convgrad._cpu.tensor.strided cimport Box, Strided
 
@@ -20,9 +20,9 @@ cdef FilterPart filter_part(const Plan* plan, int64_t index) noexcept nogil
 cdef Box half_of(const Plan* plan, const Box* box, int half) noexcept nogil
 cdef Strided half_array(const Plan* plan, char* cells, int half) noexcept nogil
 cdef void fill_tiles(const Plan* plan, const Pack* pack, const Source* source, const Box* box, char* cells,
-                     Filled* filled) noexcept nogil
+                     PackState* filled) noexcept nogil
 cdef void mark_readers(const Plan* plan, const FilterPart* part, uint64_t* marks) noexcept nogil
 cdef void mark_cells_read(const Plan* plan, const FilterPart* part, uint64_t* marks) noexcept nogil
 cdef double transform(const Plan* plan, RowsStage stage, char* cells, char* spectrum, const char* shared,
-                      char* own) noexcept nogil
-cdef void narrow_results(const Plan* plan, char* own) noexcept nogil
+                      char* local) noexcept nogil
+cdef void narrow_results(const Plan* plan, char* local) noexcept nogil

@@ -23,8 +23,8 @@ from convgrad._cpu.tensor.strided cimport DEPTH, HEIGHT, WIDTH, array_in, pixels
 cdef void set_root(const Plan* plan, char* table, int64_t real, int64_t imaginary, int64_t power,
                    int64_t points) noexcept nogil:
     cdef double angle = -2 * M_PI * (power - points if 2 * power > points else power) / points
-    set_real(fourier_of(plan).leaves, table, real, cos(angle))
-    set_real(fourier_of(plan).leaves, table, imaginary, sin(angle))
+    set_real(fourier_of(plan).simd, table, real, cos(angle))
+    set_real(fourier_of(plan).simd, table, imaginary, sin(angle))
 
 
 cdef int64_t frequency_at(int64_t place, int64_t length) noexcept nogil:
@@ -39,7 +39,7 @@ cdef int64_t frequency_at(int64_t place, int64_t length) noexcept nogil:
 
 cdef void fill_tables(const Plan* plan, char* shared) noexcept nogil:
     cdef const Fourier* fourier = fourier_of(plan)
-    cdef int64_t lanes = fourier.leaves.lanes
+    cdef int64_t lanes = fourier.simd.lanes
     cdef int64_t power, row, frequency, entry, place
     cdef int axis
     for axis in range(3):
@@ -60,14 +60,14 @@ cdef FilterPart filter_part(const Plan* plan, int64_t index) noexcept nogil:
     cdef FilterPart part
     cdef int axis
     axes = plan.job.geometry.axis
-    cdef Axis* cut = &axes[fourier.part_axis]
+    cdef Axis* split = &axes[fourier.part_axis]
     part.first, part.taps, part.reach, part.pack = index * fourier.kernel[fourier.part_axis], 1, 0, plan.pack
-    cut.kernel, cut.before = min(fourier.kernel[fourier.part_axis], cut.kernel - part.first), cut.before - part.first
+    split.kernel, split.before = min(fourier.kernel[fourier.part_axis], split.kernel - part.first), split.before - part.first
     shape_pack(&part.pack, axes, plan.pack.backward, False, plan.blocks.extent)
     for axis in range(3):
         part.kernel[axis] = axes[axis].kernel
         part.taps *= axes[axis].kernel
-        part.reach += (axes[axis].kernel - 1) * plan.pack.layout.step[DEPTH + axis] // plan.leaves.real_bytes
+        part.reach += (axes[axis].kernel - 1) * plan.pack.layout.step[DEPTH + axis] // plan.simd.real_bytes
     return part
 
 
@@ -83,7 +83,7 @@ cdef Box half_of(const Plan* plan, const Box* box, int half) noexcept nogil:
 
 cdef Strided half_array(const Plan* plan, char* cells, int half) noexcept nogil:
     # One of a pair of tiles in the plan's reals.
-    return array_in(&plan.pack.layout, cells + half * cell_count(plan) // 2 * plan.leaves.real_bytes)
+    return array_in(&plan.pack.layout, cells + half * cell_count(plan) // 2 * plan.simd.real_bytes)
 
 
 cdef void clear_around(const Plan* plan, char* tile, const Box* cells) noexcept nogil:
@@ -101,7 +101,7 @@ cdef void clear_around(const Plan* plan, char* tile, const Box* cells) noexcept 
 
 
 cdef void fill_tiles(const Plan* plan, const Pack* pack, const Source* source, const Box* box, char* cells,
-                     Filled* filled) noexcept nogil:
+                     PackState* filled) noexcept nogil:
     # With the cells that the box reads in one channel, and zeros.
     cdef char* tile
     cdef Box part, inside
@@ -111,7 +111,7 @@ cdef void fill_tiles(const Plan* plan, const Pack* pack, const Source* source, c
         inside = inside_pack(pack, &part) if pixels_of(part.count) else part
         clear_around(plan, tile, &inside)
         if pixels_of(inside.count):
-            fill_pack(plan.leaves, pack, source, &part, tile, filled)
+            fill_pack(plan.simd, pack, source, &part, tile, filled)
 
 
 cdef void mark_readers(const Plan* plan, const FilterPart* part, uint64_t* marks) noexcept nogil:
@@ -119,7 +119,7 @@ cdef void mark_readers(const Plan* plan, const FilterPart* part, uint64_t* marks
     cdef int axis
     for axis in range(3):
         spread_back(marks, word_count(plan), part.kernel[axis],
-                    plan.pack.layout.step[DEPTH + axis] // plan.leaves.real_bytes)
+                    plan.pack.layout.step[DEPTH + axis] // plan.simd.real_bytes)
 
 
 cdef void mark_cells_read(const Plan* plan, const FilterPart* part, uint64_t* marks) noexcept nogil:
@@ -127,7 +127,7 @@ cdef void mark_cells_read(const Plan* plan, const FilterPart* part, uint64_t* ma
     cdef int axis
     for axis in range(3):
         spread_forward(marks, word_count(plan), part.kernel[axis],
-                       plan.pack.layout.step[DEPTH + axis] // plan.leaves.real_bytes)
+                       plan.pack.layout.step[DEPTH + axis] // plan.simd.real_bytes)
 
 
 cdef void transform_lines(const Plan* plan, Signals line, int64_t rows, bint inverse) noexcept nogil:
@@ -135,34 +135,34 @@ cdef void transform_lines(const Plan* plan, Signals line, int64_t rows, bint inv
     cdef char* first = line.data
     cdef int64_t row, column
     for row in range(rows if line.length > 1 else 0):
-        for column in range(fourier.points[2] // fourier.leaves.lanes):
-            line.data = first + row * fourier.pitch + column * vector_bytes(fourier.leaves)
-            fourier.leaves.fourier_line(&line, inverse)
+        for column in range(fourier.points[2] // fourier.simd.lanes):
+            line.data = first + row * fourier.pitch + column * vector_bytes(fourier.simd)
+            fourier.simd.fourier_line(&line, inverse)
 
 
 cdef double transform(const Plan* plan, RowsStage stage, char* cells, char* spectrum, const char* shared,
-                      char* own) noexcept nogil:
+                      char* local) noexcept nogil:
     # Does to a pair of tiles what the stage does to rows. A plane goes there and back while it is in the cache.
     # Widened tiles are left at the plan's `at.pack`, and others where they are. Returns the sum of what the rows do.
     cdef const Fourier* fourier = fourier_of(plan)
-    cdef int64_t lanes = fourier.leaves.lanes
-    cdef int64_t rows_bytes = 2 * fourier.points[2] * vector_bytes(fourier.leaves)
+    cdef int64_t lanes = fourier.simd.lanes
+    cdef int64_t rows_bytes = 2 * fourier.points[2] * vector_bytes(fourier.simd)
     cdef bint forward = stage != FROM_SPECTRUM, back = stage == FILTER_ROWS or stage == FROM_SPECTRUM
     cdef double energy = 0
     cdef Signals lines[3]
     cdef int64_t deep, group
     cdef int axis
     if is_widened(plan) and forward:
-        fourier.leaves.widen_row(own + plan.at.pack, cells, sizeof(float), cell_count(plan),
+        fourier.simd.widen_row(local + plan.at.pack, cells, sizeof(float), cell_count(plan),
                                  NumberFormat(NUMBER_FLOAT32, False))
-        cells = own + plan.at.pack
+        cells = local + plan.at.pack
     for axis in range(3):
         lines[axis] = Signals(cells, fourier.pitch * (1 if axis else fourier.points[1]),
                               fourier.half_bytes, fourier.points[axis], shared + fourier.roots_at[axis],
-                              own + fourier.work_at)
+                              local + fourier.work_at)
     cdef Rows rows
-    rows.line, rows.spectrum, rows.sums = lines[2], spectrum, own + fourier.sums_at
-    rows.scale = 1.0 / point_count(fourier) if back or not plan.for_filter else 1
+    rows.line, rows.spectrum, rows.sums = lines[2], spectrum, local + fourier.sums_at
+    rows.scale = 1.0 / point_count(fourier) if back or not plan.for_dw else 1
     transform_lines(plan, lines[0], fourier.points[1] * forward, False)
     for deep in range(fourier.points[0]):
         lines[1].data = lines[0].data + deep * lines[0].step
@@ -170,16 +170,16 @@ cdef double transform(const Plan* plan, RowsStage stage, char* cells, char* spec
         for group in range(fourier.points[1] // lanes):
             rows.line.data = lines[1].data + group * lanes * fourier.pitch
             rows.twists = shared + fourier.twists_at + group * twist_bytes(plan) if fourier.is_signal else NULL
-            energy += fourier.leaves.fourier_rows(&rows, stage)
+            energy += fourier.simd.fourier_rows(&rows, stage)
             rows.spectrum += rows_bytes
-            rows.sums += rows_bytes * plan.for_filter
+            rows.sums += rows_bytes * plan.for_dw
         transform_lines(plan, lines[1], back, True)
     transform_lines(plan, lines[0], min(fourier.points[1], max(fourier.outputs[1], fourier.kernel[1])) * back, True)
     return energy
 
 
-cdef void narrow_results(const Plan* plan, char* own) noexcept nogil:
+cdef void narrow_results(const Plan* plan, char* local) noexcept nogil:
     # Leaves the results of an inverse transform at the plan's `at.pack`, in its reals.
     if is_widened(plan):
-        fourier_of(plan).leaves.narrow_row(own + plan.at.pack, sizeof(float), own + plan.at.pack, cell_count(plan),
+        fourier_of(plan).simd.narrow_row(local + plan.at.pack, sizeof(float), local + plan.at.pack, cell_count(plan),
                                            NumberFormat(NUMBER_FLOAT32, False))

@@ -10,25 +10,25 @@ from convgrad._cpu.conv.gemm cimport list_filter_rows, list_pixels, multiply_wit
 from convgrad._cpu.conv.plan cimport plain_sums
 from convgrad._cpu.conv.winograd.tiles cimport Tiling, tiling_of
 from convgrad._cpu.kernels.simd cimport ADD, Gemm, Microkernel, Term
-from convgrad._cpu.runtime.integers cimport carve, ceil_div, even_size
+from convgrad._cpu.runtime.integers cimport add_buffer, balanced_size, ceil_div
 from convgrad._cpu.runtime.processor cimport dot_microkernel
 from convgrad._cpu.tensor.strided cimport CHANNEL, WIDTH, Strided, array_in, pixels_of
 
 
 cdef void plan_plain_blocks(Plan* plan) noexcept nogil:
     cdef Tiling* tiling = tiling_of(plan)
-    tiling.plain_rows_at = carve(&plan.own_bytes, 2 * plan.chunk_rows * sizeof(int64_t))
-    tiling.plain_terms_at = carve(&plan.own_bytes, pixels_of(plan.blocks.extent) * sizeof(Term))
+    tiling.plain_rows_at = add_buffer(&plan.local_bytes, 2 * plan.chunk_rows * sizeof(int64_t))
+    tiling.plain_terms_at = add_buffer(&plan.local_bytes, pixels_of(plan.blocks.extent) * sizeof(Term))
 
 
 cdef void add_pixels(Worker* worker, const Microkernel* microkernel, const Strided* x, const Strided* dy,
                      const int64_t* count) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    cdef const int64_t* rows = <int64_t*>(worker.own + tiling_of(plan).plain_rows_at)
-    cdef Term* terms = <Term*>(worker.own + tiling_of(plan).plain_terms_at)
+    cdef const int64_t* rows = <int64_t*>(worker.local + tiling_of(plan).plain_rows_at)
+    cdef Term* terms = <Term*>(worker.local + tiling_of(plan).plain_terms_at)
     cdef Gemm gemm = Gemm(x.data, rows, NULL, NULL, rows + plan.chunk_rows, NULL, 0, ADD, NULL, NULL, 0)
     cdef int64_t pixels = pixels_of(count)
-    cdef int64_t longest = even_size(max(pixels, 1), plan.tuning.direct_dw_run_pixels, 1)
+    cdef int64_t longest = balanced_size(max(pixels, 1), plan.tuning.direct_dw_run_pixels, 1)
     cdef int64_t run, panel, first_out
     list_pixels(&terms[0].a, 2, x, count)
     list_pixels(&terms[0].b, 2, dy, count)
@@ -38,7 +38,7 @@ cdef void add_pixels(Worker* worker, const Microkernel* microkernel, const Strid
             first_out = panel * plan.panel
             gemm.b, gemm.c = dy.data + first_out * dy.itemsize, plain_sums(worker) + first_out * dy.itemsize
             multiply_with(worker, microkernel, &gemm, worker.rows,
-                          ceil_div(min(plan.panel, count[CHANNEL] - first_out), plan.leaves.lanes))
+                          ceil_div(min(plan.panel, count[CHANNEL] - first_out), plan.simd.lanes))
 
 
 cdef void add_in_pairs(Worker* worker, const Microkernel* dot, Strided x, Strided dy, const Box* box) noexcept nogil:
@@ -52,7 +52,7 @@ cdef void add_in_pairs(Worker* worker, const Microkernel* dot, Strided x, Stride
     add_pixels(worker, plan.microkernel, &last_x, &last_dy, part.count)
     dot.pair(x.data, x.data + x.step[WIDTH], (plan.pack.size - x.step[WIDTH]) // x.itemsize)
     dot.pair(dy.data, dy.data + dy.step[WIDTH], (tiling_of(plan).dy_pack.size - dy.step[WIDTH]) // dy.itemsize)
-    worker.filled[0].known = worker.filled[1].known = False  # their padding no longer holds zeros
+    worker.packs[0].known = worker.packs[1].known = False  # their padding no longer holds zeros
     x.step[WIDTH], dy.step[WIDTH], part.count[WIDTH] = 2 * x.step[WIDTH], 2 * dy.step[WIDTH], box.count[WIDTH] // 2
     add_pixels(worker, dot, &x, &dy, part.count)
 
@@ -60,10 +60,10 @@ cdef void add_in_pairs(Worker* worker, const Microkernel* dot, Strided x, Stride
 cdef void add_plain_block(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef const Tiling* tiling = tiling_of(plan)
-    cdef int64_t* rows = <int64_t*>(worker.own + tiling.plain_rows_at)
+    cdef int64_t* rows = <int64_t*>(worker.local + tiling.plain_rows_at)
     cdef Strided x = output_array(&plan.pack)
-    cdef Strided dy = array_in(&tiling.dy_pack.layout, worker.own + tiling.dy_pack_at)
-    x.data = worker.own + plan.at.pack
+    cdef Strided dy = array_in(&tiling.dy_pack.layout, worker.local + tiling.dy_pack_at)
+    x.data = worker.local + plan.at.pack
     list_filter_rows(worker, rows, rows + plan.chunk_rows)
     # The fused unit's dy is wider than bfloat16.
     if plan.job.kind == BFLOAT16 and dot_microkernel() and not plan.job.dy.norm and box.count[WIDTH] > 1:

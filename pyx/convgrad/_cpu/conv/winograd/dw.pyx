@@ -9,39 +9,41 @@ transformed domain once, after many blocks. A block whose errors would be too la
 from libc.string cimport memset
 
 from convgrad._cpu.conv.gemm cimport gemm_of, list_pixels, multiply, panel_size
-from convgrad._cpu.conv.plan cimport FOLD_RUNS, RUN_TERMS, TERMS_PER_CUT, block_extent, cut_sum, share_filter
+from convgrad._cpu.conv.plan cimport (
+    MAX_RUN_TERMS, RUNS_PER_FLUSH, TERMS_PER_SPLIT, block_extent, parallelize_dw, split_sum,
+)
 from convgrad._cpu.conv.winograd.direct_dw cimport add_plain_block, plan_plain_blocks
+from convgrad._cpu.conv.winograd.screening cimport NOT_AT_ALL, PLAINLY, Method, pack_and_screen, plan_screening
 from convgrad._cpu.conv.winograd.tiles cimport (
     Tiling, adopt_scheme, begin_tiled_blocks, count_tiles, lay_out_tiles, summed_tap_offset, taps_array, tile_count,
     tiling_of, transform_taps, transform_tiles, whole_tiles,
 )
-from convgrad._cpu.conv.winograd.screening cimport NOT_AT_ALL, PLAINLY, Method, pack_and_screen, plan_screening
-from convgrad._cpu.kernels.simd cimport ADD, FROM_INPUT, FROM_OUTPUT, TO_FILTER, WRITE, Gemm, Leaves, Term
-from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, even_size, odd_lines
+from convgrad._cpu.kernels.simd cimport ADD, FROM_INPUT, FROM_OUTPUT, TO_FILTER, WRITE, Gemm, Simd, Term
+from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, balanced_size, ceil_div, padded_pitch
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.team cimport read_flag
 from convgrad._cpu.runtime.tuning cimport Tuning
 from convgrad._cpu.tensor.blocking cimport fit_blocks
-from convgrad._cpu.tensor.pack cimport expect_pack, lay_out_pack, shape_plain_pack
-from convgrad._cpu.tensor.prefetch cimport clear_queue, pace
+from convgrad._cpu.tensor.pack cimport lay_out_pack, prefetch_pack, shape_plain_pack
+from convgrad._cpu.tensor.prefetch cimport clear_queue, spread_prefetches
 from convgrad._cpu.tensor.strided cimport (
     AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, OUT, WIDTH, Strided, array_in, pixels_of,
 )
 
 cdef enum:
-    TILES_FOR_TWO_CUTS = 640
+    TILES_FOR_TWO_SPLITS = 640
 
 
 cdef void size_chunks(Plan* plan, int64_t threads) noexcept nogil:
     cdef Tiling* tiling = tiling_of(plan)
-    cdef const Leaves* leaves = plan.leaves
-    cdef int64_t size = leaves.real_bytes
-    cdef int64_t line = LINE // size
+    cdef const Simd* simd = plan.simd
+    cdef int64_t size = simd.real_bytes
+    cdef int64_t line = CACHE_LINE // size
     cdef const Tuning* tuning = plan.tuning
     cdef double tile_pixels = tiling.size[0] * tiling.size[1] * tiling.size[2]
     # Wide chunks transform x and dy less often; narrow ones keep their sums nearer.
-    plan.chunk_outs = even_size(plan.outs, tuning.winograd_dw_row_bytes // size, leaves.lanes)
-    cdef int64_t ins = even_size(plan.ins, tuning.winograd_dw_sums_bytes // (
+    plan.chunk_outs = balanced_size(plan.outs, tuning.winograd_dw_row_bytes // size, simd.lanes)
+    cdef int64_t ins = balanced_size(plan.ins, tuning.winograd_dw_sums_bytes // (
         tiling.positions * tiling.summed_taps * plan.chunk_outs * size) // line * line, line)
     plan.chunk_rows = min(ins, plan.ins) * plan.taps
 
@@ -50,21 +52,21 @@ cdef void size_chunks(Plan* plan, int64_t threads) noexcept nogil:
     plan.footprint.per_output = tiling.positions * plan.chunk_outs * size / tile_pixels
     cdef double tile_bytes = (plan.footprint.per_source + plan.footprint.per_output) * tile_pixels
     cdef double budget = max(tuning.winograd_dw_block_l2 * cache_size(2), tuning.winograd_dw_tiles * tile_bytes)
-    fit_blocks(&plan.blocks, &plan.footprint, min(budget, RUN_TERMS * tile_bytes, tuning.winograd_dw_block_bytes))
+    fit_blocks(&plan.blocks, &plan.footprint, min(budget, MAX_RUN_TERMS * tile_bytes, tuning.winograd_dw_block_bytes))
     # A second cut is cheaper than a second chunk, which packs one operand again and has the blocks screened apart.
-    cdef bint wants_two = plan.chunk_outs >= plan.outs and ins >= plan.ins and tile_count(plan) >= TILES_FOR_TWO_CUTS
-    cut_sum(plan, max(tile_count(plan), 2 * TERMS_PER_CUT * wants_two),
-            plan.job.geometry.groups * ceil_div(plan.outs, leaves.lanes) * ceil_div(plan.ins, line))
-    share_filter(plan, threads, 1, leaves.lanes, line * plan.taps)
-    plan.panel = panel_size(plan, plan.chunk_outs, leaves.lanes)
+    cdef bint wants_two = plan.chunk_outs >= plan.outs and ins >= plan.ins and tile_count(plan) >= TILES_FOR_TWO_SPLITS
+    split_sum(plan, max(tile_count(plan), 2 * TERMS_PER_SPLIT * wants_two),
+            plan.job.geometry.groups * ceil_div(plan.outs, simd.lanes) * ceil_div(plan.ins, line))
+    parallelize_dw(plan, threads, 1, simd.lanes, line * plan.taps)
+    plan.panel = panel_size(plan, plan.chunk_outs, simd.lanes)
     plan.pack_ins = plan.chunk_rows // plan.taps
-    plan.sums.stretch = FOLD_RUNS // 2
+    plan.sums.blocks_per_flush = RUNS_PER_FLUSH // 2
 
 
-cdef void plan_winograd_filter(Plan* plan, int64_t threads) noexcept nogil:
+cdef void plan_winograd_dw(Plan* plan, int64_t threads) noexcept nogil:
     cdef Tiling* tiling = tiling_of(plan)
-    cdef const Leaves* leaves = plan.leaves
-    cdef int64_t size = leaves.real_bytes
+    cdef const Simd* simd = plan.simd
+    cdef int64_t size = simd.real_bytes
     adopt_scheme(plan)
     size_chunks(plan, threads)
     lay_out_tiles(plan, plan.pack_ins, plan.pack_ins, plan.chunk_outs)
@@ -72,17 +74,17 @@ cdef void plan_winograd_filter(Plan* plan, int64_t threads) noexcept nogil:
     block_extent(plan, plan.chunk_outs, box.count)
     box = whole_tiles(plan, &box)
     shape_plain_pack(&tiling.dy_pack, plan.job.geometry.axis)
-    lay_out_pack(&tiling.dy_pack, &plan.block, CHANNELS_ADJACENT, box.count, leaves.lanes)
-    tiling.dy_pack_at = carve(&plan.own_bytes, tiling.dy_pack.size + LINE)
+    lay_out_pack(&tiling.dy_pack, &plan.block, CHANNELS_ADJACENT, box.count, simd.lanes)
+    tiling.dy_pack_at = add_buffer(&plan.local_bytes, tiling.dy_pack.size + CACHE_LINE)
     plan.sums.layout.step[OUT], plan.sums.layout.step[WIDTH] = size, plan.chunk_outs * size
     plan.sums.size = plan.chunk_rows * plan.sums.layout.step[WIDTH]
-    plan.sums.at = carve(&plan.own_bytes, plan.sums.size)
+    plan.sums.at = add_buffer(&plan.local_bytes, plan.sums.size)
     cdef int64_t rows = plan.pack_ins * tiling.summed_taps
-    tiling.filter_step = odd_lines(rows * plan.sums.layout.step[WIDTH])
-    tiling.filter_at = carve(&plan.own_bytes, tiling.positions * tiling.filter_step)
-    plan.at.a_rows = carve(&plan.own_bytes, rows * sizeof(int64_t))
-    plan.at.c_rows = carve(&plan.own_bytes, rows * sizeof(int64_t))
-    plan.at.terms = carve(&plan.own_bytes,
+    tiling.filter_step = padded_pitch(rows * plan.sums.layout.step[WIDTH])
+    tiling.filter_at = add_buffer(&plan.local_bytes, tiling.positions * tiling.filter_step)
+    plan.at.a_rows = add_buffer(&plan.local_bytes, rows * sizeof(int64_t))
+    plan.at.c_rows = add_buffer(&plan.local_bytes, rows * sizeof(int64_t))
+    plan.at.terms = add_buffer(&plan.local_bytes,
                           pixels_of(box.count) // (tiling.size[0] * tiling.size[1] * tiling.size[2]) * sizeof(Term))
     plan_screening(plan)
     plan_plain_blocks(plan)
@@ -99,13 +101,13 @@ cdef void transform_operands(Worker* worker, const Box* box, int64_t* tiles) noe
     cdef const Plan* plan = worker.plan
     cdef const Tiling* tiling = tiling_of(plan)
     cdef Box read = source_part(plan, box, worker.first_row, worker.rows)
-    cdef Strided pixels = array_in(&plan.pack.layout, worker.own + plan.at.pack)
-    cdef Strided transformed = array_in(&tiling.sources, worker.own + tiling.sources_at)
+    cdef Strided pixels = array_in(&plan.pack.layout, worker.local + plan.at.pack)
+    cdef Strided transformed = array_in(&tiling.sources, worker.local + tiling.sources_at)
     count_tiles(plan, read.count, True, tiles)
     transform_tiles(plan, FROM_INPUT, &pixels, &transformed, tiling.source_step, tiles, NULL)
     read = whole_tiles(plan, box)
-    pixels = array_in(&tiling.dy_pack.layout, worker.own + tiling.dy_pack_at)
-    transformed = array_in(&tiling.results, worker.own + tiling.results_at)
+    pixels = array_in(&tiling.dy_pack.layout, worker.local + tiling.dy_pack_at)
+    transformed = array_in(&tiling.results, worker.local + tiling.results_at)
     count_tiles(plan, read.count, False, tiles)
     transform_tiles(plan, FROM_OUTPUT, &pixels, &transformed, tiling.result_step, tiles, NULL)
 
@@ -125,27 +127,27 @@ cdef void list_rows(Worker* worker, int64_t* a_rows, int64_t* c_rows) noexcept n
 cdef void clear_winograd_sums(Worker* worker, const Box* box) noexcept nogil:
     # A short chunk writes only some, yet all are read.
     if worker.rows < worker.plan.chunk_rows or box.count[CHANNEL] < worker.plan.chunk_outs:
-        memset(worker.own + worker.plan.sums.at, 0, worker.plan.sums.size)
+        memset(worker.local + worker.plan.sums.at, 0, worker.plan.sums.size)
 
 
 cdef void look_ahead(Worker* worker, const Box* box, double work) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef Box read
-    clear_queue(&worker.ahead)
+    clear_queue(&worker.block_prefetch)
     if worker.next.count[BATCH]:
         read = source_part(plan, &worker.next, worker.next_row, worker.next_rows)
-        expect_pack(&worker.ahead, &plan.pack, plan.source, &read, box)
-        expect_pack(&worker.ahead, &tiling_of(plan).dy_pack, &plan.job.dy, &worker.next, box)
-        pace(&worker.ahead, work * ceil_div(box.count[CHANNEL], plan.leaves.lanes))
+        prefetch_pack(&worker.block_prefetch, &plan.pack, plan.source, &read, box)
+        prefetch_pack(&worker.block_prefetch, &tiling_of(plan).dy_pack, &plan.job.dy, &worker.next, box)
+        spread_prefetches(&worker.block_prefetch, work * ceil_div(box.count[CHANNEL], plan.simd.lanes))
 
 
 cdef void add_transformed_block(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef const Tiling* tiling = tiling_of(plan)
-    cdef int64_t lanes = plan.leaves.lanes
+    cdef int64_t lanes = plan.simd.lanes
     cdef int64_t outs = box.count[CHANNEL]
     cdef int64_t rows = worker.rows // plan.taps * tiling.summed_taps
-    cdef Term* terms = <Term*>(worker.own + plan.at.terms)
+    cdef Term* terms = <Term*>(worker.local + plan.at.terms)
     cdef int64_t tiles[AXES]
     cdef int64_t position, first
     cdef Gemm gemm = gemm_of(worker)
@@ -158,17 +160,17 @@ cdef void add_transformed_block(Worker* worker, const Box* box) noexcept nogil:
     worker.has_transformed = True
     look_ahead(worker, box, <double>rows * gemm.count * tiling.positions)
     for position in range(tiling.positions):
-        gemm.a = worker.own + tiling.sources_at + position * tiling.source_step
+        gemm.a = worker.local + tiling.sources_at + position * tiling.source_step
         first = 0
         while first < outs:
-            gemm.b = worker.own + tiling.results_at + position * tiling.result_step + first * plan.sums.layout.itemsize
-            gemm.c = worker.own + tiling.filter_at + position * tiling.filter_step + first * plan.sums.layout.itemsize
+            gemm.b = worker.local + tiling.results_at + position * tiling.result_step + first * plan.sums.layout.itemsize
+            gemm.c = worker.local + tiling.filter_at + position * tiling.filter_step + first * plan.sums.layout.itemsize
             multiply(worker, &gemm, rows, ceil_div(min(plan.panel, outs - first), lanes))
             first += plan.panel
 
 
-cdef void winograd_filter_block(Worker* worker, const Box* box) noexcept nogil:
-    cdef Method method = NOT_AT_ALL if read_flag(worker.spoilt) else pack_and_screen(worker, box)
+cdef void winograd_dw_block(Worker* worker, const Box* box) noexcept nogil:
+    cdef Method method = NOT_AT_ALL if read_flag(worker.needs_fallback) else pack_and_screen(worker, box)
     if method == PLAINLY:
         look_ahead(worker, box, <double>worker.rows * pixels_of(box.count))
         add_plain_block(worker, box)
@@ -176,8 +178,8 @@ cdef void winograd_filter_block(Worker* worker, const Box* box) noexcept nogil:
         add_transformed_block(worker, box)
 
 
-cdef void collect_winograd_filter(Worker* worker, const Box* box) noexcept nogil:
+cdef void collect_winograd_dw(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    cdef Strided sums = taps_array(plan, worker.own + plan.sums.at, plan.sums.layout.step[WIDTH])
-    transform_taps(plan, TO_FILTER, &sums, worker.own + tiling_of(plan).filter_at, worker.rows // plan.taps,
+    cdef Strided sums = taps_array(plan, worker.local + plan.sums.at, plan.sums.layout.step[WIDTH])
+    transform_taps(plan, TO_FILTER, &sums, worker.local + tiling_of(plan).filter_at, worker.rows // plan.taps,
                    box.count[CHANNEL])

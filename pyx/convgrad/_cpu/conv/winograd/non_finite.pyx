@@ -4,8 +4,8 @@ from libc.math cimport INFINITY, isnan
 from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.gemm cimport gemm_of, list_pixels, list_taps, list_terms, multiply, output_array
-from convgrad._cpu.conv.plan cimport RUN_TERMS, Plan
-from convgrad._cpu.conv.winograd.parts cimport MOST_PARTS
+from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, Plan
+from convgrad._cpu.conv.winograd.parts cimport MAX_PARTS
 from convgrad._cpu.conv.winograd.tiles cimport tiling_of, whole_tiles
 from convgrad._cpu.conv.winograd.weights cimport RAW_CHANNELS, filter_part, reorder_filter
 from convgrad._cpu.kernels.simd cimport ADD, WRITE, Gemm, Term
@@ -17,8 +17,8 @@ from convgrad._cpu.tensor.strided cimport CHANNEL, GROUP, WIDTH, Strided, array_
 cdef int64_t list_spoilt_pixels(Worker* worker, const Phase* phase, int64_t* a_rows, int64_t* c_rows) noexcept nogil:
     # A pixel that reads a NaN is NaN by any method, but phases share their peaks, so there it may not read it.
     cdef const Plan* plan = worker.plan
-    cdef const char* peaks = worker.own + tiling_of(plan).peaks_at if phase_count(&plan.pack) == 1 else NULL
-    cdef Strided block = array_in(&plan.block, worker.own + plan.at.block)
+    cdef const char* peaks = worker.local + tiling_of(plan).peaks_at if phase_count(&plan.pack) == 1 else NULL
+    cdef Strided block = array_in(&plan.block, worker.local + plan.at.block)
     cdef Strided pixels = phase_array(&block, phase)
     cdef Strided cells = output_array(&plan.pack)
     cdef int64_t rows = 0
@@ -26,9 +26,9 @@ cdef int64_t list_spoilt_pixels(Worker* worker, const Phase* phase, int64_t* a_r
     cdef double peak
     list_pixels(c_rows, 1, &pixels, phase.box.count)
     for pixel in range(list_pixels(a_rows, 1, &cells, phase.box.count)):
-        peak = get_real(plan.leaves, peaks, a_rows[pixel] // plan.pack.layout.step[WIDTH]) if peaks else 0
+        peak = get_real(plan.simd, peaks, a_rows[pixel] // plan.pack.layout.step[WIDTH]) if peaks else 0
         if peak == INFINITY or not (
-                isnan(peak) or plan.leaves.all_finite(pixels.data + c_rows[pixel], phase.box.count[CHANNEL])):
+                isnan(peak) or plan.simd.all_finite(pixels.data + c_rows[pixel], phase.box.count[CHANNEL])):
             a_rows[rows], c_rows[rows] = a_rows[pixel], c_rows[pixel] + (pixels.data - block.data)
             rows += 1
     return rows
@@ -37,14 +37,14 @@ cdef int64_t list_spoilt_pixels(Worker* worker, const Phase* phase, int64_t* a_r
 cdef void add_phase(Worker* worker, Gemm gemm, const Box* panel, const Phase* phase, const Strided* raw,
                     int64_t channels, int64_t rows) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    cdef Term* taps = <Term*>(worker.own + plan.at.taps)
+    cdef Term* taps = <Term*>(worker.local + plan.at.taps)
     cdef int64_t tap_count = list_taps(taps, &plan.pack, panel, phase, raw)
     cdef int64_t first = 0
     while first < tap_count * channels:
-        gemm.count = min(<int64_t>RUN_TERMS, tap_count * channels - first)
+        gemm.count = min(<int64_t>MAX_RUN_TERMS, tap_count * channels - first)
         list_terms(<Term*>gemm.terms, first, gemm.count, taps, tap_count, Term(raw.itemsize, raw.step[CHANNEL]), False)
-        multiply(worker, &gemm, rows, ceil_div(panel.count[CHANNEL], plan.leaves.lanes))
-        gemm.mode, first = ADD, first + RUN_TERMS
+        multiply(worker, &gemm, rows, ceil_div(panel.count[CHANNEL], plan.simd.lanes))
+        gemm.mode, first = ADD, first + MAX_RUN_TERMS
 
 
 cdef void add_channels(Worker* worker, Gemm gemm, const Box* panel, int64_t first_in,
@@ -52,16 +52,16 @@ cdef void add_channels(Worker* worker, Gemm gemm, const Box* panel, int64_t firs
     # `rows` has the count of each phase's, which follow each other in the tables.
     cdef const Plan* plan = worker.plan
     cdef Box part = filter_part(plan, panel.start[GROUP], panel.start[CHANNEL], first_in, RAW_CHANNELS)
-    cdef Strided raw = reorder_filter(plan, &part, worker.own)
+    cdef Strided raw = reorder_filter(plan, &part, worker.local)
     cdef Box read = whole_tiles(plan, panel)
     cdef Phase phase
     cdef int64_t index
-    gemm.a, gemm.b, gemm.mode = worker.own + plan.at.pack, raw.data, ADD if first_in else WRITE
+    gemm.a, gemm.b, gemm.mode = worker.local + plan.at.pack, raw.data, ADD if first_in else WRITE
     if plan.ins <= plan.tuning.winograd_pack_channels:  # the pack still holds them all
         gemm.a += first_in * raw.itemsize
     else:
         read.start[CHANNEL], read.count[CHANNEL] = first_in, part.count[CHANNEL]
-        fill_pack(plan.leaves, &plan.pack, plan.source, &read, worker.own + plan.at.pack, worker.filled)
+        fill_pack(plan.simd, &plan.pack, plan.source, &read, worker.local + plan.at.pack, worker.packs)
     for index in range(phase_count(&plan.pack)):
         if rows[index]:
             find_phase(&plan.pack, panel, index, &phase)
@@ -73,7 +73,7 @@ cdef void add_channels(Worker* worker, Gemm gemm, const Box* panel, int64_t firs
 cdef inline bint is_all_nan(const Plan* plan, const char* sums, int64_t count) noexcept nogil:
     cdef int64_t index
     for index in range(count):
-        if not isnan(get_real(plan.leaves, sums, index)):
+        if not isnan(get_real(plan.simd, sums, index)):
             return False
     return True
 
@@ -91,7 +91,7 @@ cdef int64_t settle_pixels(Worker* worker, const Gemm* gemm, int64_t channels, i
         end, rows[phase] = first + rows[phase], 0
         for row in range(first, end):
             if is_complete or is_all_nan(plan, gemm.c + c_rows[row], channels):
-                plan.leaves.mend(worker.own + plan.at.block + c_rows[row], gemm.c + c_rows[row], channels)
+                plan.simd.replace_non_finite(worker.local + plan.at.block + c_rows[row], gemm.c + c_rows[row], channels)
             else:
                 a_rows[left], c_rows[left] = a_rows[row], c_rows[row]
                 left, rows[phase] = left + 1, rows[phase] + 1
@@ -103,7 +103,7 @@ cdef void mend_panel(Worker* worker, const Box* panel) noexcept nogil:
     # The sums take the place of the transformed results, and the worker's tables are overwritten.
     cdef const Plan* plan = worker.plan
     cdef Gemm gemm = gemm_of(worker)
-    cdef int64_t rows[MOST_PARTS * MOST_PARTS]
+    cdef int64_t rows[MAX_PARTS * MAX_PARTS]
     cdef int64_t total = 0, first_in = 0
     cdef int64_t index
     cdef Phase phase
@@ -113,7 +113,7 @@ cdef void mend_panel(Worker* worker, const Box* panel) noexcept nogil:
             rows[index] = list_spoilt_pixels(worker, &phase, <int64_t*>gemm.a_rows + total,
                                              <int64_t*>gemm.c_rows + total)
         total += rows[index]
-    gemm.c = worker.own + tiling_of(plan).results_at
+    gemm.c = worker.local + tiling_of(plan).results_at
     while total:
         add_channels(worker, gemm, panel, first_in, rows)
         first_in += RAW_CHANNELS

@@ -4,7 +4,7 @@ from convgrad._core.problem cimport Axis
 
 
 cdef enum:
-    MOST_PARTS = 6
+    MAX_PARTS = 6
 
 # Taps one stride apart, which make a problem of stride 1. Places count from a tile's corner, before dilation.
 cdef struct Part:
@@ -16,6 +16,6 @@ cdef struct Part:
 
 cdef struct Parts:
     int count, points
-    Part each[MOST_PARTS]
+    Part each[MAX_PARTS]
 
 cdef bint cut_axis(Parts* parts, const Axis* conv, bint backward, int outputs, int longest) noexcept nogil

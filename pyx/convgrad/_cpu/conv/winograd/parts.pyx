@@ -26,7 +26,7 @@ cdef bint cut_axis(Parts* parts, const Axis* conv, bint backward, int outputs, i
     for residue in range(conv.stride):
         tap = residue
         while tap < conv.kernel:
-            if parts.count == MOST_PARTS:
+            if parts.count == MAX_PARTS:
                 return False
             part, left = &parts.each[parts.count], ceil_div(conv.kernel - tap, conv.stride)
             part[0] = Part(taps=longest if left >= longest else min(left, 3), tap=tap, cell=tap, output=0,

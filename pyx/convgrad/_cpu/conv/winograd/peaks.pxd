@@ -2,7 +2,7 @@ from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.plan cimport Plan, Worker
 from convgrad._cpu.conv.winograd.tiles cimport Tiling, tile_corner, tiling_of
-from convgrad._cpu.kernels.simd cimport Leaves
+from convgrad._cpu.kernels.simd cimport Simd
 from convgrad._cpu.runtime.integers cimport ceil_div
 from convgrad._cpu.tensor.pack cimport Pack, PackAxis
 from convgrad._cpu.tensor.prologue cimport Source
@@ -15,10 +15,10 @@ cdef struct Side:
     int64_t inside  # outputs before the image ends
 
 cdef void plan_peaks(Plan* plan) noexcept nogil
-cdef void take_peaks(const Leaves* leaves, const Pack* pack, const char* buffer, const Box* read,
+cdef void take_peaks(const Simd* simd, const Pack* pack, const char* buffer, const Box* read,
                      char* peaks) noexcept nogil
 cdef bint has_plain_planes(const Plan* plan, const Pack* pack, const Source* source) noexcept nogil
-cdef void take_peaks_in_place(const Leaves* leaves, const Pack* pack, const Source* source, const Box* read,
+cdef void take_peaks_in_place(const Simd* simd, const Pack* pack, const Source* source, const Box* read,
                               char* peaks) noexcept nogil
 cdef void spread_over_windows(Worker* worker) noexcept nogil
 
@@ -43,6 +43,6 @@ cdef inline int down_axis(const Tiling* tiling) noexcept nogil:
     return tiling.down if tiling.down >= 0 else (tiling.across + 1) % 3
 
 
-cdef inline double safe_magnitude(const Leaves* leaves) noexcept nogil:
+cdef inline double safe_magnitude(const Simd* simd) noexcept nogil:
     # Anything larger is too near to overflow for the transforms.
-    return 2.0 ** (127 - 16) if leaves.real_bytes == 4 else 2.0 ** (1023 - 16)
+    return 2.0 ** (127 - 16) if simd.real_bytes == 4 else 2.0 ** (1023 - 16)

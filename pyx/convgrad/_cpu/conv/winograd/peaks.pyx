@@ -2,9 +2,9 @@
 
 from libc.string cimport memset
 
-from convgrad._cpu.conv.gemm cimport can_borrow
+from convgrad._cpu.conv.gemm cimport can_read_in_place
 from convgrad._cpu.kernels.simd cimport WRITE, Move
-from convgrad._cpu.runtime.integers cimport carve
+from convgrad._cpu.runtime.integers cimport add_buffer
 from convgrad._cpu.tensor.pack cimport first_source, inside_pack
 from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, HEIGHT, Strided, array_at
 
@@ -18,7 +18,7 @@ cdef void plan_peaks(Plan* plan) noexcept nogil:
     cdef int axis
     for axis in range(AXES):
         tiling.peaks.step[axis] = plan.pack.layout.step[axis] // plan.pack.layout.step[WIDTH]
-    tiling.peaks_at = carve(&plan.own_bytes, cell_count(&plan.pack) * plan.leaves.real_bytes)
+    tiling.peaks_at = add_buffer(&plan.local_bytes, cell_count(&plan.pack) * plan.simd.real_bytes)
 
 
 cdef void spread_over_windows(Worker* worker) noexcept nogil:
@@ -33,25 +33,25 @@ cdef void spread_over_windows(Worker* worker) noexcept nogil:
         along, cell = &plan.pack.axis[axis], tiling_of(plan).peaks.step[DEPTH + axis]
         if along.halo:
             cells -= along.halo * cell
-            plan.leaves.window_peaks(worker.own + tiling_of(plan).peaks_at, along.halo // along.conv.dilation + 1,
-                                     along.conv.dilation * cell * plan.leaves.real_bytes, cells)
+            plan.simd.window_peaks(worker.local + tiling_of(plan).peaks_at, along.halo // along.conv.dilation + 1,
+                                     along.conv.dilation * cell * plan.simd.real_bytes, cells)
 
 
-cdef void take_peaks(const Leaves* leaves, const Pack* pack, const char* buffer, const Box* read,
+cdef void take_peaks(const Simd* simd, const Pack* pack, const char* buffer, const Box* read,
                      char* peaks) noexcept nogil:
     # Each cell's peak takes in the channels that the pack holds, and starts again with the first.
     if read.start[CHANNEL] == 0:
-        memset(peaks, 0, cell_count(pack) * leaves.real_bytes)
-    leaves.pixel_peaks(peaks, buffer, pack.layout.step[WIDTH], cell_count(pack), read.count[CHANNEL])
+        memset(peaks, 0, cell_count(pack) * simd.real_bytes)
+    simd.pixel_peaks(peaks, buffer, pack.layout.step[WIDTH], cell_count(pack), read.count[CHANNEL])
 
 
 cdef bint has_plain_planes(const Plan* plan, const Pack* pack, const Source* source) noexcept nogil:
     # Whether `take_peaks_in_place` serves.
-    return (can_borrow(plan, source) and source.array.step[WIDTH] == source.array.itemsize
+    return (can_read_in_place(plan, source) and source.array.step[WIDTH] == source.array.itemsize
             and pack.axis[0].spacing == pack.axis[1].spacing == pack.axis[2].spacing == 1)
 
 
-cdef void take_peaks_in_place(const Leaves* leaves, const Pack* pack, const Source* source, const Box* read,
+cdef void take_peaks_in_place(const Simd* simd, const Pack* pack, const Source* source, const Box* read,
                               char* peaks) noexcept nogil:
     # Finds the same peaks with no pack, which for channels that are planes would have to be transposed.
     cdef Box inside = inside_pack(pack, read)
@@ -59,9 +59,9 @@ cdef void take_peaks_in_place(const Leaves* leaves, const Pack* pack, const Sour
     cdef Strided cells = pack.layout
     cdef int64_t image, deep, sweep
     cdef int axis
-    memset(peaks, 0, cell_count(pack) * leaves.real_bytes)
+    memset(peaks, 0, cell_count(pack) * simd.real_bytes)
     for axis in range(AXES):
-        cells.step[axis] = pack.layout.step[axis] // pack.layout.step[WIDTH] * leaves.real_bytes
+        cells.step[axis] = pack.layout.step[axis] // pack.layout.step[WIDTH] * simd.real_bytes
     for axis in range(DEPTH, AXES):
         peaks += inside.start[axis] * cells.step[axis]
         corner.start[axis] = first_source(pack, axis - DEPTH, read.start[axis], 0) + inside.start[axis]
@@ -74,5 +74,5 @@ cdef void take_peaks_in_place(const Leaves* leaves, const Pack* pack, const Sour
                 rows.packed = peaks + image * cells.step[BATCH] + deep * cells.step[DEPTH]
                 rows.tensor = (planes.data + image * planes.step[BATCH] + deep * planes.step[DEPTH]
                                + sweep * PLANES_AT_ONCE * planes.step[CHANNEL])
-                leaves.plane_peaks(&rows, planes.step[CHANNEL],
+                simd.plane_peaks(&rows, planes.step[CHANNEL],
                                    min(read.count[CHANNEL] - sweep * PLANES_AT_ONCE, <int64_t>PLANES_AT_ONCE))

@@ -12,10 +12,10 @@ from libc.math cimport INFINITY, NAN, isnan
 from convgrad._cpu.conv.gemm cimport list_pixels
 from convgrad._cpu.conv.winograd.peaks cimport Side, down_axis, plan_peaks, safe_magnitude, side_of
 from convgrad._cpu.conv.winograd.tiles cimport (
-    SHARED, SKIPPED, SPLIT, WHOLE, Tiling, Way, count_tiles, summed_tap_offset, tiling_of, whole_tiles,
+    SHARED, SKIPPED, SPLIT, WHOLE, TileMethod, Tiling, count_tiles, summed_tap_offset, tiling_of, whole_tiles,
 )
-from convgrad._cpu.kernels.simd cimport Leaves
-from convgrad._cpu.runtime.integers cimport carve, ceil_div
+from convgrad._cpu.kernels.simd cimport Simd
+from convgrad._cpu.runtime.integers cimport add_buffer, ceil_div
 from convgrad._cpu.tensor.strided cimport BATCH, DEPTH, HEIGHT, WIDTH, get_real, pixels_of
 
 # Where all terms of a sum are equal, each addition rounds the same way. These two give the error measured then,
@@ -36,7 +36,7 @@ cdef struct Spread:
 cdef double largest_unevenness(const Plan* plan) noexcept nogil:
     # The documented bound over the error of a whole tile, both in units of one rounding.
     cdef const Tiling* tiling = tiling_of(plan)
-    cdef double bound = 1e-4 * 2.0 ** 24 if plan.leaves.real_bytes == 4 else 1e-12 * 2.0 ** 53
+    cdef double bound = 1e-4 * 2.0 ** 24 if plan.simd.real_bytes == 4 else 1e-12 * 2.0 ** 53
     cdef int64_t runs = ceil_div(plan.ins, plan.pack_ins) * ceil_div(plan.pack_ins * tiling.summed_taps, plan.run)
     cdef double error = ROUNDINGS_PER_ADDITION * (plan.run + runs + TRANSFORM_ADDITIONS) * GROWTH_PER_AXIS
     return bound / (error * GROWTH_PER_AXIS if tiling.down >= 0 else error)
@@ -49,8 +49,8 @@ cdef void plan_routes(Plan* plan, const int64_t* pixels) noexcept nogil:
     tiling.unevenness = largest_unevenness(plan)
     plan_peaks(plan)
     count_tiles(plan, pixels, True, tiles)
-    tiling.routes_at = carve(&plan.own_bytes, pixels_of(tiles) * sizeof(Route))
-    tiling.source_routes_at = carve(&plan.own_bytes, pixels_of(tiles) * sizeof(Route))
+    tiling.routes_at = add_buffer(&plan.local_bytes, pixels_of(tiles) * sizeof(Route))
+    tiling.source_routes_at = add_buffer(&plan.local_bytes, pixels_of(tiles) * sizeof(Route))
 
 
 cdef inline double leniency(int64_t output) noexcept nogil:
@@ -58,7 +58,7 @@ cdef inline double leniency(int64_t output) noexcept nogil:
     return 2 if output == 1 or output == 2 else 1
 
 
-cdef inline Spread spread_of(const Leaves* leaves, const char* peaks, const Side* down, const Side* across,
+cdef inline Spread spread_of(const Simd* simd, const char* peaks, const Side* down, const Side* across,
                              bint hides_inf) noexcept nogil:
     cdef Spread spread = Spread(INFINITY, 0, False)
     cdef double total = 0
@@ -67,7 +67,7 @@ cdef inline Spread spread_of(const Leaves* leaves, const char* peaks, const Side
     for row in range(down.outputs):
         lowest, highest, partial = INFINITY, 0, 0  # each row apart, since one long chain of comparisons would be slow
         for column in range(across.outputs):
-            peak = get_real(leaves, peaks, row * down.step + column * across.step)
+            peak = get_real(simd, peaks, row * down.step + column * across.step)
             if hides_inf and peak == INFINITY:
                 peak = NAN
             highest, partial = peak if peak > highest else highest, partial + peak
@@ -80,11 +80,11 @@ cdef inline Spread spread_of(const Leaves* leaves, const char* peaks, const Side
     return spread
 
 
-cdef inline Way way_of(const Plan* plan, const Spread* spread, Census* census) noexcept nogil:
+cdef inline TileMethod way_of(const Plan* plan, const Spread* spread, TileCounts* counts) noexcept nogil:
     cdef const Tiling* tiling = tiling_of(plan)
-    cdef double largest = safe_magnitude(plan.leaves)
+    cdef double largest = safe_magnitude(plan.simd)
     if spread.highest > largest or spread.lowest == INFINITY:
-        census.unsummed |= spread.has_non_finite or spread.highest > largest
+        counts.unsummed |= spread.has_non_finite or spread.highest > largest
         return SKIPPED
     if spread.highest == 0 and not spread.has_non_finite:
         return SHARED
@@ -94,74 +94,74 @@ cdef inline Way way_of(const Plan* plan, const Spread* spread, Census* census) n
 
 
 cdef inline void route_tile(const Plan* plan, const char* peaks, const Side* sides, Route* route,
-                            Census* census) noexcept nogil:
+                            TileCounts* counts) noexcept nogil:
     # Tiles of zeros share the results of the first, which is still multiplied in case the filter is not finite.
     cdef const Tiling* tiling = tiling_of(plan)
     cdef const Side* down = &sides[down_axis(tiling)]
-    peaks += (sides[0].first + sides[1].first + sides[2].first) * plan.leaves.real_bytes
-    cdef Spread spread = spread_of(plan.leaves, peaks, down, &sides[tiling.across], False)
+    peaks += (sides[0].first + sides[1].first + sides[2].first) * plan.simd.real_bytes
+    cdef Spread spread = spread_of(plan.simd, peaks, down, &sides[tiling.across], False)
     if spread.highest == INFINITY:  # which is rare, so the first look does not test for it
-        spread = spread_of(plan.leaves, peaks, down, &sides[tiling.across], True)
-    route.way = way_of(plan, &spread, census)
-    if route.way == SHARED and census.zeros_at < 0:
-        route.way, census.zeros_at = WHOLE, route.at
-    elif route.way == SHARED:
-        route.at = census.zeros_at
-    census.rows += route.way == WHOLE or route.way == SPLIT
-    census.split += route.way == SPLIT
+        spread = spread_of(plan.simd, peaks, down, &sides[tiling.across], True)
+    route.method = way_of(plan, &spread, counts)
+    if route.method == SHARED and counts.zeros_at < 0:
+        route.method, counts.zeros_at = WHOLE, route.at
+    elif route.method == SHARED:
+        route.at = counts.zeros_at
+    counts.rows += route.method == WHOLE or route.method == SPLIT
+    counts.split += route.method == SPLIT
 
 
-cdef Census route_tiles(Worker* worker, const Box* box) noexcept nogil:
+cdef TileCounts route_tiles(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef const Tiling* tiling = tiling_of(plan)
-    cdef Route* route = <Route*>(worker.own + tiling.routes_at)
-    cdef const char* peaks = worker.own + tiling.peaks_at
+    cdef Route* route = <Route*>(worker.local + tiling.routes_at)
+    cdef const char* peaks = worker.local + tiling.peaks_at
     cdef Box whole = whole_tiles(plan, box)
     cdef int64_t _image, deep, row, column
     cdef Side sides[3]
-    cdef Census census
-    census.rows, census.split, census.zeros_at, census.unsummed = 0, 0, -1, False
-    count_tiles(plan, whole.count, False, census.tiles)
-    list_pixels(&route.at, sizeof(Route) // sizeof(int64_t), &tiling.results, census.tiles)
-    for _image in range(census.tiles[BATCH]):
-        for deep in range(census.tiles[DEPTH]):
+    cdef TileCounts counts
+    counts.rows, counts.split, counts.zeros_at, counts.unsummed = 0, 0, -1, False
+    count_tiles(plan, whole.count, False, counts.tiles)
+    list_pixels(&route.at, sizeof(Route) // sizeof(int64_t), &tiling.results, counts.tiles)
+    for _image in range(counts.tiles[BATCH]):
+        for deep in range(counts.tiles[DEPTH]):
             sides[0] = side_of(plan, box, 0, deep)
-            for row in range(census.tiles[HEIGHT]):
+            for row in range(counts.tiles[HEIGHT]):
                 sides[1] = side_of(plan, box, 1, row)
-                for column in range(census.tiles[WIDTH]):
+                for column in range(counts.tiles[WIDTH]):
                     sides[2] = side_of(plan, box, 2, column)
-                    route_tile(plan, peaks, sides, route, &census)
+                    route_tile(plan, peaks, sides, route, &counts)
                     route += 1
-        peaks += tiling.peaks.step[BATCH] * plan.leaves.real_bytes
-    return census
+        peaks += tiling.peaks.step[BATCH] * plan.simd.real_bytes
+    return counts
 
 
-cdef void list_rows(Worker* worker, const Census* census) noexcept nogil:
+cdef void list_rows(Worker* worker, const TileCounts* counts) noexcept nogil:
     # The rows of the products: the split tiles, then the whole ones.
     cdef const Plan* plan = worker.plan
     cdef const Tiling* tiling = tiling_of(plan)
-    cdef const Route* routes = <Route*>(worker.own + tiling.routes_at)
-    cdef int64_t* a_rows = <int64_t*>(worker.own + plan.at.a_rows)
-    cdef int64_t* c_rows = <int64_t*>(worker.own + plan.at.c_rows)
-    cdef int64_t* sources = a_rows + pixels_of(census.tiles)  # there is a row for each pixel, and a tile has several
+    cdef const Route* routes = <Route*>(worker.local + tiling.routes_at)
+    cdef int64_t* a_rows = <int64_t*>(worker.local + plan.at.a_rows)
+    cdef int64_t* c_rows = <int64_t*>(worker.local + plan.at.c_rows)
+    cdef int64_t* sources = a_rows + pixels_of(counts.tiles)  # there is a row for each pixel, and a tile has several
     cdef int64_t split = 0
-    cdef int64_t whole = census.split
+    cdef int64_t whole = counts.split
     cdef int64_t tile
-    for tile in range(list_pixels(sources, 1, &tiling.sources, census.tiles)):
-        if routes[tile].way == SPLIT:
+    for tile in range(list_pixels(sources, 1, &tiling.sources, counts.tiles)):
+        if routes[tile].method == SPLIT:
             a_rows[split], c_rows[split] = sources[tile] + tiling.split_sources, routes[tile].at
             split += 1
-        elif routes[tile].way == WHOLE:
+        elif routes[tile].method == WHOLE:
             a_rows[whole], c_rows[whole] = sources[tile], routes[tile].at
             whole += 1
 
 
-cdef const Route* route_sources(Worker* worker, const Box* box, const Census* census) noexcept nogil:
+cdef const Route* route_sources(Worker* worker, const Box* box, const TileCounts* counts) noexcept nogil:
     # Picks the tiles of the source that the split rows read.
     cdef const Plan* plan = worker.plan
     cdef const Tiling* tiling = tiling_of(plan)
-    cdef const int64_t* a_rows = <int64_t*>(worker.own + plan.at.a_rows)
-    cdef Route* routes = <Route*>(worker.own + tiling.source_routes_at)
+    cdef const int64_t* a_rows = <int64_t*>(worker.local + plan.at.a_rows)
+    cdef Route* routes = <Route*>(worker.local + tiling.source_routes_at)
     cdef Box whole = whole_tiles(plan, box)
     cdef int64_t tiles[AXES]
     cdef int64_t tile, tap, row, offset
@@ -171,8 +171,8 @@ cdef const Route* route_sources(Worker* worker, const Box* box, const Census* ce
         routes[tile] = Route(SKIPPED, routes[tile].at + tiling.split_sources)
     for tap in range(tiling.summed_taps):
         offset, tile = summed_tap_offset(plan, tap), 0
-        for row in range(census.split):
+        for row in range(counts.split):
             while routes[tile].at < a_rows[row] + offset:  # both ascend
                 tile += 1
-            routes[tile].way = SPLIT
+            routes[tile].method = SPLIT
     return routes

@@ -17,12 +17,12 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int64_t, uint8_t
 
 from convgrad._cpu.conv.winograd.peaks cimport (
-    Side, cell_count, down_axis, has_plain_planes, plan_peaks, safe_magnitude, side_of, spread_over_windows,
-    take_peaks, take_peaks_in_place,
+    Side, cell_count, down_axis, has_plain_planes, plan_peaks, safe_magnitude, side_of, spread_over_windows, take_peaks,
+    take_peaks_in_place,
 )
 from convgrad._cpu.conv.winograd.tiles cimport Tiling, count_tiles, tile_corner, tiling_of, whole_tiles
-from convgrad._cpu.kernels.simd cimport Leaves
-from convgrad._cpu.runtime.integers cimport carve
+from convgrad._cpu.kernels.simd cimport Simd
+from convgrad._cpu.runtime.integers cimport add_buffer
 from convgrad._cpu.tensor.pack cimport Pack, fill_pack
 from convgrad._cpu.tensor.prologue cimport Source
 from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, WIDTH, get_real
@@ -40,10 +40,10 @@ cdef void plan_screening(Plan* plan) noexcept nogil:
     # Once both packs are laid out.
     cdef Tiling* tiling = tiling_of(plan)
     plan_peaks(plan)
-    tiling.dy_peaks_at = carve(&plan.own_bytes, cell_count(&tiling.dy_pack) * plan.leaves.real_bytes)
+    tiling.dy_peaks_at = add_buffer(&plan.local_bytes, cell_count(&tiling.dy_pack) * plan.simd.real_bytes)
     plan.screens = plan.out_chunks * plan.row_chunks > 1
     if plan.screens:
-        tiling.methods_at = carve(&plan.shared_bytes, plan.job.geometry.groups * plan.blocks.count)
+        tiling.methods_at = add_buffer(&plan.shared_bytes, plan.job.geometry.groups * plan.blocks.count)
 
 
 cdef void take_operand_peaks(Worker* worker, const Box* box, bint of_dy) noexcept nogil:
@@ -52,19 +52,19 @@ cdef void take_operand_peaks(Worker* worker, const Box* box, bint of_dy) noexcep
     cdef const Tiling* tiling = tiling_of(plan)
     cdef const Pack* pack = &tiling.dy_pack if of_dy else &plan.pack
     cdef const Source* source = &plan.job.dy if of_dy else plan.source
-    cdef char* buffer = worker.own + (tiling.dy_pack_at if of_dy else plan.at.pack)
-    cdef char* peaks = worker.own + (tiling.dy_peaks_at if of_dy else tiling.peaks_at)
+    cdef char* buffer = worker.local + (tiling.dy_pack_at if of_dy else plan.at.pack)
+    cdef char* peaks = worker.local + (tiling.dy_peaks_at if of_dy else tiling.peaks_at)
     cdef int64_t channels = plan.outs if of_dy else plan.ins
     cdef int64_t chunk = plan.chunk_outs if of_dy else plan.pack_ins
     cdef Box read = whole_tiles(plan, box)
     read.start[CHANNEL], read.count[CHANNEL] = 0, channels
     if plan.screens and has_plain_planes(plan, pack, source):
-        take_peaks_in_place(plan.leaves, pack, source, &read, peaks)
+        take_peaks_in_place(plan.simd, pack, source, &read, peaks)
         return
     while read.start[CHANNEL] < channels:
         read.count[CHANNEL] = min(chunk, channels - read.start[CHANNEL])
-        fill_pack(plan.leaves, pack, source, &read, buffer, &worker.filled[of_dy])
-        take_peaks(plan.leaves, pack, buffer, &read, peaks)
+        fill_pack(plan.simd, pack, source, &read, buffer, &worker.packs[of_dy])
+        take_peaks(plan.simd, pack, buffer, &read, peaks)
         read.start[CHANNEL] += chunk
 
 
@@ -78,17 +78,17 @@ cdef inline Side dy_side_of(const Plan* plan, int axis, int64_t tile) noexcept n
 cdef inline void add_tile(const Plan* plan, const char* x_peaks, const char* dy_peaks, const Side* x, const Side* dy,
                           Products* products) noexcept nogil:
     # `x` and `dy` have the tile's three sides.
-    cdef const Leaves* leaves = plan.leaves
+    cdef const Simd* simd = plan.simd
     cdef int down = down_axis(tiling_of(plan)), across = tiling_of(plan).across
     cdef double highest = 0, gradients = 0, squares = 0, in_windows = 0
     cdef double peak, gradient
     cdef int64_t row, column
-    x_peaks += (x[0].first + x[1].first + x[2].first) * leaves.real_bytes
-    dy_peaks += (dy[0].first + dy[1].first + dy[2].first) * leaves.real_bytes
+    x_peaks += (x[0].first + x[1].first + x[2].first) * simd.real_bytes
+    dy_peaks += (dy[0].first + dy[1].first + dy[2].first) * simd.real_bytes
     for row in range(x[down].outputs):
         for column in range(x[across].outputs):
-            peak = get_real(leaves, x_peaks, row * x[down].step + column * x[across].step)
-            gradient = get_real(leaves, dy_peaks, row * dy[down].step + column * dy[across].step)
+            peak = get_real(simd, x_peaks, row * x[down].step + column * x[across].step)
+            gradient = get_real(simd, dy_peaks, row * dy[down].step + column * dy[across].step)
             highest, gradients = max(highest, peak), max(gradients, gradient)
             squares += gradient * gradient
             in_windows += (peak * gradient) * (peak * gradient)
@@ -100,8 +100,8 @@ cdef inline void add_tile(const Plan* plan, const char* x_peaks, const char* dy_
 cdef Method method_for(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef const Tiling* tiling = tiling_of(plan)
-    cdef const char* x_peaks = worker.own + tiling.peaks_at
-    cdef const char* dy_peaks = worker.own + tiling.dy_peaks_at
+    cdef const char* x_peaks = worker.local + tiling.peaks_at
+    cdef const char* dy_peaks = worker.local + tiling.dy_peaks_at
     cdef Products products = Products(0, 0, 0)
     cdef Box whole = whole_tiles(plan, box)
     cdef int64_t tiles[AXES]
@@ -120,14 +120,14 @@ cdef Method method_for(Worker* worker, const Box* box) noexcept nogil:
                 for column in range(tiles[WIDTH]):
                     x[2], dy[2] = side_of(plan, box, 2, column), dy_side_of(plan, 2, column)
                     add_tile(plan, x_peaks, dy_peaks, x, dy, &products)
-        x_peaks += tiling.peaks.step[BATCH] * plan.leaves.real_bytes
-        dy_peaks += tiling.dy_pack.layout.step[BATCH] // tiling.dy_pack.layout.step[WIDTH] * plan.leaves.real_bytes
+        x_peaks += tiling.peaks.step[BATCH] * plan.simd.real_bytes
+        dy_peaks += tiling.dy_pack.layout.step[BATCH] // tiling.dy_pack.layout.step[WIDTH] * plan.simd.real_bytes
     if products.unsquared == 0 and products.in_windows == 0:  # the second shows a NaN
         return NOT_AT_ALL
     if tiling.outputs == 2:
         products.in_tiles = products.in_windows
     if (SMALLEST_SUM < products.in_windows < INFINITY and products.in_tiles <= LARGEST_RATIO * products.in_windows
-            and products.unsquared < safe_magnitude(plan.leaves)):
+            and products.unsquared < safe_magnitude(plan.simd)):
         return TRANSFORMED
     return PLAINLY
 
@@ -150,7 +150,7 @@ cdef Method pack_and_screen(Worker* worker, const Box* box) noexcept nogil:
     cdef const Tiling* tiling = tiling_of(plan)
     cdef Box read = whole_tiles(plan, box)
     if method != NOT_AT_ALL:
-        fill_pack(plan.leaves, &tiling.dy_pack, &plan.job.dy, &read, worker.own + tiling.dy_pack_at, &worker.filled[1])
+        fill_pack(plan.simd, &tiling.dy_pack, &plan.job.dy, &read, worker.local + tiling.dy_pack_at, &worker.packs[1])
         read.start[CHANNEL], read.count[CHANNEL] = worker.first_row // plan.taps, worker.rows // plan.taps
-        fill_pack(plan.leaves, &plan.pack, plan.source, &read, worker.own + plan.at.pack, &worker.filled[0])
+        fill_pack(plan.simd, &plan.pack, plan.source, &read, worker.local + plan.at.pack, &worker.packs[0])
     return method

@@ -36,7 +36,7 @@ cdef struct Tiling:
     int64_t dy_peaks_at, plain_rows_at, plain_terms_at
     int64_t methods_at  # in shared scratch: a byte for each block of each group
 
-cdef enum Way:
+cdef enum TileMethod:
     WHOLE
     SPLIT  # as tiles of F(2, 3)
     SHARED  # takes the results of another, whole tile
@@ -44,7 +44,7 @@ cdef enum Way:
 
 # How a tile is transformed, and its offset in the transformed operand.
 cdef struct Route:
-    Way way
+    TileMethod method
     int64_t at
 
 cdef bint fit_scheme(const Plan* plan, Scheme scheme) noexcept nogil

@@ -9,16 +9,16 @@ from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.plan cimport begin_blocks, block_extent, channel_lanes_cost
 from convgrad._cpu.conv.winograd.parts cimport Part, cut_axis
 from convgrad._cpu.kernels.simd cimport FROM_FILTER, FROM_INPUT, TO_OUTPUT, Transform
-from convgrad._cpu.runtime.integers cimport LINE, carve, ceil_div, odd_lines, round_up
+from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, ceil_div, padded_pitch, round_up
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.tuning cimport Tuning
 from convgrad._cpu.tensor.pack cimport lay_out_pack, shape_pack
 from convgrad._cpu.tensor.strided cimport (
-    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, DEPTH, HEIGHT, OUT, WIDTH, array_in, lay_out, packed_array, vector_bytes,
+    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, DEPTH, HEIGHT, OUT, WIDTH, array_in, lay_out, real_array, vector_bytes,
 )
 
 cdef enum:
-    MOST_SUMMED_TAPS = 32
+    MAX_SUMMED_TAPS = 32
 
 
 cdef inline bint takes_axis(Scheme scheme, const Axis* conv) noexcept nogil:
@@ -38,7 +38,7 @@ cdef bint fit_scheme(const Plan* plan, Scheme scheme) noexcept nogil:
     cdef int axis
     tiling.down, tiling.across, tiling.positions, tiling.summed_taps = -1, -1, 1, 1
     tiling.outputs = 4 if scheme == F4X4_3X3 or scheme == F4_3 else 2
-    tiling.twins = 2 if tiling.outputs == 4 and not plan.for_filter else 0
+    tiling.twins = 2 if tiling.outputs == 4 and not plan.for_dw else 0
     tiling.parts[0].count, tiling.parts[0].points, tiling.parts[0].each[0] = 1, 1, Part(0, 0, 0, 0, 0, False)
     for axis in range(2, -1, -1):
         conv = &plan.job.geometry.axis[axis]
@@ -57,7 +57,7 @@ cdef bint fit_scheme(const Plan* plan, Scheme scheme) noexcept nogil:
             return False
         else:
             tiling.summed_taps *= conv.kernel
-    return side < flat and tiling.summed_taps <= MOST_SUMMED_TAPS
+    return side < flat and tiling.summed_taps <= MAX_SUMMED_TAPS
 
 
 cdef inline int64_t span_of(const Plan* plan, int axis) noexcept nogil:
@@ -79,10 +79,10 @@ cdef double scheme_cycles(const Plan* plan) noexcept nogil:
     # For a group, under the scheme that was fitted last.
     cdef const Tiling* tiling = tiling_of(plan)
     cdef const Tuning* tuning = plan.tuning
-    cdef double in_vectors = ceil_div(plan.ins, plan.leaves.lanes)
-    cdef double out_vectors = ceil_div(plan.outs, plan.leaves.lanes)
+    cdef double in_vectors = ceil_div(plan.ins, plan.simd.lanes)
+    cdef double out_vectors = ceil_div(plan.outs, plan.simd.lanes)
     cdef double weights = plan.ins * out_vectors * tiling.summed_taps
-    cdef bint is_far = tiling.positions * weights * vector_bytes(plan.leaves) > cache_size(2)
+    cdef bint is_far = tiling.positions * weights * vector_bytes(plan.simd) > cache_size(2)
     cdef double products = plan.ins * tiling.summed_taps * channel_lanes_cost(plan) / 2
     if is_far:
         products /= tuning.far_filter_speed
@@ -104,11 +104,11 @@ cdef void adopt_scheme(Plan* plan) noexcept nogil:
 
 
 cdef void begin_tiled_blocks(Plan* plan) noexcept nogil:
-    cdef int64_t quantum[3]
+    cdef int64_t alignment[3]
     cdef int axis
     for axis in range(3):
-        quantum[axis] = span_of(plan, axis)
-    begin_blocks(plan, plan.pack.backward, quantum)
+        alignment[axis] = span_of(plan, axis)
+    begin_blocks(plan, plan.pack.backward, alignment)
     for axis in range(3):
         if tiling_of(plan).size[axis] > 1:
             plan.footprint.halo[axis] /= 8 * plan.footprint.density[axis]  # it is only copied, not transformed
@@ -137,7 +137,7 @@ cdef void count_tiles(const Plan* plan, const int64_t* pixels, bint with_halo, i
 cdef void lay_out_tiles(Plan* plan, int64_t pack_channels, int64_t ins, int64_t outs) noexcept nogil:
     # Places the pack, and the transformed source and result of a block, with these many channels.
     cdef Tiling* tiling = tiling_of(plan)
-    cdef int64_t lanes = plan.leaves.lanes
+    cdef int64_t lanes = plan.simd.lanes
     cdef int64_t tiles[AXES]
     cdef int64_t endless[AXES]
     cdef Box box
@@ -147,23 +147,23 @@ cdef void lay_out_tiles(Plan* plan, int64_t pack_channels, int64_t ins, int64_t 
     block_extent(plan, pack_channels, box.count)
     box = whole_tiles(plan, &box)
     shape_pack(&plan.pack, plan.job.geometry.axis, plan.pack.backward, False, endless)
-    plan.at.pack = carve(
-        &plan.own_bytes, lay_out_pack(&plan.pack, &plan.block, CHANNELS_ADJACENT, box.count, lanes) + LINE)
-    tiling.sources = tiling.results = packed_array(plan.leaves, NULL)
+    plan.at.pack = add_buffer(
+        &plan.local_bytes, lay_out_pack(&plan.pack, &plan.block, CHANNELS_ADJACENT, box.count, lanes) + CACHE_LINE)
+    tiling.sources = tiling.results = real_array(plan.simd, NULL)
     box.count[CHANNEL] = ins
     count_tiles(plan, box.count, True, tiles)
-    tiling.source_step = odd_lines(lay_out(&tiling.sources, CHANNELS_ADJACENT, tiles, lanes))
+    tiling.source_step = padded_pitch(lay_out(&tiling.sources, CHANNELS_ADJACENT, tiles, lanes))
     box.count[CHANNEL] = outs
     count_tiles(plan, box.count, False, tiles)
-    tiling.result_step = odd_lines(lay_out(&tiling.results, CHANNELS_ADJACENT, tiles, lanes))
+    tiling.result_step = padded_pitch(lay_out(&tiling.results, CHANNELS_ADJACENT, tiles, lanes))
     if tiling.twins and tiling.summed_taps > 1:
         # Whole and split tiles may then read the same source, so it is kept in both forms.
         tiling.split_sources = (slot_of(plan, tiling.positions - 1) + 1) * tiling.source_step
-    tiling.sources_at = carve(&plan.own_bytes, tiling.split_sources + slot_count(tiling) * tiling.source_step)
-    tiling.results_at = carve(&plan.own_bytes, slot_count(tiling) * tiling.result_step)
+    tiling.sources_at = add_buffer(&plan.local_bytes, tiling.split_sources + slot_count(tiling) * tiling.source_step)
+    tiling.results_at = add_buffer(&plan.local_bytes, slot_count(tiling) * tiling.result_step)
 
 
-cdef inline void aim(Transform* task, const Tiling* tiling, const Part** parts, bint transforms, const int64_t* steps,
+cdef inline void aim(Transform* args, const Tiling* tiling, const Part** parts, bint transforms, const int64_t* steps,
                      int64_t slots, int64_t position_step) noexcept nogil:
     # For a task that goes into the transformed domain or out of it. `parts` and `steps` are down and across.
     cdef int64_t slot_steps[2]
@@ -171,9 +171,9 @@ cdef inline void aim(Transform* task, const Tiling* tiling, const Part** parts, 
     slot_steps[:] = [slots * position_step, position_step]
     cdef const int64_t* source = steps if transforms else &slot_steps[0]
     cdef const int64_t* to = &slot_steps[0] if transforms else steps
-    task.from_row, task.from_column, task.to_row, task.to_column = source[row], source[1 - row], to[row], to[1 - row]
-    task.outputs, task.row_taps, task.column_taps = tiling.outputs, parts[row].taps, parts[1 - row].taps
-    task.split, task.adds = False, parts[0].adds or parts[1].adds
+    args.from_row, args.from_column, args.to_row, args.to_column = source[row], source[1 - row], to[row], to[1 - row]
+    args.outputs, args.row_taps, args.column_taps = tiling.outputs, parts[row].taps, parts[1 - row].taps
+    args.split, args.adds = False, parts[0].adds or parts[1].adds
 
 
 cdef inline int pick_parts(const Tiling* tiling, int index, const Part** parts) noexcept nogil:
@@ -183,7 +183,7 @@ cdef inline int pick_parts(const Tiling* tiling, int index, const Part** parts) 
     return tiling.parts[0].count * across
 
 
-cdef bint sweep_tiles(const Plan* plan, Stage stage, Transform task, const Strided* pixels, const Strided* tiles,
+cdef bint sweep_tiles(const Plan* plan, Stage stage, Transform args, const Strided* pixels, const Strided* tiles,
                       const int64_t* count, const Route* routes) noexcept nogil:
     cdef bint in_source = stage == FROM_INPUT
     cdef bint finite = True
@@ -199,16 +199,16 @@ cdef bint sweep_tiles(const Plan* plan, Stage stage, Transform task, const Strid
                              + tile_corner(plan, 1, row, in_source) * pixels.step[HEIGHT])
                 tile_row = tiles.data + image * tiles.step[BATCH] + deep * tiles.step[DEPTH] + row * tiles.step[HEIGHT]
                 for column in range(count[WIDTH]):
-                    task.source = pixel_row + tile_corner(plan, 2, column, in_source) * pixels.step[WIDTH]
-                    task.to = tile_row + column * tiles.step[WIDTH]
+                    args.source = pixel_row + tile_corner(plan, 2, column, in_source) * pixels.step[WIDTH]
+                    args.to = tile_row + column * tiles.step[WIDTH]
                     if routes:
                         route, routes = routes[0], routes + 1
-                        if route.way == SKIPPED:
+                        if route.method == SKIPPED:
                             continue
-                        task.to, task.split = tiles.data + route.at, route.way == SPLIT
+                        args.to, args.split = tiles.data + route.at, route.method == SPLIT
                     if stage == TO_OUTPUT:
-                        task.source, task.to = task.to, <char*>task.source
-                    finite &= plan.leaves.transform(&task, stage)
+                        args.source, args.to = args.to, <char*>args.source
+                    finite &= plan.simd.transform(&args, stage)
     return finite
 
 
@@ -223,8 +223,8 @@ cdef bint transform_tiles(const Plan* plan, Stage stage, const Strided* pixels, 
     cdef Strided part_pixels, part_tiles
     cdef bint finite = True
     cdef int index, side, axis
-    cdef Transform task
-    task.vectors = ceil_div(count[CHANNEL], plan.leaves.lanes)
+    cdef Transform args
+    args.vectors = ceil_div(count[CHANNEL], plan.simd.lanes)
     for index in range(pick_parts(tiling, 0, parts)):
         pick_parts(tiling, index, parts)
         part_pixels = pixels[0]
@@ -234,8 +234,8 @@ cdef bint transform_tiles(const Plan* plan, Stage stage, const Strided* pixels, 
             steps[side] = pixels.step[DEPTH + axis] * plan.job.geometry.axis[axis].dilation
             part_pixels.data += steps[side] * (parts[side].cell if stage == FROM_INPUT else parts[side].output)
             steps[side] *= spans[axis] // tiling.outputs
-        aim(&task, tiling, parts, stage != TO_OUTPUT, steps, row_slots(tiling), position_step)
-        finite &= sweep_tiles(plan, stage, task, &part_pixels, &part_tiles, count, routes)
+        aim(&args, tiling, parts, stage != TO_OUTPUT, steps, row_slots(tiling), position_step)
+        finite &= sweep_tiles(plan, stage, args, &part_pixels, &part_tiles, count, routes)
     return finite
 
 
@@ -261,7 +261,7 @@ cdef int64_t summed_tap_offset(const Plan* plan, int64_t tap) noexcept nogil:
 
 cdef Strided taps_array(const Plan* plan, char* data, int64_t row_bytes) noexcept nogil:
     # An untransformed filter as [in][tap][out].
-    cdef Strided array = packed_array(plan.leaves, data)
+    cdef Strided array = real_array(plan.simd, data)
     cdef int axis
     array.step[OUT] = array.itemsize
     for axis in range(2, -1, -1):
@@ -271,7 +271,7 @@ cdef Strided taps_array(const Plan* plan, char* data, int64_t row_bytes) noexcep
     return array
 
 
-cdef void sweep_taps(const Plan* plan, Stage stage, Transform task, const Strided* taps, char* transformed,
+cdef void sweep_taps(const Plan* plan, Stage stage, Transform args, const Strided* taps, char* transformed,
                      int64_t channels) noexcept nogil:
     cdef int64_t summed_taps = tiling_of(plan).summed_taps
     cdef int64_t channel, tap
@@ -279,11 +279,11 @@ cdef void sweep_taps(const Plan* plan, Stage stage, Transform task, const Stride
     for tap in range(summed_taps):
         plain = taps.data + summed_offset(plan, tap, taps, False)
         for channel in range(channels):
-            task.source = plain + channel * taps.step[CHANNEL]
-            task.to = transformed + (channel * summed_taps + tap) * taps.step[WIDTH]
+            args.source = plain + channel * taps.step[CHANNEL]
+            args.to = transformed + (channel * summed_taps + tap) * taps.step[WIDTH]
             if stage != FROM_FILTER:
-                task.source, task.to = task.to, <char*>task.source
-            plan.leaves.transform(&task, stage)
+                args.source, args.to = args.to, <char*>args.source
+            plan.simd.transform(&args, stage)
 
 
 cdef void transform_taps(const Plan* plan, Stage stage, const Strided* taps, char* transformed, int64_t channels,
@@ -295,8 +295,8 @@ cdef void transform_taps(const Plan* plan, Stage stage, const Strided* taps, cha
     cdef int64_t steps[2]
     cdef Strided part_taps
     cdef int index, side, axis
-    cdef Transform task
-    task.vectors = ceil_div(outs, plan.leaves.lanes)
+    cdef Transform args
+    args.vectors = ceil_div(outs, plan.simd.lanes)
     for index in range(pick_parts(tiling, 0, parts)):
         pick_parts(tiling, index, parts)
         part_taps = taps[0]
@@ -305,6 +305,6 @@ cdef void transform_taps(const Plan* plan, Stage stage, const Strided* taps, cha
             part_taps.data += parts[side].tap * taps.step[DEPTH + axis]
             steps[side] = taps.step[DEPTH + axis] * plan.job.geometry.axis[axis].stride
             steps[side] *= -1 if plan.pack.backward else 1
-        aim(&task, tiling, parts, stage == FROM_FILTER, steps, points, tiling.filter_step)
-        sweep_taps(plan, stage, task, &part_taps,
+        aim(&args, tiling, parts, stage == FROM_FILTER, steps, points, tiling.filter_step)
+        sweep_taps(plan, stage, args, &part_taps,
                    transformed + (parts[0].point * points + parts[1].point) * tiling.filter_step, channels)

@@ -8,7 +8,7 @@ cdef enum:
     RAW_CHANNELS = 16  # of the filter, reordered at a time
 
 cdef Box filter_part(const Plan* plan, int64_t group, int64_t first_out, int64_t first_in,
-                     int64_t most_ins) noexcept nogil
-cdef Strided reorder_filter(const Plan* plan, const Box* part, char* own) noexcept nogil
-cdef void make_slab(const Plan* plan, const Box* whole, char* slab, char* own) noexcept nogil
-cdef void pack_winograd_filter(const Plan* plan, int64_t piece, char* shared, char* own) noexcept nogil
+                     int64_t max_ins) noexcept nogil
+cdef Strided reorder_filter(const Plan* plan, const Box* part, char* local) noexcept nogil
+cdef void make_slab(const Plan* plan, const Box* whole, char* slab, char* local) noexcept nogil
+cdef void pack_winograd_filter(const Plan* plan, int64_t task, char* shared, char* local) noexcept nogil

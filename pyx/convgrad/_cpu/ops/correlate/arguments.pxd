@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport MAX_RANK
-from convgrad._cpu.kernels.simd cimport NUMBER_FLOAT32, Leaves, NumberFormat
+from convgrad._cpu.kernels.simd cimport NUMBER_FLOAT32, NumberFormat, Simd
 from convgrad._cpu.runtime.team cimport Team
 
 
@@ -26,7 +26,7 @@ cdef struct CorrelateProblem:
 # Their sums have rows of whole vectors.
 cdef struct Correlation:
     const CorrelateProblem* problem
-    const Leaves* leaves
+    const Simd* simd
     int order[MAX_RANK]  # the axes, outermost first
     int levels  # how many those are: all, or all but that of interleaved colours
     int64_t colours  # the cells at each place along a row
@@ -44,8 +44,8 @@ cdef struct Correlation:
     int64_t sums_at, magnitudes_at, fourier_at  # in a thread's, which starts with the tile
 
 
-cdef inline int row_axis(const Correlation* task) noexcept nogil:
-    return task.order[task.levels - 1]
+cdef inline int row_axis(const Correlation* args) noexcept nogil:
+    return args.order[args.levels - 1]
 
 
 cdef inline bint is_integer(const Numbers* numbers) noexcept nogil:
