@@ -21,11 +21,13 @@ COMPILE_FLAGS = ["-O2", "-g0", "-std=gnu11", "-ffp-contract=fast", "-fno-math-er
 # Cython passes the arrays of a const struct through temporaries that are not const. GCC and Clang name it apart.
 COMPILE_FLAGS += ["-Wno-discarded-qualifiers", "-Wno-incompatible-pointer-types-discards-qualifiers"]
 COMPILE_FLAGS += ["-Wno-unknown-warning-option"]
+COMPILE_FLAGS += ["-DNDEBUG"]  # only the sanitizer build checks the preconditions
 LINK_FLAGS = []
 if os.environ.get("CONVGRAD_SANITIZE") == "1":
     LINK_FLAGS += ["-fsanitize=address,undefined"]
     # Python's own flags include -fwrapv, which would hide signed overflow.
     COMPILE_FLAGS += [*LINK_FLAGS, "-fno-sanitize-recover=all", "-fno-wrapv", "-fno-omit-frame-pointer", "-O1", "-g1"]
+    COMPILE_FLAGS += ["-UNDEBUG"]
 DIRECTIVES = {
     "language_level": 3,
     "boundscheck": False,

@@ -48,6 +48,8 @@ def import_instrumented(build: Path) -> None:
         code = extension.read_bytes()
         if not (extension.is_relative_to(build) and b"__asan_init" in code and b"__ubsan_handle" in code):
             sys.exit(f"{extension} is not an instrumented extension of {build}")
+    if not any(b"__assert_fail" in extension.read_bytes() for extension in extensions):
+        sys.exit(f"the extensions of {build} were compiled without their assertions")
     print(f"testing {len(extensions)} instrumented extensions from {build}")
 
 

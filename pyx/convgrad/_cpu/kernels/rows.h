@@ -155,6 +155,11 @@ INLINE void normalize_vector(RowState *s, int64_t at, int64_t count) {
     emit_activated(s, normalized(s, at, count), at, count);
 }
 
+/* Here t = x + bias. */
+INLINE void add_bias_vector(RowState *s, int64_t at, int64_t count) {
+    emit_activated(s, element(s->row.x, at, count) + coefficient(s, BIAS, at, count), at, count);
+}
+
 /* Here t is x itself. */
 INLINE void activate_vector(RowState *s, int64_t at, int64_t count) {
     emit_activated(s, element(s->row.x, at, count), at, count);
@@ -198,6 +203,7 @@ INLINE void norm_grad_vector(RowState *s, int64_t at, int64_t count) {
 static void prelu(const Row *row) { RUN_ROW(row, prelu_vector, 0, 1, 0); }
 static void prelu_grad(const Row *row) { RUN_ROW(row, prelu_grad_vector, 0, 1, 1); }
 static void normalize(const Row *row) { RUN_ACTIVATED(row, normalize_vector, 3, 3, 0); }
+static void add_bias(const Row *row) { RUN_ACTIVATED(row, add_bias_vector, 3, 3, 0); }
 static void activate(const Row *row) { RUN_ACTIVATED(row, activate_vector, 0, 0, 0); }
 static void gate(const Row *row) { RUN_ROW(row, gate_vector, 0, 0, 0); }
 static void norm_sums(const Row *row) { RUN_ACTIVATED(row, norm_sums_vector, TILT, TILT, 3); }

@@ -259,7 +259,7 @@ typedef struct {
     void (*fourier_line)(const Signals *, int inverse);
     double (*fourier_rows)(const Rows *, RowsStage);
 
-    RowKernel prelu, prelu_grad, normalize, activate, gate, norm_sums, norm_grad;
+    RowKernel prelu, prelu_grad, normalize, add_bias, activate, gate, norm_sums, norm_grad;
 } Simd;
 
 #endif

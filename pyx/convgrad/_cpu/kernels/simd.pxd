@@ -215,4 +215,4 @@ cdef extern from "kernels/simd.h" nogil:
         void (*snap_to_whole)(char*, const char* magnitudes, int64_t count, double share, double slack) noexcept nogil
         void (*fourier_line)(const Signals*, bint inverse) noexcept nogil
         double (*fourier_rows)(const Rows*, RowsStage) noexcept nogil
-        RowKernel prelu, prelu_grad, normalize, activate, gate, norm_sums, norm_grad
+        RowKernel prelu, prelu_grad, normalize, add_bias, activate, gate, norm_sums, norm_grad

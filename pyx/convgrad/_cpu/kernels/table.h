@@ -79,6 +79,7 @@ const Simd TABLE = {
     .prelu = prelu,
     .prelu_grad = prelu_grad,
     .normalize = normalize,
+    .add_bias = add_bias,
     .activate = activate,
     .gate = gate,
     .norm_sums = norm_sums,
