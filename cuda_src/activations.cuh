@@ -3,7 +3,7 @@
 
 #include "elements.cuh"
 
-enum { NO_ACTIVATION = 1, RELU, RELU6, LEAKY_RELU, SILU, HARDSWISH, GELU }; // as in convgrad.h
+enum { NO_ACTIVATION, RELU, RELU6, LEAKY_RELU, SILU, HARDSWISH, GELU }; // as in convgrad.h
 
 INLINE Real between_0_and_6(Real t) { return t <= 0 ? 0 : t > 6 ? 6 : t; }
 

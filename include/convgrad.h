@@ -2,9 +2,9 @@
  *
  * Valid C99 and C++, with nothing to link. Include it after Python.h to get convgrad_import().
  *
- * A compiled program keeps working on later releases. The table, and each struct that starts with `size`, grow only
- * at their ends, past their old sizeof. convgrad accepts every size that a version had and refuses any other, gives
- * the fields beyond it their defaults, and touches no byte beyond it. The other structs never change. */
+ * A struct that starts with `size` must have the sizeof that the installed package was built with. Any other is refused,
+ * with a message that says to recompile. So a release that changes such a struct also makes it larger. The table grows
+ * only at its end, and the other structs never change. */
 #ifndef CONVGRAD_H
 #define CONVGRAD_H
 
@@ -16,8 +16,8 @@
 extern "C" {
 #endif
 
-/* Goes up whenever the table or a struct grows. */
-#define CONVGRAD_API_VERSION 3
+/* Goes up whenever the table or a struct changes. */
+#define CONVGRAD_API_VERSION 4
 #define CONVGRAD_API_CAPSULE "convgrad._C_API"
 
 typedef enum convgrad_status {
@@ -45,7 +45,7 @@ typedef struct convgrad_context {
     int (*poll)(void *poll_argument);
     void *poll_argument;
     char message[CONVGRAD_MESSAGE_BYTES]; /* why the call failed */
-    /* Since version 2. Your own threads in place of OpenMP's, or NULL. It has task(data) run once on another thread
+    /* Your own threads in place of OpenMP's, or NULL. It has task(data) run once on another thread
        and returns 0, or returns non-zero and does not. The task may start at any time, even after the call has
        ended: a call waits only for those that have started. */
     int (*lend)(void *lend_argument, void (*task)(void *data), void *data);
@@ -118,20 +118,19 @@ enum { CONVGRAD_PAD_ZEROS = 0, CONVGRAD_PAD_REFLECT, CONVGRAD_PAD_SYMMETRIC, CON
 enum { CONVGRAD_PRELU_AUTO = 0, CONVGRAD_PRELU_ALL = 1, CONVGRAD_PRELU_CHANNEL = 2, CONVGRAD_PRELU_ELEMENT = 3 };
 enum { CONVGRAD_UNIT_TRAIN = 0, CONVGRAD_UNIT_FROZEN = 1, CONVGRAD_UNIT_INFER = 2 };
 
-/* The three ReLUs save a mask. The gradient of those from SILU on reads the biases and the added input instead. */
+/* After a norm, the three ReLUs save a mask for the gradient. The smooth ones, from SILU on, save none: their gradient
+   reads the biases and the added input instead. */
 enum {
-    CONVGRAD_ACT_BY_FLAG = 0, /* RELU if the options' `relu` is set, else NONE */
-    CONVGRAD_ACT_NONE = 1,
-    CONVGRAD_ACT_RELU = 2,
-    CONVGRAD_ACT_RELU6 = 3,
-    CONVGRAD_ACT_LEAKY_RELU = 4,
-    CONVGRAD_ACT_SILU = 5,
-    CONVGRAD_ACT_HARDSWISH = 6,
-    CONVGRAD_ACT_GELU = 7
+    CONVGRAD_ACT_NONE = 0,
+    CONVGRAD_ACT_RELU = 1,
+    CONVGRAD_ACT_RELU6 = 2,
+    CONVGRAD_ACT_LEAKY_RELU = 3,
+    CONVGRAD_ACT_SILU = 4,
+    CONVGRAD_ACT_HARDSWISH = 5,
+    CONVGRAD_ACT_GELU = 6
 };
 
-/* How a kernel moves over an image. With n spatial axes, the first n entries of each array count.
-   Other structs embed it, so it is frozen: what a window gains is appended to them. */
+/* How a kernel moves over an image. With n spatial axes, the first n entries of each array count. */
 typedef struct convgrad_window {
     int64_t stride[3];
     int64_t dilation[3];
@@ -147,7 +146,10 @@ typedef struct convgrad_conv_options {
     int32_t layout;
     int32_t algorithm;
     int32_t accumulate;
-    int64_t padding_mode; /* since version 3 */
+    int64_t padding_mode;
+    /* Applied after the bias, by conv and conv_transpose. It is refused by conv_grad, and with `accumulate`. */
+    int64_t activation;
+    double slope; /* of LEAKY_RELU */
 } convgrad_conv_options;
 
 typedef struct convgrad_columns_options {
@@ -156,7 +158,7 @@ typedef struct convgrad_columns_options {
     int32_t axes; /* how many are spatial: 1, 2 or 3 */
     int32_t layout;
     int32_t accumulate;   /* col2vol only */
-    int64_t padding_mode; /* since version 3 */
+    int64_t padding_mode;
 } convgrad_columns_options;
 
 /* dx[start + i * step] = dy[i] along each axis. dy has dx's rank, and so gives the extents. */
@@ -187,7 +189,7 @@ typedef struct convgrad_branch {
     const convgrad_tensor *conv, *mean, *invstd;
     /* Backward only; NULL for a gradient that is not wanted. */
     const convgrad_tensor *dx, *dw, *dscale, *dbias;
-    /* Since version 2. Backward only, in the main branch: the added input, if the activation needs it. */
+    /* Backward only, in the main branch: the added input, if the activation needs it. */
     const convgrad_tensor *added;
 } convgrad_branch;
 
@@ -206,13 +208,12 @@ typedef struct convgrad_unit_options {
     size_t size;
     double momentum;
     double eps;
-    int32_t mode;
-    int32_t relu;
-    int32_t layout;
-    int32_t algorithm;
-    int32_t accumulate; /* gradient only */
-    double slope;       /* of LEAKY_RELU; since version 2, like `activation` */
-    int32_t activation;
+    int64_t mode;
+    int64_t layout;
+    int64_t algorithm;
+    int64_t accumulate; /* gradient only */
+    int64_t activation;
+    double slope; /* of LEAKY_RELU */
 } convgrad_unit_options;
 
 /* ---- The functions. None needs the GIL, and any number of threads may call them at once.
@@ -269,7 +270,7 @@ typedef struct convgrad_api {
        With `writable`, a read-only one is refused. */
     convgrad_status (*describe_buffer)(convgrad_context *context, const convgrad_py_buffer *view, int writable,
                                        convgrad_buffer *result);
-    /* Since version 2: y = activation(norm(x) + z). `z` may be NULL. `mask` is as for the fused unit, but under a
+    /* y = activation(norm(x) + z). `z` may be NULL. `mask` is as for the fused unit, but under a
        group norm each image starts a new byte. */
     convgrad_status (*normalize)(convgrad_context *context, const convgrad_norm *norm, const convgrad_tensor *z,
                                  const convgrad_tensor *y, const convgrad_tensor *mask,
@@ -321,6 +322,7 @@ static inline convgrad_conv_options convgrad_default_conv_options(void) {
     options.size = sizeof options;
     options.window = convgrad_default_window();
     options.groups = 1;
+    options.slope = 0.01;
     return options;
 }
 
@@ -364,7 +366,7 @@ static inline convgrad_unit_options convgrad_default_unit_options(void) {
     options.size = sizeof options;
     options.momentum = 0.9;
     options.eps = 1e-5;
-    options.relu = 1;
+    options.activation = CONVGRAD_ACT_RELU;
     options.slope = 0.01;
     return options;
 }
@@ -378,7 +380,7 @@ static inline convgrad_norm convgrad_default_norm(void) {
 
 static inline convgrad_unit_options convgrad_default_normalize_options(void) {
     convgrad_unit_options options = convgrad_default_unit_options();
-    options.relu = 0;
+    options.activation = CONVGRAD_ACT_NONE;
     return options;
 }
 

@@ -99,7 +99,6 @@ cdef extern from "convgrad.h" nogil:
         CONVGRAD_UNIT_INFER
 
     enum:
-        CONVGRAD_ACT_BY_FLAG
         CONVGRAD_ACT_NONE
         CONVGRAD_ACT_RELU
         CONVGRAD_ACT_RELU6
@@ -123,6 +122,8 @@ cdef extern from "convgrad.h" nogil:
         int32_t algorithm
         int32_t accumulate
         int64_t padding_mode
+        int64_t activation
+        double slope
 
     ctypedef struct convgrad_columns_options:
         size_t size
@@ -181,13 +182,12 @@ cdef extern from "convgrad.h" nogil:
         size_t size
         double momentum
         double eps
-        int32_t mode
-        int32_t relu
-        int32_t layout
-        int32_t algorithm
-        int32_t accumulate
+        int64_t mode
+        int64_t layout
+        int64_t algorithm
+        int64_t accumulate
+        int64_t activation
         double slope
-        int32_t activation
 
     ctypedef struct convgrad_api:
         uint32_t version

@@ -15,6 +15,8 @@ import threading
 
 from numpy import ndarray
 
+from convgrad._activations import ACTIVATIONS
+
 
 # Without `except`, so that a handler's exception stays set until the call has ended.
 cdef extern from "Python.h":
@@ -84,9 +86,8 @@ cdef const int64_t* read_ints(tuple values, int64_t* slot, Py_ssize_t room) exce
 
 cdef convgrad_unit_options read_unit_options(object values, bint accumulate) except *:
     cdef convgrad_unit_options options = convgrad_default_unit_options()
-    (options.momentum, options.eps, options.mode, options.layout, options.algorithm, options.slope,
-     options.activation) = values
-    options.accumulate = accumulate
+    options.momentum, options.eps, options.mode, options.layout, options.algorithm, options.slope, act = values
+    options.activation, options.accumulate = ACTIVATIONS[act].code, accumulate
     return options
 
 

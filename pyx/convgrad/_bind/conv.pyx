@@ -3,8 +3,8 @@
 from libc.stdint cimport int64_t
 
 from convgrad.capi cimport (
-    CONVGRAD_DEVICE_CPU, CONVGRAD_OK, convgrad_context, convgrad_conv_options, convgrad_default_conv_options,
-    convgrad_shape, convgrad_status, convgrad_tensor,
+    CONVGRAD_ACT_NONE, CONVGRAD_DEVICE_CPU, CONVGRAD_OK, convgrad_context, convgrad_conv_options,
+    convgrad_default_conv_options, convgrad_shape, convgrad_status, convgrad_tensor,
 )
 from convgrad._bind.common cimport begin, finish, finish_query, passed_for_gpu, read_ints, read_window, table
 from convgrad._bind.gpu cimport geometry_of, gpu_call, image_of, vector_of
@@ -30,22 +30,24 @@ cdef plan_image_pass(launches, const ConvProblem* problem, source, w, bias, targ
     written = image_of(&problem.x if transposed else &problem.y, target)
     image_pass(
         launches, read, image_of(&problem.w, w), written, geometry_of(&problem.geometry), backward=transposed,
-        bias=vector_of(bias), accumulate=problem.accumulate,
+        bias=vector_of(bias), activation=problem.activation, slope=problem.slope, accumulate=problem.accumulate,
     )
 
 
-def conv(source, w, bias, target, tuple options, bint transposed=False, tuple size=None):
+def conv(source, w, bias, target, tuple options, bint transposed=False, tuple size=None,
+         int activation=CONVGRAD_ACT_NONE, double slope=0):
     cdef Verdict verdict
     cdef Described slots[4]
     cdef int64_t lengths[3]
     cdef ConvProblem problem
     cdef convgrad_conv_options settings = read_options(options)
+    settings.activation, settings.slope = activation, slope
     checks.check_conv(
         begin(&verdict, source), transposed, describe(source, &slots[0]), describe(w, &slots[1]),
         read_ints(size, lengths, 3), describe(bias, &slots[2]), describe(target, &slots[3]), &settings, &problem,
     )
     if passed_for_gpu(&verdict):
-        call = gpu_call(("conv", options, transposed), (source, w, bias), (target,))
+        call = gpu_call(("conv", options, transposed, activation, slope), (source, w, bias), (target,))
         if call.launches:
             plan_image_pass(call.launches, &problem, source, w, bias, target, transposed)
         return call.run()

@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from convgrad._core.problem cimport Geometry, Image, UnitProblem, View
+from convgrad._core.problem cimport Geometry, Image, NormProblem, UnitConv, View
 
 
 # `array` is the DeviceArray that was checked. What is not present gives None.
@@ -14,4 +14,5 @@ cdef object geometry_of(const Geometry* checked)
 cdef object gpu_call(object options, object read, object written)
 
 # Runs a unit or `normalize`. `given` has the objects with the fields of its branches. `options` are as for a Call.
-cdef run_unit_on_gpu(const UnitProblem* problem, options, tuple given, z, y, dz, mask, bint backward)
+cdef run_norm_on_gpu(const NormProblem* problem, const UnitConv* convs, options, tuple given, z, y, dz, mask,
+                     bint backward)

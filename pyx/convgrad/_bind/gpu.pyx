@@ -2,7 +2,7 @@
 
 from libc.stdint cimport uintptr_t
 
-from convgrad._core.problem cimport BY_PIXELS, BY_PLANES, UNIT_TRAIN, Branch
+from convgrad._core.problem cimport BY_PIXELS, BY_PLANES, NORM_TRAIN, NormInput
 
 
 cdef object Call
@@ -42,24 +42,23 @@ cdef object gpu_call(object options, object read, object written):
     return Call(options, read, written)
 
 
-cdef object branch_of(const Branch* checked, object given):
+cdef object branch_of(const NormInput* checked, const UnitConv* conv, object given):
     from convgrad._gpu import unit
     vectors = {name: vector_of(getattr(given, name)) for name in unit.VECTORS}
-    if given.w is None:  # `normalize`
-        return unit.Branch(image_of(&checked.conv, given.x), image_of(&checked.dx, given.dx), None, **vectors)
+    if conv == NULL:
+        return unit.Branch(image_of(&checked.x, given.x), image_of(&checked.dx, given.dx), None, **vectors)
     convolution = unit.Convolution(
-        geometry_of(&checked.geometry), image_of(&checked.x, given.x), image_of(&checked.w, given.w),
-        image_of(&checked.dw, given.dw),
+        geometry_of(&conv.geometry), image_of(&conv.x, given.x), image_of(&conv.w, given.w), image_of(&conv.dw, given.dw)
     )
-    return unit.Branch(image_of(&checked.conv, given.conv), image_of(&checked.dx, given.dx), convolution, **vectors)
+    return unit.Branch(image_of(&checked.x, given.conv), image_of(&conv.dx, given.dx), convolution, **vectors)
 
 
-cdef plan_unit(launches, const UnitProblem* problem, tuple given, z, y, dz, mask, bint backward):
+cdef plan_norm(launches, const NormProblem* problem, const UnitConv* convs, tuple given, z, y, dz, mask, bint backward):
     from convgrad._gpu import unit
     planned = unit.Unit(
-        launches, [branch_of(&problem.branch[at], given[at]) for at in range(problem.branches)],
+        launches, [branch_of(&problem.input[at], &convs[at] if convs else NULL, given[at]) for at in range(problem.inputs)],
         y=image_of(&problem.y, y), z=image_of(&problem.z, z), mask=vector_of(mask),
-        by_pixels={BY_PIXELS: True, BY_PLANES: False}.get(problem.walk), training=problem.mode == UNIT_TRAIN,
+        by_pixels={BY_PIXELS: True, BY_PLANES: False}.get(problem.walk), training=problem.mode == NORM_TRAIN,
         per_image=problem.per_image, members=problem.group_size, activation=problem.activation, slope=problem.slope,
     )
     if backward:
@@ -68,16 +67,18 @@ cdef plan_unit(launches, const UnitProblem* problem, tuple given, z, y, dz, mask
         planned.forward(problem.momentum, problem.eps)
 
 
-cdef run_unit_on_gpu(const UnitProblem* problem, options, tuple given, z, y, dz, mask, bint backward):
+cdef run_norm_on_gpu(const NormProblem* problem, const UnitConv* convs, options, tuple given, z, y, dz, mask,
+                     bint backward):
+    # `convs` are those of a fused unit, or NULL.
     cdef list read = [z], written = [dz]
     cdef list state = read if backward else written
     state += y, mask
-    for branch in given[:problem.branches]:
+    for branch in given[:problem.inputs]:
         read += branch.x, branch.w, branch.scale, branch.bias
         state += branch.conv, branch.mean, branch.invstd
         written += branch.dx, branch.dw, branch.dscale, branch.dbias
-        (written if problem.mode == UNIT_TRAIN else read).extend((branch.running_mean, branch.running_var))
+        (written if problem.mode == NORM_TRAIN else read).extend((branch.running_mean, branch.running_var))
     call = gpu_call((options, backward, problem.accumulate), read, written)
     if call.launches:
-        plan_unit(call.launches, problem, given, z, y, dz, mask, backward)
+        plan_norm(call.launches, problem, convs, given, z, y, dz, mask, backward)
     call.run()

@@ -5,10 +5,10 @@ from convgrad.capi cimport (
     convgrad_unit_options,
 )
 from convgrad._bind.common cimport begin, finish, passed_for_gpu, read_unit_options, table
-from convgrad._bind.gpu cimport run_unit_on_gpu
+from convgrad._bind.gpu cimport run_norm_on_gpu
 from convgrad._core.describe cimport Described, describe
 from convgrad._core.normalize cimport check_normalize
-from convgrad._core.problem cimport BY_PIXELS, BY_PLANES, UnitProblem
+from convgrad._core.problem cimport BY_PIXELS, BY_PLANES, NormProblem
 from convgrad._core.status cimport Verdict, close_verdict, open_verdict
 from convgrad._cpu.ops.normalize cimport run_norm
 
@@ -17,7 +17,7 @@ def normalize(given, z, y, dz, mask, options, bint by_pixels, bint backward=Fals
     """`given` has the fields of convgrad_norm. Going `backward`, y stands for its gradient."""
     cdef Verdict verdict
     cdef Described slots[14]
-    cdef UnitProblem problem
+    cdef NormProblem problem
     cdef convgrad_unit_options settings = read_unit_options(options, accumulate)
     cdef convgrad_norm norm = convgrad_default_norm()
     norm.groups, norm.x = given.groups, describe(given.x, &slots[0])
@@ -33,7 +33,7 @@ def normalize(given, z, y, dz, mask, options, bint by_pixels, bint backward=Fals
     )
     problem.walk = BY_PIXELS if by_pixels else BY_PLANES  # a copy of the saved state may have other strides
     if passed_for_gpu(&verdict):
-        return run_unit_on_gpu(&problem, (options, given.groups, by_pixels), (given,), z, y, dz, mask, backward)
+        return run_norm_on_gpu(&problem, NULL, (options, given.groups, by_pixels), (given,), z, y, dz, mask, backward)
     with nogil:
         verdict.status = run_norm(&verdict.context, &problem, backward)
     finish(&verdict)
@@ -44,7 +44,7 @@ cdef convgrad_status normalize_from_c(
     const convgrad_tensor* mask, const convgrad_unit_options* options,
 ) noexcept nogil:
     cdef Verdict verdict
-    cdef UnitProblem problem
+    cdef NormProblem problem
     open_verdict(&verdict, context, CONVGRAD_DEVICE_CPU)
     check_normalize(&verdict, False, norm, z, y, NULL, mask, options, &problem)
     return close_verdict(&verdict, verdict.status or run_norm(&verdict.context, &problem, False))
@@ -55,7 +55,7 @@ cdef convgrad_status normalize_grad_from_c(
     const convgrad_tensor* dy, const convgrad_tensor* dz, const convgrad_unit_options* options,
 ) noexcept nogil:
     cdef Verdict verdict
-    cdef UnitProblem problem
+    cdef NormProblem problem
     open_verdict(&verdict, context, CONVGRAD_DEVICE_CPU)
     check_normalize(&verdict, True, norm, z, dy, dz, mask, options, &problem)
     return close_verdict(&verdict, verdict.status or run_norm(&verdict.context, &problem, True))

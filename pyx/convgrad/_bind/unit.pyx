@@ -1,11 +1,11 @@
 """Binds resnet_unit and resnet_unit_grad. A branch is an object with the fields of convgrad_branch."""
 
 from convgrad.capi cimport (
-    CONVGRAD_DEVICE_CPU, convgrad_branch, convgrad_context, convgrad_default_branch, convgrad_status,
-    convgrad_tensor, convgrad_unit_options,
+    CONVGRAD_DEVICE_CPU, convgrad_branch, convgrad_context, convgrad_default_branch, convgrad_status, convgrad_tensor,
+    convgrad_unit_options,
 )
 from convgrad._bind.common cimport begin, finish, passed_for_gpu, read_unit_options, read_window, table
-from convgrad._bind.gpu cimport run_unit_on_gpu
+from convgrad._bind.gpu cimport run_norm_on_gpu
 from convgrad._core.describe cimport Described, describe
 from convgrad._core.problem cimport UnitProblem
 from convgrad._core.status cimport Verdict, close_verdict, open_verdict
@@ -58,7 +58,7 @@ def resnet_unit(main, shortcut, z, y, mask, options, bint backward=False, bint a
     if passed_for_gpu(&verdict):
         key = options, main.window, main.groups, shortcut and (shortcut.window, shortcut.groups)
         added, dz = (main.added, z) if backward else (z, None)
-        return run_unit_on_gpu(&problem, key, (main, shortcut), added, y, dz, mask, backward)
+        return run_norm_on_gpu(&problem.norm, problem.conv, key, (main, shortcut), added, y, dz, mask, backward)
     with nogil:
         verdict.status = run_unit_grad(&verdict.context, &problem) if backward else run_unit(&verdict.context, &problem)
     finish(&verdict)

@@ -14,17 +14,17 @@ cdef enum:
     WRITE = 2
     OPTIONAL = 4
 
-cdef struct Call:
+cdef struct OperandList:
     Verdict* verdict
     int count
     Operand operand[MAX_OPERANDS]
 
-cdef void open_call(Call* call, Verdict* verdict) noexcept nogil
+cdef void begin_operands(OperandList* call, Verdict* verdict) noexcept nogil
 
 # Never NULL, even after a refusal.
-cdef Operand* take(Call* call, const char* name, const convgrad_tensor* tensor, int use) noexcept nogil
+cdef Operand* take(OperandList* call, const char* name, const convgrad_tensor* tensor, int use) noexcept nogil
 
-cdef void expect_no_overlap(Call* call) noexcept nogil
+cdef void expect_no_overlap(OperandList* call) noexcept nogil
 
 # Ends a shape query, for a result of `model`'s type.
 cdef void answer_shape(

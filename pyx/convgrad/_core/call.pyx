@@ -7,11 +7,11 @@ from convgrad._core.status cimport refuse
 from convgrad._core.tensor cimport count_elements, read_data, read_shape, read_steps
 
 
-cdef void open_call(Call* call, Verdict* verdict) noexcept nogil:
+cdef void begin_operands(OperandList* call, Verdict* verdict) noexcept nogil:
     call.verdict, call.count = verdict, 0
 
 
-cdef Operand* take(Call* call, const char* name, const convgrad_tensor* tensor, int use) noexcept nogil:
+cdef Operand* take(OperandList* call, const char* name, const convgrad_tensor* tensor, int use) noexcept nogil:
     cdef Verdict* verdict = call.verdict
     cdef Operand* operand = &call.operand[call.count]
     call.count += 1
@@ -65,7 +65,7 @@ cdef void expect_apart(Verdict* verdict, const Operand* written, const Operand* 
                written.name, other.name)
 
 
-cdef void expect_no_overlap(Call* call) noexcept nogil:
+cdef void expect_no_overlap(OperandList* call) noexcept nogil:
     cdef const Operand* written
     cdef const Operand* other
     cdef int first, second

@@ -1,12 +1,13 @@
 """Checks vol2col and col2vol, and answers their shape queries."""
 
 from convgrad.capi cimport CONVGRAD_CHANNELS_LAST, CONVGRAD_VALUE_ERROR, convgrad_default_columns_options
-from convgrad._core.call cimport READ, SHAPE_ONLY, WRITE, Call, answer_shape, expect_no_overlap, open_call, take
+from convgrad._core.call cimport (
+    READ, SHAPE_ONLY, WRITE, OperandList, answer_shape, begin_operands, expect_no_overlap, take,
+)
 from convgrad._core.geometry cimport Frame, as_image, frame_of, input_shape, resolve_window, take_border
 from convgrad._core.problem cimport Geometry, View
 from convgrad._core.status cimport expect_choice, read_struct, refuse, shape_text
 from convgrad._core.tensor cimport Operand, expect_float, expect_shape, expect_type_of, has_shape
-from convgrad._core.versions cimport COLUMNS_OPTIONS_SIZES
 
 
 cdef void set_counts(Geometry* geometry, const View* view, bint batched, int channel_axis) noexcept nogil:
@@ -74,7 +75,7 @@ cdef convgrad_columns_options resolve(
 ) noexcept nogil:
     cdef const char* name = b"size" if folds else b"kernel"
     cdef convgrad_columns_options options = convgrad_default_columns_options(0)
-    read_struct(verdict, "options", given, COLUMNS_OPTIONS_SIZES, &options)
+    read_struct(verdict, "options", given, &options, sizeof(options))
     expect_choice(verdict, "layout", options.layout, CONVGRAD_CHANNELS_LAST)
     if not 1 <= options.axes <= 3:
         refuse(verdict, CONVGRAD_VALUE_ERROR, "%s has %d axes; expected 1, 2 or 3", name, options.axes)
@@ -109,10 +110,10 @@ cdef void query_shape(
     Verdict* verdict, bint folds, const convgrad_tensor* source, const int64_t* lengths,
     const convgrad_columns_options* given, convgrad_shape* shape,
 ) noexcept nogil:
-    cdef Call call
+    cdef OperandList call
     cdef Frame frame
     cdef Geometry geometry
-    open_call(&call, verdict)
+    begin_operands(&call, verdict)
     cdef Operand* operand = take(&call, b"col" if folds else b"vol", source, SHAPE_ONLY)
     resolve(verdict, folds, operand, lengths, given, &frame, &geometry)
     if not verdict.status:
@@ -123,10 +124,10 @@ cdef void check_columns(
     Verdict* verdict, bint folds, const convgrad_tensor* source, const int64_t* lengths, const convgrad_tensor* target,
     const convgrad_columns_options* given, ColumnsProblem* problem,
 ) noexcept nogil:
-    cdef Call call
+    cdef OperandList call
     cdef Frame frame
     cdef convgrad_shape shape
-    open_call(&call, verdict)
+    begin_operands(&call, verdict)
     cdef Operand* operand = take(&call, b"col" if folds else b"vol", source, READ)
     cdef Operand* result = take(&call, "out", target, WRITE)
     cdef convgrad_columns_options options = resolve(verdict, folds, operand, lengths, given, &frame, &problem.geometry)

@@ -1,23 +1,25 @@
 """Checks the three convolution calls, and answers their shape queries."""
 
-from convgrad.capi cimport CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_VALUE_ERROR, convgrad_default_conv_options
+from convgrad.capi cimport (
+    CONVGRAD_ACT_NONE, CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_VALUE_ERROR, convgrad_default_conv_options,
+)
 from convgrad._core.call cimport (
-    OPTIONAL, READ, SHAPE_ONLY, WRITE, Call, answer_shape, expect_no_overlap, open_call, take,
+    OPTIONAL, READ, SHAPE_ONLY, WRITE, OperandList, answer_shape, begin_operands, expect_no_overlap, take,
 )
 from convgrad._core.geometry cimport (
     Frame, as_filter, as_image, as_vector, choose_size, expect_channels, expect_filter, expect_window, input_shape,
     output_shape, resolve_conv, resolve_window, take_border,
 )
 from convgrad._core.problem cimport Geometry
-from convgrad._core.status cimport expect_choice, read_struct, refuse, shape_text
+from convgrad._core.status cimport expect_activation, expect_choice, read_struct, refuse, shape_text
 from convgrad._core.tensor cimport Operand, expect_float, expect_shape, expect_sum_type_of, expect_type_of
-from convgrad._core.versions cimport CONV_OPTIONS_SIZES
 
 
 cdef convgrad_conv_options read_options(Verdict* verdict, const convgrad_conv_options* given) noexcept nogil:
     cdef convgrad_conv_options options = convgrad_default_conv_options()
-    read_struct(verdict, "options", given, CONV_OPTIONS_SIZES, &options)
+    read_struct(verdict, "options", given, &options, sizeof(options))
     expect_choice(verdict, "algorithm", options.algorithm, CONVGRAD_ALGORITHM_DIRECT)
+    expect_activation(verdict, options.activation, options.slope)
     return options
 
 
@@ -78,10 +80,10 @@ cdef void query_shape(
     Verdict* verdict, bint transposed, const convgrad_tensor* source, const convgrad_tensor* w, const int64_t* size,
     const convgrad_conv_options* given, convgrad_shape* shape,
 ) noexcept nogil:
-    cdef Call call
+    cdef OperandList call
     cdef Frame frame
     cdef Geometry geometry
-    open_call(&call, verdict)
+    begin_operands(&call, verdict)
     cdef Operand* image = take(&call, b"y" if transposed else b"x", source, SHAPE_ONLY)
     cdef Operand* filters = take(&call, "w", w, SHAPE_ONLY)
     cdef convgrad_conv_options options = read_options(verdict, given)
@@ -98,15 +100,17 @@ cdef void check_conv(
     const convgrad_tensor* bias, const convgrad_tensor* target, const convgrad_conv_options* given,
     ConvProblem* problem,
 ) noexcept nogil:
-    cdef Call call
+    cdef OperandList call
     cdef Frame frame
     cdef convgrad_shape shape
-    open_call(&call, verdict)
+    begin_operands(&call, verdict)
     cdef Operand* image = take(&call, b"y" if transposed else b"x", source, READ)
     cdef Operand* filters = take(&call, "w", w, READ)
     cdef Operand* offsets = take(&call, "bias", bias, READ | OPTIONAL)
     cdef Operand* result = take(&call, "out", target, WRITE)
     cdef convgrad_conv_options options = read_options(verdict, given)
+    if options.accumulate and options.activation != CONVGRAD_ACT_NONE:
+        refuse(verdict, CONVGRAD_VALUE_ERROR, "accumulate is set together with an activation; expected only one of them")
     if transposed:
         resolve_transposed(verdict, image, filters, size, result, &options, &frame, &problem.geometry)
     else:
@@ -130,11 +134,13 @@ cdef void check_conv(
     problem.w = as_filter(&filters.view)
     problem.y = as_image(&image.view if transposed else &result.view, frame)
     problem.bias = as_vector(&offsets.view)
+    problem.activation, problem.slope = <int>options.activation, options.slope
     problem.direct_only = options.algorithm == CONVGRAD_ALGORITHM_DIRECT
     problem.accumulate = options.accumulate != 0
 
 
-cdef Operand* take_factor(Call* call, const char* name, const convgrad_tensor* tensor, bint needed) noexcept nogil:
+cdef Operand* take_factor(OperandList* call, const char* name, const convgrad_tensor* tensor,
+                          bint needed) noexcept nogil:
     """Takes x or w. One that is not needed may be a bare shape; if it has data, no result may overlap it."""
     cdef bint has_data = tensor != NULL and tensor.data != NULL
     cdef Operand* operand = take(call, name, tensor, READ if needed or has_data else SHAPE_ONLY)
@@ -147,10 +153,10 @@ cdef void check_conv_grad(
     const convgrad_tensor* dx, const convgrad_tensor* dw, const convgrad_tensor* dbias,
     const convgrad_conv_options* given, ConvGradProblem* problem,
 ) noexcept nogil:
-    cdef Call call
+    cdef OperandList call
     cdef Frame frame
     cdef convgrad_shape shape
-    open_call(&call, verdict)
+    begin_operands(&call, verdict)
     cdef Operand* image = take_factor(&call, "x", x, dw != NULL)
     cdef Operand* filters = take_factor(&call, "w", w, dx != NULL)
     cdef Operand* upstream = take(&call, "dy", dy, READ)
@@ -158,6 +164,10 @@ cdef void check_conv_grad(
     cdef Operand* filters_grad = take(&call, 'out for "w"', dw, WRITE | OPTIONAL)
     cdef Operand* bias_grad = take(&call, 'out for "bias"', dbias, WRITE | OPTIONAL)
     cdef convgrad_conv_options options = read_options(verdict, given)
+    if options.activation != CONVGRAD_ACT_NONE:
+        refuse(verdict, CONVGRAD_VALUE_ERROR,
+               "activation is %lld; expected none, and a dy that has already passed through its derivative",
+               options.activation)
     resolve_forward(verdict, image, filters, &options, &frame, &problem.geometry)
     if verdict.status:
         return

@@ -1,4 +1,4 @@
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int64_t
 
 from convgrad.capi cimport convgrad_shape, convgrad_window
 from convgrad._core.problem cimport Geometry, Image, Vector, View
@@ -13,7 +13,7 @@ cdef struct Frame:
     int channel_axis
     int first_spatial_axis
 
-cdef Frame frame_of(int axes, bint batched, int32_t layout) noexcept nogil
+cdef Frame frame_of(int axes, bint batched, int64_t layout) noexcept nogil
 
 # `owner` starts the names of options in messages: "" or "shortcut.".
 cdef void expect_window(Verdict* verdict, const char* owner, const convgrad_window* window, int axes) noexcept nogil
@@ -32,12 +32,12 @@ cdef void take_border(Verdict* verdict, int64_t mode, Geometry* geometry) noexce
 
 # These two set `frame`, which is valid only if nothing was refused.
 cdef void expect_filter(
-    Verdict* verdict, const char* owner, const Operand* image, const Operand* w, int64_t groups, int32_t layout,
+    Verdict* verdict, const char* owner, const Operand* image, const Operand* w, int64_t groups, int64_t layout,
     Frame* frame,
 ) noexcept nogil
 cdef void resolve_conv(
     Verdict* verdict, const char* owner, const Operand* x, const Operand* w, const convgrad_window* window,
-    int64_t groups, int32_t layout, Frame* frame, Geometry* geometry,
+    int64_t groups, int64_t layout, Frame* frame, Geometry* geometry,
 ) noexcept nogil
 
 cdef void expect_channels(

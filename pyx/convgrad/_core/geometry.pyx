@@ -13,7 +13,7 @@ cdef int64_t LENGTH_LIMIT = <int64_t>1 << 62  # leaves room to add padding and a
 cdef int64_t TERM_LIMIT = <int64_t>1 << 61  # two such terms add up without wrapping
 
 
-cdef Frame frame_of(int axes, bint batched, int32_t layout) noexcept nogil:
+cdef Frame frame_of(int axes, bint batched, int64_t layout) noexcept nogil:
     cdef int leading = 1 if batched else 0
     if layout == CONVGRAD_CHANNELS_LAST:
         return Frame(axes, batched, leading + axes, leading)
@@ -128,7 +128,7 @@ cdef const char* both_axes(const Frame* frame) noexcept nogil:
 
 
 cdef void expect_filter(
-    Verdict* verdict, const char* owner, const Operand* image, const Operand* w, int64_t groups, int32_t layout,
+    Verdict* verdict, const char* owner, const Operand* image, const Operand* w, int64_t groups, int64_t layout,
     Frame* frame,
 ) noexcept nogil:
     cdef const int64_t* shape = &w.view.shape[0]
@@ -173,7 +173,7 @@ cdef void expect_channels(
 
 cdef void resolve_conv(
     Verdict* verdict, const char* owner, const Operand* x, const Operand* w, const convgrad_window* window,
-    int64_t groups, int32_t layout, Frame* frame, Geometry* geometry,
+    int64_t groups, int64_t layout, Frame* frame, Geometry* geometry,
 ) noexcept nogil:
     expect_filter(verdict, owner, x, w, groups, layout, frame)
     if verdict.status:

@@ -4,11 +4,10 @@ from convgrad.capi cimport (
     CONVGRAD_CHANNELS_LAST, CONVGRAD_PRELU_ALL, CONVGRAD_PRELU_AUTO, CONVGRAD_PRELU_CHANNEL, CONVGRAD_PRELU_ELEMENT,
     CONVGRAD_VALUE_ERROR, convgrad_default_prelu_options,
 )
-from convgrad._core.call cimport OPTIONAL, READ, WRITE, Call, expect_no_overlap, open_call, take
+from convgrad._core.call cimport OPTIONAL, READ, WRITE, OperandList, begin_operands, expect_no_overlap, take
 from convgrad._core.problem cimport PRELU_ALL, PRELU_CHANNEL, PRELU_ELEMENT, View
 from convgrad._core.status cimport expect_choice, read_struct, refuse, shape_text
 from convgrad._core.tensor cimport Operand, expect_float, expect_shape, expect_sum_type_of, expect_type_of, has_shape
-from convgrad._core.versions cimport PRELU_OPTIONS_SIZES
 
 
 cdef void drop_first_axis(View* view) noexcept nogil:
@@ -85,8 +84,8 @@ cdef void check_prelu(
     const convgrad_tensor* y_or_dx, const convgrad_tensor* dalpha, const convgrad_prelu_options* given,
     PreluProblem* problem,
 ) noexcept nogil:
-    cdef Call call
-    open_call(&call, verdict)
+    cdef OperandList call
+    begin_operands(&call, verdict)
     cdef Operand* source = take(&call, "x", x, READ)
     cdef Operand* slopes = take(&call, "alpha", alpha, READ)
     cdef Operand* upstream = take(&call, "dy", dy, READ if backward else OPTIONAL)
@@ -95,7 +94,7 @@ cdef void check_prelu(
     )
     cdef Operand* slopes_grad = take(&call, 'out for "alpha"', dalpha, WRITE | OPTIONAL)
     cdef convgrad_prelu_options options = convgrad_default_prelu_options()
-    read_struct(verdict, "options", given, PRELU_OPTIONS_SIZES, &options)
+    read_struct(verdict, "options", given, &options, sizeof(options))
     expect_choice(verdict, "mode", options.mode, CONVGRAD_PRELU_ELEMENT)
     expect_choice(verdict, "layout", options.layout, CONVGRAD_CHANNELS_LAST)
     if options.accumulate and not backward:

@@ -66,13 +66,15 @@ cdef struct Geometry:
     Axis axis[3]
     Border border
 
-# conv writes y and adds a bias per channel of y; conv_transpose does the same to x.
+# conv writes y, with a bias per channel of y and then the activation; conv_transpose does the same to x.
 cdef struct ConvProblem:
     Geometry geometry
     Image x
     Image w
     Image y
     Vector bias
+    int32_t activation  # as in convgrad.h
+    double slope  # of a leaky ReLU
     bint direct_only
     bint accumulate
 
@@ -123,65 +125,75 @@ cdef struct PreluProblem:
     int channel_axis
     bint accumulate
 
-cdef enum UnitMode:
-    UNIT_TRAIN
-    UNIT_FROZEN
-    UNIT_INFER
+cdef enum NormMode:
+    NORM_TRAIN  # with the batch's statistics
+    NORM_FROZEN  # with the running statistics, saving what the gradient needs
+    NORM_INFER  # with the running statistics, saving nothing
 
-# A convolution and its batch norm. `conv`, `mean` and `invstd` are the saved state: written going
-# forward, read going backward, absent in UNIT_INFER. `conv` is dense, with its channels either
-# first or last in memory, and in the same order in both branches.
-cdef struct Branch:
-    Geometry geometry
+# An image that is normalised, with its parameters. `mean` and `invstd` are the saved state: written going forward, read
+# going backward, absent in NORM_INFER. Without a convolution before it, any vector may be absent.
+cdef struct NormInput:
     Image x
-    Image w
     Vector scale
-    Vector bias  # forward only, unless the activation is a curve
+    Vector bias  # forward only, unless the activation is smooth
     Vector running_mean  # forward only
     Vector running_var
-    Image conv
     Vector mean
     Vector invstd
-    Image dx  # backward only, from here on
-    Image dw
+    bint needs_dx  # backward only, from here on. The fused unit uses x's gradient without storing it.
+    Image dx
     Vector dscale
     Vector dbias
 
 # The order in which elements are visited, and in which the mask has them.
 cdef enum Walk:
-    AS_IN_MEMORY  # whichever of the other two is nearer to branch[0].conv's
+    AS_IN_MEMORY  # whichever of the other two is nearer to that of input[0].x
     BY_PLANES
     BY_PIXELS
 
-# Bit i % 8 of mask[i / 8] belongs to the i-th element of the walk. The mask has ceil(elements / 8)
-# bytes, and is NULL unless the activation has one and the state is saved.
+# y = activation(norm(input[0]) + norm(input[1]) + z), with at most one of the last two.
 #
-# `normalize` is a unit of one branch without a convolution: its x is `conv`, with any strides, and any
-# of its vectors may be absent. A group norm is in UNIT_TRAIN, has statistics per image and group, and
-# starts a new byte of the mask for each image.
-cdef struct UnitProblem:
-    int branches  # 2 with a shortcut, whose x is the call's z
-    Branch branch[2]
-    Image z  # the added input; forward only, unless the activation is a curve
+# Bit i % 8 of mask[i / 8] belongs to the i-th element of the walk. The mask has ceil(elements / 8) bytes, and is NULL
+# unless the activation has one and the state is saved. A group norm is in NORM_TRAIN, and starts a new byte of the
+# mask for each image.
+cdef struct NormProblem:
+    int inputs  # 1, or 2 in a fused unit with a shortcut
+    NormInput input[2]
+    Image z  # the added input; forward only, unless the activation is smooth
     Image y  # y going forward, dy going backward
     Image dz  # the added input's gradient
     uint8_t* mask
     Walk walk
-    UnitMode mode
-    bint per_image
+    NormMode mode
+    bint per_image  # each image has statistics of its own, as in a group norm
     int64_t group_size  # the adjacent channels that share their statistics
-    int32_t activation  # as in convgrad.h, but never BY_FLAG
-    double slope
-    bint direct_only
+    int32_t activation  # as in convgrad.h
+    double slope  # of a leaky ReLU
     bint accumulate
     double momentum
     double eps
 
+# A convolution of the fused unit.
+cdef struct UnitConv:
+    Geometry geometry
+    Image x
+    Image w
+    Image dx  # backward only, as dw is
+    Image dw
+
+# The fused unit: conv[i] makes norm.input[i].x. Those images are part of the saved state, and so absent in NORM_INFER.
+# They are dense, with their channels either first or last in memory, and both in the same order.
+cdef struct UnitProblem:
+    UnitConv conv[2]  # the main path's, and any shortcut's, whose x is the call's z
+    NormProblem norm
+    bint direct_only
+
 
 cdef inline bint has_mask(int32_t activation) noexcept nogil:
+    # A ReLU of any kind: one bit for each element is enough for its derivative.
     return CONVGRAD_ACT_RELU <= activation <= CONVGRAD_ACT_LEAKY_RELU
 
 
 cdef inline bint is_smooth(int32_t activation) noexcept nogil:
-    # Its derivative takes more than a bit, so the gradient computes its argument again.
+    # Its derivative takes more than a bit, so the gradient computes its input again.
     return activation >= CONVGRAD_ACT_SILU

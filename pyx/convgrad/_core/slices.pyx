@@ -5,11 +5,10 @@ from libc.stdint cimport int64_t
 from convgrad.capi cimport (
     CONVGRAD_INDEX_ERROR, CONVGRAD_TYPE_ERROR, CONVGRAD_VALUE_ERROR, convgrad_default_slice_options,
 )
-from convgrad._core.call cimport READ, WRITE, Call, expect_no_overlap, open_call, take
+from convgrad._core.call cimport READ, WRITE, OperandList, begin_operands, expect_no_overlap, take
 from convgrad._core.problem cimport OPAQUE
 from convgrad._core.status cimport dtype_text, read_struct, refuse
 from convgrad._core.tensor cimport Operand, expect_type_of
-from convgrad._core.versions cimport SLICE_OPTIONS_SIZES
 
 
 cdef bint stays_within(int64_t length, int64_t start, int64_t step, int64_t count) noexcept nogil:
@@ -46,13 +45,13 @@ cdef void check_slice_grad(
     Verdict* verdict, const convgrad_tensor* dy, const convgrad_tensor* dx, const convgrad_slice_options* given,
     SliceProblem* problem,
 ) noexcept nogil:
-    cdef Call call
-    open_call(&call, verdict)
+    cdef OperandList call
+    begin_operands(&call, verdict)
     cdef Operand* upstream = take(&call, "dy", dy, READ)
     cdef Operand* result = take(&call, "out", dx, WRITE)
     cdef int rank = result.view.rank, axis
     cdef convgrad_slice_options options = convgrad_default_slice_options(NULL, NULL)
-    read_struct(verdict, "options", given, SLICE_OPTIONS_SIZES, &options)
+    read_struct(verdict, "options", given, &options, sizeof(options))
     if upstream.view.rank != rank:
         refuse(verdict, CONVGRAD_VALUE_ERROR, "dy has %d axes; expected %d, like out", upstream.view.rank, rank)
     if rank > 0 and (options.start == NULL or options.step == NULL):

@@ -8,8 +8,8 @@ from convgrad.capi cimport convgrad_context, convgrad_dtype, convgrad_status
 cdef struct Verdict:
     convgrad_status status
     int32_t device  # the DLPack device type that every operand must have
-    convgrad_context context  # the caller's, with defaults for the fields that it lacks; receives the message
-    convgrad_context* caller  # NULL if there is none, or its size is unknown
+    convgrad_context context  # a copy of the caller's, or the defaults; receives the message
+    convgrad_context* caller  # NULL if there is none
 
 # Part of a message, returned by value.
 cdef struct Text:
@@ -22,11 +22,10 @@ cdef convgrad_status close_verdict(Verdict* verdict, convgrad_status status) noe
 # Formats are printf's; an int64_t takes %lld.
 cdef void refuse(Verdict* verdict, convgrad_status status, const char* format, ...) noexcept nogil
 
-# Lays a caller's struct over `current`, which holds the defaults. `sizes` is one of the lists of versions.pxd.
-cdef void read_struct(
-    Verdict* verdict, const char* name, const void* given, const size_t* sizes, void* current
-) noexcept nogil
-cdef void expect_choice(Verdict* verdict, const char* name, int32_t choice, int32_t last) noexcept nogil
+# Copies a caller's struct, whose first field must be `size`. If it is refused, `copy` is left as it was.
+cdef void read_struct(Verdict* verdict, const char* name, const void* given, void* copy, size_t size) noexcept nogil
+cdef void expect_choice(Verdict* verdict, const char* name, int64_t choice, int64_t last) noexcept nogil
+cdef void expect_activation(Verdict* verdict, int64_t activation, double slope) noexcept nogil
 
 cdef Text shape_text(int rank, const int64_t* shape) noexcept nogil
 cdef Text dtype_text(convgrad_dtype dtype) noexcept nogil

@@ -1,13 +1,13 @@
 """A call's status, and the message that explains it."""
 
+from libc.math cimport isfinite
 from libc.stdio cimport snprintf
 from libc.string cimport memcpy
 
 from convgrad.capi cimport (
-    CONVGRAD_BFLOAT, CONVGRAD_BOOL, CONVGRAD_COMPLEX, CONVGRAD_FLOAT, CONVGRAD_INT, CONVGRAD_MESSAGE_BYTES,
-    CONVGRAD_OK, CONVGRAD_UINT, CONVGRAD_VALUE_ERROR, convgrad_default_context,
+    CONVGRAD_ACT_GELU, CONVGRAD_BFLOAT, CONVGRAD_BOOL, CONVGRAD_COMPLEX, CONVGRAD_FLOAT, CONVGRAD_INT,
+    CONVGRAD_MESSAGE_BYTES, CONVGRAD_OK, CONVGRAD_UINT, CONVGRAD_VALUE_ERROR, convgrad_default_context,
 )
-from convgrad._core.versions cimport CONTEXT_SIZES
 
 
 cdef extern from "<stdarg.h>" nogil:
@@ -26,9 +26,10 @@ cdef enum:
 cdef Verdict* open_verdict(Verdict* verdict, convgrad_context* context, int32_t device) noexcept nogil:
     verdict.status, verdict.device, verdict.context = CONVGRAD_OK, device, convgrad_default_context()
     if context != NULL:
-        read_struct(verdict, "context", context, CONTEXT_SIZES, &verdict.context)
-    # A struct of unknown size has no known place for a message.
-    verdict.caller = NULL if verdict.status else context
+        read_struct(verdict, "context", context, &verdict.context, sizeof(verdict.context))
+    verdict.caller = context
+    if verdict.status:
+        return verdict
     context = &verdict.context
     context.message[0] = 0
     context.scratch_needed = 0
@@ -40,8 +41,14 @@ cdef Verdict* open_verdict(Verdict* verdict, convgrad_context* context, int32_t 
 
 
 cdef convgrad_status close_verdict(Verdict* verdict, convgrad_status status) noexcept nogil:
-    if verdict.caller != NULL:
-        memcpy(verdict.caller, &verdict.context, verdict.context.size)
+    cdef convgrad_context* caller = verdict.caller
+    cdef size_t message_end = verdict.context.message + CONVGRAD_MESSAGE_BYTES - <char*>&verdict.context
+    if caller == NULL:
+        return status
+    if caller.size == sizeof(convgrad_context):
+        caller[0] = verdict.context
+    elif caller.size >= message_end:  # it is refused for its size, but has the room to be told so
+        memcpy(caller.message, verdict.context.message, CONVGRAD_MESSAGE_BYTES)
     return status
 
 
@@ -55,24 +62,26 @@ cdef void refuse(Verdict* verdict, convgrad_status status, const char* format, .
     va_end(arguments)
 
 
-cdef void read_struct(
-    Verdict* verdict, const char* name, const void* given, const size_t* sizes, void* current
-) noexcept nogil:
+cdef void read_struct(Verdict* verdict, const char* name, const void* given, void* copy, size_t size) noexcept nogil:
     if given == NULL:
         refuse(verdict, CONVGRAD_VALUE_ERROR, "%s is NULL; expected a struct", name)
-        return
-    cdef size_t size = (<const size_t*>given)[0]
-    while sizes[0] != size and sizes[1] != 0:
-        sizes += 1
-    if sizes[0] == size:
-        memcpy(current, given, size)
+    elif (<const size_t*>given)[0] != size:
+        refuse(verdict, CONVGRAD_VALUE_ERROR,
+               "%s.size is %zu; expected %zu: recompile with the convgrad.h of the installed package",
+               name, (<const size_t*>given)[0], size)
     else:
-        refuse(verdict, CONVGRAD_VALUE_ERROR, "%s.size is %zu; expected %zu", name, size, sizes[0])
+        memcpy(copy, given, size)
 
 
-cdef void expect_choice(Verdict* verdict, const char* name, int32_t choice, int32_t last) noexcept nogil:
+cdef void expect_choice(Verdict* verdict, const char* name, int64_t choice, int64_t last) noexcept nogil:
     if not 0 <= choice <= last:
-        refuse(verdict, CONVGRAD_VALUE_ERROR, "%s is %d; expected 0 to %d", name, choice, last)
+        refuse(verdict, CONVGRAD_VALUE_ERROR, "%s is %lld; expected 0 to %lld", name, choice, last)
+
+
+cdef void expect_activation(Verdict* verdict, int64_t activation, double slope) noexcept nogil:
+    expect_choice(verdict, "activation", activation, CONVGRAD_ACT_GELU)
+    if not isfinite(slope):
+        refuse(verdict, CONVGRAD_VALUE_ERROR, "slope is %g; expected a finite number", slope)
 
 
 cdef Text shape_text(int rank, const int64_t* shape) noexcept nogil:

@@ -18,7 +18,7 @@ from convgrad._gpu.totals import add_up, real_type
 
 VECTORS = "scale", "bias", "running_mean", "running_var", "mean", "invstd", "dscale", "dbias"
 _BRANCH_FIELDS = "conv", "scale", "bias", "mean", "mean_excess", "invstd"
-_FIRST_CURVE = 5  # as in convgrad.h
+_FIRST_CURVE = 4  # as in convgrad.h
 _FLAG = np.dtype(np.bool_)
 
 

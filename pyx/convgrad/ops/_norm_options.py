@@ -4,8 +4,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from convgrad._activations import ACTIVATIONS, Activation
 from convgrad.ops._arrays import FLOAT32, FLOAT64, read_parameter, read_writable
-from convgrad.ops._options import ALGORITHMS, read_choice, read_float, read_layout
+from convgrad.ops._options import ALGORITHMS, read_act, read_choice, read_float, read_layout
 from convgrad.ops._types import Array, DType
 from convgrad.ops.unit_parts import BatchNorm
 
@@ -13,7 +14,6 @@ MASK_TYPE = np.dtype(np.uint8)
 
 # As in convgrad.h.
 _MODES = {"train": 0, "frozen": 1, "infer": 2}
-_ACTIVATIONS = {None: 1, "relu": 2, "relu6": 3, "leaky_relu": 4, "silu": 5, "hardswish": 6, "gelu": 7}
 
 
 class NormOptions(NamedTuple):
@@ -23,7 +23,7 @@ class NormOptions(NamedTuple):
     layout: int
     algorithm: int
     slope: float
-    activation: int
+    act: str | None
 
     @classmethod
     def read(cls, momentum: Any, eps: Any, mode: Any, act: Any, slope: Any, layout: Any, algorithm: Any) -> Self:
@@ -34,17 +34,12 @@ class NormOptions(NamedTuple):
             read_layout(layout),
             read_choice("algorithm", algorithm, ALGORITHMS),
             read_float("slope", slope),
-            read_choice("act", act, _ACTIVATIONS),
+            read_act(act),
         )
 
     @property
-    def has_mask(self) -> bool:
-        return _ACTIVATIONS["relu"] <= self.activation <= _ACTIVATIONS["leaky_relu"]
-
-    @property
-    def is_curved(self) -> bool:
-        """Whether the gradient computes the activation's argument again, and so reads the biases and `z`."""
-        return self.activation >= _ACTIVATIONS["silu"]
+    def activation(self) -> Activation:
+        return ACTIVATIONS[self.act]
 
 
 def statistics_type(dtype: DType) -> DType:

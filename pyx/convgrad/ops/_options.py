@@ -3,13 +3,15 @@
 import operator
 import reprlib
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from convgrad._activations import ACTIVATIONS
 from convgrad._borders import MODES, NAMES, read_padding_mode
 from convgrad.ops._types import Shape
 
+Choice = TypeVar("Choice")
 PerAxis: TypeAlias = int | tuple[int, ...]
 Window: TypeAlias = tuple[PerAxis, PerAxis, PerAxis, PerAxis, bool]  # stride, dilation, before, after, same
 ConvOptions: TypeAlias = tuple[Window, int, int, int, bool, int]  # then groups, layout, algorithm, accumulate, border
@@ -18,6 +20,7 @@ ConvOptions: TypeAlias = tuple[Window, int, int, int, bool, int]  # then groups,
 CHANNELS_FIRST = 0
 CHANNELS_LAST = 1
 ALGORITHMS = {"auto": 0, "direct": 1}
+_ACT_NAMES = {name: name for name in ACTIVATIONS}
 
 _LAYOUTS = {
     **dict.fromkeys(("channels_first", "nc", "ncl", "nchw", "ncdhw"), CHANNELS_FIRST),
@@ -146,12 +149,17 @@ def read_layout(layout: Any, name: str = "layout") -> int:
     return code
 
 
-def read_choice(name: str, value: Any, choices: Mapping[Any, int]) -> int:
+def read_choice(name: str, value: Any, choices: Mapping[Any, Choice]) -> Choice:
     try:
         return choices[value]
     except (KeyError, TypeError):
         error = ValueError if isinstance(value, str) else TypeError
         raise error(f"{name} is {shown(value)}; expected one of {', '.join(map(repr, choices))}") from None
+
+
+def read_act(value: Any) -> str | None:
+    """The activation's name in ACTIVATIONS."""
+    return read_choice("act", value, _ACT_NAMES)
 
 
 def read_flag(name: str, value: Any) -> bool:

@@ -4,11 +4,12 @@ from typing import Any, Unpack, overload
 
 import numpy as np
 
+from convgrad._activations import ACTIVATIONS
 from convgrad._bind import conv as binding
 from convgrad.ops import _complex
 from convgrad.ops._arrays import common_type, convert, is_float, read_array
 from convgrad.ops._memory import allocate, memory_order
-from convgrad.ops._options import count_spatial_axes, is_sequence, read_conv_options, read_lengths, read_shape
+from convgrad.ops._options import count_spatial_axes, is_sequence, read_choice, read_conv_options, read_float, read_lengths, read_shape
 from convgrad.ops._results import Gradients, read_accumulate, read_out
 from convgrad.ops._types import Array, ArrayInput, ConvKeywords, DType, Ints, Names, Outs, Padding, Shape
 
@@ -18,6 +19,8 @@ def conv(
     w: ArrayInput,
     bias: ArrayInput | None = None,
     *,
+    act: str | None = None,
+    slope: float = 0.01,
     stride: Ints = 1,
     padding: Padding = 0,
     padding_mode: str = "zeros",
@@ -41,6 +44,11 @@ def conv(
         ``[C_out, C_in / groups, *kernel]`` in either layout.
     bias : array, optional
         ``[C_out]``.
+    act : str, optional
+        An activation, applied after the bias and in the same pass: ``"relu"``, ``"relu6"``, ``"leaky_relu"``,
+        ``"silu"``, ``"hardswish"`` or ``"gelu"``. It cannot go with `accumulate` or with complex operands.
+    slope : float
+        Of ``"leaky_relu"``, for negative values.
     groups : int
         Splits the channels into independent groups. ``groups == C_in`` is a depthwise convolution.
     stride, padding, padding_mode, dilation, layout, algorithm, out, accumulate
@@ -57,6 +65,7 @@ def conv(
     accumulate = read_accumulate(accumulate, out)
     options = read_conv_options(axes, stride, padding, dilation, groups, layout, algorithm, accumulate, padding_mode)
     bias = None if bias is None else _complex.read_bias(bias, dtype)
+    activation, slope = _read_activation(act, dtype), read_float("slope", slope)
     if out is None:
         y = allocate(x, binding.conv_shape(x, w, options), dtype, memory_order(x, options[2]))
     else:
@@ -64,7 +73,7 @@ def conv(
     if dtype.kind == "c":
         _complex.conv(x, w, bias, y, options)
     else:
-        binding.conv(convert(x, dtype), convert(w, dtype), bias, y, options)
+        binding.conv(convert(x, dtype), convert(w, dtype), bias, y, options, False, None, activation, slope)
     return y if out is None else out
 
 
@@ -74,6 +83,8 @@ def conv_transpose(
     size: Ints | None = None,
     *,
     bias: ArrayInput | None = None,
+    act: str | None = None,
+    slope: float = 0.01,
     stride: Ints = 1,
     padding: Padding = 0,
     padding_mode: str = "zeros",
@@ -99,7 +110,7 @@ def conv_transpose(
         of `out`, else the smallest that fits, or for ``"same"`` the size of `y` times `stride`.
     bias : array, optional
         ``[C_in]``, added to the result.
-    stride, padding, padding_mode, dilation, groups, layout, algorithm, out, accumulate
+    act, slope, stride, padding, padding_mode, dilation, groups, layout, algorithm, out, accumulate
         As for `conv`.
 
     Returns
@@ -114,6 +125,7 @@ def conv_transpose(
     options = read_conv_options(axes, stride, padding, dilation, groups, layout, algorithm, accumulate, padding_mode)
     lengths = None if size is None else read_lengths("size", size, axes)
     bias = None if bias is None else _complex.read_bias(bias, dtype)
+    activation, slope = _read_activation(act, dtype), read_float("slope", slope)
     if out is None:
         x = allocate(y, binding.conv_shape(y, w, options, True, lengths), dtype, memory_order(y, options[2]))
     else:
@@ -121,8 +133,15 @@ def conv_transpose(
     if dtype.kind == "c":
         _complex.conv(y, w, bias, x, options, True, lengths)
     else:
-        binding.conv(convert(y, dtype), convert(w, dtype), bias, x, options, True, lengths)
+        binding.conv(convert(y, dtype), convert(w, dtype), bias, x, options, True, lengths, activation, slope)
     return x if out is None else out
+
+
+def _read_activation(act: Any, dtype: DType) -> int:
+    activation = read_choice("act", act, ACTIVATIONS)
+    if act is not None and dtype.kind == "c":
+        raise ValueError(f"act is {act!r} for {dtype} operands; expected None, as activations take real numbers")
+    return activation.code
 
 
 class _Keywords(ConvKeywords, total=False):

@@ -230,10 +230,10 @@ def _allocate_state(norm: _Norm, z: Array | None, order: Order, options: NormOpt
     shape = (len(x), min(norm.groups, channels)) if norm.groups else (channels,)  # the core refuses too many groups
     norm.mean, norm.invstd = mean, invstd = [allocate(x, shape, statistics_type(x.dtype)) for _ in range(2)]
     mask = None
-    if options.has_mask:
+    if options.activation.saves_mask:
         size = len(x) * ((math.prod(x.shape[1:]) + 7) // 8) if norm.groups else (x.size + 7) // 8
         mask = allocate(x, (size,), MASK_TYPE)
     inputs = {"x": x, "scale": norm.scale, "bias": norm.bias, "z": z}
     names = tuple([name for name, array in inputs.items() if array is not None])
     kept = _Norm(norm.groups, x, norm.scale, norm.bias)
-    return SavedNorm(mean, invstd, mask, kept, z if options.is_curved else None, names, order, options)
+    return SavedNorm(mean, invstd, mask, kept, z if options.activation.needs_input else None, names, order, options)

@@ -115,7 +115,7 @@ def resnet_unit(
         else:
             _expect_state(state, len(branches), options)
             arrays = {name: read_writable(f'state["{name}"]', array) for name, array in state.items()}
-        main.added = added if options.is_curved else None
+        main.added = added if options.activation.needs_input else None
         saved = _assemble(branches, arrays, added is not None, order, options)
         mask = saved.mask
     elif state is not None:
@@ -165,11 +165,11 @@ def resnet_unit_saved(
     if mode == "infer":
         raise ValueError('mode is "infer", which saves nothing; expected "train" or "frozen"')
     adds_z, geometry = z is not None and shortcut is None, (stride, padding, dilation, groups)
-    if adds_z and options.is_curved and isinstance(z, tuple):
+    if adds_z and options.activation.needs_input and isinstance(z, tuple):
         raise TypeError(f"z is a shape; expected the array, which the gradient of {act!r} reads")
-    read = None if adds_z and not options.is_curved else z
+    read = None if adds_z and not options.activation.needs_input else z
     branches, added, order = _read_operands(x, w, bn, read, shortcut, geometry, options.layout)
-    if options.is_curved:
+    if options.activation.needs_input:
         branches[0].added, branches[0].bias = added, read_parameter("bn.bias", bn.bias)
         if shortcut is not None:
             branches[1].bias = read_parameter("shortcut.bn.bias", shortcut.bn.bias)
@@ -280,7 +280,7 @@ def _read_batch_norm(owner: str, branch: Branch, bn: BatchNorm, mode: str) -> No
 
 
 def _expect_state(state: Any, branches: int, options: NormOptions) -> None:
-    names = [name for group in _STATE_NAMES[:branches] for name in group] + (["mask"] if options.has_mask else [])
+    names = [name for group in _STATE_NAMES[:branches] for name in group] + (["mask"] if options.activation.saves_mask else [])
     if not isinstance(state, Mapping):
         raise TypeError(f"state is of type {type(state).__name__}; expected a dict of the arrays {names}")
     if set(state) != set(names):
@@ -299,7 +299,7 @@ def _allocate_state(branches: list[Branch], shape: Shape, order: Order, options:
         arrays[conv] = allocate(x, shape, x.dtype, dense)
         for name in statistics:
             arrays[name] = allocate(x, (shape[channel_axis],), statistics_type(x.dtype))
-    if options.has_mask:
+    if options.activation.saves_mask:
         arrays["mask"] = allocate(x, ((arrays["conv"].size + 7) // 8,), MASK_TYPE)
     return arrays
 

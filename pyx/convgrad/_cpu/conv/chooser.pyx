@@ -1,15 +1,21 @@
-"""Knows the algorithms, and gives a pass the one with the lowest estimate."""
+"""Gives each pass to an algorithm. This is the only place where one is compared with another.
+
+The plain sum with the fewest estimated cycles is the default. A transform replaces it if that sum would take longer than
+the transform's break-even point, and among those that qualify, again the fewest cycles win. A tie goes to the first name
+in the alphabet, so the order of FOLDERS never matters.
+"""
 
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.math cimport INFINITY
-from libc.string cimport memset
+from libc.string cimport memset, strcmp
 
-from convgrad._cpu.conv.plan cimport PLAIN_SUM, STATE_BYTES, Algorithm
+from convgrad._cpu.conv.plan cimport ERROR_BOUNDED, MAX_VARIANTS, PLAIN_SUM, STATE_BYTES, Algorithm, Estimate
+from convgrad._cpu.conv.roofline cimport load_bound_cycles
+from convgrad._cpu.runtime.checks cimport require
 
 from importlib import import_module
 
-# Each has a module `algorithm` with its `record`. An estimate is told the lowest before it, and a tie goes to that.
-FOLDERS = ("depthwise", "direct", "winograd", "fourier")
+FOLDERS = ("depthwise", "direct", "fourier", "winograd")  # each has a module `algorithm`, which exports its `record`
 
 
 cdef extern from * nogil:
@@ -18,43 +24,62 @@ cdef extern from * nogil:
     """
     const char* last_variants[2]  # that this thread ran, for an image and for dw
 
-cdef Algorithm* algorithms = NULL
-cdef const Algorithm* forced = NULL
-cdef int forced_variant = 0
-cdef dict by_name = {}  # each variant's algorithm, as an address, and its number
+cdef enum:
+    MAX_ALGORITHMS = 8
+
+cdef struct Choice:
+    const Algorithm* algorithm  # NULL for none yet
+    int variant
+    double cycles
+
+cdef const Algorithm* algorithms[MAX_ALGORITHMS]
+cdef int algorithm_count = 0
+cdef Choice forced = Choice(NULL, 0, 0)
+cdef dict variants_by_name = {}  # each variant's place in `algorithms`, and its number there
 
 
-cdef enrol(str folder):
-    global algorithms
-    record = import_module(f"convgrad._cpu.conv.{folder}.algorithm").record
-    cdef Algorithm* algorithm = <Algorithm*>PyCapsule_GetPointer(record, NULL)
-    cdef int variant = 0
-    if algorithm.state_bytes > STATE_BYTES:
-        raise ImportError(f"{folder} has {algorithm.state_bytes} bytes of state; expected at most STATE_BYTES")
-    algorithm.next, algorithms = algorithms, algorithm
-    while algorithm.variants[variant]:
-        by_name[algorithm.variants[variant].decode()] = <size_t>algorithm, variant
-        variant += 1
+cdef void consider(Plan* plan, const Algorithm* algorithm, double plain_cycles, Choice* best) noexcept nogil:
+    # Puts the algorithm's best variant in `best`, if it is better, and breaks even below `plain_cycles`.
+    cdef Estimate estimates[MAX_VARIANTS]
+    cdef double cycles
+    cdef bint wins_ties
+    cdef int variant
+    for variant in range(MAX_VARIANTS):
+        estimates[variant] = Estimate(INFINITY, INFINITY)
+    algorithm.estimate(plan, estimates)
+    for variant in range(MAX_VARIANTS):
+        if estimates[variant].break_even < plain_cycles:
+            cycles = estimates[variant].cycles
+            wins_ties = best.algorithm == NULL or strcmp(algorithm.name, best.algorithm.name) < 0
+            if cycles < best.cycles or (cycles == best.cycles and wins_ties):
+                best[0] = Choice(algorithm, variant, cycles)
 
 
 cdef void choose(Plan* plan, Accuracy accuracy) noexcept nogil:
-    cdef const Algorithm* algorithm = algorithms
-    cdef double least = INFINITY
-    cdef double cycles
-    cdef int variant
-    if plan.job.direct_only and accuracy < PLAIN_SUM:
-        accuracy = PLAIN_SUM
-    while algorithm:
-        cycles = algorithm.estimate(plan, least, &variant) if algorithm.accuracy >= accuracy else INFINITY
-        if cycles < least:
-            least, plan.algorithm, plan.variant = cycles, algorithm, variant
-        algorithm = algorithm.next
-    if forced and forced.accuracy >= accuracy and forced.accepts(plan, forced_variant):
-        plan.algorithm, plan.variant = forced, forced_variant
+    cdef Choice best = Choice(NULL, 0, INFINITY)
+    cdef double plain_cycles
+    cdef int index
+    if plan.job.direct_only:
+        accuracy = max(accuracy, PLAIN_SUM)
+    for index in range(algorithm_count):
+        if algorithms[index].accuracy >= max(accuracy, PLAIN_SUM):
+            consider(plan, algorithms[index], INFINITY, &best)
+    require(best.algorithm != NULL)  # the direct sum takes any pass
+
+    if accuracy == ERROR_BOUNDED:
+        plain_cycles = best.cycles = max(best.cycles, load_bound_cycles(plan))  # the roofline of that plain sum
+        for index in range(algorithm_count):
+            if algorithms[index].accuracy == ERROR_BOUNDED:
+                consider(plan, algorithms[index], plain_cycles, &best)
+
+    if forced.algorithm and forced.algorithm.accuracy >= accuracy and forced.algorithm.accepts(plan, forced.variant):
+        best = forced
+    plan.algorithm, plan.variant = best.algorithm, best.variant
     memset(plan.state, 0, plan.algorithm.state_bytes)  # the estimates have used it
 
 
 cdef void note_run(const Plan* plan) noexcept nogil:
+    # Keeps what `last_run` reports.
     if plan.writes_image:
         last_variants[0] = plan.algorithm.variants[plan.variant]
     if plan.for_dw and plan.job.wants_dw:
@@ -63,15 +88,36 @@ cdef void note_run(const Plan* plan) noexcept nogil:
         note_run(plan.fused_dx)
 
 
+def load(folders):
+    """Takes the algorithms of these folders, in place of any before. No call may be running."""
+    global algorithm_count
+    cdef const Algorithm* algorithm
+    cdef int variant
+    if len(folders) > MAX_ALGORITHMS:
+        raise ImportError(f"there are {len(folders)} algorithms; expected at most MAX_ALGORITHMS")
+    variants_by_name.clear()
+    for place, folder in enumerate(folders):
+        record = import_module(f"convgrad._cpu.conv.{folder}.algorithm").record
+        algorithms[<int>place] = algorithm = <const Algorithm*>PyCapsule_GetPointer(record, NULL)
+        variant = 0
+        while algorithm.variants[variant]:
+            variants_by_name[algorithm.variants[variant].decode()] = place, variant
+            variant += 1
+        if algorithm.state_bytes > STATE_BYTES or variant > MAX_VARIANTS:
+            raise ImportError(f"{folder} has more state than STATE_BYTES, or more variants than MAX_VARIANTS")
+    algorithm_count = len(folders)
+
+
 def variants():
-    return list(by_name)
+    return list(variants_by_name)
 
 
 def force(name):
     """For tests: the whole process takes this variant wherever it is accepted, until None. No call may be running."""
-    global forced, forced_variant
-    address, forced_variant = (0, 0) if name is None else by_name[name]
-    forced = <const Algorithm*><size_t>address
+    forced.algorithm = NULL
+    if name is not None:
+        place, forced.variant = variants_by_name[name]
+        forced.algorithm = algorithms[<int>place]
 
 
 def last_run():
@@ -81,5 +127,4 @@ def last_run():
     return ran
 
 
-for each in reversed(FOLDERS):
-    enrol(each)
+load(FOLDERS)

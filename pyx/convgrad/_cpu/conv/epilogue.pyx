@@ -1,143 +1,171 @@
-"""Stores a finished block, applying bias, batch norm and an activation or taking statistics while it is in cache."""
+"""Runs the steps of an epilogue over one block.
+
+The row kernels take elements that are adjacent in memory, so a block is walked in bands of channels:
+
+    planar block: a band is one channel,        interleaved block: a band is a run of adjacent channels,
+    and a row is a run of its pixels            and a row is those channels of one pixel
+
+    channel 0  p0 p1 p2 p3 ...  <- band         pixel 0  c0 c1 c2 c3 | c4 c5 c6 c7
+    channel 1  p0 p1 p2 p3 ...  <- band         pixel 1  c0 c1 c2 c3 | c4 c5 c6 c7
+                                                           band         band
+"""
 
 from libc.string cimport memcpy
 
-from convgrad.capi cimport CONVGRAD_ACT_NONE
 from convgrad._cpu.elementwise.moments cimport Samples, merge_measured
-from convgrad._cpu.kernels.simd cimport ADD, WRITE, RoundKernel, Row, RowKernel
+from convgrad._cpu.kernels.simd cimport ADD, BIAS, WRITE, RoundKernel, Row, RowKernel
 from convgrad._cpu.tensor.loops cimport Loop, Loops, add_loop, advance, begin_loops, merge_loops, take_loop
-from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, DEPTH, GROUP, PACK, UNPACK, WIDTH, array_at, move
+from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, DEPTH, GROUP, PACK, WIDTH, array_at, move, real_kind
 
+# These bound the arrays on a worker's stack.
 cdef enum:
     BAND_CHANNELS = 256
-    GATHERED_CHANNELS = 64  # in a band whose channels are not consecutive
-    BAND_ROWS = 256
+    GATHERED_CHANNELS = 64  # in a band whose channels are not consecutive, so that their coefficients are gathered
 
-cdef enum Step:
-    NORMALIZE
-    ACTIVATE
-    MEASURE
+cdef enum:
+    MEASURED_TERMS = 256  # that one lane adds up in reals, before they are merged in float64
 
-# One channel of a planar block, or a run of adjacent ones of an interleaved block.
 cdef struct Band:
-    char* data
-    int64_t first, spacing, count  # channel numbers
-    bint planar
-    Loops lines
-    Loop line  # the pixels that lie evenly spaced
+    char* data  # its first element
+    int64_t first_channel  # counted over all groups
+    int64_t channel_spacing  # 1, or a group's channels where it is the groups that are adjacent
+    int64_t channels
+    bint is_planar
+    Loop line  # the innermost pixels, which lie evenly spaced
+    Loops lines  # the other pixel axes
+
+# One walk over a block. A bias or a norm takes the activation after it along, which saves a walk.
+cdef struct BlockWalk:
+    const Step* step
+    Activation activation
+    Moments* moments
 
 
-cdef void apply_to_band(RowKernel kernel, Row* row, Band* band, int64_t itemsize) noexcept nogil:
-    cdef int64_t rows = 1 if band.planar else band.line.count  # in a line
+cdef void run_rows(RowKernel kernel, Row* row, Band* band, int64_t itemsize) noexcept nogil:
+    # `row` comes with its coefficients and activation.
+    cdef int64_t rows_per_line = 1 if band.is_planar else band.line.count
     cdef int64_t index
-    row.residual, row.mask, row.mode, row.each, row.more = NULL, NULL, WRITE, not band.planar, 0
-    row.count = band.line.count if band.planar else band.count
-    if row.each and band.line.step[0] == band.count * itemsize:
-        row.more, rows = rows - 1, 1
+    row.residual, row.mask, row.mode, row.each, row.more = NULL, NULL, WRITE, not band.is_planar, 0
+    row.count = band.line.count if band.is_planar else band.channels
+    if not band.is_planar and band.line.step[0] == band.channels * itemsize:  # no gaps, so one call takes the line
+        row.more, rows_per_line = rows_per_line - 1, 1
     while True:
-        for index in range(rows):
+        for index in range(rows_per_line):
             row.x = row.out = band.data + band.lines.offset[0] + index * band.line.step[0]
             kernel(row)
         if not advance(&band.lines):
             return
 
 
-cdef void normalize_band(const Simd* simd, const Output* output, Band* band) noexcept nogil:
+cdef void transform_band(const Simd* simd, const BlockWalk* walk, Band* band) noexcept nogil:
+    # ADD_BIAS, NORMALIZE or ACTIVATE.
     cdef double gathered[3][GATHERED_CHANNELS]
+    cdef StepKind kind = walk.step.kind
     cdef int64_t size = simd.real_bytes
     cdef int64_t channel
+    cdef const char* values
     cdef int which
     cdef Row row
     for which in range(3):
-        row.coefficients[which] = output.coefficients[which] + band.first * size
-        if band.spacing > 1:
-            for channel in range(band.count):
-                memcpy(<char*>gathered[which] + channel * size, row.coefficients[which] + channel * band.spacing * size,
-                       size)
+        row.coefficients[which] = NULL
+        if not (kind == NORMALIZE or (kind == ADD_BIAS and which == <int>BIAS)):
+            continue
+        row.coefficients[which] = values = walk.step.coefficients[which] + band.first_channel * size
+        if band.channel_spacing > 1:
+            for channel in range(band.channels):
+                memcpy(<char*>gathered[which] + channel * size, values + channel * band.channel_spacing * size, size)
             row.coefficients[which] = <char*>gathered[which]
-    row.activation = output.activation
-    if output.residual.data:  # which is added first
-        row.activation.kind = CONVGRAD_ACT_NONE
-    apply_to_band(simd.normalize, &row, band, size)
+    row.activation = walk.activation
+    run_rows(simd.normalize if kind == NORMALIZE else simd.add_bias if kind == ADD_BIAS else simd.activate, &row, band,
+             size)
 
 
-cdef void measure_band(const Simd* simd, const Output* output, Band* band, Moments* moments) noexcept nogil:
+cdef void measure_band(const Simd* simd, const BlockWalk* walk, Band* band) noexcept nogil:
     cdef double means[BAND_CHANNELS]
     cdef double squares[BAND_CHANNELS]
-    cdef RoundKernel round_as_stored = simd.round[<int>output.array.kind]
-    cdef int64_t most = BAND_ROWS * (simd.lanes if band.planar else 1)
+    cdef RoundKernel round_as_stored = simd.round[<int>walk.step.stored_kind]
+    cdef int64_t max_pixels = MEASURED_TERMS * (simd.lanes if band.is_planar else 1)
     cdef int64_t pitch = band.line.step[0]
     cdef int64_t first, pixels, pixel, channel
     cdef char* values
     while True:
         first = 0
         while first < band.line.count:
-            pixels = min(most, band.line.count - first)
+            pixels = min(max_pixels, band.line.count - first)
             values = band.data + band.lines.offset[0] + first * pitch
-            if band.planar:
+            if band.is_planar:
                 if round_as_stored:
                     round_as_stored(values, pixels)
                 simd.row_moments(means, squares, values, pixels)
             else:
                 if round_as_stored:
                     for pixel in range(pixels):
-                        round_as_stored(values + pixel * pitch, band.count)
-                simd.column_moments(means, squares, values, pitch, pixels, band.count)
-            for channel in range(band.count):
-                merge_measured(simd, &moments[band.first + channel * band.spacing],
+                        round_as_stored(values + pixel * pitch, band.channels)
+                simd.column_moments(means, squares, values, pitch, pixels, band.channels)
+            for channel in range(band.channels):
+                merge_measured(simd, &walk.moments[band.first_channel + channel * band.channel_spacing],
                                Samples(values + channel * simd.real_bytes, pitch, pixels), means[channel],
-                               squares[channel], output.eps)
+                               squares[channel], walk.step.eps)
             first += pixels
         if not advance(&band.lines):
             return
 
 
-cdef void for_bands(const Simd* simd, const Output* output, const Box* box, const Strided* block, Step step,
-                    Moments* moments) noexcept nogil:
-    cdef Band band
-    cdef Row row
+cdef void find_lines(Band* band, const Box* box, const Strided* block) noexcept nogil:
+    # The loops over a band's pixels, which are the same for all bands of a block.
     cdef int axis
-    cdef int inner = GROUP if block.step[GROUP] < block.step[CHANNEL] else CHANNEL
-    cdef int outer = GROUP + CHANNEL - inner
-    cdef int64_t spacing[AXES]
-    cdef int64_t index, first
-    spacing[GROUP], spacing[CHANNEL] = output.channels, 1
-    band.planar = block.step[WIDTH] == block.itemsize
-    band.spacing = spacing[inner]
-    cdef int64_t widest = 1 if band.planar else GATHERED_CHANNELS if band.spacing > 1 else BAND_CHANNELS
     begin_loops(&band.lines)
     for axis in range(DEPTH, AXES):
         add_loop(&band.lines, box.count[axis], block.step[axis], 0)
     add_loop(&band.lines, box.count[BATCH], block.step[BATCH], 0)
     merge_loops(&band.lines)
-    band.line = take_loop(&band.lines, -1 if band.planar and band.lines.each[0].step[0] != block.itemsize else 0)
+    # A planar block that is one pixel wide has no adjacent pixels, so each is a line of its own.
+    cdef bint has_no_line = band.is_planar and band.lines.each[0].step[0] != block.itemsize
+    band.line = take_loop(&band.lines, -1 if has_no_line else 0)
+
+
+cdef void walk_bands(const Simd* simd, const BlockWalk* walk, const Box* box, const Strided* block,
+                     int64_t group_channels) noexcept nogil:
+    cdef Band band
+    band.is_planar = block.step[WIDTH] == block.itemsize
+    # A band runs along the `inner` of the two channel axes.
+    cdef int inner = GROUP if block.step[GROUP] == block.itemsize and not band.is_planar else CHANNEL
+    cdef int outer = CHANNEL if inner == GROUP else GROUP
+    cdef int64_t spacing[AXES]
+    cdef int64_t index, first
+    require(band.is_planar or block.step[inner] == block.itemsize or box.count[inner] == 1)
+    spacing[GROUP], spacing[CHANNEL] = group_channels, 1
+    band.channel_spacing = spacing[inner]
+    cdef int64_t widest = 1 if band.is_planar else GATHERED_CHANNELS if band.channel_spacing > 1 else BAND_CHANNELS
+    find_lines(&band, box, block)
     for index in range(box.count[outer]):
         first = 0
         while first < box.count[inner]:
-            band.count = min(box.count[inner] - first, widest)
+            band.channels = min(box.count[inner] - first, widest)
             band.data = block.data + index * block.step[outer] + first * block.step[inner]
-            band.first = (box.start[outer] + index) * spacing[outer] + (box.start[inner] + first) * spacing[inner]
-            if step == MEASURE:
-                measure_band(simd, output, &band, moments)
-            elif step == NORMALIZE:
-                normalize_band(simd, output, &band)
-            else:
-                row.activation = output.activation
-                apply_to_band(simd.activate, &row, &band, simd.real_bytes)
-            first += band.count
+            band.first_channel = ((box.start[outer] + index) * spacing[outer]
+                                  + (box.start[inner] + first) * spacing[inner])
+            (measure_band if walk.step.kind == MEASURE else transform_band)(simd, walk, &band)
+            first += band.channels
 
 
-cdef void deliver(const Simd* simd, const Output* output, const Box* box, const Strided* block, Mode mode,
-                  Moments* moments) noexcept nogil:
-    cdef Strided part
-    if output.normalizes:
-        for_bands(simd, output, box, block, NORMALIZE, NULL)
-    if output.residual.data:
-        part = array_at(&output.residual, box.start)
-        move(simd, &part, block, box.count, PACK, ADD)
-        if activates(output):
-            for_bands(simd, output, box, block, ACTIVATE, NULL)
-    if output.measures:
-        for_bands(simd, output, box, block, MEASURE, moments)
-    part = array_at(&output.array, box.start)
-    move(simd, &part, block, box.count, UNPACK, mode)
+cdef void run_epilogue(const Simd* simd, const Epilogue* epilogue, const Box* box, const Strided* block,
+                       int64_t group_channels, Moments* moments) noexcept nogil:
+    cdef const Step* step = epilogue.steps
+    cdef const Step* end = step + epilogue.count
+    cdef Strided added
+    cdef BlockWalk walk
+    require(block.kind == real_kind(simd))
+    require(moments != NULL or not has_step(epilogue, MEASURE))
+    while step < end:
+        if step.kind == ADD_IMAGE:
+            added = array_at(&step.image, box.start)
+            move(simd, &added, block, box.count, PACK, ADD)
+        else:
+            walk = BlockWalk(step, Activation(CONVGRAD_ACT_NONE, 0), moments)
+            if step.kind in (ADD_BIAS, NORMALIZE) and step + 1 < end and step[1].kind == ACTIVATE:
+                step += 1
+            if step.kind == ACTIVATE:
+                walk.activation = step.activation
+            walk_bands(simd, &walk, box, block, group_channels)
+        step += 1

@@ -1,38 +1,49 @@
 from libc.stdint cimport int64_t
+from libc.string cimport memset
 
-from convgrad._cpu.conv.plan cimport Places, Plan, Worker
+from convgrad._cpu.conv.plan cimport Plan, Worker
 from convgrad._cpu.kernels.simd cimport WRITE, Gemm, Microkernel, Term
-from convgrad._cpu.tensor.pack cimport Pack, PackState, Phase
-from convgrad._cpu.tensor.prologue cimport Source
+from convgrad._cpu.runtime.integers cimport add_buffer, balanced_size
+from convgrad._cpu.tensor.pack cimport Pack, Phase
 from convgrad._cpu.tensor.strided cimport Box, Strided
 
 
-cdef int64_t panel_size(const Plan* plan, int64_t outs, int64_t per_vector) noexcept nogil
-cdef void multiply_with(Worker* worker, const Microkernel* microkernel, const Gemm* whole, int64_t rows,
-                        int64_t vectors) noexcept nogil
-cdef bint needs_tables(Worker* worker, const int64_t* count) noexcept nogil
+# The part of a plan that an algorithm built on the microkernel keeps.
+cdef struct GemmPlan:
+    const Microkernel* microkernel
+    int64_t pack_ins  # the input channels that are packed, and summed over, at a time
+    int64_t run_terms  # the terms after which the microkernel starts its accumulators again; 0 for never
+    int64_t a_rows_at  # an int64_t for each row: its offset in A
+    int64_t c_rows_at  # and in C
+    int64_t taps_at  # a Term for each tap, from which the next table is made
+    int64_t terms_at  # a Term for each term of the sum: its offsets in A and in B
+
+cdef void multiply(Worker* worker, const Microkernel* microkernel, const Gemm* whole, int64_t rows,
+                   int64_t vectors) noexcept nogil
 cdef int64_t list_pixels(int64_t* offsets, int64_t spacing, const Strided* array, const int64_t* count) noexcept nogil
+cdef int64_t list_pixel_terms(Term* terms, const Strided* a, const Strided* b, const int64_t* count) noexcept nogil
 cdef Strided output_array(const Pack* pack) noexcept nogil
 cdef int64_t list_taps(Term* taps, const Pack* pack, const Box* box, const Phase* phase,
                        const Strided* filter) noexcept nogil
-cdef void list_terms(Term* terms, int64_t first, int64_t count, const Term* taps, int64_t tap_count, Term channel_step,
-                     bint swapped) noexcept nogil
-cdef void list_filter_rows(const Worker* worker, int64_t* a_rows, int64_t* c_rows) noexcept nogil
-cdef bint is_pointwise(const Plan* plan) noexcept nogil
-cdef bint can_read_in_place(const Plan* plan, const Source* source) noexcept nogil
-cdef void view_source_as_pack(Pack* pack, const Source* source) noexcept nogil
-cdef const char* pack_in_place(const Pack* pack, const Source* source, const Box* box) noexcept nogil
-cdef Box partner_of(const Box* box, int axis, int64_t total) noexcept nogil
-cdef void pack_pairs(const Plan* plan, const Pack* pack, const Source* source, const Box* box, const Box* partner,
-                     char* buffer, char* spare, PackState* filled) noexcept nogil
+cdef void list_terms(Term* terms, int64_t first, int64_t count, const Term* taps, int64_t tap_count,
+                     Term channel_step) noexcept nogil
+cdef void list_dw_rows(const Worker* worker, int64_t* a_rows, int64_t* c_rows) noexcept nogil
 
 
-cdef inline Gemm gemm_of(const Worker* worker) noexcept nogil:
+cdef inline void add_row_tables(Plan* plan, GemmPlan* gemm, int64_t rows) noexcept nogil:
+    gemm.a_rows_at = add_buffer(&plan.local_bytes, rows * sizeof(int64_t))
+    gemm.c_rows_at = add_buffer(&plan.local_bytes, rows * sizeof(int64_t))
+
+
+cdef inline int64_t panel_size(const GemmPlan* gemm, int64_t outs, int64_t outs_per_vector) noexcept nogil:
+    # Divides the output channels evenly into the fewest panels that the microkernel is wide enough for.
+    return balanced_size(outs, gemm.microkernel.vectors * outs_per_vector, outs_per_vector)
+
+
+cdef inline Gemm gemm_of(const Worker* worker, const GemmPlan* plan) noexcept nogil:
     # With the worker's tables, and no operands yet.
-    cdef const Places* at = &worker.plan.at
-    return Gemm(NULL, <int64_t*>(worker.local + at.a_rows), NULL, NULL, <int64_t*>(worker.local + at.c_rows),
-                <Term*>(worker.local + at.terms), 0, WRITE, NULL, NULL, 0)
-
-
-cdef inline void multiply(Worker* worker, const Gemm* gemm, int64_t rows, int64_t vectors) noexcept nogil:
-    multiply_with(worker, worker.plan.microkernel, gemm, rows, vectors)
+    cdef Gemm gemm
+    memset(&gemm, 0, sizeof(gemm))
+    gemm.a_rows, gemm.c_rows = <int64_t*>(worker.local + plan.a_rows_at), <int64_t*>(worker.local + plan.c_rows_at)
+    gemm.terms, gemm.run, gemm.mode = <Term*>(worker.local + plan.terms_at), plan.run_terms, WRITE
+    return gemm

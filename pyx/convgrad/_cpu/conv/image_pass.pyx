@@ -1,15 +1,15 @@
-"""The pass that writes y or dx: each block is packed, multiplied and stored by one thread."""
+"""The pass that writes an image, y or dx. Each block is packed, multiplied and stored by one thread."""
 
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from convgrad._cpu.conv.border_gradient cimport make_folded_block, plan_folding
+from convgrad._cpu.conv.border_gradient cimport make_block_with_border, plan_border_gradient
 from convgrad._cpu.conv.chooser cimport choose, note_run
-from convgrad._cpu.conv.plan cimport (
-    ERROR_BOUNDED, PLAIN_SUM, Worker, begin_plan, begin_worker, chunks_of, enter_block, first_block, plan_within_bound,
-    run_plan,
-)
-from convgrad._cpu.runtime.team cimport keep_going, run_tasks, threads_for, useful_threads
+from convgrad._cpu.conv.plan cimport ERROR_BOUNDED, PLAIN_SUM, Worker, begin_plan, chunks_of, plan_within_bound
+from convgrad._cpu.conv.tasks cimport first_block
+from convgrad._cpu.conv.worker cimport begin_worker, enter_block, run_plan
+from convgrad._cpu.runtime.checks cimport require
+from convgrad._cpu.runtime.team cimport keep_going, useful_threads
 from convgrad._cpu.tensor.strided cimport Box
 
 
@@ -18,30 +18,18 @@ cdef struct ImagePass:
     Moments* moments
 
 
-cdef void plan_image(Plan* plan, Plan* _companion, const Job* job, const Team* team, int attempt) noexcept nogil:
+cdef void plan_image(Plan* plan, Plan* _fused_dx, const Job* job, const Team* team, int attempt) noexcept nogil:
     begin_plan(plan, job, job.backward, attempt)
     plan.writes_image = True
-    choose(plan, PLAIN_SUM if attempt else ERROR_BOUNDED)
+    choose(plan, ERROR_BOUNDED if attempt == 0 else PLAIN_SUM)
     plan.algorithm.plan_image(plan, useful_threads(team, plan.cycles))
     if job.output.border:
-        plan_folding(plan)
+        plan_border_gradient(plan)
 
 
 cdef void plan_image_pass(Plan* plan, const Job* job, Team* team) noexcept nogil:
-    # The result is not empty.
+    require(job.wants_image)
     plan_within_bound(plan_image, plan, NULL, job, team)
-
-
-cdef void pack_filter_task(const void* args, Team* team, int64_t task, char* local, int thread) noexcept nogil:
-    cdef const Plan* plan = <const Plan*>args
-    plan.algorithm.pack_filter(plan, task, team.shared + plan.shared_at, local)
-
-
-cdef void pack_filter(const Plan* plan, Team* team) noexcept nogil:
-    cdef int threads = threads_for(team, plan.filter_tasks if plan.shared_bytes > 1 << 16 else 1)
-    if plan.algorithm.prepare:
-        plan.algorithm.prepare(plan, team.shared + plan.shared_at)
-    run_tasks(team, pack_filter_task, plan, plan.filter_tasks, max(plan.filter_tasks // threads, 1), threads, 0)
 
 
 cdef void image_task(const void* args, Team* team, int64_t task, char* local, int thread) noexcept nogil:
@@ -55,19 +43,19 @@ cdef void image_task(const void* args, Team* team, int64_t task, char* local, in
         worker.moments = moments + split * plan.job.geometry.groups * plan.outs
     for block in range(first_block(plan, split), first_block(plan, split + 1)):
         enter_block(worker, task, block, &box)
-        if worker.sums_are_empty and plan.algorithm.begin_task:
+        if worker.is_first_block and plan.algorithm.begin_task:
             plan.algorithm.begin_task(worker, &box)
-        (make_folded_block if plan.job.output.border else plan.algorithm.image_block)(worker, &box)
-        worker.sums_are_empty = False
+        (make_block_with_border if plan.job.output.border else plan.algorithm.image_block)(worker, &box)
+        worker.is_first_block = False
         if not keep_going(team, thread):
             break
 
 
 cdef void run_image_pass(const Plan* plan, Team* team, Moments* moments) noexcept nogil:
-    # If the sink measures, `moments` receives [cut][channel].
     cdef ImagePass args = ImagePass(plan, moments)
     if moments:
         memset(moments, 0, plan.splits * plan.job.geometry.groups * plan.outs * sizeof(Moments))
     note_run(plan)
-    pack_filter(plan, team)
+    if plan.algorithm.prepare:
+        plan.algorithm.prepare(plan, team)
     run_plan(plan, team, image_task, &args)

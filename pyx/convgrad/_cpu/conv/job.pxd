@@ -1,35 +1,75 @@
-from convgrad._core.problem cimport Geometry, Kind, Vector
-from convgrad._cpu.conv.epilogue cimport Output
-from convgrad._cpu.kernels.simd cimport Simd
+# What the engine is asked to compute: the operands of one convolution, or of its gradients.
+from libc.stdint cimport int64_t
+
+from convgrad._core.problem cimport Border, Geometry, Kind, Vector
+from convgrad._cpu.conv.epilogue cimport Epilogue, can_run_in_place
+from convgrad._cpu.kernels.simd cimport ADD, STREAM, Mode, Simd
+from convgrad._cpu.tensor.border cimport inside_of
+from convgrad._cpu.tensor.prefetch cimport PrefetchQueue, prefetch_box
 from convgrad._cpu.tensor.prologue cimport Source
-from convgrad._cpu.tensor.strided cimport Strided
+from convgrad._cpu.tensor.strided cimport Box, Strided
 
 
-# What operands may be like, from the least demanding on. Each of the last three has a rule in docs/accuracy.md.
+# Operands on which a transform's rounding errors would show, from the least demanding on. patterns.pyx recognises
+# them, and docs/accuracy.md says what is promised for each of the last three.
 cdef enum Pattern:
     GENERAL
-    INFINITIES  # many cells are infinite, or nearly so, and the results that read them have to be summed plainly
+    INFINITIES  # many elements are infinite, or nearly so, and the results that read them have to be summed directly
     ZERO_TAPS  # all weights of some tap are 0
     NONNEGATIVE  # no weight is negative
     WHOLE_NUMBERS  # in both operands
 
-# A pass is planned several times. An algorithm whose estimate is a long search keeps its findings here. It starts as 0.
+# A pass is planned several times. An algorithm whose estimate is a long search keeps what it found here, as a struct of
+# its own. It starts as zeros.
 cdef struct EstimateCache:
     double room[48]
 
-# The operands of one convolution or of its gradients.
+# The image that a job writes, y or dx, and what store.pyx does to a block on its way there.
+cdef struct Output:
+    Strided array
+    Mode mode  # ADD under `accumulate`; STREAM if it is too large to stay in the cache
+    int64_t channels  # per group
+    const Geometry* skipped_by  # NULL unless the windows of this geometry may leave out pixels of dx; see unread.pyx
+    const Border* border  # NULL unless this is dx under a padding mode; see border_gradient.pyx
+    Epilogue epilogue
+
 cdef struct Job:
     Geometry geometry
-    const Simd* simd
-    Kind kind
-    bint backward  # the image result is dx, not y
-    bint wants_image, wants_dw
-    bint direct_only, accumulate
-    Pattern image_pattern, dw_pattern
-    # If not 0, the error that each entry of the image may have, as a share of its own value. For a long filter only.
-    double relative_tolerance
-    EstimateCache* estimate_caches  # for the image's pass, and for dw's
-    Source x, dy
-    Strided w, dw
+    Kind kind  # of the images and the filter
+    const Simd* simd  # for the type that such operands are summed in
+
+    Source x  # read for y and for dw
+    Source dy  # read for all gradients
+    Strided w  # read for y and for dx
+
+    bint backward  # the image that is written is dx, not y
+    bint wants_image
     Output output
+    bint wants_dw
+    Strided dw
     Vector dbias
+    bint accumulate  # into dw and dbias
+
+    bint direct_only  # algorithm="direct"
+    Pattern image_pattern  # of the operands of y or dx
+    Pattern dw_pattern  # of the operands of dw
+    # If not 0, the error that each element of the image may have, as a share of its own value. Only ndimage sets it.
+    double relative_tolerance
+    EstimateCache* estimate_caches  # two: for the image pass, and for the dw pass
+
+
+cdef inline bint can_sum_in_place(const Output* output) noexcept nogil:
+    # Whether an algorithm may write its sums straight into the output, and call finish_in_place after that.
+    if output.skipped_by or output.border:
+        return False
+    return output.epilogue.count == 0 or (output.mode != ADD and can_run_in_place(&output.epilogue))
+
+
+cdef inline bint can_stream_in_place(const Output* output) noexcept nogil:
+    # Streaming stores bypass the cache, from which an epilogue would have to read the sums back.
+    return output.mode == STREAM and output.epilogue.count == 0
+
+
+cdef inline void prefetch_output(PrefetchQueue* queue, const Output* output, const Box* box) noexcept nogil:
+    cdef Box inside = inside_of(output.border, box)
+    prefetch_box(queue, &output.array, &inside)

@@ -12,27 +12,36 @@ from convgrad._cpu.conv.job cimport GENERAL, INFINITIES, NONNEGATIVE, WHOLE_NUMB
 from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, OUT, WIDTH, Strided, read_scalar
 
 cdef enum:
-    WHOLE_SAMPLES = 1024  # cells that have to be whole numbers; other data ends the search at once
-    INFINITY_SAMPLES = 128  # at most
-    CYCLES_PER_SAMPLE = 20000  # of the pass, for which one cell is looked at: each is a miss in the cache
+    WHOLE_SAMPLES = 1024  # elements that have to be whole numbers; other data ends the search at once
+    MAX_INFINITY_SAMPLES = 128
+    CYCLES_PER_SAMPLE = 20000  # of the pass, for which one element is looked at: each is a miss in the cache
 
-# What some values have among them.
+# Flags for what has been seen among some values.
 cdef enum:
     HAS_NONZERO = 1
     HAS_NEGATIVE = 2
     HAS_FRACTION = 4
     HAS_INFINITY = 8
 
+# From these magnitudes on a value counts as infinite, since the sums of a transform may overflow.
+cdef double HUGE_FLOAT32 = 1e33, HUGE_FLOAT64 = 1e303
 
-cdef inline int size_facts(const Strided* array, char* place) noexcept nogil:
+# Knuth's linear congruential generator, whose low bits are the least random.
+cdef uint64_t LCG_MULTIPLIER = 6364136223846793005ULL, LCG_INCREMENT = 1442695040888963407ULL
+cdef enum:
+    LCG_WEAK_BITS = 16
+
+
+cdef inline int magnitude_flags(const Strided* array, char* place) noexcept nogil:
     # Inf and NaN have no fraction: they may well stand for what is missing among whole numbers.
-    cdef double size = fabs(read_scalar(place, array.kind))
-    return (size > floor(size)) * HAS_FRACTION | (size > (1e303 if array.kind == FLOAT64 else 1e33)) * HAS_INFINITY
+    cdef double magnitude = fabs(read_scalar(place, array.kind))
+    cdef double huge = HUGE_FLOAT64 if array.kind == FLOAT64 else HUGE_FLOAT32
+    return (magnitude > floor(magnitude)) * HAS_FRACTION | (magnitude > huge) * HAS_INFINITY
 
 
-cdef bint sample_has(int fact, int64_t samples, const Strided* image, const Geometry* shape,
+cdef bint sample_has(int flag, int64_t samples, const Strided* image, const Geometry* shape,
                      bint is_output) noexcept nogil:
-    # Looks at a fixed scatter of cells. To miss a fact costs time alone.
+    # Looks for a flag in a fixed scatter of the elements of x, or of dy if `is_output`. To miss one costs time alone.
     cdef int64_t count[AXES]
     cdef uint64_t state = 1
     cdef int64_t offset, _sample
@@ -45,10 +54,10 @@ cdef bint sample_has(int fact, int64_t samples, const Strided* image, const Geom
     for _sample in range(samples):
         offset = 0
         for axis in range(AXES):
-            state = state * 6364136223846793005ULL + 1442695040888963407ULL  # Knuth's linear congruential generator
+            state = state * LCG_MULTIPLIER + LCG_INCREMENT
             if count[axis] > 1:
-                offset += <int64_t>((state >> 16) % <uint64_t>count[axis]) * image.step[axis]
-        if size_facts(image, image.data + offset) & fact:
+                offset += <int64_t>((state >> LCG_WEAK_BITS) % <uint64_t>count[axis]) * image.step[axis]
+        if magnitude_flags(image, image.data + offset) & flag:
             return True
     return False
 
@@ -57,8 +66,8 @@ cdef inline bint looks_whole(const Strided* image, const Geometry* shape, bint i
     return not sample_has(HAS_FRACTION, WHOLE_SAMPLES, image, shape, is_output)
 
 
-cdef inline int sign_facts(const char* place, int64_t itemsize) noexcept nogil:
-    # From the bits, which serves every float type with no conversion.
+cdef inline int sign_flags(const char* place, int64_t itemsize) noexcept nogil:
+    # From the bits, moved to the top of a word, which serves every float type with no conversion.
     cdef int64_t bits
     if itemsize == 8:
         bits = (<const int64_t*>place)[0]
@@ -66,12 +75,14 @@ cdef inline int sign_facts(const char* place, int64_t itemsize) noexcept nogil:
         bits = <int64_t>(<uint64_t>(<const int32_t*>place)[0] << 32)
     else:
         bits = <int64_t>(<uint64_t>(<const int16_t*>place)[0] << 48)
-    return (<uint64_t>bits << 1 != 0) * (HAS_NONZERO | (bits < 0) * HAS_NEGATIVE)
+    cdef bint is_nonzero = <uint64_t>bits << 1 != 0  # without the sign bit
+    return is_nonzero * (HAS_NONZERO | (bits < 0) * HAS_NEGATIVE)
 
 
-cdef inline int facts_of(const Plan* plan, char* weights, int wanted, int* in_every_tap) noexcept nogil:
-    # Reads each tap of one output channel, through its input channels until it has shown one of the `wanted` facts.
-    # Returns the facts seen. Without `in_every_tap`, the first tap to show one ends the search.
+cdef inline int scan_weights(const Plan* plan, char* weights, int wanted, int* in_every_tap) noexcept nogil:
+    # Reads each tap of one output channel, through its input channels until it has shown one of the `wanted` flags.
+    # Returns the flags seen, and clears in `in_every_tap` those that some tap lacks. Without `in_every_tap`, the first
+    # tap to show a wanted flag ends the search.
     cdef const Axis* axes = plan.job.geometry.axis
     cdef const Strided* w = &plan.w
     cdef int64_t deep, down, across, channel
@@ -83,9 +94,9 @@ cdef inline int facts_of(const Plan* plan, char* weights, int wanted, int* in_ev
             for across in range(axes[2].kernel):
                 tap, of_tap = weights + deep * w.step[DEPTH] + down * w.step[HEIGHT] + across * w.step[WIDTH], 0
                 for channel in range(plan.ins):
-                    of_tap |= sign_facts(tap + channel * w.step[CHANNEL], w.itemsize)
+                    of_tap |= sign_flags(tap + channel * w.step[CHANNEL], w.itemsize)
                     if wanted == HAS_FRACTION:
-                        of_tap |= size_facts(w, tap + channel * w.step[CHANNEL])
+                        of_tap |= magnitude_flags(w, tap + channel * w.step[CHANNEL])
                     if of_tap & wanted:
                         break
                 seen |= of_tap
@@ -97,16 +108,16 @@ cdef inline int facts_of(const Plan* plan, char* weights, int wanted, int* in_ev
 
 
 cdef Pattern channel_pattern(const Plan* plan, char* weights, Pattern known, bint has_whole_source) noexcept nogil:
-    # Patterns up to the `known` one need not be found.
+    # That of one output channel, whose first weight is given. Patterns up to the `known` one need not be found.
     cdef int in_every_tap = HAS_NONZERO
     cdef int seen = 0
     if max(known, plan.algorithm.tolerates) < ZERO_TAPS:
-        seen = facts_of(plan, weights, HAS_NONZERO, &in_every_tap)
+        seen = scan_weights(plan, weights, HAS_NONZERO, &in_every_tap)
     if not seen & HAS_NEGATIVE:
-        seen = facts_of(plan, weights, HAS_NEGATIVE, NULL)
+        seen = scan_weights(plan, weights, HAS_NEGATIVE, NULL)
     if not seen:
         return GENERAL  # every method makes exact zeros of it
-    if has_whole_source and not facts_of(plan, weights, HAS_FRACTION, NULL) & HAS_FRACTION:
+    if has_whole_source and not scan_weights(plan, weights, HAS_FRACTION, NULL) & HAS_FRACTION:
         return WHOLE_NUMBERS
     return NONNEGATIVE if not seen & HAS_NEGATIVE else GENERAL if in_every_tap else ZERO_TAPS
 
@@ -123,7 +134,7 @@ cdef Pattern find_image_pattern(const Plan* plan) noexcept nogil:
                 plan, plan.w.data + group * plan.w.step[GROUP] + out * plan.w.step[OUT], pattern, has_whole_source))
             if pattern == (WHOLE_NUMBERS if has_whole_source else NONNEGATIVE):
                 return pattern
-    cdef int64_t samples = <int64_t>min(plan.cycles / CYCLES_PER_SAMPLE, <double>INFINITY_SAMPLES)
+    cdef int64_t samples = <int64_t>min(plan.cycles / CYCLES_PER_SAMPLE, <double>MAX_INFINITY_SAMPLES)
     if max(pattern, plan.algorithm.tolerates) < INFINITIES and sample_has(
             HAS_INFINITY, samples, &plan.source.array, shape, plan.pack.backward):
         return INFINITIES

@@ -1,11 +1,27 @@
+# What the passes and the algorithms share: an algorithm's interface, the plan of a pass, and a thread's state in it.
+#
+# A pass computes y, dx or dw for a Job. Its pixels are tiled into blocks that fit L2, and its channels into chunks.
+# A task is what a thread takes from the queue: one chunk of channels, over one split, which is a run of blocks.
+#
+#                    split 0             split 1
+#               block 0   block 1   block 2   block 3
+#             +---------+---------+---------+---------+
+#     chunk 0 |      task 0       |      task 2       |
+#             +---------+---------+---------+---------+
+#     chunk 1 |      task 1       |      task 3       |
+#             +---------+---------+---------+---------+
+#
+# Where the pixels are summed over, as in dw, each split leaves a partial result, as in a split-K GEMM. The shape alone
+# then fixes the blocks and splits, and only the chunks follow the number of threads. So the bits never do.
+#
+# A field whose name ends in `_at` is an offset in bytes into the thread's local scratch, unless it says otherwise.
 from libc.stdint cimport int64_t
 
-from convgrad._core.problem cimport Axis, Geometry
+from convgrad._core.problem cimport Geometry
 from convgrad._cpu.conv.job cimport Job, Pattern
 from convgrad._cpu.elementwise.moments cimport Moments
-from convgrad._cpu.kernels.simd cimport Microkernel, Mode, Simd
-from convgrad._cpu.runtime.integers cimport ceil_div
-from convgrad._cpu.runtime.team cimport TaskFunction, Team
+from convgrad._cpu.kernels.simd cimport Mode, Simd
+from convgrad._cpu.runtime.team cimport Team
 from convgrad._cpu.runtime.tuning cimport Tuning
 from convgrad._cpu.tensor.blocking cimport Blocking, Footprint
 from convgrad._cpu.tensor.pack cimport Pack, PackState
@@ -15,170 +31,187 @@ from convgrad._cpu.tensor.strided cimport Box, Strided
 
 
 cdef enum:
-    MAX_RUN_TERMS = 640  # the most terms that an accumulator takes before it starts again
-    RUNS_PER_FLUSH = 256  # the most runs that are added up before their sum moves to float64
-    MAX_SPLITS = 64
-    TERMS_PER_SPLIT = 1024  # storing and merging a cut of dw then costs about 1% of computing it
-    STATE_BYTES = 1280
+    # Rounding errors grow with the length of a sum, so a long one is taken in runs.
+    MAX_RUN_TERMS = 640  # the terms that an accumulator takes before it starts again; a GEMM's KC
+    RUNS_PER_FLUSH = 256  # the runs that are added up in reals, before their sum is flushed into float64 totals
 
-# What an algorithm promises. Each level includes those before it.
+cdef enum:
+    MAX_VARIANTS = 8  # of one algorithm
+    STATE_BYTES = 1280  # for an algorithm's own part of a plan
+    MAX_PACKS = 4  # that a thread holds at a time
+
+# What an algorithm's results keep to. Each level includes those before it.
 cdef enum Accuracy:
-    ERROR_BOUNDED  # the documented bounds for "auto"
+    ERROR_BOUNDED  # the documented bounds for "auto", which is all that a transform can promise
     PLAIN_SUM  # a plain sum of products, as "direct" asks
     NAN_CONFINED  # and a NaN reaches only the entries of dw whose formula reads it
 
-# A way to compute passes, in one or more variants. The hooks that may be NULL are marked.
+# What a variant would take for one group of a pass, in cycles of one core. It counts products and transforms, and
+# leaves out the packing and storing that every algorithm does.
+cdef struct Estimate:
+    double cycles  # on ordinary data; infinity to decline the pass
+    # For a transform: it is worth its risks only where a plain sum would take more cycles than this. The risks are
+    # an error in the estimate, and data on which it has to do some of its work twice.
+    double break_even
+
+# A way to compute passes, in one or more variants. Each folder here exports one, and chooser.pyx picks among them.
 cdef struct Algorithm:
+    const char* name
     const char** variants  # their names, then NULL
     Accuracy accuracy
-    Pattern tolerates  # the most demanding that changes neither its estimate nor its plan
-    size_t state_bytes
-    # Whether the variant can compute the pass at all.
+    Pattern tolerates  # the most demanding that changes neither its estimates nor its plans
+    size_t state_bytes  # that it uses of Plan.state
+
+    # Whether the variant can compute the pass at all, however slowly. This and `estimate` may use Plan.state as scratch.
     bint (*accepts)(Plan* plan, int variant) noexcept nogil
-    # Picks its best variant, and returns that one's cycles for a group; or infinity if it is no match for `to_beat`.
-    double (*estimate)(Plan* plan, double to_beat, int* variant) noexcept nogil
-    # Cuts the pass into tasks, and carves its scratch.
+    # Fills in the entries of the variants that it offers for the pass. All come set to infinity.
+    void (*estimate)(Plan* plan, Estimate* estimates) noexcept nogil
+
+    # These fix the blocks and tasks of a pass for `plan.variant`, and lay out its scratch.
     void (*plan_image)(Plan* plan, int64_t threads) noexcept nogil
     void (*plan_dw)(Plan* plan, int64_t threads) noexcept nogil
-    # Plans dx for the blocks that another pass hands over, which have all channels and at most this extent. Or NULL.
+    # Plans dx for blocks that the dw pass hands over, which have all channels and at most this extent. May be NULL.
     void (*plan_fused_dx)(Plan* plan, const int64_t* extent) noexcept nogil
-    # Fills tables in shared scratch, before all else. Or NULL.
-    void (*prepare)(const Plan* plan, char* shared) noexcept nogil
-    # Runs for each of the plan's `filter_tasks`, before any block. Or NULL.
-    void (*pack_filter)(const Plan* plan, int64_t task, char* shared, char* local) noexcept nogil
-    void (*begin_task)(Worker* worker, const Box* first_block) noexcept nogil  # or NULL
+
+    # Fills the plan's shared scratch before any block, as with a packed filter. It may use the team. May be NULL.
+    void (*prepare)(const Plan* plan, Team* team) noexcept nogil
+    # Runs at the start of each task. May be NULL.
+    void (*begin_task)(Worker* worker, const Box* first_block) noexcept nogil
+    # Computes a block of y or dx, and hands it to store.pyx.
     void (*image_block)(Worker* worker, const Box* box) noexcept nogil
-    # Looks at a block of dw in all channels of a group, before any is summed, if the plan `screens`. Or NULL.
-    void (*screen_block)(Worker* worker, const Box* box) noexcept nogil
+    # Adds a block's pixels to the task's chunk of dw.
     void (*dw_block)(Worker* worker, const Box* box) noexcept nogil
-    # Leaves in the plan's `sums` what the blocks since the last fresh one have added in the transformed domain.
-    # NULL if there is no such domain.
-    void (*collect)(Worker* worker, const Box* box) noexcept nogil
-    Algorithm* next
+    # For an algorithm that sums dw in a transformed domain: brings those sums back into `plan.sums`. Else NULL.
+    void (*inverse_transform_dw)(Worker* worker, const Box* box) noexcept nogil
 
-# Offsets into a thread's scratch.
-cdef struct Places:
-    int64_t pack, block, a_rows, c_rows, taps, terms, fused_dx, folded
-    int64_t partials  # but this one is into shared scratch
-
-# Where a task of dw is summed.
+# The accumulators of a task in local scratch: its chunk of dw, or a block of y or dx.
 cdef struct Sums:
-    Strided layout  # a row of dw is a step along WIDTH
-    int64_t at, size, totals_at
-    int64_t plain_at  # the sums, in the same layout, of blocks that an algorithm with `collect` has not transformed
-    int64_t lanes  # that hold parts of one entry
-    int64_t blocks_per_flush  # blocks between folds
-    bint is_long  # it is folded into float64 totals
+    int64_t at
+    int64_t size  # in bytes
+    bint is_long  # they take too many terms for reals, and so are flushed into totals now and then
+    int64_t totals_at  # a float64 for each accumulator, if `is_long`
 
-# One pass over a job. A task of work is one chunk of channels over one cut, a run of the blocks.
-# The shape alone fixes whatever orders a sum; only chunks, and blocks that no sum crosses, follow the threads.
+    # The rest is for dw.
+    Strided layout  # [OUT][GROUP][WIDTH], where WIDTH counts rows: the pairs of an input channel and a tap
+    int64_t lanes  # the adjacent accumulators that hold parts of one entry
+    int64_t blocks_per_flush
+    int64_t untransformed_at  # the same layout again, for blocks that a transforming algorithm has summed directly
+
+# For dx under a padding mode: where the padding of other blocks is gathered. See border_gradient.pyx.
+cdef struct BorderBuffer:
+    Strided layout
+    int64_t at
+    int64_t size  # in bytes
+    bint holds_totals  # those of border_sums.pyx, and not reals
+
 cdef struct Plan:
     const Job* job
     const Simd* simd
     const Tuning* tuning
+
+    # The pass, as a product. For dx the roles of the job's input and output channels are exchanged.
+    bint for_dw  # it sums dw or the bias gradient
+    bint writes_image  # it writes y or dx, which a pass for dw may do as well
+    const Source* source  # the image that the filter slides over: x, or dy if `pack.backward`
+    Strided w  # with the channels that the pass writes as OUT, and those that it reads as CHANNEL
+    int64_t ins  # the channels of `source`, per group
+    int64_t outs  # the channels of the other image, per group
+    int64_t taps  # the positions in the kernel
+
     const Algorithm* algorithm
     int variant
-    bint for_dw, writes_image  # dw is a result; y or dx is
-    const Source* source  # of the pack
-    Strided w  # with the channels that the pass writes as OUT
-    int64_t ins, outs, taps  # per group
-    double cycles  # an estimate, on one core
+    double cycles  # roughly, for the whole pass on one core; this decides how many threads pay
+    const char* microkernel_name  # for `explain`, where it is not the usual one; or NULL
     const char* remark  # for `explain`, on a rare path; or NULL
 
+    # Blocks and tasks; see the drawing above, and tasks.pyx.
     Blocking blocks
     Footprint footprint
-    int64_t chunk_groups, chunk_outs, chunk_rows  # a row of dw is one tap of one input channel
-    int64_t group_chunks, out_chunks, row_chunks, splits, tasks
-    int64_t filter_tasks  # that pack the filter into shared scratch first
+    int64_t chunk_groups  # the groups in a chunk
+    int64_t chunk_outs  # the output channels of each
+    int64_t chunk_rows  # for dw, the rows of each; else all `ins * taps`
+    int64_t group_chunks  # how many chunks there are along each of those three axes
+    int64_t out_chunks
+    int64_t row_chunks
+    int64_t splits
+    int64_t tasks
+    int64_t panel  # the channels of a chunk that the innermost loops take at a time; in a GEMM, NR
 
-    const Microkernel* microkernel
-    int64_t run  # the most terms that it sums at a time; 0 for all
-    int64_t panel, pack_ins  # output channels per product, and input channels per pack
-    Pack pack
-    Strided block, folded
-    bint folds_in_totals  # `folded` holds those of border_sums.pyx
-    int64_t block_bytes, folded_bytes
-    Mode mode  # of the image's store
+    # Local scratch.
+    int64_t local_bytes
+    Pack pack  # the padded copy of the part of `source` that a block reads
+    int64_t pack_at
+    Strided block  # the layout of a block's results, as reals
+    int64_t block_at
+    int64_t block_bytes
+    Mode mode  # in which they are stored
     Sums sums
-    bint screens  # the algorithm's `screen_block` has to run first
-    bint is_memory_bound  # memory is the limit, so dx is best made while dy is in the cache
-    const Plan* fused_dx  # which does that
+    BorderBuffer border
 
-    Places at
-    int64_t shared_at, shared_bytes, local_bytes
-    char state[STATE_BYTES]  # the algorithm's own struct
+    # Shared scratch.
+    int64_t shared_at  # where this plan's part begins; not 0 in a `fused_dx`
+    int64_t shared_bytes
+    int64_t partials_at  # the splits' partial results, in shared scratch; see dw_sums.pyx
 
-# A thread at work on one task. It stands at the start of the thread's scratch, since stacks may be tiny.
+    bint is_memory_bound  # a pass for dw sets this if dx is best made while each block of dy is in the cache
+    const Plan* fused_dx  # the plan that then does so, or NULL
+    int64_t fused_dx_at  # its local scratch
+
+    char state[STATE_BYTES]  # the algorithm's own struct, which starts as zeros; this must be the last field
+
+# How far a block of dx under a padding mode has got. See border_gradient.pyx.
+cdef struct BorderProgress:
+    Box owned  # the pixels of dx that the block has to write
+    bint is_visiting  # the algorithm is making part of another block, for the padding that repeats those pixels
+    bint has_gathered  # something into the plan's BorderBuffer
+
+# A thread at work on one task. It stands at the start of the thread's local scratch, since stacks may be tiny.
 cdef struct Worker:
     const Plan* plan
     Team* team
     int thread
     char* local
     char* shared
-    PackState packs[4]
-    PrefetchQueue block_prefetch, panel_prefetch  # for the next block, and for the next panel
-    int64_t block  # the number of the one at hand
-    Box next  # the block after this one; no pixels if there is none
-    int64_t first_row, rows, next_row, next_rows
-    bint sums_are_empty  # no block has been added to the sums
-    bint has_transformed, has_plain  # whether those since the last fresh one have added to either kind of sums
-    int* needs_fallback  # raised once some sum of dw is not finite
-    int64_t tabled[4]  # the block size that the row tables are for
-    Moments* moments
-    Box owned  # under a border, the cells of dx that the block being made has to write
-    bint is_visiting  # other blocks, for their share in those
-    bint has_brought  # some of that into the plan's `folded`
-    Staging stages[3]
 
-# Plans a pass. Any `attempt` asks for a plain sum, and each further step of it shrinks the blocks.
+    int64_t block  # the number of the one at hand
+    bint is_first_block  # of the task or, for dw, since the sums were flushed; so they are to be written, not added to
+    int64_t first_row  # the task's rows of dw
+    int64_t rows
+    Box next  # the block that this thread will most likely do next; it has no pixels if there is none
+    int64_t next_row  # and that block's rows of dw
+    int64_t next_rows
+
+    PackState packs[MAX_PACKS]
+    Staging stages[3]  # for packing through a prologue
+    PrefetchQueue block_prefetch  # what the next block will read, and this one will write
+    PrefetchQueue panel_prefetch  # the next panel of the filter
+
+    Moments* moments  # this split's statistics of each channel, if the epilogue measures; else NULL
+    BorderProgress border
+
+    # For dw, on the blocks since the sums were flushed.
+    bint has_transformed  # some were added in a transformed domain
+    bint has_untransformed  # some were added at `sums.untransformed_at`
+    int* needs_fallback  # shared by all threads; raised once a result of the algorithm cannot be trusted
+
+    int64_t state[4]  # the algorithm's own, which each task starts as zeros
+
+# Plans a pass. An `attempt` after 0 has to save memory: it takes a plain sum, and from 2 on ever smaller blocks.
 ctypedef void (*Planner)(Plan* plan, Plan* fused_dx, const Job* job, const Team* team, int attempt) noexcept nogil
 
 cdef void plan_within_bound(Planner planner, Plan* plan, Plan* fused_dx, const Job* job, Team* team) noexcept nogil
 cdef void begin_plan(Plan* plan, const Job* job, bint backward, int attempt) noexcept nogil
 cdef void orient(Plan* plan, bint backward) noexcept nogil
-cdef void begin_blocks(Plan* plan, bint of_input, const int64_t* alignment) noexcept nogil
-cdef void count_chunks(Plan* plan) noexcept nogil
-cdef void parallelize_image(Plan* plan, int64_t threads, int64_t group_unit, int64_t out_unit) noexcept nogil
-cdef void split_sum(Plan* plan, double terms, int64_t finest_chunks) noexcept nogil
-cdef void parallelize_dw(Plan* plan, int64_t threads, int64_t group_unit, int64_t out_unit,
-                         int64_t row_unit) noexcept nogil
+cdef void begin_blocks(Plan* plan, bint over_x, const int64_t* alignment) noexcept nogil
 cdef void block_extent(const Plan* plan, int64_t channels, int64_t* extent) noexcept nogil
-cdef Worker* begin_worker(const Plan* plan, Team* team, int thread, char* local) noexcept nogil
-cdef int64_t first_block(const Plan* plan, int64_t split) noexcept nogil
-cdef void enter_block(Worker* worker, int64_t task, int64_t block, Box* box) noexcept nogil
-cdef char* plain_sums(Worker* worker) noexcept nogil
-cdef void run_plan(const Plan* plan, Team* team, TaskFunction run, const void* args) noexcept nogil
 
 
 cdef inline int64_t chunks_of(const Plan* plan) noexcept nogil:
     return plan.group_chunks * plan.out_chunks * plan.row_chunks
 
 
-cdef inline bint takes_pairs(const Plan* plan) noexcept nogil:
-    return plan.microkernel.pair != NULL
-
-
-cdef inline double channel_lanes_cost(const Plan* plan) noexcept nogil:
-    # Of one term for all output channels, in vectors of products at full speed.
-    cdef int64_t vectors = ceil_div(plan.outs, plan.simd.lanes)
-    return vectors if vectors > 1 else 1 / plan.tuning.one_vector_speed
-
-
-cdef inline double phases_of(const Geometry* shape) noexcept nogil:
-    # The classes of taps that read apart going forward, and write apart going backward.
-    cdef double phases = 1
-    cdef int axis
-    for axis in range(3):
-        phases *= min(shape.axis[axis].kernel, shape.axis[axis].stride)
-    return phases
-
-
-cdef inline int64_t phase_length(const Axis* conv, bint backward) noexcept nogil:
-    # The results along an axis that the same taps reach, or 1 if there are none.
-    return max(ceil_div(conv.input, conv.stride) if backward else conv.output, 1)
-
-
 cdef inline double output_pixels(const Plan* plan) noexcept nogil:
+    # The pixels of y, also where the pass writes dx.
     cdef const Geometry* shape = &plan.job.geometry
     return <double>shape.batch * shape.axis[0].output * shape.axis[1].output * shape.axis[2].output
 

@@ -11,14 +11,23 @@ from convgrad._cpu.tensor.strided cimport Strided
 # A job with the plans of all its passes. It points into itself, so it is never copied.
 cdef struct Schedule:
     Job job
-    Job plain_job  # dw alone, for when `filter` gives up
-    Strided whole_dw  # as the caller gave it; the job's lacks the taps that read only padding
-    int64_t whole_kernel[3]
-    bint is_trimmed, has_image, has_dw
-    int64_t max_image_splits  # among the plans that any values would get
     EstimateCache estimate_caches[2]
-    Plan image, filter, plain
 
+    bint has_image  # y or dx has a pass of its own
+    Plan image
+    int64_t max_image_splits  # among the plans that operands with any values would get
+
+    bint has_dw  # there is a pass for dw or the bias gradient; if that makes dx too, `image` may be its `fused_dx`
+    Plan dw
+    Job fallback_job  # dw alone, for when that pass gives up
+    Plan fallback
+
+    bint is_trimmed  # the job lacks the taps that read only padding
+    Strided whole_dw  # as the caller gave it, with those taps
+    int64_t whole_kernel[3]
+
+# A driver describes `schedule.job` with the first three, and appends any steps to its output's epilogue. It then plans,
+# opens its team and runs.
 cdef void begin_job(Job* job, const Geometry* geometry, const Image* x, const Image* w, const Image* y, bint backward,
                     bint direct_only) noexcept nogil
 cdef void want_image(Job* job, const Image* result, bint accumulate) noexcept nogil

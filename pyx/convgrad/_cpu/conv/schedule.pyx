@@ -3,20 +3,18 @@
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.dw_pass cimport plan_dw_pass, run_dw_pass
 from convgrad._cpu.conv.image_pass cimport plan_image_pass, run_image_pass
-from convgrad._cpu.conv.job cimport GENERAL, WHOLE_NUMBERS, EstimateCache, Pattern
+from convgrad._cpu.conv.job cimport GENERAL, WHOLE_NUMBERS, Pattern
 from convgrad._cpu.conv.patterns cimport find_dw_pattern, find_image_pattern
-from convgrad._cpu.conv.plan cimport ERROR_BOUNDED, NAN_CONFINED, Plan
-from convgrad._cpu.conv.unread cimport may_skip_cells
+from convgrad._cpu.conv.plan cimport ERROR_BOUNDED, NAN_CONFINED
+from convgrad._cpu.conv.simplify cimport simplify_job
+from convgrad._cpu.conv.unread cimport may_skip_pixels
 from convgrad._cpu.kernels.simd cimport WRITE
-from convgrad._cpu.runtime.integers cimport ceil_div, clamp
-from convgrad._cpu.runtime.processor cimport get_tuning, simd_for, write_mode
+from convgrad._cpu.runtime.processor cimport simd_for, write_mode
 from convgrad._cpu.tensor.loops cimport Loops, add_loop, begin_loops, merge_loops
 from convgrad._cpu.tensor.strided cimport (
-    AXES, CHANNEL, DEPTH, GROUP, OUT, UNPACK, WIDTH, Strided, filter_array, image_array, move, real_array, volume_of,
-    write_value,
+    AXES, CHANNEL, DEPTH, GROUP, OUT, UNPACK, filter_array, image_array, move, real_array, volume_of, write_value,
 )
 
 
@@ -41,89 +39,15 @@ cdef void begin_job(Job* job, const Geometry* geometry, const Image* x, const Im
 cdef void want_image(Job* job, const Image* result, bint accumulate) noexcept nogil:
     job.output.array = image_array(result, job.geometry.groups)
     job.output.channels = result.shape[1] // job.geometry.groups
-    cdef double size = job.output.array.itemsize
-    cdef int axis
-    for axis in range(5):
-        size *= result.shape[axis]
-    job.output.mode, job.wants_image = write_mode(size, accumulate), size > 0
+    cdef double result_bytes = job.output.array.itemsize
+    cdef int64_t length
+    for length in result.shape:
+        result_bytes *= length
+    job.output.mode, job.wants_image = write_mode(result_bytes, accumulate), result_bytes > 0
 
 
 cdef void want_dw(Job* job, const Image* dw) noexcept nogil:
     job.dw, job.wants_dw = filter_array(dw, job.geometry.groups), True
-
-
-cdef inline bint maps_straight(const Axis* conv) noexcept nogil:
-    return conv.kernel == 1 and conv.stride == 1 and conv.input == conv.output and conv.before == 0
-
-
-cdef Axis without_idle_taps(const Axis* conv) noexcept nogil:
-    # Drops taps that read padding at every output, with that padding. What is left is a layer that a caller could give.
-    cdef Axis kept = conv[0]
-    cdef int64_t last_start = (conv.output - 1) * conv.stride
-    cdef int64_t spare_after = last_start + (conv.kernel - 1) * conv.dilation + conv.stride - conv.before - conv.input
-    cdef int64_t first = min(ceil_div(conv.before - last_start, conv.dilation), conv.before // conv.dilation)
-    cdef int64_t end = max(ceil_div(conv.before + conv.input, conv.dilation),
-                           conv.kernel - spare_after // conv.dilation)
-    first = clamp(first, 0, conv.kernel - 1)
-    kept.kernel, kept.before = clamp(end, first + 1, conv.kernel) - first, conv.before - first * conv.dilation
-    if kept.kernel == 1:
-        kept.dilation = 1
-    return kept
-
-
-cdef bint trim_filter(Job* job) noexcept nogil:
-    # On an image smaller than the kernel, most taps may never meet a pixel. Returns whether any were dropped.
-    cdef Axis* axes = job.geometry.axis
-    cdef Axis kept[3]
-    cdef Strided* filters[2]
-    cdef Strided* filter
-    cdef double share = 1
-    cdef int axis
-    for axis in range(3):
-        kept[axis] = without_idle_taps(&axes[axis])
-        share *= <double>kept[axis].kernel / axes[axis].kernel
-    # What is left of dw is written piecemeal, which few pixels do not pay for. dx goes the same way.
-    cdef double pixels = <double>job.geometry.batch * axes[0].output * axes[1].output * axes[2].output
-    cdef double scattering = get_tuning().scattering_pixels if job.backward else 0
-    if share * (pixels + scattering) >= get_tuning().trimmed_share * (pixels + scattering / 8):
-        return False
-    filters[:] = [&job.w, &job.dw]
-    for axis in range(3):
-        for filter in filters:
-            filter.data += (axes[axis].before - kept[axis].before) // axes[axis].dilation * filter.step[DEPTH + axis]
-            filter.step[DEPTH + axis] *= kept[axis].kernel > 1
-        axes[axis] = kept[axis]
-    return True
-
-
-cdef void join_rows(Job* job) noexcept nogil:
-    # Where a pixel reads only itself and every image's rows follow on, they are one long row.
-    cdef Axis* axes = job.geometry.axis
-    cdef const Strided* images[4]
-    cdef int axis, image
-    images[:] = [&job.x.array, &job.dy.array, &job.output.array, &job.output.residual]
-    if job.x.border or not maps_straight(&axes[2]) or axes[2].input < 2:
-        return
-    for axis in range(1, -1, -1):
-        if not maps_straight(&axes[axis]):
-            return
-        for image in range(4):
-            if axes[axis].input > 1 and images[image].step[DEPTH + axis] != images[image].step[WIDTH] * axes[2].input:
-                return
-        axes[2].input = axes[2].output = axes[2].input * axes[axis].input
-        axes[axis].input = axes[axis].output = 1
-
-
-cdef void spread_single_output(Job* job) noexcept nogil:
-    # With one output the stride is free. At the kernel's size, each pixel of dx takes its one tap,
-    # where otherwise it would take them all, nearly all on padding.
-    cdef Axis* axes = job.geometry.axis
-    cdef int axis
-    for axis in range(3):
-        if axes[axis].output > 1 or axes[axis].dilation > 1:
-            return
-    for axis in range(3):
-        axes[axis].stride = max(axes[axis].stride, axes[axis].kernel)
 
 
 cdef inline bint transforms_image(const Schedule* schedule) noexcept nogil:
@@ -131,26 +55,27 @@ cdef inline bint transforms_image(const Schedule* schedule) noexcept nogil:
 
 
 cdef inline bint transforms_dw(const Schedule* schedule) noexcept nogil:
-    return schedule.has_dw and schedule.filter.algorithm.accuracy == ERROR_BOUNDED
+    return schedule.has_dw and schedule.dw.algorithm.accuracy == ERROR_BOUNDED
 
 
 cdef void plan_passes(Schedule* schedule, Team* team, Pattern image_pattern, Pattern dw_pattern) noexcept nogil:
     cdef Job* job = &schedule.job
     job.image_pattern, job.dw_pattern, schedule.has_image = image_pattern, dw_pattern, job.wants_image
     if schedule.has_dw:
-        plan_dw_pass(&schedule.filter, &schedule.image, job, team)
-        schedule.has_image &= not schedule.filter.writes_image
-        if schedule.filter.algorithm.accuracy < NAN_CONFINED:
-            schedule.plain_job = job[0]
-            schedule.plain_job.wants_image = schedule.plain_job.dbias.present = False
-            plan_dw_pass(&schedule.plain, NULL, &schedule.plain_job, team)
+        plan_dw_pass(&schedule.dw, &schedule.image, job, team)
+        schedule.has_image &= not schedule.dw.writes_image
+        if schedule.dw.algorithm.accuracy < NAN_CONFINED:
+            schedule.fallback_job = job[0]
+            schedule.fallback_job.wants_image = schedule.fallback_job.dbias.present = False
+            plan_dw_pass(&schedule.fallback, NULL, &schedule.fallback_job, team)
     if schedule.has_image:
         plan_image_pass(&schedule.image, job, team)
         schedule.max_image_splits = max(schedule.max_image_splits, schedule.image.splits)
 
 
 cdef void size_other_plans(Schedule* schedule, Team* team) noexcept nogil:
-    # Tells the team what the transforming passes would need for other values. It keeps the general plans.
+    # The scratch that a dry run reports may not depend on the operands' values. So this tells the team what the
+    # transforming passes would need under every other pattern. The schedule keeps its general plans.
     cdef Job job = schedule.job
     cdef Team sizing = team[0]
     cdef Plan other, fused_dx
@@ -167,7 +92,8 @@ cdef void size_other_plans(Schedule* schedule, Team* team) noexcept nogil:
 
 
 cdef void plan_for_operands(Schedule* schedule, Team* team) noexcept nogil:
-    # Plans for general operands first. Only if that takes a transform are they looked at, and perhaps planned for anew.
+    # Plans for general operands first. Only if that takes a transform are their values looked at, and if they show a
+    # pattern the passes are planned again.
     cdef int64_t shared_bytes = team.shared_bytes, local_bytes = team.local_bytes
     plan_passes(schedule, team, GENERAL, GENERAL)
     if not (transforms_image(schedule) or transforms_dw(schedule)) or schedule.job.relative_tolerance:
@@ -189,13 +115,12 @@ cdef void plan_job(Schedule* schedule, Team* team) noexcept nogil:
                           * shape.axis[0].kernel * shape.axis[1].kernel * shape.axis[2].kernel)
     schedule.whole_dw = job.dw
     schedule.whole_kernel[:] = [shape.axis[0].kernel, shape.axis[1].kernel, shape.axis[2].kernel]
-    schedule.is_trimmed = trim_filter(job)
-    join_rows(job)
+    schedule.is_trimmed = simplify_job(job)
     if job.backward:
-        spread_single_output(job)
-        job.output.skipped_by = shape if may_skip_cells(shape) else NULL
+        job.output.skipped_by = shape if may_skip_pixels(shape) else NULL
     schedule.has_dw = (job.wants_dw or job.dbias.present) and shape.batch > 0
-    schedule.max_image_splits, job.estimate_caches = 0, <EstimateCache*>memset(schedule.estimate_caches, 0, sizeof(schedule.estimate_caches))
+    schedule.max_image_splits, job.estimate_caches = 0, schedule.estimate_caches
+    memset(schedule.estimate_caches, 0, sizeof(schedule.estimate_caches))
     plan_for_operands(schedule, team)
 
 
@@ -210,15 +135,17 @@ cdef bint is_gapless(const Strided* array, const int64_t* count) noexcept nogil:
 
 
 cdef void write_zero_gradients(const Schedule* schedule) noexcept nogil:
+    # For an empty batch, and for the taps that were trimmed.
     cdef const Job* job = &schedule.job
     cdef const Geometry* shape = &job.geometry
     cdef double zero = 0
     cdef Strided zeros = real_array(job.simd, <char*>&zero)
     cdef int64_t count[AXES]
     cdef int64_t channel
+    cdef int axis
     count[OUT], count[GROUP], count[CHANNEL] = shape.out_channels, shape.groups, shape.in_channels
-    for channel in range(3):
-        count[DEPTH + channel] = schedule.whole_kernel[channel]
+    for axis in range(3):
+        count[DEPTH + axis] = schedule.whole_kernel[axis]
     if job.wants_dw and is_gapless(&schedule.whole_dw, count):
         memset(schedule.whole_dw.data, 0, volume_of(count) * schedule.whole_dw.itemsize)
     elif job.wants_dw:
@@ -231,7 +158,7 @@ cdef void write_zero_gradients(const Schedule* schedule) noexcept nogil:
 cdef void run_job(const Schedule* schedule, Team* team, Moments* moments) noexcept nogil:
     if (schedule.job.geometry.batch == 0 or schedule.is_trimmed) and not schedule.job.accumulate:
         write_zero_gradients(schedule)
-    if schedule.has_dw and not run_dw_pass(&schedule.filter, team):
-        run_dw_pass(&schedule.plain, team)
+    if schedule.has_dw and not run_dw_pass(&schedule.dw, team):
+        run_dw_pass(&schedule.fallback, team)
     if schedule.has_image:
         run_image_pass(&schedule.image, team, moments)

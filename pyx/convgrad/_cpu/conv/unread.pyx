@@ -1,6 +1,11 @@
-"""Cells of x that no window reads have a gradient of 0.
+"""Pixels of x that no window reads have a gradient of 0. Under 2 taps with a stride of 2 and a dilation of 3:
 
-The algorithms sum such a cell over the zeros that pad dy, which would make it NaN under a weight that is not finite.
+    x          0  1  2  3  4  5  6
+    output 0   *        *
+    output 1         *        *             pixels 1, 4 and 6 are unread
+
+The algorithms sum such a pixel over the zeros that pad dy, which would make it NaN under a weight that is not finite.
+So it is cleared before its block is stored.
 """
 
 from libc.stdint cimport int64_t
@@ -16,24 +21,25 @@ cdef inline int64_t last_start(const Axis* conv) noexcept nogil:
 
 
 cdef inline bint has_gaps(const Axis* conv) noexcept nogil:
-    # Between the cells that its taps read, other than whole residues of the stride, which the algorithms leave at 0.
+    # Between the pixels that its taps read, other than whole residues of the stride, which the algorithms leave at 0.
     return conv.kernel > 1 and conv.dilation > 1 and (conv.stride > 1 or conv.dilation > conv.output)
 
 
-cdef inline int64_t cells_reached(const Axis* conv) noexcept nogil:
+cdef inline int64_t pixels_reached(const Axis* conv) noexcept nogil:
     return last_start(conv) + (conv.kernel - 1) * conv.dilation + 1 - conv.before
 
 
-cdef bint may_skip_cells(const Geometry* geometry) noexcept nogil:
+cdef bint may_skip_pixels(const Geometry* geometry) noexcept nogil:
     cdef int axis
     for axis in range(3):
-        if has_gaps(&geometry.axis[axis]) or cells_reached(&geometry.axis[axis]) < geometry.axis[axis].input:
+        if has_gaps(&geometry.axis[axis]) or pixels_reached(&geometry.axis[axis]) < geometry.axis[axis].input:
             return True
     return False
 
 
-cdef bint needs_clearing(const Axis* conv, int64_t cell) noexcept nogil:
-    cdef int64_t place = cell + conv.before
+cdef bint is_unread(const Axis* conv, int64_t pixel) noexcept nogil:
+    # May say False for an unread pixel that the algorithms leave at 0 anyway.
+    cdef int64_t place = pixel + conv.before  # in the padded image
     cdef int64_t tap
     if (conv.kernel - 1) * conv.dilation <= place <= last_start(conv):
         return False  # no tap meets dy's padding here
@@ -49,14 +55,14 @@ cdef void clear_unread(const Simd* simd, const Geometry* geometry, const Box* bo
     cdef Strided zeros = real_array(simd, <char*>&zero)
     cdef Strided plane = block[0]
     cdef const Axis* conv
-    cdef int64_t start, cell
+    cdef int64_t start, pixel
     cdef Box part
     cdef int axis
     for axis in range(3):
         conv, part, start = &geometry.axis[axis], box[0], box.start[DEPTH + axis]
         part.count[DEPTH + axis] = 1
-        for cell in range(start if has_gaps(conv) else max(start, cells_reached(conv)),
+        for pixel in range(start if has_gaps(conv) else max(start, pixels_reached(conv)),
                           start + box.count[DEPTH + axis]):
-            if needs_clearing(conv, cell):
-                plane.data = block.data + (cell - start) * block.step[DEPTH + axis]
+            if is_unread(conv, pixel):
+                plane.data = block.data + (pixel - start) * block.step[DEPTH + axis]
                 move(simd, &zeros, &plane, part.count, PACK, WRITE)

@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from convgrad._core.problem cimport Image, UnitProblem, Vector
+from convgrad._core.problem cimport Image, NormProblem, Vector
 from convgrad._cpu.elementwise.moments cimport Moments
 from convgrad._cpu.elementwise.sweep cimport Sweep
 from convgrad._cpu.kernels.simd cimport Activation, Mode
@@ -10,7 +10,7 @@ from convgrad._cpu.tensor.strided cimport read_value
 
 
 cdef struct Normalize:
-    const UnitProblem* problem
+    const NormProblem* problem
     Moments* moments[2]  # of each branch's channels or groups; NULL to use the running statistics
     char* coefficients[2][3]  # mean, gain, bias
     Sweep sweep
@@ -18,15 +18,15 @@ cdef struct Normalize:
     Linear z, y
     Mode mode
 
-cdef bint has_planes(const UnitProblem* problem) noexcept nogil
-cdef void plan_unit_sweep(Sweep* sweep, const UnitProblem* problem) noexcept nogil
-cdef void linearize_like_conv(Linear* linear, const Image* image, const UnitProblem* problem) noexcept nogil
+cdef bint has_planes(const NormProblem* problem) noexcept nogil
+cdef void plan_unit_sweep(Sweep* sweep, const NormProblem* problem) noexcept nogil
+cdef void linearize_like_conv(Linear* linear, const Image* image, const NormProblem* problem) noexcept nogil
 cdef void set_coefficients(Normalize* norm, int index) noexcept nogil
 cdef void plan_normalize(Normalize* norm, Team* team) noexcept nogil
 cdef void run_normalize(const Normalize* norm, Team* team) noexcept nogil
 
 
-cdef inline Activation activation_of(const UnitProblem* problem) noexcept nogil:
+cdef inline Activation activation_of(const NormProblem* problem) noexcept nogil:
     return Activation(problem.activation, problem.slope)
 
 

@@ -12,7 +12,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from convgrad.capi cimport CONVGRAD_ACT_NONE
-from convgrad._core.problem cimport UNIT_TRAIN, Branch, is_smooth
+from convgrad._core.problem cimport NORM_TRAIN, NormInput, is_smooth
 from convgrad._cpu.elementwise.normalize cimport activation_of, linearize_like_conv, plan_unit_sweep, value_or
 from convgrad._cpu.elementwise.sweep cimport (
     STRIP, Span, Tally, add_coefficient, aim_strip, begin_tally, end_tally, land_strip, run_strip, run_sweep, span_of,
@@ -77,7 +77,7 @@ cdef const char* normalize_sibling(const NormalizeGrad* args, int index, Tally* 
 
 cdef void sum_task(const void* plan, Team* team, int64_t task, char* local, int thread) noexcept nogil:
     cdef const NormalizeGrad* args = <const NormalizeGrad*>plan
-    cdef const UnitProblem* problem = args.problem
+    cdef const NormProblem* problem = args.problem
     cdef const Sweep* sweep = &args.sweep
     cdef const Simd* simd = sweep.simd
     cdef char* spare_dz = spare_strip(sweep, local, 2)
@@ -86,7 +86,7 @@ cdef void sum_task(const void* plan, Team* team, int64_t task, char* local, int 
     cdef Tally tallies[2]
     cdef Row strip
     cdef int index, which
-    for index in range(problem.branches):
+    for index in range(problem.inputs):
         begin_branch(args, index, &tallies[index], task, local, TILT, 3)
     while first < span.first + span.length and keep_going_at(team, thread, first // STRIP):
         read_strip(args, &strip, first, &span, local, False)
@@ -95,7 +95,7 @@ cdef void sum_task(const void* plan, Team* team, int64_t task, char* local, int 
             if not args.needs_sums[0]:
                 strip.each, strip.more = True, 0
                 simd.gate(&strip)  # with no mask it copies
-        for index in range(problem.branches):
+        for index in range(problem.inputs):
             if args.needs_sums[index]:
                 if args.norms[index].sibling:
                     strip.residual = normalize_sibling(args, 1 - index, &tallies[1 - index], &strip, local)
@@ -103,7 +103,7 @@ cdef void sum_task(const void* plan, Team* team, int64_t task, char* local, int 
                 run_strip(&tallies[index], simd.norm_sums, &strip, first)
         land_strip(sweep, &strip, &args.passed, first, args.passed_mode, spare_dz)
         first += STRIP
-    for index in range(problem.branches):
+    for index in range(problem.inputs):
         end_tally(&tallies[index])
         for which in range(3):
             memcpy(partial_sums(args, team, index, task) + which * sweep.channels, tallies[index].totals[which],
@@ -112,7 +112,7 @@ cdef void sum_task(const void* plan, Team* team, int64_t task, char* local, int 
 
 cdef void use_sums(const NormalizeGrad* args, const Team* team, int index) noexcept nogil:
     # Writes dscale and dbias, and the remaining coefficients of dconv.
-    cdef const Branch* branch = &args.problem.branch[index]
+    cdef const NormInput* input = &args.problem.input[index]
     cdef const NormGrad* norm = &args.norms[index]
     cdef const Sweep* sweep = &args.sweep
     cdef int64_t channels = sweep.channels
@@ -127,62 +127,63 @@ cdef void use_sums(const NormalizeGrad* args, const Team* team, int index) noexc
         for channel in range(3 * channels):
             sums[channel] += part[channel]
     for group in range(channels // group_size):
-        invstd = read_value(&branch.invstd, group)
+        invstd = read_value(&input.invstd, group)
         rescaled_invstd = invstd / rescale_for(invstd)  # goes with the leaves' d
         drift = gained = gained_moment = 0
         for channel in range(group * group_size, (group + 1) * group_size):
             drift += sums[2 * channels + channel] * share  # what rounding took off the saved mean
         for channel in range(group * group_size, (group + 1) * group_size):
             moment = sums[channels + channel] if norm.frozen else sums[channels + channel] - drift * sums[channel]
-            gain = value_or(&branch.scale, channel, 1) * invstd
+            gain = value_or(&input.scale, channel, 1) * invstd
             gained += gain * sums[channel]
             gained_moment += gain * moment
-            if branch.dscale.present:
-                write_value(&branch.dscale, channel, rescaled_invstd * moment if sweep.outer else 0,
+            if input.dscale.present:
+                write_value(&input.dscale, channel, rescaled_invstd * moment if sweep.outer else 0,
                             args.adds_to_parameters)
-            if branch.dbias.present:
-                write_value(&branch.dbias, channel, sums[channel], args.adds_to_parameters)
+            if input.dbias.present:
+                write_value(&input.dbias, channel, sums[channel], args.adds_to_parameters)
         tilt = -rescaled_invstd * rescaled_invstd * gained_moment * share
         for channel in range(group * group_size, (group + 1) * group_size):
             set_real(sweep.simd, norm.coefficients[<int>TILT], channel, tilt)
             set_real(sweep.simd, norm.coefficients[<int>OFFSET], channel, -gained * share - tilt * drift)
 
 
-cdef void plan_branch(NormalizeGrad* args, int index) noexcept nogil:
-    cdef const UnitProblem* problem = args.problem
-    cdef const Branch* branch = &problem.branch[index]
+cdef void plan_input(NormalizeGrad* args, int index, int64_t groups) noexcept nogil:
+    cdef const NormProblem* problem = args.problem
+    cdef const NormInput* input = &problem.input[index]
     cdef NormGrad* norm = &args.norms[index]
     cdef bint curved = is_smooth(problem.activation)
-    norm.conv, norm.channels = image_array(&branch.conv, branch.geometry.groups), branch.geometry.out_channels
-    norm.mask, norm.frozen, norm.activation = problem.mask, problem.mode != UNIT_TRAIN, activation_of(problem)
-    norm.sibling = &args.norms[1 - index] if curved and problem.branches == 2 else NULL
-    norm.residual = image_array(&problem.branch[1 - index].conv if norm.sibling else &problem.z, branch.geometry.groups)
-    args.needs_sums[index] = (branch.dscale.present or branch.dbias.present or (curved and problem.dz.present)
-                              or (not norm.frozen and (branch.dx.present or branch.dw.present)))
-    linearize_like_conv(&args.conv[index], &branch.conv, problem)
+    norm.conv, norm.channels = image_array(&input.x, groups), input.x.shape[1] // groups
+    norm.mask, norm.frozen, norm.activation = problem.mask, problem.mode != NORM_TRAIN, activation_of(problem)
+    norm.sibling = &args.norms[1 - index] if curved and problem.inputs == 2 else NULL
+    norm.residual = image_array(&problem.input[1 - index].x if norm.sibling else &problem.z, groups)
+    args.needs_sums[index] = (input.dscale.present or input.dbias.present or (curved and problem.dz.present)
+                              or (not norm.frozen and input.needs_dx))
+    linearize_like_conv(&args.conv[index], &input.x, problem)
 
 
-cdef void plan_normalize_grad(NormalizeGrad* args, const UnitProblem* problem, Team* team) noexcept nogil:
+cdef void plan_normalize_grad(NormalizeGrad* args, const NormProblem* problem, const UnitConv* convs,
+                              Team* team) noexcept nogil:
     cdef Sweep* sweep = &args.sweep
     cdef int index
     args.problem, args.needs_sums[1], args.adds_to_parameters = problem, False, problem.accumulate
     plan_unit_sweep(sweep, problem)
-    for index in range(problem.branches):
-        plan_branch(args, index)
+    for index in range(problem.inputs):
+        plan_input(args, index, convs[index].geometry.groups if convs else 1)
     linearize_like_conv(&args.dy, &problem.y, problem)
     if problem.z.present:
         linearize_like_conv(&args.z, &problem.z, problem)
     linearize_like_conv(&args.passed, &problem.dz, problem)
     args.passed_mode = write_mode(<double>sweep.outer * sweep.channels * sweep.inner * args.dy.array.itemsize,
                                   problem.accumulate)
-    team.kept_bytes = problem.branches * COEFFICIENTS * sweep.channels * sweep.simd.real_bytes
-    reserve(team, problem.branches * sweep.splits * 3 * sweep.channels * sizeof(double),
-            sweep.spare_bytes + problem.branches * sweep.tally_bytes)
+    team.kept_bytes = problem.inputs * COEFFICIENTS * sweep.channels * sweep.simd.real_bytes
+    reserve(team, problem.inputs * sweep.splits * 3 * sweep.channels * sizeof(double),
+            sweep.spare_bytes + problem.inputs * sweep.tally_bytes)
 
 
 cdef void recall_coefficients(NormalizeGrad* args, int index, char* memory) noexcept nogil:
     # Those of the forward pass, but for what rounding took off the mean.
-    cdef const Branch* branch = &args.problem.branch[index]
+    cdef const NormInput* input = &args.problem.input[index]
     cdef const Simd* simd = args.sweep.simd
     cdef char** coefficients = args.norms[index].coefficients
     cdef int64_t group_size = args.problem.group_size
@@ -192,22 +193,22 @@ cdef void recall_coefficients(NormalizeGrad* args, int index, char* memory) noex
     for which in range(COEFFICIENTS):
         coefficients[which] = memory + (index * COEFFICIENTS + which) * args.sweep.channels * simd.real_bytes
     for group in range(args.sweep.channels // group_size):
-        mean, invstd = read_value(&branch.mean, group), read_value(&branch.invstd, group)
+        mean, invstd = read_value(&input.mean, group), read_value(&input.invstd, group)
         for channel in range(group * group_size, (group + 1) * group_size):
             set_real(simd, coefficients[<int>MEAN], channel, mean)
-            set_real(simd, coefficients[<int>GAIN], channel, value_or(&branch.scale, channel, 1) * invstd)
-            set_real(simd, coefficients[<int>BIAS], channel, value_or(&branch.bias, channel, 0))
+            set_real(simd, coefficients[<int>GAIN], channel, value_or(&input.scale, channel, 1) * invstd)
+            set_real(simd, coefficients[<int>BIAS], channel, value_or(&input.bias, channel, 0))
             set_real(simd, coefficients[<int>RESCALE], channel, rescale_for(invstd))
 
 
 cdef void run_normalize_grad(NormalizeGrad* args, Team* team) noexcept nogil:
-    cdef const UnitProblem* problem = args.problem
+    cdef const NormProblem* problem = args.problem
     cdef int index
-    for index in range(problem.branches):
+    for index in range(problem.inputs):
         recall_coefficients(args, index, team.kept)
     if problem.dz.present or args.needs_sums[0] or args.needs_sums[1]:
         run_sweep(&args.sweep, team, sum_task, args)
-    for index in range(problem.branches):
+    for index in range(problem.inputs):
         if args.needs_sums[index]:
             use_sums(args, team, index)
 
@@ -232,10 +233,10 @@ cdef void dx_task(const void* plan, Team* team, int64_t task, char* local, int t
 
 cdef void plan_dx(NormalizeGrad* args, Mode mode) noexcept nogil:
     # A curve's derivative costs more than a store and a load, so g is kept wherever it can be without rounding.
-    cdef const UnitProblem* problem = args.problem
-    linearize_like_conv(&args.dx, &problem.branch[0].dx, problem)
+    cdef const NormProblem* problem = args.problem
+    linearize_like_conv(&args.dx, &problem.input[0].dx, problem)
     args.mode = args.passed_mode = mode
-    args.rereads = (is_smooth(problem.activation) and args.needs_sums[0] and problem.branch[0].dx.present
+    args.rereads = (is_smooth(problem.activation) and args.needs_sums[0] and problem.input[0].dx.present
                     and problem.y.kind == real_kind(args.sweep.simd) and not problem.accumulate)
     if args.rereads and not problem.dz.present:
         args.passed, args.mode, args.passed_mode = args.dx, WRITE, WRITE

@@ -3,7 +3,7 @@
 from libc.string cimport memset
 
 from convgrad.capi cimport convgrad_context
-from convgrad._cpu.conv.plan cimport Plan, takes_pairs
+from convgrad._cpu.conv.plan cimport Plan
 from convgrad._cpu.conv.schedule cimport Schedule, begin_job, plan_job, want_image
 from convgrad._cpu.ops.conv cimport describe_conv_grad
 from convgrad._cpu.runtime.integers cimport ceil_div
@@ -12,7 +12,7 @@ from convgrad._cpu.tensor.strided cimport BATCH, DEPTH, HEIGHT, WIDTH, pixels_of
 
 
 cdef double largest_task(const Plan* plan):
-    # Its size over the mean, at most.
+    # The work of the largest task over the mean, at most.
     cdef double share = <double>ceil_div(plan.blocks.count, plan.splits) * pixels_of(plan.blocks.extent)
     share *= min(<double>plan.chunk_groups / plan.job.geometry.groups, 1) * min(<double>plan.chunk_outs / plan.outs, 1)
     return share * plan.chunk_rows / (plan.ins * plan.taps) / pixels_of(plan.blocks.size) * plan.tasks
@@ -26,7 +26,7 @@ cdef dict describe(str name, const Plan* plan, const Plan* runner, Team* team):
     scratch = fit_team(team)
     return {
         "pass": name,
-        "algorithm": algorithm + (" bfloat16 dot" if takes_pairs(plan) else ""),
+        "algorithm": algorithm + (f" {plan.microkernel_name.decode()}" if plan.microkernel_name else ""),
         "panel": f"{plan.panel} channels" + (f", {plan.remark.decode()}" if plan.remark else ""),
         "block": block + (", in the pass that sums dw" if name == "dx" and runner.for_dw else ""),
         "tasks": runner.tasks,
@@ -57,8 +57,8 @@ cdef list describe_plans(const ConvGradProblem* problem):
     plan_job(&schedule, &team)
     if schedule.has_image:
         plans.append(describe("dx", &schedule.image, &schedule.image, &team))
-    elif schedule.has_dw and schedule.filter.writes_image:
-        plans.append(describe("dx", schedule.filter.fused_dx or &schedule.filter, &schedule.filter, &team))
+    elif schedule.has_dw and schedule.dw.writes_image:
+        plans.append(describe("dx", schedule.dw.fused_dx or &schedule.dw, &schedule.dw, &team))
     if schedule.has_dw:
-        plans.append(describe("dw", &schedule.filter, &schedule.filter, &team))
+        plans.append(describe("dw", &schedule.dw, &schedule.dw, &team))
     return plans

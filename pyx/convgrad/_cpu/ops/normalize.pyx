@@ -8,7 +8,7 @@ two passes. Otherwise the team shares each slab in turn. The bits are the same e
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from convgrad._core.problem cimport FLOAT64, UNIT_TRAIN, Branch, Image, Vector
+from convgrad._core.problem cimport FLOAT64, NORM_TRAIN, Image, NormInput, Vector
 from convgrad._cpu.elementwise.measure cimport plan_measure, run_measure
 from convgrad._cpu.elementwise.normalize cimport Normalize, has_planes, plan_normalize, run_normalize, set_coefficients
 from convgrad._cpu.elementwise.normalize_grad cimport (
@@ -29,7 +29,7 @@ cdef enum:
 
 # A task is one chunk of the channels over one cut of the images.
 cdef struct Slabs:
-    const UnitProblem* problem
+    const NormProblem* problem
     bint backward
     int64_t images, splits, chunk, chunks, pixels
     Mode mode
@@ -38,13 +38,13 @@ cdef struct Slabs:
 
 # One slab at work. It stands in scratch, since stacks may be tiny.
 cdef struct Slab:
-    UnitProblem problem
+    NormProblem problem
     Team alone
     Normalize forward
     NormalizeGrad backward
 
 
-cdef int64_t choose_chunk(const UnitProblem* problem, int64_t pixels) noexcept nogil:
+cdef int64_t choose_chunk(const NormProblem* problem, int64_t pixels) noexcept nogil:
     # Planes can be cut between groups, wherever that is also between bytes of the mask.
     cdef int64_t channels = problem.y.shape[1]
     cdef int64_t chunk = problem.group_size
@@ -66,28 +66,28 @@ cdef inline void skip_values(Vector* vector, int64_t count) noexcept nogil:
         vector.data += count * vector.step
 
 
-cdef void cut_slab(const Slabs* slabs, UnitProblem* part, int64_t image, int64_t channel) noexcept nogil:
+cdef void cut_slab(const Slabs* slabs, NormProblem* part, int64_t image, int64_t channel) noexcept nogil:
     cdef int64_t channels = slabs.problem.y.shape[1]
-    cdef Branch* branch = &part.branch[0]
+    cdef NormInput* input = &part.input[0]
     part[0] = slabs.problem[0]
     if not part.per_image:
         return
-    narrow_image(&branch.conv, image, channel, slabs.chunk)
-    narrow_image(&branch.dx, image, channel, slabs.chunk)
+    narrow_image(&input.x, image, channel, slabs.chunk)
+    narrow_image(&input.dx, image, channel, slabs.chunk)
     narrow_image(&part.y, image, channel, slabs.chunk)
     narrow_image(&part.z, image, channel, slabs.chunk)
     narrow_image(&part.dz, image, channel, slabs.chunk)
-    skip_values(&branch.scale, channel)
-    skip_values(&branch.bias, channel)
-    skip_values(&branch.mean, (image * channels + channel) // part.group_size)
-    skip_values(&branch.invstd, (image * channels + channel) // part.group_size)
+    skip_values(&input.scale, channel)
+    skip_values(&input.bias, channel)
+    skip_values(&input.mean, (image * channels + channel) // part.group_size)
+    skip_values(&input.invstd, (image * channels + channel) // part.group_size)
     if part.mask:
         part.mask += image * ceil_div(channels * slabs.pixels, 8) + channel * slabs.pixels // 8
 
 
 cdef void plan_slab(const Slabs* slabs, Slab* slab, Team* team) noexcept nogil:
     if slabs.backward:
-        plan_normalize_grad(&slab.backward, &slab.problem, team)
+        plan_normalize_grad(&slab.backward, &slab.problem, NULL, team)
         plan_dx(&slab.backward, slabs.mode)
     else:
         slab.forward.problem = &slab.problem
@@ -102,7 +102,7 @@ cdef void run_forward(Normalize* norm, Team* team) noexcept nogil:
     cdef int which
     for which in range(3):
         norm.coefficients[0][which] = team.kept + which * norm.sweep.channels * norm.sweep.simd.real_bytes
-    norm.moments[0] = run_measure(norm, team) if norm.problem.mode == UNIT_TRAIN and not is_empty else NULL
+    norm.moments[0] = run_measure(norm, team) if norm.problem.mode == NORM_TRAIN and not is_empty else NULL
     set_coefficients(norm, 0)
     run_normalize(norm, team)
 
@@ -111,7 +111,7 @@ cdef void run_slabs(const Slabs* slabs, int64_t task, Slab* slab, Team* team) no
     cdef int64_t channels = slabs.problem.y.shape[1]
     cdef int64_t split = task // slabs.chunks
     cdef int64_t channel = task % slabs.chunks * slabs.chunk
-    cdef Branch* branch = &slab.problem.branch[0]
+    cdef NormInput* input = &slab.problem.input[0]
     cdef Team replanned = slabs.planned
     cdef int64_t image
     for image in range(range_start(slabs.images, slabs.splits, split), range_start(slabs.images, slabs.splits, split + 1)):
@@ -124,11 +124,11 @@ cdef void run_slabs(const Slabs* slabs, int64_t task, Slab* slab, Team* team) no
             continue
         if slabs.sums:
             slab.backward.adds_to_parameters = True
-            branch.dscale = Vector(True, <char*>(slabs.sums + 2 * split * channels + channel), FLOAT64, sizeof(double))
-            branch.dbias = branch.dscale
-            skip_values(&branch.dbias, channels)
+            input.dscale = Vector(True, <char*>(slabs.sums + 2 * split * channels + channel), FLOAT64, sizeof(double))
+            input.dbias = input.dscale
+            skip_values(&input.dbias, channels)
         run_normalize_grad(&slab.backward, team)
-        if branch.dx.present:
+        if input.dx.present:
             write_dx(&slab.backward, team)
 
 
@@ -150,7 +150,7 @@ cdef void write_sums(const Slabs* slabs, const Vector* gradient, int which) noex
         write_value(gradient, channel, total, slabs.problem.accumulate)
 
 
-cdef void plan_slabs(Slabs* slabs, const UnitProblem* problem, bint backward) noexcept nogil:
+cdef void plan_slabs(Slabs* slabs, const NormProblem* problem, bint backward) noexcept nogil:
     cdef const int64_t* shape = problem.y.shape
     slabs.problem, slabs.backward, slabs.sums = problem, backward, NULL
     slabs.pixels = shape[2] * shape[3] * shape[4]
@@ -162,8 +162,8 @@ cdef void plan_slabs(Slabs* slabs, const UnitProblem* problem, bint backward) no
                             problem.accumulate)
 
 
-cdef convgrad_status run_norm(convgrad_context* context, const UnitProblem* problem, bint backward) noexcept nogil:
-    cdef const Branch* branch = &problem.branch[0]
+cdef convgrad_status run_norm(convgrad_context* context, const NormProblem* problem, bint backward) noexcept nogil:
+    cdef const NormInput* input = &problem.input[0]
     cdef Slabs slabs
     cdef Slab slab
     cdef Team team
@@ -180,7 +180,7 @@ cdef convgrad_status run_norm(convgrad_context* context, const UnitProblem* prob
         team = slabs.planned
     else:
         reserve(&team, 0, round_up(sizeof(Slab), CACHE_LINE) + scratch_for(&slabs.planned, 1))
-    cdef bint merges = problem.per_image and (branch.dscale.present or branch.dbias.present)
+    cdef bint merges = problem.per_image and (input.dscale.present or input.dbias.present)
     cdef int64_t sums_at = round_up(team.kept_bytes, CACHE_LINE)
     team.kept_bytes = sums_at + (2 * slabs.splits * problem.y.shape[1] * sizeof(double) if merges else 0)
     if not open_team(&team):
@@ -196,6 +196,6 @@ cdef convgrad_status run_norm(convgrad_context* context, const UnitProblem* prob
         run_tasks(&team, run_slabs_alone, &slabs, tasks, 1,
                    threads_for(&team, min(tasks, elements // (TASK_ELEMENTS // 2))), 8.0 * elements / tasks)
     if merges:
-        write_sums(&slabs, &branch.dscale, 0)
-        write_sums(&slabs, &branch.dbias, 1)
+        write_sums(&slabs, &input.dscale, 0)
+        write_sums(&slabs, &input.dbias, 1)
     return close_team(&team)

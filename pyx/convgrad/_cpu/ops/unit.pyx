@@ -1,19 +1,19 @@
-"""The fused unit: convolutions and their normalisation.
+"""The fused unit: one or two convolutions, and the norm that they lead into.
 
-Going forward the convolution's store takes the statistics, or in inference does all the rest. Going backward the
-normalisation's sums come first.
+    inference    the convolution's epilogue does all the rest
+    training     its epilogue takes the statistics, and one more pass normalises, adds, activates and writes the mask
+    frozen       as in training, but with the running statistics
+    backward     one pass takes the norm's sums; the gradient of each convolution's output is then formed as it is packed
 """
 
 from libc.stdint cimport int64_t
 
 from convgrad.capi cimport CONVGRAD_OK
-from convgrad._core.problem cimport UNIT_INFER, UNIT_TRAIN, Branch
-from convgrad._cpu.conv.epilogue cimport Output
+from convgrad._core.problem cimport NORM_INFER, NORM_TRAIN, NormProblem, UnitConv
+from convgrad._cpu.conv.epilogue cimport ADD_IMAGE, MEASURE, NORMALIZE, Epilogue, Step, append_activation, append_step
 from convgrad._cpu.conv.schedule cimport Schedule, begin_job, plan_job, run_job, want_dw, want_image
 from convgrad._cpu.elementwise.moments cimport Moments, merge_splits
-from convgrad._cpu.elementwise.normalize cimport (
-    Normalize, activation_of, plan_normalize, run_normalize, set_coefficients,
-)
+from convgrad._cpu.elementwise.normalize cimport Normalize, plan_normalize, run_normalize, set_coefficients
 from convgrad._cpu.elementwise.normalize_grad cimport NormalizeGrad, plan_normalize_grad, run_normalize_grad
 from convgrad._cpu.runtime.integers cimport add_buffer
 from convgrad._cpu.runtime.processor cimport simd_for
@@ -21,91 +21,105 @@ from convgrad._cpu.runtime.team cimport Team, close_team, form_team, open_team
 from convgrad._cpu.tensor.prologue cimport NormGrad
 from convgrad._cpu.tensor.strided cimport image_array
 
+cdef enum:
+    FORWARD_COEFFICIENTS = 3  # MEAN, GAIN and BIAS
 
-cdef void plan_branch(Schedule* schedule, const UnitProblem* problem, int index, Team* team) noexcept nogil:
-    cdef const Branch* branch = &problem.branch[index]
-    cdef Output* output = &schedule.job.output
-    begin_job(&schedule.job, &branch.geometry, &branch.x, &branch.w, NULL, False, problem.direct_only)
-    want_image(&schedule.job, &problem.y if problem.mode == UNIT_INFER else &branch.conv, False)
-    output.measures, output.normalizes = problem.mode == UNIT_TRAIN, problem.mode == UNIT_INFER
-    output.eps = problem.eps
-    if problem.mode == UNIT_INFER and index == 0:
-        # A shortcut runs first, and leaves its result in y.
-        output.activation = activation_of(problem)
-        if problem.branches == 2 or problem.z.present:
-            output.residual = image_array(&problem.y if problem.branches == 2 else &problem.z, branch.geometry.groups)
+
+cdef void plan_forward(Schedule* schedule, const UnitProblem* problem, int index, Team* team) noexcept nogil:
+    cdef const UnitConv* conv = &problem.conv[index]
+    cdef const NormProblem* norm = &problem.norm
+    cdef Epilogue* epilogue = &schedule.job.output.epilogue
+    cdef Step* step
+    begin_job(&schedule.job, &conv.geometry, &conv.x, &conv.w, NULL, False, problem.direct_only)
+    want_image(&schedule.job, &norm.y if norm.mode == NORM_INFER else &norm.input[index].x, False)
+    if norm.mode == NORM_TRAIN:
+        step = append_step(epilogue, MEASURE)
+        step.stored_kind, step.eps = norm.y.kind, norm.eps
+    elif norm.mode == NORM_INFER:
+        append_step(epilogue, NORMALIZE)
+    if norm.mode == NORM_INFER and index == 0:
+        if norm.inputs == 2 or norm.z.present:  # a shortcut runs first, and leaves its result in y
+            step = append_step(epilogue, ADD_IMAGE)
+            step.image = image_array(&norm.y if norm.inputs == 2 else &norm.z, conv.geometry.groups)
+        append_activation(epilogue, norm.activation, norm.slope)
     plan_job(schedule, team)
 
 
-cdef void run_branch(Schedule* schedule, Normalize* norm, int index, Team* team) noexcept nogil:
-    cdef Moments* moments = norm.moments[index]
-    schedule.job.output.coefficients = norm.coefficients[index]
+cdef void run_forward(Schedule* schedule, Normalize* normalize, int index, Team* team) noexcept nogil:
+    # Leaves the norm's coefficients set: from the running statistics, or from those that the convolution takes.
+    cdef Moments* moments = normalize.moments[index]
     if not moments:
-        set_coefficients(norm, index)
+        set_coefficients(normalize, index)
+    if normalize.problem.mode == NORM_INFER:
+        schedule.job.output.epilogue.steps[0].coefficients = normalize.coefficients[index]
     run_job(schedule, team, moments)
     if moments:
-        merge_splits(moments, schedule.image.splits, norm.problem.y.shape[1])
-        set_coefficients(norm, index)
+        merge_splits(moments, schedule.image.splits, normalize.problem.y.shape[1])
+        set_coefficients(normalize, index)
 
 
 cdef convgrad_status run_unit(convgrad_context* context, const UnitProblem* problem) noexcept nogil:
-    cdef int64_t channels = problem.y.shape[1]
-    cdef int64_t row_bytes = channels * simd_for(problem.y.kind).real_bytes
-    cdef bint finishes = problem.mode != UNIT_INFER and problem.y.shape[0] > 0
-    cdef bint measures = finishes and problem.mode == UNIT_TRAIN
+    cdef const NormProblem* norm = &problem.norm
+    cdef int64_t channels = norm.y.shape[1]
+    cdef int64_t coefficient_bytes = channels * simd_for(norm.y.kind).real_bytes
+    cdef bint is_empty = norm.y.shape[0] == 0
+    cdef bint has_norm_pass = norm.mode != NORM_INFER and not is_empty
+    cdef bint measures = norm.mode == NORM_TRAIN and not is_empty
     cdef int64_t coefficients_at[2]
     cdef int64_t moments_at[2]
     cdef Schedule schedules[2]
     cdef int index, which
-    cdef Normalize norm
+    cdef Normalize normalize
     cdef Team team
-    if problem.mode == UNIT_INFER and problem.y.shape[0] == 0:
+    if norm.mode == NORM_INFER and is_empty:
         return CONVGRAD_OK
-    norm.problem = problem
+    normalize.problem = norm
     form_team(&team, context)
-    for index in range(problem.branches):
-        plan_branch(&schedules[index], problem, index, &team)
-        coefficients_at[index] = add_buffer(&team.kept_bytes, 3 * row_bytes)
-        moments_at[index] = add_buffer(&team.kept_bytes,
-                                  schedules[index].max_image_splits * channels * sizeof(Moments) if measures else 0)
-    if finishes:
-        plan_normalize(&norm, &team)
+    for index in range(norm.inputs):
+        plan_forward(&schedules[index], problem, index, &team)
+        coefficients_at[index] = add_buffer(&team.kept_bytes, FORWARD_COEFFICIENTS * coefficient_bytes)
+        moments_at[index] = add_buffer(
+            &team.kept_bytes, schedules[index].max_image_splits * channels * sizeof(Moments) if measures else 0)
+    if has_norm_pass:
+        plan_normalize(&normalize, &team)
     if not open_team(&team):
         return team.status
 
-    for index in range(problem.branches - 1, -1, -1):
-        norm.moments[index] = <Moments*>(team.kept + moments_at[index]) if measures else NULL
-        for which in range(3):
-            norm.coefficients[index][which] = team.kept + coefficients_at[index] + which * row_bytes
-        run_branch(&schedules[index], &norm, index, &team)
-    if finishes:
-        run_normalize(&norm, &team)
+    for index in range(norm.inputs - 1, -1, -1):
+        normalize.moments[index] = <Moments*>(team.kept + moments_at[index]) if measures else NULL
+        for which in range(FORWARD_COEFFICIENTS):
+            normalize.coefficients[index][which] = team.kept + coefficients_at[index] + which * coefficient_bytes
+        run_forward(&schedules[index], &normalize, index, &team)
+    if has_norm_pass:
+        run_normalize(&normalize, &team)
     return close_team(&team)
 
 
-cdef void plan_gradients(Schedule* schedule, const UnitProblem* problem, const Branch* branch, const NormGrad* norm,
-                         Team* team) noexcept nogil:
-    begin_job(&schedule.job, &branch.geometry, &branch.x, &branch.w, &problem.y, True, problem.direct_only)
-    schedule.job.dy.norm, schedule.job.accumulate = norm, problem.accumulate
-    if branch.dx.present:
-        want_image(&schedule.job, &branch.dx, problem.accumulate)
-    if branch.dw.present:
-        want_dw(&schedule.job, &branch.dw)
+cdef void plan_backward(Schedule* schedule, const UnitProblem* problem, int index, const NormGrad* prologue,
+                        Team* team) noexcept nogil:
+    cdef const UnitConv* conv = &problem.conv[index]
+    cdef bint accumulate = problem.norm.accumulate
+    begin_job(&schedule.job, &conv.geometry, &conv.x, &conv.w, &problem.norm.y, True, problem.direct_only)
+    schedule.job.dy.norm, schedule.job.accumulate = prologue, accumulate
+    if conv.dx.present:
+        want_image(&schedule.job, &conv.dx, accumulate)
+    if conv.dw.present:
+        want_dw(&schedule.job, &conv.dw)
     plan_job(schedule, team)
 
 
 cdef convgrad_status run_unit_grad(convgrad_context* context, const UnitProblem* problem) noexcept nogil:
     cdef Schedule schedules[2]
-    cdef NormalizeGrad args
+    cdef NormalizeGrad norm_grad
     cdef Team team
     cdef int index
     form_team(&team, context)
-    plan_normalize_grad(&args, problem, &team)
-    for index in range(problem.branches):
-        plan_gradients(&schedules[index], problem, &problem.branch[index], &args.norms[index], &team)
+    plan_normalize_grad(&norm_grad, &problem.norm, problem.conv, &team)
+    for index in range(problem.norm.inputs):
+        plan_backward(&schedules[index], problem, index, &norm_grad.norms[index], &team)
     if not open_team(&team):
         return team.status
-    run_normalize_grad(&args, &team)
-    for index in range(problem.branches):
+    run_normalize_grad(&norm_grad, &team)
+    for index in range(problem.norm.inputs):
         run_job(&schedules[index], &team, NULL)
     return close_team(&team)

@@ -15,6 +15,7 @@ USUAL = {
     "direct_dw_block_l2": 0.3,
     "direct_dw_sums_l2": 0.3,
     "direct_chunk_channels": 256,
+    "pixel_chunk_channels": 512,
     "direct_pack_channels": 512,
     "pixel_pack_channels": 128,
     "direct_dw_run_pixels": 128,
@@ -30,7 +31,6 @@ USUAL = {
     "strip_block_pixels": 512,
     "transposing_terms": 5,
     "gathering_terms": 2,
-    "least_dot_gain": 1.3,
     "depthwise_rows_l2": 0.04,
     "depthwise_plane_l2": 0.25,
     "depthwise_block_l2": 0.3,
@@ -68,7 +68,7 @@ USUAL = {
     "signal_speed": 0.5,
 }
 
-# Best first. A row has the name of a header, kernels/isa_<name>.h; the name of the one that gives it its leaves, which
+# Best first. A row has the name of a header, kernels/isa_<name>.h; the name of the one that gives it its SIMD kernels, which
 # is another if it only adds a bfloat16 microkernel; and the numbers that differ from the usual.
 PROCESSORS: dict[str, tuple[str, dict[str, float]]] = {
     "avx512_bf16": ("avx512", {}),

@@ -3,14 +3,13 @@
 from libc.stdint cimport uintptr_t
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.conv.depthwise.state cimport Depthwise, Reach, by_rows, depthwise_of, has_short_sums
-from convgrad._cpu.conv.epilogue cimport Output, is_plain
-from convgrad._cpu.conv.gemm cimport can_read_in_place
-from convgrad._cpu.conv.plan cimport (
-    MAX_SPLITS, begin_blocks, block_extent, orient, parallelize_dw, parallelize_image, split_sum,
-)
+from convgrad._cpu.conv.depthwise.state cimport Depthwise, TapRange, by_rows, depthwise_of, has_short_sums
+from convgrad._cpu.conv.in_place cimport can_read_in_place
+from convgrad._cpu.conv.job cimport Output, can_stream_in_place, can_sum_in_place
+from convgrad._cpu.conv.plan cimport begin_blocks, block_extent, orient
+from convgrad._cpu.conv.tasks cimport MAX_SPLITS, parallelize_dw, parallelize_image, split_sum
 from convgrad._cpu.kernels.simd cimport STREAM, Run
-from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, balanced_size, ceil_div, clamp, padded_pitch
+from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, balanced_size, ceil_div, padded_pitch
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.tuning cimport Tuning
 from convgrad._cpu.tensor.blocking cimport Footprint, divide_blocks, fit_blocks
@@ -20,11 +19,23 @@ from convgrad._cpu.tensor.strided cimport (
     pixels_of, real_array, real_kind, vector_bytes,
 )
 
+# The lengths of dw's sums, in terms of one lane.
 cdef enum:
-    LONGEST_SUM = 2048
+    MAX_BLOCK_TERMS = 2048
+    TERMS_PER_FLUSH = 512
+    ROW_VECTORS_PER_TERM = 4  # under row lanes a partial sum is dearer to merge, so a split has to be so much longer
+
+cdef double BLOCK_DIVISOR = 1.3  # a small step, so that blocks end up just under their limit
+
+# When a source is read in place, and when it is taken in bands. These were found by measurement.
+cdef enum:
+    FEW_TAPS = 3  # of a phase along a row, or rows under the kernel
+    LONG_ROW_KERNELS = 16  # a row of so many kernels' lengths has ends that hardly count
+    MIN_CELLS_PER_TAP = 8  # in a block's pack, so that it is not mostly halo
 
 
 cdef bint is_in_lane_order(const Plan* plan, const Strided* array) noexcept nogil:
+    # Whether the stencil can load or store the array's vectors as they lie.
     if array.kind != real_kind(plan.simd):
         return False
     if by_rows(plan) and plan.pack.backward and plan.job.geometry.axis[2].stride > 1:
@@ -50,23 +61,26 @@ cdef bint has_whole_lines(const Plan* plan) noexcept nogil:
 cdef void choose_store(Plan* plan) noexcept nogil:
     cdef Depthwise* depthwise = depthwise_of(plan)
     cdef const Output* output = &plan.job.output
-    depthwise.writes_in_place = (is_plain(output) and is_in_lane_order(plan, &output.array) and plan.ins == 1
+    depthwise.writes_in_place = (can_sum_in_place(output) and is_in_lane_order(plan, &output.array) and plan.ins == 1
                                  and not leaves_gaps(&plan.pack))
-    if output.mode == STREAM and depthwise.writes_in_place and has_whole_lines(plan):
+    if depthwise.writes_in_place and can_stream_in_place(output) and has_whole_lines(plan):
         plan.mode = STREAM
     elif output.mode == STREAM and by_rows(plan) and plan.for_dw:
+        # Three images pass through the cache here, so a finished block of dx is better streamed out.
         plan.mode, depthwise.writes_in_place = STREAM, False
 
 
 cdef bint can_skip_pack(const Plan* plan) noexcept nogil:
     # Without a pack the ends of a row go one pixel at a time, which only a narrow border can afford.
     cdef const Axis* across = &plan.job.geometry.axis[2]
+    cdef bint has_short_ends = across.kernel <= FEW_TAPS * across.stride or LONG_ROW_KERNELS * across.kernel < across.input
+    cdef bint stays_inside = plan.simd.stencil_masks or plan.job.geometry.groups % plan.simd.lanes == 0
     return (not by_rows(plan) and can_read_in_place(plan, plan.source) and is_in_lane_order(plan, &plan.source.array)
-            and (plan.simd.stencil_masks or plan.job.geometry.groups % plan.simd.lanes == 0)
-            and (across.kernel <= 3 * across.stride or 16 * across.kernel < across.input))
+            and stays_inside and has_short_ends)
 
 
 cdef void lay_out_weights(Plan* plan) noexcept nogil:
+    # And the sums of dw alike: [out][tap][group] under channel lanes, and [group][out][tap][lane] under row lanes.
     cdef Depthwise* depthwise = depthwise_of(plan)
     cdef Strided* filter = &depthwise.filter
     filter[0] = real_array(plan.simd, NULL)
@@ -104,11 +118,10 @@ cdef void size_blocks(Plan* plan, int64_t group_unit) noexcept nogil:
     cdef const Tuning* tuning = plan.tuning
     cdef bint rows = by_rows(plan)
     cdef int64_t size = plan.simd.real_bytes
-    cdef int64_t weight_bytes = plan.taps * plan.job.geometry.out_channels * (vector_bytes(plan.simd) if rows
-                                                                              else size)
+    cdef int64_t weight_bytes = plan.taps * plan.job.geometry.out_channels * (vector_bytes(plan.simd) if rows else size)
     cdef double budget = cache_size(2) * (tuning.depthwise_rows_l2 if rows else tuning.depthwise_block_l2)
-    cdef double plane_bytes = <double>pixels_of(plan.blocks.size) / plan.blocks.size[BATCH] * size * (plan.ins
-                                                                                                      + plan.outs)
+    cdef double plane_pixels = <double>pixels_of(plan.blocks.size) / plan.blocks.size[BATCH]
+    cdef double plane_bytes = plane_pixels * size * (plan.ins + plan.outs)
     cdef int64_t max_groups = <int64_t>(tuning.depthwise_weights_l2 * cache_size(2)) // weight_bytes
     if rows:
         max_groups = min(max_groups, <int64_t>(budget / plane_bytes))
@@ -126,24 +139,26 @@ cdef void size_blocks(Plan* plan, int64_t group_unit) noexcept nogil:
     plan.footprint.per_output = plan.chunk_groups * plan.outs * size
     if rows and plan.chunk_groups <= group_unit:
         budget = max(budget, tuning.depthwise_plane_l2 * cache_size(2))
-    fit_blocks(&plan.blocks, &plan.footprint, max(budget, 8.0 * plan.taps * plan.footprint.per_source))
+    fit_blocks(&plan.blocks, &plan.footprint, max(budget, plan.footprint.per_source * plan.taps * MIN_CELLS_PER_TAP))
 
 
-cdef void split_sums(Plan* plan, int64_t threads, int64_t group_unit) noexcept nogil:
+cdef void divide_dw(Plan* plan, int64_t threads, int64_t group_unit) noexcept nogil:
     # One lane of a sum takes a term from each pixel, or from each vector of a row.
     cdef int64_t lanes = plan.simd.lanes if by_rows(plan) else 1
-    while pixels_of(plan.blocks.extent) > LONGEST_SUM * max(lanes // 2, 1):
-        divide_blocks(&plan.blocks, &plan.footprint, 1.3)
-    split_sum(plan, <double>pixels_of(plan.blocks.size) / (4 * lanes if by_rows(plan) else 1),
+    while pixels_of(plan.blocks.extent) > MAX_BLOCK_TERMS * max(lanes // 2, 1):  # rows may fill only half
+        divide_blocks(&plan.blocks, &plan.footprint, BLOCK_DIVISOR)
+    split_sum(plan, <double>pixels_of(plan.blocks.size) / (ROW_VECTORS_PER_TERM * lanes if by_rows(plan) else 1),
             ceil_div(plan.job.geometry.groups, group_unit))
     if by_rows(plan):
-        # These read across a plane's edge, so whether a sum is finite depends on the chunk.
-        threads = clamp(<int64_t>min(plan.cycles / plan.tuning.split_cycles, 1e9), 1, MAX_SPLITS)
+        # These read across a plane's edge, so whether a sum is finite depends on the chunk. So that the bits do not
+        # follow the team, the chunks are those for the largest team that the pass could use.
+        threads = max(<int64_t>min(plan.cycles / plan.tuning.split_cycles, <double>MAX_SPLITS), 1)
     parallelize_dw(plan, threads, group_unit, plan.outs, plan.chunk_rows)
-    plan.sums.lanes, plan.sums.blocks_per_flush = lanes, max(1, lanes * 512 // pixels_of(plan.blocks.extent))
+    plan.sums.lanes = lanes
+    plan.sums.blocks_per_flush = max(1, lanes * TERMS_PER_FLUSH // pixels_of(plan.blocks.extent))
 
 
-cdef void carve_blocks(Plan* plan) noexcept nogil:
+cdef void place_buffers(Plan* plan) noexcept nogil:
     cdef Depthwise* depthwise = depthwise_of(plan)
     cdef const Axis* axes = plan.job.geometry.axis
     cdef Order order = PLANAR if by_rows(plan) else GROUPS_ADJACENT
@@ -154,29 +169,30 @@ cdef void carve_blocks(Plan* plan) noexcept nogil:
     if depthwise.reads_in_place:
         plan.pack.layout = plan.source.array
     else:
-        plan.at.pack = add_buffer(&plan.local_bytes,
+        plan.pack_at = add_buffer(&plan.local_bytes,
                              lay_out_pack(&plan.pack, &plan.block, order, extent, plan.simd.lanes) + CACHE_LINE)
     extent[CHANNEL] = plan.outs
     plan.block_bytes = lay_out(&plan.block, order, extent, 1 if by_rows(plan) else plan.simd.lanes)
-    plan.at.block = add_buffer(&plan.local_bytes, plan.block_bytes)
+    plan.block_at = add_buffer(&plan.local_bytes, plan.block_bytes)
     depthwise.x_at = add_buffer(&plan.local_bytes, plan.block_bytes if plan.for_dw else 0)
     if by_rows(plan) and plan.pack.backward and axes[2].stride > 1:
         for axis in range(3):
             extent[DEPTH + axis] = ceil_div(extent[DEPTH + axis], axes[axis].stride)
-        depthwise.phases = plan.block
-        depthwise.phase_bytes = lay_out(&depthwise.phases, order, extent, 1)
-        depthwise.phases_at = add_buffer(&plan.local_bytes, depthwise.phase_bytes)
+        depthwise.phase = plan.block
+        depthwise.phase_bytes = lay_out(&depthwise.phase, order, extent, 1)
+        depthwise.phase_at = add_buffer(&plan.local_bytes, depthwise.phase_bytes)
 
 
 cdef int64_t band_size(const Plan* plan, int64_t group_unit) noexcept nogil:
     # With many rows under the kernel, a band of channels keeps them in L1 from one line to the next.
     cdef const Axis* axes = plan.job.geometry.axis
     cdef int64_t kernel_rows = plan.taps // axes[2].kernel // (axes[0].stride * axes[1].stride)
-    if by_rows(plan) or depthwise_of(plan).reads_in_place or kernel_rows <= 3:
+    if by_rows(plan) or depthwise_of(plan).reads_in_place or kernel_rows <= FEW_TAPS:
         return plan.chunk_groups
+    # For one group: those rows, its weights and its sums.
     cdef int64_t group_bytes = plan.simd.real_bytes * (kernel_rows * plan.blocks.extent[WIDTH] + 2 * plan.taps)
-    cdef int64_t most = <int64_t>(plan.tuning.depthwise_band_l1 * cache_size(1)) // group_bytes
-    return balanced_size(plan.chunk_groups, most // group_unit * group_unit, group_unit)
+    cdef int64_t max_groups = <int64_t>(plan.tuning.depthwise_band_l1 * cache_size(1)) // group_bytes
+    return balanced_size(plan.chunk_groups, max_groups // group_unit * group_unit, group_unit)
 
 
 cdef void plan_depthwise(Plan* plan, int64_t threads) noexcept nogil:
@@ -197,13 +213,13 @@ cdef void plan_depthwise(Plan* plan, int64_t threads) noexcept nogil:
     depthwise.reads_x_in_place = plan.for_dw and is_in_lane_order(plan, &plan.job.x.array)
     size_blocks(plan, group_unit)
     if plan.for_dw:
-        split_sums(plan, threads, group_unit)
+        divide_dw(plan, threads, group_unit)
     else:
         parallelize_image(plan, threads, group_unit, plan.outs)
-    carve_blocks(plan)
+    place_buffers(plan)
     if plan.writes_image:
         choose_store(plan)
     lay_out_weights(plan)
     plan.panel = band_size(plan, group_unit)
-    plan.at.taps = add_buffer(&plan.local_bytes, (axes[0].kernel + axes[1].kernel + axes[2].kernel) * sizeof(Reach))
-    plan.at.terms = add_buffer(&plan.local_bytes, 2 * plan.taps * sizeof(Run))
+    depthwise.tap_ranges_at = add_buffer(&plan.local_bytes, (axes[0].kernel + axes[1].kernel + axes[2].kernel) * sizeof(TapRange))
+    depthwise.runs_at = add_buffer(&plan.local_bytes, 2 * plan.taps * sizeof(Run))

@@ -1,3 +1,8 @@
+# Depthwise layers have one input channel in each group, so there is no matrix to multiply. They run as a stencil, with
+# one of two things in the lanes of its vectors:
+#
+#     channel lanes   a vector holds one pixel of adjacent groups, and the stencil slides along a row
+#     row lanes       a vector holds adjacent pixels of a row, and the stencil slides down the plane
 from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.plan cimport Plan
@@ -5,23 +10,33 @@ from convgrad._cpu.tensor.strided cimport Strided
 
 
 cdef enum:
-    MAX_SUMMED_WEIGHTS = 4096
+    MAX_SUMMED_WEIGHTS = 4096  # for one element of y or dx, which the stencil sums in a single run
 
-# The variants: what the lanes of a vector hold.
 cdef enum:
-    BY_CHANNELS
-    BY_ROWS
+    CHANNEL_LANES
+    ROW_LANES
 
 cdef struct Depthwise:
-    bint reads_in_place, reads_x_in_place, writes_in_place
-    Strided phases, filter
-    int64_t phase_bytes
-    int64_t weights_at, x_at, phases_at
+    bint reads_in_place  # the plan's source, with no pack
+    bint reads_x_in_place  # for dw, whose source is dy
+    bint writes_in_place
+    Strided filter  # the layout of a chunk's packed weights, and of its sums for dw
+    int64_t weights_at
+    int64_t x_at  # a block of x, for dw
+    int64_t tap_ranges_at  # a TapRange for each tap of each axis
+    int64_t runs_at  # the stencil's runs of taps: those of the sliding axis, and then those of all axes
 
-# One tap of one axis: its offsets in the source and in the weights, and the outputs, from `first` to
-# `end`, for which it reads inside the source.
-cdef struct Reach:
-    int64_t source, weight, first, end
+    # Under row lanes, the phases of a strided dx interleave along the lanes. Each is then made apart.
+    Strided phase  # the layout of one
+    int64_t phase_bytes  # or 0, where this does not apply
+    int64_t phase_at
+
+# One tap of one axis.
+cdef struct TapRange:
+    int64_t source  # its offset in the source, in bytes
+    int64_t weight  # and in the packed weights
+    int64_t first  # the first output for which it reads inside the source
+    int64_t end  # and the one after the last
 
 
 cdef inline Depthwise* depthwise_of(const Plan* plan) noexcept nogil:
@@ -29,9 +44,8 @@ cdef inline Depthwise* depthwise_of(const Plan* plan) noexcept nogil:
 
 
 cdef inline bint by_rows(const Plan* plan) noexcept nogil:
-    return plan.variant == BY_ROWS
+    return plan.variant == ROW_LANES
 
 
 cdef inline bint has_short_sums(const Plan* plan) noexcept nogil:
-    # The stencil sums an entry of y or dx in one run.
     return <double>plan.job.geometry.out_channels * plan.taps <= MAX_SUMMED_WEIGHTS

@@ -1,21 +1,94 @@
-"""The plain sum of products, which takes any pass."""
+"""The direct sum, which takes any pass: its variants and microkernels, and the choice among them."""
 
 from cpython.pycapsule cimport PyCapsule_New
+from libc.math cimport INFINITY
+from libc.stdint cimport int64_t
 
-from convgrad._cpu.conv.direct.dw cimport direct_dw_block
+from convgrad._cpu.conv.direct.bfloat16_dot cimport BFLOAT16_DOT
+from convgrad._cpu.conv.direct.channel_lanes cimport CHANNEL_LANES
+from convgrad._cpu.conv.direct.dw cimport direct_dw_block, plan_direct_dw
+from convgrad._cpu.conv.direct.fma cimport FMA
+from convgrad._cpu.conv.direct.group_lanes cimport GROUP_LANES
 from convgrad._cpu.conv.direct.image cimport direct_block, pack_direct_filter
-from convgrad._cpu.conv.direct.lanes cimport accepts_lanes, choose_lanes
-from convgrad._cpu.conv.direct.planner cimport plan_direct, plan_direct_dw, plan_direct_fused_dx
-from convgrad._cpu.conv.direct.state cimport Direct
+from convgrad._cpu.conv.direct.pixel_lanes cimport PIXEL_LANES
+from convgrad._cpu.conv.direct.planner cimport plan_direct_fused_dx, plan_direct_image
+from convgrad._cpu.conv.direct.state cimport Cost, Direct, GemmConfig, Variant, direct_of
+from convgrad._cpu.conv.direct.strips cimport choose_strips
 from convgrad._cpu.conv.job cimport WHOLE_NUMBERS
-from convgrad._cpu.conv.plan cimport NAN_CONFINED, Algorithm
+from convgrad._cpu.conv.plan cimport NAN_CONFINED, Algorithm, Estimate, Plan, output_pixels
 
-cdef const char* variants[4]
-variants[:] = [b"channel lanes", b"pixel lanes", b"group lanes", NULL]
+cdef enum:
+    VARIANT_COUNT = 3
+    CONFIG_COUNT = 2
+
+# In both lists a tie goes to the earlier one.
+cdef const Variant* variants[VARIANT_COUNT]
+variants[:] = [&GROUP_LANES, &CHANNEL_LANES, &PIXEL_LANES]
+cdef const GemmConfig* configs[CONFIG_COUNT]
+configs[:] = [&FMA, &BFLOAT16_DOT]
+
+
+cdef const GemmConfig* fastest_config(const Plan* plan, const Variant* variant) noexcept nogil:
+    cdef const GemmConfig* best = NULL
+    cdef const GemmConfig* config
+    for config in configs:
+        if config.find_microkernel(plan, variant) and (not best or config.estimate(plan) < best.estimate(plan)):
+            best = config
+    return best
+
+
+cdef bint accepts(Plan* plan, int variant) noexcept nogil:
+    return variants[variant].accepts(plan)
+
+
+cdef void estimate(Plan* plan, Estimate* estimates) noexcept nogil:
+    # Offers the variant with the lowest total cost.
+    cdef int strip_axes, index
+    cdef int best = 0
+    cdef double useful_share = 1 if plan.for_dw else choose_strips(plan, &strip_axes)
+    cdef Cost lowest = Cost(INFINITY, INFINITY)
+    cdef Cost cost
+    for index in range(VARIANT_COUNT):
+        if variants[index].accepts(plan):
+            cost = variants[index].estimate(plan, useful_share)
+            if cost.total < lowest.total:
+                best, lowest = index, cost
+    cdef double vectors = output_pixels(plan) * plan.taps * plan.ins * lowest.products * useful_share
+    cdef double cycles = vectors * fastest_config(plan, variants[best]).estimate(plan)
+    estimates[best] = Estimate(cycles, cycles)
+
+
+cdef void adopt_variant(Plan* plan) noexcept nogil:
+    cdef Direct* direct = direct_of(plan)
+    direct.variant = variants[plan.variant]
+    direct.config = fastest_config(plan, direct.variant)
+    direct.gemm.microkernel = direct.config.find_microkernel(plan, direct.variant)
+    plan.microkernel_name = direct.config.name
+    direct.variant.configure(plan)
+
+
+cdef void plan_image(Plan* plan, int64_t threads) noexcept nogil:
+    adopt_variant(plan)
+    plan_direct_image(plan, threads)
+
+
+cdef void plan_fused_dx(Plan* plan, const int64_t* extent) noexcept nogil:
+    adopt_variant(plan)
+    plan_direct_fused_dx(plan, extent)
+
+
+cdef void plan_dw(Plan* plan, int64_t threads) noexcept nogil:
+    adopt_variant(plan)
+    plan_direct_dw(plan, threads)
+
+
+cdef const char* names[VARIANT_COUNT + 1]  # the last stays NULL
+for _index in range(<int>VARIANT_COUNT):
+    names[<int>_index] = variants[<int>_index].name
 cdef Algorithm algorithm = Algorithm(
-    variants=&variants[0], accuracy=NAN_CONFINED, tolerates=WHOLE_NUMBERS, state_bytes=sizeof(Direct), accepts=accepts_lanes,
-    estimate=choose_lanes, plan_image=plan_direct, plan_dw=plan_direct_dw, plan_fused_dx=plan_direct_fused_dx,
-    pack_filter=pack_direct_filter, begin_task=NULL, image_block=direct_block, screen_block=NULL,
-    dw_block=direct_dw_block, collect=NULL, prepare=NULL, next=NULL,
+    name=b"direct", variants=&names[0], accuracy=NAN_CONFINED, tolerates=WHOLE_NUMBERS, state_bytes=sizeof(Direct),
+    accepts=accepts, estimate=estimate, plan_image=plan_image, plan_dw=plan_dw, plan_fused_dx=plan_fused_dx,
+    prepare=pack_direct_filter, begin_task=NULL, image_block=direct_block, dw_block=direct_dw_block,
+    inverse_transform_dw=NULL,
 )
 record = PyCapsule_New(&algorithm, NULL, NULL)

@@ -1,5 +1,8 @@
-from convgrad._cpu.conv.plan cimport Worker
+from libc.stdint cimport int64_t
+
+from convgrad._cpu.conv.plan cimport Plan, Worker
 from convgrad._cpu.tensor.strided cimport Box
 
 
+cdef void plan_direct_dw(Plan* plan, int64_t threads) noexcept nogil
 cdef void direct_dw_block(Worker* worker, const Box* box) noexcept nogil

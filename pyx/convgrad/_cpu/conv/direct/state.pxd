@@ -1,35 +1,148 @@
+# The direct sum is an implicit GEMM (../gemm.pyx). Two records say how a pass runs it, and each has a file of its own:
+#
+#     Variant      which axis lies in the lanes of a vector    channel_lanes.pyx, group_lanes.pyx, pixel_lanes.pyx
+#     GemmConfig   the microkernel, and how its operands       fma.pyx, bfloat16_dot.pyx
+#                  are packed
+#
+# algorithm.pyx lists them. The other files here know none of them by name.
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.conv.plan cimport Plan, takes_pairs
-from convgrad._cpu.runtime.integers cimport ceil_div
-from convgrad._cpu.tensor.pack cimport Pack
-from convgrad._cpu.tensor.strided cimport Strided
+from convgrad._core.problem cimport Axis
+from convgrad._cpu.conv.gemm cimport GemmPlan
+from convgrad._cpu.conv.plan cimport Plan, Worker
+from convgrad._cpu.conv.worker cimport pack_filter
+from convgrad._cpu.kernels.simd cimport Microkernel
+from convgrad._cpu.runtime.integers cimport ceil_div, clamp, gcd
+from convgrad._cpu.tensor.pack cimport Pack, PackState, Phase
+from convgrad._cpu.tensor.prologue cimport Source
+from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, DEPTH, Box, Order, Strided
 
 
-# The variants: what the lanes of a vector hold.
 cdef enum:
-    CHANNEL_LANES
-    PIXEL_LANES
-    GROUP_LANES
+    VARIANT_STATE_WORDS = 16
+
+# What a variant would take for one pixel of one group of the result, in FMAs at the peak rate.
+cdef struct Cost:
+    double products  # of one term of its sum, for all output channels; this makes the algorithm's Estimate
+    double total  # of all terms, with the moves into the lanes and out; this ranks the variants. Infinity to decline.
+
+# One phase of a block of y or dx, over the input channels that are in the pack.
+cdef struct PackedPhase:
+    const Box* block
+    Box read  # the block's pixels, with those input channels
+    const char* pack
+    Phase phase
+    int64_t index  # of the phase
+
+cdef struct Variant:
+    const char* name
+    int lane_axis  # CHANNEL, GROUP or WIDTH
+    bint (*accepts)(const Plan* plan) noexcept nogil
+    # `useful_share` is the share of the time that is left if products with padding are skipped; see strips.pyx.
+    Cost (*estimate)(const Plan* plan, double useful_share) noexcept nogil
+
+    # Planning, in this order. The first is for dw too, and the rest for y and dx.
+    # Sets `order`, `pack_order` and `outs_per_vector`, and may change the plan's `chunk_groups`.
+    void (*configure)(Plan* plan) noexcept nogil
+    # Sets `gemm.pack_ins`, and may change `rows_per_out`, `max_chunk_outs` and the blocks' alignment.
+    void (*plan_terms)(Plan* plan, int64_t* alignment) noexcept nogil
+    # Sets `filter`, `panel_bytes` and the plan's `panel`, to a multiple of which it rounds its `chunk_outs`.
+    void (*lay_out_filter)(Plan* plan) noexcept nogil
+    # Whether the microkernel could, and should, use an array of reals where it lies. Either may be NULL, for never.
+    bint (*can_read)(const Plan* plan, const Strided* source) noexcept nogil
+    bint (*can_write)(const Plan* plan, const Strided* output) noexcept nogil
+    # May give `plan.sums` a place apart from the block. Returns the GEMM's rows for a block of this extent.
+    int64_t (*lay_out_sums)(Plan* plan, const int64_t* extent) noexcept nogil
+
+    # Running y or dx. The first packs a box of the filter into its place in a panel.
+    void (*pack_filter)(const Plan* plan, const Box* box, const Strided* packed, char* local) noexcept nogil
+    void (*add_phase)(Worker* worker, const PackedPhase* packed) noexcept nogil
+    # Makes one dense block of the finished sums. NULL if they are one already.
+    Strided (*gather_block)(Worker* worker, const Box* box) noexcept nogil
+
+cdef struct GemmConfig:
+    const char* name  # for `explain`; NULL for the usual one
+    # The terms that one instruction sums. The summed axis is divided into so many equal slices, and the same element of
+    # each is packed into one lane. That axis is the input channels, or for dw the batch.
+    int64_t kr
+    # NULL if the processor, the types or the variant do not suit.
+    const Microkernel* (*find_microkernel)(const Plan* plan, const Variant* variant) noexcept nogil
+    # The cycles of one core for one vector of products.
+    double (*estimate)(const Plan* plan) noexcept nogil
+    # Fills a pack for a box of the first slice. `buffer` has room for `kr` packs, and `states` has as many entries.
+    void (*pack_image)(const Plan* plan, const Pack* pack, const Source* source, const Box* box, char* buffer,
+                       PackState* states) noexcept nogil
+    # Packs a box of the first slice of the filter. Its place in `packed` is `runs` stretches without a gap, one for each
+    # output channel if there are several. `spare` has room for `kr - 1` such boxes.
+    void (*pack_weights)(const Plan* plan, const Box* box, const Strided* packed, int64_t runs,
+                         char* spare) noexcept nogil
 
 cdef struct Direct:
-    bint reads_in_place, writes_in_place
-    int cut_axes  # a bit for each along which a block is cut into strips
-    int row_axes  # under pixel lanes, the innermost axes whose taps are rows of the product
-    int64_t inner_taps  # of those axes
+    const Variant* variant
+    const GemmConfig* config
+    GemmPlan gemm
+    Order order  # of the block, and of a pack of dy
+    Order pack_order  # of the pack that the filter slides over
+    int64_t outs_per_vector
+
+    # For y and dx.
+    bint writes_in_place
+    int64_t rows_per_out  # the sums that a pixel has for each output channel
+    int64_t max_chunk_outs  # over all groups of a chunk
+    int strip_axes  # a bit for each spatial axis along which a block is divided into strips
+    Strided filter  # the layout of one packed panel; the panels lie in shared scratch as [chunk of groups][panel]
+    int64_t panel_bytes
+    int64_t spare_weights_at
+
+    # For dw.
     Pack dy_pack
-    Strided phases, filter
-    int64_t phase_bytes, panel_bytes
-    int64_t second_pack_at, dy_pack_at, second_dy_pack_at, partials_at, shifts_at, spare_filter_at
+    int64_t dy_pack_at
+
+    int64_t variant_state[VARIANT_STATE_WORDS]  # the variant's own struct
 
 
 cdef inline Direct* direct_of(const Plan* plan) noexcept nogil:
     return <Direct*>plan.state
 
 
-cdef inline int64_t outs_per_vector(const Plan* plan) noexcept nogil:
-    return plan.simd.lanes if plan.variant == CHANNEL_LANES else 1
+cdef inline int summed_axis(const Plan* plan) noexcept nogil:
+    return BATCH if plan.for_dw else CHANNEL
 
 
-cdef inline int64_t summed_channels(const Plan* plan) noexcept nogil:
-    return ceil_div(plan.ins, 2) if takes_pairs(plan) else plan.ins
+cdef inline int64_t summed_length(const Plan* plan) noexcept nogil:
+    return plan.job.geometry.batch if plan.for_dw else plan.ins
+
+
+cdef inline int64_t slice_length(const Plan* plan) noexcept nogil:
+    # The loops run over the first slice of the summed axis, which is all of it unless `kr` is over 1.
+    return ceil_div(summed_length(plan), direct_of(plan).config.kr)
+
+
+cdef inline Box in_slice(const Plan* plan, const Box* box, int64_t slice) noexcept nogil:
+    # The box of another slice that goes with one of the first. It may be shorter, or empty.
+    cdef int axis = summed_axis(plan)
+    cdef Box moved = box[0]
+    moved.start[axis] += slice * slice_length(plan)
+    moved.count[axis] = clamp(summed_length(plan) - moved.start[axis], 0, box.count[axis])
+    return moved
+
+
+cdef inline int64_t taps_per_phase(const Plan* plan) noexcept nogil:
+    # At most.
+    cdef const Axis* conv
+    cdef int64_t taps = 1
+    cdef int axis
+    for axis in range(3):
+        conv = &plan.job.geometry.axis[axis]
+        taps *= ceil_div(conv.kernel, conv.stride // gcd(conv.stride, conv.dilation) if plan.pack.backward else 1)
+    return taps
+
+
+cdef inline int64_t lay_out_taps(const Plan* plan, Strided* filter, int64_t tap_bytes) noexcept nogil:
+    # Gives a packed filter the steps of [in][tap], and returns the bytes of all those.
+    cdef int axis
+    for axis in range(2, -1, -1):
+        filter.step[DEPTH + axis] = tap_bytes
+        tap_bytes *= plan.job.geometry.axis[axis].kernel
+    filter.step[CHANNEL] = tap_bytes
+    return tap_bytes * slice_length(plan)

@@ -1,18 +1,25 @@
-"""Where much of a window lies on padding, cuts a block into strips, each with only the taps that meet the source.
+"""Skips the products with padding, where they are many: a block is divided into strips, each with only the taps that
+meet the source. For 5 taps, with a padding of 2, over 6 pixels:
 
-A pixel's taps follow from its place in the image and from the shape, never from the block, so the bits do not
-depend on the threads.
+    output   0     1     2  3     4     5
+    taps     2-4   1-4   0-4      0-3   0-2        five strips, and 24 products in place of 30
+
+A pixel's taps follow from its place in the image and from the shape, never from the block, so the bits do not depend on
+the threads.
 """
 
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.direct.state cimport direct_of
-from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, phase_length, phases_of
+from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS
+from convgrad._cpu.conv.roofline cimport phase_length, terms_per_result
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp, floor_div
+from convgrad._cpu.runtime.tuning cimport Tuning
 from convgrad._cpu.tensor.pack cimport PackAxis, first_source
 from convgrad._cpu.tensor.strided cimport DEPTH
 
 cdef enum:
     MAX_TAPS = 1024  # along an axis, for counting them to be cheap
+    AXIS_SUBSETS = 1 << 3
 
 
 cdef double useful_share(const Axis* conv, bint backward) noexcept nogil:
@@ -28,37 +35,47 @@ cdef double useful_share(const Axis* conv, bint backward) noexcept nogil:
     return max(useful / (<double>conv.input / conv.stride if backward else conv.output), 1) / conv.kernel
 
 
-cdef double choose_strips(const Plan* plan, int* cut_axes) noexcept nogil:
-    # Sets a bit for each axis that is worth cutting, and returns the share of the time that is then left.
+cdef double choose_strips(const Plan* plan, int* strip_axes) noexcept nogil:
+    # Sets a bit for each axis that is worth dividing, and returns the share of the time that is then left. Dividing an
+    # axis saves its products with padding, but leaves the GEMM only the other axes for its rows.
     cdef const Axis* axes = plan.job.geometry.axis
-    cdef double shares[3]
+    cdef const Tuning* tuning = plan.tuning
+    cdef double useful[3]
     cdef double lengths[3]
-    cdef double least = plan.tuning.strips_share
-    cdef double terms = <double>plan.ins * plan.taps / (phases_of(&plan.job.geometry) if plan.pack.backward else 1)
+    cdef double best_share = tuning.strips_share
+    cdef double terms = terms_per_result(plan)
     cdef double vectors = ceil_div(plan.outs, plan.simd.lanes)
     cdef double share, rows
     cdef int axis, subset
     for axis in range(3):
-        shares[axis] = useful_share(&axes[axis], plan.pack.backward)
+        useful[axis] = useful_share(&axes[axis], plan.pack.backward)
         lengths[axis] = phase_length(&axes[axis], plan.pack.backward)
-    cut_axes[0] = 0
-    if shares[0] * shares[1] * shares[2] >= least:
+    strip_axes[0] = 0
+    if useful[0] * useful[1] * useful[2] >= best_share:
         return 1
+
+    # The images in a block, if two threads share the batch.
     cdef double images = max(1.0, min(plan.job.geometry.batch / 2.0,
-                                      plan.tuning.strip_block_pixels / (lengths[0] * lengths[1] * lengths[2])))
-    cdef double idle_rows = plan.tuning.strip_rows * (1 + 2 / vectors)
-    for subset in range(1, 8):
+                                      tuning.strip_block_pixels / (lengths[0] * lengths[1] * lengths[2])))
+    # A short GEMM runs as if it had so many more rows, and a narrow one as if it had two more vectors for each of those.
+    cdef double idle_rows = tuning.strip_rows * (1 + 2 / vectors)
+    for subset in range(1, AXIS_SUBSETS):
         share, rows = 1, images
         for axis in range(3):
             if subset >> axis & 1:
-                share *= shares[axis]
+                share *= useful[axis]
             else:
                 rows *= lengths[axis]
-        share += share * idle_rows / rows + plan.tuning.strip_start_products / (rows * vectors * min(terms, MAX_RUN_TERMS))
-        share += (1 - share) * plan.tuning.transposing_terms / (terms + plan.tuning.transposing_terms)
-        if share < least:
-            least, cut_axes[0] = share, subset
-    return least if cut_axes[0] else 1
+        share += share * idle_rows / rows + tuning.strip_start_products / (rows * vectors * min(terms, MAX_RUN_TERMS))
+        share += (1 - share) * tuning.transposing_terms / (terms + tuning.transposing_terms)  # the store saves nothing
+        if share < best_share:
+            best_share, strip_axes[0] = share, subset
+    return best_share if strip_axes[0] else 1
+
+
+cdef void plan_strips(Plan* plan) noexcept nogil:
+    if choose_strips(plan, &direct_of(plan).strip_axes) < 1:
+        plan.remark = "in strips"
 
 
 cdef inline (int64_t, int64_t) useful_taps(const PackAxis* along, bint backward, int64_t source,
@@ -73,15 +90,16 @@ cdef inline (int64_t, int64_t) useful_taps(const PackAxis* along, bint backward,
 
 
 cdef void begin_along(const Plan* plan, const Box* box, const Phase* phase, Strip* strip, int axis) noexcept nogil:
+    # From the strip's start along one axis, finds its taps there, and how many outputs have the same.
     cdef const PackAxis* along = &plan.pack.axis[axis]
     cdef int64_t step = 1 if plan.pack.backward else along.conv.stride
     cdef int64_t length = 1
     cdef int64_t source, first, end, next_first, next_end
-    if not direct_of(plan).cut_axes >> axis & 1:
+    if not direct_of(plan).strip_axes >> axis & 1:
         return
-    source = first_source(&plan.pack, axis, box.start[DEPTH + axis], phase.first_tap[axis]) + strip.at[axis] * step
+    source = first_source(&plan.pack, axis, box.start[DEPTH + axis], phase.first_tap[axis]) + strip.start[axis] * step
     first, end = useful_taps(along, plan.pack.backward, source, phase.taps[axis])
-    while strip.at[axis] + length < phase.box.count[DEPTH + axis]:
+    while strip.start[axis] + length < phase.box.count[DEPTH + axis]:
         next_first, next_end = useful_taps(along, plan.pack.backward, source + length * step, phase.taps[axis])
         if next_first != first or next_end != end:
             break
@@ -94,18 +112,18 @@ cdef void first_strip(const Plan* plan, const Box* box, const Phase* phase, Stri
     cdef int axis
     strip.part = phase[0]
     for axis in range(3):
-        strip.at[axis] = 0
+        strip.start[axis] = 0
         begin_along(plan, box, phase, strip, axis)
 
 
 cdef bint next_strip(const Plan* plan, const Box* box, const Phase* phase, Strip* strip) noexcept nogil:
-    # Returns False after the last.
+    # Counts on like an odometer, and returns False after the last.
     cdef int axis
     for axis in range(2, -1, -1):
-        strip.at[axis] += strip.part.box.count[DEPTH + axis]
-        if strip.at[axis] == phase.box.count[DEPTH + axis]:
-            strip.at[axis] = 0
+        strip.start[axis] += strip.part.box.count[DEPTH + axis]
+        if strip.start[axis] == phase.box.count[DEPTH + axis]:
+            strip.start[axis] = 0
         begin_along(plan, box, phase, strip, axis)
-        if strip.at[axis]:
+        if strip.start[axis]:
             return True
     return False

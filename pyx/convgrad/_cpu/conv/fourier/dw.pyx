@@ -232,7 +232,7 @@ cdef void correlate_block(Worker* worker, const Box* box) noexcept nogil:
     # Once a block has needed care, so will most of its task's others.
     cdef FilterPart part = part_of(worker)
     cdef Notes* notes = notes_of(worker)
-    if worker.sums_are_empty:
+    if worker.is_first_block:
         notes[0] = Notes(all_are_whole=True, needs_care=False, needs_plain_sum=False)
     if notes.needs_plain_sum:
         fill_x(worker, &part, box, x_cells(worker))
@@ -247,7 +247,7 @@ cdef void collect_dw(Worker* worker, const Box* _box) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef const Fourier* fourier = fourier_of(plan)
     cdef FilterPart part = part_of(worker)
-    cdef Strided tile = half_array(plan, worker.local + plan.at.pack, 0)
+    cdef Strided tile = half_array(plan, worker.local + plan.pack_at, 0)
     cdef Strided sums = array_in(&plan.block, worker.local + plan.sums.at)
     cdef Box taps
     taps.count[:] = [1, 1, 1, part.kernel[0], part.kernel[1], part.kernel[2]]

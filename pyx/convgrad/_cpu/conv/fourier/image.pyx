@@ -3,11 +3,11 @@
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from convgrad._cpu.conv.border_gradient cimport store_block
 from convgrad._cpu.conv.fourier.levels cimport EMPTY, IN_TILES, Progress, add_filtered
 from convgrad._cpu.conv.fourier.state cimport fourier_of
 from convgrad._cpu.conv.fourier.tiles cimport half_array, half_of
 from convgrad._cpu.conv.plan cimport Plan
+from convgrad._cpu.conv.store cimport store_block
 from convgrad._cpu.runtime.team cimport keep_going
 from convgrad._cpu.tensor.strided cimport CHANNEL, GROUP, Strided, array_in, pixels_of
 
@@ -17,14 +17,14 @@ cdef void store_tiles(Worker* worker, const Box* box) noexcept nogil:
     cdef Box tile
     cdef int half
     for half in range(2):
-        tile, results = half_of(worker.plan, box, half), half_array(worker.plan, worker.local + worker.plan.at.pack, half)
+        tile, results = half_of(worker.plan, box, half), half_array(worker.plan, worker.local + worker.plan.pack_at, half)
         if pixels_of(tile.count):
             store_block(worker, &tile, &results)
 
 
 cdef void make_channel(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    cdef Strided block = array_in(&plan.block, worker.local + plan.at.block)
+    cdef Strided block = array_in(&plan.block, worker.local + plan.block_at)
     cdef int64_t spectra = plan.ins * fourier_of(plan).parts
     cdef int64_t first = (box.start[GROUP] * plan.outs + box.start[CHANNEL]) * spectra
     cdef Progress progress = EMPTY

@@ -81,7 +81,7 @@ cdef void for_rows(Filtering* args, const char* values, const uint64_t* marks, c
     cdef int pair_axis = fourier_of(plan).pair_axis
     cdef const int64_t* step = plan.pack.layout.step
     cdef int64_t down_cells = step[HEIGHT] // step[WIDTH], deep_cells = step[DEPTH] // step[WIDTH]
-    cdef char* block = args.worker.local + plan.at.block
+    cdef char* block = args.worker.local + plan.block_at
     cdef int64_t deep, down, first
     cdef char* sums
     cdef Box tile
@@ -193,7 +193,7 @@ cdef void turn_down_faint(Filtering* args, double least_result) noexcept nogil:
     cdef const Plan* plan = args.worker.plan
     cdef uint64_t* faint = marks_in(plan, args.worker.local, SPARE)
     cdef int64_t word
-    fourier_of(plan).simd.mark_from(faint, args.worker.local + plan.at.pack, cell_count(plan), least_result)
+    fourier_of(plan).simd.mark_from(faint, args.worker.local + plan.pack_at, cell_count(plan), least_result)
     for word in range(args.words):
         faint[word] = args.claimed[word] & args.strict[word] & ~faint[word]
         args.claimed[word] ^= faint[word]
@@ -226,7 +226,7 @@ cdef void add_claimed(Filtering* args, int exponent) noexcept nogil:
             and not (exponent or plan.job.output.border) and claims_all(args)):
         args.progress = IN_TILES
     else:
-        for_rows(args, args.worker.local + plan.at.pack, args.claimed,
+        for_rows(args, args.worker.local + plan.pack_at, args.claimed,
                  [ldexp(1, exponent // 2), ldexp(1, exponent - exponent // 2)])
 
 
@@ -293,7 +293,7 @@ cdef void filter_whole_numbers(Filtering* args, double peak, bint has_larger) no
             return
         peak = plan.simd.peak_below(args.cells, cell_count(plan), limit, &exceeded)
     if peak > 0:
-        fourier_of(plan).simd.round_to_whole(args.worker.local + plan.at.pack, cell_count(plan),
+        fourier_of(plan).simd.round_to_whole(args.worker.local + plan.pack_at, cell_count(plan),
                                                ldexp(1, transform_level(args, peak, limit, exceeded)))
         memcpy(args.claimed, args.wanted, 8 * args.words)
         add_claimed(args, 0)

@@ -5,7 +5,8 @@ from libc.string cimport memcpy
 from convgrad._cpu.conv.fourier.marks cimport marked_vectors, trailing_zeros, word_from
 from convgrad._cpu.conv.fourier.state cimport Fourier, cell_count, fourier_of, word_count
 from convgrad._cpu.conv.fourier.tiles cimport half_of
-from convgrad._cpu.conv.plan cimport Plan, plain_sums
+from convgrad._cpu.conv.plan cimport Plan
+from convgrad._cpu.conv.worker cimport untransformed_sums
 from convgrad._cpu.kernels.simd cimport ADD, WRITE, TapDots, TapSums
 from convgrad._cpu.runtime.team cimport keep_going
 from convgrad._cpu.tensor.strided cimport DEPTH, HEIGHT, WIDTH, pixels_of, read_scalar, set_real, vector_bytes
@@ -79,7 +80,7 @@ cdef void correlate_batch(Worker* worker, const FilterPart* part, int64_t vector
                                 &tables.places[0], vectors, lanes, &tables.offsets[0], 0)
     cdef int64_t first = 0
     while vectors and first < part.taps and keep_going(worker.team, worker.thread):
-        args.sums = plain_sums(worker) + first * plan.simd.real_bytes
+        args.sums = untransformed_sums(worker) + first * plan.simd.real_bytes
         args.taps = list_taps(tables.offsets, part, &plan.pack.layout, first)
         plan.simd.dot_taps(&args)
         first += args.taps

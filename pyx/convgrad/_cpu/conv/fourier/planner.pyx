@@ -9,7 +9,9 @@ from convgrad._cpu.conv.fourier.state cimport (
     MARK_SETS, Fourier, Notes, cell_count, fourier_of, is_widened, point_count, twist_bytes, word_count,
 )
 from convgrad._cpu.conv.job cimport NONNEGATIVE, WHOLE_NUMBERS, EstimateCache
-from convgrad._cpu.conv.plan cimport begin_blocks, chunks_of, count_chunks, pattern_of
+from convgrad._cpu.conv.plan cimport begin_blocks, chunks_of, pattern_of
+from convgrad._cpu.conv.roofline cimport product_vectors, result_length
+from convgrad._cpu.conv.tasks cimport count_chunks
 from convgrad._cpu.kernels.simd cimport Simd
 from convgrad._cpu.runtime.integers cimport add_buffer, ceil_div, padded_pitch, round_up
 from convgrad._cpu.runtime.processor cimport cache_size, simd_for
@@ -56,17 +58,6 @@ cdef struct Findings:
 
 if 2 * sizeof(Findings) > sizeof(EstimateCache):
     raise ImportError("a EstimateCache is too small for the Fourier method's findings")
-
-
-cdef inline int64_t result_length(const Plan* plan, int axis) noexcept nogil:
-    cdef const Axis* conv = &plan.job.geometry.axis[axis]
-    return conv.input if plan.pack.backward else conv.output
-
-
-cdef double plain_sum_cycles(const Plan* plan) noexcept nogil:
-    # For a group, at a vector of products a cycle.
-    cdef double results = <double>plan.job.geometry.batch * result_length(plan, 0) * result_length(plan, 1)
-    return results * result_length(plan, 2) * plan.taps * plan.ins * plan.outs / plan.simd.lanes
 
 
 cdef inline int64_t max_dw_splits(const Plan* plan) noexcept nogil:
@@ -212,7 +203,7 @@ cdef double choose_tiles(Plan* plan) noexcept nogil:
     # numbers. It would also leave faint results to the plain sum, which under a very long filter is too slow.
     cdef double cycles = take_best(plan, plan.simd)
     if plan.simd == simd_for(FLOAT64) or not (pattern_of(plan) == WHOLE_NUMBERS or (
-            pattern_of(plan) == NONNEGATIVE and plain_sum_cycles(plan) > plan.tuning.widening_gain * cycles)):
+            pattern_of(plan) == NONNEGATIVE and product_vectors(plan) > plan.tuning.widening_gain * cycles)):
         return cycles
     cycles = take_best(plan, simd_for(FLOAT64))
     return cycles if cycles < INFINITY else take_best(plan, plan.simd)
@@ -232,8 +223,8 @@ cdef void lay_out_tiles(Plan* plan) noexcept nogil:
     plan.pack.layout.step[WIDTH] = plan.simd.real_bytes
     plan.pack.layout.step[HEIGHT] = fourier.pitch // size * plan.simd.real_bytes
     plan.pack.layout.step[DEPTH] = fourier.points[1] * plan.pack.layout.step[HEIGHT]
-    plan.at.pack = add_buffer(&plan.local_bytes, 2 * fourier.half_bytes)
-    fourier.cells_at = plan.at.pack + fourier.half_bytes * is_widened(plan)
+    plan.pack_at = add_buffer(&plan.local_bytes, 2 * fourier.half_bytes)
+    fourier.cells_at = plan.pack_at + fourier.half_bytes * is_widened(plan)
     fourier.work_at = add_buffer(&plan.local_bytes, 2 * longest * vector_bytes(fourier.simd))
     for axis in range(3):
         fourier.roots_at[axis] = add_buffer(&plan.shared_bytes, 2 * fourier.points[axis] * size)
@@ -249,14 +240,14 @@ cdef void plan_image(Plan* plan) noexcept nogil:
         plan.chunk_groups = min(plan.job.geometry.groups, 4 // plan.chunk_outs)
     count_chunks(plan)
     plan.splits = min(plan.blocks.count, ceil_div(TASKS, chunks_of(plan)))
-    plan.filter_tasks = plan.job.geometry.groups * plan.outs * plan.ins * fourier.parts
-    fourier.spectra_at = add_buffer(&plan.shared_bytes, plan.filter_tasks * fourier.spectrum_bytes)
-    fourier.facts_at = add_buffer(&plan.shared_bytes, plan.filter_tasks * sizeof(FilterFacts))
-    fourier.nonzero_taps_at = add_buffer(&plan.shared_bytes, plan.filter_tasks * word_count(plan) * 8)
+    fourier.spectra = plan.job.geometry.groups * plan.outs * plan.ins * fourier.parts
+    fourier.spectra_at = add_buffer(&plan.shared_bytes, fourier.spectra * fourier.spectrum_bytes)
+    fourier.facts_at = add_buffer(&plan.shared_bytes, fourier.spectra * sizeof(FilterFacts))
+    fourier.nonzero_taps_at = add_buffer(&plan.shared_bytes, fourier.spectra * word_count(plan) * 8)
     extent = plan.blocks.extent
     extent[GROUP] = extent[CHANNEL] = 1
     plan.block_bytes = lay_out(&plan.block, PLANAR, extent, 1)
-    plan.at.block = add_buffer(&plan.local_bytes, plan.block_bytes)
+    plan.block_at = add_buffer(&plan.local_bytes, plan.block_bytes)
 
 
 cdef void plan_dw(Plan* plan) noexcept nogil:

@@ -26,12 +26,13 @@ cdef struct Fourier:
     int64_t kernel[3]  # of the longest part
     bint is_cramped  # while planning: some tiles did not fit the memory
     int64_t pitch, half_bytes  # of the transforms: from row to row, and from the real to the imaginary part
+    int64_t spectra  # of the filter: one for each part of each pair of channels
     int64_t spectrum_bytes
     double transform_cycles  # of a pair of tiles, there and back
     # Offsets into shared scratch.
     int64_t roots_at[3]
     int64_t twists_at, spectra_at, facts_at, nonzero_taps_at
-    # Offsets into a thread's scratch. The transforms work at the plan's `at.pack`.
+    # Offsets into a thread's scratch. The transforms work at the plan's `pack_at`.
     int64_t cells_at  # a pair of tiles in the plan's reals. It lies there too, in the second half if that is wider.
     int64_t x_cells_at  # for dw, where the first pair holds dy
     int64_t work_at, marks_at, tables_at, spectrum_at, sums_at, notes_at

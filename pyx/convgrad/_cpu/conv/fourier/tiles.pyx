@@ -143,7 +143,7 @@ cdef void transform_lines(const Plan* plan, Signals line, int64_t rows, bint inv
 cdef double transform(const Plan* plan, RowsStage stage, char* cells, char* spectrum, const char* shared,
                       char* local) noexcept nogil:
     # Does to a pair of tiles what the stage does to rows. A plane goes there and back while it is in the cache.
-    # Widened tiles are left at the plan's `at.pack`, and others where they are. Returns the sum of what the rows do.
+    # Widened tiles are left at the plan's `pack_at`, and others where they are. Returns the sum of what the rows do.
     cdef const Fourier* fourier = fourier_of(plan)
     cdef int64_t lanes = fourier.simd.lanes
     cdef int64_t rows_bytes = 2 * fourier.points[2] * vector_bytes(fourier.simd)
@@ -153,9 +153,9 @@ cdef double transform(const Plan* plan, RowsStage stage, char* cells, char* spec
     cdef int64_t deep, group
     cdef int axis
     if is_widened(plan) and forward:
-        fourier.simd.widen_row(local + plan.at.pack, cells, sizeof(float), cell_count(plan),
+        fourier.simd.widen_row(local + plan.pack_at, cells, sizeof(float), cell_count(plan),
                                  NumberFormat(NUMBER_FLOAT32, False))
-        cells = local + plan.at.pack
+        cells = local + plan.pack_at
     for axis in range(3):
         lines[axis] = Signals(cells, fourier.pitch * (1 if axis else fourier.points[1]),
                               fourier.half_bytes, fourier.points[axis], shared + fourier.roots_at[axis],
@@ -179,7 +179,7 @@ cdef double transform(const Plan* plan, RowsStage stage, char* cells, char* spec
 
 
 cdef void narrow_results(const Plan* plan, char* local) noexcept nogil:
-    # Leaves the results of an inverse transform at the plan's `at.pack`, in its reals.
+    # Leaves the results of an inverse transform at the plan's `pack_at`, in its reals.
     if is_widened(plan):
-        fourier_of(plan).simd.narrow_row(local + plan.at.pack, sizeof(float), local + plan.at.pack, cell_count(plan),
+        fourier_of(plan).simd.narrow_row(local + plan.pack_at, sizeof(float), local + plan.pack_at, cell_count(plan),
                                            NumberFormat(NUMBER_FLOAT32, False))

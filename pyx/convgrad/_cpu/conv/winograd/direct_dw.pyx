@@ -6,9 +6,9 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport BFLOAT16
-from convgrad._cpu.conv.gemm cimport list_filter_rows, list_pixels, multiply_with, output_array
-from convgrad._cpu.conv.plan cimport plain_sums
+from convgrad._cpu.conv.gemm cimport list_dw_rows, list_pixel_terms, multiply, output_array
 from convgrad._cpu.conv.winograd.tiles cimport Tiling, tiling_of
+from convgrad._cpu.conv.worker cimport untransformed_sums
 from convgrad._cpu.kernels.simd cimport ADD, Gemm, Microkernel, Term
 from convgrad._cpu.runtime.integers cimport add_buffer, balanced_size, ceil_div
 from convgrad._cpu.runtime.processor cimport dot_microkernel
@@ -30,14 +30,13 @@ cdef void add_pixels(Worker* worker, const Microkernel* microkernel, const Strid
     cdef int64_t pixels = pixels_of(count)
     cdef int64_t longest = balanced_size(max(pixels, 1), plan.tuning.direct_dw_run_pixels, 1)
     cdef int64_t run, panel, first_out
-    list_pixels(&terms[0].a, 2, x, count)
-    list_pixels(&terms[0].b, 2, dy, count)
+    list_pixel_terms(terms, x, dy, count)
     for run in range(ceil_div(pixels, longest)):
         gemm.terms, gemm.count = terms + run * longest, min(longest, pixels - run * longest)
         for panel in range(ceil_div(count[CHANNEL], plan.panel)):
             first_out = panel * plan.panel
-            gemm.b, gemm.c = dy.data + first_out * dy.itemsize, plain_sums(worker) + first_out * dy.itemsize
-            multiply_with(worker, microkernel, &gemm, worker.rows,
+            gemm.b, gemm.c = dy.data + first_out * dy.itemsize, untransformed_sums(worker) + first_out * dy.itemsize
+            multiply(worker, microkernel, &gemm, worker.rows,
                           ceil_div(min(plan.panel, count[CHANNEL] - first_out), plan.simd.lanes))
 
 
@@ -49,7 +48,7 @@ cdef void add_in_pairs(Worker* worker, const Microkernel* dot, Strided x, Stride
     cdef Strided last_dy = array_in(&dy, dy.data + last * dy.step[WIDTH])
     cdef Box part = box[0]
     part.count[WIDTH] = box.count[WIDTH] % 2
-    add_pixels(worker, plan.microkernel, &last_x, &last_dy, part.count)
+    add_pixels(worker, tiling_of(plan).gemm.microkernel, &last_x, &last_dy, part.count)
     dot.pair(x.data, x.data + x.step[WIDTH], (plan.pack.size - x.step[WIDTH]) // x.itemsize)
     dot.pair(dy.data, dy.data + dy.step[WIDTH], (tiling_of(plan).dy_pack.size - dy.step[WIDTH]) // dy.itemsize)
     worker.packs[0].known = worker.packs[1].known = False  # their padding no longer holds zeros
@@ -63,10 +62,10 @@ cdef void add_plain_block(Worker* worker, const Box* box) noexcept nogil:
     cdef int64_t* rows = <int64_t*>(worker.local + tiling.plain_rows_at)
     cdef Strided x = output_array(&plan.pack)
     cdef Strided dy = array_in(&tiling.dy_pack.layout, worker.local + tiling.dy_pack_at)
-    x.data = worker.local + plan.at.pack
-    list_filter_rows(worker, rows, rows + plan.chunk_rows)
+    x.data = worker.local + plan.pack_at
+    list_dw_rows(worker, rows, rows + plan.chunk_rows)
     # The fused unit's dy is wider than bfloat16.
     if plan.job.kind == BFLOAT16 and dot_microkernel() and not plan.job.dy.norm and box.count[WIDTH] > 1:
         add_in_pairs(worker, dot_microkernel(), x, dy, box)
     else:
-        add_pixels(worker, plan.microkernel, &x, &dy, box.count)
+        add_pixels(worker, tiling.gemm.microkernel, &x, &dy, box.count)

@@ -8,10 +8,9 @@ transformed domain once, after many blocks. A block whose errors would be too la
 
 from libc.string cimport memset
 
-from convgrad._cpu.conv.gemm cimport gemm_of, list_pixels, multiply, panel_size
-from convgrad._cpu.conv.plan cimport (
-    MAX_RUN_TERMS, RUNS_PER_FLUSH, TERMS_PER_SPLIT, block_extent, parallelize_dw, split_sum,
-)
+from convgrad._cpu.conv.gemm cimport add_row_tables, gemm_of, list_pixel_terms, multiply, panel_size
+from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, RUNS_PER_FLUSH, block_extent
+from convgrad._cpu.conv.tasks cimport TERMS_PER_SPLIT, parallelize_dw, split_sum
 from convgrad._cpu.conv.winograd.direct_dw cimport add_plain_block, plan_plain_blocks
 from convgrad._cpu.conv.winograd.screening cimport NOT_AT_ALL, PLAINLY, Method, pack_and_screen, plan_screening
 from convgrad._cpu.conv.winograd.tiles cimport (
@@ -58,8 +57,8 @@ cdef void size_chunks(Plan* plan, int64_t threads) noexcept nogil:
     split_sum(plan, max(tile_count(plan), 2 * TERMS_PER_SPLIT * wants_two),
             plan.job.geometry.groups * ceil_div(plan.outs, simd.lanes) * ceil_div(plan.ins, line))
     parallelize_dw(plan, threads, 1, simd.lanes, line * plan.taps)
-    plan.panel = panel_size(plan, plan.chunk_outs, simd.lanes)
-    plan.pack_ins = plan.chunk_rows // plan.taps
+    plan.panel = panel_size(&tiling.gemm, plan.chunk_outs, simd.lanes)
+    tiling.gemm.pack_ins = plan.chunk_rows // plan.taps
     plan.sums.blocks_per_flush = RUNS_PER_FLUSH // 2
 
 
@@ -69,7 +68,7 @@ cdef void plan_winograd_dw(Plan* plan, int64_t threads) noexcept nogil:
     cdef int64_t size = simd.real_bytes
     adopt_scheme(plan)
     size_chunks(plan, threads)
-    lay_out_tiles(plan, plan.pack_ins, plan.pack_ins, plan.chunk_outs)
+    lay_out_tiles(plan, tiling.gemm.pack_ins, tiling.gemm.pack_ins, plan.chunk_outs)
     cdef Box box
     block_extent(plan, plan.chunk_outs, box.count)
     box = whole_tiles(plan, &box)
@@ -79,12 +78,11 @@ cdef void plan_winograd_dw(Plan* plan, int64_t threads) noexcept nogil:
     plan.sums.layout.step[OUT], plan.sums.layout.step[WIDTH] = size, plan.chunk_outs * size
     plan.sums.size = plan.chunk_rows * plan.sums.layout.step[WIDTH]
     plan.sums.at = add_buffer(&plan.local_bytes, plan.sums.size)
-    cdef int64_t rows = plan.pack_ins * tiling.summed_taps
+    cdef int64_t rows = tiling.gemm.pack_ins * tiling.summed_taps
     tiling.filter_step = padded_pitch(rows * plan.sums.layout.step[WIDTH])
     tiling.filter_at = add_buffer(&plan.local_bytes, tiling.positions * tiling.filter_step)
-    plan.at.a_rows = add_buffer(&plan.local_bytes, rows * sizeof(int64_t))
-    plan.at.c_rows = add_buffer(&plan.local_bytes, rows * sizeof(int64_t))
-    plan.at.terms = add_buffer(&plan.local_bytes,
+    add_row_tables(plan, &tiling.gemm, rows)
+    tiling.gemm.terms_at = add_buffer(&plan.local_bytes,
                           pixels_of(box.count) // (tiling.size[0] * tiling.size[1] * tiling.size[2]) * sizeof(Term))
     plan_screening(plan)
     plan_plain_blocks(plan)
@@ -101,7 +99,7 @@ cdef void transform_operands(Worker* worker, const Box* box, int64_t* tiles) noe
     cdef const Plan* plan = worker.plan
     cdef const Tiling* tiling = tiling_of(plan)
     cdef Box read = source_part(plan, box, worker.first_row, worker.rows)
-    cdef Strided pixels = array_in(&plan.pack.layout, worker.local + plan.at.pack)
+    cdef Strided pixels = array_in(&plan.pack.layout, worker.local + plan.pack_at)
     cdef Strided transformed = array_in(&tiling.sources, worker.local + tiling.sources_at)
     count_tiles(plan, read.count, True, tiles)
     transform_tiles(plan, FROM_INPUT, &pixels, &transformed, tiling.source_step, tiles, NULL)
@@ -147,15 +145,14 @@ cdef void add_transformed_block(Worker* worker, const Box* box) noexcept nogil:
     cdef int64_t lanes = plan.simd.lanes
     cdef int64_t outs = box.count[CHANNEL]
     cdef int64_t rows = worker.rows // plan.taps * tiling.summed_taps
-    cdef Term* terms = <Term*>(worker.local + plan.at.terms)
+    cdef Term* terms = <Term*>(worker.local + tiling.gemm.terms_at)
     cdef int64_t tiles[AXES]
     cdef int64_t position, first
-    cdef Gemm gemm = gemm_of(worker)
+    cdef Gemm gemm = gemm_of(worker, &tiling.gemm)
     transform_operands(worker, box, tiles)
     if not worker.has_transformed:
         list_rows(worker, <int64_t*>gemm.a_rows, <int64_t*>gemm.c_rows)
-    list_pixels(&terms[0].a, 2, &tiling.sources, tiles)
-    gemm.count = list_pixels(&terms[0].b, 2, &tiling.results, tiles)
+    gemm.count = list_pixel_terms(terms, &tiling.sources, &tiling.results, tiles)
     gemm.mode = ADD if worker.has_transformed else WRITE
     worker.has_transformed = True
     look_ahead(worker, box, <double>rows * gemm.count * tiling.positions)
@@ -165,7 +162,7 @@ cdef void add_transformed_block(Worker* worker, const Box* box) noexcept nogil:
         while first < outs:
             gemm.b = worker.local + tiling.results_at + position * tiling.result_step + first * plan.sums.layout.itemsize
             gemm.c = worker.local + tiling.filter_at + position * tiling.filter_step + first * plan.sums.layout.itemsize
-            multiply(worker, &gemm, rows, ceil_div(min(plan.panel, outs - first), lanes))
+            multiply(worker, tiling.gemm.microkernel, &gemm, rows, ceil_div(min(plan.panel, outs - first), lanes))
             first += plan.panel
 
 

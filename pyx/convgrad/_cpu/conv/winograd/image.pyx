@@ -8,10 +8,11 @@ The source is transformed as whole tiles while its peaks are taken. The few tile
 
 from libc.string cimport memset
 
-from convgrad._cpu.conv.border_gradient cimport store_block
-from convgrad._cpu.conv.epilogue cimport prefetch_output
-from convgrad._cpu.conv.gemm cimport gemm_of, list_terms, multiply, panel_size
-from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, block_extent, count_chunks, parallelize_image
+from convgrad._cpu.conv.gemm cimport add_row_tables, gemm_of, list_terms, multiply, panel_size
+from convgrad._cpu.conv.job cimport prefetch_output
+from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, block_extent
+from convgrad._cpu.conv.store cimport store_block
+from convgrad._cpu.conv.tasks cimport count_chunks, parallelize_image
 from convgrad._cpu.conv.winograd.non_finite cimport mend_panel
 from convgrad._cpu.conv.winograd.peaks cimport spread_over_windows, take_peaks
 from convgrad._cpu.conv.winograd.routes cimport TileCounts, list_rows, plan_routes, route_sources, route_tiles
@@ -49,14 +50,14 @@ cdef void size_blocks(Plan* plan, int64_t threads) noexcept nogil:
     plan.chunk_outs = round_up(plan.outs, lanes)
     begin_tiled_blocks(plan)
     plan.footprint.per_source = cell_bytes * plan.ins / tile_pixels
-    plan.footprint.per_output = cell_bytes * min(plan.chunk_outs, plan.microkernel.vectors * lanes) / tile_pixels
+    plan.footprint.per_output = cell_bytes * min(plan.chunk_outs, tiling.gemm.microkernel.vectors * lanes) / tile_pixels
     cdef double tile_bytes = (plan.footprint.per_source + plan.footprint.per_output) * tile_pixels
     cdef double min_tiles = tuning.few_tiles if not tiling.keeps_filter else (
         tuning.far_filter_tiles if filter_bytes > cache_size(2) else tuning.near_filter_tiles)
     cdef double budget = max(tuning.winograd_block_l2 * cache_size(2), min_tiles * tile_bytes)
     fit_blocks(&plan.blocks, &plan.footprint, min(budget, tuning.winograd_block_bytes))
     parallelize_image(plan, threads, 1, lanes)
-    plan.panel = panel_size(plan, min(plan.chunk_outs, plan.outs), lanes)
+    plan.panel = panel_size(&tiling.gemm, min(plan.chunk_outs, plan.outs), lanes)
     plan.chunk_outs = round_up(plan.chunk_outs, plan.panel)
     count_chunks(plan)
 
@@ -68,14 +69,14 @@ cdef void plan_winograd(Plan* plan, int64_t threads) noexcept nogil:
     adopt_scheme(plan)
     size_blocks(plan, threads)
     cdef int64_t terms = 512 if tiling.keeps_filter else 64  # in a slab
-    plan.pack_ins = min(plan.ins, balanced_size(plan.ins, max(terms // tiling.summed_taps, 1), RAW_CHANNELS))
-    plan.run = balanced_size(plan.pack_ins * tiling.summed_taps, TRANSFORMED_RUN, 1)
+    tiling.gemm.pack_ins = min(plan.ins, balanced_size(plan.ins, max(terms // tiling.summed_taps, 1), RAW_CHANNELS))
+    tiling.gemm.run_terms = balanced_size(tiling.gemm.pack_ins * tiling.summed_taps, TRANSFORMED_RUN, 1)
     lay_out_tiles(plan, min(plan.ins, plan.tuning.winograd_pack_channels), plan.ins, plan.panel)
-    tiling.filter_step = padded_pitch(plan.pack_ins * tiling.summed_taps * plan.panel * size)
+    tiling.filter_step = padded_pitch(tiling.gemm.pack_ins * tiling.summed_taps * plan.panel * size)
     tiling.slab_bytes = tiling.positions * tiling.filter_step
     if tiling.keeps_filter:
-        plan.filter_tasks = plan.group_chunks * ceil_div(plan.outs, plan.panel) * ceil_div(plan.ins, plan.pack_ins)
-        plan.shared_bytes = plan.filter_tasks * tiling.slab_bytes
+        tiling.slabs = plan.group_chunks * ceil_div(plan.outs, plan.panel) * ceil_div(plan.ins, tiling.gemm.pack_ins)
+        plan.shared_bytes = tiling.slabs * tiling.slab_bytes
     else:
         plan.remark = "filter transformed as it is used"
         tiling.filter_at = add_buffer(&plan.local_bytes, tiling.slab_bytes)
@@ -84,12 +85,11 @@ cdef void plan_winograd(Plan* plan, int64_t threads) noexcept nogil:
     box = whole_tiles(plan, &box)
     plan_routes(plan, box.count)
     plan.block_bytes = lay_out(&plan.block, CHANNELS_ADJACENT, box.count, simd.lanes)
-    plan.at.block = add_buffer(&plan.local_bytes, plan.block_bytes)
+    plan.block_at = add_buffer(&plan.local_bytes, plan.block_bytes)
     tiling.weights_at = add_buffer(&plan.local_bytes, RAW_CHANNELS * plan.taps * plan.panel * size)
-    plan.at.a_rows = add_buffer(&plan.local_bytes, pixels_of(box.count) * sizeof(int64_t))
-    plan.at.c_rows = add_buffer(&plan.local_bytes, pixels_of(box.count) * sizeof(int64_t))
-    plan.at.taps = add_buffer(&plan.local_bytes, plan.taps * sizeof(Term))
-    plan.at.terms = add_buffer(&plan.local_bytes, max(plan.pack_ins * tiling.summed_taps, <int64_t>MAX_RUN_TERMS) * sizeof(Term))
+    add_row_tables(plan, &tiling.gemm, pixels_of(box.count))
+    tiling.gemm.taps_at = add_buffer(&plan.local_bytes, plan.taps * sizeof(Term))
+    tiling.gemm.terms_at = add_buffer(&plan.local_bytes, max(tiling.gemm.pack_ins * tiling.summed_taps, <int64_t>MAX_RUN_TERMS) * sizeof(Term))
 
 
 cdef inline Box source_part(const Plan* plan, const Box* box, int64_t first, int64_t most) noexcept nogil:
@@ -102,7 +102,7 @@ cdef void transform_source(Worker* worker, const Box* box, const Route* routes) 
     # With `routes` this is the second time, which goes backward because the last pack is still there.
     cdef const Plan* plan = worker.plan
     cdef const Tiling* tiling = tiling_of(plan)
-    cdef Strided pack = array_in(&plan.pack.layout, worker.local + plan.at.pack)
+    cdef Strided pack = array_in(&plan.pack.layout, worker.local + plan.pack_at)
     cdef Strided sources = tiling.sources
     cdef int64_t tiles[AXES]
     cdef int64_t packs = ceil_div(plan.ins, plan.tuning.winograd_pack_channels)
@@ -123,14 +123,14 @@ cdef void transform_source(Worker* worker, const Box* box, const Route* routes) 
 cdef void list_tables(Worker* worker, const TileCounts* counts) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef const Tiling* tiling = tiling_of(plan)
-    cdef Term* taps = <Term*>(worker.local + plan.at.taps)
+    cdef Term* taps = <Term*>(worker.local + tiling.gemm.taps_at)
     cdef int64_t row_bytes = plan.panel * plan.simd.real_bytes
     cdef int64_t tap
     list_rows(worker, counts)
     for tap in range(tiling.summed_taps):
         taps[tap] = Term(summed_tap_offset(plan, tap), tap * row_bytes)
-    list_terms(<Term*>(worker.local + plan.at.terms), 0, plan.pack_ins * tiling.summed_taps, taps, tiling.summed_taps,
-               Term(plan.simd.real_bytes, tiling.summed_taps * row_bytes), False)
+    list_terms(<Term*>(worker.local + tiling.gemm.terms_at), 0, tiling.gemm.pack_ins * tiling.summed_taps, taps, tiling.summed_taps,
+               Term(plan.simd.real_bytes, tiling.summed_taps * row_bytes))
 
 
 cdef void multiply_slot(Worker* worker, const Gemm* first_slot, int64_t slot, int64_t rows,
@@ -139,7 +139,7 @@ cdef void multiply_slot(Worker* worker, const Gemm* first_slot, int64_t slot, in
     cdef Gemm gemm = first_slot[0]
     gemm.a += slot * tiling.source_step
     gemm.c += slot * tiling.result_step
-    multiply(worker, &gemm, rows, vectors)
+    multiply(worker, tiling.gemm.microkernel, &gemm, rows, vectors)
 
 
 cdef inline int64_t to_twin(int64_t point) noexcept nogil:
@@ -169,15 +169,15 @@ cdef void multiply_panel(Worker* worker, const Box* panel, const TileCounts* cou
     cdef const Plan* plan = worker.plan
     cdef const Tiling* tiling = tiling_of(plan)
     cdef int64_t vectors = ceil_div(panel.count[CHANNEL], plan.simd.lanes)
-    cdef int64_t slabs = ceil_div(plan.ins, plan.pack_ins)
+    cdef int64_t slabs = ceil_div(plan.ins, tiling.gemm.pack_ins)
     cdef int64_t index = panel.start[GROUP] * ceil_div(plan.outs, plan.panel) + panel.start[CHANNEL] // plan.panel
     cdef bint is_far = plan.shared_bytes > plan.tuning.far_filter_l2 * cache_size(2)
-    cdef Gemm gemm = gemm_of(worker)
+    cdef Gemm gemm = gemm_of(worker, &tiling.gemm)
     cdef int64_t slab, position, work
     cdef Box part, following
     gemm.c = worker.local + tiling.results_at
     for slab in range(slabs):
-        part = filter_part(plan, panel.start[GROUP], panel.start[CHANNEL], slab * plan.pack_ins, plan.pack_ins)
+        part = filter_part(plan, panel.start[GROUP], panel.start[CHANNEL], slab * tiling.gemm.pack_ins, tiling.gemm.pack_ins)
         gemm.a = worker.local + tiling.sources_at + part.start[CHANNEL] * plan.block.itemsize
         gemm.count, gemm.mode = part.count[CHANNEL] * tiling.summed_taps, ADD if slab else WRITE
         work = counts.rows * vectors * gemm.count
@@ -187,7 +187,7 @@ cdef void multiply_panel(Worker* worker, const Box* panel, const TileCounts* cou
             gemm.b = worker.local + tiling.filter_at
             make_slab(plan, &part, worker.local + tiling.filter_at, worker.local)
             following = filter_part(plan, panel.start[GROUP], panel.start[CHANNEL] + (slab + 1) // slabs * plan.panel,
-                                    (slab + 1) % slabs * plan.pack_ins, plan.pack_ins)
+                                    (slab + 1) % slabs * tiling.gemm.pack_ins, tiling.gemm.pack_ins)
             clear_queue(&worker.panel_prefetch)
             prefetch_box(&worker.panel_prefetch, &plan.w, &following)
             spread_prefetches(&worker.panel_prefetch, tiling.positions * work)
@@ -214,7 +214,7 @@ cdef void look_ahead(Worker* worker, const Box* box, const Box* panel, int64_t r
 cdef void winograd_block(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef const Tiling* tiling = tiling_of(plan)
-    cdef Strided block = array_in(&plan.block, worker.local + plan.at.block)
+    cdef Strided block = array_in(&plan.block, worker.local + plan.block_at)
     cdef Strided results = array_in(&tiling.results, worker.local + tiling.results_at)
     cdef const Route* routes = <Route*>(worker.local + tiling.routes_at)
     cdef Box panel = box[0]

@@ -18,7 +18,7 @@ cdef int64_t list_spoilt_pixels(Worker* worker, const Phase* phase, int64_t* a_r
     # A pixel that reads a NaN is NaN by any method, but phases share their peaks, so there it may not read it.
     cdef const Plan* plan = worker.plan
     cdef const char* peaks = worker.local + tiling_of(plan).peaks_at if phase_count(&plan.pack) == 1 else NULL
-    cdef Strided block = array_in(&plan.block, worker.local + plan.at.block)
+    cdef Strided block = array_in(&plan.block, worker.local + plan.block_at)
     cdef Strided pixels = phase_array(&block, phase)
     cdef Strided cells = output_array(&plan.pack)
     cdef int64_t rows = 0
@@ -37,13 +37,13 @@ cdef int64_t list_spoilt_pixels(Worker* worker, const Phase* phase, int64_t* a_r
 cdef void add_phase(Worker* worker, Gemm gemm, const Box* panel, const Phase* phase, const Strided* raw,
                     int64_t channels, int64_t rows) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    cdef Term* taps = <Term*>(worker.local + plan.at.taps)
+    cdef Term* taps = <Term*>(worker.local + tiling_of(plan).gemm.taps_at)
     cdef int64_t tap_count = list_taps(taps, &plan.pack, panel, phase, raw)
     cdef int64_t first = 0
     while first < tap_count * channels:
         gemm.count = min(<int64_t>MAX_RUN_TERMS, tap_count * channels - first)
-        list_terms(<Term*>gemm.terms, first, gemm.count, taps, tap_count, Term(raw.itemsize, raw.step[CHANNEL]), False)
-        multiply(worker, &gemm, rows, ceil_div(panel.count[CHANNEL], plan.simd.lanes))
+        list_terms(<Term*>gemm.terms, first, gemm.count, taps, tap_count, Term(raw.itemsize, raw.step[CHANNEL]))
+        multiply(worker, tiling_of(worker.plan).gemm.microkernel, &gemm, rows, ceil_div(panel.count[CHANNEL], plan.simd.lanes))
         gemm.mode, first = ADD, first + MAX_RUN_TERMS
 
 
@@ -56,12 +56,12 @@ cdef void add_channels(Worker* worker, Gemm gemm, const Box* panel, int64_t firs
     cdef Box read = whole_tiles(plan, panel)
     cdef Phase phase
     cdef int64_t index
-    gemm.a, gemm.b, gemm.mode = worker.local + plan.at.pack, raw.data, ADD if first_in else WRITE
+    gemm.a, gemm.b, gemm.mode = worker.local + plan.pack_at, raw.data, ADD if first_in else WRITE
     if plan.ins <= plan.tuning.winograd_pack_channels:  # the pack still holds them all
         gemm.a += first_in * raw.itemsize
     else:
         read.start[CHANNEL], read.count[CHANNEL] = first_in, part.count[CHANNEL]
-        fill_pack(plan.simd, &plan.pack, plan.source, &read, worker.local + plan.at.pack, worker.packs)
+        fill_pack(plan.simd, &plan.pack, plan.source, &read, worker.local + plan.pack_at, worker.packs)
     for index in range(phase_count(&plan.pack)):
         if rows[index]:
             find_phase(&plan.pack, panel, index, &phase)
@@ -91,7 +91,7 @@ cdef int64_t settle_pixels(Worker* worker, const Gemm* gemm, int64_t channels, i
         end, rows[phase] = first + rows[phase], 0
         for row in range(first, end):
             if is_complete or is_all_nan(plan, gemm.c + c_rows[row], channels):
-                plan.simd.replace_non_finite(worker.local + plan.at.block + c_rows[row], gemm.c + c_rows[row], channels)
+                plan.simd.replace_non_finite(worker.local + plan.block_at + c_rows[row], gemm.c + c_rows[row], channels)
             else:
                 a_rows[left], c_rows[left] = a_rows[row], c_rows[row]
                 left, rows[phase] = left + 1, rows[phase] + 1
@@ -102,7 +102,7 @@ cdef int64_t settle_pixels(Worker* worker, const Gemm* gemm, int64_t channels, i
 cdef void mend_panel(Worker* worker, const Box* panel) noexcept nogil:
     # The sums take the place of the transformed results, and the worker's tables are overwritten.
     cdef const Plan* plan = worker.plan
-    cdef Gemm gemm = gemm_of(worker)
+    cdef Gemm gemm = gemm_of(worker, &tiling_of(worker.plan).gemm)
     cdef int64_t rows[MAX_PARTS * MAX_PARTS]
     cdef int64_t total = 0, first_in = 0
     cdef int64_t index

@@ -2,7 +2,7 @@
 
 from libc.string cimport memset
 
-from convgrad._cpu.conv.gemm cimport can_read_in_place
+from convgrad._cpu.conv.in_place cimport can_read_in_place
 from convgrad._cpu.kernels.simd cimport WRITE, Move
 from convgrad._cpu.runtime.integers cimport add_buffer
 from convgrad._cpu.tensor.pack cimport first_source, inside_pack

@@ -37,8 +37,8 @@ cdef double largest_unevenness(const Plan* plan) noexcept nogil:
     # The documented bound over the error of a whole tile, both in units of one rounding.
     cdef const Tiling* tiling = tiling_of(plan)
     cdef double bound = 1e-4 * 2.0 ** 24 if plan.simd.real_bytes == 4 else 1e-12 * 2.0 ** 53
-    cdef int64_t runs = ceil_div(plan.ins, plan.pack_ins) * ceil_div(plan.pack_ins * tiling.summed_taps, plan.run)
-    cdef double error = ROUNDINGS_PER_ADDITION * (plan.run + runs + TRANSFORM_ADDITIONS) * GROWTH_PER_AXIS
+    cdef int64_t runs = ceil_div(plan.ins, tiling.gemm.pack_ins) * ceil_div(tiling.gemm.pack_ins * tiling.summed_taps, tiling.gemm.run_terms)
+    cdef double error = ROUNDINGS_PER_ADDITION * (tiling.gemm.run_terms + runs + TRANSFORM_ADDITIONS) * GROWTH_PER_AXIS
     return bound / (error * GROWTH_PER_AXIS if tiling.down >= 0 else error)
 
 
@@ -141,8 +141,8 @@ cdef void list_rows(Worker* worker, const TileCounts* counts) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef const Tiling* tiling = tiling_of(plan)
     cdef const Route* routes = <Route*>(worker.local + tiling.routes_at)
-    cdef int64_t* a_rows = <int64_t*>(worker.local + plan.at.a_rows)
-    cdef int64_t* c_rows = <int64_t*>(worker.local + plan.at.c_rows)
+    cdef int64_t* a_rows = <int64_t*>(worker.local + tiling.gemm.a_rows_at)
+    cdef int64_t* c_rows = <int64_t*>(worker.local + tiling.gemm.c_rows_at)
     cdef int64_t* sources = a_rows + pixels_of(counts.tiles)  # there is a row for each pixel, and a tile has several
     cdef int64_t split = 0
     cdef int64_t whole = counts.split
@@ -160,7 +160,7 @@ cdef const Route* route_sources(Worker* worker, const Box* box, const TileCounts
     # Picks the tiles of the source that the split rows read.
     cdef const Plan* plan = worker.plan
     cdef const Tiling* tiling = tiling_of(plan)
-    cdef const int64_t* a_rows = <int64_t*>(worker.local + plan.at.a_rows)
+    cdef const int64_t* a_rows = <int64_t*>(worker.local + tiling.gemm.a_rows_at)
     cdef Route* routes = <Route*>(worker.local + tiling.source_routes_at)
     cdef Box whole = whole_tiles(plan, box)
     cdef int64_t tiles[AXES]

@@ -21,8 +21,11 @@ from convgrad._cpu.conv.winograd.peaks cimport (
     take_peaks_in_place,
 )
 from convgrad._cpu.conv.winograd.tiles cimport Tiling, count_tiles, tile_corner, tiling_of, whole_tiles
+from convgrad._cpu.conv.worker cimport begin_worker
 from convgrad._cpu.kernels.simd cimport Simd
 from convgrad._cpu.runtime.integers cimport add_buffer
+from convgrad._cpu.runtime.team cimport run_tasks, threads_for, useful_threads
+from convgrad._cpu.tensor.blocking cimport place_block
 from convgrad._cpu.tensor.pack cimport Pack, fill_pack
 from convgrad._cpu.tensor.prologue cimport Source
 from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, WIDTH, get_real
@@ -41,8 +44,8 @@ cdef void plan_screening(Plan* plan) noexcept nogil:
     cdef Tiling* tiling = tiling_of(plan)
     plan_peaks(plan)
     tiling.dy_peaks_at = add_buffer(&plan.local_bytes, cell_count(&tiling.dy_pack) * plan.simd.real_bytes)
-    plan.screens = plan.out_chunks * plan.row_chunks > 1
-    if plan.screens:
+    tiling.screens = plan.out_chunks * plan.row_chunks > 1
+    if tiling.screens:
         tiling.methods_at = add_buffer(&plan.shared_bytes, plan.job.geometry.groups * plan.blocks.count)
 
 
@@ -52,13 +55,13 @@ cdef void take_operand_peaks(Worker* worker, const Box* box, bint of_dy) noexcep
     cdef const Tiling* tiling = tiling_of(plan)
     cdef const Pack* pack = &tiling.dy_pack if of_dy else &plan.pack
     cdef const Source* source = &plan.job.dy if of_dy else plan.source
-    cdef char* buffer = worker.local + (tiling.dy_pack_at if of_dy else plan.at.pack)
+    cdef char* buffer = worker.local + (tiling.dy_pack_at if of_dy else plan.pack_at)
     cdef char* peaks = worker.local + (tiling.dy_peaks_at if of_dy else tiling.peaks_at)
     cdef int64_t channels = plan.outs if of_dy else plan.ins
-    cdef int64_t chunk = plan.chunk_outs if of_dy else plan.pack_ins
+    cdef int64_t chunk = plan.chunk_outs if of_dy else tiling.gemm.pack_ins
     cdef Box read = whole_tiles(plan, box)
     read.start[CHANNEL], read.count[CHANNEL] = 0, channels
-    if plan.screens and has_plain_planes(plan, pack, source):
+    if tiling.screens and has_plain_planes(plan, pack, source):
         take_peaks_in_place(plan.simd, pack, source, &read, peaks)
         return
     while read.start[CHANNEL] < channels:
@@ -137,14 +140,28 @@ cdef inline uint8_t* noted_method(const Worker* worker, const Box* box) noexcept
     return <uint8_t*>worker.shared + tiling_of(plan).methods_at + box.start[GROUP] * plan.blocks.count + worker.block
 
 
-cdef void screen_winograd_block(Worker* worker, const Box* box) noexcept nogil:
-    noted_method(worker, box)[0] = method_for(worker, box)
+cdef void screen_task(const void* args, Team* team, int64_t task, char* local, int thread) noexcept nogil:
+    # Tasks are [group][block], each with all channels of its group.
+    cdef const Plan* plan = <const Plan*>args
+    cdef Worker* worker = begin_worker(plan, team, thread, local)
+    cdef Box box
+    worker.block = task % plan.blocks.count
+    place_block(&plan.blocks, worker.block, &box)
+    box.start[GROUP], box.count[GROUP] = task // plan.blocks.count, 1
+    box.start[CHANNEL], box.count[CHANNEL] = 0, plan.outs
+    noted_method(worker, &box)[0] = method_for(worker, &box)
+
+
+cdef void screen_blocks(const Plan* plan, Team* team) noexcept nogil:
+    cdef int64_t tasks = plan.job.geometry.groups * plan.blocks.count
+    cdef int threads = threads_for(team, min(tasks, useful_threads(team, plan.cycles)))
+    run_tasks(team, screen_task, plan, tasks, 1, threads, plan.cycles / tasks)
 
 
 cdef Method pack_and_screen(Worker* worker, const Box* box) noexcept nogil:
     # Unless the block is to be left out, the packs then hold the worker's chunk of it.
     cdef const Plan* plan = worker.plan
-    if not plan.screens:
+    if not tiling_of(plan).screens:
         return method_for(worker, box)
     cdef Method method = <Method>noted_method(worker, box)[0]
     cdef const Tiling* tiling = tiling_of(plan)
@@ -152,5 +169,5 @@ cdef Method pack_and_screen(Worker* worker, const Box* box) noexcept nogil:
     if method != NOT_AT_ALL:
         fill_pack(plan.simd, &tiling.dy_pack, &plan.job.dy, &read, worker.local + tiling.dy_pack_at, &worker.packs[1])
         read.start[CHANNEL], read.count[CHANNEL] = worker.first_row // plan.taps, worker.rows // plan.taps
-        fill_pack(plan.simd, &plan.pack, plan.source, &read, worker.local + plan.at.pack, &worker.packs[0])
+        fill_pack(plan.simd, &plan.pack, plan.source, &read, worker.local + plan.pack_at, &worker.packs[0])
     return method

@@ -1,5 +1,6 @@
 from libc.stdint cimport int64_t
 
+from convgrad._cpu.conv.gemm cimport GemmPlan
 from convgrad._cpu.conv.plan cimport Plan
 from convgrad._cpu.conv.winograd.parts cimport Parts
 from convgrad._cpu.kernels.simd cimport Stage
@@ -27,6 +28,9 @@ cdef struct Tiling:
     int64_t split_sources  # from a whole tile's source to a split one's
     double unevenness  # the largest ratio between the peaks of its windows that leaves a tile whole
     bint keeps_filter  # transformed once for all blocks, not in each
+    GemmPlan gemm
+    int64_t slabs  # of the transformed filter, if it is kept
+    bint screens  # for dw: the blocks are screened in a pass of their own
     Pack dy_pack
     Strided sources, results  # one position's
     Strided peaks  # one for each pixel of the pack

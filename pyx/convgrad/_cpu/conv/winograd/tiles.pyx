@@ -6,7 +6,8 @@ Under dilation d a tile takes every d-th pixel, so d tiles interleave. Transform
 """
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.conv.plan cimport begin_blocks, block_extent, channel_lanes_cost
+from convgrad._cpu.conv.plan cimport begin_blocks, block_extent
+from convgrad._cpu.conv.roofline cimport FMAS_PER_CYCLE, vectors_for_outs
 from convgrad._cpu.conv.winograd.parts cimport Part, cut_axis
 from convgrad._cpu.kernels.simd cimport FROM_FILTER, FROM_INPUT, TO_OUTPUT, Transform
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, ceil_div, padded_pitch, round_up
@@ -83,7 +84,7 @@ cdef double scheme_cycles(const Plan* plan) noexcept nogil:
     cdef double out_vectors = ceil_div(plan.outs, plan.simd.lanes)
     cdef double weights = plan.ins * out_vectors * tiling.summed_taps
     cdef bint is_far = tiling.positions * weights * vector_bytes(plan.simd) > cache_size(2)
-    cdef double products = plan.ins * tiling.summed_taps * channel_lanes_cost(plan) / 2
+    cdef double products = plan.ins * tiling.summed_taps * vectors_for_outs(plan) / FMAS_PER_CYCLE
     if is_far:
         products /= tuning.far_filter_speed
     cdef double transform = tuning.parted_transform_cycles if tiling.parts[0].count > 1 else tuning.transform_cycles
@@ -98,6 +99,7 @@ cdef double scheme_cycles(const Plan* plan) noexcept nogil:
 
 cdef void adopt_scheme(Plan* plan) noexcept nogil:
     fit_scheme(plan, <Scheme>plan.variant)
+    tiling_of(plan).gemm.microkernel = plan.simd.broadcast
     plan.cycles = scheme_cycles(plan) * plan.job.geometry.groups
     if is_parted(tiling_of(plan)):
         plan.remark = "in parts"
@@ -147,7 +149,7 @@ cdef void lay_out_tiles(Plan* plan, int64_t pack_channels, int64_t ins, int64_t 
     block_extent(plan, pack_channels, box.count)
     box = whole_tiles(plan, &box)
     shape_pack(&plan.pack, plan.job.geometry.axis, plan.pack.backward, False, endless)
-    plan.at.pack = add_buffer(
+    plan.pack_at = add_buffer(
         &plan.local_bytes, lay_out_pack(&plan.pack, &plan.block, CHANNELS_ADJACENT, box.count, lanes) + CACHE_LINE)
     tiling.sources = tiling.results = real_array(plan.simd, NULL)
     box.count[CHANNEL] = ins

@@ -47,8 +47,8 @@ cdef void make_slab(const Plan* plan, const Box* whole, char* slab, char* local)
 
 
 cdef void pack_winograd_filter(const Plan* plan, int64_t task, char* shared, char* local) noexcept nogil:
-    cdef int64_t parts = ceil_div(plan.ins, plan.pack_ins)
+    cdef int64_t parts = ceil_div(plan.ins, tiling_of(plan).gemm.pack_ins)
     cdef int64_t panels = ceil_div(plan.outs, plan.panel)
     cdef Box part = filter_part(plan, task // parts // panels, task // parts % panels * plan.panel,
-                                task % parts * plan.pack_ins, plan.pack_ins)
+                                task % parts * tiling_of(plan).gemm.pack_ins, tiling_of(plan).gemm.pack_ins)
     make_slab(plan, &part, shared + task * tiling_of(plan).slab_bytes, local)

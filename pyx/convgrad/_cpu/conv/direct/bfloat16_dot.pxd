@@ -1,0 +1,4 @@
+from convgrad._cpu.conv.direct.state cimport GemmConfig
+
+
+cdef GemmConfig BFLOAT16_DOT

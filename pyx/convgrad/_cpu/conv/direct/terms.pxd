@@ -1,0 +1,34 @@
+from libc.stdint cimport int64_t
+
+from convgrad._cpu.conv.direct.state cimport Direct, PackedPhase, direct_of
+from convgrad._cpu.conv.plan cimport Plan, Worker
+from convgrad._cpu.kernels.simd cimport Gemm, Term
+from convgrad._cpu.runtime.integers cimport ceil_div
+from convgrad._cpu.tensor.pack cimport Phase
+from convgrad._cpu.tensor.strided cimport CHANNEL, GROUP, Box, Strided, array_at, array_in
+
+
+# A variant's product of one run of terms, for all pixels and output channels of a phase.
+ctypedef void (*PhaseProduct)(Worker* worker, const Gemm* gemm, const Strided* sums, const Phase* phase) noexcept nogil
+
+cdef void choose_pack_ins(Plan* plan, int64_t max_ins) noexcept nogil
+cdef void add_terms(Worker* worker, const PackedPhase* packed, Gemm* gemm, int64_t taps, Term channel_step,
+                    PhaseProduct product, const Strided* sums, const Phase* phase) noexcept nogil
+cdef void flush_block(Worker* worker) noexcept nogil
+
+
+cdef inline const char* first_panel_of(const Worker* worker, const PackedPhase* packed) noexcept nogil:
+    # The packed weights of the block's first output channels, from the pack's first input channel on.
+    cdef const Plan* plan = worker.plan
+    cdef const Direct* direct = direct_of(plan)
+    cdef int64_t panel = (packed.block.start[GROUP] // plan.chunk_groups * ceil_div(plan.outs, plan.panel)
+                          + packed.block.start[CHANNEL] // plan.panel)
+    return worker.shared + panel * direct.panel_bytes + packed.read.start[CHANNEL] * direct.filter.step[CHANNEL]
+
+
+cdef inline Strided block_sums(const Worker* worker, const Box* box) noexcept nogil:
+    # Where a block is summed, if that is in the block's own layout.
+    cdef const Plan* plan = worker.plan
+    if direct_of(plan).writes_in_place:
+        return array_at(&plan.job.output.array, box.start)
+    return array_in(&plan.block, worker.local + plan.sums.at)

@@ -1,0 +1,59 @@
+"""The loop over the terms of y or dx, which is a GEMM's K: input channels, and within each its taps.
+
+    all input channels   |         pack 0         |         pack 1         | ...     what fits the cache
+    terms                |   run    |    run      |   run    |    run      | ...     MAX_RUN_TERMS at most
+
+The microkernel sums each run from zero, and adds it to the block. Mostly a pack is one run. A very long sum also goes
+into float64 totals after each pack, and after every RUNS_PER_FLUSH runs.
+"""
+
+from convgrad._cpu.conv.direct.state cimport slice_length, taps_per_phase
+from convgrad._cpu.conv.gemm cimport list_terms
+from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, RUNS_PER_FLUSH
+from convgrad._cpu.kernels.simd cimport ADD, WRITE
+from convgrad._cpu.runtime.checks cimport require
+from convgrad._cpu.runtime.integers cimport CACHE_LINE, balanced_size
+from convgrad._cpu.runtime.team cimport keep_going
+
+cdef enum:
+    MAX_TERMS_FOR_WHOLE_LINES = 128  # per input channel; with more, a cache line of channels makes too large a pack
+
+
+cdef void choose_pack_ins(Plan* plan, int64_t max_ins) noexcept nogil:
+    # A pack takes one run's worth of channels, but whole cache lines of them while that is still small. With groups in
+    # the lanes each channel is a vector already.
+    cdef Direct* direct = direct_of(plan)
+    cdef int64_t ins = slice_length(plan)
+    cdef int64_t terms_per_channel = taps_per_phase(plan) // direct.rows_per_out
+    cdef int64_t unit = 1
+    if plan.chunk_groups == 1 and terms_per_channel <= MAX_TERMS_FOR_WHOLE_LINES:
+        unit = CACHE_LINE // plan.simd.real_bytes
+    max_ins = min(max_ins, MAX_RUN_TERMS // terms_per_channel)
+    direct.gemm.pack_ins = min(ins, balanced_size(ins, max_ins // unit * unit, unit))
+
+
+cdef void flush_block(Worker* worker) noexcept nogil:
+    cdef const Plan* plan = worker.plan
+    plan.simd.flush_sums(<double*>(worker.local + plan.sums.totals_at), worker.local + plan.sums.at,
+                         plan.sums.size // plan.simd.real_bytes)
+
+
+cdef void add_terms(Worker* worker, const PackedPhase* packed, Gemm* gemm, int64_t taps, Term channel_step,
+                    PhaseProduct product, const Strided* sums, const Phase* phase) noexcept nogil:
+    # Adds all terms of one pack to the sums of a phase. The worker's table of taps has `taps` entries, and `gemm` has
+    # its operands and rows.
+    cdef const Plan* plan = worker.plan
+    cdef const Direct* direct = direct_of(plan)
+    cdef int64_t terms = taps * packed.read.count[CHANNEL]
+    cdef int64_t run_terms = balanced_size(terms, MAX_RUN_TERMS, 1)
+    cdef int64_t first = 0
+    cdef bint starts_sums = packed.read.start[CHANNEL] == 0 and not plan.sums.is_long  # a long sum is cleared first
+    require(not direct.writes_in_place or (starts_sums and run_terms == terms))
+    while first < terms and (first == 0 or keep_going(worker.team, worker.thread)):
+        gemm.count = min(run_terms, terms - first)
+        gemm.mode = plan.mode if direct.writes_in_place else WRITE if starts_sums and first == 0 else ADD
+        list_terms(<Term*>gemm.terms, first, gemm.count, <Term*>(worker.local + direct.gemm.taps_at), taps, channel_step)
+        product(worker, gemm, sums, phase)
+        first += gemm.count
+        if plan.sums.is_long and first < terms and first % (run_terms * RUNS_PER_FLUSH) == 0:
+            flush_block(worker)

@@ -1,0 +1,79 @@
+"""Runs a plan's tasks on the team, and keeps each thread's place in its task."""
+
+from libc.string cimport memset
+
+from convgrad._cpu.conv.plan cimport MAX_PACKS, chunks_of
+from convgrad._cpu.conv.tasks cimport CYCLES_BETWEEN_POLLS, first_block, locate_block
+from convgrad._cpu.runtime.checks cimport require
+from convgrad._cpu.runtime.team cimport count_tasks, run_tasks, threads_for, useful_threads
+from convgrad._cpu.tensor.prefetch cimport clear_queue
+from convgrad._cpu.tensor.strided cimport BATCH
+
+cdef enum:
+    BATCHES_PER_THREAD = 8  # of tasks, at least, so that the threads still end together
+    SERIAL_FILTER_BYTES = 1 << 16  # a packed filter up to this size is not worth waking the team
+
+cdef struct FilterPacking:
+    const Plan* plan
+    FilterPacker pack
+
+
+cdef Worker* begin_worker(const Plan* plan, Team* team, int thread, char* local) noexcept nogil:
+    cdef Worker* worker = <Worker*>local
+    cdef int index
+    worker.plan, worker.team, worker.thread, worker.local = plan, team, thread, local
+    worker.shared = team.shared + plan.shared_at
+    worker.is_first_block, worker.moments, worker.needs_fallback = True, NULL, NULL
+    worker.has_transformed = worker.has_untransformed = False
+    worker.next.count[BATCH] = 0
+    for index in range(MAX_PACKS):
+        worker.packs[index].known, worker.packs[index].stages = False, worker.stages
+    memset(worker.state, 0, sizeof(worker.state))
+    clear_queue(&worker.block_prefetch)
+    clear_queue(&worker.panel_prefetch)
+    return worker
+
+
+cdef void enter_block(Worker* worker, int64_t task, int64_t block, Box* box) noexcept nogil:
+    # Finds a block of a task, and the one that this thread will most likely do next, which it can then prefetch.
+    cdef const Plan* plan = worker.plan
+    locate_block(plan, task, block, box, &worker.first_row, &worker.rows)
+    worker.block = block
+    block += 1
+    if block == first_block(plan, task // chunks_of(plan) + 1):
+        task += 1
+        block = first_block(plan, task // chunks_of(plan))
+    worker.next.count[BATCH] = 0
+    if task < plan.tasks:
+        locate_block(plan, task, block, &worker.next, &worker.next_row, &worker.next_rows)
+
+
+cdef char* untransformed_sums(Worker* worker) noexcept nogil:
+    # Where a transforming algorithm adds the blocks of dw that it sums directly. Most tasks have none, so these sums
+    # are cleared only now.
+    require(worker.plan.algorithm.inverse_transform_dw != NULL)
+    cdef char* sums = worker.local + worker.plan.sums.untransformed_at
+    if not worker.has_untransformed:
+        memset(sums, 0, worker.plan.sums.size)
+    worker.has_untransformed = True
+    return sums
+
+
+cdef void run_plan(const Plan* plan, Team* team, TaskFunction run, const void* args) noexcept nogil:
+    # A thread takes a batch of tasks in a row, so that it can prefetch across them.
+    cdef double task_cycles = plan.cycles / plan.tasks
+    cdef int64_t batch = min(plan.tasks // (BATCHES_PER_THREAD * team.size),
+                             <int64_t>(CYCLES_BETWEEN_POLLS / task_cycles))
+    cdef int threads = threads_for(team, min(plan.tasks, useful_threads(team, plan.cycles)))
+    count_tasks(run_tasks(team, run, args, plan.tasks, max(batch, 1), threads, task_cycles))
+
+
+cdef void pack_filter_part(const void* args, Team* team, int64_t part, char* local, int thread) noexcept nogil:
+    cdef const FilterPacking* packing = <const FilterPacking*>args
+    packing.pack(packing.plan, part, team.shared + packing.plan.shared_at, local)
+
+
+cdef void pack_filter(const Plan* plan, Team* team, FilterPacker pack, int64_t parts) noexcept nogil:
+    cdef FilterPacking packing = FilterPacking(plan, pack)
+    cdef int threads = threads_for(team, parts if plan.shared_bytes > SERIAL_FILTER_BYTES else 1)
+    run_tasks(team, pack_filter_part, &packing, parts, max(parts // threads, 1), threads, 0)
