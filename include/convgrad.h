@@ -2,9 +2,9 @@
  *
  * Valid C99 and C++, with nothing to link. Include it after Python.h to get convgrad_import().
  *
- * A struct that starts with `size` must have the sizeof that the installed package was built with. Any other is refused,
- * with a message that says to recompile. So a release that changes such a struct also makes it larger. The table grows
- * only at its end, and the other structs never change. */
+ * A struct that starts with `size` must have the sizeof that the installed package was built with. Any other is
+ * refused, with a message that says to recompile. So a release that changes such a struct also makes it larger. The
+ * table grows only at its end, and the other structs never change. */
 #ifndef CONVGRAD_H
 #define CONVGRAD_H
 
@@ -157,7 +157,7 @@ typedef struct convgrad_columns_options {
     convgrad_window window;
     int32_t axes; /* how many are spatial: 1, 2 or 3 */
     int32_t layout;
-    int32_t accumulate;   /* col2vol only */
+    int32_t accumulate; /* col2vol only */
     int64_t padding_mode;
 } convgrad_columns_options;
 

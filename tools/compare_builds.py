@@ -15,6 +15,8 @@ from ml_dtypes import bfloat16
 
 import convgrad
 from benchmarks.measure.other_build import load_other_build
+from convgrad._activations import ACTIVATIONS
+from convgrad._borders import MODES
 
 Call = Callable[[Any], Any]  # takes the library
 
@@ -31,6 +33,9 @@ class Draw:
         groups, ins, outs = self.pick((1, many, wide), (1, wide, wide), (1, few, many), (1, many, few), (many, 1, 1),
                                       (wide, 1, few), (wide // 2, few, few), (2, wide, many))  # fmt: skip
         self.kernel = tuple(self.pick(*[self.pick(1, 3, 3, 3, 5, 2, 7)] * 9, 1, 4) for _ in range(rank))
+        if few * many < 100 and self.pick(False, True):  # a long filter over few channels
+            groups, ins, outs = self.pick((1, 1, 1), (few, 1, 1), (1, 2, few))
+            self.kernel = (int(self.rng.integers(64, 2000) ** (1 / rank)),) * rank
         self.window = {"stride": self.pick(1, 1, 1, 1, 2, 3), "dilation": self.pick(1, 1, 1, 2), "padding": "same"}
         pixels = min(10 ** self.rng.uniform(5, 9) / (groups * ins * outs * np.prod(self.kernel)), 1e6 / (groups * many))
         size = [2 + int(pixels ** (1 / rank) * self.rng.uniform(0.5, 1.5)) for _ in range(rank)]
@@ -52,7 +57,8 @@ class Draw:
 def calls_of(draw: Draw) -> Iterator[tuple[str, Call]]:
     x, w, dy, options = draw.x, draw.w, draw.dy, draw.options
     wrt = draw.pick(("x", "w"), ("x", "w", "bias"), ("x",), ("w",), ("bias",))
-    mode, act, z = draw.pick("train", "frozen", "infer"), draw.pick("relu", None), draw.pick(None, dy)
+    mode, z, per_image = draw.pick("train", "frozen", "infer"), draw.pick(None, dy), draw.pick(False, True)
+    act, border = draw.pick("relu", None, *ACTIVATIONS), draw.pick("zeros", "zeros", *MODES)
     slopes, index = draw.rng.random(x.shape[1]), np.s_[..., :: draw.pick(1, 2, -1)]
 
     def unit(library: Any) -> list[Any]:
@@ -60,13 +66,21 @@ def calls_of(draw: Draw) -> Iterator[tuple[str, Call]]:
         y, saved = library.resnet_unit(x, w, bn, z=z, mode=mode, act=act, **options)
         return [y, bn.mean, bn.var, *(library.resnet_unit_grad(saved, dy) if saved else ())]
 
+    def normalize(library: Any) -> list[Any]:
+        scale, bias = w.reshape(len(w), -1)[:, 0], w.reshape(len(w), -1)[:, -1]
+        norm = library.GroupNorm(scale, bias, options["groups"]) if per_image else library.BatchNorm.identity(len(w))
+        y, saved = library.normalize(dy, norm, z=z, mode=mode, act=act)
+        return [y, *(library.normalize_grad(saved, dy[::-1]) if saved else ())]
+
     def columns(library: Any) -> list[Any]:
         col = library.vol2col(x[:, :5], draw.kernel, **draw.window)
         return [col, library.col2vol(col, x.shape[2:], **draw.window)]
 
-    yield "conv", lambda library: [library.conv(x, w, w.reshape(len(w), -1)[:, 0], **options)]
-    yield "conv_transpose", lambda library: [library.conv_transpose(dy, w, x.shape[2:], **options)]
-    yield "conv_grad", lambda library: library.conv_grad(x, w, dy, wrt=wrt, **options)
+    bordered = options | {"padding_mode": border}
+    yield "conv", lambda library: [library.conv(x, w, w.reshape(len(w), -1)[:, 0], **bordered)]
+    yield "conv_transpose", lambda library: [library.conv_transpose(dy, w, x.shape[2:], bias=slopes, **bordered)]
+    yield "conv_grad", lambda library: library.conv_grad(x, w, dy, wrt=wrt, **bordered)
+    yield "normalize", normalize
     yield "fused unit", unit
     yield "columns", columns
     yield "prelu", lambda library: [library.prelu(x, slopes), *library.prelu_grad(x, slopes, x[::-1])]

@@ -1,13 +1,14 @@
 """The C table gives the facade's bits, and makes its checks."""
 
 import ctypes as c
+import mmap
 import threading
 
 import numpy as np
 import pytest
 
 import convgrad
-from support import c_table, c_table_2, c_table_3
+from support import c_table
 from support.arrays import FLOAT_TYPES, LAYOUTS, Guarded, Storage, normals
 from support.c_calls import FAULTS, OPERATIONS, table_call
 from support.c_table import API, CANCELLED, OK, VALUE_ERROR, ints, sized, tensor, window
@@ -32,7 +33,7 @@ def test_the_context_and_the_strides_may_be_null(operation):
     for described in call.tensors.values():
         described.strides = None
         described.data, described.byte_offset = described.data - 40, 40
-    assert getattr(c_table_2.API, operation)(None, *call.arguments.values()) == OK
+    assert getattr(API, operation)(None, *call.arguments.values()) == OK
     assert call.matches_facade()
 
 
@@ -107,14 +108,40 @@ def test_a_null_argument_is_refused_unless_it_is_optional(operation):
             assert call.wrote_nothing()
 
 
+def before_a_guard_page(original, size):
+    """A copy of the struct's first `size` bytes, which it claims to have. Any access past them ends the process."""
+    pages = mmap.mmap(-1, 2 * mmap.PAGESIZE)
+    copy = type(original).from_buffer(pages, mmap.PAGESIZE - size)
+    c.memmove(c.addressof(copy), c.addressof(original), min(size, c.sizeof(original)))
+    copy.size = size
+    assert c.CDLL(None).mprotect(c.c_void_p(c.addressof(copy) + size), c.c_size_t(mmap.PAGESIZE), 0) == 0
+    return copy
+
+
 @every_operation
-@pytest.mark.parametrize("size", [0, 8, 4096])
-def test_a_struct_of_unknown_size_is_refused(operation, size):
+@pytest.mark.parametrize("difference", [-24, -16, -8, 8])
+def test_a_struct_of_another_size_is_refused_with_advice_to_recompile(operation, difference):
     call = table_call(operation)
-    assert getattr(c_table_2.API, operation)(c_table.Context(size=size), *call.arguments.values()) == VALUE_ERROR
-    call.arguments["options"].size = size
-    assert call.run() == VALUE_ERROR
-    assert f"options.size is {size}" in call.message
+    structs = {name: argument for name, argument in call.arguments.items() if hasattr(argument, "size")}
+    assert "options" in structs
+    for name, struct in structs.items():
+        size = max(c.sizeof(struct) + difference, 8)
+        call.arguments[name] = before_a_guard_page(struct, size)
+        assert call.run() == VALUE_ERROR
+        assert call.message.startswith(f"{name}.size is {size}; expected {c.sizeof(struct)}: recompile")
+        call.arguments[name] = struct
+    assert call.wrote_nothing()
+
+
+@every_operation
+def test_a_context_of_another_size_is_refused_and_told_why_if_it_has_the_room(operation):
+    call, message = table_call(operation), c_table.Context.message
+    for size in (8, message.offset + message.size - 8, message.offset + message.size, c.sizeof(c_table.Context) + 8):
+        context = before_a_guard_page(c_table.Context(), size)
+        assert getattr(API, operation)(context, *call.arguments.values()) == VALUE_ERROR
+        assert context.size == size
+        if size >= message.offset + message.size:
+            assert b"recompile" in context.message
     assert call.wrote_nothing()
 
 
@@ -189,8 +216,8 @@ def test_lent_threads_give_the_same_bits(operation, pool):
             helpers[-1].start() if pool == "prompt" else helpers[-1].run()
         return pool == "refusing"
 
-    context = sized(c_table_2.Context, threads=3, lend=c_table_2.Lend(lend))
-    assert getattr(c_table_2.API, operation)(c_table.Context.from_buffer(context), *call.arguments.values()) == OK
+    context = sized(c_table.Context, threads=3, lend=c_table.Lend(lend))
+    assert getattr(API, operation)(context, *call.arguments.values()) == OK
     assert call.matches_facade()
     for helper in helpers if pool in ("prompt", "late") else ():
         helper.run() if pool == "late" else helper.join()
@@ -202,22 +229,42 @@ def outline(*shape):
     return c_table.Tensor(None, ndim=len(shape), dtype=c_table.DType(2, 32, 1), shape=ints(*shape))
 
 
-def test_the_activation_of_version_2_overrides_the_flag():
+def test_the_activation_of_a_norm():
     call = table_call("normalize")
     x, scale, bias, z, y = (call.tensors[name].array for name in ("x", "scale", "bias", "z", "y"))
-    options = sized(c_table_2.UnitOptions, eps=1e-5, relu=0, slope=0.25, activation=4)
-    call.arguments["options"] = c_table.UnitOptions.from_buffer(options)
+    options = call.arguments["options"]
+    options.activation, options.slope = c_table.ACT_LEAKY_RELU, 0.25
     assert call.run() == OK
     expected, _ = convgrad.normalize(x, convgrad.GroupNorm(scale, bias, 3), z=z, act="leaky_relu", slope=0.25)
     assert np.array_equal(y, expected)
-    options.activation = 8
+    options.activation = 7
     assert call.run() == VALUE_ERROR
-    assert "activation is 8" in call.message
+    assert "activation is 7" in call.message
 
 
-def test_a_curve_needs_the_added_input_for_its_gradient():
+@pytest.mark.parametrize(("operation", "result"), [("conv", "y"), ("conv_transpose", "x")])
+def test_the_activation_of_a_convolution(operation, result):
+    call = table_call(operation)
+    options, sums = call.arguments["options"], call.expected[result]
+    options.activation, options.slope, options.accumulate = c_table.ACT_LEAKY_RELU, 0.25, 1
+    assert call.run() == VALUE_ERROR
+    assert call.wrote_nothing()
+    options.accumulate = 0
+    assert call.run() == OK
+    assert np.array_equal(call.tensors[result].array, np.where(sums > 0, sums, 0.25 * sums))
+
+
+def test_conv_grad_refuses_an_activation_that_it_would_ignore():
+    call = table_call("conv_grad")
+    call.arguments["options"].activation = c_table.ACT_RELU
+    assert call.run() == VALUE_ERROR
+    assert "expected none" in call.message
+    assert call.wrote_nothing()
+
+
+def test_a_smooth_activation_needs_the_added_input_for_its_gradient():
     call = table_call("normalize_grad")
-    call.arguments["options"] = c_table.UnitOptions.from_buffer(sized(c_table_2.UnitOptions, activation=5))
+    call.arguments["options"].activation = c_table.ACT_SILU
     assert call.run() == VALUE_ERROR
     assert "z is NULL" in call.message
     assert call.wrote_nothing()
@@ -250,10 +297,10 @@ def test_a_padding_mode():
         np.zeros((1, 1, 1, 7), np.float32),
     )
     wide = window(padding=2)
-    conv = sized(c_table_3.STRUCTS["convgrad_conv_options"], window=wide, groups=1, padding_mode=1)
-    columns = sized(c_table_3.STRUCTS["convgrad_columns_options"], window=wide, axes=1, padding_mode=4)
-    assert API.conv(None, tensor(x), tensor(w), None, tensor(y), c_table.ConvOptions.from_buffer(conv)) == OK
-    assert API.vol2col(None, tensor(x), ints(1), tensor(col), c_table.ColumnsOptions.from_buffer(columns)) == OK
+    conv = sized(c_table.ConvOptions, window=wide, groups=1, padding_mode=1)
+    columns = sized(c_table.ColumnsOptions, window=wide, axes=1, padding_mode=4)
+    assert API.conv(None, tensor(x), tensor(w), None, tensor(y), conv) == OK
+    assert API.vol2col(None, tensor(x), ints(1), tensor(col), columns) == OK
     assert (y.ravel().tolist(), col.ravel().tolist()) == ([3, 2, 1, 2, 3, 2, 1], [2, 3, 1, 2, 3, 1, 2])
     conv.padding_mode = 5
-    assert API.conv(None, tensor(x), tensor(w), None, tensor(y), c_table.ConvOptions.from_buffer(conv)) == VALUE_ERROR
+    assert API.conv(None, tensor(x), tensor(w), None, tensor(y), conv) == VALUE_ERROR

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import convgrad
-from support import c_table, c_table_2
+from support import c_table
 from support.accuracy import same_bits
 from support.arrays import FLOAT32, accumulation_type, normals
 from support.c_table import TYPE_ERROR, VALUE_ERROR, ints, sized, tensor, window
@@ -35,7 +35,7 @@ class TableCall:
 
     def run(self, **settings):
         self.context = sized(c_table.Context, **settings)
-        return getattr(c_table_2.API, self.operation)(self.context, *self.arguments.values())
+        return getattr(c_table.API, self.operation)(self.context, *self.arguments.values())
 
     @property
     def message(self):
@@ -135,7 +135,7 @@ def _unit(call, draw):
     }
     mask = state("mask", saved.mask)
     given |= {"z": None, "y": call.writes("y", y), "mask": mask} if forward else {"mask": mask, "dy": dy, "dz": None}
-    return given, {}, sized(c_table.UnitOptions, momentum=0.9, eps=1e-5, relu=1)
+    return given, {}, sized(c_table.UnitOptions, momentum=0.9, eps=1e-5, activation=c_table.ACT_RELU)
 
 
 def _normalize(call, draw):
@@ -154,8 +154,8 @@ def _normalize(call, draw):
         *gradients, dz = convgrad.normalize_grad(saved, dy)
         parts |= {name: call.writes(name, g) for name, g in zip(("dx", "dscale", "dbias"), gradients, strict=True)}
         given = {"z": None, "mask": state("mask", saved.mask), "dy": dy, "dz": call.writes("dz", dz)}
-    norm = sized(c_table_2.Norm, groups=3, **{name: c.pointer(part) for name, part in parts.items()})
-    return {"norm": norm} | given, {}, sized(c_table.UnitOptions, momentum=0.9, eps=1e-5, relu=1)
+    norm = sized(c_table.Norm, groups=3, **{name: c.pointer(part) for name, part in parts.items()})
+    return {"norm": norm} | given, {}, sized(c_table.UnitOptions, momentum=0.9, eps=1e-5, activation=c_table.ACT_RELU)
 
 
 OPERATIONS = {

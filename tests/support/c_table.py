@@ -1,4 +1,4 @@
-"""A client of version 1 of the C interface. It is written out by hand, and must never follow a change in the header."""
+"""convgrad.h in ctypes, for calling the C table from tests. test_layout.py checks it against the header."""
 
 import ctypes as c
 
@@ -11,9 +11,12 @@ OK, VALUE_ERROR, TYPE_ERROR, INDEX_ERROR, MEMORY_ERROR, CANCELLED = range(6)
 CPU, CUDA, CUDA_HOST = 1, 2, 3
 TYPE_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 BFLOAT = 4
+ACT_NONE, ACT_RELU, ACT_RELU6, ACT_LEAKY_RELU, ACT_SILU, ACT_HARDSWISH, ACT_GELU = range(7)
 
 Ints = c.POINTER(c.c_int64)
 Poll = c.CFUNCTYPE(c.c_int, c.c_void_p)
+Task = c.CFUNCTYPE(None, c.c_void_p)
+Lend = c.CFUNCTYPE(c.c_int, c.c_void_p, Task, c.c_void_p)
 STRUCTS = {}
 
 
@@ -37,6 +40,8 @@ Context = struct(
     poll=Poll,
     poll_argument=c.c_void_p,
     message=c.c_char * 512,
+    lend=Lend,
+    lend_argument=c.c_void_p,
 )
 Device = struct("convgrad_device", device_type=c.c_int32, device_id=c.c_int32)
 DType = struct("convgrad_dtype", code=c.c_uint8, bits=c.c_uint8, lanes=c.c_uint16)
@@ -60,9 +65,15 @@ ConvOptions = struct(
     window=Window,
     groups=c.c_int64,
     **each(c.c_int32, "layout algorithm accumulate"),
+    **each(c.c_int64, "padding_mode activation"),
+    slope=c.c_double,
 )
 ColumnsOptions = struct(
-    "convgrad_columns_options", size=c.c_size_t, window=Window, **each(c.c_int32, "axes layout accumulate")
+    "convgrad_columns_options",
+    size=c.c_size_t,
+    window=Window,
+    **each(c.c_int32, "axes layout accumulate"),
+    padding_mode=c.c_int64,
 )
 SliceOptions = struct("convgrad_slice_options", size=c.c_size_t, start=Ints, step=Ints, accumulate=c.c_int32)
 PreluOptions = struct("convgrad_prelu_options", size=c.c_size_t, **each(c.c_int32, "mode layout accumulate"))
@@ -71,13 +82,20 @@ Branch = struct(
     size=c.c_size_t,
     window=Window,
     groups=c.c_int64,
-    **each(TensorPointer, "x w scale bias running_mean running_var conv mean invstd dx dw dscale dbias"),
+    **each(TensorPointer, "x w scale bias running_mean running_var conv mean invstd dx dw dscale dbias added"),
+)
+Norm = struct(
+    "convgrad_norm",
+    size=c.c_size_t,
+    groups=c.c_int64,
+    **each(TensorPointer, "x scale bias running_mean running_var mean invstd dx dscale dbias"),
 )
 UnitOptions = struct(
     "convgrad_unit_options",
     size=c.c_size_t,
     **each(c.c_double, "momentum eps"),
-    **each(c.c_int32, "mode relu layout algorithm accumulate"),
+    **each(c.c_int64, "mode layout algorithm accumulate activation"),
+    slope=c.c_double,
 )
 
 
@@ -104,6 +122,8 @@ Api = struct(
     vol2col_shape=function(Tensor, c.c_int64, ColumnsOptions, Shape),
     col2vol_shape=function(Tensor, c.c_int64, ColumnsOptions, Shape),
     describe_buffer=c.CFUNCTYPE(c.c_int, c.POINTER(Context), c.c_void_p, c.c_int, c.POINTER(Buffer)),
+    normalize=function(Norm, *[Tensor] * 3, UnitOptions),
+    normalize_grad=function(Norm, *[Tensor] * 4, UnitOptions),
 )
 
 capsule_pointer = c.PYFUNCTYPE(c.c_void_p, c.py_object, c.c_char_p)(("PyCapsule_GetPointer", c.pythonapi))

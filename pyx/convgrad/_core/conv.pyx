@@ -110,7 +110,7 @@ cdef void check_conv(
     cdef Operand* result = take(&call, "out", target, WRITE)
     cdef convgrad_conv_options options = read_options(verdict, given)
     if options.accumulate and options.activation != CONVGRAD_ACT_NONE:
-        refuse(verdict, CONVGRAD_VALUE_ERROR, "accumulate is set together with an activation; expected only one of them")
+        refuse(verdict, CONVGRAD_VALUE_ERROR, "accumulate is set together with an activation; expected only one")
     if transposed:
         resolve_transposed(verdict, image, filters, size, result, &options, &frame, &problem.geometry)
     else:

@@ -9,7 +9,15 @@ from convgrad._bind import conv as binding
 from convgrad.ops import _complex
 from convgrad.ops._arrays import common_type, convert, is_float, read_array
 from convgrad.ops._memory import allocate, memory_order
-from convgrad.ops._options import count_spatial_axes, is_sequence, read_choice, read_conv_options, read_float, read_lengths, read_shape
+from convgrad.ops._options import (
+    count_spatial_axes,
+    is_sequence,
+    read_choice,
+    read_conv_options,
+    read_float,
+    read_lengths,
+    read_shape,
+)
 from convgrad.ops._results import Gradients, read_accumulate, read_out
 from convgrad.ops._types import Array, ArrayInput, ConvKeywords, DType, Ints, Names, Outs, Padding, Shape
 

@@ -280,7 +280,9 @@ def _read_batch_norm(owner: str, branch: Branch, bn: BatchNorm, mode: str) -> No
 
 
 def _expect_state(state: Any, branches: int, options: NormOptions) -> None:
-    names = [name for group in _STATE_NAMES[:branches] for name in group] + (["mask"] if options.activation.saves_mask else [])
+    names = [name for group in _STATE_NAMES[:branches] for name in group] + (
+        ["mask"] if options.activation.saves_mask else []
+    )
     if not isinstance(state, Mapping):
         raise TypeError(f"state is of type {type(state).__name__}; expected a dict of the arrays {names}")
     if set(state) != set(names):

@@ -1,6 +1,7 @@
 """Every variant of every algorithm, forced onto whatever it accepts. A new one is tested without a change here."""
 
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -12,8 +13,9 @@ from convgrad._cpu.conv import chooser
 from convgrad.ops.explain import _plans
 from support.arrays import FLOAT32, FLOAT_TYPES, LAYOUTS, normals
 from support.conv_trial import ConvTrial, images_in
-from support.layers import BORDERS, MEDIUM_LAYERS, PARTED_LAYERS, SCHEME_LAYERS
+from support.layers import BORDERS, FOURIER_LAYERS, MEDIUM_LAYERS, PARTED_LAYERS, SCHEME_LAYERS
 from support.machine import forcing
+from support.reference import per_channel
 from support.strategies import layers, seeds
 from support.unit_trial import UnitTrial
 from support.unit_trial import images_in as unit_images_in
@@ -34,6 +36,12 @@ def suits(variant, layer):
 
 
 PAIRS = [(variant, name) for variant in chooser.variants() for name in LAYERS if suits(variant, LAYERS[name])]
+
+
+def typical_trial(layer, dtype, order, accumulate):
+    """The first draw for which the exact results, rounded once, keep to the bounds. A lone 16-bit sum may not."""
+    trials = (ConvTrial(layer, dtype, normals, images_in(order), accumulate=accumulate, seed=seed) for seed in range(9))
+    return next(trial for trial in trials if trial.layer.w[0] > 2 or trial.expected["dbias"].is_typical(dtype))
 
 
 def verify_forced(variant, trial, thread_counts):
@@ -57,7 +65,7 @@ def test_every_variant_accepts_several_layers():
 @pytest.mark.parametrize(("turn", "variant", "name"), [(turn, *pair) for turn, pair in enumerate(PAIRS)], ids=str)
 def test_medium_layers(turn, variant, name):
     dtype, order = FLOAT_TYPES[turn // 2 % 4], LAYOUTS[turn % 2]
-    trial = ConvTrial(LAYERS[name], dtype, normals, images_in(order), accumulate=turn % 3 == 0)
+    trial = typical_trial(LAYERS[name], dtype, order, accumulate=turn % 3 == 0)
     assert verify_forced(variant, trial, (1, 3))
 
 
@@ -79,7 +87,7 @@ def test_every_variant_accepts_a_layer_with_a_border():
 @pytest.mark.parametrize(("turn", "variant", "name"), BORDERED, ids=str)
 def test_medium_layers_with_a_border(turn, variant, name):
     dtype, order = FLOAT_TYPES[turn // 12 % 4], LAYOUTS[turn % 5 % 2]
-    trial = ConvTrial(with_border(turn, name), dtype, normals, images_in(order), accumulate=turn % 7 < 2)
+    trial = typical_trial(with_border(turn, name), dtype, order, accumulate=turn % 7 < 2)
     assert verify_forced(variant, trial, (1, 3))
 
 
@@ -98,6 +106,43 @@ def test_the_fused_unit(variant, mode):
     with forcing(variant):
         UnitTrial(LAYERS[name], FLOAT32, mode, "added", unit_images_in(LAYOUTS[0])).verify("auto", thread_counts=(1, 3))
     assert chooser.last_run()["image"] == variant
+
+
+@pytest.mark.parametrize("order", LAYOUTS)
+@pytest.mark.parametrize(("variant", "name"), PAIRS[::5], ids=str)
+def test_a_bias_and_an_activation(variant, name, order):
+    layer = LAYERS[name]
+    trial = ConvTrial(layer, FLOAT32, normals, images_in(order))
+    with forcing(variant):
+        sums = convgrad.conv(trial.x, trial.w, **layer.options)
+        y = convgrad.conv(trial.x, trial.w, trial.bias, act="relu", **layer.options)
+    assert np.array_equal(y, np.maximum(sums + per_channel(trial.bias, sums.ndim).astype(FLOAT32), 0))
+
+
+def test_the_choice_does_not_depend_on_the_order_of_the_algorithms():
+    def all_plans():
+        return [_plans(layer.x, layer.w, **layer.options) for layer in (LAYERS | FOURIER_LAYERS).values()]
+
+    usual = all_plans()
+    assert {plan["algorithm"].split()[0] for plans in usual for plan in plans} >= {"depthwise", "fourier", "winograd"}
+    try:
+        for folders in permutations(chooser.FOLDERS):
+            chooser.load(folders)
+            assert all_plans() == usual, folders
+    finally:
+        chooser.load(chooser.FOLDERS)
+
+
+@pytest.mark.parametrize("folder", sorted(set(chooser.FOLDERS) - {"direct"}))
+def test_an_algorithm_that_does_not_win_changes_no_choice(folder):
+    usual = {name: _plans(layer.x, layer.w, **layer.options) for name, layer in (LAYERS | FOURIER_LAYERS).items()}
+    try:
+        chooser.load([other for other in chooser.FOLDERS if other != folder])
+        for name, layer in (LAYERS | FOURIER_LAYERS).items():
+            if not any(plan["algorithm"].startswith(folder) for plan in usual[name]):
+                assert _plans(layer.x, layer.w, **layer.options) == usual[name], name
+    finally:
+        chooser.load(chooser.FOLDERS)
 
 
 def test_direct_is_never_forced_off_the_plain_sum():

@@ -122,12 +122,13 @@ cdef void add_along(const Worker* worker, int axis, const Box* box, Strided sour
     # Adds each position of a block, `source`, to the owned pixel that it repeats. `target` points at the first of those
     # pixels. It goes run by run along this axis and, recursively, along the later ones; `count` is that of the runs.
     cdef const Box* owned = &worker.border.owned
+    cdef const Border* border = worker.plan.job.output.border
     cdef Strided positions = source, pixels = target
     cdef CellRun run
     cdef int64_t done = 0
     cdef int64_t first
     while done < box.count[axis]:
-        run = cell_run_at(worker.plan.job.output.border, axis - DEPTH, box.start[axis] + done, 1, box.count[axis] - done)
+        run = cell_run_at(border, axis - DEPTH, box.start[axis] + done, 1, box.count[axis] - done)
         first, done = done, done + run.count
         first += keep_within(&run, owned.start[axis], owned.start[axis] + owned.count[axis])
         if not run.count:

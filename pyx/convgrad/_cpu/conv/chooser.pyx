@@ -1,8 +1,8 @@
 """Gives each pass to an algorithm. This is the only place where one is compared with another.
 
-The plain sum with the fewest estimated cycles is the default. A transform replaces it if that sum would take longer than
-the transform's break-even point, and among those that qualify, again the fewest cycles win. A tie goes to the first name
-in the alphabet, so the order of FOLDERS never matters.
+The plain sum with the fewest estimated cycles is the default. A transform replaces it if that sum would take longer
+than the transform's break-even point, and among those that qualify, again the fewest cycles win. A tie goes to the
+first name in the alphabet, so the order of FOLDERS never matters.
 """
 
 from cpython.pycapsule cimport PyCapsule_GetPointer

@@ -135,7 +135,8 @@ cdef void store_sums(Worker* worker, const Box* box, int64_t split) noexcept nog
     if plan.sums.is_long:
         round_totals(plan, <double*>(worker.local + plan.sums.totals_at), sums.data)
 
-    cdef Strided target = job.dw if skips_partials(plan) else real_array(plan.simd, partial_dw(plan, worker.shared, split))
+    cdef bint is_final = skips_partials(plan)
+    cdef Strided target = job.dw if is_final else real_array(plan.simd, partial_dw(plan, worker.shared, split))
     target.step[WIDTH] = target.itemsize  # as in the sums, this axis counts rows
     target.step[OUT] = target.itemsize * job.geometry.in_channels * plan.taps
     target.step[GROUP] = target.step[OUT] * job.geometry.out_channels
@@ -146,7 +147,7 @@ cdef void store_sums(Worker* worker, const Box* box, int64_t split) noexcept nog
         require(job.geometry.in_channels == 1)
         chunk.count[OUT], chunk.count[WIDTH] = job.geometry.out_channels, plan.taps
     target = array_at(&target, chunk.start)
-    move(plan.simd, &target, &sums, chunk.count, UNPACK, ADD if job.accumulate and skips_partials(plan) else WRITE)
+    move(plan.simd, &target, &sums, chunk.count, UNPACK, ADD if job.accumulate and is_final else WRITE)
 
     # Such a sum may multiply a NaN or Inf by padding, and so spread it to taps that never met it.
     if plan.algorithm.accuracy == PLAIN_SUM and not plan.simd.all_finite(sums.data, accumulators(plan)):

@@ -62,7 +62,8 @@ cdef struct Algorithm:
     Pattern tolerates  # the most demanding that changes neither its estimates nor its plans
     size_t state_bytes  # that it uses of Plan.state
 
-    # Whether the variant can compute the pass at all, however slowly. This and `estimate` may use Plan.state as scratch.
+    # Whether the variant can compute the pass at all, however slowly. This and `estimate` may use Plan.state as
+    # scratch.
     bint (*accepts)(Plan* plan, int variant) noexcept nogil
     # Fills in the entries of the variants that it offers for the pass. All come set to infinity.
     void (*estimate)(Plan* plan, Estimate* estimates) noexcept nogil

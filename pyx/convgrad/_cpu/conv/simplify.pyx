@@ -44,8 +44,8 @@ cdef bint trim_filter(Job* job) noexcept nogil:
     for axis in range(3):
         kept[axis] = without_idle_taps(&axes[axis])
         kept_share *= <double>kept[axis].kernel / axes[axis].kernel
-    # What is left of dw is written in scattered pieces, which few pixels do not pay for. dx is decided alike, so that it
-    # is the same with and without dw. The costs are per weight, in pixels.
+    # What is left of dw is written in scattered pieces, which few pixels do not pay for. dx is decided alike, so that
+    # it is the same with and without dw. The costs are per weight, in pixels.
     cdef double pixels = <double>job.geometry.batch * axes[0].output * axes[1].output * axes[2].output
     cdef double scattering = get_tuning().scattering_pixels if job.backward else 0
     cdef double trimmed_cost = kept_share * (pixels + scattering)

@@ -62,7 +62,7 @@ cdef void clear_unread(const Simd* simd, const Geometry* geometry, const Box* bo
         conv, part, start = &geometry.axis[axis], box[0], box.start[DEPTH + axis]
         part.count[DEPTH + axis] = 1
         for pixel in range(start if has_gaps(conv) else max(start, pixels_reached(conv)),
-                          start + box.count[DEPTH + axis]):
+                           start + box.count[DEPTH + axis]):
             if is_unread(conv, pixel):
                 plane.data = block.data + (pixel - start) * block.step[DEPTH + axis]
                 move(simd, &zeros, &plane, part.count, PACK, WRITE)

@@ -3,7 +3,7 @@
     inference    the convolution's epilogue does all the rest
     training     its epilogue takes the statistics, and one more pass normalises, adds, activates and writes the mask
     frozen       as in training, but with the running statistics
-    backward     one pass takes the norm's sums; the gradient of each convolution's output is then formed as it is packed
+    backward     one pass takes the norm's sums; each convolution's dy is then formed as it is packed
 """
 
 from libc.stdint cimport int64_t

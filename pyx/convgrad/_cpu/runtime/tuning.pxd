@@ -1,5 +1,6 @@
 # The numbers that suit a processor, with their units; tuning.py has the values, which were found by measurement. They
-# shape blocks and choose among algorithms, and so may change the last bits of a result, but no error bound rests on them.
+# shape blocks and choose among algorithms, and so may change the last bits of a result, but no error bound rests on
+# them.
 #
 # A name that ends in _l1, _l2 or _l3 is a share of that cache, and one that ends in _speed is a share of the FMA peak.
 from libc.stdint cimport int64_t

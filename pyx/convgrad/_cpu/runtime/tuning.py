@@ -68,8 +68,8 @@ USUAL = {
     "signal_speed": 0.5,
 }
 
-# Best first. A row has the name of a header, kernels/isa_<name>.h; the name of the one that gives it its SIMD kernels, which
-# is another if it only adds a bfloat16 microkernel; and the numbers that differ from the usual.
+# Best first. A row has the name of a header, kernels/isa_<name>.h; the name of the one that gives it its SIMD kernels,
+# which is another if it only adds a bfloat16 microkernel; and the numbers that differ from the usual.
 PROCESSORS: dict[str, tuple[str, dict[str, float]]] = {
     "avx512_bf16": ("avx512", {}),
     # Measured on Ice Lake, which does better with plain prefetches, and with more of L2 left for the next block.

@@ -54,7 +54,8 @@ cdef void estimate(Plan* plan, Estimate* estimates) noexcept nogil:
     cdef double taps_with_start = taps + tuning.stencil_start_taps
     cdef double channel_utilization = lane_utilization(shape.groups, lanes)
     cdef double channel_cost = taps_with_start / channel_utilization
-    cdef double row_cost = taps_with_start / lane_utilization(width, lanes) * (1 + tuning.stencil_start_rows / positions)
+    cdef double row_cost = taps_with_start / lane_utilization(width, lanes)
+    row_cost *= 1 + tuning.stencil_start_rows / positions
     cdef double transposing = tuning.depthwise_transposing_taps * (1 + phases_of(shape)) / channel_utilization
     if is_planar(&source.array):
         channel_cost += transposing
@@ -62,12 +63,13 @@ cdef void estimate(Plan* plan, Estimate* estimates) noexcept nogil:
         row_cost += 2 * transposing  # which is slower in this direction
 
     # The products at the stencil's speed, with three corrections. Row lanes may save some of the cost above. On a short
-    # row a weight serves few positions. And an Estimate leaves out the start of a sum, which is unusually cheap here, so
-    # the stencil is credited with the share of the time that it has at so few taps.
+    # row a weight serves few positions. And an Estimate leaves out the start of a sum, which is unusually cheap here,
+    # so the stencil is credited with the share of the time that it has at so few taps.
     cdef double correction = min(row_cost / channel_cost, 1) * (1 + 1.0 / width) * taps / taps_with_start
     cdef double peak_cycles = output_pixels(plan) * plan.taps * shape.out_channels / (FMAS_PER_CYCLE * lanes)
     cdef double cycles = peak_cycles * correction / tuning.stencil_speed
-    estimates[<int>(ROW_LANES if row_cost < channel_cost or shape.groups == 1 else CHANNEL_LANES)] = Estimate(cycles, cycles)
+    cdef int variant = ROW_LANES if row_cost < channel_cost or shape.groups == 1 else CHANNEL_LANES
+    estimates[variant] = Estimate(cycles, cycles)
 
 
 cdef const char* variants[3]

@@ -67,8 +67,9 @@ cdef void queue_prefetches(Worker* worker, const Box* box) noexcept nogil:
     if plan.writes_image and plan.mode != STREAM:
         prefetch_output(&worker.block_prefetch, &plan.job.output, &worker.next)
     cdef int lane_axis = WIDTH if by_rows(plan) else GROUP
-    spread_prefetches(&worker.block_prefetch, <double>pixels_of(box.count) * box.count[GROUP] * plan.job.geometry.out_channels
-         / box.count[lane_axis] * ceil_div(box.count[lane_axis], plan.simd.lanes))
+    cdef double outputs = <double>pixels_of(box.count) * box.count[GROUP] * plan.job.geometry.out_channels
+    spread_prefetches(&worker.block_prefetch,
+                      outputs / box.count[lane_axis] * ceil_div(box.count[lane_axis], plan.simd.lanes))
     if reads_ahead(worker) and not read_flag(&has_read_ahead):
         raise_flag(&has_read_ahead)
 

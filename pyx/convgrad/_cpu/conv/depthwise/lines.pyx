@@ -1,7 +1,7 @@
 """Slides the stencil over the lines of one phase of a block.
 
-The kernel takes its taps in runs. Within a run, tap t + 1 reads what tap t will read at the next position, so each vector
-is loaded once for the whole run. At stride 2, five taps make two runs:
+The kernel takes its taps in runs. Within a run, each tap reads what the one before it will read at the next position, so each
+vector is loaded once for the whole run. At stride 2, five taps make two runs:
 
     source       0  1  2  3  4  5  6
     position 0   a  b  c  d  e                 runs: a c e, and b d
@@ -143,7 +143,8 @@ cdef void slide_line(Worker* worker, const PhaseWalk* walk, const int64_t* start
     for out_channel in range(plan.job.geometry.out_channels):
         stencil = walk.stencil
         weight = out_channel * depthwise.filter.step[OUT] + start[GROUP] * depthwise.filter.step[GROUP]
-        stencil.weights, stencil.sums = worker.local + depthwise.weights_at + weight, worker.local + plan.sums.at + weight
+        stencil.weights = worker.local + depthwise.weights_at + weight
+        stencil.sums = worker.local + plan.sums.at + weight
         stencil.pack = walk.source.data + offset_of(&walk.source, start)
         stencil.x = walk.x.data + offset_of(&walk.x, start) if walk.x.data else NULL
         stencil.out = walk.out.data + offset_of(&walk.out, start) if walk.out.data else NULL

@@ -73,7 +73,8 @@ cdef void choose_store(Plan* plan) noexcept nogil:
 cdef bint can_skip_pack(const Plan* plan) noexcept nogil:
     # Without a pack the ends of a row go one pixel at a time, which only a narrow border can afford.
     cdef const Axis* across = &plan.job.geometry.axis[2]
-    cdef bint has_short_ends = across.kernel <= FEW_TAPS * across.stride or LONG_ROW_KERNELS * across.kernel < across.input
+    cdef bint has_short_ends = (across.kernel <= FEW_TAPS * across.stride
+                                or LONG_ROW_KERNELS * across.kernel < across.input)
     cdef bint stays_inside = plan.simd.stencil_masks or plan.job.geometry.groups % plan.simd.lanes == 0
     return (not by_rows(plan) and can_read_in_place(plan, plan.source) and is_in_lane_order(plan, &plan.source.array)
             and stays_inside and has_short_ends)
@@ -148,7 +149,7 @@ cdef void divide_dw(Plan* plan, int64_t threads, int64_t group_unit) noexcept no
     while pixels_of(plan.blocks.extent) > MAX_BLOCK_TERMS * max(lanes // 2, 1):  # rows may fill only half
         divide_blocks(&plan.blocks, &plan.footprint, BLOCK_DIVISOR)
     split_sum(plan, <double>pixels_of(plan.blocks.size) / (ROW_VECTORS_PER_TERM * lanes if by_rows(plan) else 1),
-            ceil_div(plan.job.geometry.groups, group_unit))
+              ceil_div(plan.job.geometry.groups, group_unit))
     if by_rows(plan):
         # These read across a plane's edge, so whether a sum is finite depends on the chunk. So that the bits do not
         # follow the team, the chunks are those for the largest team that the pass could use.
@@ -170,7 +171,7 @@ cdef void place_buffers(Plan* plan) noexcept nogil:
         plan.pack.layout = plan.source.array
     else:
         plan.pack_at = add_buffer(&plan.local_bytes,
-                             lay_out_pack(&plan.pack, &plan.block, order, extent, plan.simd.lanes) + CACHE_LINE)
+                                  lay_out_pack(&plan.pack, &plan.block, order, extent, plan.simd.lanes) + CACHE_LINE)
     extent[CHANNEL] = plan.outs
     plan.block_bytes = lay_out(&plan.block, order, extent, 1 if by_rows(plan) else plan.simd.lanes)
     plan.block_at = add_buffer(&plan.local_bytes, plan.block_bytes)
@@ -221,5 +222,6 @@ cdef void plan_depthwise(Plan* plan, int64_t threads) noexcept nogil:
         choose_store(plan)
     lay_out_weights(plan)
     plan.panel = band_size(plan, group_unit)
-    depthwise.tap_ranges_at = add_buffer(&plan.local_bytes, (axes[0].kernel + axes[1].kernel + axes[2].kernel) * sizeof(TapRange))
+    cdef int64_t axis_taps = axes[0].kernel + axes[1].kernel + axes[2].kernel
+    depthwise.tap_ranges_at = add_buffer(&plan.local_bytes, axis_taps * sizeof(TapRange))
     depthwise.runs_at = add_buffer(&plan.local_bytes, 2 * plan.taps * sizeof(Run))

@@ -1,8 +1,8 @@
 """The microkernel for VDPBF16PS, which adds two products of bfloat16 to each float32 lane.
 
-Element i of the summed axis is paired with element i + ceil(length / 2), and one that has no partner with 0. Both halves
-are packed as float32, as for any microkernel, and then joined in place. So a pair takes the room of one real, and every
-layout and table stays as it is. For five input channels:
+Element i of the summed axis is paired with element i + ceil(length / 2), and one that has no partner with 0. Both
+halves are packed as float32, as for any microkernel, and then joined in place. So a pair takes the room of one real,
+and every layout and table stays as it is. For five input channels:
 
     first half     c0       c1       c2
     second half    c3       c4       0

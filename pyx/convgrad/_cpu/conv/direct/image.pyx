@@ -61,8 +61,9 @@ cdef void pack_filter_part(const Plan* plan, int64_t part, char* shared, char* l
 
 
 cdef void pack_direct_filter(const Plan* plan, Team* team) noexcept nogil:
+    cdef int64_t panels = plan.group_chunks * ceil_div(plan.outs, plan.panel)
     if not plan.for_dw:
-        pack_filter(plan, team, pack_filter_part, plan.group_chunks * ceil_div(plan.outs, plan.panel) * pack_count(plan))
+        pack_filter(plan, team, pack_filter_part, panels * pack_count(plan))
 
 
 cdef void queue_prefetches(Worker* worker, const Box* box, const Box* read, int64_t pack) noexcept nogil:

@@ -307,7 +307,8 @@ cdef inline Strided sums_of_phase(const Worker* worker, int64_t index) noexcept 
 cdef void add_phase(Worker* worker, const PackedPhase* packed) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef const Direct* direct = direct_of(plan)
-    cdef Strided sums = block_sums(worker, packed.block) if direct.writes_in_place else sums_of_phase(worker, packed.index)
+    cdef Strided sums = (block_sums(worker, packed.block) if direct.writes_in_place
+                         else sums_of_phase(worker, packed.index))
     cdef Gemm gemm = gemm_of(worker, &direct.gemm)
     cdef int64_t taps = list_taps(<Term*>(worker.local + direct.gemm.taps_at), &plan.pack, packed.block, &packed.phase,
                                   &direct.filter)

@@ -64,7 +64,8 @@ cdef bint has_aligned_vectors(const Plan* plan, const Strided* array) noexcept n
 
 
 cdef bint can_write_in_place(const Plan* plan) noexcept nogil:
-    # The microkernel then stores straight into the output. It has to finish each sum in one run, and to reach each pixel.
+    # The microkernel then stores straight into the output. It has to finish each sum in one run, and to reach each
+    # pixel.
     cdef const Direct* direct = direct_of(plan)
     cdef const Output* output = &plan.job.output
     cdef bint is_one_run = plan.ins <= direct.gemm.pack_ins and direct.gemm.pack_ins * plan.taps <= MAX_RUN_TERMS

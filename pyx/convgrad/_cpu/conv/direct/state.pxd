@@ -72,8 +72,8 @@ cdef struct GemmConfig:
     # Fills a pack for a box of the first slice. `buffer` has room for `kr` packs, and `states` has as many entries.
     void (*pack_image)(const Plan* plan, const Pack* pack, const Source* source, const Box* box, char* buffer,
                        PackState* states) noexcept nogil
-    # Packs a box of the first slice of the filter. Its place in `packed` is `runs` stretches without a gap, one for each
-    # output channel if there are several. `spare` has room for `kr - 1` such boxes.
+    # Packs a box of the first slice of the filter. Its place in `packed` is `runs` stretches without a gap, one for
+    # each output channel if there are several. `spare` has room for `kr - 1` such boxes.
     void (*pack_weights)(const Plan* plan, const Box* box, const Strided* packed, int64_t runs,
                          char* spare) noexcept nogil
 

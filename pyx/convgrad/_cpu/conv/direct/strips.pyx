@@ -57,7 +57,8 @@ cdef double choose_strips(const Plan* plan, int* strip_axes) noexcept nogil:
     # The images in a block, if two threads share the batch.
     cdef double images = max(1.0, min(plan.job.geometry.batch / 2.0,
                                       tuning.strip_block_pixels / (lengths[0] * lengths[1] * lengths[2])))
-    # A short GEMM runs as if it had so many more rows, and a narrow one as if it had two more vectors for each of those.
+    # A short GEMM runs as if it had so many more rows, and a narrow one as if it had two more vectors for each of
+    # those.
     cdef double idle_rows = tuning.strip_rows * (1 + 2 / vectors)
     for subset in range(1, AXIS_SUBSETS):
         share, rows = 1, images

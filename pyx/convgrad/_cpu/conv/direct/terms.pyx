@@ -44,6 +44,7 @@ cdef void add_terms(Worker* worker, const PackedPhase* packed, Gemm* gemm, int64
     # its operands and rows.
     cdef const Plan* plan = worker.plan
     cdef const Direct* direct = direct_of(plan)
+    cdef const Term* tap_table = <Term*>(worker.local + direct.gemm.taps_at)
     cdef int64_t terms = taps * packed.read.count[CHANNEL]
     cdef int64_t run_terms = balanced_size(terms, MAX_RUN_TERMS, 1)
     cdef int64_t first = 0
@@ -52,7 +53,7 @@ cdef void add_terms(Worker* worker, const PackedPhase* packed, Gemm* gemm, int64
     while first < terms and (first == 0 or keep_going(worker.team, worker.thread)):
         gemm.count = min(run_terms, terms - first)
         gemm.mode = plan.mode if direct.writes_in_place else WRITE if starts_sums and first == 0 else ADD
-        list_terms(<Term*>gemm.terms, first, gemm.count, <Term*>(worker.local + direct.gemm.taps_at), taps, channel_step)
+        list_terms(<Term*>gemm.terms, first, gemm.count, tap_table, taps, channel_step)
         product(worker, gemm, sums, phase)
         first += gemm.count
         if plan.sums.is_long and first < terms and first % (run_terms * RUNS_PER_FLUSH) == 0:
