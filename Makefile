@@ -138,7 +138,7 @@ gpu-check:
 	$(PYTHON) tools/gpu_check.py $(if $(STEPS),--steps=$(STEPS)) $(if $(LOGS),--logs="$(LOGS)") $(ARGS)
 
 gpu-model: $(call groups,test emulated) build
-	$(EMULATE) $(BIN)/python -m benchmarks.gpu.model $(ARGS)
+	$(EMULATE) $(BIN)/python -m benchmarks.suites.gpu_model $(ARGS)
 
 test-install:
 	PYTHON=$(PYTHON) tools/test_install.sh
@@ -175,34 +175,34 @@ sanitize sanitize-kernels: $(call groups,build test)
 		$(SUBSET) $(ARGS)
 
 bench: $(call groups,peers) build
-	$(BIN)/python -m benchmarks.cpu $(ARGS)
+	$(BIN)/python -m benchmarks $(ARGS)
 
 bench-jobs: $(call groups,peers) build
-	$(BIN)/python -m benchmarks.cpu.jobs $(ARGS)
+	$(BIN)/python -m benchmarks.suites.jobs $(ARGS)
 
 bench-filters: $(call groups,filters) build
-	$(BIN)/python -m benchmarks.cpu.filters $(ARGS)
+	$(BIN)/python -m benchmarks.suites.filters $(ARGS)
 
 bench-torch: $(call groups,pretrained) build
-	$(BIN)/python -m benchmarks.adapters.steps $(ARGS)
+	$(BIN)/python -m benchmarks.suites.torch_steps $(ARGS)
 
 bench-norms: $(call groups,adapters) build
-	$(BIN)/python -m benchmarks.adapters.norms $(ARGS)
+	$(BIN)/python -m benchmarks.suites.norms $(ARGS)
 
 bench-jax: $(call groups,adapters) build
-	$(BIN)/python -m benchmarks.adapters.flax_steps $(ARGS)
+	$(BIN)/python -m benchmarks.suites.jax_steps $(ARGS)
 
 bench-dask: $(call groups,adapters) build
-	$(BIN)/python -m benchmarks.adapters.chunks $(ARGS)
+	$(BIN)/python -m benchmarks.suites.dask_chunks $(ARGS)
 
 bench-locality: $(call groups,pretrained) build
-	$(BIN)/python -m benchmarks.cpu.locality $(ARGS)
+	$(BIN)/python -m benchmarks.suites.locality $(ARGS)
 
 bench-survey: $(call groups,adapters) build
-	$(BIN)/python -m benchmarks.cpu.survey $(ARGS)
+	$(BIN)/python -m benchmarks.suites.survey $(ARGS)
 
 fine-tune: $(call groups,pretrained) build
-	$(BIN)/python -m benchmarks.adapters.fine_tune $(ARGS)
+	$(BIN)/python -m benchmarks.suites.fine_tune $(ARGS)
 
 docs: $(call groups,adapters docs) build
 	$(BIN)/pdoc --docformat numpy --no-show-source --output-directory build/docs convgrad convgrad.ndimage convgrad.torch convgrad.jax convgrad.dask

@@ -9,9 +9,9 @@ import numpy as np
 
 import convgrad
 from benchmarks.contenders import EPSILON, MOMENTUM, Form, Forms
-from benchmarks.workloads.cases import Case
 from benchmarks.workloads.layers import Columns, Conv, Prelu, Slice, Unit
 from benchmarks.workloads.operands import Array, Operands
+from benchmarks.workloads.problems import Case
 
 
 def start(threads: int) -> str:

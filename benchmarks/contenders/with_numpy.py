@@ -8,9 +8,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from benchmarks.contenders import Form, Forms
 from benchmarks.contenders.taps import tap_indices
-from benchmarks.workloads.cases import Case
 from benchmarks.workloads.layers import Columns, Conv, Prelu, Slice
 from benchmarks.workloads.operands import Array, Operands
+from benchmarks.workloads.problems import Case
 
 
 def start(threads: int) -> str:

@@ -8,9 +8,9 @@ from paddle.nn import functional
 
 from benchmarks.contenders import EPSILON, MOMENTUM, Form, Forms
 from benchmarks.contenders.taps import tap_indices
-from benchmarks.workloads.cases import Case
 from benchmarks.workloads.layers import Columns, Conv, Prelu, Slice, Unit
 from benchmarks.workloads.operands import Operands
+from benchmarks.workloads.problems import Case
 
 Tensor = Any
 KERNELS: Any = paddle._C_ops  # the gradient kernels with no autograd around them

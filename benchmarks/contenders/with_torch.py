@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from benchmarks.contenders import EPSILON, MOMENTUM, Form, Forms
 from benchmarks.contenders.taps import tap_indices
-from benchmarks.workloads.cases import Case
 from benchmarks.workloads.layers import Columns, Conv, Prelu, Slice, Unit
 from benchmarks.workloads.operands import Array, Operands
+from benchmarks.workloads.problems import Case
 
 Transform = Callable[[Callable[..., Tensor]], Callable[..., Tensor]]
 

@@ -4,9 +4,9 @@ import torch
 import torch._functorch.config
 
 from benchmarks.contenders import Forms, with_torch
-from benchmarks.workloads.cases import Case
 from benchmarks.workloads.layers import Unit
 from benchmarks.workloads.operands import Operands
+from benchmarks.workloads.problems import Case
 
 
 def start(threads: int) -> str:

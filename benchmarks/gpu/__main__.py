@@ -12,9 +12,9 @@ import torch
 from pycuda import driver
 
 import convgrad
-from benchmarks.gpu.race import best_seconds, compile_for, race
 from benchmarks.gpu.work import TARGETS, Target, shrunk
 from benchmarks.report.table import NOTHING, Table, percent, short_layout, times
+from benchmarks.suites.gpu_race import best_seconds, compile_for, race
 from benchmarks.workloads.layers import Layer, Slice
 
 GROWTH = 16  # of the CPU benchmark's batches, to fill an H100

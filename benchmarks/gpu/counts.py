@@ -8,8 +8,8 @@ from unittest.mock import patch
 
 from benchmarks.gpu.assembly import Assembly, assembly_of
 from benchmarks.gpu.work import on_the_gpu, operands_of
-from benchmarks.workloads.cases import Case
 from benchmarks.workloads.layers import Columns, Layer, Slice
+from benchmarks.workloads.problems import Case
 from convgrad._gpu.runtime import compiler, driver
 from convgrad._gpu.runtime.calls import plans
 from convgrad._gpu.runtime.device import Device, open_device

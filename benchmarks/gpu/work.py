@@ -6,9 +6,9 @@ from typing import Any
 
 import convgrad
 from benchmarks.contenders import Form, with_convgrad
-from benchmarks.workloads.cases import LAYOUTS, Case
 from benchmarks.workloads.layers import COLUMNS, CONVS, PRELUS, SLICES, UNITS, Columns, Conv, Layer, Slice
 from benchmarks.workloads.operands import Operands, make_operands
+from benchmarks.workloads.problems import LAYOUTS, Case
 
 
 @dataclass(frozen=True)

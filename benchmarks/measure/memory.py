@@ -7,8 +7,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from benchmarks.contenders import Form, Forms
-from benchmarks.workloads.cases import Case
 from benchmarks.workloads.operands import Operands, make_operands
+from benchmarks.workloads.problems import Case
 
 Builder = Callable[[Case, Operands], Forms]
 

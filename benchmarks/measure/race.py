@@ -8,7 +8,7 @@ from math import inf
 from benchmarks.measure.process import PATIENCE_SECONDS, Contender, ContenderError, TooSlowError
 from benchmarks.measure.results import PEERS, Timing
 from benchmarks.measure.sketch import Sketch, disagreement
-from benchmarks.workloads.cases import Case
+from benchmarks.workloads.problems import Case
 
 # A peer this many times slower than the best peer, after so many turns, keeps its time and sits out the rest.
 SIT_OUT_FACTORS = {0: 10.0, 1: 5.0, 2: 3.0}

@@ -8,8 +8,8 @@ from math import inf
 
 import numpy as np
 
-from benchmarks.workloads.cases import Case
 from benchmarks.workloads.operands import Array
+from benchmarks.workloads.problems import Case
 
 Sketch = list[float]
 

@@ -12,8 +12,8 @@ from benchmarks.contenders import Form, Forms
 from benchmarks.measure.memory import peak_extra_bytes
 from benchmarks.measure.results import Pieces
 from benchmarks.measure.sketch import Sketch, sketch
-from benchmarks.workloads.cases import Case
 from benchmarks.workloads.operands import Operands, make_operands
+from benchmarks.workloads.problems import Case
 
 TURN_SECONDS = 0.02
 LONG_CALL_SECONDS = 0.04  # beyond this, the cold caches and sleeping threads that a turn starts with hardly show
@@ -78,7 +78,7 @@ class Bench:
         return peak_extra_bytes(case, self._forms)
 
     def pieces(self, case: Case, threads: int) -> list[Pieces]:
-        from benchmarks.measure.pieces import count_pieces  # imports convgrad, which no peer's process should
+        from benchmarks.suites.planner import count_pieces  # imports convgrad, which no peer's process should
 
         return count_pieces(case, threads)
 

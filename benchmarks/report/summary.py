@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from statistics import geometric_mean
 
-from benchmarks.cpu.suites import PLANNED_THREADS
 from benchmarks.measure.results import CONVGRAD, DIRECT, TENFOLD, Row
 from benchmarks.report.table import NOTHING, Table, mebibytes, percent, short_layout, times
 from benchmarks.report.tables import BORROWED_NOTE
 from benchmarks.report.targets import TARGETS, Target, has_failed, mean_share
-from benchmarks.workloads.cases import MIB
+from benchmarks.suites.layers import PLANNED_THREADS
+from benchmarks.workloads.problems import MIB
 
 TINY_SECONDS = 15e-6
 MOST_GROWTH = 11

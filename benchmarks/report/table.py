@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from itertools import compress
 
-from benchmarks.workloads.cases import MIB
+from benchmarks.workloads.problems import MIB
 
 NOTHING = "-"
 TIMES = "\N{MULTIPLICATION SIGN}"

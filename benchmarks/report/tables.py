@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from benchmarks.measure.results import COMPILED, CONVGRAD, DIRECT, ONE_THREAD, PEERS, TENFOLD, Row
 from benchmarks.report.table import NOTHING, Table, mebibytes, percent, short_layout, times
-from benchmarks.workloads.cases import MIB
+from benchmarks.workloads.problems import MIB
 
 FULL_TURNS = 7
 BORROWED_NOTE = "TUNING MODE: the peers' times come from an earlier run, so these are not same-run ratios."

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
-from benchmarks.cpu.suites import SUITES
 from benchmarks.measure.results import COMPILED, CONVGRAD, ONE_THREAD, Row, Timing
+from benchmarks.suites.layers import SUITES
 
 NEAR_LIMIT = 0.85
 WHOLE_UNIT = "resnet_unit, both passes"

@@ -9,8 +9,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.workloads.cases import Case
 from benchmarks.workloads.layers import Shape
+from benchmarks.workloads.problems import Case
 
 Array = NDArray[Any]
 Operands = dict[str, Array]

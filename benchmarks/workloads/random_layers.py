@@ -3,8 +3,8 @@
 import random
 from math import prod
 
-from benchmarks.workloads.cases import LAYOUTS, Case
 from benchmarks.workloads.layers import Conv
+from benchmarks.workloads.problems import LAYOUTS, Case
 
 CHANNELS = (1, 2, 3, 4, 6, 8, 16, 20, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
 BATCHES = (1, 1, 2, 4, 8, 16, 32, 64, 128)

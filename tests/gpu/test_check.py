@@ -84,7 +84,7 @@ def test_a_failed_step_keeps_its_details_and_the_next_runs(emulator, tmp_path):
 @pytest.fixture
 def race(emulator, context):
     pytest.importorskip("torch")
-    from benchmarks.gpu import race
+    from benchmarks.suites import gpu_race as race
 
     return race
 

@@ -5,8 +5,8 @@ from math import prod
 
 import pytest
 
-from benchmarks.workloads.cases import LAYOUTS, Case
 from benchmarks.workloads.layers import COLUMNS, CONVS, PRELUS, SLICES, Columns, Slice
+from benchmarks.workloads.problems import LAYOUTS, Case
 
 FIRST, LAST = LAYOUTS
 LAYERS = {layer.name: layer for layer in CONVS}

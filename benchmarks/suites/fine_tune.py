@@ -1,4 +1,4 @@
-"""`python -m benchmarks.adapters.fine_tune`: fine-tunes a pretrained ResNet-50 with and without convgrad.
+"""`python -m benchmarks.suites.fine_tune`: fine-tunes a pretrained ResNet-50 with and without convgrad.
 
 The task is to tell which of scikit-image's photographs a crop comes from. In float32, training amplifies rounding
 until any two runs drift apart: a stock run in channels-last memory shows how far. So the verdict comes from the same

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.adapters.norms`: `normalize` against PyTorch's separate operators, and the cost of `enable`."""
+"""`python -m benchmarks.suites.norms`: `normalize` against PyTorch's separate operators, and the cost of `enable`."""
 
 import argparse
 from functools import partial

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.cpu.recordings import Operands
+from benchmarks.workloads.recordings import Operands
 
 Generator = np.random.Generator
 

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.cpu.builds CHECKOUT`: another build's times against this one's, on the main suite."""
+"""`python -m benchmarks.suites.builds CHECKOUT`: another build's times against this one's, on the main suite."""
 
 import argparse
 from collections import defaultdict
@@ -10,14 +10,14 @@ from unittest.mock import patch
 
 import convgrad
 from benchmarks.contenders import with_convgrad
-from benchmarks.cpu.suites import SUITES
 from benchmarks.measure.machine import processor_name
 from benchmarks.measure.other_build import load_other_build
 from benchmarks.measure.process import keep_freed_memory
 from benchmarks.measure.stopwatch import paired_seconds
 from benchmarks.report.table import Table, short_layout, times
-from benchmarks.workloads.cases import Case
+from benchmarks.suites.layers import SUITES
 from benchmarks.workloads.operands import Operands, make_operands
+from benchmarks.workloads.problems import Case
 
 
 def call_in(library: ModuleType, case: Case, operands: Operands) -> Callable[[], object]:

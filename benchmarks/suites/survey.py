@@ -1,4 +1,4 @@
-"""`python -m benchmarks.cpu.survey`: random layers against PyTorch, taking turns, to find the slow ones."""
+"""`python -m benchmarks.suites.survey`: random layers against PyTorch, taking turns, to find the slow ones."""
 
 import argparse
 import signal
@@ -18,9 +18,9 @@ from benchmarks.measure.machine import processor_name
 from benchmarks.measure.process import keep_freed_memory
 from benchmarks.measure.stopwatch import seconds
 from benchmarks.report.table import Table, percent, times
-from benchmarks.workloads.cases import Case
 from benchmarks.workloads.layers import Conv
 from benchmarks.workloads.operands import Operands, make_operands
+from benchmarks.workloads.problems import Case
 from benchmarks.workloads.random_layers import random_case
 from convgrad._cpu.conv import chooser
 

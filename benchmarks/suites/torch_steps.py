@@ -1,4 +1,4 @@
-"""`python -m benchmarks.adapters.steps`: whole steps in PyTorch, stock against each way of using convgrad.
+"""`python -m benchmarks.suites.torch_steps`: whole steps in PyTorch, stock against each way of using convgrad.
 
 Every way runs in both memory formats, each in its own process, and all take turns. A way is judged by its faster
 format, and its ratio is the median over the turns.
@@ -11,11 +11,11 @@ import time
 import numpy as np
 import torch
 
-from benchmarks.adapters.networks import NETWORKS
-from benchmarks.adapters.runner import WAYS, Runner
 from benchmarks.measure.machine import processor_name
 from benchmarks.report.table import Table, times
-from benchmarks.workloads.cases import MIB
+from benchmarks.suites.runner import WAYS, Runner
+from benchmarks.workloads.problems import MIB
+from benchmarks.workloads.torch_networks import NETWORKS
 
 SETTLING_SECONDS = 0.02  # for the last runner's threads to stop spinning
 

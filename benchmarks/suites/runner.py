@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from benchmarks.adapters.networks import NETWORKS, Network
 from benchmarks.measure.memory import peak_growth
 from benchmarks.measure.stopwatch import seconds
+from benchmarks.workloads.torch_networks import NETWORKS, Network
 
 WAYS = ("stock", "Inductor", "accelerate", "enable", "backend")
 Step = Callable[[], float]

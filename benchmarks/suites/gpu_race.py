@@ -13,7 +13,7 @@ from torch import Tensor
 from benchmarks.contenders import Forms, with_torch
 from benchmarks.gpu.work import SHRINKING, on_the_gpu, type_of
 from benchmarks.measure.sketch import tolerance_of
-from benchmarks.workloads.cases import Case
+from benchmarks.workloads.problems import Case
 from convgrad._gpu.runtime import compiler
 from convgrad._gpu.runtime.device import Device, Kernel, open_device
 

@@ -8,8 +8,8 @@ from math import prod
 from benchmarks.gpu.counts import Kernel, count_call, sample, total, used_share
 from benchmarks.gpu.work import TARGETS, on_the_gpu, operands_of, shrunk
 from benchmarks.report.table import NOTHING, Table, percent, short_layout
-from benchmarks.workloads.cases import Case
 from benchmarks.workloads.layers import Conv
+from benchmarks.workloads.problems import Case
 
 HEADER = ["layer", "", "kernel", "of sectors", "loads used", "stores used", "conflicts", "in main loop"]
 HEADER += ["registers", "spills", "warps", "KB in flight", "loads per dy"]

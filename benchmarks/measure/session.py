@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import astuple, dataclass, replace
 from itertools import groupby
 
-from benchmarks.cpu.suites import PLANNED_THREADS, Suite, tenfold
 from benchmarks.measure.machine import measure_limits
 from benchmarks.measure.process import Contender, ContenderError, Setup
 from benchmarks.measure.race import Entry, failures_recorded, make_first_calls, take_turns
 from benchmarks.measure.results import COMPILED, CONVGRAD, DIRECT, ONE_THREAD, TENFOLD, Limits, Row, Run, Timing
 from benchmarks.measure.sketch import Sketch
-from benchmarks.workloads.cases import Case
+from benchmarks.suites.layers import PLANNED_THREADS, Suite, tenfold
+from benchmarks.workloads.problems import Case
 
 REFEREE = "torch"
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from benchmarks.measure.results import COMPILED, PEERS
-from benchmarks.workloads.cases import LAYOUTS, Case
 from benchmarks.workloads.held_out import HELD_OUT
 from benchmarks.workloads.layers import COLUMNS, CONVS, PRELUS, SLICES, TINY, UNITS, Conv, Layer, Slice
+from benchmarks.workloads.problems import LAYOUTS, Case
 
 COMPUTE_BOUND_FLOPS_PER_BYTE = 50
 PLANNED_THREADS = 64

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.cpu.jobs`: what matters to a batch job, measured on the convgrad of this environment."""
+"""`python -m benchmarks.suites.jobs`: what matters to a batch job, measured on the convgrad of this environment."""
 
 import argparse
 import os

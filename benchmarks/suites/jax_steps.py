@@ -1,4 +1,4 @@
-"""`python -m benchmarks.adapters.flax_steps`: jitted steps in JAX, stock against `convgrad.jax.enable()`.
+"""`python -m benchmarks.suites.jax_steps`: jitted steps in JAX, stock against `convgrad.jax.enable()`.
 
 Both programs are compiled ahead, and take turns in one process. A ratio is the median over the turns.
 """
@@ -13,10 +13,10 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 import convgrad.jax
-from benchmarks.adapters.flax_networks import NETWORKS, Model, Network
 from benchmarks.measure.machine import processor_name
 from benchmarks.measure.stopwatch import paired_seconds, seconds
 from benchmarks.report.table import Table, times
+from benchmarks.workloads.flax_networks import NETWORKS, Model, Network
 
 RACE_SECONDS = 3
 TOLERANCE = 3e-2  # a ReLU that falls the other way in float32 changes all the gradients before it

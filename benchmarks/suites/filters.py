@@ -15,8 +15,8 @@ from benchmarks.measure.machine import processor_name
 from benchmarks.measure.process import keep_freed_memory
 from benchmarks.measure.stopwatch import paired_seconds, seconds
 from benchmarks.report.table import Table, short_layout, times
-from benchmarks.workloads.cases import LAYOUTS
 from benchmarks.workloads.layers import CONVS
+from benchmarks.workloads.problems import LAYOUTS
 
 Call = Callable[[], Any]
 Race = tuple[str, Call, dict[str, Call]]  # a name, convgrad's call, and its peers'

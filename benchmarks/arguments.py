@@ -5,17 +5,17 @@ import os
 from fnmatch import fnmatch
 from pathlib import Path
 
-from benchmarks.cpu.suites import SUITES
 from benchmarks.measure.results import COMPILED, PEERS
-from benchmarks.workloads.cases import ITEM_SIZES, OPERATIONS
+from benchmarks.suites.layers import SUITES
+from benchmarks.workloads.problems import ITEM_SIZES, OPERATIONS
 
 EXAMPLES = """
 examples:
-  python -m benchmarks.cpu                                    the main race
-  python -m benchmarks.cpu all --chart docs/speed.png         every suite but held_out
-  python -m benchmarks.cpu --op conv_grad --case 'resnet_*' --layout last --peers torch
-  python -m benchmarks.cpu --load build/benchmarks/main.json --markdown
-  python -m benchmarks.cpu --tune build/benchmarks/main.json --op conv_grad --kind 3x3 --split-wrt
+  python -m benchmarks                                    the main race
+  python -m benchmarks all --chart docs/speed.png         every suite but held_out
+  python -m benchmarks --op conv_grad --case 'resnet_*' --layout last --peers torch
+  python -m benchmarks --load build/benchmarks/main.json --markdown
+  python -m benchmarks --tune build/benchmarks/main.json --op conv_grad --kind 3x3 --split-wrt
 """
 
 
@@ -32,7 +32,7 @@ def _add_narrowing(parser: argparse.ArgumentParser) -> None:
 def _parser() -> argparse.ArgumentParser:
     suites = "".join(f"  {suite.name:10}{suite.about}\n" for suite in SUITES.values())
     parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.cpu",
+        prog="python -m benchmarks",
         description="Races convgrad against PyTorch, Paddle, JAX and NumPy. Needs Linux and GCC.",
         epilog=f"suites:\n{suites}  {'all':10}all of these but held_out\n{EXAMPLES}",
         formatter_class=argparse.RawDescriptionHelpFormatter,

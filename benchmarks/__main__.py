@@ -1,4 +1,4 @@
-"""`python -m benchmarks.cpu`: measure or load, then report."""
+"""`python -m benchmarks`: measure or load, then report."""
 
 import sys
 from argparse import Namespace
@@ -7,14 +7,14 @@ from datetime import date
 from pathlib import Path
 from time import monotonic
 
-from benchmarks.cpu.arguments import chosen_suites, is_chosen, is_narrowed, parse_arguments
-from benchmarks.cpu.session import Options, Session
-from benchmarks.cpu.suites import SUITES
+from benchmarks.arguments import chosen_suites, is_chosen, is_narrowed, parse_arguments
 from benchmarks.measure.machine import processor_name
 from benchmarks.measure.results import Run, load
+from benchmarks.measure.session import Options, Session
 from benchmarks.report.summary import summary
 from benchmarks.report.tables import tables
 from benchmarks.report.targets import has_failed
+from benchmarks.suites.layers import SUITES
 
 OUTPUT_FOLDER = Path("build/benchmarks")
 

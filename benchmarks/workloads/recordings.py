@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import ResNetForImageClassification
 
-from benchmarks.adapters.fine_tune import SIDE, batches
+from benchmarks.suites.fine_tune import SIDE, batches
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.adapters.chunks`: convgrad.dask on one machine, against the same call on the whole array."""
+"""`python -m benchmarks.suites.dask_chunks`: convgrad.dask on one machine, against the same call on the whole array."""
 
 import argparse
 from collections.abc import Callable

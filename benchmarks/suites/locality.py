@@ -1,4 +1,4 @@
-"""`python -m benchmarks.cpu.locality`: how the time of Winograd's and Fourier's methods depends on the data."""
+"""`python -m benchmarks.suites.locality`: how the time of Winograd's and Fourier's methods depends on the data."""
 
 import argparse
 from collections.abc import Callable, Iterator, Sequence
@@ -11,14 +11,14 @@ import numpy as np
 from ml_dtypes import bfloat16
 
 import convgrad
-from benchmarks.cpu.hostile import HOSTILE_DATA
-from benchmarks.cpu.recordings import Operands, resnet50, segmentation
 from benchmarks.measure.machine import processor_name
 from benchmarks.measure.other_build import load_other_build
 from benchmarks.measure.process import keep_freed_memory
 from benchmarks.measure.stopwatch import paired_seconds
 from benchmarks.report.table import Table, times
+from benchmarks.workloads.hostile import HOSTILE_DATA
 from benchmarks.workloads.layers import CONVS, Conv
+from benchmarks.workloads.recordings import Operands, resnet50, segmentation
 
 PASSES = ("y", "dx", "dw")
 LAYERS = [layer for layer in CONVS if layer.kind == "3x3"]

@@ -6,9 +6,9 @@ from functools import partial
 import convgrad
 from benchmarks.contenders.with_convgrad import conv_options
 from benchmarks.measure.results import Pieces
-from benchmarks.workloads.cases import Case
 from benchmarks.workloads.layers import Conv
 from benchmarks.workloads.operands import make_operands
+from benchmarks.workloads.problems import Case
 from convgrad._cpu.runtime.team import pieces_run
 from convgrad.ops.explain import _plans
 

@@ -1,1 +1,0 @@
-"""Whole training steps through convgrad.torch, and volumes through convgrad.dask."""
