@@ -57,7 +57,7 @@ newest-torch := torch
 .PHONY: build demo examples test test-adapters test-large test-peers test-aarch64 test-install test-all soak sanitize sanitize-kernels
 .PHONY: $(VERSIONS:%=test-%) test-clang test-gcc9 test-old-glibc test-free-threaded neon-model test-release
 .PHONY: test-thorough test-ci test-emulated test-emulated-subset test-nvcc gpu-wheels gpu-check gpu-model
-.PHONY: wheel test-wheel bench bench-jobs bench-filters bench-torch bench-norms bench-jax bench-dask bench-locality bench-survey fine-tune docs lint format clean
+.PHONY: wheel test-wheel bench docs lint format clean
 .DELETE_ON_ERROR:
 # Two runs of pip, or of Cython, would write the same files. The build uses every core by itself.
 ifndef PREPARED
@@ -138,7 +138,7 @@ gpu-check:
 	$(PYTHON) tools/gpu_check.py $(if $(STEPS),--steps=$(STEPS)) $(if $(LOGS),--logs="$(LOGS)") $(ARGS)
 
 gpu-model: $(call groups,test emulated) build
-	$(EMULATE) $(BIN)/python -m benchmarks.suites.gpu_model $(ARGS)
+	$(EMULATE) $(BIN)/python -m benchmarks gpu_model $(ARGS)
 
 test-install:
 	PYTHON=$(PYTHON) tools/test_install.sh
@@ -174,35 +174,8 @@ sanitize sanitize-kernels: $(call groups,build test)
 	$(BIN)/python tools/sanitize.py $(SANITIZED)/lib -m "not large and not peers and not soak and not nvcc and not no_sanitizer" \
 		$(SUBSET) $(ARGS)
 
-bench: $(call groups,peers) build
+bench: $(call groups,peers adapters filters pretrained) build
 	$(BIN)/python -m benchmarks $(ARGS)
-
-bench-jobs: $(call groups,peers) build
-	$(BIN)/python -m benchmarks.suites.jobs $(ARGS)
-
-bench-filters: $(call groups,filters) build
-	$(BIN)/python -m benchmarks.suites.filters $(ARGS)
-
-bench-torch: $(call groups,pretrained) build
-	$(BIN)/python -m benchmarks.suites.torch_steps $(ARGS)
-
-bench-norms: $(call groups,adapters) build
-	$(BIN)/python -m benchmarks.suites.norms $(ARGS)
-
-bench-jax: $(call groups,adapters) build
-	$(BIN)/python -m benchmarks.suites.jax_steps $(ARGS)
-
-bench-dask: $(call groups,adapters) build
-	$(BIN)/python -m benchmarks.suites.dask_chunks $(ARGS)
-
-bench-locality: $(call groups,pretrained) build
-	$(BIN)/python -m benchmarks.suites.locality $(ARGS)
-
-bench-survey: $(call groups,adapters) build
-	$(BIN)/python -m benchmarks.suites.survey $(ARGS)
-
-fine-tune: $(call groups,pretrained) build
-	$(BIN)/python -m benchmarks.suites.fine_tune $(ARGS)
 
 docs: $(call groups,adapters docs) build
 	$(BIN)/pdoc --docformat numpy --no-show-source --output-directory build/docs convgrad convgrad.ndimage convgrad.torch convgrad.jax convgrad.dask

@@ -1,1 +1,1 @@
-"""The programs behind docs/performance.md. Start with `python -m benchmarks --help`."""
+"""The measurements behind docs/performance.md. Start with `python -m benchmarks --list`."""

@@ -1,96 +1,90 @@
-"""`python -m benchmarks`: measure or load, then report."""
+"""`python -m benchmarks SUITE...`: measure or load, then report."""
 
 import sys
 from argparse import Namespace
-from contextlib import closing
-from datetime import date
+from collections.abc import Sequence
+from datetime import date, datetime
 from pathlib import Path
-from time import monotonic
 
-from benchmarks.arguments import chosen_suites, is_chosen, is_narrowed, parse_arguments
+from benchmarks.arguments import parse_arguments
 from benchmarks.measure.machine import processor_name
 from benchmarks.measure.results import Run, load
-from benchmarks.measure.session import Options, Session
-from benchmarks.report.summary import summary
-from benchmarks.report.tables import tables
-from benchmarks.report.targets import has_failed
-from benchmarks.suites.layers import SUITES
+from benchmarks.measure.session import measure_suite
+from benchmarks.measure.suite import Options
+from benchmarks.report.summary import summary_table
+from benchmarks.report.table import Table
+from benchmarks.report.tables import case_tables, failures_of, is_slow, progress_line
+from benchmarks.suites import SUITES
 
 OUTPUT_FOLDER = Path("build/benchmarks")
 
 
-def _say(message: str, end: str = "\n") -> None:
-    print(f"\r\033[K{message}" if sys.stderr.isatty() else message, end=end, file=sys.stderr, flush=True)
-
-
-def _load(paths: list[Path]) -> Run:
+def measure(suites: Sequence[str], options: Options, path: Path) -> tuple[Run, list[str]]:
+    """The run, and what kept it from being the one that was asked for."""
+    for name in suites:
+        SUITES[name].load()  # a missing library should show now, and not after an hour
+    is_narrowed = bool(options.pattern or options.contenders)
+    run, faults = Run(processor_name(), options.threads, date.today().isoformat(), is_partial=True), []
     try:
-        return load(paths)
-    except (OSError, ValueError) as error:
-        sys.exit(f"cannot load the saved runs: {error}")
+        for name in suites:
+            for result in measure_suite(name, SUITES[name], options, run.versions):
+                run.results.append(result)
+                print(progress_line(result), file=sys.stderr, flush=True)
+        run.is_partial = is_narrowed
+        raced = {name for result in run.results for each in result.timings for name in (each.name, each.label)}
+        faults += [f"No case had a contender {name!r}." for name in options.contenders if name not in raced]
+    except KeyboardInterrupt:
+        faults.append("The run was interrupted.")
+    finally:
+        if run.results:
+            run.save(path)
+            print(f"Saved in {path}\n", file=sys.stderr)
+    return run, faults
 
 
-def _default_json(arguments: Namespace) -> Path:
-    """Only a full race gets the plain name, so that a quick look never overwrites one."""
-    name = "+".join(arguments.suites or chosen_suites(arguments))
-    mode = "-tune" if arguments.tune else "-peers" if arguments.peers_only else ""
-    return OUTPUT_FOLDER / f"{name}{mode}{'-part' if is_narrowed(arguments) else ''}.json"
-
-
-def _measure(arguments: Namespace, path: Path) -> Run:
-    saved = _load(arguments.tune) if arguments.tune else None
-    run = Run(processor_name(), arguments.threads, date.today().isoformat(), dict(saved.versions) if saved else {})
-    if saved and (saved.processor, saved.threads) != (run.processor, run.threads):
-        sys.exit(f"the saved peers ran on {saved.processor} with {saved.threads} threads, which this run does not")
-    peers, with_convgrad = tuple(arguments.peers), not arguments.peers_only
-    options = Options(arguments.turns, peers, with_convgrad, arguments.memory, arguments.split_wrt, saved)
-    for suite in map(SUITES.__getitem__, chosen_suites(arguments)):
-        cases = [c for c in suite.cases if is_chosen(arguments, c.operation, c.layer.name, c.kind, c.layout, c.dtype)]
-        if not cases or not (with_convgrad or suite.peers):
-            continue
-        began = monotonic()
-        try:
-            with closing(Session(run, suite, options)) as session:
-                for done, row in enumerate(session.measure(cases), 1):
-                    if sys.stderr.isatty():
-                        _say(f"{suite.name} {done}/{len(cases)}: {row.operation} {row.layer} {row.layout}", end="")
-        finally:
-            run.save(path)  # also after Ctrl-C
-        _say(f"{suite.name}: {len(cases)} cases in {monotonic() - began:.0f} s, saved in {path}")
+def load_chosen(given: Namespace) -> Run:
+    try:
+        run = load(given.load)
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        sys.exit(f"Cannot load the saved runs: {error}")
+    run.results = [r for r in run.results if r.suite in given.suites and given.options.wants(r.group, r.case)]
+    run.is_partial |= bool(given.cases)
+    if given.save:
+        run.save(given.save)
     return run
 
 
-def _chosen_from_saved(arguments: Namespace) -> Run:
-    run, suites = _load(arguments.load), chosen_suites(arguments)
-    rows = [row for name in suites for row in run.rows if row.suite == name]
-    run.rows = [row for row in rows if is_chosen(arguments, row.operation, row.layer, row.kind, row.layout, row.dtype)]
-    if arguments.json:
-        run.save(arguments.json)
-    return run
+def report(run: Run, given: Namespace) -> None:
+    shown = {"all": run.results, "slow": list(filter(is_slow, run.results)), "summary": []}[given.show]
+    for table in [*case_tables(shown, with_means=given.show == "all"), summary_table(run)]:
+        if table.rows:
+            print(table.markdown() if given.markdown else table.text(), end="\n\n")
+    for result in run.results:
+        for failure in failures_of(result):
+            print(f"{result.suite}, {result.group}: {result.case}: {failure}")
+    print(run.description)
+    if given.chart:
+        from benchmarks.report.chart import draw_chart  # only this needs matplotlib
+
+        draw_chart(run, given.chart)
 
 
-def _print_report(run: Run, arguments: Namespace) -> None:
-    in_the_manual = [row for row in run.rows if (row.suite, row.operation) == ("main", "conv_grad")]
-    by_layer = [] if arguments.summary else tables(in_the_manual if arguments.markdown else run.rows)
-    for table in by_layer + summary(run.rows):
-        table.show(arguments.markdown)
-    print(f"{run.processor}, {run.threads} threads, {run.date}.\n{run.contenders}.")
-
-
-def main() -> int:
-    arguments = parse_arguments()
-    path = arguments.json or (OUTPUT_FOLDER / "loaded.json" if arguments.load else _default_json(arguments))
-    run = _chosen_from_saved(arguments) if arguments.load else _measure(arguments, path)
-    if not run.rows:
-        sys.exit("no case fits these options")
-    _print_report(run, arguments)
-    if arguments.chart or not arguments.tune:
-        from benchmarks.report.chart import draw_chart  # matplotlib is slow to import, and tuning should be quick
-
-        chart = arguments.chart or path.with_suffix(".png")
-        if draw_chart(run, chart):
-            _say(f"chart in {chart}")
-    return int(any(map(has_failed, run.rows)))  # a missed target is a result; a wrong or failing convgrad is an error
+def main(words: Sequence[str] | None = None) -> str | None:
+    """Returns what went wrong. A missed target is a result, but a wrong or failing convgrad is an error."""
+    given = parse_arguments(words)
+    if given.list:
+        rows = [[name, "yes" if suite.in_all else "no", suite.about] for name, suite in SUITES.items()]
+        print(Table("Suites", ["suite", 'in "all"', "measures"], rows, label_columns=3).text())
+        return None
+    path = given.save or OUTPUT_FOLDER / f"{datetime.now():%Y%m%d-%H%M%S}.json"
+    run, faults = (load_chosen(given), []) if given.load else measure(given.suites, given.options, path)
+    if run.results:
+        report(run, given)
+    else:
+        faults.append("No case was measured.")
+    if failures := sum(result.has_failed for result in run.results):
+        faults.append(f"{failures} of {len(run.results)} cases failed.")
+    return " ".join(faults) or None
 
 
 if __name__ == "__main__":

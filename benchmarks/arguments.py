@@ -1,101 +1,79 @@
-"""The command line, and the choice of cases that it makes."""
+"""The command line."""
 
 import argparse
-import os
-from fnmatch import fnmatch
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.measure.results import COMPILED, PEERS
-from benchmarks.suites.layers import SUITES
-from benchmarks.workloads.problems import ITEM_SIZES, OPERATIONS
+from benchmarks.measure.machine import core_count
+from benchmarks.measure.suite import Options
+from benchmarks.report.tables import SLOW
+from benchmarks.suites import SUITES
 
 EXAMPLES = """
 examples:
-  python -m benchmarks                                    the main race
-  python -m benchmarks all --chart docs/speed.png         every suite but held_out
-  python -m benchmarks --op conv_grad --case 'resnet_*' --layout last --peers torch
-  python -m benchmarks --load build/benchmarks/main.json --markdown
-  python -m benchmarks --tune build/benchmarks/main.json --op conv_grad --kind 3x3 --split-wrt
+  python -m benchmarks layers --cases 'conv_grad: resnet_.* last' --contenders convgrad torch
+  python -m benchmarks layers --against ../before --contenders convgrad
+  python -m benchmarks all held_out --save build/all.json
+  python -m benchmarks layers --load build/all.json --markdown --chart build/speed.png
 """
 
 
-def _add_narrowing(parser: argparse.ArgumentParser) -> None:
-    narrow = parser.add_argument_group("narrowing").add_argument
-    narrow("--op", nargs="+", choices=OPERATIONS, metavar="OP", help=", ".join(OPERATIONS))
-    narrow("--case", nargs="+", metavar="LAYER", help="layer names, or patterns such as 'unet3d_*'")
-    narrow("--kind", nargs="+", choices=("3x3", "depthwise", "other"), help="of convolution")
-    narrow("--type", nargs="+", choices=list(ITEM_SIZES), help="with no suite named, picks the type's suite")
-    narrow("--layout", choices=("first", "last"), help="where the channels are")
-    narrow("--peers", nargs="+", choices=(*PEERS, COMPILED), default=(*PEERS, COMPILED))
-
-
 def _parser() -> argparse.ArgumentParser:
-    suites = "".join(f"  {suite.name:10}{suite.about}\n" for suite in SUITES.values())
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
-        description="Races convgrad against PyTorch, Paddle, JAX and NumPy. Needs Linux and GCC.",
-        epilog=f"suites:\n{suites}  {'all':10}all of these but held_out\n{EXAMPLES}",
+        description="Measures convgrad, mostly against other libraries. Needs Linux and GCC.",
+        epilog=EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help="default: main")
-    _add_narrowing(parser)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help="default: layers, or with --load all that are saved")
+    parser.add_argument("--list", action="store_true", help="list the suites")
 
-    mode = parser.add_argument_group("modes").add_mutually_exclusive_group().add_argument
-    mode("--load", nargs="+", type=Path, metavar="JSON", help="report saved runs, merged, and measure nothing")
-    mode("--tune", nargs="+", type=Path, metavar="JSON", help="time convgrad alone, against the peers of saved runs")
-    mode("--peers-only", action="store_true", help="leave convgrad out, to save a run for --tune")
+    choose = parser.add_argument_group("choosing").add_argument
+    choose("--cases", default="", metavar="REGEX", help="those in whose 'table: case' this is found")
+    choose("--contenders", nargs="+", default=[], metavar="NAME", help="as the tables head them; default: all")
+    choose("--against", type=Path, metavar="FOLDER", help="also race the convgrad that is built in FOLDER/pyx")
+    seeds = Options.seeds.start, Options.seeds.stop
+    choose("--seeds", type=int, nargs=2, default=seeds, metavar=("FIRST", "END"), help="tune on those under 10000")
 
     measure = parser.add_argument_group("measuring").add_argument
-    measure("--threads", type=int, default=2, help="default: 2")
-    measure("--turns", type=int, help="default: 7, the least for a race; 4 with --tune")
-    measure("--split-wrt", action="store_true", help="also time each gradient of conv_grad alone")
-    measure("--memory", action=argparse.BooleanOptionalAction, help="measure extra memory (default: unless --tune)")
+    measure("--threads", type=int, default=Options.threads, help="default: %(default)s")
+    measure("--rounds", type=int, help="how often each contender is timed; default: the suite's")
+    measure("--save", type=Path, metavar="JSON", help="default: a new file in build/benchmarks")
+    measure("--load", nargs="+", type=Path, metavar="JSON", help="report saved runs, merged, and measure nothing")
 
-    output = parser.add_argument_group("output").add_argument
-    output("--json", type=Path, metavar="PATH", help="default: under build/benchmarks/")
-    output("--chart", type=Path, metavar="PNG", help="default: beside the JSON, and none with --tune")
-    output("--markdown", action="store_true", help="print the tables of docs/performance.md")
-    output("--summary", action="store_true", help="print the summary alone")
+    report = parser.add_argument_group("reporting").add_argument
+    show = f"every case, those with a speed-up under {SLOW}, or only the summary"
+    report("--show", choices=("all", "slow", "summary"), default="all", help=show)
+    report("--markdown", action="store_true", help="print tables for the manual, without targets")
+    report("--chart", type=Path, metavar="PNG", help="draw the speed-ups over the fastest peer")
     return parser
 
 
-def parse_arguments() -> argparse.Namespace:
+def parse_arguments(words: Sequence[str] | None) -> argparse.Namespace:
+    """Its `suites` has "all" written out, and its `options` are those for the suites."""
     parser = _parser()
-    arguments = parser.parse_args()
-    if unknown := set(arguments.suites) - {*SUITES, "all"}:
-        parser.error(f"no suite called {', '.join(sorted(unknown))}; choose from {', '.join(SUITES)}, all")
-    if not arguments.load and not 1 <= arguments.threads <= (cores := len(os.sched_getaffinity(0))):
-        parser.error(f"--threads must be from 1 to {cores}, the cores available")
-    least_turns = 1 if arguments.tune else 7
-    if arguments.turns is None:
-        arguments.turns = 4 if arguments.tune else least_turns
-    if arguments.turns < least_turns:
-        parser.error(f"--turns must be at least {least_turns}")
-    if arguments.memory is None:
-        arguments.memory = not arguments.tune
-    return arguments
-
-
-def chosen_suites(arguments: argparse.Namespace) -> list[str]:
-    """The held-out layers are only ever run, or shown from a saved run, by name."""
-    named = set(arguments.suites)
-    if "all" in named or (arguments.load and not named):
-        named |= SUITES.keys() - {"held_out"}
-    named = named or {"main" if dtype == "float32" else dtype for dtype in arguments.type or ["float32"]}
-    return [name for name in SUITES if name in named]
-
-
-def is_narrowed(arguments: argparse.Namespace) -> bool:
-    fewer_peers = len(set(arguments.peers)) <= len(PEERS)
-    return bool(arguments.op or arguments.case or arguments.kind or arguments.layout or fewer_peers)
-
-
-def is_chosen(arguments: argparse.Namespace, operation: str, layer: str, kind: str, layout: str, dtype: str) -> bool:
-    names = (layer, layer.partition("/")[0])
-    return (
-        operation in (arguments.op or [operation])
-        and any(fnmatch(name, pattern) for name in names for pattern in arguments.case or ["*"])
-        and kind in (arguments.kind or [kind])
-        and layout.endswith(arguments.layout or "")
-        and dtype in (arguments.type or [dtype])
-    )
+    given = parser.parse_intermixed_args(words)
+    if unknown := [name for name in given.suites if name not in (*SUITES, "all")]:
+        parser.error(f"there is no suite {unknown[0]!r}; expected some of {', '.join(SUITES)}, all")
+    named = given.suites or (SUITES if given.load else ["layers"])
+    given.suites = [name for name, suite in SUITES.items() if name in named or ("all" in named and suite.in_all)]
+    try:
+        re.compile(given.cases)
+    except re.error as error:
+        parser.error(f"--cases is no regular expression: {error}")
+    if given.load and (given.contenders or given.against or given.rounds):
+        parser.error("--load measures nothing, so it takes no --contenders, --against or --rounds")
+    if not (given.load or given.list or 1 <= given.threads <= core_count()):
+        parser.error(f"--threads must be from 1 to {core_count()}, the cores available")
+    if given.rounds is not None and given.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if given.against:
+        # Python would otherwise go on to this build, which would then race itself.
+        if not (given.against / "pyx/convgrad/__init__.py").is_file():
+            parser.error(f"--against needs a folder with a built pyx/convgrad, which {given.against} is not")
+        if shared := [name for name in given.suites if SUITES[name].in_this_process]:
+            parser.error(f"the suite {shared[0]} runs in one process, so it cannot load another build")
+    against = given.against and given.against.resolve()
+    given.options = Options(given.threads, given.rounds, given.cases, given.contenders, against, range(*given.seeds))
+    return given

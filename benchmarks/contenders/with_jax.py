@@ -8,18 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from benchmarks.contenders import EPSILON, MOMENTUM, Form, Forms
+from benchmarks.contenders import EPSILON, MOMENTUM
+from benchmarks.measure.suite import TimedCall
 from benchmarks.workloads.layers import Columns, Conv, Prelu, Slice, Unit
 from benchmarks.workloads.operands import Array, Operands
-from benchmarks.workloads.problems import Case
+from benchmarks.workloads.problems import Problem
 
 
-def start(threads: int) -> str:
+def start(threads: int) -> None:
     """XLA has no thread setting: it sizes its pool by the cores that the process is pinned to."""
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    return str(jax.__version__)
 
 
 def _arrays(operands: Operands) -> dict[str, jax.Array]:
@@ -29,19 +29,19 @@ def _arrays(operands: Operands) -> dict[str, jax.Array]:
     return {name: jax.device_put(native(name, array)) for name, array in operands.items()}
 
 
-def _form(function: Callable[..., Sequence[Any]], arguments: Sequence[Any], names: Sequence[str]) -> Form:
+def _timed(function: Callable[..., Sequence[Any]], arguments: Sequence[Any], names: Sequence[str]) -> TimedCall:
     compiled = jax.jit(function).lower(*arguments).compile()
 
     def export(results: Sequence[Any]) -> list[Array]:
         named = ((name, np.asarray(result)) for name, result in zip(names, results, strict=False))
         return [np.moveaxis(array, (-1, -2), (0, 1)) if name == "w" else array for name, array in named]
 
-    return Form(lambda: jax.block_until_ready(compiled(*arguments)), export)
+    return TimedCall(lambda: jax.block_until_ready(compiled(*arguments)), export)
 
 
-def _convolve(case: Case, layer: Conv, x: jax.Array, w: jax.Array) -> jax.Array:
+def _convolve(problem: Problem, layer: Conv, x: jax.Array, w: jax.Array) -> jax.Array:
     space = "DHW"[-layer.rank :]
-    image = f"N{space}C" if case.channels_last else f"NC{space}"
+    image = f"N{space}C" if problem.channels_last else f"NC{space}"
     return lax.conv_general_dilated(
         x,
         w,
@@ -53,29 +53,29 @@ def _convolve(case: Case, layer: Conv, x: jax.Array, w: jax.Array) -> jax.Array:
     )
 
 
-def _other_axes(case: Case, rank: int) -> tuple[int, ...]:
-    return tuple(range(rank - 1)) if case.channels_last else (0, *range(2, rank))
+def _other_axes(problem: Problem, rank: int) -> tuple[int, ...]:
+    return tuple(range(rank - 1)) if problem.channels_last else (0, *range(2, rank))
 
 
-def conv(case: Case, layer: Conv, operands: Operands) -> Forms:
+def conv(problem: Problem, layer: Conv, operands: Operands) -> TimedCall:
     a = _arrays(operands)
-    return {"jit": _form(lambda x, w: [_convolve(case, layer, x, w)], (a["x"], a["w"]), "y")}
+    return _timed(lambda x, w: [_convolve(problem, layer, x, w)], (a["x"], a["w"]), "y")
 
 
-def conv_grad(case: Case, layer: Conv, operands: Operands) -> Forms:
+def conv_grad(problem: Problem, layer: Conv, operands: Operands) -> TimedCall:
     def backward(x: jax.Array, w: jax.Array, dy: jax.Array) -> Any:
-        return jax.vjp(lambda x, w: _convolve(case, layer, x, w), x, w)[1](dy)  # jit drops the unused forward pass
+        return jax.vjp(lambda x, w: _convolve(problem, layer, x, w), x, w)[1](dy)  # jit drops the unused forward pass
 
     a = _arrays(operands)
-    return {"jit": _form(backward, (a["x"], a["w"], a["dy"]), ("x", "w"))}
+    return _timed(backward, (a["x"], a["w"], a["dy"]), ("x", "w"))
 
 
-def resnet_unit(case: Case, layer: Unit, operands: Operands) -> Forms:
-    a, axes = _arrays(operands), _other_axes(case, len(layer.x))
+def resnet_unit(problem: Problem, layer: Unit, operands: Operands) -> TimedCall:
+    a, axes = _arrays(operands), _other_axes(problem, len(layer.x))
     names = [name for name in ("x", "w", "scale", "bias", "z") if name in a]
 
     def unit(x: jax.Array, w: jax.Array, scale: jax.Array, bias: jax.Array, z: jax.Array | None = None) -> Any:
-        c = _convolve(case, layer, x, w)
+        c = _convolve(problem, layer, x, w)
         mean, var = c.mean(axes, keepdims=True), c.var(axes, keepdims=True)
         y = (c - mean) * (lax.rsqrt(var + EPSILON) * jnp.expand_dims(scale, axes)) + jnp.expand_dims(bias, axes)
         return jax.nn.relu(y if z is None else y + z), jnp.stack([mean.ravel(), var.ravel()])
@@ -85,18 +85,18 @@ def resnet_unit(case: Case, layer: Unit, operands: Operands) -> Forms:
         return y, pullback, MOMENTUM * running + (1 - MOMENTUM) * statistics
 
     arguments = [jnp.ones((2, layer.w[0]), a["x"].dtype), *(a[name] for name in names)]
-    form = _form(forward, arguments, "y")
-    if case.operation == "resnet_unit":
-        return {"jit": form}
-    return {"jit": _form(lambda pullback, dy: pullback(dy), (form.run()[1], a["dy"]), names)}
+    forward_pass = _timed(forward, arguments, "y")
+    if problem.operation == "resnet_unit":
+        return forward_pass
+    return _timed(lambda pullback, dy: pullback(dy), (forward_pass.run()[1], a["dy"]), names)
 
 
 resnet_unit_grad = resnet_unit
 
 
-def _columns(case: Case, layer: Columns, vol: jax.Array) -> jax.Array:
+def _columns(problem: Problem, layer: Columns, vol: jax.Array) -> jax.Array:
     """JAX has no strided views. Slicing one axis at a time keeps the program small, and XLA fuses the steps."""
-    col = jnp.pad(jnp.moveaxis(vol, -1 if case.channels_last else 0, 0), [(0, 0)] + [(layer.padding,) * 2] * 3)
+    col = jnp.pad(jnp.moveaxis(vol, -1 if problem.channels_last else 0, 0), [(0, 0)] + [(layer.padding,) * 2] * 3)
     for axis in (-1, -2, -3):
         span = (layer.col[axis] - 1) * layer.stride + 1
         taps = [lax.slice_in_dim(col, tap, tap + span, layer.stride, col.ndim + axis) for tap in range(layer.kernel)]
@@ -104,28 +104,29 @@ def _columns(case: Case, layer: Columns, vol: jax.Array) -> jax.Array:
     return col
 
 
-def vol2col(case: Case, layer: Columns, operands: Operands) -> Forms:
-    return {"jit": _form(lambda vol: [_columns(case, layer, vol)], [jax.device_put(operands["x"])], ["col"])}
+def vol2col(problem: Problem, layer: Columns, operands: Operands) -> TimedCall:
+    return _timed(lambda vol: [_columns(problem, layer, vol)], [jax.device_put(operands["x"])], ["col"])
 
 
-def col2vol(case: Case, layer: Columns, operands: Operands) -> Forms:
+def col2vol(problem: Problem, layer: Columns, operands: Operands) -> TimedCall:
     col = jax.device_put(operands["col"])
-    vol = jnp.zeros((*layer.x[1:], layer.x[0]) if case.channels_last else layer.x, col.dtype)
-    return {"jit": _form(jax.linear_transpose(lambda vol: _columns(case, layer, vol), vol), [col], "x")}
+    vol = jnp.zeros((*layer.x[1:], layer.x[0]) if problem.channels_last else layer.x, col.dtype)
+    return _timed(jax.linear_transpose(lambda vol: _columns(problem, layer, vol), vol), [col], "x")
 
 
-def prelu_grad(case: Case, layer: Prelu, operands: Operands) -> Forms:
-    a, axes = _arrays(operands), _other_axes(case, len(layer.x))
+def prelu_grad(problem: Problem, layer: Prelu, operands: Operands) -> TimedCall:
+    a, axes = _arrays(operands), _other_axes(problem, len(layer.x))
 
     def backward(x: jax.Array, alpha: jax.Array, dy: jax.Array) -> list[jax.Array]:
         return [jnp.where(x > 0, dy, jnp.expand_dims(alpha, axes) * dy), jnp.where(x > 0, 0, x * dy).sum(axes)]
 
-    return {"jit": _form(backward, (a["x"], a["alpha"], a["dy"]), ("x", "alpha"))}
+    return _timed(backward, (a["x"], a["alpha"], a["dy"]), ("x", "alpha"))
 
 
-def slice_grad(case: Case, layer: Slice, operands: Operands) -> Forms:
+def slice_grad(problem: Problem, layer: Slice, operands: Operands) -> TimedCall:
+    return _timed(lambda dy: [jnp.pad(dy, layer.margins)], [jax.device_put(operands["dy"])], "x")
+
+
+def slice_grad_by_assignment(problem: Problem, layer: Slice, operands: Operands) -> TimedCall:
     dy = jax.device_put(operands["dy"])
-    return {
-        "pad": _form(lambda dy: [jnp.pad(dy, layer.margins)], [dy], "x"),
-        "zeros and assignment": _form(lambda dy: [jnp.zeros(layer.x, dy.dtype).at[layer.index].set(dy)], [dy], "x"),
-    }
+    return _timed(lambda dy: [jnp.zeros(layer.x, dy.dtype).at[layer.index].set(dy)], [dy], "x")

@@ -1,66 +1,61 @@
 """NumPy. Of the convolutions it takes the 1x1 ones, which are matrix products."""
 
-from collections.abc import Callable
 from math import prod
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from benchmarks.contenders import Form, Forms
 from benchmarks.contenders.taps import tap_indices
+from benchmarks.measure.suite import TimedCall
 from benchmarks.workloads.layers import Columns, Conv, Prelu, Slice
 from benchmarks.workloads.operands import Array, Operands
-from benchmarks.workloads.problems import Case
+from benchmarks.workloads.problems import Problem
 
 
-def start(threads: int) -> str:
-    return np.__version__
-
-
-def _plain(run: Callable[[], Array]) -> Form:
-    return Form(run, lambda result: [result])
+def start(threads: int) -> None:
+    """Its BLAS has read the number of threads from the environment."""
 
 
 def _is_matrix_product(layer: Conv) -> bool:
     return prod(layer.w[2:]) == 1 and layer.groups == 1 and not any(layer.paddings)
 
 
-def _sampled_cells(case: Case, layer: Conv) -> tuple[slice, ...]:
+def _sampled_cells(problem: Problem, layer: Conv) -> tuple[slice, ...]:
     steps = [slice(None, None, stride) for stride in layer.strides]
-    return (slice(None), *steps) if case.channels_last else (slice(None), slice(None), *steps)
+    return (slice(None), *steps) if problem.channels_last else (slice(None), slice(None), *steps)
 
 
-def _matrices(case: Case, image: Array) -> Array:
-    return image.reshape(-1, image.shape[-1]) if case.channels_last else image.reshape(*image.shape[:2], -1)
+def _matrices(problem: Problem, image: Array) -> Array:
+    return image.reshape(-1, image.shape[-1]) if problem.channels_last else image.reshape(*image.shape[:2], -1)
 
 
-def conv(case: Case, layer: Conv, operands: Operands) -> Forms:
+def conv(problem: Problem, layer: Conv, operands: Operands) -> TimedCall | None:
     if not _is_matrix_product(layer):
-        return {}
-    x, w = operands["x"][_sampled_cells(case, layer)], operands["w"].reshape(layer.w[:2])
-    return {"matmul": _plain(lambda: _matrices(case, x) @ w.T if case.channels_last else w @ _matrices(case, x))}
+        return None
+    x, w = operands["x"][_sampled_cells(problem, layer)], operands["w"].reshape(layer.w[:2])
+    return TimedCall(lambda: _matrices(problem, x) @ w.T if problem.channels_last else w @ _matrices(problem, x))
 
 
-def conv_grad(case: Case, layer: Conv, operands: Operands) -> Forms:
+def conv_grad(problem: Problem, layer: Conv, operands: Operands) -> TimedCall | None:
     if not _is_matrix_product(layer):
-        return {}
-    cells = _sampled_cells(case, layer)
-    x, w, dy = operands["x"], operands["w"].reshape(layer.w[:2]), _matrices(case, operands["dy"])
+        return None
+    cells = _sampled_cells(problem, layer)
+    x, w, dy = operands["x"], operands["w"].reshape(layer.w[:2]), _matrices(problem, operands["dy"])
 
     def run() -> list[Array]:
-        sampled = _matrices(case, x[cells])
-        dense, dw = (dy @ w, dy.T @ sampled) if case.channels_last else (w.T @ dy, (dy @ sampled.mT).sum(axis=0))
+        sampled = _matrices(problem, x[cells])
+        dense, dw = (dy @ w, dy.T @ sampled) if problem.channels_last else (w.T @ dy, (dy @ sampled.mT).sum(axis=0))
         if dense.size == x.size:
             return [dense, dw]
         dx = np.zeros(x.shape, x.dtype)
         dx[cells] = dense.reshape(dx[cells].shape)
         return [dx, dw]
 
-    return {"matmul": Form(run, list)}
+    return TimedCall(run)
 
 
-def vol2col(case: Case, layer: Columns, operands: Operands) -> Forms:
-    vol = np.moveaxis(operands["x"], -1 if case.channels_last else 0, 0)
+def vol2col(problem: Problem, layer: Columns, operands: Operands) -> TimedCall:
+    vol = np.moveaxis(operands["x"], -1 if problem.channels_last else 0, 0)
 
     def run() -> Array:
         padded = np.pad(vol, [(0, 0)] + [(layer.padding, layer.padding)] * 3) if layer.padding else vol
@@ -68,10 +63,10 @@ def vol2col(case: Case, layer: Columns, operands: Operands) -> Forms:
         strided = windows[:, :: layer.stride, :: layer.stride, :: layer.stride]
         return np.ascontiguousarray(strided.transpose(0, 4, 5, 6, 1, 2, 3))
 
-    return {"strided view": _plain(run)}
+    return TimedCall(run)
 
 
-def col2vol(case: Case, layer: Columns, operands: Operands) -> Forms:
+def col2vol(problem: Problem, layer: Columns, operands: Operands) -> TimedCall:
     col = operands["col"]
     taps = [(cells, col[positions]) for cells, positions in tap_indices(layer)]
 
@@ -80,13 +75,13 @@ def col2vol(case: Case, layer: Columns, operands: Operands) -> Forms:
         for cells, values in taps:
             target = vol[cells]
             target += values
-        return np.ascontiguousarray(np.moveaxis(vol, 0, -1)) if case.channels_last else vol
+        return np.ascontiguousarray(np.moveaxis(vol, 0, -1)) if problem.channels_last else vol
 
-    return {"add per tap": _plain(run)}
+    return TimedCall(run)
 
 
-def prelu_grad(case: Case, layer: Prelu, operands: Operands) -> Forms:
-    shape = (-1, layer.x[1], 1) if case.channels_last else (*layer.x[:2], -1)
+def prelu_grad(problem: Problem, layer: Prelu, operands: Operands) -> TimedCall:
+    shape = (-1, layer.x[1], 1) if problem.channels_last else (*layer.x[:2], -1)
     x, dy, alpha = operands["x"].reshape(shape), operands["dy"].reshape(shape), operands["alpha"][:, None]
 
     def run() -> list[Array]:
@@ -96,15 +91,20 @@ def prelu_grad(case: Case, layer: Prelu, operands: Operands) -> Forms:
         slope *= dy
         return [slope, np.einsum("ncs,ncs->c", np.minimum(x, 0), dy)]
 
-    return {"mask": Form(run, list)}
+    return TimedCall(run)
 
 
-def slice_grad(case: Case, layer: Slice, operands: Operands) -> Forms:
-    dy, index, margins = operands["dy"], layer.index, layer.margins
+def slice_grad(problem: Problem, layer: Slice, operands: Operands) -> TimedCall:
+    dy, margins = operands["dy"], layer.margins
+    return TimedCall(lambda: np.pad(dy, margins))
+
+
+def slice_grad_by_assignment(problem: Problem, layer: Slice, operands: Operands) -> TimedCall:
+    dy, index = operands["dy"], layer.index
 
     def assign() -> Array:
         dx = np.zeros(layer.x, dy.dtype)
         dx[index] = dy
         return dx
 
-    return {"pad": _plain(lambda: np.pad(dy, margins)), "zeros and assignment": _plain(assign)}
+    return TimedCall(assign)

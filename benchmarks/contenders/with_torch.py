@@ -8,18 +8,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from benchmarks.contenders import EPSILON, MOMENTUM, Form, Forms
+from benchmarks.contenders import EPSILON, MOMENTUM
 from benchmarks.contenders.taps import tap_indices
+from benchmarks.measure.suite import TimedCall
 from benchmarks.workloads.layers import Columns, Conv, Prelu, Slice, Unit
 from benchmarks.workloads.operands import Array, Operands
-from benchmarks.workloads.problems import Case
+from benchmarks.workloads.problems import Problem
 
 Transform = Callable[[Callable[..., Tensor]], Callable[..., Tensor]]
 
 
-def start(threads: int) -> str:
+def start(threads: int) -> None:
     torch.set_num_threads(threads)
-    return str(torch.__version__)
 
 
 def _tensor(array: Array | Tensor) -> Tensor:
@@ -33,47 +33,47 @@ def _array(tensor: Tensor) -> Any:
     return tensor if tensor.is_cuda else np.asarray(tensor.float() if tensor.dtype == torch.bfloat16 else tensor)
 
 
-def _tensors(case: Case, operands: Operands) -> dict[str, Tensor]:
+def _tensors(problem: Problem, operands: Operands) -> dict[str, Tensor]:
     tensors = {name: _tensor(array) for name, array in operands.items()}
-    if case.channels_last:
+    if problem.channels_last:
         tensors |= {name: tensors[name].movedim(-1, 1) for name in tensors.keys() & {"x", "z", "dy"}}
         if "w" in tensors:
             tensors["w"] = tensors["w"].movedim(1, -1).contiguous().movedim(-1, 1)
     return tensors
 
 
-def _form(case: Case, run: Callable[[], Sequence[Tensor]], names: Sequence[str]) -> Form:
+def _timed(problem: Problem, run: Callable[[], Sequence[Tensor]], names: Sequence[str]) -> TimedCall:
     def export(results: Sequence[Tensor]) -> list[Array]:
         return [
-            _array(result.movedim(1, -1) if case.channels_last and name in ("x", "y", "z") else result)
+            _array(result.movedim(1, -1) if problem.channels_last and name in ("x", "y", "z") else result)
             for name, result in zip(names, results, strict=False)
         ]
 
-    return Form(run, export)
+    return TimedCall(run, export)
 
 
-def _plain(run: Callable[[], Tensor]) -> Form:
-    return Form(run, lambda result: [_array(result)])
+def _plain(run: Callable[[], Tensor]) -> TimedCall:
+    return TimedCall(run, lambda result: [_array(result)])
 
 
 def _geometry(layer: Conv) -> tuple[Any, ...]:
     return layer.strides, layer.paddings, layer.dilations, False, (0,) * layer.rank, layer.groups
 
 
-def conv(case: Case, layer: Conv, operands: Operands) -> Forms:
-    t, geometry = _tensors(case, operands), _geometry(layer)
-    return {"convolution": _form(case, lambda: [torch.convolution(t["x"], t["w"], None, *geometry)], "y")}
+def conv(problem: Problem, layer: Conv, operands: Operands) -> TimedCall:
+    t, geometry = _tensors(problem, operands), _geometry(layer)
+    return _timed(problem, lambda: [torch.convolution(t["x"], t["w"], None, *geometry)], "y")
 
 
-def conv_grad(case: Case, layer: Conv, operands: Operands) -> Forms:
-    t, backward = _tensors(case, operands), torch.ops.aten.convolution_backward.default
+def conv_grad(problem: Problem, layer: Conv, operands: Operands) -> TimedCall:
+    t, backward = _tensors(problem, operands), torch.ops.aten.convolution_backward.default
     arguments = (t["dy"], t["x"], t["w"], None, *_geometry(layer), (True, True, False))
-    return {"convolution_backward": _form(case, lambda: backward(*arguments), ("x", "w"))}
+    return _timed(problem, lambda: backward(*arguments), ("x", "w"))
 
 
-def unit_form(case: Case, layer: Unit, operands: Operands, transform: Transform) -> Form:
+def timed_unit(problem: Problem, layer: Unit, operands: Operands, transform: Transform) -> TimedCall:
     """The forward pass as it runs in training, or its backward pass alone."""
-    t, geometry = _tensors(case, operands), _geometry(layer)
+    t, geometry = _tensors(problem, operands), _geometry(layer)
     names = [name for name in ("x", "w", "scale", "bias", "z") if name in t]
     inputs = [t[name].requires_grad_() for name in names]
     mean, var = torch.zeros(layer.w[0]), torch.ones(layer.w[0])
@@ -85,25 +85,25 @@ def unit_form(case: Case, layer: Unit, operands: Operands, transform: Transform)
         return (y if z is None else y.add_(z)).relu_()
 
     y = unit(*inputs)
-    if case.operation == "resnet_unit":
-        return _form(case, lambda: [unit(*inputs)], "y")
+    if problem.operation == "resnet_unit":
+        return _timed(problem, lambda: [unit(*inputs)], "y")
 
     def backward() -> Sequence[Tensor]:
         return tuple(torch.autograd.grad(y, inputs, t["dy"], retain_graph=True))
 
     backward()  # torch.compile builds the backward pass on first use
-    return _form(case, backward, names)
+    return _timed(problem, backward, names)
 
 
-def resnet_unit(case: Case, layer: Unit, operands: Operands) -> Forms:
-    return {"eager": unit_form(case, layer, operands, lambda unit: unit)}
+def resnet_unit(problem: Problem, layer: Unit, operands: Operands) -> TimedCall:
+    return timed_unit(problem, layer, operands, lambda unit: unit)
 
 
 resnet_unit_grad = resnet_unit
 
 
-def vol2col(case: Case, layer: Columns, operands: Operands) -> Forms:
-    vol = _tensor(operands["x"]).movedim(-1 if case.channels_last else 0, 0)
+def vol2col(problem: Problem, layer: Columns, operands: Operands) -> TimedCall:
+    vol = _tensor(operands["x"]).movedim(-1 if problem.channels_last else 0, 0)
 
     def run() -> Tensor:
         windows = functional.pad(vol, (layer.padding,) * 6) if layer.padding else vol
@@ -111,10 +111,10 @@ def vol2col(case: Case, layer: Columns, operands: Operands) -> Forms:
             windows = windows.unfold(axis, layer.kernel, layer.stride)
         return windows.permute(0, 4, 5, 6, 1, 2, 3).contiguous()
 
-    return {"strided view": _plain(run)}
+    return _plain(run)
 
 
-def col2vol(case: Case, layer: Columns, operands: Operands) -> Forms:
+def col2vol(problem: Problem, layer: Columns, operands: Operands) -> TimedCall:
     col = _tensor(operands["col"])
     taps = [(cells, col[positions]) for cells, positions in tap_indices(layer)]
 
@@ -122,31 +122,35 @@ def col2vol(case: Case, layer: Columns, operands: Operands) -> Forms:
         vol = col.new_zeros(layer.x)
         for cells, values in taps:
             vol[cells].add_(values)
-        return vol.movedim(0, -1).contiguous() if case.channels_last else vol
+        return vol.movedim(0, -1).contiguous() if problem.channels_last else vol
 
-    return {"add per tap": _plain(run)}
+    return _plain(run)
 
 
-def prelu_grad(case: Case, layer: Prelu, operands: Operands) -> Forms:
-    t = _tensors(case, operands)
+def prelu_grad(problem: Problem, layer: Prelu, operands: Operands) -> TimedCall:
+    t = _tensors(problem, operands)
     inputs = [t["x"].requires_grad_(), t["alpha"].requires_grad_()]
     y = functional.prelu(*inputs)
-    return {"autograd": _form(case, lambda: torch.autograd.grad(y, inputs, t["dy"], retain_graph=True), ("x", "alpha"))}
+    return _timed(problem, lambda: torch.autograd.grad(y, inputs, t["dy"], retain_graph=True), ("x", "alpha"))
 
 
-def normalize(case: Case, layer: Prelu, operands: Operands) -> Forms:
-    t = _tensors(case, operands)
+def normalize(problem: Problem, layer: Prelu, operands: Operands) -> TimedCall:
+    t = _tensors(problem, operands)
     arguments = t["x"], torch.zeros_like(t["scale"]), torch.ones_like(t["scale"]), t["scale"], t["bias"]
-    return {"eager": _form(case, lambda: [functional.batch_norm(*arguments, training=True).relu_()], ("x",))}
+    return _timed(problem, lambda: [functional.batch_norm(*arguments, training=True).relu_()], ("x",))
 
 
-def slice_grad(case: Case, layer: Slice, operands: Operands) -> Forms:
+def slice_grad(problem: Problem, layer: Slice, operands: Operands) -> TimedCall:
+    dy, margins = _tensor(operands["dy"]), [side for pair in reversed(layer.margins) for side in pair]
+    return _plain(lambda: functional.pad(dy, margins))
+
+
+def slice_grad_by_assignment(problem: Problem, layer: Slice, operands: Operands) -> TimedCall:
     dy, index = _tensor(operands["dy"]), layer.index
-    margins = [side for pair in reversed(layer.margins) for side in pair]
 
     def assign() -> Tensor:
         dx = dy.new_zeros(layer.x)
         dx[index] = dy
         return dx
 
-    return {"pad": _plain(lambda: functional.pad(dy, margins)), "zeros and assignment": _plain(assign)}
+    return _plain(assign)

@@ -1,1 +1,1 @@
-"""The GPU: a race on a card, and a model of the kernels on the emulator."""
+"""What the GPU's suites share: their work, and what the emulator and nvcc say of its kernels."""

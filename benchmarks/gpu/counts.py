@@ -9,7 +9,7 @@ from unittest.mock import patch
 from benchmarks.gpu.assembly import Assembly, assembly_of
 from benchmarks.gpu.work import on_the_gpu, operands_of
 from benchmarks.workloads.layers import Columns, Layer, Slice
-from benchmarks.workloads.problems import Case
+from benchmarks.workloads.problems import Problem
 from convgrad._gpu.runtime import compiler, driver
 from convgrad._gpu.runtime.calls import plans
 from convgrad._gpu.runtime.device import Device, open_device
@@ -73,8 +73,8 @@ def sample(layer: Layer) -> Layer:
     return replace(layer, x=(1, layer.x[1], *depth, *layer.x[-2:]))
 
 
-def count_call(case: Case) -> list[Kernel]:
-    call, load, planned = on_the_gpu(case, operands_of(case)), Device.load, list[Planned]()
+def count_call(problem: Problem) -> list[Kernel]:
+    call, load, planned = on_the_gpu(problem, operands_of(problem)), Device.load, list[Planned]()
 
     def counted(device: Device, kernels: list[Planned]) -> list[int]:
         planned.extend(kernels)

@@ -1,1 +1,1 @@
-"""The machinery of a race: processes, turns, checks, memory and the processor's limits."""
+"""How every suite is measured: processes, checks, the race and its results."""

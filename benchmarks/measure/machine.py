@@ -1,14 +1,17 @@
-"""The processor's name, and its limits as measured by probe.c."""
+"""The processor's name and cores, and its limits as measured by probe.c."""
 
 import os
 import platform
 import shlex
 import subprocess
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.measure.process import pin
-from benchmarks.measure.results import Limits
+
+def core_count() -> int:
+    """In a contender's process, this is the number of threads that it should use."""
+    return len(os.sched_getaffinity(0))
 
 
 def processor_name() -> str:
@@ -22,15 +25,23 @@ def processor_name() -> str:
     return f"{info.get('model name', platform.machine())} ({', '.join(details)})"
 
 
-def measure_limits(threads: int, avx2: bool) -> dict[str, Limits]:
-    """The limits for each type."""
-    target = ["-mavx2", "-mfma"] if avx2 else ["-march=native"]
+@dataclass(frozen=True)
+class Roofline:
+    flops_per_second: dict[str, float]  # by type
+    bytes_per_second: float  # read plus written, in a copy with streaming stores
+
+
+def measure_roofline() -> Roofline:
+    """On this process's cores, and with AVX2 alone if convgrad is held to that.
+
+    The better of two probes counts, as a disturbed one reads low, which would flatter a kernel's share.
+    """
+    target = ["-mavx2", "-mfma"] if os.environ.get("CONVGRAD_ISA") == "avx2" else ["-march=native"]
     with tempfile.TemporaryDirectory() as folder:
         probe, source = Path(folder, "probe"), Path(__file__).with_name("probe.c")
         compiler = shlex.split(os.environ.get("CC", "cc"))
         subprocess.run([*compiler, "-O2", "-fopenmp", "-ffp-contract=fast", *target, source, "-o", probe], check=True)
-        variables = os.environ | {"OMP_NUM_THREADS": str(threads), "OMP_PROC_BIND": "true"}
-        output = subprocess.check_output([probe], env=variables, preexec_fn=lambda: pin(threads))
-    float32, bfloat16, bandwidth = map(float, output.split())
-    peaks = {"float32": float32, "float64": float32 / 2, "bfloat16": max(float32, bfloat16)}
-    return {dtype: Limits(peak, bandwidth) for dtype, peak in peaks.items()}
+        variables = os.environ | {"OMP_NUM_THREADS": str(core_count()), "OMP_PROC_BIND": "true"}
+        first, second = (map(float, subprocess.check_output([probe], env=variables).split()) for _ in range(2))
+    float32, bfloat16, bandwidth = map(max, first, second)
+    return Roofline({"float32": float32, "float64": float32 / 2, "bfloat16": max(float32, bfloat16)}, bandwidth)

@@ -1,16 +1,10 @@
-"""The peak memory of one call beyond its operands, results and saved state."""
+"""The peak memory of a call."""
 
 import ctypes
 import multiprocessing
 from collections.abc import Callable
-from multiprocessing.connection import Connection
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-
-from benchmarks.contenders import Form, Forms
-from benchmarks.workloads.operands import Operands, make_operands
-from benchmarks.workloads.problems import Case
-
-Builder = Callable[[Case, Operands], Forms]
 
 
 def _status_bytes(field: str) -> int:
@@ -19,7 +13,7 @@ def _status_bytes(field: str) -> int:
 
 
 def peak_growth(run: Callable[[], object]) -> int:
-    """How far this process's resident memory rises during the call."""
+    """How far this process's resident memory rises during the call, in bytes."""
     ctypes.CDLL(None).malloc_trim(0)  # or it could hide in freed pages that are still resident
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     before = _status_bytes("VmRSS")
@@ -27,21 +21,7 @@ def peak_growth(run: Callable[[], object]) -> int:
     return _status_bytes("VmHWM") - before
 
 
-def _measure(case: Case, build: Builder, answer: Connection) -> None:
-    operands = make_operands(case)
-    made: list[tuple[Form, object]] = []
-    growth = peak_growth(lambda: made.extend((form, form.run()) for form in build(case, operands).values()))
-    ((form, results),) = made
-    answer.send(max(growth - form.kept_bytes - sum(array.nbytes for array in form.export(results)), 0))
-
-
-def peak_extra_bytes(case: Case, build: Builder) -> int:
-    """Forks, so that scratch kept from an earlier call cannot go uncounted. This process must make no call itself."""
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=_measure, args=(case, build, sender))
-    child.start()
-    child.join()
-    if child.exitcode:
-        raise RuntimeError(f"the measuring process ended with status {child.exitcode}")
-    return int(receiver.recv())
+def in_a_fork(measure: Callable[[], int]) -> int:
+    """So that scratch kept from an earlier call cannot go uncounted. This process must make no call itself."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+        return child.submit(measure).result()

@@ -1,73 +1,133 @@
-"""One race: check every entry's results, then let them take turns."""
+"""The race: prepare every contender, check its results, then let those that are right take turns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import inf
+from typing import Any
 
-from benchmarks.measure.process import PATIENCE_SECONDS, Contender, ContenderError, TooSlowError
-from benchmarks.measure.results import PEERS, Timing
-from benchmarks.measure.sketch import Sketch, disagreement
-from benchmarks.workloads.problems import Case
+from benchmarks.measure.process import Process, ProcessError, Processes, ThisProcess
+from benchmarks.measure.results import Timing
+from benchmarks.measure.suite import Case, Check, Contender
+from benchmarks.measure.worker import Worker
 
-# A peer this many times slower than the best peer, after so many turns, keeps its time and sits out the rest.
-SIT_OUT_FACTORS = {0: 10.0, 1: 5.0, 2: 3.0}
-FIRST_CALL_GRACE_SECONDS = 0.5  # page faults and set-up can cost a fast peer this much, once
-# A peer's first call is cut off once it is both this long and this many times the best peer's.
+# Some peers take a hundred times as long as others. These two rules save that time, and never apply to the fastest.
+# A peer's first call is cut off once it is both this long and this many times the fastest peer's so far.
 CUT_OFF_SECONDS, CUT_OFF_FACTOR = 2.0, 20.0
+# A peer leaves the race once its best round is this many times the fastest peer's time: after one round, and later.
+FIRST_DROP_FACTOR, LATER_DROP_FACTOR = 5.0, 3.0
 
 
 @dataclass
 class Entry:
-    name: str
+    """A contender in a race."""
+
     contender: Contender
-    case: Case
-    timing: Timing = field(default_factory=Timing)
-    sketches: list[Sketch] = field(default_factory=list)
+    process: Process | ThisProcess
+    timing: Timing
+    first_seconds: float = inf
+    outputs: Sequence[Any] = ()  # of its first call, until they have been checked
 
-    def fail(self, failure: str, detail: str = "") -> None:
-        self.timing = Timing(form=self.timing.form, failure=failure, detail=detail)
+    def inspect(self) -> Any:
+        """The answer of its `TimedCall.inspect`."""
+        return self.process.ask(Worker.inspect)
 
-    def check(self, reference: list[Sketch]) -> None:
-        if self.timing.seconds and reference and (error := disagreement(self.case, self.sketches, reference)):
-            self.fail("wrong", error)
+
+@dataclass(frozen=True)
+class Race:
+    """A finished race, whose processes still hold their calls."""
+
+    entries: list[Entry]
+    processes: Processes
+
+    @property
+    def finishers(self) -> dict[str, Entry]:
+        """Those that have a time, by label."""
+        return {entry.contender.label: entry for entry in self.entries if entry.timing.rounds}
+
+
+def race(case: Case, processes: Processes, rounds: int) -> Race:
+    """A contender that fails, or whose results are wrong or cannot be checked, gets a failure in place of a time."""
+    entries: list[Entry] = []
+    for contender in case.contenders:
+        fastest_peer = min((entry.first_seconds for entry in entries if entry.timing.role == "peer"), default=inf)
+        cut_off = max(CUT_OFF_SECONDS, CUT_OFF_FACTOR * fastest_peer) if contender.role == "peer" else inf
+        if entry := _enter(contender, _check_of(contender, case), processes, cut_off):
+            entries.append(entry)
+    _check_results(case, entries, processes)
+
+    running = entries
+    for round_number in range(rounds):
+        running = [entry for entry in running if not entry.timing.failure]
+        if round_number:
+            running = _without_slow_peers(running, FIRST_DROP_FACTOR if round_number == 1 else LATER_DROP_FACTOR)
+        for entry in running:
+            with _failures_recorded(entry):
+                entry.timing.rounds.append(entry.process.ask(Worker.take_turn, processes.suite.turn_seconds))
+    return Race(entries, processes)
+
+
+def _check_of(contender: Contender, case: Case) -> Check:
+    if check := contender.check or case.check:
+        return check
+    raise ValueError(f"{case.name} has no check for {contender.label}")
 
 
 @contextmanager
-def failures_recorded(entry: Entry) -> Iterator[None]:
+def _failures_recorded(entry: Entry) -> Iterator[None]:
     try:
         yield
-    except TooSlowError as error:
-        entry.fail(str(error))
-    except ContenderError as error:
-        entry.fail("failed", str(error))
+    except ProcessError as error:
+        entry.timing.rounds, entry.timing.failure = [], str(error)
 
 
-def _best_peer_seconds(entries: list[Entry]) -> float:
-    return min((entry.timing.seconds or inf for entry in entries if entry.name in PEERS), default=inf)
+def _enter(contender: Contender, check: Check, processes: Processes, cut_off: float = inf) -> Entry | None:
+    """Prepares the contender and makes its first call. Gives None if it has no way to do the case."""
+    timing = Timing(contender.name, contender.form, contender.role, list(contender.rivals))
+    entry = Entry(contender, processes.get(contender.label, contender.setup), timing)
+    with _failures_recorded(entry):
+        if not entry.process.ask(Worker.prepare, contender.prepare):
+            return None
+        first_call = entry.process.ask(Worker.first_call, check.sketched, timeout_seconds=cut_off)
+        entry.first_seconds, entry.outputs = first_call
+    return entry
 
 
-def make_first_calls(entries: list[Entry]) -> list[Entry]:
-    """Runs each entry once, for its results. Returns those whose library has the operation."""
+def _check_results(case: Case, entries: list[Entry], processes: Processes) -> None:
+    entered: dict[str, Entry | None] = {entry.contender.label: entry for entry in entries}
+
+    def failure_of(entry: Entry, check: Check) -> str:
+        failures = []
+        for contender in check.references:
+            if contender.label not in entered:
+                entered[contender.label] = _enter(contender, check, processes)
+            if (reference := entered[contender.label]) is None or not reference.outputs:
+                why = reference.timing.failure if reference else ""
+                failures.append(f"not checked, as {contender.label} gave no result" + (f" ({why})" if why else ""))
+            elif difference := _difference(entry.outputs, reference.outputs, check):
+                failures.append(f"wrong by {contender.label}: {difference}")
+            else:
+                return ""
+        return "; ".join(failures) or "not checked, as there is no reference"
+
     for entry in entries:
-        cut_off = max(CUT_OFF_SECONDS, CUT_OFF_FACTOR * _best_peer_seconds(entries)) if entry.name in PEERS else inf
-        with failures_recorded(entry):
-            if form := entry.contender.ask("prepare", entry.case):
-                entry.timing.form = form
-                first = entry.contender.ask("first_call", patience=min(cut_off, PATIENCE_SECONDS))
-                entry.timing.seconds, entry.sketches = first.seconds, first.sketches
-    return [entry for entry in entries if entry.timing.form or entry.timing.failure]
+        entry.timing.failure = entry.timing.failure or failure_of(entry, _check_of(entry.contender, case))
+    for checked in filter(None, entered.values()):
+        checked.outputs = ()  # on a GPU, the timed calls then find this memory in the pools
 
 
-def take_turns(entries: list[Entry], turns: int) -> None:
-    for turn in range(turns):
-        too_slow = _best_peer_seconds(entries) * SIT_OUT_FACTORS.get(turn, min(SIT_OUT_FACTORS.values()))
-        if turn == 0:
-            too_slow = max(too_slow, FIRST_CALL_GRACE_SECONDS)
-        for entry in entries:
-            timing = entry.timing
-            if timing.seconds is None or (entry.name in PEERS and timing.seconds > too_slow):
-                continue
-            with failures_recorded(entry):
-                timing.seconds = min(timing.seconds, entry.contender.ask("turn"))
-                timing.turns += 1
+def _difference(results: Sequence[Any], reference: Sequence[Any], check: Check) -> str:
+    """Says how the results are wrong, or nothing if they are right."""
+    if len(results) != len(reference):
+        return f"{len(results)} results instead of {len(reference)}"
+    for number, (found, expected) in enumerate(zip(results, reference, strict=True)):
+        if found.shape != expected.shape:
+            return f"result {number} has shape {tuple(found.shape)} instead of {tuple(expected.shape)}"
+        if not (distance := check.distance(found, expected)) <= check.tolerance:
+            return f"result {number} is off by {distance:.1e}"
+    return ""
+
+
+def _without_slow_peers(entries: list[Entry], factor: float) -> list[Entry]:
+    fastest = min((entry.timing.seconds for entry in entries if entry.timing.role == "peer"), default=inf)
+    return [entry for entry in entries if entry.timing.role != "peer" or min(entry.timing.rounds) <= factor * fastest]

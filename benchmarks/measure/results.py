@@ -1,121 +1,111 @@
-"""What a run measured, and its JSON form. Every report is made from this alone."""
+"""What a run measured, its JSON form, and the statistic. Every report is made from this alone."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from statistics import median
+from typing import Any, Literal
 
-PEERS = ("torch", "paddle", "jax", "numpy")  # torch.compile has a target of its own, and is never "the fastest peer"
-CONVGRAD = "convgrad"
-COMPILED = "torch.compile"
-DIRECT = "direct"
-ONE_THREAD = "1 thread"
-TENFOLD = "tenfold"
+# A peer is another library, and competes to be the fastest peer. A baseline is compared only where it is named.
+Role = Literal["convgrad", "peer", "baseline"]
+Figures = dict[str, float | str]  # by the column's heading, which has the unit
+
+FASTEST_PEER = "fastest peer"
+SHARE_OF_LIMIT = "% of limit"  # the figure that the summary shows beside a speed-up
 
 
 @dataclass
 class Timing:
-    seconds: float | None = None  # None if it failed
-    turns: int = 0
-    form: str = ""
-    failure: str = ""  # "failed", "wrong" or "over N s"
-    detail: str = ""
-    extra_bytes: int | None = None
+    """One contender in one case."""
 
-
-@dataclass
-class Pieces:
     name: str
-    algorithm: str
-    planned: list[int]  # per pass of the call
-    executed: int
-    largest: float  # the largest piece of any pass, over that pass's mean
+    form: str
+    role: Role
+    rivals: list[str]
+    rounds: list[float] = field(default_factory=list)  # the seconds of a call, in each round that it took part in
+    failure: str = ""  # why it has no time
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}, {self.form}" if self.form else self.name
+
+    @property
+    def seconds(self) -> float:
+        return median(self.rounds)
 
 
 @dataclass
-class Limits:
-    flops_per_second: float
-    bytes_per_second: float  # read plus written, in a copy with streaming stores
+class Result:
+    """One case of any suite."""
 
-
-@dataclass
-class Row:
     suite: str
-    operation: str
-    layer: str
-    kind: str
-    layout: str
-    dtype: str
-    flops: int
-    moved_bytes: int
-    memory_bound: int
-    timings: dict[str, Timing] = field(default_factory=dict)
-    pieces: list[Pieces] = field(default_factory=list)
-    limits: Limits | None = None
-    reference: list[list[float]] = field(default_factory=list)  # sketches of the right results; none if unchecked
-    borrowed: bool = False  # the peers' times come from another run
+    group: str
+    case: str
+    tags: list[str] = field(default_factory=list)
+    timings: list[Timing] = field(default_factory=list)
+    figures: Figures = field(default_factory=dict)
+    failure: str = ""  # why it has no figures
 
     @property
-    def key(self) -> tuple[str, ...]:
-        return self.suite, self.operation, self.layer, self.layout, self.dtype
-
-    def seconds(self, contender: str = CONVGRAD) -> float | None:
-        return self.timings[contender].seconds if contender in self.timings else None
+    def has_failed(self) -> bool:
+        """A peer's fault is only noted."""
+        return bool(self.failure) or any(timing.failure for timing in self.timings if timing.role != "peer")
 
     @property
-    def fastest_peer(self) -> str | None:
-        times = [(seconds, peer) for peer in PEERS if (seconds := self.seconds(peer))]
-        return min(times)[1] if times else None
+    def comparisons(self) -> list[tuple[str, str]]:
+        """Each contender's name with each of its rivals'."""
+        return list(dict.fromkeys((timing.name, rival) for timing in self.timings for rival in timing.rivals))
 
-    def ratio(self, rival: str | None = None) -> float | None:
-        """The rival's time over convgrad's. The default rival is the fastest peer."""
-        rival = rival or self.fastest_peer
-        ours, theirs = self.seconds(), self.seconds(rival) if rival else None
-        return theirs / ours if ours and theirs else None
+    def fastest(self, name: str) -> Timing | None:
+        """The fastest form of the contender with this name, or the fastest peer."""
+        named = [each for each in self.timings if (each.role == "peer" if name == FASTEST_PEER else each.name == name)]
+        return min((timing for timing in named if timing.rounds), key=lambda timing: timing.seconds, default=None)
 
-    @property
-    def is_memory_bound(self) -> bool:
-        limits = self.limits
-        return limits is not None and self.moved_bytes / limits.bytes_per_second > self.flops / limits.flops_per_second
+    def speed_up(self, name: str, rival: str) -> float | None:
+        """The median over the rounds of the rival's time over this one's.
 
-    @property
-    def share_of_limit(self) -> float | None:
-        """convgrad's share of the FMA peak or of the copy bandwidth, whichever binds."""
-        if not (self.limits and (seconds := self.seconds())):
+        A shared machine's speed changes more slowly than a round, so it cancels in each ratio.
+        """
+        ours, theirs = self.fastest(name), self.fastest(rival)
+        if ours is None or theirs is None:
             return None
-        return max(self.flops / self.limits.flops_per_second, self.moved_bytes / self.limits.bytes_per_second) / seconds
+        return median(their / our for our, their in zip(ours.rounds, theirs.rounds, strict=False))
 
 
 @dataclass
 class Run:
-    processor: str
+    machine: str
     threads: int
     date: str
+    is_partial: bool = False  # cases or contenders were left out, so no target can be judged
     versions: dict[str, str] = field(default_factory=dict)
-    rows: list[Row] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
 
     @property
-    def contenders(self) -> str:
-        return ", ".join(f"{name} {version}" for name, version in sorted(self.versions.items()) if name != COMPILED)
+    def description(self) -> str:
+        versions = ", ".join(f"{name} {version}" for name, version in sorted(self.versions.items()))
+        return f"{self.machine}, {self.threads} threads, {self.date}\n{versions}"
 
     def save(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(asdict(self)))
 
 
-def _row(fields: dict[str, Any]) -> Row:
-    row = Row(**fields)
-    row.timings = {name: Timing(**timing) for name, timing in fields["timings"].items()}
-    row.pieces = [Pieces(**pieces) for pieces in fields["pieces"]]
-    row.limits = Limits(**fields["limits"]) if fields["limits"] else None
-    return row
+def _result(fields: dict[str, Any]) -> Result:
+    return replace(Result(**fields), timings=[Timing(**timing) for timing in fields["timings"]])
 
 
-def load(paths: list[Path]) -> Run:
-    """Merges saved runs. Where they share a row, the later file wins."""
-    saved = [json.loads(path.read_text()) for path in paths]
-    if len({(run["processor"], run["threads"]) for run in saved}) > 1:
-        raise ValueError("the saved runs differ in processor or thread count")
-    rows = {row.key: row for run in saved for row in map(_row, run["rows"])}
-    versions = {name: version for run in saved for name, version in run["versions"].items()}
-    return Run(saved[-1]["processor"], saved[-1]["threads"], saved[-1]["date"], versions, list(rows.values()))
+def _run(fields: dict[str, Any]) -> Run:
+    return replace(Run(**fields), results=[_result(result) for result in fields["results"]])
+
+
+def load(paths: Sequence[Path]) -> Run:
+    """Merges saved runs. Where they share a case, the later file wins."""
+    runs = [_run(json.loads(path.read_text())) for path in paths]
+    if len({(run.machine, run.threads) for run in runs}) > 1:
+        raise ValueError("the saved runs differ in machine or thread count")
+    results = {(result.suite, result.group, result.case): result for run in runs for result in run.results}
+    versions = {name: version for run in runs for name, version in run.versions.items()}
+    last, is_partial = runs[-1], any(run.is_partial for run in runs)
+    return Run(last.machine, last.threads, last.date, is_partial, versions, list(results.values()))

@@ -1,99 +1,76 @@
-"""The inside of a contender's process: it answers calls to the methods of `Bench`."""
+"""The inside of a contender's process, which holds one prepared call at a time."""
 
 import ctypes
-import importlib
 import signal
 import sys
-from dataclasses import dataclass
+from collections.abc import Callable
 from multiprocessing.connection import Connection
+from statistics import median_low
 from time import perf_counter
+from typing import Any, TypeVar
 
-from benchmarks.contenders import Form, Forms
-from benchmarks.measure.memory import peak_extra_bytes
-from benchmarks.measure.results import Pieces
-from benchmarks.measure.sketch import Sketch, sketch
-from benchmarks.workloads.operands import Operands, make_operands
-from benchmarks.workloads.problems import Case
+from benchmarks.measure.checks import sketch
+from benchmarks.measure.suite import TimedCall
 
-TURN_SECONDS = 0.02
-LONG_CALL_SECONDS = 0.04  # beyond this, the cold caches and sleeping threads that a turn starts with hardly show
+Answer = TypeVar("Answer")
+
+LIBRARIES = ("convgrad", "cv2", "dask", "jax", "numpy", "paddle", "scipy", "torch")  # whose versions a run records
 PR_SET_PDEATHSIG = 1
 
 
-@dataclass(frozen=True)
-class FirstCall:
-    seconds: float
-    sketches: list[Sketch]
+class Worker:
+    _call: TimedCall
+
+    def prepare(self, build: Callable[[], TimedCall | None]) -> bool:
+        """Returns whether the contender has a way to do the case."""
+        if call := build():
+            self._call = call
+        return call is not None
+
+    def first_call(self, sketched: bool) -> tuple[float, list[Any]]:
+        """Its seconds, and its results."""
+        began = perf_counter()
+        returned = self._call.run()
+        seconds = perf_counter() - began
+        return seconds, [sketch(array) if sketched else array for array in self._call.export(returned)]
+
+    def take_turn(self, turn_seconds: float) -> float:
+        """The median seconds of a call. Of two it is the lesser, as a turn starts with cold caches."""
+        began, times = perf_counter(), list[float]()
+        while not times or perf_counter() - began < turn_seconds:
+            times.append(self._call.timer(self._call.run))
+        return median_low(times)
+
+    def inspect(self) -> Any:
+        return self._call.inspect()
+
+    def release(self) -> None:
+        vars(self).pop("_call", None)
+
+    def apply(self, function: Callable[[], Answer]) -> Answer:
+        return function()
+
+    def versions(self) -> dict[str, str]:
+        """Of the libraries that are loaded. Two builds of convgrad can share a version, so its folder is added."""
+        versions = {name: str(sys.modules[name].__version__) for name in LIBRARIES if name in sys.modules}
+        if "convgrad" in versions:
+            versions["convgrad"] += f" in {sys.modules['convgrad'].__path__[0]}"
+        return versions
 
 
-def _best_of_turn(form: Form) -> float:
-    run, times = form.run, []
-    began = perf_counter()
-    while True:
-        start = perf_counter()
-        run()
-        end = perf_counter()
-        times.append(end - start)
-        if end - began > (TURN_SECONDS if len(times) > 1 else LONG_CALL_SECONDS):
-            return min(times)
+def describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
 
 
-class Bench:
-    def __init__(self, library: str) -> None:
-        self._library = library
-        self._form: Form | None = None
-
-    def start(self, threads: int) -> str:
-        self._module = importlib.import_module(f"benchmarks.contenders.with_{self._library.replace('.', '_')}")
-        return str(self._module.start(threads))
-
-    def _forms(self, case: Case, operands: Operands) -> Forms:
-        forms: Forms = getattr(self._module, case.operation)(case, case.layer, operands)
-        return forms
-
-    def prepare(self, case: Case) -> str | None:
-        """Builds the case, and names the library's fastest form of it, if it has any."""
-        self._form = None
-        forms = self._forms(case, make_operands(case)) if hasattr(self._module, case.operation) else {}
-        if not forms:
-            return None
-        name = next(iter(forms))
-        if len(forms) > 1:
-            name = min((_best_of_turn(form), name) for _ in range(3) for name, form in forms.items())[1]
-        self._form = forms[name]
-        return name
-
-    def first_call(self) -> FirstCall:
-        assert self._form is not None
-        start = perf_counter()
-        results = self._form.run()
-        seconds = perf_counter() - start
-        return FirstCall(seconds, [sketch(array) for array in self._form.export(results)])
-
-    def turn(self) -> float:
-        assert self._form is not None
-        return _best_of_turn(self._form)
-
-    def extra_memory(self, case: Case) -> int:
-        return peak_extra_bytes(case, self._forms)
-
-    def pieces(self, case: Case, threads: int) -> list[Pieces]:
-        from benchmarks.suites.planner import count_pieces  # imports convgrad, which no peer's process should
-
-        return count_pieces(case, threads)
-
-
-def serve(library: str, connection: Connection) -> None:
-    bench = Bench(library)
-    while True:
-        method, arguments = connection.recv()
-        try:
-            connection.send((getattr(bench, method)(*arguments), None))
-        except Exception as error:
-            connection.send((None, f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"))
-
-
-def main() -> None:
+def serve(descriptor: int) -> None:
+    """Answers calls to the methods of one `Worker`, each with its result and an error's description."""
     # A stopped process would never notice that its parent has gone.
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-    serve(sys.argv[1], Connection(int(sys.argv[2])))
+    connection, worker = Connection(descriptor), Worker()
+    while True:
+        connection.poll(None)
+        try:
+            method, arguments = connection.recv()  # unpickling imports the suite, which can fail too
+            connection.send((method(worker, *arguments), None))
+        except Exception as error:
+            connection.send((None, describe(error)))

@@ -1,1 +1,1 @@
-"""From saved results to tables, verdicts and a chart."""
+"""From results to tables, a summary and a chart."""

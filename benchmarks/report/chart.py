@@ -1,17 +1,22 @@
-"""The chart: the first operation layer by layer, and beside it the mean of every race."""
+"""The chart: the first group of cases one by one, and beside it the mean of every group."""
 
+import re
+import sys
 from pathlib import Path
-from statistics import geometric_mean
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks.measure.results import ONE_THREAD, Row, Run
+from benchmarks.measure.results import FASTEST_PEER, Run
+from benchmarks.report.summary import Comparison, comparisons_of
 from benchmarks.report.table import TIMES
-from benchmarks.report.tables import group_rows
-from benchmarks.report.targets import TARGETS
 
-LAYOUT_COLOURS = {"channels_first": "#1f5fa8", "channels_last": "#7db4e6"}
+# By the last word of a case's name: the bar's offset from its label, its colour, and its entry in the legend.
+LAYOUT_BARS = {
+    " first": (-0.2, "#1f5fa8", "channels first"),
+    " last": (0.2, "#7db4e6", "channels last"),
+    "": (0.0, "#1f5fa8", None),
+}
 MEAN_COLOUR, INK, FAINT_INK = "#2a8a72", "#222222", "#666666"
 
 
@@ -29,42 +34,36 @@ def _style(axes: Axes, title: str, labels: list[str], ratios: list[float]) -> No
     axes.spines[:].set_visible(False)
 
 
-def _draw_layers(axes: Axes, rows: list[Row]) -> None:
-    layers = list(dict.fromkeys(row.layer for row in rows))
-    for offset, (layout, colour) in zip((-0.2, 0.2), LAYOUT_COLOURS.items(), strict=True):
-        if shown := [row for row in rows if row.layout == layout]:
-            places = [layers.index(row.layer) + offset for row in shown]
-            bars = axes.barh(places, [row.ratio() or 0 for row in shown], 0.38, color=colour)
-            bars.set_label(layout.replace("_", " "))
-            axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=7.5, color=FAINT_INK)
-    suite = "float32" if rows[0].suite == "main" else rows[0].suite.replace("_", " ")
-    _style(axes, f"{rows[0].operation} by layer, {suite}", layers, [row.ratio() or 0 for row in rows])
-    axes.legend(frameon=False, fontsize=9, loc="upper right")
+def _draw_cases(axes: Axes, comparison: Comparison) -> None:
+    """A layer's two layouts share a label."""
+    speed_ups = {case: ratio for ratio, case in comparison.speed_ups}
+    layers = list(dict.fromkeys(re.sub(" (first|last)$", "", result.case) for result in comparison.results))
+    for ending, (offset, colour, legend) in LAYOUT_BARS.items():
+        shown = {at + offset: ratio for at, layer in enumerate(layers) if (ratio := speed_ups.get(layer + ending))}
+        bars = axes.barh(list(shown), list(shown.values()), 0.38, color=colour, label=legend)
+        axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=7.5, color=FAINT_INK)
+        if shown and legend:
+            axes.legend(frameon=False, fontsize=9, loc="upper right")
+    _style(axes, f"{comparison.suite}, {comparison.work}", layers, list(speed_ups.values()))
 
 
-def _draw_means(axes: Axes, rows: list[Row]) -> None:
-    means = {}
-    for target in TARGETS:
-        ratios = [ratio for row in target.select(rows) if (ratio := row.ratio(target.rival))]
-        if ratios and target.rival != ONE_THREAD:
-            means[target.label] = geometric_mean(ratios)
-    bars = axes.barh(range(len(means)), list(means.values()), 0.6, color=MEAN_COLOUR)
+def _draw_means(axes: Axes, comparisons: list[Comparison]) -> None:
+    labels = [f"{c.suite}, {c.work}" + ("" if c.name == "convgrad" else f", {c.name}") for c in comparisons]
+    means = [comparison.mean for comparison in comparisons]
+    bars = axes.barh(range(len(means)), means, 0.6, color=MEAN_COLOUR)
     axes.bar_label(bars, fmt=f"%.1f{TIMES}", padding=3, fontsize=9, color=INK)
-    _style(axes, "Geometric mean over layers and layouts", list(means), list(means.values()))
+    _style(axes, "Geometric mean over the cases", labels, means)
 
 
-def draw_chart(run: Run, path: Path) -> bool:
-    """Returns whether there was a race to draw."""
-    raced = [row for row in run.rows if row.ratio() and row.suite != "tiny"]
-    if not raced:
-        return False
+def draw_chart(run: Run, path: Path) -> None:
+    comparisons = [comparison for comparison in comparisons_of(run.results) if comparison.rival == FASTEST_PEER]
+    if not comparisons:
+        sys.exit("There is no chart, as no case was raced against a peer.")
     figure = Figure(figsize=(12, 7), layout="constrained")
-    by_layer, by_operation = figure.subplots(1, 2)
-    _draw_layers(by_layer, next(iter(group_rows(raced).values())))
-    _draw_means(by_operation, raced)
+    by_case, by_group = figure.subplots(1, 2)
+    _draw_cases(by_case, comparisons[0])
+    _draw_means(by_group, comparisons)
     figure.suptitle("convgrad's speed-up over the fastest peer in each case", fontsize=14, fontweight="bold", color=INK)
-    caveat = "\nTuning mode: the peers' times come from an earlier run" if any(row.borrowed for row in raced) else ""
-    figure.supxlabel(f"{run.processor}, {run.threads} threads\n{run.contenders}{caveat}", fontsize=8.5, color=FAINT_INK)
+    figure.supxlabel(run.description, fontsize=8.5, color=FAINT_INK)
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=130)
-    return True

@@ -1,115 +1,88 @@
-"""Each target beside its figure."""
+"""One line for each comparison in each group of cases, with its target where it has one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from statistics import geometric_mean
 
-from benchmarks.measure.results import CONVGRAD, DIRECT, TENFOLD, Row
-from benchmarks.report.table import NOTHING, Table, mebibytes, percent, short_layout, times
-from benchmarks.report.tables import BORROWED_NOTE
-from benchmarks.report.targets import TARGETS, Target, has_failed, mean_share
-from benchmarks.suites.layers import PLANNED_THREADS
-from benchmarks.workloads.problems import MIB
+from benchmarks.measure.results import SHARE_OF_LIMIT, Result, Run
+from benchmarks.report.table import NOTHING, Table, times
+from benchmarks.report.tables import SLOW
+from benchmarks.report.targets import TARGETS, Target
 
-TINY_SECONDS = 15e-6
-MOST_GROWTH = 11
-MEMORY_RESOLUTION = 4 * MIB  # two huge pages: a resident size cannot tell finer amounts apart
+HEADER = ["work", "comparison", "cases", "mean", "worst", "worst case", "best", f"under {SLOW}", SHARE_OF_LIMIT]
 
 
-def _place(row: Row) -> str:
-    return f"{row.layer} {short_layout(row.layout)}"
+@dataclass
+class Comparison:
+    """A contender against one rival, over the cases of a group or a tag."""
+
+    suite: str
+    work: str
+    name: str
+    rival: str
+    results: list[Result] = field(default_factory=list)
+
+    @property
+    def speed_ups(self) -> list[tuple[float, str]]:
+        """Each with its case's name, the worst first. A case that lacks either time has none."""
+        return sorted((ratio, each.case) for each in self.results if (ratio := each.speed_up(self.name, self.rival)))
+
+    @property
+    def mean(self) -> float:
+        return geometric_mean(ratio for ratio, _ in self.speed_ups)
+
+    @property
+    def share_of_limit(self) -> float | None:
+        shares = [float(share) for result in self.results if (share := result.figures.get(SHARE_OF_LIMIT))]
+        return geometric_mean(shares) if shares else None
 
 
-def _verdict(met: bool) -> str:
-    return "met" if met else "missed"
+def comparisons_of(results: Iterable[Result]) -> list[Comparison]:
+    """Those with at least one speed-up."""
+    found: dict[tuple[str, str, str, str], Comparison] = {}
+    for result in results:
+        for name, rival in result.comparisons:
+            for work in (result.group, *result.tags):
+                key = result.suite, work, name, rival
+                found.setdefault(key, Comparison(*key)).results.append(result)
+    return [comparison for comparison in found.values() if comparison.speed_ups]
 
 
-def _speed_line(target: Target, rows: list[Row]) -> list[str]:
-    ratios = sorted((ratio, _place(row)) for row in rows if (ratio := row.ratio(target.rival)))
-    mean = geometric_mean(ratio for ratio, _ in ratios) if ratios else None
-    worst, where = ratios[0] if ratios else (None, NOTHING)
-    verdict, count = target.verdict(rows), target.case_count
-    if verdict and len(rows) < count:
-        verdict += " (in part)"
-    goal, floor = (NOTHING if value is None else f"{value:g}x" for value in (target.mean, target.floor))
-    figures = [times(mean), goal, times(worst), floor, where, percent(mean_share(rows))]
-    return [target.label, f"{len(rows)}/{count}", *figures, verdict]
+def _verdict(comparison: Comparison, target: Target) -> str:
+    if any(result.has_failed for result in comparison.results):
+        return "failed"
+    checks = {
+        "mean": comparison.mean >= target.mean,
+        "worst": comparison.speed_ups[0][0] >= target.worst,
+        "limit": (comparison.share_of_limit or 0) >= target.share_of_limit,
+    }
+    misses = [name for name, holds in checks.items() if not holds]
+    return f"missed: {', '.join(misses)}" if misses else "met"
 
 
-def _direct_lines(rows: list[Row]) -> Iterator[list[str]]:
-    for operation in ("conv_grad", "conv"):
-        if costs := [cost for row in rows if row.operation == operation and (cost := row.ratio(DIRECT))]:
-            figure = f"mean {times(geometric_mean(costs))}; from {times(min(costs))} to {times(max(costs))}"
-            yield [f'time of "direct" over "auto": {operation}, 3x3', NOTHING, figure, ""]
-
-
-def _tiny_lines(rows: list[Row]) -> Iterator[list[str]]:
-    for row in rows:
-        ours, theirs = row.seconds(), row.seconds("torch") or 0
-        goal = f"under {TINY_SECONDS * 1e6:.0f} µs, or PyTorch's"
-        met = ours is not None and ours < max(TINY_SECONDS, theirs)
-        figure = f"{ours * 1e6:.1f} µs" if ours else "failed"
-        figure += f"; PyTorch {theirs * 1e6:.1f} µs" if theirs else ""
-        yield [f"tiny conv_grad, channels {short_layout(row.layout)}", goal, figure, _verdict(met)]
-
-
-def _pieces_lines(rows: list[Row]) -> Iterator[list[str]]:
-    calls = [(pieces, f"{_place(row)} {pieces.name}") for row in rows for pieces in row.pieces]
-    if not calls:
-        return
-    complete = not any(map(has_failed, rows))
-    fewest, where = min((min(pieces.planned), place) for pieces, place in calls)
-    what, met = f"pieces in a pass, for {PLANNED_THREADS} threads at batch 1", complete and fewest >= PLANNED_THREADS
-    yield [what, f"at least {PLANNED_THREADS}", f"fewest {fewest} ({where})", _verdict(met)]
-    largest, where = max((pieces.largest, place) for pieces, place in calls)
-    figure = f"largest {times(largest)} ({where})"
-    yield ["a piece over the mean of its pass", "at most 2x", figure, _verdict(complete and largest <= 2)]
-    agreeing = sum(sum(pieces.planned) == pieces.executed for pieces, _ in calls)
-    figure = f"{agreeing} of {len(calls)} calls"
-    yield ["pieces executed as planned", "all", figure, _verdict(complete and agreeing == len(calls))]
-
-
-def _scaling_lines(rows: list[Row]) -> Iterator[list[str]]:
-    growths = [(ratio, f"{row.operation} {_place(row)}") for row in rows if (ratio := row.ratio(TENFOLD))]
-    if not growths:
-        return
-    most, where = max(growths)
-    within = sum(ratio <= MOST_GROWTH for ratio, _ in growths)
-    figure = f"most {times(most)} ({where})"
-    yield ["ten times the work: time", f"at most {MOST_GROWTH}x", figure, _verdict(within == len(rows))]
-    pairs = [(row.timings[CONVGRAD].extra_bytes, row.timings[TENFOLD].extra_bytes, row) for row in rows]
-    rises = [(big - small, row) for small, big, row in pairs if small is not None and big is not None]
-    if rises:
-        rise, row = max(rises, key=lambda pair: pair[0])
-        goal = f"the same, within {MEMORY_RESOLUTION // MIB} MiB"
-        figure = f"most {rise / MIB:+.1f} MiB ({row.operation} {_place(row)})"
-        yield ["ten times the work: memory", goal, figure, _verdict(rise <= MEMORY_RESOLUTION)]
-
-
-def _memory_lines(rows: list[Row]) -> Iterator[list[str]]:
-    uses = [(t.extra_bytes, row) for row in rows for t in row.timings.values() if t.extra_bytes is not None]
-    if uses:
-        extra, row = max(uses, key=lambda use: use[0] / use[1].memory_bound)
-        figure = f"nearest {mebibytes(extra)} of {row.memory_bound / MIB:.0f} MiB ({row.operation} {_place(row)})"
-        yield ["extra memory", "inside the bound", figure, _verdict(extra <= row.memory_bound)]
-
-
-def summary(rows: list[Row]) -> list[Table]:
-    def of(suite: str) -> list[Row]:
-        return [row for row in rows if row.suite == suite and (row.pieces or CONVGRAD in row.timings)]
-
-    speed = [_speed_line(target, selected) for target in TARGETS if (selected := target.select(rows))]
-    others = [*_direct_lines(rows), *_tiny_lines(of("tiny")), *_pieces_lines(of("pieces"))]
-    others += [*_scaling_lines(of("scaling")), *_memory_lines(rows)]
-    notes = [BORROWED_NOTE] if any(row.borrowed for row in rows) else []
-    header = ["work", "cases", "mean", "target", "worst", "floor", "worst case", "of limit", "verdict"]
-    tables = [
-        Table(
-            "Speed-up over the fastest peer per case, or the rival named (geometric mean)",
-            header,
-            speed,
-            notes,
-            label_columns=1,
-        ),
-        Table("Other figures", ["what", "target", "measured", "verdict"], others, label_columns=4),
+def _row(comparison: Comparison, is_partial: bool) -> list[str]:
+    speed_ups, share = comparison.speed_ups, comparison.share_of_limit
+    (worst, worst_case), (best, _) = speed_ups[0], speed_ups[-1]
+    target = TARGETS.get((comparison.suite, comparison.work, f"{comparison.name} vs {comparison.rival}"))
+    return [
+        f"{comparison.suite}, {comparison.work}",
+        f"{comparison.name} vs {comparison.rival}",
+        f"{len(speed_ups)}/{len(comparison.results)}",
+        times(comparison.mean),
+        times(worst),
+        worst_case,
+        times(best),
+        f"{sum(ratio < SLOW for ratio, _ in speed_ups) / len(speed_ups):.0%}",
+        f"{share:.0f}" if share else NOTHING,
+        str(target) if target else NOTHING,
+        _verdict(comparison, target) if target and not is_partial else NOTHING,
     ]
-    return [table for table in tables if table.rows]
+
+
+def summary_table(run: Run) -> Table:
+    rows = [_row(comparison, run.is_partial) for comparison in comparisons_of(run.results)]
+    columns = [
+        cells for cells in zip([*HEADER, "target", "verdict"], *rows, strict=True) if set(cells[1:]) != {NOTHING}
+    ]
+    header, *rows = map(list, zip(*columns, strict=True))
+    return Table("Summary: speed-ups, with geometric means", header, rows, label_columns=2)

@@ -1,14 +1,12 @@
-"""A table of text, for a terminal or as Markdown for the manual, and the formats of the figures in it."""
+"""A table of text, for a terminal or as Markdown for the manual."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import compress
-
-from benchmarks.workloads.problems import MIB
 
 NOTHING = "-"
 TIMES = "\N{MULTIPLICATION SIGN}"
-# Columns for whoever tunes convgrad. The manual says only what was measured.
-TERMINAL_ONLY = {"target", "floor", "verdict", "cases", "bound", "direct", "vs direct", "paddle", "jax", "numpy"}
+TERMINAL_ONLY = ("target", "verdict")  # the manual says only what was measured
+LINE_WIDTH = 160  # a wider table is printed in several blocks
 
 
 @dataclass
@@ -16,40 +14,31 @@ class Table:
     title: str
     header: list[str]
     rows: list[list[str]]
-    notes: list[str] = field(default_factory=list)
-    label_columns: int = 2  # aligned left; the figures after them are aligned right
-
-    def _aligned(self) -> list[list[str]]:
-        lines = [self.header, *self.rows]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        sides = ["<" if column < self.label_columns else ">" for column in range(len(widths))]
-        return [[f"{cell:{s}{w}}" for cell, s, w in zip(line, sides, widths, strict=True)] for line in lines]
+    label_columns: int = 1  # aligned left, and repeated in each block; the figures after them are aligned right
 
     def text(self) -> str:
-        header, *rows = ("  ".join(line).rstrip() for line in self._aligned())
-        return "\n".join([self.title, header, "-" * len(header), *rows, *self.notes])
+        columns = []
+        for number, cells in enumerate(zip(self.header, *self.rows, strict=True)):
+            align = str.ljust if number < self.label_columns else str.rjust
+            columns.append([align(cell, max(map(len, cells))) for cell in cells])
+        labels = columns[: self.label_columns]
+        blocks = [list(labels)]
+        for column in columns[self.label_columns :]:
+            if len(blocks[-1]) > len(labels) and sum(len(each[0]) + 2 for each in [*blocks[-1], column]) > LINE_WIDTH:
+                blocks.append(list(labels))
+            blocks[-1].append(column)
+        texts = []
+        for block in blocks:
+            header, *rows = ("  ".join(cells) for cells in zip(*block, strict=True))
+            texts.append("\n".join(line.rstrip() for line in (header, "-" * len(header), *rows)))
+        return f"{self.title}\n" + "\n\n".join(texts)
 
     def markdown(self) -> str:
         rule = ["---" if column < self.label_columns else "--:" for column in range(len(self.header))]
         shown = [heading not in TERMINAL_ONLY for heading in self.header]
         lines = [f"| {' | '.join(compress(line, shown))} |" for line in (self.header, rule, *self.rows)]
-        return "\n\n".join([f"### {self.title}", "\n".join(lines), *self.notes])
-
-    def show(self, markdown: bool) -> None:
-        print(self.markdown() if markdown else self.text(), end="\n\n")
+        return "\n".join([f"### {self.title}", "", *lines])
 
 
-def times(ratio: float | None) -> str:
-    return NOTHING if ratio is None else f"{ratio:.2f}{TIMES}"
-
-
-def percent(share: float | None) -> str:
-    return NOTHING if share is None else f"{share:.0%}"
-
-
-def mebibytes(size: int | None) -> str:
-    return NOTHING if size is None else f"{size / MIB:.1f}"
-
-
-def short_layout(layout: str) -> str:
-    return layout.removeprefix("channels_")
+def times(ratio: float) -> str:
+    return f"{ratio:.2f}{TIMES}"

@@ -1,1 +1,47 @@
-"""The CPU kernels: the race against PyTorch, Paddle, JAX and NumPy, uneven data, and batch jobs."""
+"""Every suite, by name. To add one, write a function that yields its cases, and give it a line here."""
+
+from functools import partial
+
+from benchmarks.measure.suite import DEFAULT_ALLOCATOR, KEEP_FREED_MEMORY, Suite
+
+FORCED_AVX2 = {
+    "CONVGRAD_ISA": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
+
+
+_short_turns = partial(Suite, turn_seconds=0.01)  # for suites of hundreds of cases
+# Whole programs are timed as their users run them.
+_programs = partial(Suite, environment=DEFAULT_ALLOCATOR, fresh_processes=True, turn_seconds=0.1, timeout_seconds=1800)
+_gpu = partial(Suite, in_this_process=True, in_all=False)
+
+SUITES = {
+    "layers": Suite("every operation in float32, against PyTorch, Paddle, JAX and NumPy", "layers:in_float32"),
+    "float64": Suite("conv_grad in float64, against PyTorch", "layers:in_float64"),
+    "bfloat16": Suite("conv_grad in bfloat16, against PyTorch", "layers:in_bfloat16"),
+    "avx2": Suite("conv_grad with AVX2 on both sides", "layers:on_avx2", environment=KEEP_FREED_MEMORY | FORCED_AVX2),
+    "held_out": Suite("conv and conv_grad on layers kept out of the tuning", "layers:held_out", in_all=False),
+    "tiny": Suite("the cost of a call", "layers:tiny"),
+    "threads": Suite("all threads against one, on compute-bound layers", "layers:threads"),
+    "scaling": Suite("ten times the batch or the volume", "layers:scaling"),
+    "pieces": Suite("the pieces of work that a call has for 64 threads", "planner:pieces"),
+    "survey": _short_turns("random layers against PyTorch", "survey:cases", timeout_seconds=60),
+    "variants": _short_turns("the chosen kernel against each other, on those layers", "planner:variants", in_all=False),
+    "recordings": _short_turns("operands of real training steps against normal ones", "locality:recorded", rounds=41),
+    "hostile": _short_turns('"auto" against "direct" on uneven and non-finite data', "locality:hostile"),
+    "ndimage": Suite("convgrad.ndimage against SciPy's, in six types", "filters:ndimage_types"),
+    "filters": Suite("images, volumes and signals against OpenCV and SciPy", "filters:cases"),
+    "borders": Suite("each padding mode against zeros", "borders:cases"),
+    "norms": Suite("normalize against PyTorch's operators, and the cost of enable", "norms:cases", rounds=25),
+    "torch_training": _programs("training steps of PyTorch networks", "torch_steps:training", rounds=9),
+    "torch_inference": _programs("those networks at batch 1", "torch_steps:inference", rounds=9),
+    "fine_tune": _programs("fine-tuning a pretrained ResNet-50, with its losses", "fine_tune:cases"),
+    "jax": _programs("training and inference of Flax networks", "jax_steps:cases"),
+    "dask": _programs("convgrad.dask against the whole array", "dask_chunks:cases", rounds=5, sets_threads=False),
+    "jobs": _programs("importing, sharing cores and Ctrl-C", "jobs:cases", sets_threads=False),
+    "gpu": _gpu("the GPU kernels against PyTorch with cuDNN", "gpu_race:cases", rounds=5, turn_seconds=0),
+    "gpu_model": _gpu("their traffic and occupancy, from the emulator and nvcc", "gpu_model:kernels"),
+    "gpu_host": _gpu("the host's time for a repeated call, on the emulator", "gpu_model:host_times"),
+}

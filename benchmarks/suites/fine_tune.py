@@ -1,97 +1,73 @@
-"""`python -m benchmarks.suites.fine_tune`: fine-tunes a pretrained ResNet-50 with and without convgrad.
+"""Fine-tunes a pretrained ResNet-50 with and without convgrad, to tell which photograph a crop comes from.
 
-The task is to tell which of scikit-image's photographs a crop comes from. In float32, training amplifies rounding
-until any two runs drift apart: a stock run in channels-last memory shows how far. So the verdict comes from the same
-two runs in float64, where a wrong gradient has nothing to hide behind.
+In float32, training amplifies rounding until any two runs drift apart: a stock run in channels-last memory shows how
+far. So only the first loss is checked there. In float64 every loss is, and a wrong gradient has nothing to hide behind.
 """
 
-import argparse
-import copy
-import statistics
-import sys
 from collections.abc import Iterator
-from time import perf_counter
+from functools import partial
+from itertools import cycle, product
 
-import skimage.data
+import numpy as np
 import torch
-from torch import Tensor, nn
 from transformers import ResNetForImageClassification
 
-from benchmarks.measure.machine import processor_name
-from benchmarks.report.table import Table, times
-from convgrad.torch import accelerate
+from benchmarks.measure.checks import largest_error
+from benchmarks.measure.machine import core_count
+from benchmarks.measure.race import Race
+from benchmarks.measure.results import Figures
+from benchmarks.measure.suite import Case, Check, Contender, Options, TimedCall
+from benchmarks.workloads.photographs import PHOTOGRAPHS, RESNET_50, STEPS, batches
 
-PHOTOGRAPHS = ("astronaut", "chelsea", "coffee", "hubble_deep_field", "immunohistochemistry", "rocket")
-STEPS = 20
-SHOWN = (1, 10, STEPS)
-BATCH = 8
-SIDE = 224
-FLOAT64_TOLERANCE = 1e-6
-
-
-def batches() -> Iterator[tuple[Tensor, Tensor]]:
-    """The same ones on every call, scaled as the model's were."""
-    generator = torch.Generator().manual_seed(0)
-    mean, spread = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
-    photographs = [(torch.tensor(getattr(skimage.data, name)()) / 255 - mean) / spread for name in PHOTOGRAPHS]
-    for _ in range(STEPS):
-        labels, crops = torch.randint(len(photographs), (BATCH,), generator=generator), []
-        for label in labels:
-            top, left = (
-                torch.randint(length - SIDE, (), generator=generator) for length in photographs[label].shape[:2]
-            )
-            crops.append(photographs[label][top : top + SIDE, left : left + SIDE])
-        yield torch.stack(crops).permute(0, 3, 1, 2).contiguous(), labels
+SHOWN_STEPS = (1, 10, STEPS)
+LOSS_TOLERANCES = {"float32": 1e-4, "float64": 1e-6}
+FORMATS = {"float32": ("first", "last"), "float64": ("first",)}
 
 
-def fine_tune(model: nn.Module) -> tuple[Tensor, float]:
-    """Each step's loss, and the median seconds of a step."""
-    optimiser = torch.optim.SGD(model.train().parameters(), lr=3e-3, momentum=0.9)
-    losses, seconds = [], []
-    for images, labels in batches():
-        began = perf_counter()
+def _prepare(name: str, dtype: str, channels: str) -> TimedCall:
+    """Trains on every batch once, for the losses. The timed steps then go through the batches again."""
+    torch.set_num_threads(core_count())
+    torch.manual_seed(0)
+    model = ResNetForImageClassification.from_pretrained(
+        RESNET_50, num_labels=len(PHOTOGRAPHS), ignore_mismatched_sizes=True
+    )
+    memory_format = torch.channels_last if channels == "last" else torch.contiguous_format
+    model = model.to(dtype=getattr(torch, dtype), memory_format=memory_format)
+    if name == "accelerate":
+        import convgrad.torch
+
+        convgrad.torch.accelerate(model)
+    optimiser, data = torch.optim.SGD(model.train().parameters(), lr=3e-3, momentum=0.9), cycle(list(batches()))
+
+    def step() -> float:
+        images, labels = next(data)
         optimiser.zero_grad()
         loss = model(images.to(model.dtype), labels=labels).loss
         loss.backward()
         optimiser.step()
-        seconds.append(perf_counter() - began)
-        losses.append(loss.item())
-    return torch.tensor(losses, dtype=torch.float64), statistics.median(seconds)
+        return float(loss.detach())
+
+    losses = np.array([step() for _ in range(STEPS)])
+    return TimedCall(step, lambda _: [losses if dtype == "float64" else losses[:1]], inspect=lambda: losses)
 
 
-def variants(stock: nn.Module) -> Iterator[tuple[str, nn.Module]]:
-    forms = {"": {}, ", channels last": {"memory_format": torch.channels_last}, ", float64": {"dtype": torch.float64}}
-    for form, conversion in forms.items():
-        yield f"stock{form}", copy.deepcopy(stock).to(**conversion)
-        yield f"convgrad{form}", accelerate(copy.deepcopy(stock).to(**conversion))
+def _figures(race: Race) -> Figures:
+    losses = {label: entry.inspect() for label, entry in race.finishers.items()}
+    figures: Figures = {}
+    for label, own in losses.items():
+        figures[f"{label}: losses {SHOWN_STEPS}"] = ", ".join(f"{own[step - 1]:.5f}" for step in SHOWN_STEPS)
+        if "stock, first" in losses:
+            figures[f"{label}: largest gap to stock"] = f"{largest_error(own, losses['stock, first']):.2g}"
+    return figures
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="microsoft/resnet-50", help="its name on the Hugging Face hub, or a folder")
-    name = parser.parse_args().model
-    torch.manual_seed(0)
-    stock = ResNetForImageClassification.from_pretrained(
-        name, num_labels=len(PHOTOGRAPHS), ignore_mismatched_sizes=True
-    )
-    losses, seconds = {}, {}
-    for run, model in variants(stock):
-        losses[run], seconds[run] = fine_tune(model)
-    gaps = {
-        run: (losses[run] - losses["stock, float64" if "float64" in run else "stock"]).abs().max() for run in losses
-    }
-    rows = [
-        [run, *(f"{losses[run][step - 1]:.5f}" for step in SHOWN), f"{gaps[run]:.2g}", f"{1e3 * seconds[run]:.0f}"]
-        for run in losses
-    ]
-    header = ["run", *(f"loss, step {step}" for step in SHOWN), "largest gap to stock", "ms per step"]
-    theirs, ours = (min(seconds[side], seconds[f"{side}, channels last"]) for side in ("stock", "convgrad"))
-    notes = [f"With each in its faster memory format, a float32 step is {times(theirs / ours)} as fast."]
-    notes += [f"{processor_name()}, {torch.get_num_threads()} threads, torch {torch.__version__}"]
-    print(Table(f"Fine-tuning {name}", header, rows, notes, 1).markdown())
-    if not (gap := gaps["convgrad, float64"]) <= FLOAT64_TOLERANCE:
-        sys.exit(f"the float64 losses differ by {gap:.3g}; expected at most {FLOAT64_TOLERANCE}")
-
-
-if __name__ == "__main__":
-    main()
+def cases(options: Options) -> Iterator[Case]:
+    for dtype, formats in FORMATS.items():
+        contenders = []
+        for name, channels in product(("stock", "accelerate"), formats):
+            prepare = partial(_prepare, name, dtype, channels)
+            if name == "stock":
+                contenders.append(Contender(name, prepare, "baseline", form=channels))
+            else:
+                contenders.append(Contender(name, prepare, rivals=("stock",), form=channels))
+        yield Case(dtype, RESNET_50, contenders, Check(contenders[:1], largest_error, LOSS_TOLERANCES[dtype]), _figures)

@@ -1,68 +1,72 @@
-"""`make gpu-model`: each kernel's traffic and occupancy as the emulator and nvcc give them, and a call's host time."""
+"""On the emulator: each kernel's traffic and occupancy, as it and nvcc give them, and the host's time for a call."""
 
-import argparse
-import timeit
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from math import prod
 
+from benchmarks.contenders import call_of, with_convgrad
 from benchmarks.gpu.counts import Kernel, count_call, sample, total, used_share
-from benchmarks.gpu.work import TARGETS, on_the_gpu, operands_of, shrunk
-from benchmarks.report.table import NOTHING, Table, percent, short_layout
+from benchmarks.gpu.work import GROUPS, name_of, on_the_gpu, operands_of, shrunk
+from benchmarks.measure.checks import relative_norm
+from benchmarks.measure.results import Figures
+from benchmarks.measure.suite import Case, Check, Contender, Options, TimedCall
 from benchmarks.workloads.layers import Conv
-from benchmarks.workloads.problems import Case
+from benchmarks.workloads.problems import Problem
 
-HEADER = ["layer", "", "kernel", "of sectors", "loads used", "stores used", "conflicts", "in main loop"]
-HEADER += ["registers", "spills", "warps", "KB in flight", "loads per dy"]
 MINOR_SHARE = 0.02  # of a call's sectors: a kernel under it gets no row
-CALLS = 20
 
 
-def sectors(kernels: list[Kernel]) -> int:
+def _sectors(kernels: list[Kernel]) -> int:
     return total(kernels, "load_sectors") + total(kernels, "store_sectors")
 
 
-def traffic(kernels: list[Kernel]) -> list[str]:
-    def conflicts(prefix: str) -> str:
-        wavefronts = total(kernels, f"{prefix}wavefronts")
-        return percent(total(kernels, f"{prefix}conflicts") / wavefronts if wavefronts else None)
-
-    return [percent(used_share(kernels)), percent(used_share(kernels, "store")), conflicts(""), conflicts("main_loop_")]
-
-
-def rows_of(case: Case) -> list[list[str]]:
-    kernels, layer = count_call(case), case.layer
-    loads = (
-        f"{total(kernels, 'loads') / prod(layer.y):.1f}"
-        if isinstance(layer, Conv) and layer.kind == "depthwise"
-        else NOTHING
-    )
-    rows = [[layer.name, f"{short_layout(case.layout)}, {case.dtype}", "all", "", *traffic(kernels), *[""] * 4, loads]]
-    for kernel in kernels:
-        if (share := sectors([kernel]) / sectors(kernels)) >= MINOR_SHARE:
-            code, in_flight = kernel.assembly, round(kernel.bytes_in_flight / 1024)
-            occupancy = map(str, (code.registers, code.spilled_bytes, kernel.resident_warps, in_flight or NOTHING))
-            rows.append(["", "", kernel.kernel, percent(share), *traffic([kernel]), *occupancy, ""])
-    return rows
+def _traffic(kernels: list[Kernel]) -> Figures:
+    shares = {"% of loads used": used_share(kernels), "% of stores used": used_share(kernels, "store")}
+    for heading, prefix in ("% conflicts", ""), ("% in main loop", "main_loop_"):
+        if wavefronts := total(kernels, f"{prefix}wavefronts"):
+            shares[heading] = total(kernels, f"{prefix}conflicts") / wavefronts
+    return {heading: round(100 * share) for heading, share in shares.items()}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", default="", help="a part of the labels of the work to model")
-    parser.add_argument("--host", action="store_true", help="time a repeated call on the host instead")
-    arguments = parser.parse_args()
-    targets = [target for target in TARGETS if arguments.only in target.label]
-    if arguments.host:
-        cases = [replace(target.cases[0], layer=shrunk(target.cases[0].layer)) for target in targets]
-        # An upload would wait for the queued kernels, which here never have to run.
-        ready = [on_the_gpu(case, operands_of(case)).run for case in cases]
-        best = [min(timeit.repeat(run, number=CALLS, repeat=300)) / CALLS for run in ready]
-        rows = [[target.label, f"{1e6 * seconds:.0f}"] for target, seconds in zip(targets, best, strict=True)]
-        print(Table("A repeated call", ["work", "host µs"], rows, label_columns=1).text())
-        return
-    for target in targets:
-        rows = [row for case in target.cases for row in rows_of(replace(case, layer=sample(case.layer)))]
-        print(Table(target.label, HEADER, rows, label_columns=3).text(), end="\n\n", flush=True)
+def _occupancy(kernel: Kernel) -> Figures:
+    code = kernel.assembly
+    figures: Figures = {"registers": code.registers, "spills": code.spilled_bytes, "warps": kernel.resident_warps}
+    return figures | ({"KB in flight": round(kernel.bytes_in_flight / 1024)} if kernel.bytes_in_flight else {})
 
 
-if __name__ == "__main__":
-    main()
+def _row(group: str, name: str, figures: Figures) -> Case:
+    return Case(group, name, figures=lambda _: figures)
+
+
+def _rows(group: str, problem: Problem) -> Iterator[Case]:
+    """One for the whole call, and one for each of its kernels."""
+    launched, layer = count_call(problem), problem.layer
+    figures = _traffic(launched)
+    if isinstance(layer, Conv) and layer.kind == "depthwise":
+        figures["loads per dy"] = round(total(launched, "loads") / prod(layer.y), 1)
+    yield _row(group, name_of(problem), figures)
+    for number, kernel in enumerate(launched, 1):
+        if (share := _sectors([kernel]) / _sectors(launched)) >= MINOR_SHARE:
+            figures = _traffic([kernel]) | {"% of sectors": round(100 * share)} | _occupancy(kernel)
+            yield _row(group, f"{name_of(problem)}: {number} {kernel.kernel}", figures)
+
+
+def kernels(options: Options) -> Iterator[Case]:
+    for group, problems in GROUPS.items():
+        for problem in problems:
+            if options.wants(group, name_of(problem)):
+                yield from _rows(group, replace(problem, layer=sample(problem.layer)))
+
+
+def _host_case(group: str, problem: Problem) -> Case:
+    call = on_the_gpu(problem, operands_of(problem))
+    fetched = [result.get() for result in call.export(call.run())]
+    ours = Contender("convgrad", lambda: TimedCall(call.run, lambda _: fetched))
+    on_the_cpu = Contender("the CPU", partial(call_of, with_convgrad, problem, operands_of(problem)), "baseline")
+    return Case("a repeated call", group, [ours], Check([on_the_cpu], relative_norm, problem.tolerance))
+
+
+def host_times(options: Options) -> list[Case]:
+    """Every upload and download comes first, as it would wait for the timed calls' kernels, which never have to run."""
+    return [_host_case(group, replace(first, layer=shrunk(first.layer))) for group, (first, *_) in GROUPS.items()]

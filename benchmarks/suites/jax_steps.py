@@ -1,46 +1,32 @@
-"""`python -m benchmarks.suites.jax_steps`: jitted steps in JAX, stock against `convgrad.jax.enable()`.
+"""Jitted steps of Flax networks: stock JAX against the same program compiled under `convgrad.jax.enable()`."""
 
-Both programs are compiled ahead, and take turns in one process. A ratio is the median over the turns.
-"""
-
-import argparse
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
 
-import convgrad.jax
-from benchmarks.measure.machine import processor_name
-from benchmarks.measure.stopwatch import paired_seconds, seconds
-from benchmarks.report.table import Table, times
+from benchmarks.measure.checks import relative_norm
+from benchmarks.measure.race import Race
+from benchmarks.measure.results import Figures
+from benchmarks.measure.suite import Case, Check, Contender, Options, TimedCall
 from benchmarks.workloads.flax_networks import NETWORKS, Model, Network
 
-RACE_SECONDS = 3
+Program = tuple[Callable[..., Any], tuple[Any, ...]]  # a function, whose last result is checked, and its arguments
+
 TOLERANCE = 3e-2  # a ReLU that falls the other way in float32 changes all the gradients before it
 
 
-def race(function: Callable[..., Any], *arguments: Any) -> list[str]:
-    """Stock's time, and the speed-up. The last result of the two programs has to agree."""
-    stock = jax.jit(function).lower(*arguments).compile()
-    with convgrad.jax.enable():
-        ours = jax.jit(function).lower(*arguments).compile()
-    found, expected = (ravel_pytree(program(*arguments)[-1])[0] for program in (ours, stock))
-    if not jnp.linalg.norm(found - expected) <= TOLERANCE * jnp.linalg.norm(expected):
-        sys.exit("the two programs' results differ")
-    calls = [lambda program=program: jax.block_until_ready(program(*arguments)) for program in (ours, stock)]
-    turns = max(3, min(int(RACE_SECONDS / seconds(calls[1])), 200))
-    our_seconds, their_seconds = paired_seconds(calls[0], calls[1], turns)
-    return [f"{1e3 * their_seconds:.1f}", times(their_seconds / our_seconds)]
-
-
-def measure(network: Network) -> list[str]:
+def _program(network: Network, trains: bool) -> Program:
     model, x = Model(network.body), jax.random.normal(jax.random.key(0), network.batch)
-    state = jax.jit(model.init)(jax.random.key(1), x)
-    parameters = state.pop("params")
-    wanted = jax.random.normal(jax.random.key(2), jax.eval_shape(model.apply, state | {"params": parameters}, x).shape)
+    variables = jax.jit(model.init)(jax.random.key(1), x)
+    if not trains:
+        return lambda variables, x: [model.apply(variables, x)], (variables, x[:1])
+    wanted = jax.random.normal(jax.random.key(2), jax.eval_shape(model.apply, variables, x).shape)
 
     def loss(parameters: Any, state: Any, x: Any) -> Any:
         y, state = model.apply(state | {"params": parameters}, x, mutable=["batch_stats"])
@@ -50,19 +36,29 @@ def measure(network: Network) -> list[str]:
         gradients, state = jax.grad(loss, has_aux=True)(parameters, state, x)
         return jax.tree.map(lambda old, gradient: old - 1e-3 * gradient, parameters, gradients), state, gradients
 
-    inference = race(lambda variables, x: [model.apply(variables, x)], state | {"params": parameters}, x[:1])
-    return [*race(step, parameters, state, x), times(network.target), *inference]
+    parameters = variables.pop("params")
+    return step, (parameters, variables, x)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--network", action="append", choices=list(NETWORKS), help="by default all")
-    parser.add_argument("--markdown", action="store_true", help="print the table of docs/performance.md")
-    arguments = parser.parse_args()
-    rows = [[name, str(list(NETWORKS[name].batch)), *measure(NETWORKS[name])] for name in arguments.network or NETWORKS]
-    header = ["network", "batch", "training: stock ms", "speed-up", "target", "inference: stock ms", "speed-up"]
-    Table("Steps in JAX", header, rows, [f"{processor_name()}, jax {jax.__version__}"]).show(arguments.markdown)
+def _prepare(network: Network, trains: bool, enabled: bool) -> TimedCall:
+    function, arguments = _program(network, trains)
+    if enabled:
+        from convgrad.jax import enable
+
+        enable()
+    compiled = jax.jit(function).lower(*arguments).compile()
+    return TimedCall(
+        lambda: jax.block_until_ready(compiled(*arguments)), lambda results: [np.asarray(ravel_pytree(results[-1])[0])]
+    )
 
 
-if __name__ == "__main__":
-    main()
+def _target(network: Network, _race: Race) -> Figures:
+    return {"target": f"{network.target:g}"}
+
+
+def cases(options: Options) -> Iterator[Case]:
+    for trains, (name, network) in product((True, False), NETWORKS.items()):
+        stock = Contender("stock", partial(_prepare, network, trains, enabled=False), "baseline")
+        enable = Contender("enable", partial(_prepare, network, trains, enabled=True), rivals=("stock",))
+        check, figures = Check([stock], relative_norm, TOLERANCE), partial(_target, network) if trains else None
+        yield Case("training" if trains else "inference", name, [stock, enable], check, figures)

@@ -1,6 +1,5 @@
-"""`python -m benchmarks.suites.jobs`: what matters to a batch job, measured on the convgrad of this environment."""
+"""What matters to a batch job: the import, sharing the cores, and Ctrl-C. No process here has a thread setting."""
 
-import argparse
 import os
 import signal
 import subprocess
@@ -8,49 +7,82 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
-from itertools import permutations
+from itertools import product
 from pathlib import Path
-from statistics import median
-from time import perf_counter, sleep
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 import convgrad
-from benchmarks.measure.machine import processor_name
-from benchmarks.measure.process import NO_PAGE_FAULTS
-from benchmarks.report.table import Table, percent, times
+from benchmarks.measure.checks import relative_norm, sketch
+from benchmarks.measure.race import Race
+from benchmarks.measure.results import Figures
+from benchmarks.measure.suite import KEEP_FREED_MEMORY, Case, Check, Contender, Options, Setup, TimedCall, as_list
 from benchmarks.workloads.layers import CONVS
+from benchmarks.workloads.operands import Array, normal_noise
+from benchmarks.workloads.problems import TOLERANCES
 
-TURNS = 7
-CALLERS = 16
-Call = Callable[[], object]
+Call = Callable[[], Any]
 
-IMPORT = """
+IMPORTS = 7
+IMPORT_PROGRAM = """
 import time, numpy
 began = time.perf_counter()
 import convgrad
 print(time.perf_counter() - began)
 """
-# Prints the best time of alternating calls over that of the same calls made apart, and the libgomps loaded.
-ALTERNATE = """
-import {}, {}
-import re, time, timeit
-x, w = torch.randn(4, 64, 28, 28), torch.randn(64, 64, 3, 3)
-ours, theirs = lambda: convgrad.conv(x, w), lambda: torch.nn.functional.conv2d(x, w)
-calls = ours, theirs, lambda: (ours(), theirs())
-first, second, both = map(min, zip(*([timeit.timeit(call, number=100) for call in calls] for _ in range(7))))
-print(both / (first + second), len(set(re.findall("/.*libgomp.*", open("/proc/self/maps").read()))))
-"""
+ALTERNATIONS = 100
+CALLERS = 16
+REPEATS_BY_BATCH = {1: 12, 16: 3}  # of the mix of calls, to give every caller several
+# Short calls: the operation, the shapes of x and w, and how many of them make a loop of a few tenths of a second.
+SHORT_CALLS = {
+    "small conv_grad": ("conv_grad", (2, 32, 28, 28), (32, 32, 3, 3), 1000),
+    "large conv_grad": ("conv_grad", (16, 32, 56, 56), (32, 32, 3, 3), 50),
+    "9x9 filter": ("conv", (1, 1, 512, 512), (1, 1, 9, 9), 500),
+}
+BESIDE_A_PRODUCT, BESIDE_A_PROCESS = "in turns with NumPy's matrix product", "beside a busy process"
 
 
-def python_output(source: str) -> list[float]:
-    output = subprocess.check_output([sys.executable, "-c", source], text=True, env=os.environ | NO_PAGE_FAULTS)
-    return [float(word) for word in output.split()]
+def _case(group: str, name: str, ours: Contender, baseline: Contender, figures: Callable[[Race], Figures]) -> Case:
+    baseline = replace(baseline, role="baseline")
+    check = Check([baseline], relative_norm, TOLERANCES["float32"])
+    return Case(group, name, [baseline, replace(ours, rivals=(baseline.name,))], check, figures)
 
 
-def mixed_calls(batch: int) -> list[Call]:
+def _import_time() -> Figures:
+    seconds = min(float(subprocess.check_output([sys.executable, "-c", IMPORT_PROGRAM])) for _ in range(IMPORTS))
+    return {"least ms": round(1e3 * seconds), "target": "50"}
+
+
+def _openmp_pools() -> int:
+    return len({line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "libgomp" in line})
+
+
+def _prepare_with_torch(alternates: bool) -> TimedCall:
+    import torch
+
+    shapes = {"x": (4, 64, 28, 28), "w": (64, 64, 3, 3)}
+    x, w = (torch.from_numpy(normal_noise(name, shape)) for name, shape in shapes.items())
+    ours, theirs = partial(convgrad.conv, x, w), partial(torch.nn.functional.conv2d, x, w)
+    calls = [ours, theirs] * ALTERNATIONS if alternates else [ours] * ALTERNATIONS + [theirs] * ALTERNATIONS
+
+    def run() -> None:
+        for call in calls:
+            call()
+
+    return TimedCall(run, lambda _: [np.asarray(ours()), np.asarray(theirs())], inspect=_openmp_pools)
+
+
+def _pool_figures(race: Race) -> Figures:
+    entry = race.finishers.get("alternating")
+    return {"OpenMP pools": entry.inspect(), "target": "1 pool"} if entry else {}
+
+
+def _mixed_calls(batch: int) -> list[Call]:
     """Every operation, on each of the benchmark's layers."""
     rng = np.random.default_rng(0)
     calls: list[Call] = []
@@ -69,56 +101,50 @@ def mixed_calls(batch: int) -> list[Call]:
     return calls
 
 
-def make(call: Call) -> None:
+def _make(call: Call) -> None:
+    """Drops the result, as a whole mix's would fill the memory."""
     call()
 
 
-def shared_throughput(calls: list[Call]) -> float:
-    """That of many callers, over that of one that has every core."""
-    best = dict.fromkeys((1, CALLERS), float("inf"))
-    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(CALLERS) as many:
-        for _ in range(TURNS):
-            for callers, pool in ((1, one), (CALLERS, many)):
-                sleep(0.1)  # for the other side's threads to stop spinning
-                began = perf_counter()
-                list(pool.map(make, calls))
-                best[callers] = min(best[callers], perf_counter() - began)
-    return best[1] / best[CALLERS]
+def _sketch_of(call: Call) -> Array:
+    return sketch(as_list(call())[0])
 
 
-def crowded_over_alone(between: Call, calls: list[Call]) -> list[float]:
-    """For each call, a loop's time with the default team over its time with one thread."""
-
-    def mean_seconds(call: Call) -> float:
-        began, turns = perf_counter(), 0
-        while perf_counter() < began + 0.6:
-            between(), call()
-            turns += 1
-        return (perf_counter() - began) / turns
-
-    def ratio(call: Call) -> float:
-        with convgrad.threads(1):
-            alone = mean_seconds(call)
-        return mean_seconds(call) / alone
-
-    return [median(ratio(call) for _ in range(3)) for call in calls]
+def _prepare_callers(batch: int, callers: int) -> TimedCall:
+    calls, pool = _mixed_calls(batch), ThreadPoolExecutor(callers)
+    repeated = calls * REPEATS_BY_BATCH[batch]
+    return TimedCall(lambda: list(pool.map(_make, repeated)), lambda _: list(pool.map(_sketch_of, calls)))
 
 
-def crowding() -> Iterator[tuple[str, list[float]]]:
-    ones = partial(np.ones, dtype=np.float32)
-    small, large, w, matrix = ones((2, 32, 28, 28)), ones((16, 32, 56, 56)), ones((32, 32, 3, 3)), ones((256, 256))
-    calls: list[Call] = [partial(convgrad.conv_grad, x, w, x, padding=1) for x in (small, large)]
-    calls.append(partial(convgrad.conv, ones((1, 1, 512, 512)), ones((1, 1, 9, 9))))
-    yield "in turns with NumPy's matrix product", crowded_over_alone(lambda: matrix @ matrix, calls)
+@contextmanager
+def _busy_process() -> Iterator[None]:
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
         try:
-            ratios = crowded_over_alone(lambda: None, calls)
+            yield
         finally:
             busy.kill()
-    yield "beside a busy process", ratios
 
 
-def long_calls() -> list[Call]:
+def _prepare_crowded(situation: str, name: str, one_thread: bool) -> TimedCall:
+    """A whole loop is timed, since the cost of a crowd is in its rare stalls, which a median would leave out."""
+    operation, x_shape, w_shape, repeats = SHORT_CALLS[name]
+    x, w, matrix = normal_noise("x", x_shape), normal_noise("w", w_shape), normal_noise("matrix", (256, 256))
+    call = partial(convgrad.conv, x, w) if operation == "conv" else partial(convgrad.conv_grad, x, w, x, padding=1)
+    if one_thread:
+        convgrad.set_num_threads(1)
+
+    def loop() -> Any:
+        with _busy_process() if situation == BESIDE_A_PROCESS else nullcontext():
+            for _ in range(repeats):
+                if situation == BESIDE_A_PRODUCT:
+                    np.matmul(matrix, matrix)
+                results = call()
+        return results
+
+    return TimedCall(loop)
+
+
+def _long_calls() -> list[Call]:
     def ones(*shape: int) -> Any:
         return np.broadcast_to(np.float32(1), shape)
 
@@ -138,7 +164,7 @@ def long_calls() -> list[Call]:
     ]
 
 
-def seconds_to_stop(call: Call) -> float:
+def _seconds_to_stop(call: Call) -> float:
     sent = []
 
     def interrupt() -> None:
@@ -153,32 +179,25 @@ def seconds_to_stop(call: Call) -> float:
         return perf_counter() - sent[0]
 
 
-def measurements() -> Iterator[list[str]]:
-    fastest = min(python_output(IMPORT)[0] for _ in range(TURNS))
-    yield ["importing convgrad, after NumPy", "50 ms", f"{1e3 * fastest:.0f} ms"]
-    orders = permutations(("convgrad", "torch"))
-    ratios, pools = zip(*(python_output(ALTERNATE.format(*order)) for order in orders), strict=True)
-    yield ["OpenMP pools beside PyTorch, in either import order", "1", f"{max(pools):.0f}"]
-    spread = " to ".join(map(times, sorted(ratios)))
-    yield ["time of alternating with PyTorch's calls, over the same calls made apart", "-", spread]
-    for batch, repeats in ((1, 12), (16, 3)):
-        share = shared_throughput(mixed_calls(batch) * repeats)
-        yield [f"throughput of {CALLERS} callers over one, at batch {batch}", "90%", percent(share)]
-    for situation, slowdowns in crowding():
-        spread = f"{times(min(slowdowns))} to {times(max(slowdowns))}"
-        yield [f"time of short calls {situation}, over that on one thread", "1.15x", spread]
-    delays = list(map(seconds_to_stop, long_calls()))
-    yield [f"Ctrl-C, slowest of {len(delays)} long calls", "500 ms", f"{1e3 * max(delays):.0f} ms"]
+def _interrupt_times() -> Figures:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background inherits that it is ignored
+    delays = list(map(_seconds_to_stop, _long_calls()))
+    return {"long calls": len(delays), "slowest ms": round(1e3 * max(delays)), "target": "500"}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--markdown", action="store_true", help="print the table of docs/performance.md")
-    markdown = parser.parse_args().markdown
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    notes = [f"{processor_name()}, {convgrad.get_num_threads()} threads, {Path(convgrad.__file__).parent}"]
-    Table("Batch jobs", ["what", "target", "measured"], list(measurements()), notes, 1).show(markdown)
-
-
-if __name__ == "__main__":
-    main()
+def cases(options: Options) -> Iterator[Case]:
+    yield Case("import", "after NumPy", figures=lambda race: race.processes.call_apart("import", _import_time))
+    for first in ("convgrad", "torch"):
+        setup = Setup(environment=KEEP_FREED_MEMORY, first_import=first)
+        alternating = Contender("alternating", partial(_prepare_with_torch, alternates=True), setup=setup)
+        apart = Contender("apart", partial(_prepare_with_torch, alternates=False), setup=setup)
+        yield _case("with PyTorch's calls", f"{first} imported first", alternating, apart, _pool_figures)
+    for batch in REPEATS_BY_BATCH:
+        many = Contender(f"{CALLERS} callers", partial(_prepare_callers, batch, CALLERS))
+        one = Contender("1 caller", partial(_prepare_callers, batch, 1))
+        yield _case("a mix of every operation", f"batch {batch}", many, one, lambda _: {"target": "0.9"})
+    for situation, name in product((BESIDE_A_PRODUCT, BESIDE_A_PROCESS), SHORT_CALLS):
+        team = Contender("convgrad", partial(_prepare_crowded, situation, name, one_thread=False))
+        alone = Contender("1 thread", partial(_prepare_crowded, situation, name, one_thread=True))
+        yield _case(situation, name, team, alone, lambda _: {"target": "0.87"})
+    yield Case("Ctrl-C", "until it stops", figures=lambda race: race.processes.call_apart("Ctrl-C", _interrupt_times))

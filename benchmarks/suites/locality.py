@@ -1,27 +1,22 @@
-"""`python -m benchmarks.suites.locality`: how the time of Winograd's and Fourier's methods depends on the data."""
+"""How the time of Winograd's and Fourier's methods depends on the data."""
 
-import argparse
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from pathlib import Path
-from types import ModuleType
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from itertools import product
 
+import ml_dtypes
 import numpy as np
-from ml_dtypes import bfloat16
 
 import convgrad
-from benchmarks.measure.machine import processor_name
-from benchmarks.measure.other_build import load_other_build
-from benchmarks.measure.process import keep_freed_memory
-from benchmarks.measure.stopwatch import paired_seconds
-from benchmarks.report.table import Table, times
+from benchmarks.measure.checks import relative_norm_where_finite
+from benchmarks.measure.suite import Case, Check, Contender, Options, TimedCall
 from benchmarks.workloads.hostile import HOSTILE_DATA
-from benchmarks.workloads.layers import CONVS, Conv
-from benchmarks.workloads.recordings import Operands, resnet50, segmentation
+from benchmarks.workloads.layers import CONVS, Conv, Shape
+from benchmarks.workloads.operands import Operands
+from benchmarks.workloads.problems import TOLERANCES
 
 PASSES = ("y", "dx", "dw")
-LAYERS = [layer for layer in CONVS if layer.kind == "3x3"]
+WIDE_LAYERS = [layer for layer in CONVS if layer.kind == "3x3"]
 # Layers on which Winograd only just wins have the least room.
 NARROW_LAYERS = [
     Conv("16 channels", "3x3", (16, 16, 56, 56), (16, 16, 3, 3), padding=1),
@@ -38,66 +33,64 @@ LONG_FILTERS = [
 ]
 
 
-def calls(library: ModuleType, operands: Operands, algorithm: str = "auto") -> Iterator[Callable[[], object]]:
-    """One for each of PASSES."""
-    x, w, dy, options = operands.x, operands.w, operands.dy, {"padding": "same", "algorithm": algorithm}
-    yield partial(library.conv, x, w, **options)
-    for name in ("x", "w"):
-        yield partial(library.conv_grad, x, w, dy, wrt=name, **options)
+@lru_cache(1)  # for the next pass
+def _drawn(shapes: tuple[Shape, ...], dtype: str = "float32", hostile_data: str | None = None) -> Operands:
+    """Normal random x, w and dy of these shapes, or those made hostile."""
+    rng, numpy_type = np.random.default_rng(0), ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype
+    arrays = (rng.standard_normal(shape, np.float32).astype(numpy_type) for shape in shapes)
+    operands = dict(zip(("x", "w", "dy"), arrays, strict=True))
+    if hostile_data:
+        HOSTILE_DATA[hostile_data](operands, np.random.default_rng(1))
+    return operands
 
 
-def normal_operands(shapes: Conv | Operands, dtype: Any = np.float32) -> Operands:
-    rng = np.random.default_rng(0)
-    sizes = (shapes.x, shapes.w, shapes.y) if isinstance(shapes, Conv) else (a.shape for a in vars(shapes).values())
-    return Operands(*(rng.standard_normal(size, np.float32).astype(dtype) for size in sizes))
+def _copied(operands: Operands) -> Operands:
+    """So that they lie in the same kind of pages as the arrays that they are timed against."""
+    return {name: array.copy() for name, array in operands.items()}
 
 
-def cost_row(name: str, layers: Sequence[Operands], other: ModuleType | None, turns: int) -> list[str]:
-    """Against the other build on the same data, or else against this one on normal data."""
-    totals = np.zeros((len(PASSES), 2))
-    for layer in layers:
-        before = calls(other, layer) if other else calls(convgrad, normal_operands(layer))
-        totals += [paired_seconds(*pair, turns) for pair in zip(before, calls(convgrad, layer), strict=True)]
-    return [name, *(f"{after / before - 1:+.1%}" for before, after in (*totals, totals.sum(axis=0)))]
+def _prepare(make_operands: Callable[[], Operands], result: str, algorithm: str) -> TimedCall:
+    operands = make_operands()
+    x, w, dy = operands["x"], operands["w"], operands["dy"]
+    if result == "y":
+        return TimedCall(partial(convgrad.conv, x, w, padding="same", algorithm=algorithm))
+    return TimedCall(partial(convgrad.conv_grad, x, w, dy, wrt=result[1:], padding="same", algorithm=algorithm))
 
 
-def hostile_row(name: str, layers: Sequence[Conv], dtype: Any, turns: int) -> list[str]:
-    ratios = []
-    for layer in layers:
-        operands = normal_operands(layer, dtype)
-        HOSTILE_DATA[name](operands, np.random.default_rng(1))
-        pairs = zip(calls(convgrad, operands, "direct"), calls(convgrad, operands), strict=True)
-        y, dx, dw = np.array([paired_seconds(*pair, turns) for pair in pairs])
-        ratios.append([auto / direct for direct, auto in (y, dx, dw, dx + dw)])
-    return [name, *map(times, np.max(ratios, axis=0))]
+def _direct_sum(name: str, make_operands: Callable[[], Operands], result: str, dtype: str = "float32") -> Check:
+    """A check against the direct sum, which treats all data alike."""
+    direct = Contender(name, partial(_prepare, make_operands, result, "direct"), "baseline")
+    return Check([direct], relative_norm_where_finite, TOLERANCES[dtype])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="a built checkout of another commit")
-    parser.add_argument("--model", default="microsoft/resnet-50", help="its name on the Hugging Face hub, or a folder")
-    parser.add_argument("--turns", type=int, default=41)
-    given = parser.parse_args()
-    keep_freed_memory()
-    other = given.against and load_other_build(given.against)
-    workloads = {layer.name: [normal_operands(layer)] for layer in LAYERS + LONG_FILTERS if other}
-    workloads["ResNet-50, training"] = resnet50(given.model, training=True)
-    workloads["ResNet-50, frozen statistics"] = resnet50(given.model, training=False)
-    workloads["segmentation"] = segmentation()
-    notes = [f"{processor_name()}, {convgrad.get_num_threads()} threads"]
-    rows = [cost_row(name, layers, other, given.turns) for name, layers in workloads.items()]
-    title = f"Time against {'the other build' if other else 'normal data'}"
-    print(Table(title, ["layers", *PASSES, "all three"], rows, notes, 1).markdown(), end="\n\n")
-    for kind, layers, second_type in (
-        ("3x3", LAYERS, bfloat16),
-        ("narrow", NARROW_LAYERS, bfloat16),
-        ("long", LONG_FILTERS, np.float64),
-    ):
-        for dtype in map(np.dtype, (np.float32, second_type)):
-            rows = [hostile_row(name, layers, dtype, given.turns // 8 + 1) for name in HOSTILE_DATA]
-            title = f'Time against "direct": the worst of the {kind} layers in {dtype}'
-            print(Table(title, ["x and dy", *PASSES, "dx and dw"], rows, notes, 1).markdown(), end="\n\n")
+def recorded(options: Options) -> Iterator[Case]:
+    from benchmarks.workloads import recordings  # loads PyTorch, which the contenders' processes should not
+
+    networks: dict[str, Callable[[], list[Operands]]] = {
+        "ResNet-50, training": partial(recordings.resnet50, training=True),
+        "ResNet-50, frozen statistics": partial(recordings.resnet50, training=False),
+        "segmentation": recordings.segmentation,
+    }
+    for network, record in networks.items():
+        for (number, operands), result in product(enumerate(record()), PASSES):
+            real, normal = partial(_copied, operands), partial(_drawn, tuple(a.shape for a in operands.values()))
+            baseline = Contender(
+                "normal data",
+                partial(_prepare, normal, result, "auto"),
+                "baseline",
+                check=_direct_sum("direct on normal data", normal, result),
+            )
+            ours = Contender("convgrad", partial(_prepare, real, result, "auto"), rivals=(baseline.name,))
+            check, tags = _direct_sum("direct", real, result), (f"{network}, all three",)
+            yield Case(f"{network}, {result}", f"layer {number}", [ours, baseline], check, tags=tags)
 
 
-if __name__ == "__main__":
-    main()
+def hostile(options: Options) -> Iterator[Case]:
+    kinds = ("wide", WIDE_LAYERS, "bfloat16"), ("narrow", NARROW_LAYERS, "bfloat16"), ("long", LONG_FILTERS, "float64")
+    for data, (kind, layers, second_type) in product(HOSTILE_DATA, kinds):
+        for layer, dtype, result in product(layers, ("float32", second_type), PASSES):
+            operands = partial(_drawn, (layer.x, layer.w, layer.y), dtype, data)
+            ours = Contender("convgrad", partial(_prepare, operands, result, "auto"), rivals=("direct",))
+            check = _direct_sum("direct", operands, result, dtype)
+            group = f"{data}, {kind}, {'dw' if result == 'dw' else 'y and dx'}"
+            yield Case(group, f"{layer.name} {dtype} {result}", [ours, *check.references], check)

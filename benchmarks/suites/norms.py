@@ -1,91 +1,89 @@
-"""`python -m benchmarks.suites.norms`: `normalize` against PyTorch's separate operators, and the cost of `enable`."""
+"""`normalize` against PyTorch's separate operators, and what `enable` adds to a tiny convolution."""
 
-import argparse
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
-from statistics import geometric_mean
-from timeit import repeat
+from itertools import product
 
 import numpy as np
 import torch
 from torch.nn import functional
 
 import convgrad
-import convgrad.torch
-from benchmarks.measure.machine import processor_name
-from benchmarks.measure.process import keep_freed_memory
-from benchmarks.measure.stopwatch import paired_seconds
-from benchmarks.report.table import Table, times
+from benchmarks.measure.checks import relative_norm
+from benchmarks.measure.machine import core_count
+from benchmarks.measure.suite import Case, Check, Contender, Options, TimedCall, our
+from benchmarks.workloads.layers import Shape
+from benchmarks.workloads.operands import Array, normal_noise
+from benchmarks.workloads.problems import MASK_TOLERANCE, TOLERANCES
 
-# The shape, the groups (0 for a batch norm) and the activation.
-CASES = (
-    ((16, 64, 56, 56), 0, "relu"),
-    ((16, 144, 56, 56), 0, "relu6"),
-    ((16, 256, 14, 14), 0, "relu"),
-    ((16, 960, 7, 7), 0, "hardswish"),
-    ((1, 32, 64, 64, 64), 32, "leaky_relu"),
-    ((4, 128, 64, 64), 32, "silu"),
-    ((8, 256, 16, 16), 32, "silu"),
-    ((8, 192, 28, 28), 8, "gelu"),
+
+@dataclass(frozen=True)
+class Norm:
+    x: Shape
+    act: str
+    groups: int | None = None  # None for a batch norm
+
+
+NORMS = (
+    Norm((16, 64, 56, 56), "relu"),
+    Norm((16, 144, 56, 56), "relu6"),
+    Norm((16, 256, 14, 14), "relu"),
+    Norm((16, 960, 7, 7), "hardswish"),
+    Norm((1, 32, 64, 64, 64), "leaky_relu", groups=32),
+    Norm((4, 128, 64, 64), "silu", groups=32),
+    Norm((8, 256, 16, 16), "silu", groups=32),
+    Norm((8, 192, 28, 28), "gelu", groups=8),
 )
-TURNS = 25
-TARGET = 2.0
-CALLS = 2000
+TINY_CHANNELS = {"taken by convgrad": 8, "handed back": 2}
 
 
-def speed_up(shape: tuple[int, ...], groups: int, act: str, channels_last: bool) -> float:
-    """Of both passes together."""
-    x, dy = torch.randn(shape), torch.randn(shape)
-    if channels_last:
-        x, dy = (image.movedim(1, -1).contiguous().movedim(-1, 1) for image in (x, dy))
-    bn, arrays = convgrad.BatchNorm.identity(shape[1]), (x.numpy(), dy.numpy())
-    scale, bias, mean, var = (torch.tensor(np.array(each)) for each in (bn.scale, bn.bias, bn.mean, bn.var))
+def _x_and_dy(norm: Norm, channels: str) -> list[Array]:
+    if channels == "first":
+        return [normal_noise(name, norm.x) for name in ("x", "dy")]
+    return [np.moveaxis(normal_noise(name, (norm.x[0], *norm.x[2:], norm.x[1])), -1, 1) for name in ("x", "dy")]
+
+
+def _prepare_convgrad(norm: Norm, channels: str) -> TimedCall:
+    (x, dy), bn = _x_and_dy(norm, channels), convgrad.BatchNorm.identity(norm.x[1])
+    parameters = convgrad.GroupNorm(bn.scale, bn.bias, norm.groups) if norm.groups else bn
+    return TimedCall(lambda: convgrad.normalize_grad(convgrad.normalize(x, parameters, act=norm.act)[1], dy))
+
+
+def _prepare_torch(norm: Norm, channels: str) -> TimedCall:
+    torch.set_num_threads(core_count())
+    x, dy = map(torch.from_numpy, _x_and_dy(norm, channels))
+    scale, bias, mean, var = (torch.full(norm.x[1:2], value) for value in (1.0, 0.0, 0.0, 1.0))
     inputs = [tensor.requires_grad_() for tensor in (x, scale, bias)]
-    norm = convgrad.GroupNorm(bn.scale, bn.bias, groups) if groups else bn
-    activate = torch.relu_ if act == "relu" else getattr(functional, act)
+    activate = torch.relu_ if norm.act == "relu" else getattr(functional, norm.act)
 
-    def ours() -> object:
-        return convgrad.normalize_grad(convgrad.normalize(arrays[0], norm, act=act)[1], arrays[1])
-
-    def theirs() -> object:
-        y = (
-            functional.group_norm(x, groups, scale, bias)
-            if groups
-            else functional.batch_norm(x, mean, var, scale, bias, True)
-        )
+    def both_passes() -> object:
+        if norm.groups:
+            y = functional.group_norm(x, norm.groups, scale, bias)
+        else:
+            y = functional.batch_norm(x, mean, var, scale, bias, training=True)
         return torch.autograd.grad(activate(y), inputs, dy)
 
-    our_seconds, their_seconds = paired_seconds(ours, theirs, TURNS)
-    return their_seconds / our_seconds
+    return TimedCall(both_passes, lambda gradients: [gradient.numpy() for gradient in gradients])
 
 
-def call_cost(channels: int) -> str:
-    call = partial(functional.conv2d, torch.ones(1, channels, 5, 5), torch.ones(channels, channels, 3, 3))
-    stock = min(repeat(call, number=CALLS))
-    with convgrad.torch.enable():
-        enabled = min(repeat(call, number=CALLS))
-    return f"{1e6 * enabled / CALLS:.0f} µs against stock's {1e6 * stock / CALLS:.0f}"
+def _prepare_tiny(channels: int, enabled: bool) -> TimedCall:
+    torch.set_num_threads(core_count())
+    if enabled:
+        import convgrad.torch
+
+        convgrad.torch.enable()
+    x, w = normal_noise("x", (1, channels, 5, 5)), normal_noise("w", (channels, channels, 3, 3))
+    return TimedCall(partial(functional.conv2d, torch.from_numpy(x), torch.from_numpy(w)), lambda y: [y.numpy()])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--markdown", action="store_true", help="print the table of docs/performance.md")
-    markdown = parser.parse_args().markdown
-    keep_freed_memory()
-    ratios = [[speed_up(shape, groups, act, last) for last in (False, True)] for shape, groups, act in CASES]
-    rows = [
-        [str(list(shape)), f"{groups} groups" if groups else "batch", act, *map(times, pair)]
-        for (shape, groups, act), pair in zip(CASES, ratios, strict=True)
-    ]
-    mean = geometric_mean(ratio for pair in ratios for ratio in pair)
-    notes = [
-        f"Geometric mean {times(mean)}" + ("" if markdown else f", target {times(TARGET)}"),
-        f"A tiny convolution under enable: taken, {call_cost(8)}; handed back, {call_cost(2)}",
-        f"{processor_name()}, {torch.get_num_threads()} threads, torch {torch.__version__}",
-    ]
-    Table("normalize, both passes", ["x", "norm", "act", "channels first", "channels last"], rows, notes, 3).show(
-        markdown
-    )
-
-
-if __name__ == "__main__":
-    main()
+def cases(options: Options) -> Iterator[Case]:
+    for norm, channels in product(NORMS, ("first", "last")):
+        peer = Contender("torch", partial(_prepare_torch, norm, channels), "peer")
+        check = Check([peer], relative_norm, MASK_TOLERANCE, sketched=True)
+        name = f"{list(norm.x)} {f'{norm.groups} groups' if norm.groups else 'batch'} {norm.act} {channels}"
+        yield Case("normalize, both passes", name, [peer, our(partial(_prepare_convgrad, norm, channels))], check)
+    for name, channel_count in TINY_CHANNELS.items():
+        stock = Contender("stock", partial(_prepare_tiny, channel_count, enabled=False), "baseline")
+        enable = Contender("enable", partial(_prepare_tiny, channel_count, enabled=True), rivals=("stock",))
+        yield Case("a tiny convolution", name, [stock, enable], Check([stock], relative_norm, TOLERANCES["float32"]))

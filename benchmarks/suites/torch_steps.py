@@ -1,76 +1,109 @@
-"""`python -m benchmarks.suites.torch_steps`: whole steps in PyTorch, stock against each way of using convgrad.
+"""Whole steps of networks in PyTorch: stock, Inductor, and each way of using convgrad, in both memory formats."""
 
-Every way runs in both memory formats, each in its own process, and all take turns. A way is judged by its faster
-format, and its ratio is the median over the turns.
-"""
-
-import argparse
-import sys
-import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from statistics import median
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
-from benchmarks.measure.machine import processor_name
-from benchmarks.report.table import Table, times
-from benchmarks.suites.runner import WAYS, Runner
+from benchmarks.measure.checks import largest_relative_error
+from benchmarks.measure.machine import core_count
+from benchmarks.measure.memory import peak_growth
+from benchmarks.measure.race import Race
+from benchmarks.measure.results import Figures, Role
+from benchmarks.measure.suite import Case, Check, Contender, Options, TimedCall
 from benchmarks.workloads.problems import MIB
-from benchmarks.workloads.torch_networks import NETWORKS
+from benchmarks.workloads.torch_networks import NETWORKS, Network
 
-SETTLING_SECONDS = 0.02  # for the last runner's threads to stop spinning
+Step = Callable[[], float]  # returns its loss
+
+ROLES: dict[str, Role] = {
+    "stock": "baseline",
+    "Inductor": "baseline",
+    "accelerate": "convgrad",
+    "enable": "convgrad",
+    "backend": "convgrad",
+}
+LOSS_TOLERANCE = 3e-2
+MEMORY_SAMPLES = 3
 
 
-def start(name: str, ways: list[str], trains: bool) -> list[Runner]:
-    has_formats = len(NETWORKS[name].batch) > 3
-    runners = []
-    for way in ways:
+def _switched(model: nn.Module, name: str) -> Any:
+    """The model as this contender runs it."""
+    if name in ("Inductor", "backend"):
+        return torch.compile(model, backend="inductor" if name == "Inductor" else "convgrad")
+    if name != "stock":
+        import convgrad.torch
+
+        convgrad.torch.enable() if name == "enable" else convgrad.torch.accelerate(model)
+    return model
+
+
+def _training_step(network: Network, model: nn.Module, images: Tensor, name: str) -> Step:
+    """Forward, loss, backward and SGD with momentum."""
+    with torch.no_grad():
+        shape = model.eval()(images).shape
+    labels = torch.randint(3, shape[:1] + shape[2:]) if network.classifies else torch.randn(shape)
+    judge = nn.functional.cross_entropy if network.classifies else nn.functional.mse_loss
+    optimiser, run = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9), _switched(model.train(), name)
+
+    def step() -> float:
+        optimiser.zero_grad()
+        loss = judge(run(images), labels)
+        loss.backward()
+        optimiser.step()
+        return float(loss.detach())
+
+    return step
+
+
+def _inference_step(model: nn.Module, images: Tensor, name: str) -> Step:
+    run = _switched(model.eval(), name)
+    return torch.no_grad()(lambda: float(run(images).abs().mean()))  # type: ignore[no-any-return]
+
+
+def _prepare(network: Network, name: str, channels: str, trains: bool) -> TimedCall:
+    """The first step compiles. Its loss is checked with the second's, which has the first's gradients in it."""
+    torch.set_num_threads(core_count())
+    torch.manual_seed(0)
+    model, images = network.build(), torch.randn(network.batch if trains else (1, *network.batch[1:]))
+    if channels == "last":
+        memory_format = torch.channels_last if images.ndim == 4 else torch.channels_last_3d
+        model, images = model.to(memory_format=memory_format), images.to(memory_format=memory_format)
+    step = _training_step(network, model, images, name) if trains else _inference_step(model, images, name)
+    first_loss = step()
+    return TimedCall(step, lambda loss: [np.array(first_loss), np.array(loss)], inspect=partial(peak_growth, step))
+
+
+def _contenders(network: Network, trains: bool) -> Iterator[Contender]:
+    formats = ("first", "last") if len(network.batch) > 3 else ("first",)  # a signal has only one
+    for name, role in ROLES.items():
         # Inductor chooses its own format, and takes minutes to compile each.
-        for last in (False, True) if has_formats and way != "Inductor" else (has_formats,):
-            runners.append(Runner(name, way, last, trains))
-            if len(runners) > 2:
-                runners[-3].first_losses.result()
-    for runner in runners:
-        if not np.allclose(runner.first_losses.result(), runners[0].first_losses.result(), rtol=3e-2, atol=0):
-            sys.exit(f"the losses of {name} differ under {runner.way}")
-    return runners
+        for channels in formats[-1:] if name == "Inductor" else formats:
+            prepare = partial(_prepare, network, name, channels, trains)
+            yield Contender(name, prepare, role, rivals=() if name == "stock" else ("stock",), form=channels)
 
 
-def take_turn(runner: Runner) -> float:
-    time.sleep(SETTLING_SECONDS)
-    return runner.time()
+def _figures(targets: dict[str, float], race: Race) -> Figures:
+    """The most that a step adds to what is resident between steps, for each contender in its faster format."""
+    figures: Figures = {}
+    for name in dict.fromkeys(entry.contender.name for entry in race.finishers.values()):
+        forms = [entry for entry in race.finishers.values() if entry.contender.name == name]
+        fastest = min(forms, key=lambda entry: entry.timing.seconds)
+        figures[f"{name} MiB"] = round(median(fastest.inspect() for _ in range(MEMORY_SAMPLES)) / MIB)
+    return figures | {"target": ", ".join(f"{name} {target:g}" for name, target in targets.items())}
 
 
-def race(name: str, ways: list[str], trains: bool, turns: int) -> tuple[list[str], list[str]]:
-    """A row of the speeds and one of the memory."""
-    runners = start(name, ways, trains)
-    taken = np.array([[take_turn(runner) for runner in runners] for _ in range(turns)]).T
-    typical = np.median(taken, axis=1)
-    best = {way: min((at for at, r in enumerate(runners) if r.way == way), key=typical.__getitem__) for way in ways}
-    ratios = {way: float(np.median(taken[best["stock"]] / taken[best[way]])) for way in ways[1:]}
-    memory = [f"{np.median([runners[at].weigh() for _ in range(3)]) / MIB:.0f}" for at in best.values()]
-    for runner in runners:
-        runner.close()
-    targets = {way: target if trains else 1.0 for way, target in NETWORKS[name].targets.items() if way in ratios}
-    verdicts = ", ".join("met" if ratios[way] >= target else "missed" for way, target in targets.items())
-    speeds = [f"{1e3 * typical[best['stock']]:.1f}", *map(times, ratios.values())]
-    return [name, *speeds, ", ".join(map(times, targets.values())), verdicts], [name, *memory]
+def _cases(trains: bool, options: Options) -> Iterator[Case]:
+    for name, network in NETWORKS.items():
+        contenders = list(_contenders(network, trains))
+        check = Check(contenders[:1], largest_relative_error, LOSS_TOLERANCE)
+        targets = network.targets if trains else dict.fromkeys(network.targets, 1.0)
+        yield Case("a step", name, contenders, check, partial(_figures, targets))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--network", action="append", choices=list(NETWORKS), help="by default all")
-    parser.add_argument("--way", action="append", choices=WAYS[1:], help="by default all")
-    parser.add_argument("--inference", action="store_true", help="at batch 1, in place of training")
-    parser.add_argument("--turns", type=int, default=9)
-    parser.add_argument("--markdown", action="store_true", help="print the tables of docs/performance.md")
-    arguments = parser.parse_args()
-    ways, trains = ["stock", *(arguments.way or WAYS[1:])], not arguments.inference
-    speeds, memory = zip(*[race(n, ways, trains, arguments.turns) for n in arguments.network or NETWORKS], strict=True)
-    notes = [f"{processor_name()}, {torch.get_num_threads()} threads, torch {torch.__version__}"]
-    title, header = "Training steps" if trains else "Inference", ["network", "stock ms", *ways[1:], "target", "verdict"]
-    Table(title, header, list(speeds), notes, 1).show(arguments.markdown)
-    Table("A step's peak memory, in MiB", ["network", *ways], list(memory), [], 1).show(arguments.markdown)
-
-
-if __name__ == "__main__":
-    main()
+training = partial(_cases, True)
+inference = partial(_cases, False)

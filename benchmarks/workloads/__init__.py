@@ -1,1 +1,1 @@
-"""The layers that are timed on either device, and their operands."""
+"""The layers, networks and data that are timed."""

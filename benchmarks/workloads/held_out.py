@@ -1,6 +1,6 @@
 """Layers kept out of all tuning, to show whether the planner's rules are general.
 
-They run only as `python -m benchmarks held_out`. Never tune on them: a layer that has guided a change belongs in
+They run only in the suite `held_out`. Never tune on them: a layer that has guided a change belongs in
 layers.py, and needs a replacement here.
 """
 

@@ -1,6 +1,6 @@
-"""The layers that the benchmark runs. Shapes are channels-first; a case may turn them."""
+"""The layers that the benchmark runs. Shapes are channels-first; a problem may turn them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 Shape = tuple[int, ...]
@@ -101,6 +101,13 @@ class Slice:
 
 Layer = Conv | Columns | Prelu | Slice
 
+
+def stretched(layer: Layer, factor: int, axis: int = 0) -> Layer:
+    """With a longer axis, by default its batch. A slice takes the whole of that."""
+    layer = replace(layer, x=(*layer.x[:axis], factor * layer.x[axis], *layer.x[axis + 1 :]))
+    return replace(layer, bounds=((0, layer.x[0]), *layer.bounds[1:])) if isinstance(layer, Slice) else layer
+
+
 CONVS = (
     Conv("resnet_stem", "other", (16, 3, 224, 224), (64, 3, 7, 7), stride=2, padding=3),
     Conv("resnet_56", "3x3", (16, 64, 56, 56), (64, 64, 3, 3), padding=1),
@@ -121,6 +128,8 @@ CONVS = (
     Conv("unet3d_16", "3x3", (2, 128, 16, 16, 16), (128, 128, 3, 3, 3), padding=1),
     Conv("unet3d_down", "other", (2, 32, 48, 48, 48), (64, 32, 3, 3, 3), stride=2, padding=1),
 )
+
+CONVS_AT_BATCH_1 = tuple(replace(layer, x=(1, *layer.x[1:])) for layer in CONVS)
 
 TINY = Conv("tiny", "3x3", (1, 4, 8, 8), (4, 4, 3, 3), padding=1)
 

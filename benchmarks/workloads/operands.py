@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.workloads.layers import Shape
-from benchmarks.workloads.problems import Case
+from benchmarks.workloads.problems import Problem
 
 Array = NDArray[Any]
 Operands = dict[str, Array]
@@ -35,5 +35,15 @@ def _repeat(noise: Array, shape: Shape) -> Array:
     return flat.reshape(shape)
 
 
-def make_operands(case: Case) -> Operands:
-    return {name: _repeat(_noise(name, case.dtype), shape) for name, shape in case.operand_shapes().items()}
+def normal_noise(name: str, shape: Shape, dtype: str = "float32") -> Array:
+    """The name seeds it."""
+    return _repeat(_noise(name, dtype), shape)
+
+
+def make_operands(problem: Problem) -> Operands:
+    return {name: normal_noise(name, shape, problem.dtype) for name, shape in problem.operand_shapes().items()}
+
+
+def uniform_noise(*shape: int) -> Array:
+    """From 0 to 1, in float32. The shape seeds it."""
+    return np.random.default_rng(shape).random(shape, np.float32)

@@ -4,7 +4,7 @@ import random
 from math import prod
 
 from benchmarks.workloads.layers import Conv
-from benchmarks.workloads.problems import LAYOUTS, Case
+from benchmarks.workloads.problems import LAYOUTS, Problem
 
 CHANNELS = (1, 2, 3, 4, 6, 8, 16, 20, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
 BATCHES = (1, 1, 2, 4, 8, 16, 32, 64, 128)
@@ -35,10 +35,10 @@ def _draw(rng: random.Random, name: str) -> Conv:
     return Conv(name, "other", x, w, stride, padding, dilations, groups)
 
 
-def random_case(seed: int, operation: str) -> Case:
+def random_problem(seed: int, operation: str) -> Problem:
     rng = random.Random(seed)
     while True:
         layer = _draw(rng, f"seed {seed}")
         is_small = max(map(prod, (layer.x, layer.w, layer.y))) <= MOST_ELEMENTS
         if min(layer.y) > 0 and is_small and prod(layer.y) * prod(layer.w[1:]) in PRODUCTS:
-            return Case(operation, layer, rng.choice(LAYOUTS))
+            return Problem(operation, layer, rng.choice(LAYOUTS))

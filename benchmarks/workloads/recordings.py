@@ -1,22 +1,14 @@
 """The operands that the 3x3 layers of stride 1 meet in real training steps."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import ResNetForImageClassification
 
-from benchmarks.suites.fine_tune import SIDE, batches
-
-
-@dataclass
-class Operands:
-    x: Any
-    w: Any
-    dy: Any
+from benchmarks.workloads.operands import Operands
+from benchmarks.workloads.photographs import RESNET_50, SIDE, batches
 
 
 def record(model: nn.Module, loss: Callable[[], Tensor]) -> list[Operands]:
@@ -25,16 +17,15 @@ def record(model: nn.Module, loss: Callable[[], Tensor]) -> list[Operands]:
         if isinstance(layer, nn.Conv2d) and layer.kernel_size == (3, 3) and layer.stride == (1, 1):
             layer.register_forward_hook(lambda layer, inputs, y: seen.append((inputs[0], layer.weight, y)))
     gradients = torch.autograd.grad(loss(), [y for _, _, y in seen])
-    # Copies, so that they lie in the same kind of pages as the arrays that they are timed against.
     return [
-        Operands(*(tensor.detach().numpy().copy() for tensor in (x, w, dy)))
+        {"x": x.detach().numpy(), "w": w.detach().numpy(), "dy": dy.numpy()}
         for (x, w, _), dy in zip(seen, gradients, strict=True)
     ]
 
 
-def resnet50(name: str, training: bool) -> list[Operands]:
+def resnet50(training: bool) -> list[Operands]:
     """The pretrained network on crops of photographs. With frozen statistics its gradients are the more uneven."""
-    model = ResNetForImageClassification.from_pretrained(name).train(training)
+    model = ResNetForImageClassification.from_pretrained(RESNET_50).train(training)
     images, labels = next(batches())
     return record(model, lambda: model(images, labels=labels).loss)
 

@@ -3,11 +3,15 @@
 import runpy
 import subprocess
 import sys
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from benchmarks.measure.process import Processes
+from benchmarks.measure.race import race
+from benchmarks.suites import SUITES
 from support.processes import start_script
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -82,50 +86,58 @@ def test_a_failed_step_keeps_its_details_and_the_next_runs(emulator, tmp_path):
 
 
 @pytest.fixture
-def race(emulator, context):
+def gpu_race(emulator, context):
     pytest.importorskip("torch")
-    from benchmarks.suites import gpu_race as race
+    from benchmarks.suites import gpu_race
 
-    return race
-
-
-def one_case_of_each_target():
-    from benchmarks.gpu.work import TARGETS, shrunk
-
-    return [replace(target.cases[-1], layer=shrunk(target.cases[-1].layer)) for target in TARGETS]
+    return gpu_race
 
 
-def test_the_race_compiles_nothing_once_it_has_begun(race, monkeypatch):
+def one_problem_of_each_group():
+    from benchmarks.gpu.work import GROUPS, shrunk
+
+    return [replace(problems[-1], layer=shrunk(problems[-1].layer)) for problems in GROUPS.values()]
+
+
+def our_timing(gpu_race, problem):
+    with closing(Processes(SUITES["gpu"], threads=1)) as processes:
+        return race(gpu_race.case_of("", problem), processes, rounds=1).entries[-1].timing
+
+
+def test_the_race_compiles_nothing_once_it_has_begun(gpu_race, monkeypatch):
     from convgrad._gpu.runtime import compiler
 
-    cases, ready, cubins_of = one_case_of_each_target(), set(), compiler.cubins_of
+    problems, ready, cubins_of = one_problem_of_each_group(), set(), compiler.cubins_of
     monkeypatch.setattr(compiler, "cubins_of", lambda variants, gpu: ready.update(variants) or cubins_of(variants, gpu))
-    monkeypatch.setattr(race.open_device(), "_modules", {})
-    count = race.compile_for(cases)
-    for case in cases:
-        assert min(race.race(case, 1, 1)) >= 0
-    assert len(ready) == count > len(cases)
+    monkeypatch.setattr(gpu_race.open_device(), "_modules", {})
+    count = gpu_race.compile_for(problems)
+    for problem in problems:
+        timing = our_timing(gpu_race, problem)
+        assert (timing.name, timing.failure, len(timing.rounds)) == ("convgrad", "", 1)
+    assert len(ready) == count > len(problems)
 
 
-def test_the_race_uploads_none_of_the_operands_that_are_on_the_gpu(race, monkeypatch):
+def test_the_race_uploads_none_of_the_operands_that_are_on_the_gpu(gpu_race, monkeypatch):
     from pycuda import driver
 
     from support.torch_on_emulator import tensors_on_the_emulator
 
     monkeypatch.delattr(driver, "memcpy_htod")
     with tensors_on_the_emulator():
-        assert min(race.race(one_case_of_each_target()[-1], 1, 1)) >= 0
+        timing = our_timing(gpu_race, one_problem_of_each_group()[-1])
+    assert (timing.name, timing.failure, len(timing.rounds)) == ("convgrad", "", 1)
 
 
 @pytest.mark.parametrize("fault", [1.0, float("nan")])
-def test_the_race_notices_one_wrong_element(race, monkeypatch, fault):
+def test_the_race_notices_one_wrong_element(gpu_race, monkeypatch, fault):
     def spoiled(result):
         tensor = as_tensor(result)
         tensor.view(-1)[-1] += fault
         return tensor
 
-    as_tensor = race.as_tensor
-    monkeypatch.setattr(race, "as_tensor", spoiled)
-    monkeypatch.setattr(race, "COMPARED_AT_ONCE", 1000)
-    with pytest.raises(race.WrongResult, match="result 0"):
-        race.race(one_case_of_each_target()[0], 1, 1)
+    as_tensor = gpu_race.as_tensor
+    monkeypatch.setattr(gpu_race, "as_tensor", spoiled)
+    monkeypatch.setattr(gpu_race, "COMPARED_AT_ONCE", 1000)
+    timing = our_timing(gpu_race, one_problem_of_each_group()[0])
+    assert timing.failure.startswith("wrong by torch: result 0")
+    assert not timing.rounds

@@ -6,14 +6,14 @@ from math import prod
 import pytest
 
 from benchmarks.workloads.layers import COLUMNS, CONVS, PRELUS, SLICES, Columns, Slice
-from benchmarks.workloads.problems import LAYOUTS, Case
+from benchmarks.workloads.problems import LAYOUTS, Problem
 
 FIRST, LAST = LAYOUTS
 LAYERS = {layer.name: layer for layer in CONVS}
 MOVES = [
-    *(Case(operation, layer) for operation in ("vol2col", "col2vol") for layer in COLUMNS),
-    *(Case(operation, PRELUS[0], layout) for operation in ("prelu_grad", "normalize") for layout in LAYOUTS),
-    *(Case("slice_grad", layer) for layer in SLICES),
+    *(Problem(operation, layer) for operation in ("vol2col", "col2vol") for layer in COLUMNS),
+    *(Problem(operation, PRELUS[0], layout) for operation in ("prelu_grad", "normalize") for layout in LAYOUTS),
+    *(Problem("slice_grad", layer) for layer in SLICES),
 ]
 
 
@@ -24,41 +24,47 @@ def counts(emulator):
     return counts
 
 
-def sampled(counts, case):
-    case = replace(case, layer=counts.sample(case.layer))
-    return case.layer, counts.count_call(case)
+def sampled(counts, problem):
+    problem = replace(problem, layer=counts.sample(problem.layer))
+    return problem.layer, counts.count_call(problem)
 
 
 def test_the_counts_of_known_patterns(counts):
     def copy_of(index):
-        (kernel,) = counts.count_call(Case("slice_grad", Slice("", (1, 1024), ((0, 1), index))))
+        (kernel,) = counts.count_call(Problem("slice_grad", Slice("", (1, 1024), ((0, 1), index))))
         return kernel.loads, kernel.loaded_bytes, kernel.load_sectors, kernel.stored_bytes, kernel.store_sectors
 
     assert copy_of((0, 512)) == (128, 2048, 64, 4096, 128)
     # Off the packs, each of a thread's four loads touches every sector.
     assert copy_of((1, 128)) == (127, 508, 64, 4096, 128)
     # At stride 32 without the spare cells every read would be in one bank; at stride 64 with them, two in each.
-    spread, paired = (counts.count_call(Case("vol2col", Columns("", (1, 8, 8, 32 * s), 8, s, 0)))[0] for s in (32, 64))
+    spread, paired = (
+        counts.count_call(Problem("vol2col", Columns("", (1, 8, 8, 32 * s), 8, s, 0)))[0] for s in (32, 64)
+    )
     assert (spread.conflicts, paired.conflicts) == (0, 8**3)
 
 
-@pytest.mark.parametrize("case", MOVES, ids=lambda case: f"{case.operation} {case.layer.name} {case.layout}")
-def test_moves_use_what_they_fetch_and_write_each_byte_once(counts, case):
-    layer, kernels = sampled(counts, case)
+@pytest.mark.parametrize(
+    "problem", MOVES, ids=lambda problem: f"{problem.operation} {problem.layer.name} {problem.layout}"
+)
+def test_moves_use_what_they_fetch_and_write_each_byte_once(counts, problem):
+    layer, kernels = sampled(counts, problem)
     # A run of 32 floats that starts anywhere in a sector touches five.
-    has_odd_rows = case.operation == "col2vol" and layer.col[-1] % 8
+    has_odd_rows = problem.operation == "col2vol" and layer.col[-1] % 8
     assert counts.used_share(kernels) >= (0.78 if has_odd_rows else 0.85)
-    result = 4 * prod(layer.col if case.operation == "vol2col" else layer.x)
-    result += result // 32 if case.operation == "normalize" else 0
-    sums = result // 100 if case.operation == "prelu_grad" else 0
+    result = 4 * prod(layer.col if problem.operation == "vol2col" else layer.x)
+    result += result // 32 if problem.operation == "normalize" else 0
+    sums = result // 100 if problem.operation == "prelu_grad" else 0
     assert result <= max(kernel.stored_bytes for kernel in kernels) <= result + sums
 
 
 @pytest.mark.parametrize("name", ["resnet_stem", "resnet_56", "resnet_down", "unet3d_down"])
 def test_the_main_loop_of_the_tensor_cores(counts, name):
     layer = LAYERS[name]
-    case = Case("conv_grad", replace(layer, x=(1, layer.x[1], *[min(n, 28) for n in layer.x[2:]])), LAST, "float16")
-    products = [kernel for kernel in sampled(counts, case)[1] if kernel.kernel == "conv_mma"]
+    problem = Problem(
+        "conv_grad", replace(layer, x=(1, layer.x[1], *[min(n, 28) for n in layer.x[2:]])), LAST, "float16"
+    )
+    products = [kernel for kernel in sampled(counts, problem)[1] if kernel.kernel == "conv_mma"]
     assert len(products) == 2
     for kernel in products:
         assert kernel.main_loop_wavefronts > 0 == kernel.main_loop_conflicts
@@ -70,7 +76,7 @@ def test_the_main_loop_of_the_tensor_cores(counts, name):
     ("name", "layout"), [("mobilenet_dw", FIRST), ("mobilenet_dw", LAST), ("mobilenet_dw_down", LAST)]
 )
 def test_depthwise_gradients_keep_their_window_in_registers(counts, name, layout):
-    layer, kernels = sampled(counts, Case("conv_grad", LAYERS[name], layout))
+    layer, kernels = sampled(counts, Problem("conv_grad", LAYERS[name], layout))
     assert counts.total(kernels, "loads") <= 4 * prod(layer.y)
 
 
@@ -105,28 +111,28 @@ def test_the_bytes_in_flight_of_known_loops(counts, code, expected):
 
 
 @pytest.mark.parametrize(
-    ("case", "name"),
+    ("problem", "name"),
     [
-        (Case("normalize", PRELUS[1]), "measure_slots"),
-        (Case("normalize", PRELUS[1], LAST, "float16"), "measure_slots"),
-        (Case("col2vol", COLUMNS[0]), "col2vol"),
-        (Case("vol2col", COLUMNS[1]), "staged_vol2col"),
+        (Problem("normalize", PRELUS[1]), "measure_slots"),
+        (Problem("normalize", PRELUS[1], LAST, "float16"), "measure_slots"),
+        (Problem("col2vol", COLUMNS[0]), "col2vol"),
+        (Problem("vol2col", COLUMNS[1]), "staged_vol2col"),
         *(
-            (Case("conv_grad", LAYERS[name], layout, dtype), "stencil_sums")
+            (Problem("conv_grad", LAYERS[name], layout, dtype), "stencil_sums")
             for name in ("mobilenet_dw", "mobilenet_dw_down", "convnext_dw7")
             for layout, dtype in ((FIRST, "float32"), (LAST, "float16"))
         ),
     ],
     ids=lambda value: getattr(getattr(value, "layer", None), "name", value),
 )
-def test_enough_loads_are_in_flight_for_an_h100(counts, case, name):
+def test_enough_loads_are_in_flight_for_an_h100(counts, problem, name):
     from benchmarks.gpu.work import shrunk
 
-    kernels = counts.count_call(replace(case, layer=shrunk(case.layer)))
+    kernels = counts.count_call(replace(problem, layer=shrunk(problem.layer)))
     (kernel,) = [kernel for kernel in kernels if kernel.kernel == name]
     assert kernel.bytes_in_flight >= 14 * 1024
 
 
 def test_16_bit_depthwise_layers_load_16_bytes_at_a_time(counts):
-    layer, (stencil, _) = sampled(counts, Case("conv_grad", LAYERS["mobilenet_dw"], LAST, "float16"))
+    layer, (stencil, _) = sampled(counts, Problem("conv_grad", LAYERS["mobilenet_dw"], LAST, "float16"))
     assert stencil.loads <= prod(layer.y) / 2
