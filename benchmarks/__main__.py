@@ -23,7 +23,7 @@ def measure(suites: Sequence[str], options: Options, path: Path) -> tuple[Run, l
     """The run, and what kept it from being the one that was asked for."""
     for name in suites:
         SUITES[name].load()  # a missing library should show now, and not after an hour
-    is_narrowed = bool(options.pattern or options.contenders)
+    is_narrowed = bool(options.pattern or options.contenders or options.rounds)
     run, faults = Run(processor_name(), options.threads, date.today().isoformat(), is_partial=True), []
     try:
         for name in suites:

@@ -36,7 +36,7 @@ def commands_of(step: str, pytest_arguments: Sequence[str]) -> list[Command]:
     if step == "smoke":
         return [[*ON_EVERY_CORE, *SMALL_CASES]]
     if step == "race":
-        return [[sys.executable, "-m", "benchmarks", "gpu"]]
+        return [[sys.executable, "-m", "benchmarks", "gpu", *["--rounds=1"] * IS_EMULATED]]
     if step == "tests":
         # Without a PyTorch that works on the card, the adapter's tests would only be skipped.
         torch = f"import convgrad.torch, torch; torch.zeros(1, device={'cpu' if IS_EMULATED else 'cuda'!r})"

@@ -67,11 +67,8 @@ def resnet_unit(problem: Problem, layer: Unit, operands: Operands) -> TimedCall:
     names = [name for name in ("x", "w", "scale", "bias", "z") if name in operands]
     t = _tensors(operands, names)
     bn = (paddle.zeros(layer.w[:1]), paddle.ones(layer.w[:1]), t["scale"], t["bias"])
-    options: dict[str, Any] = {
-        "momentum": MOMENTUM,
-        "epsilon": EPSILON,
-        "data_format": _data_format(problem, layer.rank),
-    }
+    data_format = _data_format(problem, layer.rank)
+    options: dict[str, Any] = {"momentum": MOMENTUM, "epsilon": EPSILON, "data_format": data_format}
 
     def unit() -> Tensor:
         y = functional.batch_norm(_convolve(problem, layer, t), *bn, training=True, **options)

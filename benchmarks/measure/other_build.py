@@ -1,4 +1,4 @@
-"""Loads a second convgrad beside this one, so that two commits can take turns in one process."""
+"""Loads a second convgrad beside this one, so that one process can compare their results."""
 
 import importlib
 import sys

@@ -91,7 +91,10 @@ class Process:
         return f"died ({signal.strsignal(-status) if status < 0 else f'status {status}'}) {last_words}".strip()
 
     def close(self) -> None:
-        self._child.kill()
+        if not self.is_open:
+            return
+        with suppress(ProcessLookupError):
+            os.killpg(self._child.pid, signal.SIGKILL)  # with what it has started, such as compilers
         self._child.wait()
         self._connection.close()
         self._log.close()

@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks.measure.process import Process, ProcessError, Processes, ThisProcess
 from benchmarks.measure.results import Timing
 from benchmarks.measure.suite import Case, Check, Contender
-from benchmarks.measure.worker import Worker
+from benchmarks.measure.worker import Worker, describe
 
 # Some peers take a hundred times as long as others. These two rules save that time, and never apply to the fastest.
 # A peer's first call is cut off once it is both this long and this many times the fastest peer's so far.
@@ -123,7 +123,11 @@ def _difference(results: Sequence[Any], reference: Sequence[Any], check: Check) 
     for number, (found, expected) in enumerate(zip(results, reference, strict=True)):
         if found.shape != expected.shape:
             return f"result {number} has shape {tuple(found.shape)} instead of {tuple(expected.shape)}"
-        if not (distance := check.distance(found, expected)) <= check.tolerance:
+        try:
+            distance = check.distance(found, expected)
+        except (MemoryError, RuntimeError) as error:  # as a GPU reports a kernel's fault, or that it is full
+            return f"result {number} cannot be compared ({describe(error)})"
+        if not distance <= check.tolerance:
             return f"result {number} is off by {distance:.1e}"
     return ""
 

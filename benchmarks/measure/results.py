@@ -78,7 +78,7 @@ class Run:
     machine: str
     threads: int
     date: str
-    is_partial: bool = False  # cases or contenders were left out, so no target can be judged
+    is_partial: bool = False  # not every case and contender had its suite's rounds, so no target is judged
     versions: dict[str, str] = field(default_factory=dict)
     results: list[Result] = field(default_factory=list)
 

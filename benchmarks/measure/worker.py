@@ -68,7 +68,6 @@ def serve(descriptor: int) -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     connection, worker = Connection(descriptor), Worker()
     while True:
-        connection.poll(None)
         try:
             method, arguments = connection.recv()  # unpickling imports the suite, which can fail too
             connection.send((method(worker, *arguments), None))

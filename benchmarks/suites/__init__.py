@@ -11,7 +11,6 @@ FORCED_AVX2 = {
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
 }
 
-
 _short_turns = partial(Suite, turn_seconds=0.01)  # for suites of hundreds of cases
 # Whole programs are timed as their users run them.
 _programs = partial(Suite, environment=DEFAULT_ALLOCATOR, fresh_processes=True, turn_seconds=0.1, timeout_seconds=1800)

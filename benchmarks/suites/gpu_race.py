@@ -1,6 +1,6 @@
 """convgrad against PyTorch with cuDNN on one GPU. Operands are drawn there, and results are compared there.
 
-On the emulator it is a rehearsal, with tiny layers and PyTorch on the CPU.
+On the emulator it is a rehearsal, with tiny layers and PyTorch on the CPU, whose figures mean nothing.
 """
 
 import os
@@ -135,10 +135,9 @@ def cases(options: Options) -> Iterator[Case]:
         if options.wants(group, name_of(problem))
     ]
     print(f"{compile_for(problem for _, problem in work)} variants are compiled.", file=sys.stderr)
-    if IS_REHEARSAL:
-        print("A rehearsal: these figures mean nothing.")
     bandwidth = copy_bandwidth()
     for group, problem in work:
-        yield replace(case_of(group, problem), figures=partial(_figures, problem, bandwidth))
+        case = case_of(f"rehearsal of {group}" if IS_REHEARSAL else group, problem)
+        yield replace(case, figures=partial(_figures, problem, bandwidth))
         torch.cuda.empty_cache()
         convgrad.cuda.empty_cache()

@@ -35,14 +35,19 @@ began = time.perf_counter()
 import convgrad
 print(time.perf_counter() - began)
 """
+BUSY_PROGRAM = """
+import os
+parent = os.getppid()
+while os.getppid() == parent: pass  # so that a killed run does not leave it spinning
+"""
 ALTERNATIONS = 100
 CALLERS = 16
 REPEATS_BY_BATCH = {1: 12, 16: 3}  # of the mix of calls, to give every caller several
 # Short calls: the operation, the shapes of x and w, and how many of them make a loop of a few tenths of a second.
 SHORT_CALLS = {
-    "small conv_grad": ("conv_grad", (2, 32, 28, 28), (32, 32, 3, 3), 1000),
-    "large conv_grad": ("conv_grad", (16, 32, 56, 56), (32, 32, 3, 3), 50),
-    "9x9 filter": ("conv", (1, 1, 512, 512), (1, 1, 9, 9), 500),
+    "small conv_grad": ("conv_grad", (2, 32, 28, 28), (32, 32, 3, 3), 400),
+    "large conv_grad": ("conv_grad", (16, 32, 56, 56), (32, 32, 3, 3), 20),
+    "9x9 filter": ("conv", (1, 1, 512, 512), (1, 1, 9, 9), 200),
 }
 BESIDE_A_PRODUCT, BESIDE_A_PROCESS = "in turns with NumPy's matrix product", "beside a busy process"
 
@@ -118,7 +123,7 @@ def _prepare_callers(batch: int, callers: int) -> TimedCall:
 
 @contextmanager
 def _busy_process() -> Iterator[None]:
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+    with subprocess.Popen([sys.executable, "-c", BUSY_PROGRAM]) as busy:
         try:
             yield
         finally:

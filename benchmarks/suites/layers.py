@@ -121,10 +121,8 @@ def held_out(options: Options) -> list[Case]:
 
 
 def tiny(options: Options) -> list[Case]:
-    target: Figures = {"target": "0.015 ms, or PyTorch's"}
-    return [
-        replace(_case(problem, ["torch"]), figures=lambda _: target) for problem in problems_of("conv_grad", [TINY])
-    ]
+    cases = [_case(problem, ["torch"]) for problem in problems_of("conv_grad", [TINY])]
+    return [replace(case, figures=lambda _: {"target": "0.015 ms, or PyTorch's"}) for case in cases]
 
 
 def threads(options: Options) -> Iterator[Case]:
@@ -142,13 +140,11 @@ def _growth_figures(problem: Problem, larger: Problem, race: Race) -> Figures:
         return {}
     extra, then = _extra_mebibytes(problem, race), _extra_mebibytes(larger, race)
     share = round(100 * max(extra, then) / (problem.memory_bound(race.processes.threads) / MIB))
-    # A resident size cannot tell apart amounts finer than two huge pages.
-    target = "speed-up under 11; 4 MiB more"
     return {
         "extra MiB": extra,
         "more MiB at tenfold": round(then - extra, 1),
         "% of memory bound": share,
-        "target": target,
+        "target": "under 11 times; 4 MiB more",  # two huge pages, which a resident size cannot tell from none
     }
 
 

@@ -38,7 +38,7 @@ def _count_pieces(problem: Problem) -> Figures:
         "fewest in a pass": min(planned),
         "largest over the mean": round(max(plan["largest"] for plan in plans), 2),
         "executed less planned": executed - sum(planned),
-        "target": f"{PLANNED_THREADS}; 2; 0",
+        "target": f"fewest {PLANNED_THREADS}, largest 2, all executed",
     }
 
 
