@@ -64,6 +64,7 @@ def draw_chart(run: Run, path: Path) -> None:
     _draw_cases(by_case, comparisons[0])
     _draw_means(by_group, comparisons)
     figure.suptitle("convgrad's speed-up over the fastest peer in each case", fontsize=14, fontweight="bold", color=INK)
-    figure.supxlabel(run.description, fontsize=8.5, color=FAINT_INK)
+    caption = re.sub(r" in /[^,]*", "", run.description)  # the manual's reader has no use for a build's folder
+    figure.supxlabel(caption, fontsize=8.5, color=FAINT_INK)
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=130)
