@@ -9,15 +9,16 @@ TYPED := pyx setup.py benchmarks examples/*.py tools wheels
 CYTHON_FILES := $(shell find pyx examples -name '*.pyx' -o -name '*.px[di]')
 C_FILES := $(shell find include pyx tests examples/c -name '*.[ch]')
 CUDA_FILES := $(wildcard cuda_src/*.cu* tests/cuda_emulator/driver/*.cpp)
-LEAVES := $(foreach size,4 8,$(patsubst pyx/convgrad/_cpu/kernels/%.h,build/lint/%.$(size).o,$(wildcard pyx/convgrad/_cpu/kernels/isa_*.h)))
+SIMD_OBJECTS := $(foreach size,4 8,$(patsubst pyx/convgrad/_cpu/kernels/%.h,build/lint/%.$(size).o,$(wildcard pyx/convgrad/_cpu/kernels/isa_*.h)))
 WARNINGS := -Wall -Wextra -Werror
-# A compiler's arguments for the leaves of one instruction set's header, with sums of so many bytes.
-leaves = -std=gnu11 -Iinclude -DNAME='""' -DTABLE=table -DREAL_BYTES=$(2) \
+# A compiler's arguments for the SIMD kernels of one instruction set's header, with sums of so many bytes.
+simd_arguments = -std=gnu11 -Iinclude -DNAME='""' -DTABLE=table -DREAL_BYTES=$(2) \
 	-include pyx/convgrad/_cpu/kernels/$(1).h -x c pyx/convgrad/_cpu/kernels/table.h
 
 # Together these reach every kernel. They are for the builds on which the whole suite is slow.
 KERNEL_TESTS := $(addprefix tests/cpu/conv/, test_algorithms.py test_hand_made.py test_idle_taps.py test_kernel_paths.py test_locality.py \
 	test_fourier.py::test_errors_stay_in_their_window) $(addprefix tests/operations/, \
+	test_conv_activation.py::test_a_relu_of_whole_numbers_is_exact \
 	test_conv_examples.py test_extreme_statistics.py test_rounding.py test_columns.py test_prelu.py test_slices.py \
 	$(addprefix test_conv_medium.py::, test_the_tables_reach_every_kernel test_accumulating_into_dense_results \
 		test_other_types_are_accurate_and_repeatable) \
@@ -121,8 +122,8 @@ neon-model: build/neon/float32.s build/neon/float64.s | $(BIN)/pip
 # With the aarch64 wheel's compiler, and the flags of setup.py that shape the code.
 build/neon/float%.s: $(filter %.h,$(C_FILES))
 	@mkdir -p $(@D)
-	$(call conda,wheel-aarch64)/bin/aarch64-conda-linux-gnu-gcc -O2 -fPIC -fwrapv -ffp-contract=fast -fno-math-errno \
-		$(call leaves,isa_neon,$$(($* / 8))) -S -o $@
+	$(call conda,wheel-aarch64)/bin/aarch64-conda-linux-gnu-gcc -O2 -fPIC -fwrapv -ffp-contract=fast -fno-math-errno -DNDEBUG \
+		$(call simd_arguments,isa_neon,$$(($* / 8))) -S -o $@
 
 test-emulated-subset: SUBSET := --examples=25 $(EMULATED_TESTS)
 test-emulated test-emulated-subset: $(call groups,test emulated) build
@@ -180,7 +181,7 @@ bench: $(call groups,peers adapters filters pretrained) build
 docs: $(call groups,adapters docs) build
 	$(BIN)/pdoc --docformat numpy --no-show-source --output-directory build/docs convgrad convgrad.ndimage convgrad.torch convgrad.jax convgrad.dask
 
-lint: $(call groups,build test lint) $(LEAVES)
+lint: $(call groups,build test lint) $(SIMD_OBJECTS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/cython-lint $(CYTHON_FILES)
@@ -202,10 +203,10 @@ clean:
 	find pyx -name '*.so' -delete
 	find . -name .venv -prune -o -name __pycache__ -prune -exec rm -rf {} +
 
-# Some warnings come only from the optimiser, so the leaves are compiled in full.
+# Some warnings come only from the optimiser, so the SIMD kernels are compiled in full.
 build/lint/%.o: $(filter %.h,$(C_FILES))
 	@mkdir -p $(@D)
-	$(CC) -O2 $(WARNINGS) $(call leaves,$(basename $*),$(subst .,,$(suffix $*))) -c -o $@
+	$(CC) -O2 $(WARNINGS) $(call simd_arguments,$(basename $*),$(subst .,,$(suffix $*))) -c -o $@
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Set PYTHON to Python 3.11 or later.")'

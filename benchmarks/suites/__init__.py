@@ -25,7 +25,7 @@ SUITES = {
     "tiny": Suite("the cost of a call", "layers:tiny"),
     "threads": Suite("all threads against one, on compute-bound layers", "layers:threads"),
     "scaling": Suite("ten times the batch or the volume", "layers:scaling"),
-    "pieces": Suite("the pieces of work that a call has for 64 threads", "planner:pieces"),
+    "tasks": Suite("the tasks that a call has for 64 threads", "planner:tasks"),
     "survey": _short_turns("random layers against PyTorch", "survey:cases", timeout_seconds=60),
     "variants": _short_turns("the chosen kernel against each other, on those layers", "planner:variants", in_all=False),
     "recordings": _short_turns("operands of real training steps against normal ones", "locality:recorded", rounds=41),

@@ -14,24 +14,24 @@ from benchmarks.workloads.layers import CONVS_AT_BATCH_1, Conv
 from benchmarks.workloads.operands import make_operands
 from benchmarks.workloads.problems import Problem, problems_of
 from convgrad._cpu.conv import chooser
-from convgrad._cpu.runtime.team import pieces_run
+from convgrad._cpu.runtime.team import tasks_run
 from convgrad.ops.explain import _plans
 
 PLANNED_THREADS = 64
 PASSES = {"conv": ("y",), "conv_grad": ("dx", "dw")}
 
 
-def _count_pieces(problem: Problem) -> Figures:
+def _count_tasks(problem: Problem) -> Figures:
     """Those of the plan, beside those that a real call executes."""
     assert isinstance(problem.layer, Conv)
     operands = make_operands(problem)
     with convgrad.threads(PLANNED_THREADS):
         plans = _plans(operands["x"], operands["w"], **with_convgrad.conv_options(problem, problem.layer))
         call_of(with_convgrad, problem, operands).run()
-        executed = pieces_run()
-    # A dx that is made in dw's pass has no pieces of its own.
+        executed = tasks_run()
+    # A dx that is made in dw's pass has no tasks of its own.
     plans = [plan for plan in plans if plan["pass"] in PASSES[problem.operation] and not plan["with_dw"]]
-    planned = [plan["pieces"] for plan in plans]
+    planned = [plan["tasks"] for plan in plans]
     return {
         "algorithm": ", ".join(dict.fromkeys(plan["algorithm"] for plan in plans)),
         "planned": " + ".join(map(str, planned)),
@@ -42,14 +42,14 @@ def _count_pieces(problem: Problem) -> Figures:
     }
 
 
-def _pieces_figures(problem: Problem, race: Race) -> Figures:
-    return race.processes.call_apart("convgrad", partial(_count_pieces, problem))
+def _tasks_figures(problem: Problem, race: Race) -> Figures:
+    return race.processes.call_apart("convgrad", partial(_count_tasks, problem))
 
 
-def pieces(options: Options) -> Iterator[Case]:
+def tasks(options: Options) -> Iterator[Case]:
     for operation in PASSES:
         for problem in problems_of(operation, CONVS_AT_BATCH_1):
-            figures = partial(_pieces_figures, problem)
+            figures = partial(_tasks_figures, problem)
             yield Case(f"{PLANNED_THREADS} threads at batch 1", f"{operation} {problem.name}", figures=figures)
 
 
