@@ -12,9 +12,12 @@ const Simd TABLE = {.name = NAME, .needs = NEEDS, .real_bytes = REAL_BYTES, .dot
 #include "gemm.h"
 #include "stencil.h"
 #include "opaque.h"
+#include "transpose.h"
 #include "moves.h"
 #include "sums.h"
+#include "finite.h"
 #include "peaks.h"
+#include "marks.h"
 #include "screening.h"
 #include "taps.h"
 #if REAL_BYTES == 8
