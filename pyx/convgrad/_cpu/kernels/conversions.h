@@ -1,5 +1,5 @@
-/* Moves between float64 and an array of any NumberType, with any alignment and byte order. Only the leaves whose sums
- * are float64 have these. A row may be converted where it lies, if no store overtakes the loads. */
+/* Converts rows between float64 and any NumberType, with any alignment and byte order. Only the tables whose `real` is
+ * float64 have these kernels. A row may be converted in place, if no store overtakes the loads. */
 
 /* Each type's name, its C type, and the C type that a conversion passes through: the processor converts vectors of
  * small integers only by way of int32. */
@@ -17,6 +17,7 @@
 
 #define VECTOR_OF(type) type __attribute__((vector_size(LANES * sizeof(type))))
 
+/* Copies one element, with its bytes reversed if `is_swapped`. */
 INLINE void copy_element(void *to, const void *from, size_t bytes, int is_swapped) {
     if (!is_swapped) {
         memcpy(to, from, bytes);
@@ -25,12 +26,13 @@ INLINE void copy_element(void *to, const void *from, size_t bytes, int is_swappe
     UNROLLED for (size_t byte = 0; byte < bytes; byte++)((char *)to)[byte] = ((const char *)from)[bytes - 1 - byte];
 }
 
-#define WIDEN_ROW(name, type, between)                                                                                 \
+/* One case of widen_row: whole vectors while the elements are adjacent and in the machine's order, then one by one. */
+#define WIDEN_ROW(name, type, via_type)                                                                                \
     case name: {                                                                                                       \
         int64_t at = 0;                                                                                                \
         for (; step == sizeof(type) && !format.is_swapped && at + LANES <= count; at += LANES) {                       \
             VECTOR_OF(type) values;                                                                                    \
-            VECTOR_OF(between) wider;                                                                                  \
+            VECTOR_OF(via_type) wider;                                                                                 \
             memcpy(&values, from + at * sizeof(type), sizeof values);                                                  \
             UNROLLED for (int lane = 0; lane < LANES; lane++) wider[lane] = values[lane];                              \
             store(to + at * REAL_BYTES, __builtin_convertvector(wider, vec));                                          \
@@ -54,24 +56,28 @@ static void widen_row(char *to, const char *from, int64_t step, int64_t count, N
 }
 
 /* C leaves open what a float becomes that its integer cannot hold. Here that is the lowest integer, as on x86. */
-INLINE vec held_by(vec value, real lowest) { return choose(magnitude(value) < -lowest, value, splat(lowest)); }
+INLINE vec in_range_or_lowest(vec value, real lowest) {
+    return blend(magnitude(value) < -lowest, value, splat(lowest));
+}
 
 /* The same number modulo 2^64, within the range of int64. */
-INLINE vec as_signed(vec value) { return choose(value >= 0x1p63, value - 0x1p64, value); }
+INLINE vec as_signed(vec value) { return blend(value >= 0x1p63, value - 0x1p64, value); }
 
-#define NARROW_VECTOR(name, type, between)                                                                             \
+/* One case of narrow_vector. A float is converted directly, and an integer by way of int32 or int64. */
+#define NARROW_VECTOR(name, type, via_type)                                                                            \
     case name: {                                                                                                       \
         VECTOR_OF(type) values;                                                                                        \
         if (name == NUMBER_FLOAT32 || name == NUMBER_FLOAT64)                                                          \
             values = __builtin_convertvector(value, VECTOR_OF(type));                                                  \
-        else if (sizeof(between) == 4)                                                                                 \
-            values = __builtin_convertvector(__builtin_convertvector(held_by(value, -0x1p31), VECTOR_OF(int32_t)),     \
-                                             VECTOR_OF(type));                                                         \
+        else if (sizeof(via_type) == 4)                                                                                \
+            values = __builtin_convertvector(                                                                          \
+                __builtin_convertvector(in_range_or_lowest(value, -0x1p31), VECTOR_OF(int32_t)), VECTOR_OF(type));     \
         else                                                                                                           \
             values = __builtin_convertvector(                                                                          \
-                __builtin_convertvector(held_by(name == NUMBER_UINT64 ? as_signed(value) : value, -0x1p63), flags),    \
+                __builtin_convertvector(in_range_or_lowest(name == NUMBER_UINT64 ? as_signed(value) : value, -0x1p63), \
+                                        lane_ints),                                                                    \
                 VECTOR_OF(type));                                                                                      \
-        if (is_whole(count) && step == sizeof(type) && !format.is_swapped)                                             \
+        if (is_full_vector(count) && step == sizeof(type) && !format.is_swapped)                                       \
             memcpy(to + at * step, &values, sizeof values);                                                            \
         else                                                                                                           \
             for (int64_t lane = 0; lane < count; lane++) {                                                             \
@@ -87,7 +93,7 @@ INLINE void narrow_vector(char *to, int64_t step, const char *from, NumberFormat
         FOR_NUMBER_TYPES(NARROW_VECTOR)
     case NUMBER_BOOL:
         for (int64_t lane = 0; lane < count; lane++)
-            to[(at + lane) * step] = (uint8_t)(int32_t)held_by(value, -0x1p31)[lane] != 0;
+            to[(at + lane) * step] = (uint8_t)(int32_t)in_range_or_lowest(value, -0x1p31)[lane] != 0;
     }
 }
 
@@ -104,12 +110,13 @@ static void narrow_row(char *to, int64_t step, const char *from, int64_t count, 
     }
 }
 
-/* Makes each sum that lies within `share` of its magnitude, plus `slack`, of a whole number that number. The count
- * is a multiple of the lanes. */
-static void snap_to_whole(char *sums, const char *magnitudes, int64_t count, double share, double slack) {
+/* Replaces each sum with the nearest whole number, if that lies within |magnitudes[i]| * relative + absolute of it.
+ * Otherwise a sum that should be 3, and came out as 2.9999999999999996, would be truncated to 2. */
+static void snap_to_whole(char *sums, const char *magnitudes, int64_t count, double relative, double absolute) {
+    assert(count % LANES == 0);
     for (int64_t at = 0; at < count * REAL_BYTES; at += VECTOR_BYTES) {
         const vec sum = load(sums + at), whole = nearest_whole(sum);
         store(sums + at,
-              choose(magnitude(sum - whole) <= magnitude(load(magnitudes + at)) * share + slack, whole, sum));
+              blend(magnitude(sum - whole) <= magnitude(load(magnitudes + at)) * relative + absolute, whole, sum));
     }
 }

@@ -1,130 +1,164 @@
-/* The microkernel behind every dense product; simd.h gives its formula. The including file
- * defines dot_pairs() if it has one for DOT. */
+/* The GEMM microkernel behind every dense product; simd.h gives its formula and operands.
+ *
+ * It keeps an MR x NR tile of C in registers, and adds one outer product for each term k. Here `mr` counts rows, and
+ * `nr` counts vectors. With mr = 3 and nr = 2, a term takes 2 loads, 3 broadcasts and 6 FMAs:
+ *
+ *                                 b[terms[k].b]:   [ vector 0 ] [ vector 1 ]
+ *     a[a_rows[0] + terms[k].a]  -- broadcast -->  [ acc[0][0]] [ acc[0][1]]  -->  c[c_rows[0]]
+ *     a[a_rows[1] + terms[k].a]  -- broadcast -->  [ acc[1][0]] [ acc[1][1]]  -->  c[c_rows[1]]
+ *     a[a_rows[2] + terms[k].a]  -- broadcast -->  [ acc[2][0]] [ acc[2][1]]  -->  c[c_rows[2]]
+ *
+ * One inlined body is compiled for each (mr, nr), so a tile at the edge of C needs no masks. A header that defines
+ * HAS_DOT_PAIRS and dot_pairs() gets the `dot` microkernel, and any other gets `broadcast` and `lanewise`. */
 #include "prefetch.h"
 
-/* A scalar of A by a vector of B; a vector by a vector; or a pair of bfloat16 by a vector of pairs. */
-typedef enum { BROADCAST, LANEWISE, DOT } Product;
+/* What an element of A is, and how it multiplies a vector of B. */
+typedef enum {
+    BROADCAST, /* a real, the same for every lane */
+    LANEWISE,  /* a vector, lane by lane */
+    DOT        /* a pair of bfloat16, whose dot product is taken with the pair in each lane */
+} Product;
 
+/* A tile needs mr * nr registers for its accumulators, nr for a row of B, and one for an element of A:
+ * 6 * 4 + 4 + 1 = 29 of 32, or 6 * 2 + 2 + 1 = 15 of 16. The counts of FMAs are tuning values. */
+#define MAX_MR 8
 #if REGISTERS == 32
-#define GEMM_VECTORS 4
-#define GEMM_ROWS {0, 8, 8, 8, 6}
-#define GEMM_UNROLL UNROLL_BY(1)
+#define MAX_NR 4
+#define MAX_MR_BY_NR {[1] = MAX_MR, [2] = MAX_MR, [3] = MAX_MR, [4] = 6}
+#define UNROLL_TERMS UNROLL_BY(1)
+#define FMAS_BETWEEN_PREFETCHES 384
 #else
-#define GEMM_VECTORS 2
-#define GEMM_ROWS {0, 8, 6, 0, 0}
-#define GEMM_UNROLL UNROLL_BY(4) /* the loop's own instructions would crowd a small microkernel's */
+#define MAX_NR 2
+#define MAX_MR_BY_NR {[1] = MAX_MR, [2] = 6}
+#define UNROLL_TERMS UNROLL_BY(4) /* the loop's own instructions would crowd a small tile's */
+#define FMAS_BETWEEN_PREFETCHES 768
 #endif
 
-INLINE vec multiply_add(vec a, vec b, vec sum, Product product) {
+/* A large C lies beyond L2. From this many terms on, there is time to fetch its tile before the store. */
+#define MIN_TERMS_TO_PREFETCH_C 32
+
+INLINE vec multiply_add(vec a, vec b, vec acc, Product product) {
 #ifdef HAS_DOT_PAIRS
     if (product == DOT)
-        return dot_pairs(a, b, sum);
+        return dot_pairs(a, b, acc);
 #endif
     (void)product;
-    ADD_PRODUCT(sum, a, b);
-    return sum;
+    ADD_PRODUCT(acc, a, b);
+    return acc;
 }
 
-/* One term of one row. */
-INLINE void add_products(vec *sum, const char *a, const vec *right, Product product, int vectors) {
+/* acc[n] += *a * b_row[n]: one term of one row of the tile. */
+INLINE void add_products(vec *acc, const char *a, const vec *b_row, Product product, int nr) {
 #ifdef HAS_FUSED_BY_LANE
     if (product == BROADCAST) {
-        UNROLLED for (int n = 0; n < vectors; n++) sum[n] = fused_by_lane(load_real(a), right[n], sum[n]);
+        UNROLLED for (int n = 0; n < nr; n++) acc[n] = fused_by_lane(load_real(a), b_row[n], acc[n]);
         return;
     }
 #endif
-    vec left = product == LANEWISE ? load(a) : splat_bits(a);
-    if (vectors > 1)
-        KEEP_IN_REGISTER(left);
-    UNROLLED for (int n = 0; n < vectors; n++) sum[n] = multiply_add(left, right[n], sum[n], product);
+    vec a_element = product == LANEWISE ? load(a) : splat_bits(a);
+    if (nr > 1)
+        KEEP_IN_REGISTER(a_element);
+    UNROLLED for (int n = 0; n < nr; n++) acc[n] = multiply_add(a_element, b_row[n], acc[n], product);
 }
 
-INLINE void sum_run(const Gemm *gemm, const char *const *a, const Term *term, const Term *end, Mode mode,
-                    Product product, int rows, int vectors) {
-    vec sum[8][GEMM_VECTORS];
-    UNROLLED for (int m = 0; m < rows; m++) { UNROLLED for (int n = 0; n < vectors; n++) sum[m][n] = (vec){0}; }
+/* Sums the terms from `term` up to `end` in registers, and stores the tile. a[m] points at row m of A. */
+INLINE void accumulate_and_store(const Gemm *gemm, const char *const *a, const Term *term, const Term *end, Mode mode,
+                                 Product product, int mr, int nr) {
+    /* Clear the accumulators. */
+    vec acc[MAX_MR][MAX_NR];
+    UNROLLED for (int m = 0; m < mr; m++) { UNROLLED for (int n = 0; n < nr; n++) acc[m][n] = (vec){0}; }
+
+    /* The loop over K, in stretches, with the prefetches outside the innermost loop. */
     const char *b = gemm->b;
-    const int64_t stretch = (REGISTERS == 32 ? 384 : 768) / (rows * vectors); /* terms between prefetches */
+    const int64_t terms_between_prefetches = FMAS_BETWEEN_PREFETCHES / (mr * nr);
     do {
-        const Term *stop = term + least(end - term, stretch);
-        prefetch_for(gemm->soon, (stop - term) * rows * vectors);
-        prefetch_for(gemm->ahead, (stop - term) * rows * vectors);
-        GEMM_UNROLL do {
-            vec right[GEMM_VECTORS];
-            UNROLLED for (int n = 0; n < vectors; n++) {
-                right[n] = load(b + term->b + n * VECTOR_BYTES);
-                if (rows > 1)
-                    KEEP_IN_REGISTER(right[n]);
+        const Term *stop = term + min_int(end - term, terms_between_prefetches);
+        prefetch_for(gemm->soon, (stop - term) * mr * nr);
+        prefetch_for(gemm->ahead, (stop - term) * mr * nr);
+        UNROLL_TERMS do {
+            vec b_row[MAX_NR];
+            UNROLLED for (int n = 0; n < nr; n++) {
+                b_row[n] = load(b + term->b + n * VECTOR_BYTES);
+                if (mr > 1)
+                    KEEP_IN_REGISTER(b_row[n]);
             }
-            UNROLLED for (int m = 0; m < rows; m++) add_products(sum[m], a[m] + term->a, right, product, vectors);
+            UNROLLED for (int m = 0; m < mr; m++) add_products(acc[m], a[m] + term->a, b_row, product, nr);
         }
         while (++term != stop)
             ;
     } while (term != end);
 
+    /* Store the tile. */
     char *c = gemm->c;
     const int64_t *c_rows = gemm->c_rows;
-    UNROLLED for (int m = 0; m < rows; m++) {
+    UNROLLED for (int m = 0; m < mr; m++) {
         char *row = c + c_rows[m];
         if (mode == ADD) {
-            UNROLLED for (int n = 0; n < vectors; n++) sum[m][n] += load(row + n * VECTOR_BYTES);
+            UNROLLED for (int n = 0; n < nr; n++) acc[m][n] += load(row + n * VECTOR_BYTES);
         }
         if (mode == STREAM) {
-            UNROLLED for (int n = 0; n < vectors; n++) stream(row + n * VECTOR_BYTES, sum[m][n]);
+            UNROLLED for (int n = 0; n < nr; n++) stream(row + n * VECTOR_BYTES, acc[m][n]);
         } else {
-            UNROLLED for (int n = 0; n < vectors; n++) store(row + n * VECTOR_BYTES, sum[m][n]);
+            UNROLLED for (int n = 0; n < nr; n++) store(row + n * VECTOR_BYTES, acc[m][n]);
         }
     }
 }
 
-INLINE void sized_gemm(const Gemm *gemm, Product product, int rows, int vectors) {
-    const char *a[8];
-    UNROLLED for (int m = 0; m < rows; m++) a[m] = gemm->a + gemm->a_rows[m];
-    if (gemm->mode != STREAM && gemm->count >= 32) { /* large sums lie beyond L2, and there is time to fetch them */
-        for (int m = 0; m < rows; m++) {
-            UNROLLED for (int n = 0; n < vectors; n++) prefetch(gemm->c + gemm->c_rows[m], n * VECTOR_BYTES);
+/* The whole microkernel, for an mr and nr that are constants. Each run of terms after the first is added to C. */
+INLINE void gemm_tile(const Gemm *gemm, Product product, int mr, int nr) {
+    const char *a[MAX_MR];
+    UNROLLED for (int m = 0; m < mr; m++) a[m] = gemm->a + gemm->a_rows[m];
+    if (gemm->mode != STREAM && gemm->count >= MIN_TERMS_TO_PREFETCH_C) {
+        for (int m = 0; m < mr; m++) {
+            UNROLLED for (int n = 0; n < nr; n++) prefetch(gemm->c + gemm->c_rows[m], n * VECTOR_BYTES);
         }
     }
     for (int64_t first = 0; first < gemm->count; first += gemm->run) {
-        sum_run(gemm, a, gemm->terms + first, gemm->terms + least(first + gemm->run, gemm->count),
-                first ? ADD : gemm->mode, product, rows, vectors);
+        accumulate_and_store(gemm, a, gemm->terms + first, gemm->terms + min_int(first + gemm->run, gemm->count),
+                             first ? ADD : gemm->mode, product, mr, nr);
     }
 }
 
-/* The tests on constants leave one copy of the loop for each size that fits the registers. */
-INLINE void gemm_of_width(const Gemm *gemm, Product product, int rows, int vectors) {
-    const int tallest[] = GEMM_ROWS;
-#define HEIGHT(height)                                                                                                 \
-    case height:                                                                                                       \
-        if (height <= tallest[vectors])                                                                                \
-            sized_gemm(gemm, product, height, vectors);                                                                \
+/* These two turn mr and nr into constants. The test of max_mr drops the sizes that would not fit the registers. */
+INLINE void dispatch_mr(const Gemm *gemm, Product product, int mr, int nr) {
+    const int max_mr[MAX_NR + 1] = MAX_MR_BY_NR;
+#define CASE_MR(fixed_mr)                                                                                              \
+    case fixed_mr:                                                                                                     \
+        if (fixed_mr <= max_mr[nr])                                                                                    \
+            gemm_tile(gemm, product, fixed_mr, nr);                                                                    \
         break
-    switch (rows) {
-        HEIGHT(1);
-        HEIGHT(2);
-        HEIGHT(3);
-        HEIGHT(4);
-        HEIGHT(5);
-        HEIGHT(6);
-        HEIGHT(7);
-        HEIGHT(8);
+    switch (mr) {
+        CASE_MR(1);
+        CASE_MR(2);
+        CASE_MR(3);
+        CASE_MR(4);
+        CASE_MR(5);
+        CASE_MR(6);
+        CASE_MR(7);
+        CASE_MR(8);
     }
 }
 
-INLINE void any_gemm(const Gemm *gemm, Product product, int rows, int vectors) {
-    switch (vectors) {
+INLINE void dispatch_nr(const Gemm *gemm, Product product, int mr, int nr) {
+    assert(1 <= nr && nr <= MAX_NR);
+    assert(1 <= mr && mr <= ((const int[])MAX_MR_BY_NR)[nr]);
+    assert(gemm->a && gemm->a_rows && gemm->b && gemm->c && gemm->c_rows && gemm->ahead && gemm->soon);
+    assert(gemm->count > 0 ? gemm->terms && gemm->run > 0 : gemm->mode == ADD); /* no terms would leave C unwritten */
+    assert(gemm->mode != STREAM ||
+           (is_aligned(gemm->c + gemm->c_rows[0]) && is_aligned(gemm->c + gemm->c_rows[mr - 1])));
+    switch (nr) {
     case 1:
-        gemm_of_width(gemm, product, rows, 1);
+        dispatch_mr(gemm, product, mr, 1);
         break;
     case 2:
-        gemm_of_width(gemm, product, rows, 2);
+        dispatch_mr(gemm, product, mr, 2);
         break;
-#if GEMM_VECTORS == 4
+#if MAX_NR == 4
     case 3:
-        gemm_of_width(gemm, product, rows, 3);
+        dispatch_mr(gemm, product, mr, 3);
         break;
     case 4:
-        gemm_of_width(gemm, product, rows, 4);
+        dispatch_mr(gemm, product, mr, 4);
         break;
 #endif
     }
@@ -133,16 +167,16 @@ INLINE void any_gemm(const Gemm *gemm, Product product, int rows, int vectors) {
 #ifdef HAS_DOT_PAIRS
 INLINE void pair_vector(char *first, const char *second, int64_t at, int64_t count) {
     words low = (words)load_some(first + at * REAL_BYTES, count) >> 16;
-    words high = (words)load_some(second + at * REAL_BYTES, count) & 0xffff0000;
+    words high = (words)load_some(second + at * REAL_BYTES, count) & BFLOAT16_BITS;
     store_some(first + at * REAL_BYTES, (vec)(low | high), count, WRITE);
 }
 
 static void pair(char *first, const char *second, int64_t count) { FOR_VECTORS(count, pair_vector, first, second); }
-static void dot_gemm(const Gemm *gemm, int rows, int vectors) { any_gemm(gemm, DOT, rows, vectors); }
-static const Microkernel dot = {dot_gemm, GEMM_VECTORS, GEMM_ROWS, pair};
+static void dot_gemm(const Gemm *gemm, int mr, int nr) { dispatch_nr(gemm, DOT, mr, nr); }
+static const Microkernel dot = {dot_gemm, MAX_NR, MAX_MR_BY_NR, pair};
 #else
-static void broadcast_gemm(const Gemm *gemm, int rows, int vectors) { any_gemm(gemm, BROADCAST, rows, vectors); }
-static void lanewise_gemm(const Gemm *gemm, int rows, int vectors) { any_gemm(gemm, LANEWISE, rows, vectors); }
-static const Microkernel broadcast = {broadcast_gemm, GEMM_VECTORS, GEMM_ROWS, NULL};
-static const Microkernel lanewise = {lanewise_gemm, GEMM_VECTORS, GEMM_ROWS, NULL};
+static void broadcast_gemm(const Gemm *gemm, int mr, int nr) { dispatch_nr(gemm, BROADCAST, mr, nr); }
+static void lanewise_gemm(const Gemm *gemm, int mr, int nr) { dispatch_nr(gemm, LANEWISE, mr, nr); }
+static const Microkernel broadcast = {broadcast_gemm, MAX_NR, MAX_MR_BY_NR, NULL};
+static const Microkernel lanewise = {lanewise_gemm, MAX_NR, MAX_MR_BY_NR, NULL};
 #endif

@@ -4,7 +4,7 @@
 
 #define HAS_DOT_PAIRS
 INLINE vec dot_pairs(vec a, vec b, vec sum) {
-    sum = fused((vec)((words)a & 0xffff0000), (vec)((words)b & 0xffff0000), sum);
-    return fused((vec)((words)a << 16), (vec)((words)b << 16), sum);
+    sum = fmadd((vec)((words)a & BFLOAT16_BITS), (vec)((words)b & BFLOAT16_BITS), sum);
+    return fmadd((vec)((words)a << 16), (vec)((words)b << 16), sum);
 }
 #endif

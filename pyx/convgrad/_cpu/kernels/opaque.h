@@ -1,5 +1,6 @@
-/* Copies elements of any size as they are; simd.h gives the layout. */
+/* The Move kernels for elements of any size, whose bytes are copied as they are; simd.h gives the layout. */
 
+/* The last vector overlaps the one before it, so only a copy of less than a vector needs a mask. */
 INLINE void copy_bytes(char *to, const char *from, int64_t bytes) {
     if (bytes < VECTOR_BYTES) {
         copy_short(to, from, bytes);
@@ -10,8 +11,10 @@ INLINE void copy_bytes(char *to, const char *from, int64_t bytes) {
     store(to + bytes - VECTOR_BYTES, load(from + bytes - VECTOR_BYTES));
 }
 
+/* Streams the whole cache lines of the destination, and copies the bytes before and after them plainly. */
 INLINE void stream_bytes(char *to, const char *from, int64_t bytes) {
-    int64_t head = least(bytes, -(uintptr_t)to % 64), end = head + (bytes - head) / 64 * 64;
+    int64_t head = min_int(bytes, bytes_to_line(to));
+    int64_t end = head + (bytes - head) / CACHE_LINE_BYTES * CACHE_LINE_BYTES;
     if (head)
         copy_bytes(to, from, head);
     for (int64_t at = head; at < end; at += VECTOR_BYTES)
@@ -24,6 +27,7 @@ INLINE void copy_spaced(char *to, int64_t to_step, const char *from, int64_t fro
     UNROLL_BY(4) for (int64_t i = 0; i < count; i++) memcpy(to + i * to_step, from + i * from_step, size);
 }
 
+/* The common sizes are spelt out, so that each memcpy becomes one load and one store. */
 INLINE void copy_row(char *to, int64_t to_step, const char *from, int64_t from_step, const Move *m) {
     if (m->column_step == m->itemsize && m->mode == STREAM)
         stream_bytes(to, from, m->columns * m->itemsize);
@@ -40,12 +44,14 @@ INLINE void copy_row(char *to, int64_t to_step, const char *from, int64_t from_s
 }
 
 static void load_opaque(const Move *given) {
+    assert(given->itemsize > 0 && given->mode != ADD);
     const Move m = *given;
     for (int64_t r = 0; r < m.rows; r++)
         copy_row(m.packed + r * m.pitch, m.itemsize, m.tensor + r * m.row_step, m.column_step, &m);
 }
 
 static void store_opaque(const Move *given) {
+    assert(given->itemsize > 0 && given->mode != ADD);
     const Move m = *given;
     for (int64_t r = 0; r < m.rows; r++)
         copy_row(m.tensor + r * m.row_step, m.column_step, m.packed + r * m.pitch, m.itemsize, &m);

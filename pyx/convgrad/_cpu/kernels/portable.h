@@ -1,4 +1,5 @@
-/* What isa_baseline.h and isa_neon.h share: 16-byte vectors with no masks. It follows their zips. */
+/* The primitives that isa_baseline.h and isa_neon.h share, for 16-byte vectors with no masked loads or stores.
+ * The including header has defined zip_low and zip_high. */
 
 /* The first `count` lanes, from 1 to LANES; memory past them is not touched, and loads as 0. */
 INLINE vec load_first(const char *from, int64_t count) {
@@ -10,6 +11,7 @@ INLINE vec load_first(const char *from, int64_t count) {
     return value;
 }
 
+/* Stores the first `count` lanes, from 1 to LANES, and touches no memory past them. */
 INLINE void store_first(char *to, vec value, int64_t count) {
     UNROLLED for (int lane = 0; lane < LANES; lane++) {
         if (lane < count)
@@ -17,15 +19,15 @@ INLINE void store_first(char *to, vec value, int64_t count) {
     }
 }
 
-/* An aligned store that need not stay in the cache. */
+/* A non-temporal store, where there is one. `to` is aligned to a vector. */
 INLINE void stream(char *to, vec value) { store(to, value); }
 
 /* Copies less than a vector. */
 INLINE void copy_short(char *to, const char *from, int64_t bytes) { memcpy(to, from, bytes); }
 
-/* The weaves interleave the low or high halves of two whole vectors. */
-INLINE vec weave_low(vec a, vec b) { return zip_low(a, b); }
-INLINE vec weave_high(vec a, vec b) { return zip_high(a, b); }
+/* Interleave the low or the high halves of two whole vectors: a0 b0 a1 b1 and so on. */
+INLINE vec interleave_low(vec a, vec b) { return zip_low(a, b); }
+INLINE vec interleave_high(vec a, vec b) { return zip_high(a, b); }
 
 /* Stores the first `count` lanes in every other element. */
 INLINE void store_spaced(char *to, vec value, int64_t count) {
@@ -35,16 +37,19 @@ INLINE void store_spaced(char *to, vec value, int64_t count) {
     }
 }
 
-/* NaN passes through these two. */
-INLINE vec at_least(vec value, real bound) { return choose(value < bound, splat(bound), value); }
-INLINE vec at_most(vec value, real bound) { return choose(value > bound, splat(bound), value); }
+/* max(value, bound) and min(value, bound), except that a NaN passes through. */
+INLINE vec at_least(vec value, real bound) { return blend(value < bound, splat(bound), value); }
+INLINE vec at_most(vec value, real bound) { return blend(value > bound, splat(bound), value); }
 
 #if REAL_BYTES == 4
-INLINE halves load_first_halves(const char *from, int64_t count) {
-    halves value = {0};
-    memcpy(&value, from, 2 * count);
+/* load_first, store_first and stream for 16-bit elements. */
+INLINE halfwords load_first_halfwords(const char *from, int64_t count) {
+    halfwords value = {0};
+    memcpy(&value, from, HALFWORD_BYTES * count);
     return value;
 }
-INLINE void store_first_halves(char *to, halves value, int64_t count) { memcpy(to, &value, 2 * count); }
-INLINE void stream_halves(char *to, halves value) { *(unaligned_halves *)to = value; }
+INLINE void store_first_halfwords(char *to, halfwords value, int64_t count) {
+    memcpy(to, &value, HALFWORD_BYTES * count);
+}
+INLINE void stream_halfwords(char *to, halfwords value) { *(unaligned_halfwords *)to = value; }
 #endif

@@ -1,5 +1,8 @@
-/* The vector leaves that the Cython drivers call: one table per instruction set and `real`, the
- * type that sums are kept in. Every step and offset is in bytes; counts are in elements. */
+/* The interface between the Cython drivers and the SIMD kernels: each kernel's arguments, and the table of kernels.
+ *
+ * There is one table for each instruction set and each `real`, the type that sums are kept in: float64 for float64
+ * data, and float32 for the rest. A "vector" is one SIMD register of `lanes` reals. A `char *` points at reals unless
+ * its comment says otherwise. Steps, pitches and offsets are in bytes, also where a formula uses them as subscripts. */
 #ifndef CONVGRAD_SIMD_H
 #define CONVGRAD_SIMD_H
 
@@ -7,167 +10,237 @@
 
 #include "convgrad.h"
 
-/* How a leaf treats its destination. STREAM is WRITE past the cache. */
-typedef enum { WRITE, ADD, STREAM } Mode;
+/* How a kernel treats its destination. */
+typedef enum {
+    WRITE, /* overwrites it */
+    ADD,   /* adds to it */
+    STREAM /* overwrites it with non-temporal stores, which bypass the cache */
+} Mode;
 
-/* What CPUID says of an x86 processor, and in XCR0 the registers that the system saves. */
+/* The feature bits of an x86 processor. They are all 0 on other architectures. */
 typedef struct {
-    uint32_t leaf1_ecx, leaf7_ebx, leaf7_1_eax, xcr0;
+    uint32_t leaf1_ecx;   /* ECX of CPUID leaf 1 */
+    uint32_t leaf7_ebx;   /* EBX of leaf 7, subleaf 0 */
+    uint32_t leaf7_1_eax; /* EAX of leaf 7, subleaf 1 */
+    uint32_t xcr0;        /* the sets of registers that the operating system saves */
 } Features;
 
-/* Sheets of evenly spaced runs of memory that a leaf prefetches as it works: `rate` lines, in units of 2^-16, for
- * each vector of products. Prefetches in a burst would stall it, and some would be dropped. */
+/* A Prefetch counts cache lines in fixed point, with this many bits after the point. */
+enum { PREFETCH_FRACTION_BITS = 16 };
+
+/* A cursor over memory that a kernel prefetches a little at a time while it computes. Prefetches in one burst would
+ * stall it, and some would be dropped. The memory is a stack of sheets, each of evenly spaced runs of bytes:
+ *
+ *     |<- run_step ->|                             |<- sheet_gap ->|
+ *     [run_bytes]....[run_bytes]....[run_bytes]....                 [run_bytes]....[run_bytes]....[run_bytes]
+ *     `------- a sheet, with sheet_runs = 3 -------'                `------------ a later sheet ------------'
+ */
 typedef struct {
-    uintptr_t next, run_end;
-    int64_t run_bytes, run_step, runs;
-    int64_t sheet_runs, sheet_gap, later_sheets; /* the gap is added to the step from one sheet to the next */
-    int64_t owed, rate;
+    uintptr_t next;       /* the address of the next line to prefetch */
+    uintptr_t run_end;    /* the address just past the current run */
+    int64_t run_bytes;    /* the length of each run */
+    int64_t run_step;     /* bytes from the start of one run to that of the next */
+    int64_t runs;         /* left in the current sheet, with the current one; 0 when there is nothing to prefetch */
+    int64_t sheet_runs;   /* runs in a whole sheet */
+    int64_t sheet_gap;    /* bytes added to `run_step` between two sheets */
+    int64_t later_sheets; /* sheets after the current one */
+    int64_t lines_due;    /* in fixed point: lines that the work so far has earned, and that are not yet prefetched */
+    int64_t rate;         /* in fixed point: lines earned by each vector of products */
 } Prefetch;
 
+/* One step along a GEMM's K axis. */
 typedef struct {
-    int64_t a, b;
+    int64_t a; /* byte offset of its element within any row of A */
+    int64_t b; /* byte offset of its row of B */
 } Term;
 
-/* c[c_rows[m]][n] = sum over k of a[a_rows[m] + terms[k].a] * b[terms[k].b][n] */
+/* One MR x NR tile of an indirect GEMM, for m < MR and n < NR:
+ *
+ *     c[c_rows[m]][n] = the sum over k < count of a[a_rows[m] + terms[k].a] * b[terms[k].b][n]
+ *
+ * The tables of offsets let A be an image, with no im2col copy: in a forward pass, a row is an output pixel, and a term
+ * is one tap of one input channel. The NR elements of a row of B or C are adjacent. */
 typedef struct {
     const char *a;
-    const int64_t *a_rows;
+    const int64_t *a_rows; /* MR byte offsets from `a` */
     const char *b;
     char *c;
-    const int64_t *c_rows;
+    const int64_t *c_rows; /* MR byte offsets from `c`; with STREAM, each row must be aligned to a vector */
     const Term *terms;
-    int64_t count;
-    Mode mode;
-    Prefetch *ahead, *soon;
-    int64_t run; /* each run of this many terms is summed apart, and then added to c */
+    int64_t count;   /* K, the number of terms */
+    Mode mode;       /* for c */
+    Prefetch *ahead; /* the operands of the next block; never NULL */
+    Prefetch *soon;  /* the next panel of this block's own operands; never NULL */
+    int64_t run;     /* terms after which the accumulators go to c and start from 0, which limits rounding error */
 } Gemm;
 
-/* Runs a Gemm of a few rows by a few vectors in registers. */
+/* The largest NR of any microkernel, in vectors. */
+enum { MAX_NR_VECTORS = 4 };
+
+/* A GEMM microkernel, for every size of tile whose accumulators fit the registers. */
 typedef struct {
-    void (*run)(const Gemm *, int rows, int vectors);
-    int64_t vectors; /* at most */
-    int64_t rows[5]; /* at most, for each number of vectors */
-    /* NULL unless it takes two terms at once. Joins a packed operand's `second` half to its `first`. */
+    void (*run)(const Gemm *, int rows, int vectors); /* MR = rows, and NR = vectors * lanes */
+    int64_t vectors;                                  /* the largest NR, in vectors */
+    int64_t rows[MAX_NR_VECTORS + 1];                 /* the largest MR, indexed by NR in vectors */
+    /* NULL unless the microkernel takes two bfloat16 terms at once. Packs first[i] and second[i], which are bfloat16
+     * values held as float32, into the low and high halves of first[i]. */
     void (*pair)(char *first, const char *second, int64_t count);
 } Microkernel;
 
-/* `length` taps that lie one position apart in the pack and `tap_step` apart in the weights. */
+/* Taps of a Stencil that lie one position apart in the pack, and `tap_step` apart in the weights. */
 typedef struct {
-    int64_t pack, weight, length;
+    int64_t pack;   /* byte offset from a position to the cell under the first tap */
+    int64_t weight; /* byte offset of the first tap in `weights` and in `sums` */
+    int64_t length; /* in taps: 1, 2 or 3, or else 5 or 7 where the table's `stencil_run` is 7 */
 } Run;
 
-/* With v = pack[p + tap][lane]:  out[p][lane] = sum over taps of weights[tap] * v,
- * and  sums[tap] += sum over p of x[p][lane] * v.  `out` or `x` may be NULL. */
+/* A depthwise convolution along a line of positions p. With v = pack[p + tap][lane], it computes either or both of
+ *
+ *     out[p][lane] = the sum over taps of weights[tap][lane] * v
+ *     sums[tap][lane] += the sum over p of x[p][lane] * v
+ *
+ * Going backward the pack holds dy, so `out` is dx and `sums` is dw. */
 typedef struct {
     const char *pack;
-    int64_t pack_step;
-    const Run *runs;
+    int64_t pack_step; /* bytes from one position to the next */
+    const Run *runs;   /* all of the filter's taps */
     int64_t run_count;
     const char *weights;
-    char *sums;
-    int64_t tap_step;
-    int64_t weight_step; /* from one vector of lanes to the next; 0 if they share a filter */
-    const char *x;
-    int64_t x_step;
-    char *out;
-    int64_t out_step;
-    int64_t lanes;
-    Mode mode;
-    Prefetch *ahead;
-    int reads_ahead; /* rather than prefetching */
+    char *sums;          /* laid out like the weights */
+    int64_t tap_step;    /* bytes from one tap of a run to the next, in `weights` and `sums` */
+    int64_t weight_step; /* bytes from one vector of lanes to the next, likewise; 0 if all share one filter */
+    const char *x;       /* NULL if `sums` is not wanted */
+    int64_t x_step;      /* bytes from one position to the next */
+    char *out;           /* NULL if it is not wanted */
+    int64_t out_step;    /* bytes from one position to the next */
+    int64_t lanes;       /* adjacent elements at each position; they may span many vectors */
+    Mode mode;           /* for `out`; with STREAM, each position must be aligned to a vector */
+    Prefetch *ahead;     /* the operands of the next block; never NULL */
+    int reads_ahead;     /* touches those with loads rather than prefetches; see read_ahead_for */
 } Stencil;
 
-/* Moves packed[row * pitch][column] from or to tensor[row * row_step + column * column_step]. */
+/* Copies a matrix between a strided tensor and a packed buffer. A load kernel fills `packed`; a store kernel reads it.
+ *
+ *     packed[row * pitch][column]  <->  tensor[row * row_step + column * column_step]
+ */
 typedef struct {
-    char *packed;
-    int64_t pitch;
-    char *tensor;
-    int64_t row_step, column_step;
-    int64_t rows, columns;
-    int64_t itemsize; /* the tensor's */
-    Mode mode;
-    int64_t ahead; /* from an element of the tensor to one worth prefetching, or 0 */
+    char *packed;        /* reals; for the opaque kernels, elements of `itemsize` */
+    int64_t pitch;       /* bytes from one packed row to the next */
+    char *tensor;        /* of the type that the kernel was chosen for */
+    int64_t row_step;    /* bytes from one row of the tensor to the next */
+    int64_t column_step; /* bytes from one of its columns to the next */
+    int64_t rows;
+    int64_t columns;
+    int64_t itemsize; /* bytes in an element of the tensor */
+    Mode mode;        /* for the destination */
+    int64_t ahead;    /* bytes from an element of the tensor to one worth prefetching; 0 if the caller knows of none */
 } Move;
 typedef void (*MoveKernel)(const Move *);
+
+/* Rounds reals in place to the nearest values that a 16-bit type can hold. */
 typedef void (*RoundKernel)(char *values, int64_t count);
 
-/* One Winograd tile of `vectors` adjacent vectors of channels: F(outputs, taps) along each axis that has taps. */
+/* One Winograd transform of one tile, with channels in the lanes. Along each axis that has taps it belongs to
+ * F(outputs, taps). transforms.h lists the shapes. Entry (r, c) of the result is at to[r * to_row + c * to_column]. */
 typedef struct {
     char *to;
-    int64_t to_row, to_column;
+    int64_t to_row;    /* bytes from one row of the result to the next */
+    int64_t to_column; /* bytes from one of its columns to the next */
     const char *from;
-    int64_t from_row, from_column;
-    int64_t vectors;
-    int outputs, row_taps, column_taps; /* transforms.h lists the shapes; row_taps is never the larger */
-    int split;                          /* for FROM_INPUT and TO_OUTPUT of F(4, 3) */
-    int adds;                           /* for TO_OUTPUT of F(2, r) */
+    int64_t from_row;    /* the same for the source */
+    int64_t from_column; /* likewise */
+    int64_t vectors;     /* adjacent whole vectors of channels in each entry */
+    int outputs;         /* the m of F(m, r): 2 or 4 */
+    int row_taps;        /* the r from row to row, at most `column_taps`; 0 for a tile of one row */
+    int column_taps;     /* the r from column to column */
+    int split;           /* treats F(4, 3) as two F(2, 3) along each axis; for FROM_INPUT and TO_OUTPUT only */
+    int adds;            /* adds to the result; for TO_OUTPUT of F(2, r) only */
 } Transform;
 
-/* y = A'[(G w G') * (B' x B)]A  and  dw = G'[(A dy A') * (B' x B)]G */
-typedef enum { FROM_INPUT, FROM_FILTER, FROM_OUTPUT, TO_OUTPUT, TO_FILTER } Stage;
+/* The transforms in  y = A'[(G w G') * (B' x B)]A  and  dw = G'[(A dy A') * (B' x B)]G,  where ' transposes. */
+typedef enum {
+    FROM_INPUT,  /* B' x B */
+    FROM_FILTER, /* G w G' */
+    FROM_OUTPUT, /* A dy A' */
+    TO_OUTPUT,   /* A' [...] A */
+    TO_FILTER    /* G' [...] G */
+} Stage;
 
-/* A Fourier transform of `length` complex vectors, in place. The real part of the k-th is at data[k * step], and its
- * imaginary part `imaginary` further on. The spectrum is in the order that the radices give, and nothing is scaled. */
+/* One FFT in each lane, in place. The spectrum is left in digit-reversed order, and neither direction is scaled. */
 typedef struct {
-    char *data;
-    int64_t step, imaginary;
-    int64_t length;    /* has no prime factor above 5 */
-    const char *roots; /* exp(-2 pi i k / length), as pairs of reals */
-    char *work;        /* room for the complex vectors */
+    char *data;        /* the real part of point k is the vector at data[k * step] */
+    int64_t step;      /* bytes from one point to the next */
+    int64_t imaginary; /* bytes from a point's real part to its imaginary part */
+    int64_t length;    /* in points; it has no prime factor above 5 */
+    const char *roots; /* exp(-2 pi i k / length) for k < length, as pairs of reals */
+    char *work;        /* scratch for 2 * length vectors */
 } Signals;
 
-/* The radix of the first pass over this many points. */
+/* The radix of the first FFT pass over this many points: fives, threes, then fours until the rest is a power of 8. */
 static inline int radix_of(int64_t length) {
     if (length % 5 == 0 || length % 3 == 0)
         return length % 5 == 0 ? 5 : 3;
     return length == 2 ? 2 : __builtin_ctzll(length) % 3 ? 4 : 8;
 }
 
-/* Transforms `lanes` rows, each in a lane: the line's step leads from row to row. With R their spectrum,
- *   TO_SPECTRUM    spectrum = scale * R                 FILTER_ROWS     the rows = the inverse of R * conj(spectrum)
- *   CORRELATE      sums += R * conj(spectrum)           FROM_SPECTRUM   the rows = the inverse of scale * sums
- * Spectra are [length][real, imaginary][lane]. Any `twists` multiply column c of the rows by twists[c % lanes] *
- * twists[lanes + c / lanes] going forward, and by the conjugate of that going back.
- * TO_SPECTRUM also returns the spectrum's energy, the sum of its squared magnitudes. */
-typedef enum { TO_SPECTRUM, FILTER_ROWS, CORRELATE, FROM_SPECTRUM } RowsStage;
+/* What fourier_rows does, where R is the spectrum of the rows. */
+typedef enum {
+    TO_SPECTRUM,  /* spectrum = scale * R; returns its energy, the sum of its squared magnitudes */
+    FILTER_ROWS,  /* rows = the inverse transform of R * conj(spectrum) */
+    CORRELATE,    /* sums += R * conj(spectrum) */
+    FROM_SPECTRUM /* rows = the inverse transform of scale * sums */
+} RowsStage;
+
+/* FFTs along one row per lane, fused with the product in the spectrum. The rows are transposed into the lanes. */
 typedef struct {
-    Signals line;
+    Signals line; /* here `step` leads from row to row, and a row's `length` points, whole vectors, are adjacent */
+    /* The twiddle factors of the four-step method, as complex vectors, or NULL. Going forward, column c is multiplied
+     * by twists[c % lanes] * twists[lanes + c / lanes], and going back by the conjugate of that. */
     const char *twists;
-    char *spectrum, *sums;
+    char *spectrum; /* [length][real, imaginary][lane] */
+    char *sums;     /* likewise */
     double scale;
 } Rows;
 
-/* sums[v] = the sum over t of weights[t] * cells[places[v] + offsets[t]], in that order, for each of some vectors v.
- * With `takes_magnitudes` it adds up the products' magnitudes instead. */
+/* A direct correlation of one channel, at any chosen vectors v of its pixels. The terms are added in the taps' order.
+ *
+ *     sums[v] = the sum over taps t of weights[t] * cells[places[v] + offsets[t]]
+ */
 typedef struct {
-    char *sums;
+    char *sums; /* `vectors` adjacent vectors */
     const char *cells;
-    const int64_t *places;
+    const int64_t *places; /* a byte offset for each vector */
     int64_t vectors;
-    const char *weights;
-    const int64_t *offsets;
+    const char *weights;    /* a real for each tap */
+    const int64_t *offsets; /* a byte offset for each tap */
     int64_t taps;
-    Mode mode;
-    int takes_magnitudes;
+    Mode mode;            /* for `sums` */
+    int takes_magnitudes; /* adds up the products' magnitudes instead */
 } TapSums;
 
-/* sums[t] += the sum over v, and over the first `lanes` of each vector, of dy[places[v]] * cells[places[v] +
- * offsets[t]] */
+/* The gradient of TapSums with respect to its weights.
+ *
+ *     sums[t] += the sum over vectors v, and over their lanes, of dy[places[v]] * cells[places[v] + offsets[t]]
+ */
 typedef struct {
-    char *sums;
-    const char *cells, *dy;
-    const int64_t *places;
-    int64_t vectors, lanes;
-    const int64_t *offsets;
+    char *sums; /* a real for each tap */
+    const char *cells;
+    const char *dy;        /* laid out like the cells */
+    const int64_t *places; /* a byte offset for each vector */
+    int64_t vectors;
+    int64_t lanes;          /* how many of each vector's lanes count, from the first */
+    const int64_t *offsets; /* a byte offset for each tap */
     int64_t taps;
 } TapDots;
 
 typedef struct {
-    double magnitudes; /* their sum */
-    int64_t nonzeros;
-    int has_negative, has_fraction;
+    double magnitudes; /* the sum of the values' magnitudes */
+    int64_t nonzeros;  /* how many values are not 0 */
+    int has_negative;  /* some value is below 0 */
+    int has_fraction;  /* some finite value is not a whole number */
 } ValueSummary;
 
+/* The element types of ndimage's arrays. Callers rely on the order: integers from the narrowest, and then floats. */
 typedef enum {
     NUMBER_BOOL,
     NUMBER_INT8,
@@ -188,77 +261,119 @@ typedef struct {
 } NumberFormat;
 
 typedef struct {
-    int32_t kind; /* as in convgrad.h */
-    double slope;
+    int32_t kind; /* a CONVGRAD_ACT_* of convgrad.h */
+    double slope; /* of a leaky ReLU, below 0 */
 } Activation;
 
-/* A normalisation's coefficients; rows.h has their formulas. */
+/* The coefficients of a normalisation, each with a value per channel. With g = dy * activation'(t):
+ *
+ *     t = (x - MEAN) * GAIN + BIAS + residual       y = activation(t)
+ *     d = (x - MEAN) * RESCALE                      dx = GAIN * g + TILT * d + OFFSET
+ *
+ * RESCALE is a power of 2 that keeps TILT, and products with d, within the range of a real. */
 enum { MEAN, GAIN, BIAS, RESCALE, TILT, OFFSET, COEFFICIENTS };
 
-/* A run of elements, and `more` of the same length that follow it directly. If `each`, every element of a run has its
- * own coefficients, the same in all runs. Otherwise every run has its own. */
+/* The most sums that a RowKernel takes at once. */
+enum { ROW_SUMS = 3 };
+
+/* The operands of an elementwise kernel: one or more runs of `count` elements, end to end. rows.h says which operands
+ * each kernel uses. Two runs of three elements have these channels, and so these coefficients and sums:
+ *
+ *     channels first (a run is part of a plane):  0 0 0  1 1 1
+ *     channels last (a run is a pixel):           0 1 2  0 1 2
+ */
 typedef struct {
     char *out;
     const char *x;
-    const char *dy, *residual;
-    const char *coefficients[COEFFICIENTS];
-    char *sums[3]; /* a real per element if `each`, else a double per run */
-    uint8_t *mask;
-    int64_t first_bit;
-    int64_t count, more;
-    int each;
-    Mode mode;
+    const char *dy;
+    const char *residual;                   /* added before the activation; NULL for none */
+    const char *coefficients[COEFFICIENTS]; /* each a real per channel; PReLU's alpha is the first */
+    char *sums[ROW_SUMS];                   /* added to; per channel a real if channels are last, or else a double */
+    uint8_t *mask;                          /* a bit per element, set where a ReLU's derivative is 1; or NULL */
+    int64_t first_bit;                      /* the index in the mask of the first element's bit */
+    int64_t count;                          /* elements in a run */
+    int64_t more;                           /* runs after the first */
+    int each;                               /* channels are last: coefficients go by element rather than by run */
+    Mode mode;                              /* for `out` */
     Activation activation;
 } Row;
 typedef void (*RowKernel)(const Row *);
 
-typedef struct {
-    const char *name;
-    Features needs;
-    int64_t real_bytes;
-    int64_t lanes;
-    int64_t stencil_positions, stencil_run;
-    int stencil_masks; /* it reads no lane of the pack past `lanes` */
+/* Marks are a bit for each value: bit i % MARK_BITS of marks[i / MARK_BITS] belongs to values[i]. */
+enum { MARK_BITS = 64 };
 
-    const Microkernel *broadcast, *lanewise, *dot; /* gemm.h describes them; `dot` may be NULL */
+/* How many float types a tensor can have. Arrays by kind are in the order float32, float64, float16, bfloat16. */
+enum { FLOAT_KINDS = 4 };
+
+typedef struct {
+    const char *name;          /* of the instruction set, as in isa_<name>.h */
+    Features needs;            /* the bits that a processor must have to run these kernels */
+    int64_t real_bytes;        /* 4 or 8; 0 in the empty table of a header that does not apply */
+    int64_t lanes;             /* reals in a vector */
+    int64_t stencil_positions; /* the most positions that one call of `stencil` computes */
+    int64_t stencil_run;       /* the most taps in a Run */
+    int stencil_masks;         /* `stencil` reads no lane of the pack past the Stencil's `lanes` */
+
+    /* The rest are described where they are defined. gemm.h: */
+    const Microkernel *broadcast; /* an element of A is a real */
+    const Microkernel *lanewise;  /* an element of A is a vector, with another matrix in each lane */
+    const Microkernel *dot;       /* an element is two bfloat16; a table has either this alone, or all but this */
+
+    /* stencil.h and transforms.h */
     int64_t (*stencil)(const Stencil *, int64_t positions);
     int (*transform)(const Transform *, Stage);
 
-    MoveKernel load[4], store[4]; /* by the tensor's kind; NULL where `real` is not its sum type */
+    /* moves.h and opaque.h. The arrays go by the tensor's kind, and have NULL where `real` is not its sum type. */
+    MoveKernel load[FLOAT_KINDS], store[FLOAT_KINDS];
     MoveKernel load_opaque, store_opaque;
-    RoundKernel round[4];
+    RoundKernel round[FLOAT_KINDS]; /* NULL too for a kind that needs no rounding */
 
+    /* sums.h */
     void (*flush_sums)(double *totals, char *sums, int64_t count);
     void (*sum_columns)(double *totals, const char *values, int64_t pitch, int64_t rows, int64_t columns);
     double (*sum_row)(const char *values, int64_t count);
     void (*column_moments)(double *means, double *squares, const char *values, int64_t pitch, int64_t rows,
                            int64_t columns);
     void (*row_moments)(double *mean, double *squares, const char *values, int64_t count);
+
+    /* finite.h */
     int (*all_finite)(const char *values, int64_t count);
     void (*replace_non_finite)(char *values, const char *replacements, int64_t count);
+
+    /* peaks.h */
     void (*pixel_peaks)(char *peaks, const char *values, int64_t pitch, int64_t pixels, int64_t channels);
     void (*plane_peaks)(const Move *, int64_t plane_step, int64_t planes);
     void (*window_peaks)(char *peaks, int64_t taps, int64_t tap_step, int64_t count);
+
+    /* marks.h */
     double (*peak_below)(const char *values, int64_t count, double limit, int *exceeded);
-    void (*mark_from)(uint64_t *marks, const char *values, int64_t count, double least);
+    void (*mark_from)(uint64_t *marks, const char *values, int64_t count, double threshold);
     void (*scale_below)(char *values, int64_t count, double limit, double factor);
     void (*add_marked)(char *sums, const char *values, const uint64_t *marks, int64_t first, int64_t count,
                        const double factors[2]);
+
+    /* screening.h */
     ValueSummary (*summarize)(const char *values, int64_t count);
     void (*mark_negative)(uint64_t *marks, const char *values, int64_t count);
     void (*keep_marked)(char *values, const uint64_t *marks, int64_t count);
     void (*round_to_whole)(char *values, int64_t count, double factor);
     double (*energy)(const char *values, int64_t count, double factor);
     double (*product_energy)(const char *x, const char *dy, int64_t count, const double factors[2]);
+
+    /* taps.h */
     void (*sum_taps)(const TapSums *);
     void (*dot_taps)(const TapDots *);
-    /* These three are NULL unless `real` is float64. */
+
+    /* conversions.h; NULL unless `real` is float64 */
     void (*widen_row)(char *to, const char *from, int64_t step, int64_t count, NumberFormat);
     void (*narrow_row)(char *to, int64_t step, const char *from, int64_t count, NumberFormat);
-    void (*snap_to_whole)(char *sums, const char *magnitudes, int64_t count, double share, double slack);
+    void (*snap_to_whole)(char *sums, const char *magnitudes, int64_t count, double relative, double absolute);
+
+    /* fourier.h */
     void (*fourier_line)(const Signals *, int inverse);
     double (*fourier_rows)(const Rows *, RowsStage);
 
+    /* rows.h */
     RowKernel prelu, prelu_grad, normalize, add_bias, activate, gate, norm_sums, norm_grad;
 } Simd;
 

@@ -11,9 +11,16 @@ cdef extern from "kernels/simd.h" nogil:
     ctypedef struct Features:
         uint32_t leaf1_ecx, leaf7_ebx, leaf7_1_eax, xcr0
 
+    enum:
+        PREFETCH_FRACTION_BITS
+        MAX_NR_VECTORS
+        ROW_SUMS
+        MARK_BITS
+        FLOAT_KINDS
+
     ctypedef struct Prefetch:
         uintptr_t next, run_end
-        int64_t run_bytes, run_step, runs, sheet_runs, sheet_gap, later_sheets, owed, rate
+        int64_t run_bytes, run_step, runs, sheet_runs, sheet_gap, later_sheets, lines_due, rate
 
     ctypedef struct Term:
         int64_t a, b
@@ -34,7 +41,7 @@ cdef extern from "kernels/simd.h" nogil:
     ctypedef struct Microkernel:
         void (*run)(const Gemm*, int rows, int vectors) noexcept nogil
         int64_t vectors
-        int64_t rows[5]
+        int64_t rows[MAX_NR_VECTORS + 1]
         void (*pair)(char* first, const char* second, int64_t count) noexcept nogil
 
     ctypedef struct Run:
@@ -141,7 +148,7 @@ cdef extern from "kernels/simd.h" nogil:
         const char* dy
         const char* residual
         const char* coefficients[COEFFICIENTS]
-        char* sums[3]
+        char* sums[ROW_SUMS]
         uint8_t* mask
         int64_t first_bit, count, more
         bint each
@@ -184,10 +191,10 @@ cdef extern from "kernels/simd.h" nogil:
         const Microkernel* dot
         int64_t (*stencil)(const Stencil*, int64_t positions) noexcept nogil
         bint (*transform)(const Transform*, Stage) noexcept nogil
-        MoveKernel load[4]
-        MoveKernel store[4]
+        MoveKernel load[FLOAT_KINDS]
+        MoveKernel store[FLOAT_KINDS]
         MoveKernel load_opaque, store_opaque
-        RoundKernel round[4]
+        RoundKernel round[FLOAT_KINDS]
         void (*flush_sums)(double* totals, char* sums, int64_t count) noexcept nogil
         void (*sum_columns)(double*, const char*, int64_t pitch, int64_t rows, int64_t columns) noexcept nogil
         double (*sum_row)(const char* values, int64_t count) noexcept nogil
@@ -199,7 +206,7 @@ cdef extern from "kernels/simd.h" nogil:
         void (*plane_peaks)(const Move*, int64_t plane_step, int64_t planes) noexcept nogil
         void (*window_peaks)(char* peaks, int64_t taps, int64_t tap_step, int64_t count) noexcept nogil
         double (*peak_below)(const char* values, int64_t count, double limit, int* exceeded) noexcept nogil
-        void (*mark_from)(uint64_t* marks, const char* values, int64_t count, double least) noexcept nogil
+        void (*mark_from)(uint64_t* marks, const char* values, int64_t count, double threshold) noexcept nogil
         void (*scale_below)(char* values, int64_t count, double limit, double factor) noexcept nogil
         void (*add_marked)(char*, const char*, const uint64_t*, int64_t, int64_t, const double*) noexcept nogil
         ValueSummary (*summarize)(const char* values, int64_t count) noexcept nogil
@@ -212,7 +219,7 @@ cdef extern from "kernels/simd.h" nogil:
         void (*dot_taps)(const TapDots*) noexcept nogil
         void (*widen_row)(char* to, const char* source, int64_t step, int64_t count, NumberFormat) noexcept nogil
         void (*narrow_row)(char* to, int64_t step, const char* source, int64_t count, NumberFormat) noexcept nogil
-        void (*snap_to_whole)(char*, const char* magnitudes, int64_t count, double share, double slack) noexcept nogil
+        void (*snap_to_whole)(char* sums, const char* magnitudes, int64_t count, double, double) noexcept nogil
         void (*fourier_line)(const Signals*, bint inverse) noexcept nogil
         double (*fourier_rows)(const Rows*, RowsStage) noexcept nogil
         RowKernel prelu, prelu_grad, normalize, add_bias, activate, gate, norm_sums, norm_grad

@@ -1,22 +1,38 @@
-/* The depthwise stencil; simd.h gives its formula. A run of taps slides along the positions, so each
- * vector of the pack is loaded once per run and feeds both the output and the filter's sums. */
+/* The depthwise stencil; simd.h gives its formula and operands.
+ *
+ * A call keeps a tile of a few positions in registers. Each run of taps slides along the tile, so a vector of the pack
+ * is loaded once per run, and feeds both the output and the filter's sums. With 4 positions and a run of 3 taps, 6
+ * loads feed 12 FMAs:
+ *
+ *     pack:     v0  v1  v2  v3  v4  v5
+ *     out[0]    w0  w1  w2
+ *     out[1]        w0  w1  w2
+ *     out[2]            w0  w1  w2
+ *     out[3]                w0  w1  w2
+ */
 
+/* Going backward, each position takes two registers (out and x), as does each tap (weights and sums), and the pack's
+ * vector takes one: 2 * 8 + 2 * 7 + 1 = 31 of 32, or 2 * 4 + 2 * 3 + 1 = 15 of 16. */
 #define STENCIL_POSITIONS (REGISTERS == 32 ? 8 : 4)
 #define STENCIL_RUN (REGISTERS == 32 ? 7 : 3)
-#define STENCIL_MASKS (VECTOR_BYTES == 64) /* where a masked load costs nothing */
+#define STENCIL_MASKS (VECTOR_BYTES == 64) /* in AVX-512 a masked load costs nothing */
 
+/* The constants that a copy of the kernel is compiled for. */
 typedef struct {
-    int positions, has_out, has_sums;
+    int positions; /* in the tile */
+    int has_out;   /* it computes `out` */
+    int has_sums;  /* it adds to `sums` */
 } StencilForm;
 
-INLINE void stencil_run(const Stencil *s, StencilForm form, int length, const char *pack, int64_t weight, vec *out,
-                        const vec *x, int64_t count) {
+/* Adds one run of `length` taps to the tile `out`, and to the Stencil's sums. `count` is the lanes that are in use. */
+INLINE void stencil_run(const Stencil *s, StencilForm form, int length, const char *pack, int64_t weight_offset,
+                        vec *out, const vec *x, int64_t count) {
     vec weights[STENCIL_RUN], sums[STENCIL_RUN];
     UNROLLED for (int tap = 0; tap < length; tap++) {
         if (form.has_out)
-            weights[tap] = load(s->weights + weight + tap * s->tap_step);
+            weights[tap] = load(s->weights + weight_offset + tap * s->tap_step);
         if (form.has_sums)
-            sums[tap] = load(s->sums + weight + tap * s->tap_step);
+            sums[tap] = load(s->sums + weight_offset + tap * s->tap_step);
     }
     /* With the real count as its bound, Clang would reshape the loop before it is inlined, and never unroll it. */
     UNROLLED for (int at = 0; at < STENCIL_POSITIONS + STENCIL_RUN - 1; at++) {
@@ -25,7 +41,7 @@ INLINE void stencil_run(const Stencil *s, StencilForm form, int length, const ch
         vec value = STENCIL_MASKS ? load_first(pack, count) : load(pack);
         KEEP_IN_REGISTER(value);
         pack += s->pack_step;
-        __asm__("" : "+r"(pack)); /* one moving pointer, not a spilled offset per position */
+        KEEP_MOVING(pack);
         UNROLLED for (int tap = 0; tap < length; tap++) {
             int p = at - tap;
             if (p < 0 || p >= form.positions)
@@ -38,45 +54,52 @@ INLINE void stencil_run(const Stencil *s, StencilForm form, int length, const ch
     }
     UNROLLED for (int tap = 0; tap < length; tap++) {
         if (form.has_sums)
-            store(s->sums + weight + tap * s->tap_step, sums[tap]);
+            store(s->sums + weight_offset + tap * s->tap_step, sums[tap]);
     }
 }
 
-/* Does the runs from `run` on that have this length, and returns the next. */
+/* Does `run` and those that follow it with the same length, and returns the first that it has not done. */
 INLINE const Run *stencil_runs(const Stencil *s, StencilForm form, int length, const Run *run, const Run *end,
-                               int64_t offset, int64_t weight, vec *out, const vec *x, int64_t count) {
+                               int64_t offset, int64_t weight_offset, vec *out, const vec *x, int64_t count) {
     do {
-        stencil_run(s, form, length, s->pack + run->pack + offset, weight + run->weight, out, x, count);
+        stencil_run(s, form, length, s->pack + run->pack + offset, weight_offset + run->weight, out, x, count);
     } while (++run != end && run->length == length);
     return run;
 }
 
-INLINE void stencil_vector(const Stencil *s, StencilForm form, int64_t offset, int64_t weight, int64_t count) {
+/* The whole filter over one tile, for the `count` lanes that start `offset` bytes into each position. */
+INLINE void stencil_vector(const Stencil *s, StencilForm form, int64_t offset, int64_t weight_offset, int64_t count) {
     vec out[STENCIL_POSITIONS], x[STENCIL_POSITIONS];
     if (s->reads_ahead)
         read_ahead_for(s->ahead, form.positions);
     else
         prefetch_for(s->ahead, form.positions);
+
+    /* Clear the accumulators, and load x. */
     UNROLLED for (int p = 0; p < form.positions; p++) out[p] = x[p] = (vec){0};
     if (form.has_sums && count == LANES) {
         UNROLLED for (int p = 0; p < form.positions; p++) x[p] = load(s->x + p * s->x_step + offset);
     } else if (form.has_sums) {
         UNROLLED for (int p = 0; p < form.positions; p++) x[p] = load_first(s->x + p * s->x_step + offset, count);
     }
+
+    /* Add the runs, each with its length as a constant. */
     for (const Run *run = s->runs, *end = run + s->run_count; run != end;) {
         if (run->length == 3)
-            run = stencil_runs(s, form, 3, run, end, offset, weight, out, x, count);
+            run = stencil_runs(s, form, 3, run, end, offset, weight_offset, out, x, count);
 #if STENCIL_RUN == 7
         else if (run->length == 7)
-            run = stencil_runs(s, form, 7, run, end, offset, weight, out, x, count);
+            run = stencil_runs(s, form, 7, run, end, offset, weight_offset, out, x, count);
         else if (run->length == 5)
-            run = stencil_runs(s, form, 5, run, end, offset, weight, out, x, count);
+            run = stencil_runs(s, form, 5, run, end, offset, weight_offset, out, x, count);
 #endif
         else if (run->length == 2)
-            run = stencil_runs(s, form, 2, run, end, offset, weight, out, x, count);
+            run = stencil_runs(s, form, 2, run, end, offset, weight_offset, out, x, count);
         else
-            run = stencil_runs(s, form, 1, run, end, offset, weight, out, x, count);
+            run = stencil_runs(s, form, 1, run, end, offset, weight_offset, out, x, count);
     }
+
+    /* Store the tile. */
     if (!form.has_out)
         return;
     char *to = s->out + offset;
@@ -89,32 +112,39 @@ INLINE void stencil_vector(const Stencil *s, StencilForm form, int64_t offset, i
     }
 }
 
-INLINE int64_t sized_stencil(const Stencil *given, StencilForm form) {
+/* The copy of the arguments tells the compiler that no store changes them. */
+INLINE int64_t stencil_tile(const Stencil *given, StencilForm form) {
     const Stencil s = *given;
-    int64_t weight = 0;
-    for (int64_t lane = 0; lane < s.lanes; lane += LANES, weight += s.weight_step)
-        stencil_vector(&s, form, lane * REAL_BYTES, weight, least(LANES, s.lanes - lane));
+    int64_t weight_offset = 0;
+    for (int64_t lane = 0; lane < s.lanes; lane += LANES, weight_offset += s.weight_step)
+        stencil_vector(&s, form, lane * REAL_BYTES, weight_offset, min_int(LANES, s.lanes - lane));
     return form.positions;
 }
 
-INLINE int64_t stencil_of_kind(const Stencil *s, int64_t positions, int has_out, int has_sums) {
+/* Picks the next tile's size. Tiles one short of full go first, if that leaves a whole number of full ones: with tiles
+ * of 8, a line of 30 is 7 + 7 + 8 + 8, rather than 8 + 8 + 8 + 4 + 1 + 1. */
+INLINE int64_t dispatch_positions(const Stencil *s, int64_t positions, int has_out, int has_sums) {
     const int full = STENCIL_POSITIONS;
-    /* Shorter stretches first, where that leaves a whole number of full ones. */
     int64_t short_tiles = (full - positions % full) % full;
     if (positions >= full && (short_tiles == 0 || short_tiles * (full - 1) > positions))
-        return sized_stencil(s, (StencilForm){full, has_out, has_sums});
+        return stencil_tile(s, (StencilForm){full, has_out, has_sums});
     if (positions >= full - 1)
-        return sized_stencil(s, (StencilForm){full - 1, has_out, has_sums});
+        return stencil_tile(s, (StencilForm){full - 1, has_out, has_sums});
     if (full > 4 && positions >= 4)
-        return sized_stencil(s, (StencilForm){4, has_out, has_sums});
-    return sized_stencil(s, (StencilForm){1, has_out, has_sums});
+        return stencil_tile(s, (StencilForm){4, has_out, has_sums});
+    return stencil_tile(s, (StencilForm){1, has_out, has_sums});
 }
 
-/* Does one stretch of at most `positions`, and returns how many that was. */
+/* Computes the first tile of a line that has `positions` left, and returns how many positions that tile had. */
 static int64_t stencil(const Stencil *s, int64_t positions) {
+    assert(positions > 0 && s->lanes > 0 && s->run_count >= 0);
+    assert(s->pack && s->ahead && (s->out || s->x));
+    assert((!s->out || s->weights) && (!s->x || s->sums));
+    assert(s->run_count == 0 || (1 <= s->runs[0].length && s->runs[0].length <= STENCIL_RUN));
+    assert(!s->out || s->mode != STREAM || s->lanes < LANES || is_aligned(s->out));
     if (!s->x)
-        return stencil_of_kind(s, positions, 1, 0);
+        return dispatch_positions(s, positions, 1, 0);
     if (!s->out)
-        return stencil_of_kind(s, positions, 0, 1);
-    return stencil_of_kind(s, positions, 1, 1);
+        return dispatch_positions(s, positions, 0, 1);
+    return dispatch_positions(s, positions, 1, 1);
 }

@@ -1,11 +1,14 @@
-/* Reductions over packed reals. Callers keep each one to a few hundred terms per lane. */
+/* Sums and moments of packed reals. They add in `real`, and hand over in float64, so callers limit the rounding error
+ * by keeping each call to a few hundred terms per lane. A matrix is values[row * pitch][column]. */
 
-typedef double wide __attribute__((vector_size(LANES * 8), aligned(8), may_alias));
+#define ACCUMULATORS 4 /* independent sums, so that an addition need not wait for the one before */
 
-/* Adds the upper half to the lower, until one lane is left. */
+typedef double double_vec __attribute__((vector_size(LANES * sizeof(double)), aligned(8), may_alias));
+
+/* The sum of the lanes, in float64. Adds the upper half to the lower until one lane is left. */
 INLINE double sum_lanes(vec value) {
     typedef double pair __attribute__((vector_size(16)));
-    wide all = __builtin_convertvector(value, wide);
+    double_vec all = __builtin_convertvector(value, double_vec);
     pair part[LANES / 2];
     memcpy(part, &all, sizeof all);
     UNROLLED for (int half = LANES / 4; half > 0; half /= 2) {
@@ -14,9 +17,10 @@ INLINE double sum_lanes(vec value) {
     return part[0][0] + part[0][1];
 }
 
+/* totals[lane] += value[lane] for the first `count` lanes */
 INLINE void add_lanes(double *totals, vec value, int64_t count) {
-    if (is_whole(count))
-        *(wide *)totals += __builtin_convertvector(value, wide);
+    if (is_full_vector(count))
+        *(double_vec *)totals += __builtin_convertvector(value, double_vec);
     else
         for (int64_t lane = 0; lane < count; lane++)
             totals[lane] += value[lane];
@@ -30,30 +34,30 @@ INLINE void flush_vector(double *totals, char *sums, int64_t at, int64_t count) 
 /* totals += sums, and sums start again from 0. */
 static void flush_sums(double *totals, char *sums, int64_t count) { FOR_VECTORS(count, flush_vector, totals, sums); }
 
-/* The sums of (v - centre) and of its square, over `rows` vectors that lie `pitch` apart. */
-INLINE void deviations(vec *sum, vec *squares, vec centre, const char *values, int64_t pitch, int64_t rows,
-                       int64_t count) {
-    vec sums[4] = {{0}}, squared[4] = {{0}};
+/* Sets the sums of (v - centre) and of its square, lane by lane, over `rows` vectors v of `count` lanes. */
+INLINE void sum_deviations(vec *sum, vec *squares, vec centre, const char *values, int64_t pitch, int64_t rows,
+                           int64_t count) {
+    vec sums[ACCUMULATORS] = {{0}}, square_sums[ACCUMULATORS] = {{0}};
     int64_t r = 0;
-    for (; r + 4 <= rows; r += 4) {
-        UNROLLED for (int i = 0; i < 4; i++) {
+    for (; r + ACCUMULATORS <= rows; r += ACCUMULATORS) {
+        UNROLLED for (int i = 0; i < ACCUMULATORS; i++) {
             vec deviation = load_some(values + (r + i) * pitch, count) - centre;
             sums[i] += deviation;
-            squared[i] = fused(deviation, deviation, squared[i]);
+            square_sums[i] = fmadd(deviation, deviation, square_sums[i]);
         }
     }
     for (; r < rows; r++) {
         vec deviation = load_some(values + r * pitch, count) - centre;
         sums[0] += deviation;
-        squared[0] = fused(deviation, deviation, squared[0]);
+        square_sums[0] = fmadd(deviation, deviation, square_sums[0]);
     }
     *sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-    *squares = (squared[0] + squared[1]) + (squared[2] + squared[3]);
+    *squares = (square_sums[0] + square_sums[1]) + (square_sums[2] + square_sums[3]);
 }
 
 INLINE vec plain_sum(const char *values, int64_t pitch, int64_t rows, int64_t count) {
     vec sum, unused;
-    deviations(&sum, &unused, (vec){0}, values, pitch, rows, count);
+    sum_deviations(&sum, &unused, (vec){0}, values, pitch, rows, count);
     return sum;
 }
 
@@ -74,36 +78,40 @@ static double sum_row(const char *values, int64_t count) {
     return sum_lanes(sum);
 }
 
-/* Deviations are taken from a rough mean, and their sum corrects it: nothing large cancels. That sum is
- * divided by the count, not multiplied by a reciprocal, so that equal values have no variance at all. */
+/* The corrected two-pass algorithm: deviations are taken from a rough mean, and their own mean corrects it, so nothing
+ * large cancels. The correction divides by the count rather than multiplying by its reciprocal, so that equal values
+ * have a variance of exactly 0. */
 INLINE void column_moment_vector(double *means, double *squares, const char *values, int64_t pitch, int64_t rows,
                                  int64_t at, int64_t count) {
-    vec sum, squared, centre = plain_sum(values + at * REAL_BYTES, pitch, rows, count) * (real)(1.0 / rows);
-    deviations(&sum, &squared, centre, values + at * REAL_BYTES, pitch, rows, count);
-    const vec drift = sum / (real)rows;
+    vec sum, square_sums, centre = plain_sum(values + at * REAL_BYTES, pitch, rows, count) * (real)(1.0 / rows);
+    sum_deviations(&sum, &square_sums, centre, values + at * REAL_BYTES, pitch, rows, count);
+    const vec correction = sum / (real)rows;
     for (int64_t lane = 0; lane < count; lane++) {
-        means[at + lane] = (double)centre[lane] + drift[lane];
-        squares[at + lane] = squared[lane] - (double)drift[lane] * sum[lane];
+        means[at + lane] = (double)centre[lane] + correction[lane];
+        squares[at + lane] = square_sums[lane] - (double)correction[lane] * sum[lane];
     }
 }
 
-/* Each column's mean, and its sum of squared deviations from that. */
+/* Sets each column's mean, and its sum of squared deviations from that mean. */
 static void column_moments(double *means, double *squares, const char *values, int64_t pitch, int64_t rows,
                            int64_t columns) {
+    assert(rows > 0 && columns >= 0);
     FOR_VECTORS(columns, column_moment_vector, means, squares, values, pitch, rows);
 }
 
+/* The same for one row of adjacent values. */
 static void row_moments(double *mean, double *squares, const char *values, int64_t count) {
+    assert(count > 0);
     real centre = sum_row(values, count) / count;
-    vec sum, squared;
-    deviations(&sum, &squared, splat(centre), values, VECTOR_BYTES, count / LANES, LANES);
+    vec sum, square_sums;
+    sum_deviations(&sum, &square_sums, splat(centre), values, VECTOR_BYTES, count / LANES, LANES);
     if (count % LANES) {
         vec last = load_first(values + count / LANES * VECTOR_BYTES, count % LANES) - centre;
         last = keep_bits((1u << count % LANES) - 1, last);
         sum += last;
-        squared = fused(last, last, squared);
+        square_sums = fmadd(last, last, square_sums);
     }
-    double total = sum_lanes(sum), drift = total / count;
-    *mean = centre + drift;
-    *squares = sum_lanes(squared) - drift * total;
+    double total = sum_lanes(sum), correction = total / count;
+    *mean = centre + correction;
+    *squares = sum_lanes(square_sums) - correction * total;
 }

@@ -1,9 +1,13 @@
-/* Builds the Simd named TABLE for the instruction set NAME, whose header comes first, and for REAL_BYTES. */
+/* Compiles every kernel for one instruction set and one `real`, and lists them in a Simd.
+ *
+ * setup.py writes a source file for each such pair. It defines NAME (the instruction set's, as a string), TABLE (the
+ * Simd's identifier) and REAL_BYTES, and includes isa_<NAME>.h and then this header. The headers below have no includes
+ * of their own: each uses those before it. */
 // clang-format off
 #include "simd.h"
 #ifndef VECTOR_BYTES
 const Simd TABLE = {0}; /* the header has nothing for this architecture or type */
-#elif defined(HAS_DOT_PAIRS)
+#elif defined(HAS_DOT_PAIRS) /* the header only adds a microkernel to another's table */
 #include "access.h"
 #include "gemm.h"
 const Simd TABLE = {.name = NAME, .needs = NEEDS, .real_bytes = REAL_BYTES, .dot = &dot};
