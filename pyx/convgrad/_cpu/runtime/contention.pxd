@@ -1,2 +1,2 @@
-cdef bint is_crowded(double now) noexcept nogil
+cdef bint is_contended(double now) noexcept nogil
 cdef void note_pass(double now, double saved) noexcept nogil

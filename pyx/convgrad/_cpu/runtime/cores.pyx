@@ -1,10 +1,16 @@
-"""How many threads a call gets: the user's settings, the process's cores, and its share of them among callers."""
+"""How many threads a call gets: the user's settings, the process's cores, and its share of them among callers.
+
+The limit is the first of these that is set: the call's own count, its thread's, the process's, OpenMP's, and the cores
+that the affinity and the container's quota allow. Calls that run at once then divide the cores, and none waits for one.
+This module also keeps OpenMP's pool safe across a fork, and where threads cannot be started.
+"""
 
 cimport openmp
 from cython.parallel cimport prange
 from libc.stdlib cimport atoi
 from libc.string cimport strstr
 
+from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.system cimport affinity_cores, is_first_thread, is_loaded_before_convgrad
 
 import os
@@ -47,19 +53,22 @@ cdef extern from * nogil:
     #ifndef KMP_VERSION_MAJOR
     #define kmp_get_stacksize_s() 0
     #endif
-    #define read_count(count) __atomic_load_n(count, __ATOMIC_RELAXED)
-    #define add_to_count(count, change) __atomic_add_fetch(count, change, __ATOMIC_RELAXED)
+    #define atomic_read(count) __atomic_load_n(count, __ATOMIC_RELAXED)
+    #define atomic_add(count, change) __atomic_add_fetch(count, change, __ATOMIC_RELAXED)
     """
-    int caller_threads
-    int pool_workers  # those that OpenMP keeps for this calling thread
+    int caller_threads  # the count that was set for this calling thread, or 0
+    int pool_workers  # the threads that OpenMP keeps for this calling thread, besides itself
     void release_pool()
     bint binds_threads()
     size_t kmp_get_stacksize_s()  # 0 unless the build is for libomp
-    int read_count(int* count)
-    void add_to_count(int* count, int change)
+    int atomic_read(int* count)
+    void atomic_add(int* count, int change)
 
-cdef int process_threads = 0
-cdef int quota = min(quota_cores() or LARGEST_TEAM, LARGEST_TEAM)
+cdef enum:
+    MALLOC_ARENA_BYTES = 64 << 20  # the address space that glibc reserves for a thread when it first calls malloc
+
+cdef int process_threads = 0  # the count that was set for the whole process, or 0
+cdef int quota = min(quota_cores() or MAX_TEAM_SIZE, MAX_TEAM_SIZE)  # the container's limit, in cores
 cdef int openmp_default = find_openmp_default()
 # OpenMP reads the variable as it loads. A value that came later, such as the 1 that Paddle leaves, has set nothing.
 cdef bint environment_sets_threads = atoi(os.environb.get(b"OMP_NUM_THREADS", b"")) == openmp_default
@@ -67,8 +76,9 @@ cdef bint is_libgomp = strstr(runtime_path(), "libgomp") != NULL
 # Another library may have started libgomp's pool before a fork that `before_fork` was not there to see.
 cdef bint may_inherit_pool = is_libgomp and is_loaded_before_convgrad(runtime_path()) and is_forked()
 
+# Over the whole process, and atomic.
 cdef int running_calls = 0
-cdef int claimed_cores = 0
+cdef int claimed_cores = 0  # the sum of those calls' threads
 
 cdef pthread_attr_t worker_attributes
 pthread_attr_init(&worker_attributes)
@@ -76,16 +86,17 @@ set_worker_stack()
 
 
 cdef void set_worker_stack():
-    # A worker of libomp calls malloc, for which glibc reserves it an arena of 64 MiB.
+    # Makes a trial thread take as much address space as one of OpenMP's workers. Those of libomp call malloc.
     if kmp_get_stacksize_s():
-        pthread_attr_setstacksize(&worker_attributes, kmp_get_stacksize_s() + (64 << 20))
+        pthread_attr_setstacksize(&worker_attributes, kmp_get_stacksize_s() + MALLOC_ARENA_BYTES)
         return
-    # As libgomp does, which has no call that tells the size. One that pthreads refuses leaves the default.
+    # libgomp has no call that tells the size, so this reads the variables as it does. A size that pthreads refuses
+    # leaves the default.
     for name in ("OMP_STACKSIZE", "GOMP_STACKSIZE", "OMP_STACKSIZE_ALL"):
         setting = re.fullmatch(r"\s*\+?([0-9]+)\s*([bkmg]?)\s*", os.environ.get(name, "").lower())
         if setting:
             size = int(setting[1]) << 10 * "bkmg".index(setting[2] or "k")
-            pthread_attr_setstacksize(&worker_attributes, min(size, 1 << 62))
+            pthread_attr_setstacksize(&worker_attributes, min(size, 1 << 62))  # so that it fits a size_t
             return
 
 
@@ -104,13 +115,15 @@ cdef int find_openmp_default() noexcept nogil:
 
 
 cdef int usable_cores() noexcept nogil:
-    # libomp counts them only as it starts. But where OpenMP binds threads, the caller's affinity is just its own place.
+    # The cores that the process may use now. libomp counts them only as it starts, so the affinity is read again. But
+    # where OpenMP binds threads, the caller's affinity is just its own place, and OpenMP's count is the better one.
     cdef int cores = 0 if binds_threads() else affinity_cores()
     return min(cores or openmp.omp_get_num_procs(), quota)
 
 
 cdef int max_threads(int asked) noexcept nogil:
-    # OpenMP's settings are read on each call: that is how threadpoolctl's limits and a new affinity arrive.
+    # The most threads that a call may have. OpenMP's settings are read on each call: that is how threadpoolctl's limits
+    # and a new affinity arrive.
     cdef int count = asked or caller_threads or process_threads
     if count:
         return count
@@ -121,44 +134,48 @@ cdef int max_threads(int asked) noexcept nogil:
     return usable_cores() if count == openmp_default else min(count, usable_cores())
 
 
-cdef bint is_kept(int asked) noexcept nogil:
-    # A count that was chosen for this call or this thread is never lowered.
+cdef bint has_fixed_count(int asked) noexcept nogil:
+    # Whether a count was chosen for this call or this thread. Such a count is not lowered to make room for others.
     return asked or caller_threads
 
 
-cdef int fair_share(int asked, int most) noexcept nogil:
-    # Callers that race here may take a core too many for the length of one call.
-    cdef int others = read_count(&running_calls)
-    if is_kept(asked) or others <= 0:
-        return most
+cdef int fair_share(int asked, int wanted) noexcept nogil:
+    # Lowers `wanted` to an equal share of the cores among the running calls and this one, and to the cores that are
+    # unclaimed, but not below 1. Callers that race here may take a core too many for the length of one call.
+    cdef int others = atomic_read(&running_calls)
+    if has_fixed_count(asked) or others <= 0:
+        return wanted
     cdef int cores = usable_cores()
-    return max(1, min(most, (cores + others) // (others + 1), cores - read_count(&claimed_cores)))
+    cdef int equal_share = (cores + others) // (others + 1)  # rounded up
+    return max(1, min(wanted, equal_share, cores - atomic_read(&claimed_cores)))
 
 
 cdef void claim_cores(int count) noexcept nogil:
-    add_to_count(&running_calls, 1)
-    add_to_count(&claimed_cores, count)
+    atomic_add(&running_calls, 1)
+    atomic_add(&claimed_cores, count)
 
 
 cdef void release_cores(int count) noexcept nogil:
-    add_to_count(&running_calls, -1)
-    add_to_count(&claimed_cores, -count)
+    atomic_add(&running_calls, -1)
+    atomic_add(&claimed_cores, -count)
 
 
-cdef void* wait_at(void* gate) noexcept nogil:
+cdef void* wait_at_gate(void* gate) noexcept nogil:
     pthread_mutex_lock(<pthread_mutex_t*>gate)
     pthread_mutex_unlock(<pthread_mutex_t*>gate)
     return NULL
 
 
 cdef int try_threads(int wanted) noexcept nogil:
-    # Returns how many more threads with a worker's stack can be alive at once.
-    cdef pthread_t trials[LARGEST_TEAM]
+    # Returns how many more threads with a worker's stack can be alive at once, up to `wanted`. The trial threads wait
+    # at a locked mutex until all have been started.
+    require(wanted <= MAX_TEAM_SIZE)
+    cdef pthread_t trials[MAX_TEAM_SIZE]
     cdef pthread_mutex_t gate
     cdef int started = 0, index
     pthread_mutex_init(&gate, NULL)
     pthread_mutex_lock(&gate)
-    while started < wanted and pthread_create(&trials[started], &worker_attributes, wait_at, &gate) == 0:
+    while started < wanted and pthread_create(&trials[started], &worker_attributes, wait_at_gate, &gate) == 0:
         started += 1
     pthread_mutex_unlock(&gate)
     for index in range(started):
@@ -173,7 +190,8 @@ cdef bint must_avoid_pool() noexcept nogil:
 
 
 cdef int start_pool(int size) noexcept nogil:
-    # Returns its workers. The sum keeps the compiler from dropping the region.
+    # Grows OpenMP's pool with an empty region of `size` threads, and returns its workers. The sum keeps the compiler
+    # from dropping the region.
     cdef int _member, group_size = 0
     for _member in prange(size, num_threads=size, schedule="static"):
         group_size += 1
@@ -181,8 +199,10 @@ cdef int start_pool(int size) noexcept nogil:
 
 
 cdef int startable_threads(int wanted) noexcept nogil:
-    # OpenMP ends the process if it cannot start a thread, as under a limit on address space. So the threads
-    # that its pool lacks are tried first. After a shortfall, half of the room is left to the rest of the process.
+    # Returns how many of `wanted` threads, the caller among them, a parallel region can safely ask for.
+    #
+    # OpenMP ends the process if it cannot start a thread, as under a limit on address space. So the threads that its
+    # pool lacks are tried first. After a shortfall, half of the room is left to the rest of the process.
     global pool_workers
     cdef int possible
     if must_avoid_pool():
@@ -191,16 +211,18 @@ cdef int startable_threads(int wanted) noexcept nogil:
         possible = pool_workers + try_threads(wanted - 1 - pool_workers)
         pool_workers = start_pool(wanted if possible == wanted - 1 else 1 + max(pool_workers, possible // 2))
     elif wanted > 1:
-        pool_workers = wanted - 1
+        pool_workers = wanted - 1  # libgomp ends the threads that a smaller region leaves out
     return min(wanted, pool_workers + 1)
 
 
 def set_process_threads(int count):
+    """Sets the count for threads that have none of their own. 0 unsets it."""
     global process_threads
     process_threads = count
 
 
 def set_caller_threads(int count):
+    """Sets the count for calls from this thread, and returns the previous one. 0 unsets it."""
     global caller_threads
     previous = caller_threads
     caller_threads = count
@@ -212,6 +234,7 @@ def thread_count():
 
 
 cdef const char* runtime_path() noexcept nogil:
+    # The file of the OpenMP library that this module is linked to.
     cdef Dl_info info
     if not dladdr(<void*>openmp.omp_get_max_threads, &info):
         return "unknown"

@@ -17,13 +17,16 @@ static inline Features read_features(void) {
     __get_cpuid_count(7, 0, &last_subleaf, &features.leaf7_ebx, &unused, &unused);
     if (last_subleaf >= 1)
         __get_cpuid_count(7, 1, &features.leaf7_1_eax, &unused, &unused, &unused);
-    if (features.leaf1_ecx & bit_OSXSAVE)
+    if (features.leaf1_ecx & bit_OSXSAVE) /* or XGETBV would fault */
         __asm__ volatile("xgetbv" : "=a"(features.xcr0), "=d"(unused) : "c"(0));
     return features;
 }
 
+/* The floating-point mode has the direction of rounding, and whether subnormal numbers are flushed to 0. */
 static inline uint64_t get_float_mode(void) { return _mm_getcsr(); }
 static inline void set_float_mode(uint64_t mode) { _mm_setcsr(mode); }
+
+/* Non-temporal stores are weakly ordered, so a thread fences them before another reads its results. */
 static inline void finish_streaming(void) { _mm_sfence(); }
 #else
 #ifdef __aarch64__

@@ -1,7 +1,8 @@
-"""The processor: its instruction set, chosen at import, with that set's leaves and tuning, and its caches."""
+"""The processor: its instruction set, chosen at import, with that set's SIMD kernels and tuning, and its caches."""
 
 from convgrad._core.problem cimport FLOAT64
 from convgrad._cpu.kernels.simd cimport ADD, STREAM, WRITE, Features
+from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport clamp
 
 import os
@@ -17,14 +18,14 @@ cdef extern from "runtime/platform.h" nogil:
 cdef const Simd* float32_simd
 cdef const Simd* float64_simd
 cdef const Microkernel* dot
-cdef Tuning numbers
-cdef str chosen
+cdef Tuning tuning
+cdef str chosen_name
 
 # Virtual machines report no cache, or a whole socket's; the limits keep blocks sensible either way.
-cdef int64_t caches[3]
-caches[0] = clamp(data_cache_bytes(1), 32 << 10, 128 << 10)
-caches[1] = clamp(data_cache_bytes(2), 512 << 10, 2 << 20)
-caches[2] = clamp(data_cache_bytes(3), 8 << 20, 32 << 20)
+cdef int64_t KIB = 1 << 10, MIB = 1 << 20
+cdef int64_t l1_bytes = clamp(data_cache_bytes(1), 32 * KIB, 128 * KIB)
+cdef int64_t l2_bytes = clamp(data_cache_bytes(2), 512 * KIB, 2 * MIB)
+cdef int64_t l3_bytes = clamp(data_cache_bytes(3), 8 * MIB, 32 * MIB)
 
 
 cdef const Simd* simd_for(Kind kind) noexcept nogil:
@@ -36,63 +37,67 @@ cdef const Microkernel* dot_microkernel() noexcept nogil:
 
 
 cdef const Tuning* get_tuning() noexcept nogil:
-    return &numbers
+    return &tuning
 
 
 cdef int64_t cache_size(int level) noexcept nogil:
-    return caches[level - 1]
+    require(1 <= level <= 3)
+    return l1_bytes if level == 1 else l2_bytes if level == 2 else l3_bytes
 
 
 cdef Mode write_mode(double result_bytes, bint accumulate) noexcept nogil:
-    # A result that would not stay in the cache beside its inputs is written without being fetched first.
+    # How to store a result. One that would not stay in the cache beside its inputs is streamed, which spares reading
+    # each of its lines before it is overwritten.
     if accumulate:
         return ADD
-    return STREAM if result_bytes > numbers.streamed_l3 * caches[2] else WRITE
+    return STREAM if result_bytes > tuning.streamed_l3 * l3_bytes else WRITE
 
 
 cdef const Simd* find_simd(str name, int64_t real_bytes) except? NULL:
-    cdef const Simd** each = compiled_simd_tables
-    while each[0] and not (each[0].real_bytes == real_bytes and each[0].name.decode() == name):
-        each += 1
-    return each[0]
+    # The table of this instruction set and sum type, or NULL if the build has none.
+    cdef const Simd** table = compiled_simd_tables
+    while table[0] and not (table[0].real_bytes == real_bytes and table[0].name.decode() == name):
+        table += 1
+    return table[0]
 
 
 def compiled_sets():
-    return [name for name in PROCESSORS if find_simd(name, 4)]
+    """The instruction sets that this build has kernels for, best first."""
+    return [name for name in PROCESSORS if find_simd(name, sizeof(float))]
 
 
 def instruction_sets(dict features=None):
-    """Those that this processor runs, best first; or, for tests, one with these registers."""
+    """Those of them that this processor can run. Tests give the `features` of another, as the struct Features."""
     present = features or <dict>read_features()
-    needs = {name: <dict>find_simd(name, 4).needs for name in compiled_sets()}
+    needs = {name: <dict>find_simd(name, sizeof(float)).needs for name in compiled_sets()}
     return [name for name in needs if not any([bits & ~present[word] for word, bits in needs[name].items()])]
 
 
 def instruction_set():
-    return chosen
+    return chosen_name
 
 
 def cache_bytes():
-    return caches[0], caches[1], caches[2]
+    return l1_bytes, l2_bytes, l3_bytes
 
 
 def use_instruction_set(name):
     """Switches the whole process. No call may be running."""
-    global chosen, dot, float32_simd, float64_simd, numbers
+    global chosen_name, dot, float32_simd, float64_simd, tuning
     names = instruction_sets()
     if name not in names:
         raise ValueError(f"CONVGRAD_ISA is {name!r}; expected one that this processor has: {', '.join(names)}")
-    simd, own_numbers = PROCESSORS[name]
-    chosen, numbers = name, USUAL | own_numbers
-    float32_simd, float64_simd = find_simd(simd, 4), find_simd(simd, 8)
-    dot = find_simd(name, 4).dot
+    kernels_name, overrides = PROCESSORS[name]
+    chosen_name, tuning = name, USUAL | overrides
+    float32_simd, float64_simd = find_simd(kernels_name, sizeof(float)), find_simd(kernels_name, sizeof(double))
+    dot = find_simd(name, sizeof(float)).dot
 
 
 def emulate_dot_microkernel():
     """Switches to the baseline with a software bfloat16 dot product, for tests."""
     global dot
     use_instruction_set("baseline")
-    dot = find_simd("emulated_dot", 4).dot
+    dot = find_simd("emulated_dot", sizeof(float)).dot
 
 
 use_instruction_set(os.environ.get("CONVGRAD_ISA", "").strip().lower() or instruction_sets()[0])

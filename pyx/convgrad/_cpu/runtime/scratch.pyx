@@ -1,8 +1,14 @@
-"""Working memory, kept per calling thread: faulting it in costs more than a small call."""
+"""Working memory. Each calling thread keeps its last mapping, since faulting one in costs more than a small call.
+
+    mapping    aligned to a page, or to a huge one
+    |          |
+    [ unused  ][ Header, in one cache line ][ scratch: `capacity` bytes ][ unused ]
+"""
 
 from libc.stdint cimport int64_t, uintptr_t
 from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
 
+from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, round_up
 from convgrad._pages cimport HUGE_PAGE, prefer_huge_pages
 
@@ -26,15 +32,16 @@ cdef extern from * nogil:
     void ASAN_UNPOISON_MEMORY_REGION(void* start, size_t size)
 
 cdef enum:
-    LARGEST_KEPT = 64 << 20
+    MAX_CACHED_BYTES = 64 << 20  # larger scratch is unmapped after its call
+    PAGE_BYTES = 4096
+    MAX_HUGE_PAGE_GROWTH = 8  # scratch is rounded up to a huge page if that makes it at most this many times as large
 
-# Stands in the line before the memory that it describes.
 cdef struct Header:
-    void* mapping
-    int64_t mapped
-    int64_t capacity
+    void* mapping  # as mmap returned it
+    int64_t mapped_bytes
+    int64_t capacity  # the bytes of scratch that follow the header's line
 
-cdef pthread_key_t kept
+cdef pthread_key_t cached_scratch  # a thread's scratch between its calls, which is unmapped when the thread ends
 
 
 cdef inline Header* header_of(void* scratch) noexcept nogil:
@@ -44,12 +51,12 @@ cdef inline Header* header_of(void* scratch) noexcept nogil:
 cdef void unmap(void* scratch) noexcept nogil:
     cdef Header header = header_of(scratch)[0]
     ASAN_UNPOISON_MEMORY_REGION(scratch, header.capacity)
-    munmap(header.mapping, header.mapped)
+    munmap(header.mapping, header.mapped_bytes)
 
 
 cdef char* map_scratch(int64_t size) noexcept nogil:
     # Huge pages keep a block contiguous in the physically indexed L2, and spare the TLB.
-    cdef int64_t alignment = HUGE_PAGE if size >= HUGE_PAGE // 8 else 4096
+    cdef int64_t alignment = HUGE_PAGE if size >= HUGE_PAGE // MAX_HUGE_PAGE_GROWTH else PAGE_BYTES
     cdef int64_t usable = round_up(size + CACHE_LINE, alignment)
     cdef void* mapping = mmap(NULL, usable + alignment, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
     if mapping == MAP_FAILED:
@@ -61,10 +68,12 @@ cdef char* map_scratch(int64_t size) noexcept nogil:
 
 
 cdef char* borrow_scratch(int64_t size) noexcept nogil:
-    # The thread gives up its memory for the call's length, since a signal handler may call in again.
-    cdef char* scratch = <char*>pthread_getspecific(kept)
+    # Takes the thread's cached scratch, or maps more. The cache is empty for the length of the call, since a signal
+    # handler may call in again. The sanitizer build makes the bytes past `size` an error to touch.
+    require(size >= 0)
+    cdef char* scratch = <char*>pthread_getspecific(cached_scratch)
     if scratch:
-        pthread_setspecific(kept, NULL)
+        pthread_setspecific(cached_scratch, NULL)
         if header_of(scratch).capacity < size:
             unmap(scratch)
             scratch = NULL
@@ -77,9 +86,12 @@ cdef char* borrow_scratch(int64_t size) noexcept nogil:
 
 
 cdef void return_scratch(char* scratch) noexcept nogil:
-    if header_of(scratch).capacity > LARGEST_KEPT or pthread_getspecific(kept) or pthread_setspecific(kept, scratch):
+    # Caches it for the thread's next call, unless it is too large or a nested call has left its own there.
+    require(scratch != NULL)
+    cdef bint may_cache = header_of(scratch).capacity <= MAX_CACHED_BYTES and not pthread_getspecific(cached_scratch)
+    if not may_cache or pthread_setspecific(cached_scratch, scratch) != 0:
         unmap(scratch)
 
 
-if pthread_key_create(&kept, unmap):
+if pthread_key_create(&cached_scratch, unmap):
     raise MemoryError("convgrad could not get a thread-local key")

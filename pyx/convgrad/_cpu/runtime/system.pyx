@@ -29,7 +29,7 @@ cdef extern from * nogil:
             return 1;
         return strstr(library->dlpi_name, names[1]) ? -1 : 0;
     }
-    /* Whether the library of this path comes before all whose path has that part, in the order of their loading. */
+    /* Whether the library at `path` was loaded before every library whose path contains `part`. */
     static int loaded_before(const char *path, const char *part) {
         const char *names[] = {path, part};
         return dl_iterate_phdr(compare_library, names) > 0;
@@ -54,21 +54,27 @@ cdef extern from * nogil:
     bint loaded_before(const char* path, const char* part)
     long cache_of_libc(int level)
 
-_FLAGS_FIELD, _FORKED_WITHOUT_EXEC = 6, 0x40  # Linux calls that flag PF_FORKNOEXEC
+_FLAGS_FIELD = 6  # of /proc/self/stat, counting from 0 at the field after the process's name
+_FORKED_WITHOUT_EXEC = 0x40  # the flag that Linux calls PF_FORKNOEXEC
+# By the type of the file system: the files that give a group's CPU time and then its period, in microseconds.
 _QUOTA_FILES = {"cgroup2": ["cpu.max"], "cgroup": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
 
 
 cdef int affinity_cores() noexcept nogil:
-    # Those that the calling thread may run on now.
+    # How many cores the calling thread may run on now.
     return count_affinity()
 
 
 def data_cache_bytes(level):
-    """The first core's. glibc asks whichever core it runs on, and on a processor with two kinds the bits would vary."""
+    """The size of the first core's cache, and only failing that the C library's answer.
+
+    glibc asks whichever core it runs on. With two kinds of core, blocks and so results would vary from run to run.
+    """
     return listed_cache_bytes(level) or max(cache_of_libc(level), 0)
 
 
 def listed_cache_bytes(level, root=Path("/")):
+    """The size that sysfs gives for the first core. Here and below, tests pass a `root` of their own."""
     for cache in root.glob("sys/devices/system/cpu/cpu0/cache/index*"):
         facts = " ".join([_read(cache / name).strip() for name in ("level", "type", "size")])
         size = re.fullmatch(rf"{level} (?:Data|Unified) (\d+)K", facts)
@@ -84,11 +90,12 @@ def is_forked(root=Path("/")):
 
 
 cdef bint is_first_thread() noexcept nogil:
-    # In a forked process, the one that called fork.
+    # Whether this is the process's main thread. In a forked process that is the one which called fork.
     return runs_on_first_thread()
 
 
 cdef bint is_loaded_before_convgrad(const char* library) noexcept nogil:
+    # Whether the shared library at this path was loaded before any of convgrad's extension modules.
     return loaded_before(library, "/convgrad/_")
 
 
