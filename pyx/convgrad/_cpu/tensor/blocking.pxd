@@ -3,23 +3,30 @@ from libc.stdint cimport int64_t
 from convgrad._cpu.tensor.strided cimport AXES, Box
 
 
-# An image's batch and pixels cut into blocks of nearly equal size. The channel axes are not used.
+# An image's batch and pixels, cut along each axis into parts of nearly equal size. A block is one part of each axis.
+# The entries for the channel axes are 1. With size 22, alignment 4 and 3 parts, the extent is 8:
+#
+#     |0 . . . 4 . . .|8 . . . 12. . .|16. . . 20.|
 cdef struct Blocking:
-    int64_t size[AXES]
+    int64_t size[AXES]  # of the whole, in elements
     int64_t alignment[AXES]  # blocks start at multiples of this
     int64_t parts[AXES]
-    int64_t extent[AXES]  # of the largest block
-    int64_t count
+    int64_t extent[AXES]  # of the largest block, in elements
+    int64_t count  # of blocks
 
-# The cache that a block needs: `per_output` bytes for each of its pixels, and `per_source` for each
-# of the extent * density + halo cells, along each axis, that it reads.
+# A model of the cache that a block needs. For each image of the block,
+#
+#     bytes = per_output * product(extent) + per_source * product(min(extent * density + halo, 2 * extent * taps))
+#
+# where the products are over the three spatial axes.
 cdef struct Footprint:
-    double per_output, per_source
-    double cache_share  # scales the budget
+    double per_output  # bytes for each pixel of the block
+    double per_source  # bytes for each cell of the source that it reads
+    double cache_share  # scales the budget of fit_blocks
     double row_cost  # of starting a row, in pixels: short rows are slow to copy and to prefetch
-    double density[3]
-    double halo[3]
-    double taps[3]  # the cells read are never counted above twice this many per output
+    double density[3]  # cells read for each further output
+    double halo[3]  # cells read besides those
+    double taps[3]  # bounds the cells where taps lie far apart, and a pack gives each a segment of its own
 
 cdef void whole_block(Blocking* blocks, int64_t batch, const int64_t* size, const int64_t* alignment) noexcept nogil
 cdef double block_bytes(const Blocking* blocks, const Footprint* footprint) noexcept nogil

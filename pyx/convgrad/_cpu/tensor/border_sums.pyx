@@ -1,4 +1,8 @@
-"""Totals in extended precision, for the adjoint of a border so wide that a cell gets thousands of terms."""
+"""Sums in extended precision, for the gradient through a very wide border.
+
+Every position of padding adds its gradient to the cell that it repeats. A cell that so gets thousands of terms would
+lose accuracy in a running sum of reals. Its terms go to a total in `long double`, which is added to its sum at the end.
+"""
 
 from convgrad.capi cimport CONVGRAD_PAD_EDGE
 from convgrad._core.problem cimport FLOAT32, OPAQUE
@@ -9,10 +13,12 @@ from convgrad._cpu.tensor.strided cimport AXES, get_real, read_scalar, set_real
 ctypedef long double Total
 
 cdef enum:
-    MAX_PLAIN_TERMS = 1024  # that one running sum of reals adds within the documented bounds
+    MAX_PLAIN_TERMS = 1024  # the most that a running sum of reals can take within the documented bounds on error
 
 
 cdef bint needs_totals(const Geometry* geometry, double terms_per_position) noexcept nogil:
+    # Whether some cell may get too many terms, if each position of the padded image has `terms_per_position`. At an
+    # edge, one cell gets all the padding of its side. In the other modes each copy of the image gives a cell one more.
     cdef double terms = terms_per_position
     cdef int64_t size, before, padding
     cdef int axis
@@ -37,7 +43,7 @@ cdef Strided totals_like(const Strided* reals) noexcept nogil:
 
 
 cdef Loop begin_walk(Loops* loops, const Strided* values, const Strided* totals, const int64_t* count) noexcept nogil:
-    # Returns the innermost loop, and leaves the others in `loops`.
+    # Sets up loops over the values, as operand 0, and the totals. Returns the innermost; the rest stay in `loops`.
     cdef int axis
     begin_loops(loops)
     for axis in range(AXES):
@@ -47,31 +53,33 @@ cdef Loop begin_walk(Loops* loops, const Strided* values, const Strided* totals,
 
 
 cdef void add_to_totals(const Strided* terms, const Strided* totals, const int64_t* count) noexcept nogil:
-    # `terms` is of any float kind, and no count is 0.
+    # totals += terms, over a box of `count`, which is not empty. `terms` is of any float kind.
     cdef Loops loops
     cdef Loop row = begin_walk(&loops, terms, totals, count)
     cdef int64_t index
     cdef char* term
+    cdef Total* total
     while True:
         for index in range(row.count):
             term = terms.data + loops.offset[0] + index * row.step[0]
-            (<Total*>(totals.data + loops.offset[1] + index * row.step[1]))[0] += (
-                (<float*>term)[0] if terms.kind == FLOAT32 else read_scalar(term, terms.kind))
+            total = <Total*>(totals.data + loops.offset[1] + index * row.step[1])
+            total[0] += (<float*>term)[0] if terms.kind == FLOAT32 else read_scalar(term, terms.kind)
         if not advance(&loops):
             return
 
 
 cdef void add_from_totals(const Simd* simd, const Strided* totals, const Strided* sums,
                           const int64_t* count) noexcept nogil:
-    # `sums` holds reals, and no count is 0.
+    # sums += totals, likewise. `sums` holds reals.
     cdef Loops loops
     cdef Loop row = begin_walk(&loops, sums, totals, count)
     cdef int64_t index
     cdef char* sum
+    cdef Total* total
     while True:
         for index in range(row.count):
             sum = sums.data + loops.offset[0] + index * row.step[0]
-            set_real(simd, sum, 0,
-                     get_real(simd, sum, 0) + (<Total*>(totals.data + loops.offset[1] + index * row.step[1]))[0])
+            total = <Total*>(totals.data + loops.offset[1] + index * row.step[1])
+            set_real(simd, sum, 0, get_real(simd, sum, 0) + total[0])
         if not advance(&loops):
             return

@@ -1,50 +1,70 @@
 """The packed, zero-padded part of an image that one block of outputs reads.
 
 Forward, output o reads source o * stride - before + tap * dilation. Backward, output i reads source
-(i + before - tap * dilation) / stride where that divides. Either way a tap becomes one offset into the
-pack, so no kernel sees a border. Where taps lie further apart than a block is long, each gets a
-segment of its own, which keeps a pack small at any stride or dilation.
+(i + before - tap * dilation) / stride, where that divides. Either way a tap becomes one offset into the pack, so no
+kernel sees a border. The axes are independent. These are the cells that a pack holds for 4 outputs and 3 taps:
+
+    stride 2                    0 1 2 3 4 5 6 7 8                   one segment, with out_step 2
+    stride 2 and `unit_steps`   0 2 4 6 8 | 1 3 5 7 9               a segment for each residue: taps 0 and 2, and tap 1
+    dilation 50                 0 1 2 3 | 50 51 52 53 | 100 ...     a segment for each tap
+
+The last form keeps a pack small at any stride or dilation.
+
+Backward, a stride divides the outputs into phases, each a convolution of stride 1 with some of the taps. With stride 2,
+3 taps and no padding, taps 0 and 2 reach the even outputs, and tap 1 the odd ones.
+
+A planner calls shape_pack and then lay_out_pack. For each block, fill_pack copies the cells; tap_offset finds a tap.
 """
 
 from libc.string cimport memcmp, memset
 
-from convgrad._cpu.runtime.integers cimport ceil_div, clamp, gcd
+from convgrad._cpu.runtime.checks cimport require
+from convgrad._cpu.runtime.integers cimport CACHE_LINE, ceil_div, clamp, gcd
 from convgrad._cpu.tensor.prologue cimport fetch, fetch_padded, prefetch_source
 from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, WIDTH, array_in, lay_out
 
+# Many short segments are slow to pack, so a segment for each tap must make the pack smaller by more than this factor.
+# Footprint's bound on the cells of a block, in blocking.pxd, has the same 2.
+cdef double MIN_PER_TAP_SAVING = 2
+
 
 cdef inline int64_t length_along(const PackAxis* along, bint backward, int64_t outputs) noexcept nogil:
+    # The places in one segment, for a block of this many outputs.
     if backward:
         return ceil_div(outputs, along.conv.stride) + along.halo
     return (outputs - 1) * along.out_step + 1 + along.halo
 
 
 cdef PackAxis shape_axis(const Axis* conv, bint backward, bint unit_steps, int64_t outputs) noexcept nogil:
-    cdef int64_t common = gcd(conv.stride, conv.dilation)
-    cdef int64_t period = conv.stride // common
-    cdef PackAxis joined, apart
-    joined.conv, joined.sources = conv[0], conv.output if backward else conv.input
-    joined.segments = joined.out_step = joined.phases = joined.tap_spacing = 1
+    # Chooses between segments that taps share and a segment for each tap. Taps that lie `period` apart read the same
+    # residue of the stride, and only every `divisor`-th cell is read at all.
+    require(conv.kernel > 0 and conv.stride > 0 and conv.dilation > 0)
+    cdef int64_t divisor = gcd(conv.stride, conv.dilation)
+    cdef int64_t period = conv.stride // divisor
+    cdef PackAxis shared, per_tap
+    shared.conv, shared.sources = conv[0], conv.output if backward else conv.input
+    shared.segments = shared.out_step = shared.phases = shared.tap_spacing = 1
     if backward:
-        joined.spacing, joined.halo = 1, ceil_div((conv.kernel - 1) * conv.dilation, conv.stride)
-        joined.phases, joined.tap_spacing = min(conv.kernel, period), period
+        shared.spacing, shared.halo = 1, ceil_div((conv.kernel - 1) * conv.dilation, conv.stride)
+        shared.phases, shared.tap_spacing = min(conv.kernel, period), period
     elif unit_steps:
-        joined.spacing, joined.segments = conv.stride, min(conv.kernel, period)
-        joined.halo = (conv.kernel - 1) // period * (conv.dilation // common)
+        shared.spacing, shared.segments = conv.stride, min(conv.kernel, period)
+        shared.halo = (conv.kernel - 1) // period * (conv.dilation // divisor)
     else:
-        joined.spacing, joined.out_step, joined.halo = common, period, (conv.kernel - 1) * (conv.dilation // common)
-    apart = joined
-    apart.spacing, apart.segments, apart.out_step, apart.halo = 1 if backward else conv.stride, conv.kernel, 1, 0
-    # Many short segments are slow to pack, so they must save a good deal.
-    if 2.0 * apart.segments * length_along(&apart, backward, outputs) < \
-            <double>joined.segments * length_along(&joined, backward, outputs):
-        return apart
-    return joined
+        shared.spacing, shared.out_step = divisor, period
+        shared.halo = (conv.kernel - 1) * (conv.dilation // divisor)
+    per_tap = shared
+    per_tap.spacing = 1 if backward else conv.stride
+    per_tap.segments, per_tap.out_step, per_tap.halo = conv.kernel, 1, 0
+    cdef double shared_places = <double>shared.segments * length_along(&shared, backward, outputs)
+    cdef double per_tap_places = <double>per_tap.segments * length_along(&per_tap, backward, outputs)
+    return per_tap if MIN_PER_TAP_SAVING * per_tap_places < shared_places else shared
 
 
 cdef void shape_pack(Pack* pack, const Axis* axes, bint backward, bint unit_steps,
                      const int64_t* extent) noexcept nogil:
-    # For blocks of this extent. `unit_steps` makes neighbouring outputs read neighbouring cells.
+    # Chooses the segments, for blocks of at most `extent`. With `unit_steps`, neighbouring outputs read neighbouring
+    # places, as a kernel with pixels in its lanes needs.
     cdef int axis
     pack.backward = backward
     for axis in range(3):
@@ -52,12 +72,12 @@ cdef void shape_pack(Pack* pack, const Axis* axes, bint backward, bint unit_step
 
 
 cdef void shape_plain_pack(Pack* pack, const Axis* axes) noexcept nogil:
-    # A pack of the convolution's output that holds just the block.
+    # The same for a pack of the convolution's output that holds just the block, as if for a filter of one tap.
     cdef Axis plain
     cdef int axis
     pack.backward = False
     for axis in range(3):
-        plain = Axis(axes[axis].output, axes[axis].output, 1, 1, 1, 0)
+        plain = Axis(input=axes[axis].output, output=axes[axis].output, kernel=1, stride=1, dilation=1, before=0)
         pack.axis[axis] = shape_axis(&plain, False, False, 1)
 
 
@@ -67,7 +87,8 @@ cdef int64_t pack_length(const Pack* pack, int axis, int64_t outputs) noexcept n
 
 cdef int64_t lay_out_pack(Pack* pack, const Strided* like, Order order, const int64_t* extent,
                           int64_t lanes) noexcept nogil:
-    # Segments are laid out like further images of the batch. Cells have the type of `like`.
+    # Sets the pack's steps, and returns its size in bytes. Segments are laid out like further images of the batch.
+    # Cells have the type of `like`; `order` and `lanes` are as in lay_out.
     cdef int64_t count[AXES]
     cdef int64_t images[3]
     cdef int axis
@@ -85,7 +106,8 @@ cdef int64_t lay_out_pack(Pack* pack, const Strided* like, Order order, const in
 
 
 cdef int64_t first_source(const Pack* pack, int axis, int64_t first_output, int64_t tap) noexcept nogil:
-    # What a tap reads for the first output of the block that it reaches.
+    # The cell that a tap reads for the first output that it reaches, in a block that starts at `first_output`. It may
+    # lie outside the source.
     cdef const Axis* conv = &pack.axis[axis].conv
     if pack.backward:
         return ceil_div(first_output + conv.before - tap * conv.dilation, conv.stride)
@@ -93,12 +115,15 @@ cdef int64_t first_source(const Pack* pack, int axis, int64_t first_output, int6
 
 
 cdef inline int64_t segment_start(const Pack* pack, int axis, int64_t first_output, int64_t segment) noexcept nogil:
+    # The cell at a segment's first place. That is what its first tap reads, but backward the taps run the other way, so
+    # a segment that they all share starts with the last.
     if pack.backward and pack.axis[axis].segments == 1:
         segment = pack.axis[axis].conv.kernel - 1
     return first_source(pack, axis, first_output, segment)
 
 
 cdef int64_t tap_offset(const Pack* pack, int axis, int64_t first_output, int64_t tap) noexcept nogil:
+    # Bytes along one axis from the start of the pack to the cell that first_source gives.
     cdef const PackAxis* along = &pack.axis[axis]
     cdef int64_t segment = tap % along.segments if along.segments > 1 else 0
     cdef int64_t start = segment_start(pack, axis, first_output, segment)
@@ -107,7 +132,7 @@ cdef int64_t tap_offset(const Pack* pack, int axis, int64_t first_output, int64_
 
 
 cdef inline void find_span(const Pack* pack, int axis, const Box* box, int64_t* low, int64_t* high) noexcept nogil:
-    # The source's range under the whole pack, before clipping.
+    # Sets [low, high) to the cells that the pack spans along an axis, which may reach outside the source.
     cdef const PackAxis* along = &pack.axis[axis]
     cdef int64_t first = segment_start(pack, axis, box.start[DEPTH + axis], 0)
     cdef int64_t last = segment_start(pack, axis, box.start[DEPTH + axis], along.segments - 1)
@@ -115,25 +140,26 @@ cdef inline void find_span(const Pack* pack, int axis, const Box* box, int64_t* 
     high[0] = max(first, last) + (pack_length(pack, axis, box.count[DEPTH + axis]) - 1) * along.spacing + 1
 
 
-cdef inline void space_out(Source* source, Box* read, int axis, int64_t spacing) noexcept nogil:
-    # Makes a box of every spacing-th cell into a plain box of a sparser source.
+cdef inline void subsample(Source* source, Box* read, int axis, int64_t spacing) noexcept nogil:
+    # Changes `source` to have only every spacing-th cell from the start of `read`, and `read` to count in those.
     if spacing > 1:
         source.array.data += read.start[axis] * source.array.step[axis]
         source.array.step[axis] *= spacing if read.count[axis] > 1 else 1
         read.start[axis] = 0
 
 
-cdef bint follows(const Box* box, const Box* last, int along) noexcept nogil:
+cdef bint directly_follows(const Box* box, const Box* previous, int along) noexcept nogil:
+    # Whether `box` starts where `previous` ends along this axis, and where `previous` starts along all the others.
     cdef int axis
     for axis in range(AXES):
-        if box.start[axis] != last.start[axis] + (last.count[axis] if axis == along else 0):
+        if box.start[axis] != previous.start[axis] + (previous.count[axis] if axis == along else 0):
             return False
     return True
 
 
-cdef void prefetch_pack(PrefetchQueue* ahead, const Pack* pack, const Source* source, const Box* box,
-                        const Box* last) noexcept nogil:
-    # Queues what fill_pack will read, unless its segments lie far apart, less what it shares with `last`.
+cdef void prefetch_pack(PrefetchQueue* queue, const Pack* pack, const Source* source, const Box* box,
+                        const Box* previous) noexcept nogil:
+    # Queues what fill_pack will read for `box`, less what the `previous` block has brought into the cache.
     cdef Box read = box[0]
     cdef Source spaced = source[0]
     cdef const PackAxis* along
@@ -145,42 +171,43 @@ cdef void prefetch_pack(PrefetchQueue* ahead, const Pack* pack, const Source* so
         if along.segments == 1 and along.spacing > 1:
             if source.border or not clip_segment(pack, axis, box, 0, &read, offset):
                 return
-            space_out(&spaced, &read, DEPTH + axis, along.spacing)
+            subsample(&spaced, &read, DEPTH + axis, along.spacing)
             continue
         find_span(pack, axis, box, &low, &high)
         if high - low > 2 * along.segments * pack_length(pack, axis, box.count[DEPTH + axis]):
-            return
-        if follows(box, last, DEPTH + axis):
-            find_span(pack, axis, last, &unused, &low)
+            return  # the segments lie so far apart that over half of the span would not be read
+        if directly_follows(box, previous, DEPTH + axis):
+            find_span(pack, axis, previous, &unused, &low)
         low, high = max(low, 0), min(high, along.sources)
         read.start[DEPTH + axis], read.count[DEPTH + axis] = low, high - low
-    prefetch_source(ahead, &spaced, &read)
+    prefetch_source(queue, &spaced, &read)
 
 
-cdef void clear_unfilled(const Pack* pack, const Box* box, char* buffer, PackState* filled) noexcept nogil:
-    # Blocks that meet the border alike fill the same cells, so the zeros are written once for a run of them.
-    cdef int64_t cells[12]
+cdef void clear_unfilled(const Pack* pack, const Box* box, char* buffer, PackState* state) noexcept nogil:
+    # Makes sure that the places which fill_pack will not write hold zeros. Blocks that meet the border alike fill the
+    # same places, so the zeros are written once for a run of them.
+    cdef Outline outline
     cdef int64_t low, high
-    cdef bint outside = False
+    cdef bint has_padding = False
     cdef int axis
-    cells[9], cells[10], cells[11] = box.count[BATCH], box.count[GROUP], box.count[CHANNEL]
+    outline.count = box.count
     for axis in range(3):
         find_span(pack, axis, box, &low, &high)
-        cells[3 * axis], cells[3 * axis + 1] = min(low, 0), max(high - pack.axis[axis].sources, 0)
-        cells[3 * axis + 2] = box.count[DEPTH + axis]
-        outside |= cells[3 * axis] != 0 or cells[3 * axis + 1] != 0
-        if pack.backward and pack.axis[axis].segments > 1 and outside:
-            filled.known = False  # these segments shift against each other from block to block
-    if filled.known and memcmp(cells, filled.cells, sizeof(cells)) == 0:
+        outline.before[axis], outline.after[axis] = max(-low, 0), max(high - pack.axis[axis].sources, 0)
+        has_padding |= outline.before[axis] != 0 or outline.after[axis] != 0
+        if pack.backward and pack.axis[axis].segments > 1 and has_padding:
+            state.known = False  # these segments shift against each other from block to block
+    if state.known and memcmp(&outline, &state.outline, sizeof(Outline)) == 0:
         return
-    if outside or (pack.padded_lanes and not filled.known):
-        memset(buffer, 0, pack.size + 64)
-    filled.known, filled.cells = True, cells
+    if has_padding or (pack.padded_lanes and not state.known):
+        memset(buffer, 0, pack.size + CACHE_LINE)  # with add_buffer's spare line, which a last vector may read
+    state.known, state.outline = True, outline
 
 
 cdef inline bint clip_segment(const Pack* pack, int axis, const Box* box, int64_t segment, Box* read,
                               int64_t* offset) noexcept nogil:
-    # Sets the segment's part inside the source, and that part's offset in the pack.
+    # Sets `read` along this axis to the segment's cells that lie inside the source, and offset[axis] to the first one's
+    # place in the pack, in bytes. Returns whether there are any.
     cdef const PackAxis* along = &pack.axis[axis]
     cdef int64_t start = segment_start(pack, axis, box.start[DEPTH + axis], segment)
     cdef int64_t length = pack_length(pack, axis, box.count[DEPTH + axis])
@@ -192,26 +219,28 @@ cdef inline bint clip_segment(const Pack* pack, int axis, const Box* box, int64_
 
 
 cdef void fill_pack(const Simd* simd, const Pack* pack, const Source* source, const Box* box, char* buffer,
-                    PackState* filled) noexcept nogil:
-    # `box` has the source's channels and the outputs' pixels.
+                    PackState* state) noexcept nogil:
+    # Copies into `buffer` what a block reads. `box` has the source's channels and the outputs' pixels. The buffer comes
+    # from add_buffer, and `state` must go with it from call to call.
+    require(buffer != NULL and state != NULL)
     cdef Box read = box[0]
     cdef Box spaced_read
     cdef Source spaced
     cdef Strided packed
     cdef int64_t offset[3]
     cdef int64_t[3] spacing = [pack.axis[0].spacing, pack.axis[1].spacing, pack.axis[2].spacing]
-    cdef int64_t deep, down, across
+    cdef int64_t depth_segment, height_segment, width_segment
     cdef int axis
     if not pack.is_cleared:
-        clear_unfilled(pack, box, buffer, filled)
-    for deep in range(pack.axis[0].segments):
-        if not clip_segment(pack, 0, box, deep, &read, offset):
+        clear_unfilled(pack, box, buffer, state)
+    for depth_segment in range(pack.axis[0].segments):
+        if not clip_segment(pack, 0, box, depth_segment, &read, offset):
             continue
-        for down in range(pack.axis[1].segments):
-            if not clip_segment(pack, 1, box, down, &read, offset):
+        for height_segment in range(pack.axis[1].segments):
+            if not clip_segment(pack, 1, box, height_segment, &read, offset):
                 continue
-            for across in range(pack.axis[2].segments):
-                if not clip_segment(pack, 2, box, across, &read, offset):
+            for width_segment in range(pack.axis[2].segments):
+                if not clip_segment(pack, 2, box, width_segment, &read, offset):
                     continue
                 packed = array_in(&pack.layout, buffer + offset[0] + offset[1] + offset[2])
                 if source.border:
@@ -219,12 +248,13 @@ cdef void fill_pack(const Simd* simd, const Pack* pack, const Source* source, co
                     continue
                 spaced, spaced_read = source[0], read
                 for axis in range(3):
-                    space_out(&spaced, &spaced_read, DEPTH + axis, spacing[axis])
-                fetch(simd, &spaced, &spaced_read, &packed, filled.stages)
+                    subsample(&spaced, &spaced_read, DEPTH + axis, spacing[axis])
+                fetch(simd, &spaced, &spaced_read, &packed, state.stages)
 
 
 cdef bint find_phase(const Pack* pack, const Box* box, int64_t index, Phase* phase) noexcept nogil:
-    # Returns whether the phase has any output in the block.
+    # Fills in the block's phase of this index, below phase_count. Returns whether it has any output in the block.
+    require(index >= 0)
     cdef const PackAxis* along
     cdef int64_t tap, first
     cdef int axis

@@ -1,3 +1,5 @@
+# Strided arrays of six axes, boxes within them, and access to single values. A "real" is a value of the type that a
+# Simd keeps its sums in: float64 for float64 data, and float32 for the rest.
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport FLOAT32, FLOAT64, OPAQUE, Image, Kind, Vector
@@ -16,27 +18,29 @@ cdef enum:
     WIDTH = 5
     AXES = 6
 
-# An image, a filter or a packed block of either, with its channels split by group. Steps are in bytes.
+# An image, a filter or a packed block of either, with its channels split by group. It has no shape: a Box or an array
+# of counts goes with it. The element at `index` is at data + the sum over the axes of index[axis] * step[axis].
 cdef struct Strided:
     char* data
     Kind kind
-    int64_t itemsize
-    int64_t step[AXES]
-    int64_t ahead  # from an element to the one that the next move will take in its place; 0 if not known
+    int64_t itemsize  # in bytes
+    int64_t step[AXES]  # in bytes
+    int64_t ahead  # for prefetching: bytes from an element to its counterpart in the next move; 0 if not known
 
+# The indices from `start` up to start + count along each axis.
 cdef struct Box:
     int64_t start[AXES]
     int64_t count[AXES]
 
-# The axis whose neighbours are adjacent in a packed block.
+# The layout of a packed block, from its outermost axis in.
 cdef enum Order:
     CHANNELS_ADJACENT  # [batch][depth][height][width][group][channel]
     GROUPS_ADJACENT  # [batch][depth][height][width][channel][group]
     PLANAR  # [group][channel][batch][depth][height][width]
 
 cdef enum Direction:
-    PACK
-    UNPACK
+    PACK  # from the tensor to the packed block
+    UNPACK  # the reverse
 
 cdef Strided image_array(const Image* image, int64_t groups) noexcept nogil
 cdef Strided filter_array(const Image* image, int64_t groups) noexcept nogil
@@ -52,6 +56,7 @@ cdef void write_scalar(char* place, Kind kind, double value) noexcept nogil
 
 
 cdef inline int64_t itemsize_of(Kind kind) noexcept nogil:
+    # In bytes, for a float kind.
     return 8 if kind == FLOAT64 else 4 if kind == FLOAT32 else 2
 
 
@@ -100,12 +105,14 @@ cdef inline int64_t offset_of(const Strided* array, const int64_t* index) noexce
 
 
 cdef inline Strided array_at(const Strided* array, const int64_t* index) noexcept nogil:
+    # The same array, with its origin moved to `index`.
     cdef Strided moved = array[0]
     moved.data += offset_of(array, index)
     return moved
 
 
 cdef inline Strided array_in(const Strided* layout, char* data) noexcept nogil:
+    # An array with the steps and type of `layout`, over other memory.
     cdef Strided placed = layout[0]
     placed.data = data
     return placed
@@ -120,5 +127,6 @@ cdef inline int64_t volume_of(const int64_t* count) noexcept nogil:
 
 
 cdef inline Kind kind_to_copy(int64_t itemsize) noexcept nogil:
-    # Loading and storing leave a float's bits alone, so its vector moves serve any type of its size.
+    # The kind under which to move elements of any type unchanged. Loading and storing leave a float's bits alone, so
+    # its kernels, which can transpose, serve any type of its size.
     return FLOAT64 if itemsize == 8 else FLOAT32 if itemsize == 4 else OPAQUE

@@ -4,12 +4,19 @@ from libc.stdint cimport uint16_t
 from libc.stdlib cimport llabs
 
 from convgrad._cpu.kernels.simd cimport WRITE, Move, MoveKernel
+from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, padded_pitch, round_up
 from convgrad._cpu.runtime.processor cimport simd_for
 from convgrad._cpu.tensor.loops cimport Loop, add_loop, advance, begin_loops, find_loop, merge_loops, take_loop
 
+# The operands of move_loops.
+cdef enum:
+    TENSOR = 0
+    PACKED = 1
+
 
 cdef Strided array_of(const Image* image) noexcept nogil:
+    # The image as one group. An Image has the same axes but for GROUP.
     cdef Strided array
     cdef int axis
     array.data, array.kind, array.itemsize = image.data, image.kind, itemsize_of(image.kind)
@@ -20,6 +27,7 @@ cdef Strided array_of(const Image* image) noexcept nogil:
 
 
 cdef Strided image_array(const Image* image, int64_t groups) noexcept nogil:
+    # An image's channels are divided among the groups.
     cdef Strided array = array_of(image)
     if groups > 1:
         array.step[GROUP] = image.shape[1] // groups * image.step[1]
@@ -27,6 +35,7 @@ cdef Strided image_array(const Image* image, int64_t groups) noexcept nogil:
 
 
 cdef Strided filter_array(const Image* image, int64_t groups) noexcept nogil:
+    # A filter's output channels are divided among the groups.
     cdef Strided array = array_of(image)
     if groups > 1:
         array.step[GROUP] = image.shape[0] // groups * image.step[0]
@@ -34,6 +43,7 @@ cdef Strided filter_array(const Image* image, int64_t groups) noexcept nogil:
 
 
 cdef Strided real_array(const Simd* simd, char* data) noexcept nogil:
+    # An array of reals whose steps are all 0, until lay_out sets them.
     cdef Strided array
     cdef int axis
     array.data, array.kind, array.itemsize, array.ahead = data, real_kind(simd), simd.real_bytes, 0
@@ -43,8 +53,10 @@ cdef Strided real_array(const Simd* simd, char* data) noexcept nogil:
 
 
 cdef int64_t lay_out(Strided* array, Order order, const int64_t* count, int64_t lanes) noexcept nogil:
-    # Sets the steps of a packed block and returns its size. Adjacent channels or groups, or a plane,
-    # are padded to a multiple of `lanes`.
+    # Sets the steps of a packed block that has `count` elements along each axis, and returns its size in bytes. With
+    # `lanes` above 1 it leaves room for whole vectors: adjacent channels or groups are padded to a multiple of `lanes`,
+    # and a plane to an odd number of cache lines.
+    require(lanes > 0 and array.itemsize > 0)
     cdef int64_t size = array.itemsize
     cdef int inner = GROUP if order == GROUPS_ADJACENT else CHANNEL
     cdef int outer = GROUP + CHANNEL - inner
@@ -53,8 +65,9 @@ cdef int64_t lay_out(Strided* array, Order order, const int64_t* count, int64_t 
         array.step[inner] = size
         array.step[outer] = size * round_up(count[inner], lanes)
         size = array.step[outer] * count[outer]
+        # Long pixels of an even number of lines get one more, or the same channel of many would crowd a few cache sets.
         if size % (2 * CACHE_LINE) == 0 and size > 4 * CACHE_LINE:
-            size += CACHE_LINE  # so that the same channel of many pixels does not crowd a few cache sets
+            size += CACHE_LINE
     for axis in range(WIDTH, CHANNEL, -1):
         array.step[axis] = size
         size *= count[axis]
@@ -77,9 +90,16 @@ cdef bint is_planar(const Strided* array) noexcept nogil:
     return False
 
 
+cdef inline Move move_of_halfword(float* value, char* place) noexcept nogil:
+    # The SIMD kernels have the only conversions of 16-bit floats, so a single one goes through them too.
+    return Move(packed=<char*>value, pitch=0, tensor=place, row_step=0, column_step=sizeof(uint16_t), rows=1, columns=1,
+                itemsize=sizeof(uint16_t), mode=WRITE, ahead=0)
+
+
 cdef double read_scalar(char* place, Kind kind) noexcept nogil:
+    require(kind != OPAQUE)
     cdef float value
-    cdef Move one = Move(<char*>&value, 0, place, 0, sizeof(uint16_t), 1, 1, sizeof(uint16_t), WRITE, 0)
+    cdef Move one = move_of_halfword(&value, place)
     if kind == FLOAT64:
         return (<double*>place)[0]
     if kind == FLOAT32:
@@ -89,8 +109,9 @@ cdef double read_scalar(char* place, Kind kind) noexcept nogil:
 
 
 cdef void write_scalar(char* place, Kind kind, double value) noexcept nogil:
+    require(kind != OPAQUE)
     cdef float narrowed = <float>value
-    cdef Move one = Move(<char*>&narrowed, 0, place, 0, sizeof(uint16_t), 1, 1, sizeof(uint16_t), WRITE, 0)
+    cdef Move one = move_of_halfword(&narrowed, place)
     if kind == FLOAT64:
         (<double*>place)[0] = value
     elif kind == FLOAT32:
@@ -101,42 +122,45 @@ cdef void write_scalar(char* place, Kind kind, double value) noexcept nogil:
 
 cdef void move_loops(const Simd* simd, Loops* loops, const Strided* tensor, const Strided* packed, Direction direction,
                      Mode mode) noexcept nogil:
-    # The loops' operands are the tensor, then the packed block. A leaf takes the block's adjacent axis
-    # and the tensor's nearest other one, and transposes if that is the tensor's adjacent axis.
+    # Copies between a tensor and a packed block, over loops whose operands are those two, and uses the loops up.
+    # One call of a SIMD kernel takes a matrix. Its columns are the block's adjacent axis, and its rows are the
+    # innermost of the tensor's other axes. The kernel transposes if that is the tensor's adjacent axis.
     cdef MoveKernel kernel
     if tensor.kind == OPAQUE:
         kernel = simd.load_opaque if direction == PACK else simd.store_opaque
     else:
         kernel = simd.load[<int>tensor.kind] if direction == PACK else simd.store[<int>tensor.kind]
     if not kernel:
-        # Only alpha, which takes no part in promotion, can be of a type with other sums than the data's.
+        # The tensor's sum type is not the block's. Only PReLU's alpha, which takes no part in promotion, comes here.
+        require(direction == PACK and mode == WRITE)
         while True:
-            write_scalar(packed.data + loops.offset[1], packed.kind,
-                         read_scalar(tensor.data + loops.offset[0], tensor.kind))
+            write_scalar(packed.data + loops.offset[PACKED], packed.kind,
+                         read_scalar(tensor.data + loops.offset[TENSOR], tensor.kind))
             if not advance(loops):
                 return
     merge_loops(loops)
-    cdef Loop columns = take_loop(loops, find_loop(loops, 1, packed.itemsize))
+    cdef Loop columns = take_loop(loops, find_loop(loops, PACKED, packed.itemsize))
     cdef Loop rows = take_loop(loops, 0)
-    cdef Loop layers = take_loop(loops, 0)
+    cdef Loop layers = take_loop(loops, 0)  # a call of the kernel for each
     cdef int64_t _
     cdef Move args
-    args.pitch, args.row_step, args.rows = rows.step[1], rows.step[0], rows.count
-    args.column_step, args.columns = columns.step[0] if columns.count > 1 else tensor.itemsize, columns.count
+    args.pitch, args.row_step, args.rows = rows.step[PACKED], rows.step[TENSOR], rows.count
+    args.column_step, args.columns = columns.step[TENSOR] if columns.count > 1 else tensor.itemsize, columns.count
     args.itemsize, args.mode, args.ahead = tensor.itemsize, mode, tensor.ahead
     while True:
-        args.tensor, args.packed = tensor.data + loops.offset[0], packed.data + loops.offset[1]
+        args.tensor, args.packed = tensor.data + loops.offset[TENSOR], packed.data + loops.offset[PACKED]
         for _ in range(layers.count):
             kernel(&args)
-            args.tensor += layers.step[0]
-            args.packed += layers.step[1]
+            args.tensor += layers.step[TENSOR]
+            args.packed += layers.step[PACKED]
         if not advance(loops):
             return
 
 
 cdef void move(const Simd* simd, const Strided* tensor, const Strided* packed, const int64_t* count,
                Direction direction, Mode mode) noexcept nogil:
-    # Both arrays point at the first element to move.
+    # Copies a box of `count` elements along each axis, which may be empty. Both arrays point at its first element.
+    # `mode` applies to the destination.
     cdef Loops loops
     cdef int axis
     begin_loops(&loops)
