@@ -1,5 +1,10 @@
-"""scipy.ndimage's correlation: float64 sums of the weights that count, in their order, over an array of any type."""
+"""scipy.ndimage's correlation, over an array of any type and rank; arguments.pxd has the formula.
 
+Each task converts a tile to float64, sums it, and converts the sums to the result's type. As in SciPy, the terms are
+added in the weights' C order, and a weight of 0 is skipped. long_filters.pyx may take over the sums of a long filter.
+"""
+
+from libc.float cimport DBL_EPSILON
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
@@ -8,12 +13,17 @@ from convgrad._core.problem cimport FLOAT64, MAX_RANK
 from convgrad._cpu.kernels.simd cimport (
     NUMBER_BOOL, NUMBER_UINT16, NUMBER_UINT32, NUMBER_UINT64, NUMBER_UINT8, WRITE, TapSums,
 )
-from convgrad._cpu.ops.correlate.arguments cimport Correlation, counted_weight, is_integer, row_axis
-from convgrad._cpu.ops.correlate.long_filters cimport (
-    filter_by_fourier, fourier_slack, long_filter_bytes, plan_long_filter,
+from convgrad._cpu.ops.correlate.arguments cimport (
+    MIN_CELLS_PER_WEIGHT, Correlation, counted_weight, is_integer, padded_cells, row_axis,
 )
-from convgrad._cpu.ops.correlate.tiles cimport cut_tiles, find_corner, gather, interleave_colours, order_axes, scatter
-from convgrad._cpu.runtime.integers cimport add_buffer, ceil_div, round_up
+from convgrad._cpu.ops.correlate.long_filters cimport (
+    filter_by_fourier, fourier_snap_tolerance, long_filter_bytes, plan_long_filter,
+)
+from convgrad._cpu.ops.correlate.tiles cimport (
+    divide_tiles, find_corner, gather, interleave_colours, order_axes, scatter,
+)
+from convgrad._cpu.runtime.checks cimport require
+from convgrad._cpu.runtime.integers cimport add_buffer, ceil_div
 from convgrad._cpu.runtime.processor cimport cache_size, simd_for
 from convgrad._cpu.runtime.team cimport (
     Team, close_team, form_team, keep_going, open_team, reserve, run_tasks, threads_for, useful_threads,
@@ -21,10 +31,11 @@ from convgrad._cpu.runtime.team cimport (
 from convgrad._cpu.tensor.strided cimport vector_bytes
 
 cdef enum:
-    BATCH_VECTORS = 256  # of sums, which stay in L1 until they have been rounded
-    POLLED_TAPS = 1024  # beyond which a whole tile would keep Ctrl-C waiting
-    CONVERSION_TAPS = 8  # that take as long as converting a vector there and back
-    L2_BYTES_PER_CELL = 32  # a cell of the tile, its sum, and as much again for the arrays
+    BATCH_VECTORS = 256  # of sums that are made at a time, so that they stay in L1 until they have been snapped
+    POLLED_TAPS = 1024  # with more, a whole tile would keep Ctrl-C waiting, so each batch polls
+    CONVERSION_TAPS = 8  # converting a vector to float64 and back takes about as long as this many taps
+    L2_BYTES_PER_CELL = 32  # a cell of the tile, its sum, and as much again for the source and the result
+    MIN_TILES_PER_THREAD = 4  # so that the threads finish close together
 
 
 cdef int64_t weight_count(const CorrelateProblem* problem) noexcept nogil:
@@ -36,12 +47,14 @@ cdef int64_t weight_count(const CorrelateProblem* problem) noexcept nogil:
 
 
 cdef void survey_weights(Correlation* args) noexcept nogil:
+    # Sets `taps`, `weight_sum` and `is_signed`.
     cdef const CorrelateProblem* problem = args.problem
     cdef double weight
     cdef int64_t index
     args.taps, args.weight_sum = 0, 0
-    args.is_signed = (problem.mode == CONVGRAD_PAD_ZEROS and problem.cval < 0) or problem.source.format.type not in (
+    cdef bint is_unsigned_type = problem.source.format.type in (
         NUMBER_BOOL, NUMBER_UINT8, NUMBER_UINT16, NUMBER_UINT32, NUMBER_UINT64)
+    args.is_signed = not is_unsigned_type or (problem.mode == CONVGRAD_PAD_ZEROS and problem.cval < 0)
     for index in range(weight_count(problem)):
         weight = counted_weight(problem.weights[index])
         args.taps, args.weight_sum = args.taps + (weight != 0), args.weight_sum + abs(weight)
@@ -49,6 +62,8 @@ cdef void survey_weights(Correlation* args) noexcept nogil:
 
 
 cdef void list_taps(const Correlation* args, char* kept) noexcept nogil:
+    # Fills the tables of the weights that count, and of their byte offsets in a tile. `tap` is the index of the current
+    # weight along each axis, and advances like an odometer.
     cdef const CorrelateProblem* problem = args.problem
     cdef int64_t* offsets = <int64_t*>(kept + args.offsets_at)
     cdef double* weights = <double*>(kept + args.weights_at)
@@ -60,7 +75,7 @@ cdef void list_taps(const Correlation* args, char* kept) noexcept nogil:
     memset(tap, 0, sizeof(tap))
     for index in range(weight_count(problem)):
         weight = counted_weight(problem.weights[index])
-        if args.is_long:
+        if args.uses_fourier:
             (<double*>(kept + args.filter_at))[index] = weight
         if weight:
             offsets[listed], weights[listed], listed = offset, weight, listed + 1
@@ -72,7 +87,8 @@ cdef void list_taps(const Correlation* args, char* kept) noexcept nogil:
 
 
 cdef int64_t* list_places(const Correlation* args, int level, int64_t first, int64_t* places) noexcept nogil:
-    # Where each vector of sums reads its first tap. Returns the end of what it has listed.
+    # Lists, for each vector of sums, the byte offset in the tile of what its first tap reads. It covers the axes from
+    # `level` inward, which start at the offset `first`, and returns the end of what it has listed.
     cdef int axis = args.order[level]
     cdef int64_t vectors = ceil_div(args.extent[axis], args.simd.lanes) * args.colours
     cdef int64_t index
@@ -85,20 +101,23 @@ cdef int64_t* list_places(const Correlation* args, int level, int64_t first, int
     return places
 
 
-cdef inline double whole_share(const Correlation* args) noexcept nogil:
-    # An integer's sum is taken for a whole number within this share of its products' magnitudes: the rounding of the
-    # weights, and then of each product and addition. Exact weights, such as whole ones, need none.
+cdef inline double snap_tolerance(const Correlation* args) noexcept nogil:
+    # Converting to an integer truncates, so a sum that rounding has left just short of a whole number would lose 1.
+    # A sum is snapped to a whole number within this share of its products' magnitudes: the error of the weights, and of
+    # a rounding for each tap. Exact weights, such as whole ones, need no snapping, and get 0.
     if not (is_integer(&args.problem.result) and args.problem.weight_error):
         return 0
-    return args.problem.weight_error + args.taps * 2.0 ** -53
+    return args.problem.weight_error + args.taps * (DBL_EPSILON / 2)
 
 
-cdef void sum_plainly(const Correlation* args, Team* team, char* local, int thread) noexcept nogil:
-    cdef double share = whole_share(args)
+cdef void sum_directly(const Correlation* args, Team* team, char* local, int thread) noexcept nogil:
+    # Makes the sums of the tile in `local`. Where no product is negative, a sum is its own products' magnitude.
+    cdef double tolerance = snap_tolerance(args)
     cdef char* magnitudes = local + args.magnitudes_at
-    cdef TapSums sums = TapSums(NULL, local, NULL, 0, team.kept + args.weights_at,
-                                <int64_t*>(team.kept + args.offsets_at), args.taps, WRITE, False)
-    cdef TapSums sizes
+    cdef TapSums sums = TapSums(sums=NULL, cells=local, places=NULL, vectors=0, weights=team.kept + args.weights_at,
+                                offsets=<int64_t*>(team.kept + args.offsets_at), taps=args.taps, mode=WRITE,
+                                takes_magnitudes=False)
+    cdef TapSums magnitude_sums
     cdef int64_t batch
     for batch in range(ceil_div(args.vectors, BATCH_VECTORS)):
         if args.taps > POLLED_TAPS and not keep_going(team, thread):
@@ -107,13 +126,13 @@ cdef void sum_plainly(const Correlation* args, Team* team, char* local, int thre
         sums.places = <int64_t*>(team.kept + args.places_at) + batch * BATCH_VECTORS
         sums.vectors = min(args.vectors - batch * BATCH_VECTORS, <int64_t>BATCH_VECTORS)
         args.simd.sum_taps(&sums)
-        if share and args.is_signed:
-            sizes = sums
-            sizes.sums, sizes.takes_magnitudes = magnitudes, True
-            args.simd.sum_taps(&sizes)
-        if share:
+        if tolerance and args.is_signed:
+            magnitude_sums = sums
+            magnitude_sums.sums, magnitude_sums.takes_magnitudes = magnitudes, True
+            args.simd.sum_taps(&magnitude_sums)
+        if tolerance:
             args.simd.snap_to_whole(sums.sums, magnitudes if args.is_signed else sums.sums,
-                                      sums.vectors * args.simd.lanes, share, 0)
+                                    sums.vectors * args.simd.lanes, tolerance, 0)
 
 
 cdef void correlate_tile(const void* plan, Team* team, int64_t tile, char* local, int thread) noexcept nogil:
@@ -122,20 +141,20 @@ cdef void correlate_tile(const void* plan, Team* team, int64_t tile, char* local
     cdef int64_t corner[MAX_RANK]
     find_corner(args, tile, corner)
     gather(args, corner, 0, args.problem.source.data, local)
-    memset(local + args.cells * sizeof(double), 0, (round_up(args.cells, 64) - args.cells) * sizeof(double))
-    # The convolution does not skip a NaN or Inf under a weight of 0.
-    if args.is_long and (args.taps == weight_count(args.problem) or args.simd.all_finite(local, args.cells)):
+    memset(local + args.cells * sizeof(double), 0, (padded_cells(args) - args.cells) * sizeof(double))
+    # The Fourier method would not skip a NaN or Inf under a weight of 0.
+    if args.uses_fourier and (args.taps == weight_count(args.problem) or args.simd.all_finite(local, args.cells)):
         filter_by_fourier(args, team, local, thread)
         if is_integer(&args.problem.result):
-            args.simd.snap_to_whole(sums, sums, args.vectors * args.simd.lanes, whole_share(args),
-                                      fourier_slack(args, local, whole_share(args)))
+            args.simd.snap_to_whole(sums, sums, args.vectors * args.simd.lanes, snap_tolerance(args),
+                                    fourier_snap_tolerance(args, local, snap_tolerance(args)))
     else:
-        sum_plainly(args, team, local, thread)
+        sum_directly(args, team, local, thread)
     scatter(args, corner, 0, args.problem.result.data, sums)
 
 
 cdef double plan_correlation(Correlation* args, Team* team) noexcept nogil:
-    # Returns an estimate of the cycles.
+    # Chooses the method and the tiles, and reserves their scratch. Returns an estimate of the direct sum's cycles.
     cdef const CorrelateProblem* problem = args.problem
     cdef double cycles = <double>(args.taps + CONVERSION_TAPS) / args.simd.lanes
     cdef int64_t local_bytes = 0
@@ -143,27 +162,29 @@ cdef double plan_correlation(Correlation* args, Team* team) noexcept nogil:
     for axis in range(problem.rank):
         cycles *= problem.shape[axis]
     order_axes(args)
-    args.is_long = plan_long_filter(args, team)
+    args.uses_fourier = plan_long_filter(args, team)
     cdef int64_t threads = useful_threads(team, cycles)
-    if not args.is_long:
+    if not args.uses_fourier:
         args.extent = problem.shape
         interleave_colours(args)
-        cut_tiles(args, max(cache_size(2) // L2_BYTES_PER_CELL, 4 * weight_count(problem)),
-                  4 * threads if threads > 1 else 1)
+        divide_tiles(args, max(cache_size(2) // L2_BYTES_PER_CELL, MIN_CELLS_PER_WEIGHT * weight_count(problem)),
+                     MIN_TILES_PER_THREAD * threads if threads > 1 else 1)
+
     args.places_at = add_buffer(&team.kept_bytes, args.vectors * sizeof(int64_t))
     args.offsets_at = add_buffer(&team.kept_bytes, args.taps * sizeof(int64_t))
     args.weights_at = add_buffer(&team.kept_bytes, args.taps * sizeof(double))
-    args.filter_at = add_buffer(&team.kept_bytes, args.is_long * weight_count(problem) * sizeof(double))
-    add_buffer(&local_bytes, round_up(args.cells, 64) * sizeof(double))
+    args.filter_at = add_buffer(&team.kept_bytes, args.uses_fourier * weight_count(problem) * sizeof(double))
+    add_buffer(&local_bytes, padded_cells(args) * sizeof(double))
     args.sums_at = add_buffer(&local_bytes, args.vectors * vector_bytes(args.simd))
     args.magnitudes_at = add_buffer(&local_bytes, BATCH_VECTORS * vector_bytes(args.simd))
-    args.fourier_at = add_buffer(&local_bytes, long_filter_bytes(args) if args.is_long else 0)
+    args.fourier_at = add_buffer(&local_bytes, long_filter_bytes(args) if args.uses_fourier else 0)
     team.filter_bytes = weight_count(problem) * sizeof(double)
     reserve(team, 0, local_bytes)
     return cycles
 
 
 cdef convgrad_status run_correlate(convgrad_context* context, const CorrelateProblem* problem) noexcept nogil:
+    require(1 <= problem.rank <= MAX_RANK)
     cdef Correlation args
     cdef Team team
     args.problem, args.simd = problem, simd_for(FLOAT64)
@@ -175,5 +196,5 @@ cdef convgrad_status run_correlate(convgrad_context* context, const CorrelatePro
     list_taps(&args, team.kept)
     list_places(&args, 0, 0, <int64_t*>(team.kept + args.places_at))
     run_tasks(&team, correlate_tile, &args, args.tiles, 1,
-               threads_for(&team, min(args.tiles, useful_threads(&team, cycles))), cycles / args.tiles)
+              threads_for(&team, min(args.tiles, useful_threads(&team, cycles))), cycles / args.tiles)
     return close_team(&team)

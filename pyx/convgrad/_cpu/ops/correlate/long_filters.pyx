@@ -1,9 +1,10 @@
-"""Gives the tiles of a long filter to the convolution's Fourier method, where the result's rounding hides its own.
+"""Gives the tiles of a long filter to the convolution's Fourier method, where the result's rounding hides its error.
 
-That runs in float64, and is held to a far smaller error than a float32 result can show. It sums plainly the entries
-for which it cannot promise that. float64 results and wide integers would show it, and are always summed plainly.
+That method runs in float64, and is held to a far smaller error than a float32 result can show. It sums directly the
+entries for which it cannot promise that. float64 results and wide integers would show the error, and never come here.
 """
 
+from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 from libc.string cimport memset
@@ -12,54 +13,64 @@ from convgrad._core.problem cimport FLOAT64, Axis, Geometry, Image
 from convgrad._cpu.conv.plan cimport ERROR_BOUNDED
 from convgrad._cpu.conv.schedule cimport Schedule, begin_job, plan_job, run_job, want_image
 from convgrad._cpu.kernels.simd cimport NUMBER_FLOAT32, NUMBER_UINT16
-from convgrad._cpu.ops.correlate.arguments cimport CorrelateProblem, is_integer, row_axis
-from convgrad._cpu.ops.correlate.tiles cimport cut_tiles
+from convgrad._cpu.ops.correlate.arguments cimport (
+    MIN_CELLS_PER_WEIGHT, CorrelateProblem, is_integer, padded_cells, row_axis,
+)
+from convgrad._cpu.ops.correlate.tiles cimport divide_tiles
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, round_up
 from convgrad._cpu.runtime.team cimport scratch_for, work_alone
 
-cdef double TOLERANCE = 2.0 ** -30  # of an entry's own value: a 64th of float32's rounding
-cdef double NOISE = 2e-14  # more than its error on any entry, as a share of the tile's peak times the weights' sum
+cdef double TOLERANCE = 2.0 ** -30  # the relative error that an entry may have: a 64th of float32's rounding
+# More than the method's error on any entry, as a share of the tile's largest magnitude times `weight_sum`.
+cdef double NOISE = 2e-14
 
 cdef enum:
-    MIN_TAPS = 200  # below which the plain sum is as fast
+    MIN_TAPS = 200  # below which the direct sum is as fast
     CELLS_PER_TAP = 128  # in a tile, so that the filter's own transform is a small part of the work
-    MIN_CELLS = 1 << 17
+    MIN_CELLS = 1 << 17  # the bounds on a tile's size that follows from that
     MAX_CELLS = 1 << 20
 
-# Stands at the start of the scratch that a thread has for this.
+    # For an integer result. Within these, the error is at most NOISE * 2 ** 36, or about 0.001, which is far below 1.
+    MAX_INTEGER_CELL = 1 << 16
+    MAX_INTEGER_WEIGHT_SUM = 1 << 20
+
+# Stands at `fourier_at` in a thread's scratch, and is followed by the scratch of `alone`.
 cdef struct Convolution:
     Schedule schedule
-    Team alone
+    Team alone  # the team of one that runs it
 
 
-cdef bint hides_errors(const Correlation* args) noexcept nogil:
+cdef bint result_hides_error(const Correlation* args) noexcept nogil:
     cdef const CorrelateProblem* problem = args.problem
     if not is_integer(&problem.result):
         return problem.result.format.type == NUMBER_FLOAT32
-    # Signed products would need the sum of their magnitudes, unless the weights are as exact as the transforms.
-    return (problem.source.format.type <= NUMBER_UINT16 and abs(problem.cval) <= 1 << 16
-            and args.weight_sum <= 1 << 20 and not (args.is_signed and problem.weight_error > 2.0 ** -52))
+    cdef bint has_small_cells = problem.source.format.type <= NUMBER_UINT16 and abs(problem.cval) <= MAX_INTEGER_CELL
+    # To snap a sum of signed products takes the sum of their magnitudes, unless the weights are as exact as the FFT.
+    cdef bint needs_magnitudes = args.is_signed and problem.weight_error > DBL_EPSILON
+    return has_small_cells and args.weight_sum <= MAX_INTEGER_WEIGHT_SUM and not needs_magnitudes
 
 
-cdef int find_axes(const Correlation* args, int* axes) noexcept nogil:
-    # Finds the convolution's batch, depth, height and width; -1 for none. Returns False if there are too many.
+cdef bint find_axes(const Correlation* args, int* axes) noexcept nogil:
+    # Sets axes[0..3] to the array's axes that become the convolution's batch, depth, height and width, or to -1 for
+    # none. The batch is an axis that is not filtered. Returns False if the filtered axes are too many.
     cdef const CorrelateProblem* problem = args.problem
-    cdef int free = 2
+    cdef int next_spatial = 2  # the height, then the depth, and then none is left
     cdef int level, axis
     axes[0] = axes[1] = axes[2] = -1
     axes[3] = row_axis(args)
     for level in range(problem.rank - 2, -1, -1):
         axis = args.order[level]
-        if problem.kernel[axis] > 1 and not free:
+        if problem.kernel[axis] > 1 and not next_spatial:
             return False
         if problem.kernel[axis] > 1:
-            axes[free], free = axis, free - 1
+            axes[next_spatial], next_spatial = axis, next_spatial - 1
         elif axes[0] < 0 and problem.shape[axis] > 1:
             axes[0] = axis
     return True
 
 
 cdef Image image_of(const int* axes, char* data, const int64_t* lengths, const int64_t* steps) noexcept nogil:
+    # Views an array as an Image of one channel. An Image has the axes of find_axes, with the channel in place 1.
     cdef Image image
     cdef int place, axis
     image.present, image.data, image.kind = True, data, FLOAT64
@@ -71,7 +82,7 @@ cdef Image image_of(const int* axes, char* data, const int64_t* lengths, const i
 
 
 cdef void plan_tile(const Correlation* args, Schedule* schedule, Team* team, char* kept, char* local) noexcept nogil:
-    # A convolution without padding, from the tile to its sums.
+    # Plans a convolution without padding, from the tile at `local` to its sums.
     cdef const CorrelateProblem* problem = args.problem
     cdef Geometry geometry
     cdef int axes[4]
@@ -83,7 +94,8 @@ cdef void plan_tile(const Correlation* args, Schedule* schedule, Team* team, cha
     memset(&geometry, 0, sizeof(geometry))
     geometry.batch, geometry.groups, geometry.in_channels, geometry.out_channels = y.shape[0], 1, 1, 1
     for place in range(2, 5):
-        geometry.axis[place - 2] = Axis(y.shape[place] + w.shape[place] - 1, y.shape[place], w.shape[place], 1, 1, 0)
+        geometry.axis[place - 2] = Axis(input=y.shape[place] + w.shape[place] - 1, output=y.shape[place],
+                                        kernel=w.shape[place], stride=1, dilation=1, before=0)
         w.step[place] = sizeof(double) if w.shape[place] > 1 else 0
         for later in range(axes[place - 1] + 1, problem.rank):  # the weights are in C order
             w.step[place] *= problem.kernel[later]
@@ -94,40 +106,44 @@ cdef void plan_tile(const Correlation* args, Schedule* schedule, Team* team, cha
 
 
 cdef bint plan_long_filter(Correlation* args, const Team* team) noexcept nogil:
-    # Cuts the tiles, with no regard to the threads, if the Fourier method is to have them.
+    # Returns whether the Fourier method is to have the tiles. If so it has sized them, with no regard to the threads,
+    # since the bits depend on their size.
     cdef const CorrelateProblem* problem = args.problem
     cdef double window = 1
     cdef Schedule schedule
     cdef int axes[4]
     cdef int axis
-    if args.taps < MIN_TAPS or not (hides_errors(args) and find_axes(args, axes)):
+    if args.taps < MIN_TAPS or not (result_hides_error(args) and find_axes(args, axes)):
         return False
     for axis in range(problem.rank):
         window *= problem.kernel[axis]
         args.extent[axis] = problem.shape[axis] if axis in (axes[0], axes[1], axes[2], axes[3]) else 1
-    cut_tiles(args, max(min(CELLS_PER_TAP * window, MAX_CELLS), MIN_CELLS, 4 * window), 1)
-    args.planned, args.sums_at, args.filter_at = team[0], 0, 0
-    args.planned.size = 1
-    plan_tile(args, &schedule, &args.planned, <char*>args, <char*>args)  # a plan reads no operand
-    return schedule.image.algorithm.accuracy == ERROR_BOUNDED and schedule.image.cycles < <double>args.vectors * args.taps
+    divide_tiles(args, max(min(CELLS_PER_TAP * window, MAX_CELLS), MIN_CELLS, MIN_CELLS_PER_WEIGHT * window), 1)
+    args.fourier_team, args.sums_at, args.filter_at = team[0], 0, 0
+    args.fourier_team.size = 1
+    plan_tile(args, &schedule, &args.fourier_team, <char*>args, <char*>args)  # a plan reads no operand
+    cdef double direct_cycles = <double>args.vectors * args.taps
+    return schedule.image.algorithm.accuracy == ERROR_BOUNDED and schedule.image.cycles < direct_cycles
 
 
 cdef size_t long_filter_bytes(const Correlation* args) noexcept nogil:
-    return round_up(sizeof(Convolution), CACHE_LINE) + scratch_for(&args.planned, 1)
+    # What filter_by_fourier needs of a thread's scratch.
+    return round_up(sizeof(Convolution), CACHE_LINE) + scratch_for(&args.fourier_team, 1)
 
 
 cdef void filter_by_fourier(const Correlation* args, Team* team, char* local, int thread) noexcept nogil:
+    # Makes the sums of the tile in `local`, on this thread alone.
     cdef Convolution* convolution = <Convolution*>(local + args.fourier_at)
     memset(local + args.sums_at, 0, args.vectors * args.simd.lanes * sizeof(double))  # for the rows' spare lanes
-    convolution.alone = args.planned
+    convolution.alone = args.fourier_team
     convolution.alone.filter_bytes = 0  # which the plan counts again
     plan_tile(args, &convolution.schedule, &convolution.alone, team.kept, local)
     work_alone(&convolution.alone, team, thread, local + args.fourier_at + round_up(sizeof(Convolution), CACHE_LINE))
     run_job(&convolution.schedule, &convolution.alone, NULL)
 
 
-cdef double fourier_slack(const Correlation* args, const char* tile, double share) noexcept nogil:
-    # How far from a whole number an integer's sum may come out, beyond `share` of itself, and still be that number.
+cdef double fourier_snap_tolerance(const Correlation* args, const char* tile, double relative) noexcept nogil:
+    # How far from a whole number a sum may come out, beyond `relative` times itself, and still be snapped to it.
     cdef int unused
-    cdef double peak = args.simd.peak_below(tile, round_up(args.cells, 64), INFINITY, &unused)
-    return (NOISE + share * args.is_signed) * peak * args.weight_sum
+    cdef double peak = args.simd.peak_below(tile, padded_cells(args), INFINITY, &unused)
+    return (NOISE + relative * args.is_signed) * peak * args.weight_sum

@@ -1,10 +1,14 @@
-"""Cuts an array of any rank into tiles, and converts them to float64 and their sums back."""
+"""Divides an array of any rank into tiles, converts a tile to float64, and converts its sums back.
+
+arguments.pxd draws a tile.
+"""
 
 from libc.stdlib cimport llabs
 
 from convgrad.capi cimport CONVGRAD_PAD_ZEROS
 from convgrad._core.problem cimport Border
 from convgrad._cpu.ops.correlate.arguments cimport CorrelateProblem, Numbers, row_axis
+from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport ceil_div, round_up
 from convgrad._cpu.tensor.border cimport CellRun, cell_run_at
 
@@ -12,10 +16,14 @@ cdef enum:
     SHORTEST_ROW = 16  # cells: a shorter axis, such as that of colours, would leave the vectors half empty
     ROW_START_CELLS = 64  # that could be converted in the time that it takes to start a row
     CROWDED_PITCH = 64  # cells: rows a multiple of this apart share a few of the cache's sets
+    LINE_CELLS = 8  # doubles in a cache line, by which such rows are lengthened
+
+cdef double MAX_COUNTED_CELLS = 1e17  # whose bytes still fit an int64
 
 
 cdef void order_axes(Correlation* args) noexcept nogil:
-    # As the result has them in memory, but for the rows: those are along the innermost axis that is long enough.
+    # Sets `order` to the result's memory order, except that the rows run along the innermost axis that is long enough,
+    # or along the longest if none is.
     cdef const CorrelateProblem* problem = args.problem
     cdef int* order = args.order
     cdef int axis, place
@@ -34,19 +42,22 @@ cdef void order_axes(Correlation* args) noexcept nogil:
 
 
 cdef void interleave_colours(Correlation* args) noexcept nogil:
-    # A short unfiltered axis that fills the gaps between a row's cells, in both arrays, becomes part of the row.
+    # Makes a short axis that is not filtered part of the row, if it fills the gaps between the row's cells in both
+    # arrays. A row of an RGB image is then r g b r g b ..., and its taps lie 3 cells apart.
     cdef const CorrelateProblem* problem = args.problem
     cdef int row = row_axis(args)
     cdef int axis = args.order[max(args.levels - 2, 0)]
-    if (args.levels > 1 and problem.kernel[axis] == 1 and problem.shape[axis] < SHORTEST_ROW
+    cdef bint is_short_and_unfiltered = problem.kernel[axis] == 1 and problem.shape[axis] < SHORTEST_ROW
+    if (args.levels > 1 and is_short_and_unfiltered
             and problem.source.step[row] == problem.shape[axis] * problem.source.step[axis]
             and problem.result.step[row] == problem.shape[axis] * problem.result.step[axis]):
         args.levels, args.colours = args.levels - 1, problem.shape[axis]
         args.order[args.levels - 1], args.tile_step[axis] = row, 0
 
 
-cdef double lay_out(Correlation* args) noexcept nogil:
-    # Returns the cells of a tile, which before it has been cut may be too many for the integers that it sets.
+cdef double lay_out_tile(Correlation* args) noexcept nogil:
+    # Sets a tile's extents, steps and counts from `extent`, and returns its cells. Until the tiles have been divided,
+    # those may be too many for an integer, and the steps are then not all set.
     cdef const CorrelateProblem* problem = args.problem
     cdef double cells = args.colours
     cdef int64_t sums = args.colours, length
@@ -57,20 +68,21 @@ cdef double lay_out(Correlation* args) noexcept nogil:
         length = round_up(args.extent[axis], args.simd.lanes) if axis == row_axis(args) else args.extent[axis]
         args.tile_extent[axis] = length + problem.kernel[axis] - 1
         if axis == row_axis(args) and args.tile_extent[axis] % CROWDED_PITCH == 0:
-            args.tile_extent[axis] += 8
-        if cells * args.tile_extent[axis] < 1e17:
+            args.tile_extent[axis] += LINE_CELLS
+        if cells * args.tile_extent[axis] < MAX_COUNTED_CELLS:
             args.tile_step[axis], args.sums_step[axis] = <int64_t>cells * sizeof(double), sums * sizeof(double)
             sums *= length
         cells *= args.tile_extent[axis]
         args.tiles *= ceil_div(problem.shape[axis], args.extent[axis])
-    args.cells, args.vectors = <int64_t>min(cells, 1e17), sums // args.simd.lanes
+    args.cells, args.vectors = <int64_t>min(cells, MAX_COUNTED_CELLS), sums // args.simd.lanes
     return cells
 
 
-cdef int cheapest_cut(const Correlation* args) noexcept nogil:
-    # The axis along which halving the tiles adds the least work, or -1. Cells that lie close together stay so.
+cdef int cheapest_axis(const Correlation* args) noexcept nogil:
+    # The axis along which halving the tiles adds the least work, or -1 if none can be halved. The work is the overlap
+    # of the halves, and for an axis that lies within the rows in memory, the starting of more rows.
     cdef const CorrelateProblem* problem = args.problem
-    cdef double least = 0
+    cdef double best_cost = 0
     cdef double cost
     cdef int best = -1
     cdef int level, axis
@@ -80,22 +92,24 @@ cdef int cheapest_cut(const Correlation* args) noexcept nogil:
             cost = <double>(problem.kernel[axis] - 1) / args.extent[axis]
             if llabs(problem.result.step[axis]) <= llabs(problem.result.step[row_axis(args)]):
                 cost += <double>ROW_START_CELLS / args.extent[axis]
-            if best < 0 or cost < least:
-                best, least = axis, cost
+            if best < 0 or cost < best_cost:
+                best, best_cost = axis, cost
     return best
 
 
-cdef void cut_tiles(Correlation* args, double max_cells, int64_t min_tiles) noexcept nogil:
-    # Goes on from the present `extent`, for as long as it can.
+cdef void divide_tiles(Correlation* args, double max_cells, int64_t min_tiles) noexcept nogil:
+    # Halves `extent` until a tile has at most `max_cells` and there are at least `min_tiles`, or it can go no further.
     cdef int axis
-    while lay_out(args) > max_cells or args.tiles < min_tiles:
-        axis = cheapest_cut(args)
+    while lay_out_tile(args) > max_cells or args.tiles < min_tiles:
+        axis = cheapest_axis(args)
         if axis < 0:
             return
         args.extent[axis] = ceil_div(args.extent[axis], 2)
 
 
 cdef void find_corner(const Correlation* args, int64_t tile, int64_t* corner) noexcept nogil:
+    # Sets `corner` to the index of the tile's first result.
+    require(0 <= tile < args.tiles)
     cdef int64_t count
     cdef int level, axis
     for level in range(args.levels - 1, -1, -1):
@@ -104,58 +118,60 @@ cdef void find_corner(const Correlation* args, int64_t tile, int64_t* corner) no
         corner[axis], tile = tile % count * args.extent[axis], tile // count
 
 
-cdef inline CellRun stretch_along(const CorrelateProblem* problem, int axis, int64_t position,
-                                  int64_t most) noexcept nogil:
+cdef inline CellRun run_along(const CorrelateProblem* problem, int axis, int64_t position,
+                              int64_t max_count) noexcept nogil:
+    # cell_run_at for any axis of the source, and for constant padding too, where only the run's count has a meaning.
     cdef int64_t at = position - problem.before[axis]
     cdef Border border
     if 0 <= at < problem.shape[axis]:
-        return CellRun(at, 1, min(most, problem.shape[axis] - at), True)
+        return CellRun(first=at, step=1, count=min(max_count, problem.shape[axis] - at), is_inside=True)
     if problem.mode == CONVGRAD_PAD_ZEROS:
-        return CellRun(0, 0, min(most, -at) if at < 0 else most, False)
+        return CellRun(first=0, step=0, count=min(max_count, -at) if at < 0 else max_count, is_inside=False)
     border.mode, border.before[0], border.size[0] = problem.mode, problem.before[axis], problem.shape[axis]
-    return cell_run_at(&border, 0, position, 1, most)
+    return cell_run_at(&border, 0, position, 1, max_count)
 
 
-cdef void gather_row(const Correlation* args, const CellRun* stretch, const char* source, char* tile) noexcept nogil:
+cdef void gather_row(const Correlation* args, const CellRun* run, const char* source, char* tile) noexcept nogil:
+    # Converts one run of a row. Interleaved colours that are mirrored or repeated go one pixel at a time.
     cdef const Numbers* numbers = &args.problem.source
     cdef int64_t step = numbers.step[row_axis(args)]
     cdef int64_t index
-    source += stretch.first * step
-    if stretch.step == 1 or args.colours == 1:
-        args.simd.widen_row(tile, source, stretch.step * step // args.colours, stretch.count * args.colours,
-                              numbers.format)
+    source += run.first * step
+    if run.step == 1 or args.colours == 1:
+        args.simd.widen_row(tile, source, run.step * step // args.colours, run.count * args.colours, numbers.format)
         return
-    for index in range(stretch.count):
-        args.simd.widen_row(tile + index * args.tile_step[row_axis(args)], source + index * stretch.step * step,
-                              step // args.colours, args.colours, numbers.format)
+    for index in range(run.count):
+        args.simd.widen_row(tile + index * args.tile_step[row_axis(args)], source + index * run.step * step,
+                            step // args.colours, args.colours, numbers.format)
 
 
 cdef void gather(const Correlation* args, const int64_t* corner, int level, const char* source,
                  char* tile) noexcept nogil:
-    # Fills the axes of a tile from this level inward. Both pointers are at their start.
+    # Fills a tile from the source, with its padding, along the axes from `level` inward. `source` points at index 0 of
+    # those axes, and `tile` at their first position.
     cdef const CorrelateProblem* problem = args.problem
     cdef int axis = args.order[level]
     cdef int64_t step = problem.source.step[axis]
     cdef int64_t done = 0
     cdef int64_t index
-    cdef CellRun stretch
+    cdef CellRun run
     while done < args.tile_extent[axis]:
-        stretch = stretch_along(problem, axis, corner[axis] + done, args.tile_extent[axis] - done)
-        if problem.mode == CONVGRAD_PAD_ZEROS and not stretch.is_inside:
-            for index in range(stretch.count * args.tile_step[axis] // <int64_t>sizeof(double)):
+        run = run_along(problem, axis, corner[axis] + done, args.tile_extent[axis] - done)
+        if problem.mode == CONVGRAD_PAD_ZEROS and not run.is_inside:
+            for index in range(run.count * args.tile_step[axis] // <int64_t>sizeof(double)):
                 (<double*>tile)[index] = problem.cval
         elif axis == row_axis(args):
-            gather_row(args, &stretch, source, tile)
+            gather_row(args, &run, source, tile)
         else:
-            for index in range(stretch.count):
-                gather(args, corner, level + 1, source + (stretch.first + index * stretch.step) * step,
+            for index in range(run.count):
+                gather(args, corner, level + 1, source + (run.first + index * run.step) * step,
                        tile + index * args.tile_step[axis])
-        done, tile = done + stretch.count, tile + stretch.count * args.tile_step[axis]
+        done, tile = done + run.count, tile + run.count * args.tile_step[axis]
 
 
 cdef void scatter(const Correlation* args, const int64_t* corner, int level, char* result,
                   const char* sums) noexcept nogil:
-    # The reverse, for those of a tile's sums that lie within the result.
+    # The reverse: converts those of a tile's sums that lie within the result, and stores them there.
     cdef const CorrelateProblem* problem = args.problem
     cdef int axis = args.order[level]
     cdef int64_t step = problem.result.step[axis]
@@ -163,7 +179,7 @@ cdef void scatter(const Correlation* args, const int64_t* corner, int level, cha
     cdef int64_t index
     if axis == row_axis(args):
         args.simd.narrow_row(result + corner[axis] * step, step // args.colours, sums, count * args.colours,
-                               problem.result.format)
+                             problem.result.format)
         return
     for index in range(count):
         scatter(args, corner, level + 1, result + (corner[axis] + index) * step, sums + index * args.sums_step[axis])
