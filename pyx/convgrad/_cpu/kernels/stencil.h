@@ -137,7 +137,7 @@ INLINE int64_t dispatch_positions(const Stencil *s, int64_t positions, int has_o
 
 /* Computes the first tile of a line that has `positions` left, and returns how many positions that tile had. */
 static int64_t stencil(const Stencil *s, int64_t positions) {
-    assert(positions > 0 && s->lanes > 0 && s->run_count >= 0);
+    assert(positions > 0 && s->lanes >= 0 && s->run_count >= 0);
     assert(s->pack && s->ahead && (s->out || s->x));
     assert((!s->out || s->weights) && (!s->x || s->sums));
     assert(s->run_count == 0 || (1 <= s->runs[0].length && s->runs[0].length <= STENCIL_RUN));

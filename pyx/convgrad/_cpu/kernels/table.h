@@ -1,8 +1,8 @@
 /* Compiles every kernel for one instruction set and one `real`, and lists them in a Simd.
  *
  * setup.py writes a source file for each such pair. It defines NAME (the instruction set's, as a string), TABLE (the
- * Simd's identifier) and REAL_BYTES, and includes isa_<NAME>.h and then this header. The headers below have no includes
- * of their own: each uses those before it. */
+ * Simd's identifier) and REAL_BYTES, and includes isa_<NAME>.h and then this header. The order of the headers below
+ * matters: each uses those before it, without including them. */
 // clang-format off
 #include "simd.h"
 #ifndef VECTOR_BYTES
