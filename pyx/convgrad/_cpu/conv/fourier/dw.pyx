@@ -13,7 +13,7 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from convgrad._cpu.conv.fourier.marks cimport count_marks
-from convgrad._cpu.conv.fourier.plain cimport correlate_plainly
+from convgrad._cpu.conv.fourier.plain_sums cimport correlate_plainly
 from convgrad._cpu.conv.fourier.spectra cimport smallest_real
 from convgrad._cpu.conv.fourier.state cimport (
     BOUND_OVER_NOISE, Fourier, Notes, cell_count, error_bound, fourier_of, largest_rounded, marks_in, point_count,

@@ -20,7 +20,7 @@ from libc.string cimport memcmp, memcpy, memset
 from convgrad._cpu.conv.fourier.marks cimport (
     count_marks, count_ones, has_marks, mark_run, marked_vectors, next_change, spread_back, word_from,
 )
-from convgrad._cpu.conv.fourier.plain cimport filter_plainly
+from convgrad._cpu.conv.fourier.plain_sums cimport filter_plainly
 from convgrad._cpu.conv.fourier.spectra cimport (
     FilterFacts, exponent_of, facts_of, nonzero_taps, smallest_real, weights_of,
 )

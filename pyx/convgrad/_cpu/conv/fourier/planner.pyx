@@ -3,7 +3,7 @@
 from libc.math cimport INFINITY, log2
 
 from convgrad._core.problem cimport FLOAT64, Axis, Geometry
-from convgrad._cpu.conv.fourier.plain cimport TapTables
+from convgrad._cpu.conv.fourier.plain_sums cimport TapTables
 from convgrad._cpu.conv.fourier.spectra cimport FilterFacts
 from convgrad._cpu.conv.fourier.state cimport (
     MARK_SETS, Fourier, Notes, cell_count, fourier_of, is_widened, point_count, twist_bytes, word_count,

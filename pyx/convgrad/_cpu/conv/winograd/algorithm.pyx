@@ -8,12 +8,12 @@ from convgrad._cpu.conv.plan cimport ERROR_BOUNDED, Algorithm, Estimate, Plan, p
 from convgrad._cpu.conv.winograd.dw cimport (
     clear_winograd_sums, collect_winograd_dw, plan_winograd_dw, winograd_dw_block,
 )
+from convgrad._cpu.conv.winograd.filter_slices cimport pack_winograd_filter
 from convgrad._cpu.conv.winograd.image cimport plan_winograd, winograd_block
 from convgrad._cpu.conv.winograd.screening cimport screen_blocks
 from convgrad._cpu.conv.winograd.tiles cimport (
     SCHEME_COUNT, Scheme, Tiling, fit_scheme, is_parted, scheme_cycles, slot_count, tiling_of,
 )
-from convgrad._cpu.conv.winograd.weights cimport pack_winograd_filter
 from convgrad._cpu.conv.worker cimport pack_filter
 from convgrad._cpu.runtime.team cimport Team
 

@@ -11,7 +11,7 @@ from libc.string cimport memset
 from convgrad._cpu.conv.gemm cimport add_row_tables, gemm_of, list_pixel_terms, multiply, panel_size
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, RUNS_PER_FLUSH, block_extent
 from convgrad._cpu.conv.tasks cimport TERMS_PER_SPLIT, parallelize_dw, split_sum
-from convgrad._cpu.conv.winograd.direct_dw cimport add_plain_block, plan_plain_blocks
+from convgrad._cpu.conv.winograd.plain_dw cimport add_plain_block, plan_plain_blocks
 from convgrad._cpu.conv.winograd.screening cimport NOT_AT_ALL, PLAINLY, Method, pack_and_screen, plan_screening
 from convgrad._cpu.conv.winograd.tiles cimport (
     Tiling, adopt_scheme, begin_tiled_blocks, count_tiles, lay_out_tiles, summed_tap_offset, taps_array, tile_count,

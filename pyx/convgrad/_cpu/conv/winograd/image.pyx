@@ -3,7 +3,7 @@
     results[tile][out] = sum over in, summed tap of sources[tile + tap][in] * filter[in][tap][out]
 
 The source is transformed as whole tiles while its peaks are taken. The few tiles that those send another way
-(routes.pyx) are then transformed again, and what comes out non-finite is mended (non_finite.pyx).
+(tile_methods.pyx) are then transformed again, and what comes out non-finite is mended (non_finite.pyx).
 """
 
 from libc.string cimport memset
@@ -13,14 +13,14 @@ from convgrad._cpu.conv.job cimport prefetch_output
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, block_extent
 from convgrad._cpu.conv.store cimport store_block
 from convgrad._cpu.conv.tasks cimport count_chunks, parallelize_image
+from convgrad._cpu.conv.winograd.filter_slices cimport RAW_CHANNELS, filter_part, make_slab
 from convgrad._cpu.conv.winograd.non_finite cimport mend_panel
 from convgrad._cpu.conv.winograd.peaks cimport spread_over_windows, take_peaks
-from convgrad._cpu.conv.winograd.routes cimport TileCounts, list_rows, plan_routes, route_sources, route_tiles
+from convgrad._cpu.conv.winograd.tile_methods cimport TileCounts, list_rows, plan_routes, route_sources, route_tiles
 from convgrad._cpu.conv.winograd.tiles cimport (
     Route, Tiling, adopt_scheme, begin_tiled_blocks, count_tiles, lay_out_tiles, row_slots, slot_of, summed_tap_offset,
     tile_count, tiling_of, transform_tiles, whole_tiles,
 )
-from convgrad._cpu.conv.winograd.weights cimport RAW_CHANNELS, filter_part, make_slab
 from convgrad._cpu.kernels.simd cimport ADD, FROM_INPUT, STREAM, TO_OUTPUT, WRITE, Gemm, Simd, Term
 from convgrad._cpu.runtime.integers cimport add_buffer, balanced_size, ceil_div, padded_pitch, round_up
 from convgrad._cpu.runtime.processor cimport cache_size

@@ -5,9 +5,9 @@ from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.gemm cimport gemm_of, list_pixels, list_taps, list_terms, multiply, output_array
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, Plan
-from convgrad._cpu.conv.winograd.parts cimport MAX_PARTS
+from convgrad._cpu.conv.winograd.decomposition cimport MAX_PARTS
+from convgrad._cpu.conv.winograd.filter_slices cimport RAW_CHANNELS, filter_part, reorder_filter
 from convgrad._cpu.conv.winograd.tiles cimport tiling_of, whole_tiles
-from convgrad._cpu.conv.winograd.weights cimport RAW_CHANNELS, filter_part, reorder_filter
 from convgrad._cpu.kernels.simd cimport ADD, WRITE, Gemm, Term
 from convgrad._cpu.runtime.integers cimport ceil_div
 from convgrad._cpu.tensor.pack cimport Phase, fill_pack, find_phase, phase_array, phase_count

@@ -2,7 +2,7 @@ from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.gemm cimport GemmPlan
 from convgrad._cpu.conv.plan cimport Plan
-from convgrad._cpu.conv.winograd.parts cimport Parts
+from convgrad._cpu.conv.winograd.decomposition cimport Parts
 from convgrad._cpu.kernels.simd cimport Stage
 from convgrad._cpu.tensor.pack cimport Pack
 from convgrad._cpu.tensor.strided cimport Box, Strided

@@ -8,7 +8,7 @@ Under dilation d a tile takes every d-th pixel, so d tiles interleave. Transform
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.plan cimport begin_blocks, block_extent
 from convgrad._cpu.conv.roofline cimport FMAS_PER_CYCLE, vectors_for_outs
-from convgrad._cpu.conv.winograd.parts cimport Part, cut_axis
+from convgrad._cpu.conv.winograd.decomposition cimport Part, cut_axis
 from convgrad._cpu.kernels.simd cimport FROM_FILTER, FROM_INPUT, TO_OUTPUT, Transform
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, ceil_div, padded_pitch, round_up
 from convgrad._cpu.runtime.processor cimport cache_size
