@@ -4,18 +4,22 @@ from convgrad._core.problem cimport Axis
 
 
 cdef enum:
-    MAX_PARTS = 6
+    MAX_PARTS = 6  # along one axis
 
-# Taps one stride apart, which make a problem of stride 1. Places count from a tile's corner, before dilation.
+# Some taps of an axis that lie one stride apart, and so act as a short filter of stride 1.
+# Cells and outputs count from a tile's corner, before dilation.
 cdef struct Part:
-    int16_t taps
-    int16_t tap  # the one that reads the first cell
-    int16_t cell, output  # the first that it reads, and the first that it feeds
-    int16_t point  # its first among the axis's
-    int16_t adds  # an earlier part feeds the same outputs
+    int16_t taps  # how many it has
+    int16_t first_tap  # the index in the kernel of the one that reads `first_cell`
+    int16_t first_cell  # of the source, that it reads
+    int16_t first_output  # that it feeds
+    int16_t first_point  # its transformed values start here among those of the axis
+    int16_t adds  # true if an earlier part feeds the same outputs
 
-cdef struct Parts:
-    int count, points
-    Part each[MAX_PARTS]
+# One axis of the filter. An axis that a scheme takes as it is has a single part.
+cdef struct Decomposition:
+    int count  # of parts
+    int points  # the transformed values of all parts: the products that a tile takes along this axis
+    Part part[MAX_PARTS]
 
-cdef bint cut_axis(Parts* parts, const Axis* conv, bint backward, int outputs, int longest) noexcept nogil
+cdef bint decompose_axis(Decomposition* parts, const Axis* conv, bint backward, int outputs, int longest) noexcept nogil

@@ -1,18 +1,23 @@
-"""The filter as Winograd's products read it.
+"""The transformed filter for y or dx, as the GEMMs read it.
 
-The transformed filter is cut into slabs of [position][in][summed tap][out], one per panel and run of input channels.
+It is divided into slices, each with one panel of output channels (NR) and `gemm.pack_ins` input channels (KC). A slice
+is [position][in][summed tap][out]. If they are kept, they lie in shared scratch as [group][panel][range of inputs].
+
+    w  --stage_filter-->  [in][tap][out], a few input channels at a time  --transform_taps-->  a slice
 """
 
 from libc.string cimport memset
 
-from convgrad._cpu.conv.winograd.tiles cimport taps_array, tiling_of, transform_taps
+from convgrad._cpu.conv.winograd.tiles cimport Tiling, taps_array, tiling_of, transform_taps
 from convgrad._cpu.kernels.simd cimport FROM_FILTER, WRITE
+from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport ceil_div
 from convgrad._cpu.tensor.strided cimport CHANNEL, DEPTH, GROUP, OUT, PACK, array_at, move
 
 
-cdef Box filter_part(const Plan* plan, int64_t group, int64_t first_out, int64_t first_in,
-                     int64_t max_ins) noexcept nogil:
+cdef Box filter_box(const Plan* plan, int64_t group, int64_t first_out, int64_t first_in,
+                    int64_t max_ins) noexcept nogil:
+    # All taps of one panel, for at most `max_ins` input channels.
     cdef Box part
     cdef int axis
     part.start[GROUP], part.count[GROUP] = group, 1
@@ -23,32 +28,40 @@ cdef Box filter_part(const Plan* plan, int64_t group, int64_t first_out, int64_t
     return part
 
 
-cdef Strided reorder_filter(const Plan* plan, const Box* part, char* local) noexcept nogil:
-    cdef Strided raw = taps_array(plan, local + tiling_of(plan).weights_at, plan.panel * plan.simd.real_bytes)
+cdef Strided stage_filter(const Plan* plan, const Box* part, char* local) noexcept nogil:
+    # Copies part of w into local scratch as reals, with output channels in the lanes and zeros in the spare ones.
+    require(part.count[CHANNEL] <= STAGED_CHANNELS and part.count[OUT] <= plan.panel)
+    cdef Strided staged = taps_array(plan, local + tiling_of(plan).staged_filter_at, plan.panel * plan.simd.real_bytes)
     cdef Strided w = array_at(&plan.w, part.start)
     if part.count[OUT] % plan.simd.lanes:
-        memset(raw.data, 0, part.count[CHANNEL] * raw.step[CHANNEL])
-    move(plan.simd, &w, &raw, part.count, PACK, WRITE)
-    return raw
+        memset(staged.data, 0, part.count[CHANNEL] * staged.step[CHANNEL])
+    move(plan.simd, &w, &staged, part.count, PACK, WRITE)
+    return staged
 
 
-cdef void make_slab(const Plan* plan, const Box* whole, char* slab, char* local) noexcept nogil:
+cdef void transform_slice(const Plan* plan, const Box* whole, char* filter_slice, char* local) noexcept nogil:
+    require(whole.count[CHANNEL] <= tiling_of(plan).gemm.pack_ins)
     cdef int64_t channel_bytes = tiling_of(plan).summed_taps * plan.panel * plan.simd.real_bytes
     cdef Box part = whole[0]
-    cdef Strided raw
-    cdef int64_t first
-    first = 0
+    cdef Strided staged
+    cdef int64_t first = 0
     while first < whole.count[CHANNEL]:
         part.start[CHANNEL] = whole.start[CHANNEL] + first
-        part.count[CHANNEL] = min(<int64_t>RAW_CHANNELS, whole.count[CHANNEL] - first)
-        raw = reorder_filter(plan, &part, local)
-        transform_taps(plan, FROM_FILTER, &raw, slab + first * channel_bytes, part.count[CHANNEL], part.count[OUT])
-        first += RAW_CHANNELS
+        part.count[CHANNEL] = min(<int64_t>STAGED_CHANNELS, whole.count[CHANNEL] - first)
+        staged = stage_filter(plan, &part, local)
+        transform_taps(plan, FROM_FILTER, &staged, filter_slice + first * channel_bytes, part.count[CHANNEL],
+                       part.count[OUT])
+        first += STAGED_CHANNELS
 
 
 cdef void pack_winograd_filter(const Plan* plan, int64_t task, char* shared, char* local) noexcept nogil:
-    cdef int64_t parts = ceil_div(plan.ins, tiling_of(plan).gemm.pack_ins)
+    # Each task makes one of the slices that are kept.
+    cdef const Tiling* tiling = tiling_of(plan)
+    require(tiling.keeps_filter and 0 <= task < tiling.filter_slices)
+    cdef int64_t slices_per_panel = ceil_div(plan.ins, tiling.gemm.pack_ins)
     cdef int64_t panels = ceil_div(plan.outs, plan.panel)
-    cdef Box part = filter_part(plan, task // parts // panels, task // parts % panels * plan.panel,
-                                task % parts * tiling_of(plan).gemm.pack_ins, tiling_of(plan).gemm.pack_ins)
-    make_slab(plan, &part, shared + task * tiling_of(plan).slab_bytes, local)
+    cdef int64_t group = task // slices_per_panel // panels
+    cdef int64_t first_out = task // slices_per_panel % panels * plan.panel
+    cdef int64_t first_in = task % slices_per_panel * tiling.gemm.pack_ins
+    cdef Box part = filter_box(plan, group, first_out, first_in, tiling.gemm.pack_ins)
+    transform_slice(plan, &part, shared + task * tiling.slice_bytes, local)

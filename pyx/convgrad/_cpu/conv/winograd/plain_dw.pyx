@@ -1,6 +1,6 @@
-"""Adds a block that screening.pyx has turned down to dw, from the packs that Winograd's transforms would have read:
+"""Adds a block that screening.pyx has turned down to dw, as an implicit GEMM over the packs that are already filled:
 
-    plain sums[in][tap][out] += sum over pixel of pack[pixel + tap][in] * dy pack[pixel][out]
+    untransformed sums[in][tap][out] += sum over pixel of x[pixel + tap][in] * dy[pixel][out]
 """
 
 from libc.stdint cimport int64_t
@@ -16,6 +16,7 @@ from convgrad._cpu.tensor.strided cimport CHANNEL, WIDTH, Strided, array_in, pix
 
 
 cdef void plan_plain_blocks(Plan* plan) noexcept nogil:
+    # The table of rows has the offsets in the pack of x, and then those in the sums.
     cdef Tiling* tiling = tiling_of(plan)
     tiling.plain_rows_at = add_buffer(&plan.local_bytes, 2 * plan.chunk_rows * sizeof(int64_t))
     tiling.plain_terms_at = add_buffer(&plan.local_bytes, pixels_of(plan.blocks.extent) * sizeof(Term))
@@ -23,25 +24,27 @@ cdef void plan_plain_blocks(Plan* plan) noexcept nogil:
 
 cdef void add_pixels(Worker* worker, const Microkernel* microkernel, const Strided* x, const Strided* dy,
                      const int64_t* count) noexcept nogil:
+    # Adds `count` pixels, in runs that are short enough for a panel of dy to stay in L1.
     cdef const Plan* plan = worker.plan
     cdef const int64_t* rows = <int64_t*>(worker.local + tiling_of(plan).plain_rows_at)
     cdef Term* terms = <Term*>(worker.local + tiling_of(plan).plain_terms_at)
     cdef Gemm gemm = Gemm(x.data, rows, NULL, NULL, rows + plan.chunk_rows, NULL, 0, ADD, NULL, NULL, 0)
     cdef int64_t pixels = pixels_of(count)
-    cdef int64_t longest = balanced_size(max(pixels, 1), plan.tuning.direct_dw_run_pixels, 1)
+    cdef int64_t run_pixels = balanced_size(max(pixels, 1), plan.tuning.direct_dw_run_pixels, 1)
     cdef int64_t run, panel, first_out
     list_pixel_terms(terms, x, dy, count)
-    for run in range(ceil_div(pixels, longest)):
-        gemm.terms, gemm.count = terms + run * longest, min(longest, pixels - run * longest)
+    for run in range(ceil_div(pixels, run_pixels)):
+        gemm.terms, gemm.count = terms + run * run_pixels, min(run_pixels, pixels - run * run_pixels)
         for panel in range(ceil_div(count[CHANNEL], plan.panel)):
             first_out = panel * plan.panel
             gemm.b, gemm.c = dy.data + first_out * dy.itemsize, untransformed_sums(worker) + first_out * dy.itemsize
             multiply(worker, microkernel, &gemm, worker.rows,
-                          ceil_div(min(plan.panel, count[CHANNEL] - first_out), plan.simd.lanes))
+                     ceil_div(min(plan.panel, count[CHANNEL] - first_out), plan.simd.lanes))
 
 
 cdef void add_in_pairs(Worker* worker, const Microkernel* dot, Strided x, Strided dy, const Box* box) noexcept nogil:
-    # The bfloat16 microkernel takes each pixel with its neighbour in the row. An odd one at the end goes first, alone.
+    # The bfloat16 microkernel takes two terms at once: each pixel with the next in its row. Pairing them overwrites the
+    # packs, so the last pixel of a row of odd length goes first, through the usual microkernel.
     cdef const Plan* plan = worker.plan
     cdef int64_t last = box.count[WIDTH] - 1
     cdef Strided last_x = array_in(&x, x.data + last * x.step[WIDTH])
@@ -64,8 +67,9 @@ cdef void add_plain_block(Worker* worker, const Box* box) noexcept nogil:
     cdef Strided dy = array_in(&tiling.dy_pack.layout, worker.local + tiling.dy_pack_at)
     x.data = worker.local + plan.pack_at
     list_dw_rows(worker, rows, rows + plan.chunk_rows)
-    # The fused unit's dy is wider than bfloat16.
-    if plan.job.kind == BFLOAT16 and dot_microkernel() and not plan.job.dy.norm and box.count[WIDTH] > 1:
+    # A dy that comes through a norm's gradient has more digits than bfloat16 holds.
+    cdef bint packs_hold_bfloat16 = plan.job.kind == BFLOAT16 and not plan.job.dy.norm
+    if packs_hold_bfloat16 and dot_microkernel() and box.count[WIDTH] > 1:
         add_in_pairs(worker, dot_microkernel(), x, dy, box)
     else:
         add_pixels(worker, tiling.gemm.microkernel, &x, &dy, box.count)
