@@ -1,15 +1,25 @@
-"""The Fourier scheme, for long filters without stride or dilation: when it applies, and when it pays."""
+"""Convolution by FFT, for long filters without stride or dilation: when it applies, and when it pays.
+
+It takes one input and one output channel at a time, with pixels in the lanes.
+
+    state         the plan, and a drawing of overlap-save
+    planner       the size of the transforms
+    tiles         filling a pair of tiles, and the transforms, over the SIMD kernels of kernels/fourier.h
+    image         y and dx, with spectra for the filter and levels for the image
+    dw            dw
+    plain_sums    what the transforms cannot make accurately enough; marks says which results those are
+"""
 
 from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport INFINITY
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.conv.fourier.dw cimport collect_dw, correlate_block
+from convgrad._cpu.conv.fourier.dw cimport fourier_dw_block, inverse_transform_fourier_dw
 from convgrad._cpu.conv.fourier.image cimport fourier_block
 from convgrad._cpu.conv.fourier.planner cimport choose_tiles, plan_fourier
 from convgrad._cpu.conv.fourier.spectra cimport transform_filter
 from convgrad._cpu.conv.fourier.state cimport Fourier, fourier_of
-from convgrad._cpu.conv.fourier.tiles cimport fill_tables
+from convgrad._cpu.conv.fourier.tiles cimport fill_twiddle_tables
 from convgrad._cpu.conv.job cimport NONNEGATIVE, ZERO_TAPS
 from convgrad._cpu.conv.plan cimport ERROR_BOUNDED, Algorithm, Estimate, Plan, pattern_of
 from convgrad._cpu.conv.roofline cimport LONG_FILTER_TAPS, load_bound_cycles
@@ -17,10 +27,10 @@ from convgrad._cpu.conv.worker cimport pack_filter
 from convgrad._cpu.runtime.team cimport Team
 
 cdef enum:
-    MAX_INS = 256  # whose results one accumulator adds up
+    MAX_INS = 256  # input channels, whose results are added up in one accumulator with no flush into float64
 
 
-cdef bint suits(const Plan* plan) noexcept nogil:
+cdef bint suits_layer(const Plan* plan) noexcept nogil:
     cdef const Axis* conv
     cdef int axis
     for axis in range(3):
@@ -31,25 +41,26 @@ cdef bint suits(const Plan* plan) noexcept nogil:
 
 
 cdef bint accepts(Plan* plan, int _variant) noexcept nogil:
-    return suits(plan) and choose_tiles(plan) < INFINITY
+    return suits_layer(plan) and choose_tiles(plan) < INFINITY
 
 
 cdef void estimate(Plan* plan, Estimate* estimates) noexcept nogil:
     # Short filters never pay, and the search for their tiles would slow a small call.
-    if plan.taps < LONG_FILTER_TAPS or not suits(plan):
+    if plan.taps < LONG_FILTER_TAPS or not suits_layer(plan):
         return
     cdef double cycles = choose_tiles(plan)
     cdef double break_even = cycles
     if not plan.for_dw and pattern_of(plan) >= NONNEGATIVE:
-        # Only a transform shows which results are too faint for it, and these may be all.
+        # Only a transform shows which results are too small beside its noise. If all are, it was in vain.
         break_even /= plan.tuning.risked_share
-    # Where the formula's loads are the limit, it is only worth it if it does less than those.
-    if not 0 < load_bound_cycles(plan) <= break_even:
+    # Where a plain sum is bound by its loads, that bound is its true time, and the transforms have to beat it.
+    cdef bint loses_to_plain_sum = 0 < load_bound_cycles(plan) <= break_even
+    if not loses_to_plain_sum:
         estimates[0] = Estimate(cycles, break_even)
 
 
 cdef void prepare(const Plan* plan, Team* team) noexcept nogil:
-    fill_tables(plan, team.shared + plan.shared_at)
+    fill_twiddle_tables(plan, team.shared + plan.shared_at)
     if not plan.for_dw:
         pack_filter(plan, team, transform_filter, fourier_of(plan).spectra)
 
@@ -59,7 +70,7 @@ variants[:] = [b"fourier", NULL]
 cdef Algorithm algorithm = Algorithm(
     name=b"fourier", variants=&variants[0], accuracy=ERROR_BOUNDED, tolerates=ZERO_TAPS, state_bytes=sizeof(Fourier),
     accepts=accepts, estimate=estimate, plan_image=plan_fourier, plan_dw=plan_fourier, plan_fused_dx=NULL,
-    prepare=prepare, begin_task=NULL, image_block=fourier_block, dw_block=correlate_block,
-    inverse_transform_dw=collect_dw,
+    prepare=prepare, begin_task=NULL, image_block=fourier_block, dw_block=fourier_dw_block,
+    inverse_transform_dw=inverse_transform_fourier_dw,
 )
 record = PyCapsule_New(&algorithm, NULL, NULL)

@@ -1,13 +1,20 @@
-"""Plain sums on a pair of tiles, for what the transforms cannot make accurately enough."""
+"""Plain sums on a pair of tiles, for what the transforms cannot make accurately enough.
+
+    y or dx     result[pixel] = sum over tap of w[tap] * cells[pixel + tap]
+    dw          sums[tap] += sum over pixel of dy[pixel] * x[pixel + tap]
+
+Pixels are in the lanes. Any vectors of the pair can be picked: they are listed, and then summed a batch at a time.
+"""
 
 from libc.string cimport memcpy
 
-from convgrad._cpu.conv.fourier.marks cimport marked_vectors, trailing_zeros, word_from
+from convgrad._cpu.conv.fourier.marks cimport WORD_BITS, marked_vectors, trailing_zeros, word_from
 from convgrad._cpu.conv.fourier.state cimport Fourier, cell_count, fourier_of, word_count
-from convgrad._cpu.conv.fourier.tiles cimport half_of
+from convgrad._cpu.conv.fourier.tiles cimport tile_box
 from convgrad._cpu.conv.plan cimport Plan
 from convgrad._cpu.conv.worker cimport untransformed_sums
 from convgrad._cpu.kernels.simd cimport ADD, WRITE, TapDots, TapSums
+from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.team cimport keep_going
 from convgrad._cpu.tensor.strided cimport DEPTH, HEIGHT, WIDTH, pixels_of, read_scalar, set_real, vector_bytes
 
@@ -17,7 +24,7 @@ cdef inline TapTables* tables_of(const Worker* worker) noexcept nogil:
 
 
 cdef int64_t list_taps(int64_t* offsets, const FilterPart* part, const Strided* array, int64_t first) noexcept nogil:
-    # The offsets in an array of a run of the taps. Returns how many it has.
+    # Lists the offsets in `array` of a run of taps, from the `first` on in C order. Returns how many it has.
     cdef int64_t count = min(part.taps - first, <int64_t>MAX_RUN_TERMS)
     cdef int64_t across = first % part.kernel[2]
     cdef int64_t down = first // part.kernel[2] % part.kernel[1]
@@ -33,28 +40,33 @@ cdef int64_t list_taps(int64_t* offsets, const FilterPart* part, const Strided* 
     return count
 
 
+# ---- y and dx
+
 cdef void filter_batch(Worker* worker, const FilterPart* part, const Strided* w, int64_t vectors) noexcept nogil:
+    # Sums the listed vectors over all taps, and only then copies them into the tiles.
     cdef const Plan* plan = worker.plan
     cdef TapTables* tables = tables_of(worker)
     cdef char* cells = worker.local + fourier_of(plan).cells_at
-    cdef TapSums args = TapSums(&tables.sums[0], cells, &tables.places[0], vectors, <char*>tables.weights,
-                                &tables.offsets[0], 0, WRITE, False)
+    cdef TapSums batch = TapSums(&tables.sums[0], cells, &tables.places[0], vectors, <char*>tables.weights,
+                                 &tables.offsets[0], 0, WRITE, False)
     cdef int64_t size = vector_bytes(plan.simd)
     cdef int64_t first = 0
     cdef int64_t index
     while first < part.taps and keep_going(worker.team, worker.thread):
         for index in range(list_taps(tables.offsets, part, w, first)):
             set_real(plan.simd, <char*>tables.weights, index, read_scalar(w.data + tables.offsets[index], w.kind))
-        args.taps = list_taps(tables.offsets, part, &plan.pack.layout, first)
-        plan.simd.sum_taps(&args)
-        first, args.mode = first + args.taps, ADD
+        batch.taps = list_taps(tables.offsets, part, &plan.pack.layout, first)
+        plan.simd.sum_taps(&batch)
+        first, batch.mode = first + batch.taps, ADD
     for index in range(vectors):
         memcpy(cells + tables.places[index], &tables.sums[index * size], size)
 
 
 cdef void filter_plainly(Worker* worker, const FilterPart* part, const Strided* w,
                          const uint64_t* marks) noexcept nogil:
-    # Puts each marked result in the place of its window's first cell, which no later result reads.
+    # Computes every vector that has a marked result, in place: a result replaces its window's first cell, which no
+    # later result reads. The tiles at `cells_at` must hold the source as it was packed.
+    require(WORD_BITS % worker.plan.simd.lanes == 0)
     cdef const Plan* plan = worker.plan
     cdef int64_t* places = tables_of(worker).places
     cdef int64_t listed = 0
@@ -63,8 +75,8 @@ cdef void filter_plainly(Worker* worker, const FilterPart* part, const Strided* 
     for word in range(word_count(plan)):
         vectors = marked_vectors(marks[word], plan.simd.lanes)
         while vectors:
-            places[listed] = (64 * word + trailing_zeros(vectors)) * plan.simd.real_bytes
-            listed, vectors = listed + 1, vectors & (vectors - 1)
+            places[listed] = (WORD_BITS * word + trailing_zeros(vectors)) * plan.simd.real_bytes
+            listed, vectors = listed + 1, vectors & (vectors - 1)  # drops the lowest bit
             if listed == BATCH_VECTORS:
                 filter_batch(worker, part, w, listed)
                 listed = 0
@@ -72,23 +84,27 @@ cdef void filter_plainly(Worker* worker, const FilterPart* part, const Strided* 
         filter_batch(worker, part, w, listed)
 
 
+# ---- dw
+
 cdef void correlate_batch(Worker* worker, const FilterPart* part, int64_t vectors, int64_t lanes) noexcept nogil:
+    # Adds the first `lanes` pixels of each listed vector to the sums of all taps.
     cdef const Plan* plan = worker.plan
     cdef const Fourier* fourier = fourier_of(plan)
     cdef TapTables* tables = tables_of(worker)
-    cdef TapDots args = TapDots(NULL, worker.local + fourier.x_cells_at, worker.local + fourier.cells_at,
-                                &tables.places[0], vectors, lanes, &tables.offsets[0], 0)
+    cdef TapDots batch = TapDots(NULL, worker.local + fourier.x_cells_at, worker.local + fourier.cells_at,
+                                 &tables.places[0], vectors, lanes, &tables.offsets[0], 0)
     cdef int64_t first = 0
     while vectors and first < part.taps and keep_going(worker.team, worker.thread):
-        args.sums = untransformed_sums(worker) + first * plan.simd.real_bytes
-        args.taps = list_taps(tables.offsets, part, &plan.pack.layout, first)
-        plan.simd.dot_taps(&args)
-        first += args.taps
+        batch.sums = untransformed_sums(worker) + first * plan.simd.real_bytes
+        batch.taps = list_taps(tables.offsets, part, &plan.pack.layout, first)
+        plan.simd.dot_taps(&batch)
+        first += batch.taps
 
 
 cdef void correlate_columns(Worker* worker, const FilterPart* part, const Box* tile, int64_t corner, int64_t vectors,
                             int64_t lanes, const uint64_t* marks) noexcept nogil:
-    # In each row of a tile, from the cell `corner` on, takes this many vectors of this many pixels.
+    # In each row of a tile, from the cell `corner` on, takes `vectors` vectors of `lanes` pixels. With `marks` it
+    # leaves out those that have none.
     cdef const Strided* layout = &worker.plan.pack.layout
     cdef int64_t* places = tables_of(worker).places
     cdef int64_t listed = 0
@@ -98,7 +114,7 @@ cdef void correlate_columns(Worker* worker, const FilterPart* part, const Box* t
             row = corner + (deep * layout.step[DEPTH] + down * layout.step[HEIGHT]) // layout.itemsize
             for vector in range(vectors):
                 places[listed] = (row + vector * lanes) * layout.itemsize
-                listed += not marks or word_from(marks, row + vector * lanes) << (64 - lanes) != 0
+                listed += not marks or word_from(marks, row + vector * lanes) << (WORD_BITS - lanes) != 0
                 if listed == BATCH_VECTORS:
                     correlate_batch(worker, part, listed, lanes)
                     listed = 0
@@ -107,14 +123,15 @@ cdef void correlate_columns(Worker* worker, const FilterPart* part, const Box* t
 
 cdef void correlate_plainly(Worker* worker, const FilterPart* part, const Box* box,
                             const uint64_t* marks) noexcept nogil:
-    # Adds the block to the plain sums of dw. With `marks`, the pixels of dy that have none are 0, and x is finite.
-    # A row's last vector is a short one, so that no tap meets a NaN that its formula does not read.
+    # Adds the block to the untransformed sums of dw. `marks` may be NULL. If not, dy is 0 wherever it has none, and x
+    # is finite. A row's last vector is a short one, so that no tap meets a NaN that its formula does not read.
+    require(worker.plan.for_dw)
     cdef int64_t lanes = worker.plan.simd.lanes
     cdef int64_t corner, rest
     cdef Box tile
     cdef int half
     for half in range(2):
-        tile, corner = half_of(worker.plan, box, half), half * cell_count(worker.plan) // 2
+        tile, corner = tile_box(worker.plan, box, half), half * cell_count(worker.plan) // 2
         rest = tile.count[WIDTH] % lanes
         if pixels_of(tile.count):
             correlate_columns(worker, part, &tile, corner, tile.count[WIDTH] // lanes, lanes, marks)

@@ -7,18 +7,18 @@ from convgrad._cpu.tensor.prologue cimport Source
 from convgrad._cpu.tensor.strided cimport Box, Strided
 
 
-# Some of a filter's taps, or all of them.
+# One part of a filter, which is usually all of it.
 cdef struct FilterPart:
-    int64_t first  # its first tap along the axis that is cut
-    int64_t kernel[3]
-    int64_t taps
-    int64_t reach  # in a tile, from its first tap's cell to its last's
-    Pack pack  # of the cells that it reads
+    int64_t first_tap  # along the axis that is divided
+    int64_t kernel[3]  # its taps along each axis
+    int64_t taps  # and in all
+    int64_t reach  # in cells of a tile, from its first tap's to its last's
+    Pack pack  # which fills a tile with the cells that it reads
 
-cdef void fill_tables(const Plan* plan, char* shared) noexcept nogil
+cdef void fill_twiddle_tables(const Plan* plan, char* shared) noexcept nogil
 cdef FilterPart filter_part(const Plan* plan, int64_t index) noexcept nogil
-cdef Box half_of(const Plan* plan, const Box* box, int half) noexcept nogil
-cdef Strided half_array(const Plan* plan, char* cells, int half) noexcept nogil
+cdef Box tile_box(const Plan* plan, const Box* box, int half) noexcept nogil
+cdef Strided tile_array(const Plan* plan, char* cells, int half) noexcept nogil
 cdef void fill_tiles(const Plan* plan, const Pack* pack, const Source* source, const Box* box, char* cells,
                      PackState* filled) noexcept nogil
 cdef void mark_readers(const Plan* plan, const FilterPart* part, uint64_t* marks) noexcept nogil
