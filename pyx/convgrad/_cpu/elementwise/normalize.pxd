@@ -9,18 +9,26 @@ from convgrad._cpu.tensor.linear cimport Linear
 from convgrad._cpu.tensor.strided cimport read_value
 
 
-cdef struct Normalize:
-    const NormProblem* problem
-    Moments* moments[2]  # of each branch's channels or groups; NULL to use the running statistics
-    char* coefficients[2][3]  # mean, gain, bias
-    Sweep sweep
-    Linear conv[2]
-    Linear z, y
-    Mode mode
+cdef enum:
+    FORWARD_COEFFICIENTS = 3  # MEAN, GAIN and BIAS
 
-cdef bint has_planes(const NormProblem* problem) noexcept nogil
-cdef void plan_unit_sweep(Sweep* sweep, const NormProblem* problem) noexcept nogil
-cdef void linearize_like_conv(Linear* linear, const Image* image, const NormProblem* problem) noexcept nogil
+# The forward pass of a norm. Arrays of two have an entry for each of the problem's inputs.
+cdef struct Normalize:
+    # The caller sets these.
+    const NormProblem* problem
+    Moments* moments[2]  # of each group of channels; NULL to use the running statistics
+    char* coefficients[2][FORWARD_COEFFICIENTS]  # room for a real per channel, which set_coefficients fills
+
+    # plan_normalize sets these.
+    Sweep sweep
+    Linear x[2]
+    Linear z  # the added image, if there is one
+    Linear y
+    Mode mode  # in which y is stored
+
+cdef bint walks_by_planes(const NormProblem* problem) noexcept nogil
+cdef void plan_norm_sweep(Sweep* sweep, const NormProblem* problem) noexcept nogil
+cdef void linearize_operand(Linear* linear, const Image* image, const NormProblem* problem) noexcept nogil
 cdef void set_coefficients(Normalize* norm, int index) noexcept nogil
 cdef void plan_normalize(Normalize* norm, Team* team) noexcept nogil
 cdef void run_normalize(const Normalize* norm, Team* team) noexcept nogil

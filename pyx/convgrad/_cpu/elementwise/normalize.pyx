@@ -1,7 +1,9 @@
-"""Normalisation going forward: y = activation((conv - mean) * scale * invstd + bias + residual).
+"""Normalisation going forward, once the statistics are known. With gain = scale / sqrt(variance + eps):
 
-`conv` and its statistics are given, and one pass writes y and the mask. The mean is subtracted first, since folding it
-into the bias would cancel.
+    y = activation((x - mean) * gain + bias + residual)
+
+The residual is z, or a second input that is normalised in the same way, or nothing. One pass (sweep.pyx) writes y and
+the activation's mask. The mean is subtracted first, since folding it into the bias would cancel.
 """
 
 from libc.math cimport sqrt
@@ -11,41 +13,56 @@ from convgrad.capi cimport CONVGRAD_ACT_NONE
 from convgrad._core.problem cimport AS_IN_MEMORY, BY_PLANES, NormInput
 from convgrad._cpu.elementwise.moments cimport inverse_deviation, variance_of
 from convgrad._cpu.elementwise.sweep cimport (
-    STRIP, Span, Tally, add_coefficient, aim_strip, begin_tally, land_strip, plan_sweep, run_strip, run_sweep, span_of,
-    spare_strip,
+    INTERMEDIATE_BUFFER, RESIDUAL_BUFFER, SEGMENT_ELEMENTS, X_BUFFER, ChannelTables, Span, add_coefficient,
+    begin_tables, choose_output, element_count, plan_sweep, run_segment, run_sweep, segment_buffer, span_of,
+    store_output, tables_memory,
 )
 from convgrad._cpu.kernels.simd cimport BIAS, GAIN, MEAN, WRITE, RoundKernel, Row, Simd
+from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.processor cimport simd_for, write_mode
 from convgrad._cpu.runtime.team cimport keep_going_at, reserve
 from convgrad._cpu.tensor.linear cimport add_axis, begin_linear, read_range
-from convgrad._cpu.tensor.strided cimport Strided, get_real, image_array, is_planar, read_value, set_real, write_value
+from convgrad._cpu.tensor.strided cimport Strided, get_real, image_array, is_planar, set_real, write_value
+
+cdef enum:
+    IMAGE_AXES = 5  # of an Image: the batch, the channels, and three spatial ones
+    CHANNEL_AXIS = 1
 
 
-cdef bint has_planes(const NormProblem* problem) noexcept nogil:
-    cdef Strided conv = image_array(&problem.input[0].x, 1)
-    return is_planar(&conv) if problem.walk == AS_IN_MEMORY else problem.walk == BY_PLANES
+# ---- The order of the elements, which the gradient shares
+
+cdef bint walks_by_planes(const NormProblem* problem) noexcept nogil:
+    # Whether elements are visited as [batch][channel][pixel], and not as [batch][pixel][channel].
+    cdef Strided x = image_array(&problem.input[0].x, 1)
+    return is_planar(&x) if problem.walk == AS_IN_MEMORY else problem.walk == BY_PLANES
 
 
-cdef void plan_unit_sweep(Sweep* sweep, const NormProblem* problem) noexcept nogil:
-    cdef const Image* conv = &problem.input[0].x
-    cdef int64_t pixels = conv.shape[2] * conv.shape[3] * conv.shape[4]
-    cdef int64_t inner = max(pixels, 1) if has_planes(problem) else 1
-    plan_sweep(sweep, simd_for(conv.kind), conv.shape[0] * pixels // inner, conv.shape[1], inner, False)
+cdef void plan_norm_sweep(Sweep* sweep, const NormProblem* problem) noexcept nogil:
+    cdef const Image* x = &problem.input[0].x
+    cdef int64_t pixels = x.shape[2] * x.shape[3] * x.shape[4]
+    cdef int64_t inner = max(pixels, 1) if walks_by_planes(problem) else 1
+    plan_sweep(sweep, simd_for(x.kind), x.shape[0] * pixels // inner, x.shape[CHANNEL_AXIS], inner, False)
 
 
-cdef void linearize_like_conv(Linear* linear, const Image* image, const NormProblem* problem) noexcept nogil:
+cdef void linearize_operand(Linear* linear, const Image* image, const NormProblem* problem) noexcept nogil:
+    # Views any image of the problem as one sequence in that order, whatever its own layout.
     cdef Strided array = image_array(image, 1)
-    cdef bint planar = has_planes(problem)
+    cdef bint planar = walks_by_planes(problem)
     cdef int axis
     begin_linear(linear, &array)
-    for axis in range(5):
-        if planar or axis != 1:
+    for axis in range(IMAGE_AXES):
+        if planar or axis != CHANNEL_AXIS:
             add_axis(linear, image.shape[axis], image.step[axis])
     if not planar:
-        add_axis(linear, image.shape[1], image.step[1])
+        add_axis(linear, image.shape[CHANNEL_AXIS], image.step[CHANNEL_AXIS])
 
+
+# ---- Statistics
 
 cdef void set_coefficients(Normalize* norm, int index) noexcept nogil:
+    # Fills one input's coefficients from its statistics. Also saves its mean and invstd, if the problem has room for
+    # them.
+    require(0 <= index < norm.problem.inputs and norm.problem.group_size > 0)
     cdef const NormInput* input = &norm.problem.input[index]
     cdef const Simd* simd = simd_for(norm.problem.y.kind)
     cdef char** coefficients = norm.coefficients[index]
@@ -53,7 +70,7 @@ cdef void set_coefficients(Normalize* norm, int index) noexcept nogil:
     cdef int64_t group_size = norm.problem.group_size
     cdef int64_t group, channel
     cdef double mean, invstd, gain
-    for group in range(norm.problem.y.shape[1] // group_size):
+    for group in range(norm.problem.y.shape[CHANNEL_AXIS] // group_size):
         if moments:
             mean, invstd = moments[group].mean, inverse_deviation(&moments[group], norm.problem.eps)
         else:
@@ -72,11 +89,12 @@ cdef void set_coefficients(Normalize* norm, int index) noexcept nogil:
 
 
 cdef void update_running(const Normalize* norm, int index) noexcept nogil:
+    # Moves a batch norm's running statistics towards the batch's. The variance is the unbiased one.
     cdef const NormInput* input = &norm.problem.input[index]
     cdef double kept = norm.problem.momentum
     cdef const Moments* batch
     cdef int64_t channel
-    for channel in range(norm.problem.y.shape[1]):
+    for channel in range(norm.problem.y.shape[CHANNEL_AXIS]):
         batch = &norm.moments[index][channel]
         write_value(&input.running_mean, channel,
                     kept * read_value(&input.running_mean, channel) + (1 - kept) * batch.mean, False)
@@ -84,69 +102,79 @@ cdef void update_running(const Normalize* norm, int index) noexcept nogil:
                     + (1 - kept) * variance_of(batch, batch.count - 1), False)
 
 
-cdef inline void aim_at_y(const Normalize* norm, Row* strip, int64_t first, char* spare) noexcept nogil:
-    strip.mask, strip.activation = norm.problem.mask, activation_of(norm.problem)
-    aim_strip(&norm.sweep, strip, &norm.y, first, norm.mode, spare)
+# ---- The pass
+
+cdef inline void activate_into_y(const Normalize* norm, Row* segment, int64_t first, char* local) noexcept nogil:
+    # Makes the next SIMD kernel the last one: it applies the activation, and writes y and the mask.
+    segment.mask, segment.activation = norm.problem.mask, activation_of(norm.problem)
+    choose_output(&norm.sweep, segment, &norm.y, first, norm.mode, local)
 
 
-cdef void normalize_task(const void* plan, Team* team, int64_t task, char* local, int thread) noexcept nogil:
-    cdef const Normalize* norm = <const Normalize*>plan
+cdef inline void normalize_segment(const Normalize* norm, ChannelTables* tables, int64_t first, int64_t count,
+                                   char* local) noexcept nogil:
+    # A second input goes first, and its result is the residual of the other.
     cdef const NormProblem* problem = norm.problem
     cdef const Sweep* sweep = &norm.sweep
     cdef const Simd* simd = sweep.simd
-    # The mask is that of y as stored, so a 16-bit one is rounded before the activation.
+    # The mask has to agree with y as it is stored, so a 16-bit y is rounded before the activation. Else this is NULL.
     cdef RoundKernel round_as_stored = simd.round[<int>problem.y.kind] if problem.mask else NULL
-    cdef char* total = spare_strip(sweep, local, 2)
-    cdef char* spare_y = spare_strip(sweep, local, 3)
-    cdef Span span = span_of(sweep, task)
-    cdef char* tables
-    cdef Tally tallies[2]
-    cdef Row strip
-    cdef int64_t first
+    cdef char* unactivated = segment_buffer(sweep, local, INTERMEDIATE_BUFFER)
+    cdef Row segment
+    cdef int index
+    segment.first_bit, segment.count = first, count
+    segment.dy = segment.residual = NULL
+    if problem.z.present:
+        segment.residual = read_range(simd, &norm.z, first, count, segment_buffer(sweep, local, RESIDUAL_BUFFER))
+    for index in range(problem.inputs - 1, -1, -1):
+        segment.x = read_range(simd, &norm.x[index], first, count, segment_buffer(sweep, local, X_BUFFER))
+        segment.out, segment.mode = unactivated, WRITE
+        segment.mask, segment.activation.kind = NULL, CONVGRAD_ACT_NONE
+        if index == 0 and not round_as_stored:
+            activate_into_y(norm, &segment, first, local)
+        run_segment(&tables[index], simd.normalize, &segment, first)
+        segment.residual = unactivated
+    if round_as_stored:
+        round_as_stored(unactivated, count)
+        segment.x, segment.each, segment.more = unactivated, True, 0  # one run, which needs no coefficients
+        activate_into_y(norm, &segment, first, local)
+        simd.activate(&segment)
+    store_output(sweep, &segment, &norm.y, first, norm.mode, local)
+
+
+cdef void normalize_task(const void* args, Team* team, int64_t task, char* local, int thread) noexcept nogil:
+    cdef const Normalize* norm = <const Normalize*>args
+    cdef Span span = span_of(&norm.sweep, task)
+    cdef int64_t first = span.first
+    cdef int64_t end = span.first + span.length
+    cdef ChannelTables tables[2]
     cdef int index, which
-    for index in range(problem.inputs):
-        tables = local + sweep.spare_bytes + index * sweep.tally_bytes
-        begin_tally(&tallies[index], sweep, task, tables, 0)
-        for which in range(3):
-            add_coefficient(&tallies[index], tables, norm.coefficients[index][which])
-    strip.dy = NULL
-    first = span.first
-    while first < span.first + span.length and keep_going_at(team, thread, first // STRIP):
-        strip.first_bit, strip.count = first, min(<int64_t>STRIP, span.first + span.length - first)
-        strip.residual = NULL
-        if problem.z.present:
-            strip.residual = read_range(simd, &norm.z, first, strip.count, spare_strip(sweep, local, 1))
-        for index in range(problem.inputs - 1, -1, -1):
-            strip.x = read_range(simd, &norm.conv[index], first, strip.count, spare_strip(sweep, local, 0))
-            strip.out, strip.mode, strip.mask, strip.activation.kind = total, WRITE, NULL, CONVGRAD_ACT_NONE
-            if index == 0 and not round_as_stored:
-                aim_at_y(norm, &strip, first, spare_y)
-            run_strip(&tallies[index], simd.normalize, &strip, first)
-            strip.residual = total
-        if round_as_stored:
-            round_as_stored(total, strip.count)
-            strip.x, strip.each, strip.more = total, True, 0
-            aim_at_y(norm, &strip, first, spare_y)
-            simd.activate(&strip)
-        land_strip(sweep, &strip, &norm.y, first, norm.mode, spare_y)
-        first += STRIP
+    for index in range(norm.problem.inputs):
+        begin_tables(&tables[index], &norm.sweep, task, tables_memory(&norm.sweep, local, index), 0)
+        for which in range(FORWARD_COEFFICIENTS):
+            add_coefficient(&tables[index], norm.coefficients[index][which])
+    while first < end and keep_going_at(team, thread, first // SEGMENT_ELEMENTS):
+        normalize_segment(norm, tables, first, min(<int64_t>SEGMENT_ELEMENTS, end - first), local)
+        first += SEGMENT_ELEMENTS
 
 
 cdef void plan_normalize(Normalize* norm, Team* team) noexcept nogil:
+    # Plans the pass for `norm.problem`, and reserves its scratch.
+    require(norm.problem.inputs == 1 or (norm.problem.inputs == 2 and not norm.problem.z.present))
     cdef const NormProblem* problem = norm.problem
     cdef Sweep* sweep = &norm.sweep
     cdef int index
-    plan_unit_sweep(sweep, problem)
+    plan_norm_sweep(sweep, problem)
     for index in range(problem.inputs):
-        linearize_like_conv(&norm.conv[index], &problem.input[index].x, problem)
-    linearize_like_conv(&norm.y, &problem.y, problem)
+        linearize_operand(&norm.x[index], &problem.input[index].x, problem)
+    linearize_operand(&norm.y, &problem.y, problem)
     if problem.z.present:
-        linearize_like_conv(&norm.z, &problem.z, problem)
-    norm.mode = write_mode(<double>sweep.outer * sweep.channels * sweep.inner * norm.y.array.itemsize, False)
-    reserve(team, 0, sweep.spare_bytes + problem.inputs * sweep.tally_bytes)
+        linearize_operand(&norm.z, &problem.z, problem)
+    norm.mode = write_mode(<double>element_count(sweep) * norm.y.array.itemsize, False)
+    reserve(team, 0, sweep.buffers_bytes + problem.inputs * sweep.tables_bytes)
 
 
 cdef void run_normalize(const Normalize* norm, Team* team) noexcept nogil:
+    # After set_coefficients for each input. Writes y and the mask, and then updates any running statistics.
     cdef int index
     run_sweep(&norm.sweep, team, normalize_task, norm)
     if norm.moments[0] and norm.problem.input[0].running_mean.present and not team.cancelled:

@@ -6,22 +6,28 @@ from convgrad._cpu.tensor.linear cimport Linear
 from convgrad._cpu.tensor.prologue cimport NormGrad
 
 
+# The backward pass of a norm. Arrays of two have an entry for each of the problem's inputs.
 cdef struct NormalizeGrad:
     const NormProblem* problem
-    NormGrad norms[2]  # which turn dy into each branch's dconv, once the pass has run
-    bint needs_sums[2]
+    NormGrad norms[2]  # what turns dy into the input's dx, once run_normalize_grad has run
+    bint needs_sums[2]  # for dscale, dbias or dx
+    bint adds_to_parameters  # dscale and dbias are added to, not written
     Sweep sweep
-    Linear conv[2]
-    Linear dy, z, dx
-    Linear passed  # where the sums' pass leaves g, unless its data is NULL: dz, or dx for the time being
-    Mode mode, passed_mode
-    bint rereads  # dx is made from `passed`
-    bint adds_to_parameters
+    Linear x[2]
+    Linear z  # the added image, if the activation's derivative needs it
+    Linear dy
+    Linear saved_g  # where the first pass leaves g: in dz, or in dx for the time being; else its data is NULL
+    Mode g_mode  # in which it does so
+
+    # For write_dx.
+    Linear dx
+    Mode dx_mode
+    bint dx_reads_saved_g  # and does not compute g again
 
 # `convs` are the convolutions that will read the inputs' gradients, or NULL.
-cdef void plan_normalize_grad(NormalizeGrad* args, const NormProblem* problem, const UnitConv* convs,
+cdef void plan_normalize_grad(NormalizeGrad* grad, const NormProblem* problem, const UnitConv* convs,
                               Team* team) noexcept nogil
-cdef void run_normalize_grad(NormalizeGrad* args, Team* team) noexcept nogil
-# For a branch with no convolution, whose dx is dconv. These follow the two above, each its own.
-cdef void plan_dx(NormalizeGrad* args, Mode mode) noexcept nogil
-cdef void write_dx(NormalizeGrad* args, Team* team) noexcept nogil
+cdef void run_normalize_grad(NormalizeGrad* grad, Team* team) noexcept nogil
+# A norm on its own also stores dx. It calls plan_dx after plan_normalize_grad, and write_dx after run_normalize_grad.
+cdef void plan_dx(NormalizeGrad* grad, Mode mode) noexcept nogil
+cdef void write_dx(NormalizeGrad* grad, Team* team) noexcept nogil

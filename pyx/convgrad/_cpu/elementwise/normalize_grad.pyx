@@ -1,10 +1,15 @@
-"""Normalisation going backward. With g = dy * activation', d = conv - mean and gain = scale * invstd:
+"""Normalisation going backward. With g = dy * activation', d = x - mean and gain = scale * invstd:
 
     dz = g      dbias = sum(g)      dscale = invstd * sum(g * d)
-    dconv = gain * g - average(gain * g) - d * invstd^2 * average(gain * g * d),  or just the first term if frozen
 
-The sums are over a channel, and the averages over all that shares its statistics. One pass takes the sums and writes
-dz. A unit's dconv is never stored: it is formed whenever a block of it is packed.
+    dx = gain * g  +  d * -invstd^2 * average(gain * g * d)  +  -average(gain * g)
+                          `------------- TILT ------------'     `---- OFFSET ----'
+
+The sums are over a channel, and the averages over all that shares its statistics. If those are frozen, dx is just the
+first term. One pass (sweep.pyx) takes the sums and writes dz. A norm on its own then has a second pass for dx. In the
+fused unit dx is never stored: the convolution's gradient forms it whenever it packs a block (tensor/prologue.pyx).
+
+A ReLU's derivative comes from the saved mask. A smooth activation's needs its argument, which is computed again.
 """
 
 from libc.math cimport frexp, isfinite, ldexp
@@ -13,186 +18,229 @@ from libc.string cimport memcpy
 
 from convgrad.capi cimport CONVGRAD_ACT_NONE
 from convgrad._core.problem cimport NORM_TRAIN, NormInput, is_smooth
-from convgrad._cpu.elementwise.normalize cimport activation_of, linearize_like_conv, plan_unit_sweep, value_or
+from convgrad._cpu.elementwise.normalize cimport activation_of, linearize_operand, plan_norm_sweep, value_or
 from convgrad._cpu.elementwise.sweep cimport (
-    STRIP, Span, Tally, add_coefficient, aim_strip, begin_tally, end_tally, land_strip, run_strip, run_sweep, span_of,
-    spare_strip,
+    DY_BUFFER, RESIDUAL_BUFFER, SEGMENT_ELEMENTS, X_BUFFER, ChannelTables, Span, add_coefficient, begin_tables,
+    choose_output, element_count, run_segment, run_sweep, segment_buffer, span_of, store_output, tables_memory,
+    total_sums,
 )
 from convgrad._cpu.kernels.simd cimport BIAS, COEFFICIENTS, GAIN, MEAN, OFFSET, RESCALE, TILT, WRITE, Row, Simd
+from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.processor cimport write_mode
 from convgrad._cpu.runtime.team cimport keep_going_at, reserve
 from convgrad._cpu.tensor.linear cimport read_range
 from convgrad._cpu.tensor.strided cimport image_array, read_value, real_kind, set_real, write_value
 
+# The sums of each channel, in the order of the SIMD kernel norm_sums.
+cdef enum:
+    SUM_OF_G
+    SUM_OF_G_D
+    SUM_OF_D
+    SUM_COUNT
+
+cdef enum:
+    KNOWN_COEFFICIENTS = TILT  # how many come before TILT, and so do not depend on the sums
+
+# Between these, products with d stay far inside the range of a real.
+cdef double MIN_ORDINARY_INVSTD = 1e-6
+cdef double MAX_ORDINARY_INVSTD = 1e6
+
 
 cdef inline double rescale_for(double invstd) noexcept nogil:
-    # A power of 2, and so exact, that brings extreme deviations near to 1. The leaves take d times this.
+    # The RESCALE coefficient: a power of 2, and so exact, that brings extreme deviations near to 1. The SIMD kernels
+    # take d times this.
     cdef int exponent
-    if 1e-6 < invstd < 1e6 or not isfinite(invstd):
+    if MIN_ORDINARY_INVSTD < invstd < MAX_ORDINARY_INVSTD or not isfinite(invstd):
         return 1
     frexp(invstd, &exponent)
     return ldexp(0.5, exponent)
 
 
-cdef inline double* partial_sums(const NormalizeGrad* args, const Team* team, int index, int64_t split) noexcept nogil:
-    # [g, g * d, d][channel]
-    return <double*>team.shared + (index * args.sweep.splits + split) * 3 * args.sweep.channels
+cdef inline double* partial_sums(const NormalizeGrad* grad, const Team* team, int index, int64_t split) noexcept nogil:
+    # Shared scratch is [input][split][sum][channel].
+    return <double*>team.shared + (index * grad.sweep.splits + split) * SUM_COUNT * grad.sweep.channels
 
 
-cdef void begin_branch(const NormalizeGrad* args, int index, Tally* tally, int64_t task, char* local, int coefficients,
-                       int sums) noexcept nogil:
-    cdef char* tables = local + args.sweep.spare_bytes + index * args.sweep.tally_bytes
+cdef void begin_input_tables(const NormalizeGrad* grad, int index, ChannelTables* tables, int64_t task, char* local,
+                             int coefficient_count, int sum_count) noexcept nogil:
     cdef int which
-    begin_tally(tally, &args.sweep, task, tables, sums)
-    for which in range(coefficients):
-        add_coefficient(tally, tables, args.norms[index].coefficients[which])
+    begin_tables(tables, &grad.sweep, task, tables_memory(&grad.sweep, local, index), sum_count)
+    for which in range(coefficient_count):
+        add_coefficient(tables, grad.norms[index].coefficients[which])
 
 
-cdef void read_strip(const NormalizeGrad* args, Row* strip, int64_t first, const Span* span, char* local,
-                     bint has_passed) noexcept nogil:
-    cdef const Sweep* sweep = &args.sweep
-    strip.first_bit, strip.count = first, min(<int64_t>STRIP, span.first + span.length - first)
-    strip.dy = read_range(sweep.simd, &args.passed if has_passed else &args.dy, first, strip.count,
-                          spare_strip(sweep, local, 1))
-    strip.residual = strip.out = NULL
-    strip.mask, strip.activation = args.problem.mask, activation_of(args.problem)
-    if has_passed:
-        strip.activation.kind = CONVGRAD_ACT_NONE
-    elif args.problem.z.present:
-        strip.residual = read_range(sweep.simd, &args.z, first, strip.count, spare_strip(sweep, local, 3))
+cdef void read_segment(const NormalizeGrad* grad, Row* segment, int64_t first, const Span* span, char* local,
+                       bint from_saved_g) noexcept nogil:
+    # Sets all that a SIMD kernel needs to find g, but for x. Where g was saved, it stands for a dy with no activation.
+    cdef const Sweep* sweep = &grad.sweep
+    segment.first_bit, segment.count = first, min(<int64_t>SEGMENT_ELEMENTS, span.first + span.length - first)
+    segment.dy = read_range(sweep.simd, &grad.saved_g if from_saved_g else &grad.dy, first, segment.count,
+                            segment_buffer(sweep, local, DY_BUFFER))
+    segment.residual = segment.out = NULL
+    segment.mask, segment.activation = grad.problem.mask, activation_of(grad.problem)
+    if from_saved_g:
+        segment.activation.kind = CONVGRAD_ACT_NONE
+    elif grad.problem.z.present:
+        segment.residual = read_range(sweep.simd, &grad.z, first, segment.count,
+                                      segment_buffer(sweep, local, RESIDUAL_BUFFER))
 
 
-cdef const char* normalize_sibling(const NormalizeGrad* args, int index, Tally* tally, const Row* strip,
-                                   char* local) noexcept nogil:
-    cdef const Sweep* sweep = &args.sweep
-    cdef Row row = strip[0]
-    cdef int sums = tally.sum_count
-    row.out, row.residual, row.mode, row.activation.kind = spare_strip(sweep, local, 3), NULL, WRITE, CONVGRAD_ACT_NONE
-    row.x = read_range(sweep.simd, &args.conv[index], row.first_bit, row.count, row.out)
-    tally.sum_count = 0
-    run_strip(tally, sweep.simd.normalize, &row, row.first_bit)
-    tally.sum_count = sums
+cdef inline const char* read_x(const NormalizeGrad* grad, int index, const Row* segment, char* local) noexcept nogil:
+    return read_range(grad.sweep.simd, &grad.x[index], segment.first_bit, segment.count,
+                      segment_buffer(&grad.sweep, local, X_BUFFER))
+
+
+# ---- The pass for the sums
+
+cdef const char* normalize_other_input(const NormalizeGrad* grad, int other, ChannelTables* tables, const Row* segment,
+                                       char* local) noexcept nogil:
+    # With two inputs, each one's residual is the other, normalised. This computes that again, and returns it.
+    cdef const Sweep* sweep = &grad.sweep
+    cdef Row row = segment[0]
+    cdef int sum_count = tables.sum_count
+    row.out, row.mode = segment_buffer(sweep, local, RESIDUAL_BUFFER), WRITE
+    row.residual, row.activation.kind = NULL, CONVGRAD_ACT_NONE
+    row.x = read_range(sweep.simd, &grad.x[other], row.first_bit, row.count, row.out)
+    tables.sum_count = 0  # these elements must not count towards the next flush
+    run_segment(tables, sweep.simd.normalize, &row, row.first_bit)
+    tables.sum_count = sum_count
     return row.out
 
 
-cdef void sum_task(const void* plan, Team* team, int64_t task, char* local, int thread) noexcept nogil:
-    cdef const NormalizeGrad* args = <const NormalizeGrad*>plan
-    cdef const NormProblem* problem = args.problem
-    cdef const Sweep* sweep = &args.sweep
-    cdef const Simd* simd = sweep.simd
-    cdef char* spare_dz = spare_strip(sweep, local, 2)
+cdef void sum_task(const void* args, Team* team, int64_t task, char* local, int thread) noexcept nogil:
+    # A task is a split. It leaves its partial_sums, and saves g if there is a place for that.
+    cdef const NormalizeGrad* grad = <const NormalizeGrad*>args
+    cdef const NormProblem* problem = grad.problem
+    cdef const Sweep* sweep = &grad.sweep
     cdef Span span = span_of(sweep, task)
     cdef int64_t first = span.first
-    cdef Tally tallies[2]
-    cdef Row strip
+    cdef ChannelTables tables[2]
+    cdef Row segment
     cdef int index, which
     for index in range(problem.inputs):
-        begin_branch(args, index, &tallies[index], task, local, TILT, 3)
-    while first < span.first + span.length and keep_going_at(team, thread, first // STRIP):
-        read_strip(args, &strip, first, &span, local, False)
-        if args.passed.array.data:  # there is then one branch
-            aim_strip(sweep, &strip, &args.passed, first, args.passed_mode, spare_dz)
-            if not args.needs_sums[0]:
-                strip.each, strip.more = True, 0
-                simd.gate(&strip)  # with no mask it copies
+        begin_input_tables(grad, index, &tables[index], task, local, KNOWN_COEFFICIENTS, SUM_COUNT)
+
+    while first < span.first + span.length and keep_going_at(team, thread, first // SEGMENT_ELEMENTS):
+        read_segment(grad, &segment, first, &span, local, False)
+        if grad.saved_g.array.data:  # there is then only one input
+            choose_output(sweep, &segment, &grad.saved_g, first, grad.g_mode, local)
+            if not grad.needs_sums[0]:  # or else norm_sums writes g as well
+                segment.each, segment.more = True, 0  # one run, which needs no coefficients
+                sweep.simd.gate(&segment)  # with no mask it copies
         for index in range(problem.inputs):
-            if args.needs_sums[index]:
-                if args.norms[index].sibling:
-                    strip.residual = normalize_sibling(args, 1 - index, &tallies[1 - index], &strip, local)
-                strip.x = read_range(simd, &args.conv[index], first, strip.count, spare_strip(sweep, local, 0))
-                run_strip(&tallies[index], simd.norm_sums, &strip, first)
-        land_strip(sweep, &strip, &args.passed, first, args.passed_mode, spare_dz)
-        first += STRIP
+            if grad.needs_sums[index]:
+                if grad.norms[index].sibling:
+                    segment.residual = normalize_other_input(grad, 1 - index, &tables[1 - index], &segment, local)
+                segment.x = read_x(grad, index, &segment, local)
+                run_segment(&tables[index], sweep.simd.norm_sums, &segment, first)
+        store_output(sweep, &segment, &grad.saved_g, first, grad.g_mode, local)
+        first += SEGMENT_ELEMENTS
+
     for index in range(problem.inputs):
-        end_tally(&tallies[index])
-        for which in range(3):
-            memcpy(partial_sums(args, team, index, task) + which * sweep.channels, tallies[index].totals[which],
+        total_sums(&tables[index])
+        for which in range(SUM_COUNT):
+            memcpy(partial_sums(grad, team, index, task) + which * sweep.channels, tables[index].totals[which],
                    sweep.channels * sizeof(double))
 
 
-cdef void use_sums(const NormalizeGrad* args, const Team* team, int index) noexcept nogil:
-    # Writes dscale and dbias, and the remaining coefficients of dconv.
-    cdef const NormInput* input = &args.problem.input[index]
-    cdef const NormGrad* norm = &args.norms[index]
-    cdef const Sweep* sweep = &args.sweep
-    cdef int64_t channels = sweep.channels
-    cdef int64_t group_size = args.problem.group_size
-    cdef double share = 1.0 / max(sweep.outer * sweep.inner * group_size, 1)
-    cdef double* sums = partial_sums(args, team, index, 0)
+cdef const double* merge_partial_sums(const NormalizeGrad* grad, const Team* team, int index) noexcept nogil:
+    # Adds the splits' sums, in order, to those of the first, and returns those.
+    cdef double* sums = partial_sums(grad, team, index, 0)
     cdef const double* part
-    cdef double invstd, rescaled_invstd, gain, drift, moment, gained, gained_moment, tilt
-    cdef int64_t split, group, channel
-    for split in range(1, sweep.splits):
-        part = partial_sums(args, team, index, split)
-        for channel in range(3 * channels):
-            sums[channel] += part[channel]
-    for group in range(channels // group_size):
+    cdef int64_t split, entry
+    for split in range(1, grad.sweep.splits):
+        part = partial_sums(grad, team, index, split)
+        for entry in range(SUM_COUNT * grad.sweep.channels):
+            sums[entry] += part[entry]
+    return sums
+
+
+cdef void use_sums(const NormalizeGrad* grad, const Team* team, int index) noexcept nogil:
+    # Writes one input's dscale and dbias, and its coefficients TILT and OFFSET.
+    # The saved mean was rounded, so d does not quite average 0. That average is taken out of d wherever it is used.
+    cdef const NormInput* input = &grad.problem.input[index]
+    cdef const NormGrad* norm = &grad.norms[index]
+    cdef const Sweep* sweep = &grad.sweep
+    cdef int64_t group_size = grad.problem.group_size
+    cdef double share = 1.0 / max(sweep.outer * sweep.inner * group_size, 1)  # of one element in an average
+    cdef const double* sums = merge_partial_sums(grad, team, index)
+    cdef const double* sum_g = sums + SUM_OF_G * sweep.channels
+    cdef const double* sum_g_d = sums + SUM_OF_G_D * sweep.channels
+    cdef const double* sum_d = sums + SUM_OF_D * sweep.channels
+    cdef double invstd, rescaled_invstd, gain, average_d, centred_g_d, sum_gain_g, sum_gain_g_d, tilt
+    cdef int64_t group, channel
+    for group in range(sweep.channels // group_size):
         invstd = read_value(&input.invstd, group)
-        rescaled_invstd = invstd / rescale_for(invstd)  # goes with the leaves' d
-        drift = gained = gained_moment = 0
+        rescaled_invstd = invstd / rescale_for(invstd)  # which goes with a rescaled d
+        average_d = sum_gain_g = sum_gain_g_d = 0
         for channel in range(group * group_size, (group + 1) * group_size):
-            drift += sums[2 * channels + channel] * share  # what rounding took off the saved mean
+            average_d += sum_d[channel] * share
         for channel in range(group * group_size, (group + 1) * group_size):
-            moment = sums[channels + channel] if norm.frozen else sums[channels + channel] - drift * sums[channel]
+            centred_g_d = sum_g_d[channel] if norm.frozen else sum_g_d[channel] - average_d * sum_g[channel]
             gain = value_or(&input.scale, channel, 1) * invstd
-            gained += gain * sums[channel]
-            gained_moment += gain * moment
+            sum_gain_g += gain * sum_g[channel]
+            sum_gain_g_d += gain * centred_g_d
             if input.dscale.present:
-                write_value(&input.dscale, channel, rescaled_invstd * moment if sweep.outer else 0,
-                            args.adds_to_parameters)
+                write_value(&input.dscale, channel, rescaled_invstd * centred_g_d if sweep.outer else 0,
+                            grad.adds_to_parameters)
             if input.dbias.present:
-                write_value(&input.dbias, channel, sums[channel], args.adds_to_parameters)
-        tilt = -rescaled_invstd * rescaled_invstd * gained_moment * share
+                write_value(&input.dbias, channel, sum_g[channel], grad.adds_to_parameters)
+        tilt = -rescaled_invstd * rescaled_invstd * sum_gain_g_d * share
         for channel in range(group * group_size, (group + 1) * group_size):
             set_real(sweep.simd, norm.coefficients[<int>TILT], channel, tilt)
-            set_real(sweep.simd, norm.coefficients[<int>OFFSET], channel, -gained * share - tilt * drift)
+            set_real(sweep.simd, norm.coefficients[<int>OFFSET], channel, -sum_gain_g * share - tilt * average_d)
 
 
-cdef void plan_input(NormalizeGrad* args, int index, int64_t groups) noexcept nogil:
-    cdef const NormProblem* problem = args.problem
+cdef void plan_input(NormalizeGrad* grad, int index, int64_t groups) noexcept nogil:
+    # `groups` are those of the convolution that will read the input's gradient.
+    cdef const NormProblem* problem = grad.problem
     cdef const NormInput* input = &problem.input[index]
-    cdef NormGrad* norm = &args.norms[index]
-    cdef bint curved = is_smooth(problem.activation)
+    cdef NormGrad* norm = &grad.norms[index]
+    cdef bint has_smooth_activation = is_smooth(problem.activation)
     norm.conv, norm.channels = image_array(&input.x, groups), input.x.shape[1] // groups
     norm.mask, norm.frozen, norm.activation = problem.mask, problem.mode != NORM_TRAIN, activation_of(problem)
-    norm.sibling = &args.norms[1 - index] if curved and problem.inputs == 2 else NULL
+    norm.sibling = &grad.norms[1 - index] if has_smooth_activation and problem.inputs == 2 else NULL
     norm.residual = image_array(&problem.input[1 - index].x if norm.sibling else &problem.z, groups)
-    args.needs_sums[index] = (input.dscale.present or input.dbias.present or (curved and problem.dz.present)
-                              or (not norm.frozen and input.needs_dx))
-    linearize_like_conv(&args.conv[index], &input.x, problem)
+    cdef bint for_parameters = input.dscale.present or input.dbias.present
+    cdef bint for_dx = input.needs_dx and not norm.frozen
+    cdef bint for_dz = has_smooth_activation and problem.dz.present  # only norm_sums writes such a g
+    grad.needs_sums[index] = for_parameters or for_dx or for_dz
+    linearize_operand(&grad.x[index], &input.x, problem)
 
 
-cdef void plan_normalize_grad(NormalizeGrad* args, const NormProblem* problem, const UnitConv* convs,
+cdef void plan_normalize_grad(NormalizeGrad* grad, const NormProblem* problem, const UnitConv* convs,
                               Team* team) noexcept nogil:
-    cdef Sweep* sweep = &args.sweep
+    # Also reserves the scratch, and sets the team's kept scratch to that of the coefficients.
+    require(problem.inputs == 1 or (problem.inputs == 2 and not problem.z.present and not problem.dz.present))
+    cdef Sweep* sweep = &grad.sweep
     cdef int index
-    args.problem, args.needs_sums[1], args.adds_to_parameters = problem, False, problem.accumulate
-    plan_unit_sweep(sweep, problem)
+    grad.problem, grad.needs_sums[1], grad.adds_to_parameters = problem, False, problem.accumulate
+    plan_norm_sweep(sweep, problem)
     for index in range(problem.inputs):
-        plan_input(args, index, convs[index].geometry.groups if convs else 1)
-    linearize_like_conv(&args.dy, &problem.y, problem)
+        plan_input(grad, index, convs[index].geometry.groups if convs else 1)
+    linearize_operand(&grad.dy, &problem.y, problem)
     if problem.z.present:
-        linearize_like_conv(&args.z, &problem.z, problem)
-    linearize_like_conv(&args.passed, &problem.dz, problem)
-    args.passed_mode = write_mode(<double>sweep.outer * sweep.channels * sweep.inner * args.dy.array.itemsize,
-                                  problem.accumulate)
+        linearize_operand(&grad.z, &problem.z, problem)
+    linearize_operand(&grad.saved_g, &problem.dz, problem)
+    grad.g_mode = write_mode(<double>element_count(sweep) * grad.dy.array.itemsize, problem.accumulate)
     team.kept_bytes = problem.inputs * COEFFICIENTS * sweep.channels * sweep.simd.real_bytes
-    reserve(team, problem.inputs * sweep.splits * 3 * sweep.channels * sizeof(double),
-            sweep.spare_bytes + problem.inputs * sweep.tally_bytes)
+    reserve(team, problem.inputs * sweep.splits * SUM_COUNT * sweep.channels * sizeof(double),
+            sweep.buffers_bytes + problem.inputs * sweep.tables_bytes)
 
 
-cdef void recall_coefficients(NormalizeGrad* args, int index, char* memory) noexcept nogil:
-    # Those of the forward pass, but for what rounding took off the mean.
-    cdef const NormInput* input = &args.problem.input[index]
-    cdef const Simd* simd = args.sweep.simd
-    cdef char** coefficients = args.norms[index].coefficients
-    cdef int64_t group_size = args.problem.group_size
+cdef void set_known_coefficients(NormalizeGrad* grad, int index, char* memory) noexcept nogil:
+    # Places one input's coefficients in `memory`, and fills those that follow from the saved statistics. They are the
+    # forward pass's, but for what rounding took off the mean.
+    cdef const NormInput* input = &grad.problem.input[index]
+    cdef const Simd* simd = grad.sweep.simd
+    cdef char** coefficients = grad.norms[index].coefficients
+    cdef int64_t group_size = grad.problem.group_size
     cdef int64_t group, channel
     cdef double mean, invstd
     cdef int which
     for which in range(COEFFICIENTS):
-        coefficients[which] = memory + (index * COEFFICIENTS + which) * args.sweep.channels * simd.real_bytes
-    for group in range(args.sweep.channels // group_size):
+        coefficients[which] = memory + (index * COEFFICIENTS + which) * grad.sweep.channels * simd.real_bytes
+    for group in range(grad.sweep.channels // group_size):
         mean, invstd = read_value(&input.mean, group), read_value(&input.invstd, group)
         for channel in range(group * group_size, (group + 1) * group_size):
             set_real(simd, coefficients[<int>MEAN], channel, mean)
@@ -201,46 +249,53 @@ cdef void recall_coefficients(NormalizeGrad* args, int index, char* memory) noex
             set_real(simd, coefficients[<int>RESCALE], channel, rescale_for(invstd))
 
 
-cdef void run_normalize_grad(NormalizeGrad* args, Team* team) noexcept nogil:
-    cdef const NormProblem* problem = args.problem
+cdef void run_normalize_grad(NormalizeGrad* grad, Team* team) noexcept nogil:
+    # Writes dz, dscale and dbias, and completes `norms`.
+    cdef const NormProblem* problem = grad.problem
     cdef int index
     for index in range(problem.inputs):
-        recall_coefficients(args, index, team.kept)
-    if problem.dz.present or args.needs_sums[0] or args.needs_sums[1]:
-        run_sweep(&args.sweep, team, sum_task, args)
+        set_known_coefficients(grad, index, team.kept)
+    if problem.dz.present or grad.needs_sums[0] or grad.needs_sums[1]:
+        run_sweep(&grad.sweep, team, sum_task, grad)
     for index in range(problem.inputs):
-        if args.needs_sums[index]:
-            use_sums(args, team, index)
+        if grad.needs_sums[index]:
+            use_sums(grad, team, index)
 
 
-cdef void dx_task(const void* plan, Team* team, int64_t task, char* local, int thread) noexcept nogil:
-    cdef const NormalizeGrad* args = <const NormalizeGrad*>plan
-    cdef const Sweep* sweep = &args.sweep
-    cdef char* spare_dx = spare_strip(sweep, local, 2)
+# ---- The pass for dx
+
+cdef void dx_task(const void* args, Team* team, int64_t task, char* local, int thread) noexcept nogil:
+    cdef const NormalizeGrad* grad = <const NormalizeGrad*>args
+    cdef const Sweep* sweep = &grad.sweep
+    cdef int coefficient_count = <int>KNOWN_COEFFICIENTS if grad.norms[0].frozen else <int>COEFFICIENTS
     cdef Span span = span_of(sweep, task)
     cdef int64_t first = span.first
-    cdef Tally tally
-    cdef Row strip
-    begin_branch(args, 0, &tally, task, local, TILT if args.norms[0].frozen else COEFFICIENTS, 0)
-    while first < span.first + span.length and keep_going_at(team, thread, first // STRIP):
-        read_strip(args, &strip, first, &span, local, args.rereads)
-        strip.x = read_range(sweep.simd, &args.conv[0], first, strip.count, spare_strip(sweep, local, 0))
-        aim_strip(sweep, &strip, &args.dx, first, args.mode, spare_dx)
-        run_strip(&tally, sweep.simd.norm_grad, &strip, first)
-        land_strip(sweep, &strip, &args.dx, first, args.mode, spare_dx)
-        first += STRIP
+    cdef ChannelTables tables
+    cdef Row segment
+    begin_input_tables(grad, 0, &tables, task, local, coefficient_count, 0)
+    while first < span.first + span.length and keep_going_at(team, thread, first // SEGMENT_ELEMENTS):
+        read_segment(grad, &segment, first, &span, local, grad.dx_reads_saved_g)
+        segment.x = read_x(grad, 0, &segment, local)
+        choose_output(sweep, &segment, &grad.dx, first, grad.dx_mode, local)
+        run_segment(&tables, sweep.simd.norm_grad, &segment, first)
+        store_output(sweep, &segment, &grad.dx, first, grad.dx_mode, local)
+        first += SEGMENT_ELEMENTS
 
 
-cdef void plan_dx(NormalizeGrad* args, Mode mode) noexcept nogil:
-    # A curve's derivative costs more than a store and a load, so g is kept wherever it can be without rounding.
-    cdef const NormProblem* problem = args.problem
-    linearize_like_conv(&args.dx, &problem.input[0].dx, problem)
-    args.mode = args.passed_mode = mode
-    args.rereads = (is_smooth(problem.activation) and args.needs_sums[0] and problem.input[0].dx.present
-                    and problem.y.kind == real_kind(args.sweep.simd) and not problem.accumulate)
-    if args.rereads and not problem.dz.present:
-        args.passed, args.mode, args.passed_mode = args.dx, WRITE, WRITE
+cdef void plan_dx(NormalizeGrad* grad, Mode mode) noexcept nogil:
+    # A smooth activation's derivative costs more than a store and a load. So the first pass saves g, if it can do so
+    # without rounding: in dz, or failing that in dx, which then has to stay in the cache.
+    require(grad.problem.inputs == 1)
+    cdef const NormProblem* problem = grad.problem
+    linearize_operand(&grad.dx, &problem.input[0].dx, problem)
+    grad.dx_mode = grad.g_mode = mode
+    cdef bint has_both_passes = grad.needs_sums[0] and problem.input[0].dx.present
+    cdef bint can_save_exactly = problem.y.kind == real_kind(grad.sweep.simd) and not problem.accumulate
+    grad.dx_reads_saved_g = is_smooth(problem.activation) and has_both_passes and can_save_exactly
+    if grad.dx_reads_saved_g and not problem.dz.present:
+        grad.saved_g, grad.dx_mode, grad.g_mode = grad.dx, WRITE, WRITE
 
 
-cdef void write_dx(NormalizeGrad* args, Team* team) noexcept nogil:
-    run_sweep(&args.sweep, team, dx_task, args)
+cdef void write_dx(NormalizeGrad* grad, Team* team) noexcept nogil:
+    require(grad.problem.input[0].dx.present)
+    run_sweep(&grad.sweep, team, dx_task, grad)
