@@ -9,7 +9,7 @@ from libc.stdint cimport int32_t, int64_t
 from convgrad.capi cimport CONVGRAD_ACT_NONE
 from convgrad._core.problem cimport Kind
 from convgrad._cpu.elementwise.moments cimport Moments
-from convgrad._cpu.kernels.simd cimport Activation, Simd
+from convgrad._cpu.kernels.simd cimport FORWARD_COEFFICIENTS, Activation, Simd
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.tensor.strided cimport Box, Strided
 
@@ -28,7 +28,7 @@ cdef struct Step:
     StepKind kind
     # For ADD_BIAS and NORMALIZE, indexed by MEAN, GAIN and BIAS: one real for each channel of all groups. They lie in
     # scratch, so they are set once the pass is planned and its team is open.
-    char* coefficients[3]
+    char* coefficients[FORWARD_COEFFICIENTS]
     Strided image  # for ADD_IMAGE; it has the output's shape, and may be the output itself
     Activation activation  # for ACTIVATE
     Kind stored_kind  # for MEASURE: the output's type

@@ -13,7 +13,7 @@ The row kernels take elements that are adjacent in memory, so a block is walked 
 from libc.string cimport memcpy
 
 from convgrad._cpu.elementwise.moments cimport Samples, merge_measured
-from convgrad._cpu.kernels.simd cimport ADD, BIAS, WRITE, RoundKernel, Row, RowKernel
+from convgrad._cpu.kernels.simd cimport ADD, BIAS, FORWARD_COEFFICIENTS, WRITE, RoundKernel, Row, RowKernel
 from convgrad._cpu.tensor.loops cimport Loop, Loops, add_loop, advance, begin_loops, merge_loops, take_loop
 from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, DEPTH, GROUP, PACK, WIDTH, array_at, move, real_kind
 
@@ -45,10 +45,10 @@ cdef void run_rows(RowKernel kernel, Row* row, Band* band, int64_t itemsize) noe
     # `row` comes with its coefficients and activation.
     cdef int64_t rows_per_line = 1 if band.is_planar else band.line.count
     cdef int64_t index
-    row.residual, row.mask, row.mode, row.each, row.more = NULL, NULL, WRITE, not band.is_planar, 0
+    row.residual, row.mask, row.mode, row.per_element, row.extra_runs = NULL, NULL, WRITE, not band.is_planar, 0
     row.count = band.line.count if band.is_planar else band.channels
     if not band.is_planar and band.line.step[0] == band.channels * itemsize:  # no gaps, so one call takes the line
-        row.more, rows_per_line = rows_per_line - 1, 1
+        row.extra_runs, rows_per_line = rows_per_line - 1, 1
     while True:
         for index in range(rows_per_line):
             row.x = row.out = band.data + band.lines.offset[0] + index * band.line.step[0]
@@ -59,14 +59,14 @@ cdef void run_rows(RowKernel kernel, Row* row, Band* band, int64_t itemsize) noe
 
 cdef void transform_band(const Simd* simd, const BlockWalk* walk, Band* band) noexcept nogil:
     # ADD_BIAS, NORMALIZE or ACTIVATE.
-    cdef double gathered[3][GATHERED_CHANNELS]
+    cdef double gathered[FORWARD_COEFFICIENTS][GATHERED_CHANNELS]
     cdef StepKind kind = walk.step.kind
     cdef int64_t size = simd.real_bytes
     cdef int64_t channel
     cdef const char* values
     cdef int which
     cdef Row row
-    for which in range(3):
+    for which in range(FORWARD_COEFFICIENTS):
         row.coefficients[which] = NULL
         if not (kind == NORMALIZE or (kind == ADD_BIAS and which == <int>BIAS)):
             continue
@@ -120,7 +120,7 @@ cdef void find_lines(Band* band, const Box* box, const Strided* block) noexcept 
     add_loop(&band.lines, box.count[BATCH], block.step[BATCH], 0)
     merge_loops(&band.lines)
     # A planar block that is one pixel wide has no adjacent pixels, so each is a line of its own.
-    cdef bint has_no_line = band.is_planar and band.lines.each[0].step[0] != block.itemsize
+    cdef bint has_no_line = band.is_planar and band.lines.nest[0].step[0] != block.itemsize
     band.line = take_loop(&band.lines, -1 if has_no_line else 0)
 
 

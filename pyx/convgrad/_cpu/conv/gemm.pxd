@@ -12,7 +12,7 @@ from convgrad._cpu.tensor.strided cimport Box, Strided
 cdef struct GemmPlan:
     const Microkernel* microkernel
     int64_t pack_ins  # the input channels that are packed, and summed over, at a time
-    int64_t run_terms  # the terms after which the microkernel starts its accumulators again; 0 for never
+    int64_t terms_per_run  # the terms after which the microkernel starts its accumulators again; 0 for never
     int64_t a_rows_at  # an int64_t for each row: its offset in A
     int64_t c_rows_at  # and in C
     int64_t taps_at  # a Term for each tap, from which the next table is made
@@ -37,7 +37,7 @@ cdef inline void add_row_tables(Plan* plan, GemmPlan* gemm, int64_t rows) noexce
 
 cdef inline int64_t panel_size(const GemmPlan* gemm, int64_t outs, int64_t outs_per_vector) noexcept nogil:
     # Divides the output channels evenly into the fewest panels that the microkernel is wide enough for.
-    return balanced_size(outs, gemm.microkernel.vectors * outs_per_vector, outs_per_vector)
+    return balanced_size(outs, gemm.microkernel.max_nr * outs_per_vector, outs_per_vector)
 
 
 cdef inline Gemm gemm_of(const Worker* worker, const GemmPlan* plan) noexcept nogil:
@@ -45,5 +45,5 @@ cdef inline Gemm gemm_of(const Worker* worker, const GemmPlan* plan) noexcept no
     cdef Gemm gemm
     memset(&gemm, 0, sizeof(gemm))
     gemm.a_rows, gemm.c_rows = <int64_t*>(worker.local + plan.a_rows_at), <int64_t*>(worker.local + plan.c_rows_at)
-    gemm.terms, gemm.run, gemm.mode = <Term*>(worker.local + plan.terms_at), plan.run_terms, WRITE
+    gemm.terms, gemm.terms_per_run, gemm.mode = <Term*>(worker.local + plan.terms_at), plan.terms_per_run, WRITE
     return gemm

@@ -22,17 +22,18 @@ from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, DEPTH, HEIGHT, WIDTH
 cdef void multiply(Worker* worker, const Microkernel* microkernel, const Gemm* whole, int64_t rows,
                    int64_t vectors) noexcept nogil:
     # One panel of `vectors` vectors, MR rows at a time. The microkernel's calls differ in height by at most 1, which
-    # leaves no thin remainder. A `run` of 0 stands for all terms.
-    require(rows > 0 and 0 < vectors <= microkernel.vectors and whole.count > 0)
+    # leaves no thin remainder. A `terms_per_run` of 0 stands for all terms.
+    require(rows > 0 and 0 < vectors <= microkernel.max_nr and whole.count > 0)
     cdef Gemm gemm = whole[0]
-    cdef int64_t calls = ceil_div(rows, microkernel.rows[vectors])
+    cdef int64_t calls = ceil_div(rows, microkernel.max_mr[vectors])
     cdef int64_t shortest = rows // calls
     cdef int64_t taller_calls = rows - shortest * calls
     cdef int64_t index, height
-    gemm.run = whole.run or gemm.count
+    gemm.terms_per_run = whole.terms_per_run or gemm.count
     for index in range(calls):
         height = shortest + (index < taller_calls)
-        gemm.ahead, gemm.soon = current_prefetch(&worker.block_prefetch), current_prefetch(&worker.panel_prefetch)
+        gemm.next_block = current_prefetch(&worker.block_prefetch)
+        gemm.next_panel = current_prefetch(&worker.panel_prefetch)
         microkernel.run(&gemm, <int>height, <int>vectors)
         gemm.a_rows += height
         gemm.c_rows += height

@@ -3,11 +3,11 @@
 from libc.string cimport memset
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.conv.roofline cimport FMAS_PER_CYCLE
 from convgrad._cpu.kernels.simd cimport STREAM, WRITE
 from convgrad._cpu.runtime.integers cimport add_buffer
 from convgrad._cpu.runtime.processor cimport get_tuning
 from convgrad._cpu.runtime.team cimport reserve, useful_threads
+from convgrad._cpu.runtime.tuning cimport FMAS_PER_CYCLE
 from convgrad._cpu.tensor.blocking cimport whole_block
 from convgrad._cpu.tensor.strided cimport AXES, CHANNEL, GROUP, OUT, is_planar, real_array
 

@@ -7,7 +7,6 @@ from convgrad._cpu.runtime.integers cimport ceil_div
 
 
 cdef enum:
-    FMAS_PER_CYCLE = 2  # each a whole vector
     LONG_FILTER_TAPS = 64
 
 

@@ -131,7 +131,7 @@ cdef bint is_gapless(const Strided* array, const int64_t* count) noexcept nogil:
     for axis in range(AXES):
         add_loop(&loops, count[axis], array.step[axis], 0)
     merge_loops(&loops)
-    return loops.rank == 1 and loops.each[0].step[0] == array.itemsize
+    return loops.rank == 1 and loops.nest[0].step[0] == array.itemsize
 
 
 cdef void write_zero_gradients(const Schedule* schedule) noexcept nogil:

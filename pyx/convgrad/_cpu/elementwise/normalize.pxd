@@ -3,14 +3,11 @@ from libc.stdint cimport int64_t
 from convgrad._core.problem cimport Image, NormProblem, Vector
 from convgrad._cpu.elementwise.moments cimport Moments
 from convgrad._cpu.elementwise.sweep cimport Sweep
-from convgrad._cpu.kernels.simd cimport Activation, Mode
+from convgrad._cpu.kernels.simd cimport FORWARD_COEFFICIENTS, Activation, Mode
 from convgrad._cpu.runtime.team cimport Team
 from convgrad._cpu.tensor.linear cimport Linear
 from convgrad._cpu.tensor.strided cimport read_value
 
-
-cdef enum:
-    FORWARD_COEFFICIENTS = 3  # MEAN, GAIN and BIAS
 
 # The forward pass of a norm. Arrays of two have an entry for each of the problem's inputs.
 cdef struct Normalize:

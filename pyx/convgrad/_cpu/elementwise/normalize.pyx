@@ -17,7 +17,7 @@ from convgrad._cpu.elementwise.sweep cimport (
     begin_tables, choose_output, element_count, plan_sweep, run_segment, run_sweep, segment_buffer, span_of,
     store_output, tables_memory,
 )
-from convgrad._cpu.kernels.simd cimport BIAS, GAIN, MEAN, WRITE, RoundKernel, Row, Simd
+from convgrad._cpu.kernels.simd cimport BIAS, FORWARD_COEFFICIENTS, GAIN, MEAN, WRITE, RoundKernel, Row, Simd
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.processor cimport simd_for, write_mode
 from convgrad._cpu.runtime.team cimport keep_going_at, reserve
@@ -135,7 +135,7 @@ cdef inline void normalize_segment(const Normalize* norm, ChannelTables* tables,
         segment.residual = unactivated
     if round_as_stored:
         round_as_stored(unactivated, count)
-        segment.x, segment.each, segment.more = unactivated, True, 0  # one run, which needs no coefficients
+        segment.x, segment.per_element, segment.extra_runs = unactivated, True, 0  # no coefficients are read
         activate_into_y(norm, &segment, first, local)
         simd.activate(&segment)
     store_output(sweep, &segment, &norm.y, first, norm.mode, local)

@@ -3,7 +3,7 @@
     dz = g      dbias = sum(g)      dscale = invstd * sum(g * d)
 
     dx = gain * g  +  d * -invstd^2 * average(gain * g * d)  +  -average(gain * g)
-                          `------------- TILT ------------'     `---- OFFSET ----'
+                          `------------- DEVIATION_GAIN ------------'     `---- OFFSET ----'
 
 The sums are over a channel, and the averages over all that shares its statistics. If those are frozen, dx is just the
 first term. One pass (sweep.pyx) takes the sums and writes dz. A norm on its own then has a second pass for dx. In the
@@ -24,7 +24,9 @@ from convgrad._cpu.elementwise.sweep cimport (
     choose_output, element_count, run_segment, run_sweep, segment_buffer, span_of, store_output, tables_memory,
     total_sums,
 )
-from convgrad._cpu.kernels.simd cimport BIAS, COEFFICIENTS, GAIN, MEAN, OFFSET, RESCALE, TILT, WRITE, Row, Simd
+from convgrad._cpu.kernels.simd cimport (
+    BIAS, COEFFICIENTS, DEVIATION_GAIN, GAIN, MEAN, OFFSET, RESCALE, WRITE, Row, Simd,
+)
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.processor cimport write_mode
 from convgrad._cpu.runtime.team cimport keep_going_at, reserve
@@ -39,7 +41,7 @@ cdef enum:
     SUM_COUNT
 
 cdef enum:
-    KNOWN_COEFFICIENTS = TILT  # how many come before TILT, and so do not depend on the sums
+    KNOWN_COEFFICIENTS = DEVIATION_GAIN  # how many come before DEVIATION_GAIN, and so do not depend on the sums
 
 # Between these, products with d stay far inside the range of a real.
 cdef double MIN_ORDINARY_INVSTD = 1e-6
@@ -125,8 +127,8 @@ cdef void sum_task(const void* args, Team* team, int64_t task, char* local, int 
         if grad.saved_g.array.data:  # there is then only one input
             choose_output(sweep, &segment, &grad.saved_g, first, grad.g_mode, local)
             if not grad.needs_sums[0]:  # or else norm_sums writes g as well
-                segment.each, segment.more = True, 0  # one run, which needs no coefficients
-                sweep.simd.gate(&segment)  # with no mask it copies
+                segment.per_element, segment.extra_runs = True, 0  # no coefficients are read
+                sweep.simd.relu_grad(&segment)  # with no mask it copies
         for index in range(problem.inputs):
             if grad.needs_sums[index]:
                 if grad.norms[index].sibling:
@@ -156,7 +158,7 @@ cdef const double* merge_partial_sums(const NormalizeGrad* grad, const Team* tea
 
 
 cdef void use_sums(const NormalizeGrad* grad, const Team* team, int index) noexcept nogil:
-    # Writes one input's dscale and dbias, and its coefficients TILT and OFFSET.
+    # Writes one input's dscale and dbias, and its coefficients DEVIATION_GAIN and OFFSET.
     # The saved mean was rounded, so d does not quite average 0. That average is taken out of d wherever it is used.
     cdef const NormInput* input = &grad.problem.input[index]
     cdef const NormGrad* norm = &grad.norms[index]
@@ -187,7 +189,7 @@ cdef void use_sums(const NormalizeGrad* grad, const Team* team, int index) noexc
                 write_value(&input.dbias, channel, sum_g[channel], grad.adds_to_parameters)
         tilt = -rescaled_invstd * rescaled_invstd * sum_gain_g_d * share
         for channel in range(group * group_size, (group + 1) * group_size):
-            set_real(sweep.simd, norm.coefficients[<int>TILT], channel, tilt)
+            set_real(sweep.simd, norm.coefficients[<int>DEVIATION_GAIN], channel, tilt)
             set_real(sweep.simd, norm.coefficients[<int>OFFSET], channel, -sum_gain_g * share - tilt * average_d)
 
 

@@ -218,14 +218,14 @@ cdef void run_segment(ChannelTables* tables, RowKernel kernel, const Row* segmen
         entry = first % tables.length
     else:
         entry, into_run = first // sweep.inner % tables.channels, first % sweep.inner
-    row.each, row.sums[0] = sweep.per_element, NULL
+    row.per_element, row.sums[0] = sweep.per_element, NULL
     for which in range(tables.coefficient_count, COEFFICIENTS):
         row.coefficients[which] = NULL
 
     while left > 0:
         row.count = min(left, tables.length - entry if sweep.per_element else sweep.inner - into_run)
         runs = 1 if sweep.per_element or into_run else min(left // row.count, tables.channels - entry)
-        row.more = runs - 1
+        row.extra_runs = runs - 1
         for which in range(tables.coefficient_count):
             row.coefficients[which] = tables.coefficients[which] + entry * real_bytes
         for which in range(tables.sum_count):

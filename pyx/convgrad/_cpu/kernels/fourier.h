@@ -100,7 +100,7 @@ INLINE void twiddle(cvec *v, int radix, const char *roots, int64_t step) {
 }
 
 /* One pass over the line. Each span has span / radix butterflies, whose points lie that many apart. */
-INLINE void run_pass(int radix, Twiddling when, Points to, Points from, const Signals *line, int64_t span) {
+INLINE void run_pass(int radix, Twiddling when, Points to, Points from, const FftLine *line, int64_t span) {
     const int64_t butterflies = span / radix, root_step = line->length / span * 2 * REAL_BYTES, length = line->length;
     const char *roots = line->roots;
     for (int64_t first = 0; first < length; first += span) {
@@ -126,7 +126,7 @@ INLINE void run_pass(int radix, Twiddling when, Points to, Points from, const Si
     }
 }
 
-INLINE void dispatch_twiddling(int radix, int inverse, Points to, Points from, const Signals *line, int64_t span) {
+INLINE void dispatch_twiddling(int radix, int inverse, Points to, Points from, const FftLine *line, int64_t span) {
     if (span == radix)
         run_pass(radix, NO_TWIDDLES, to, from, line, span);
     else if (inverse)
@@ -137,7 +137,7 @@ INLINE void dispatch_twiddling(int radix, int inverse, Points to, Points from, c
 
 /* Transforms the line in place. The first pass reads it, the last writes it, and in between the points are in `work`.
  */
-static void fourier_line(const Signals *line, int inverse) {
+static void fourier_line(const FftLine *line, int inverse) {
     assert(line->data && line->roots && line->work && line->length > 0);
     assert(inverse == 0 || inverse == 1);
     const int64_t part_step = VECTOR_BYTES;
@@ -165,7 +165,7 @@ static void fourier_line(const Signals *line, int inverse) {
 }
 
 /* Transposes LANES rows into the lanes of `work`, or back if `inverse`. */
-static void transpose_rows(const Signals *line, int inverse) {
+static void transpose_rows(const FftLine *line, int inverse) {
     for (int64_t column = 0; column < line->length; column += LANES) {
         for (int part = 0; part < 2; part++) {
             char *rows = line->data + column * REAL_BYTES + part * line->imaginary;
@@ -179,24 +179,25 @@ static void transpose_rows(const Signals *line, int inverse) {
 
 /* Applies the four-step method's twiddle factors to `work`. Each is the product of a coarse and a fine one, which keeps
  * their table small. */
-INLINE void twiddle_rows(const Rows *rows, int inverse) {
-    for (int64_t first = 0; rows->twists && first < rows->line.length; first += LANES) {
-        const cvec coarse = load_point(rows->twists, LANES + first / LANES);
+INLINE void twiddle_rows(const FftRows *rows, int inverse) {
+    for (int64_t first = 0; rows->twiddles && first < rows->line.length; first += LANES) {
+        const cvec coarse = load_point(rows->twiddles, LANES + first / LANES);
         for (int at = 0; at < LANES; at++) {
-            cvec factor = times(coarse, load_point(rows->twists, at)), value = load_point(rows->line.work, first + at);
+            cvec factor = times(coarse, load_point(rows->twiddles, at)),
+                 value = load_point(rows->line.work, first + at);
             store_point(rows->line.work, first + at, times(value, inverse ? conjugate(factor) : factor));
         }
     }
 }
 
 /* Returns the spectrum's energy for TO_SPECTRUM, and otherwise 0. */
-static double fourier_rows(const Rows *given, RowsStage stage) {
+static double fourier_rows(const FftRows *given, FftRowsStage stage) {
     assert(given->line.length > 0 && given->line.length % LANES == 0);
     assert(stage == FROM_SPECTRUM || given->spectrum);
     assert(stage == TO_SPECTRUM || stage == FILTER_ROWS || given->sums);
-    const Rows rows = *given;
+    const FftRows rows = *given;
     char *work = rows.line.work;
-    const Signals in_lanes = {work, 2 * VECTOR_BYTES, VECTOR_BYTES, rows.line.length, rows.line.roots, work};
+    const FftLine in_lanes = {work, 2 * VECTOR_BYTES, VECTOR_BYTES, rows.line.length, rows.line.roots, work};
     vec real_squares = {0}, imaginary_squares = {0};
     if (stage != FROM_SPECTRUM) {
         transpose_rows(&rows.line, 0);

@@ -73,8 +73,8 @@ INLINE void accumulate_and_store(const Gemm *gemm, const char *const *a, const T
     const int64_t terms_between_prefetches = FMAS_BETWEEN_PREFETCHES / (mr * nr);
     do {
         const Term *stop = term + min_int(end - term, terms_between_prefetches);
-        prefetch_for(gemm->soon, (stop - term) * mr * nr);
-        prefetch_for(gemm->ahead, (stop - term) * mr * nr);
+        prefetch_for(gemm->next_panel, (stop - term) * mr * nr);
+        prefetch_for(gemm->next_block, (stop - term) * mr * nr);
         UNROLL_TERMS do {
             vec b_row[MAX_NR];
             UNROLLED for (int n = 0; n < nr; n++) {
@@ -113,9 +113,10 @@ INLINE void gemm_tile(const Gemm *gemm, Product product, int mr, int nr) {
             UNROLLED for (int n = 0; n < nr; n++) prefetch(gemm->c + gemm->c_rows[m], n * VECTOR_BYTES);
         }
     }
-    for (int64_t first = 0; first < gemm->count; first += gemm->run) {
-        accumulate_and_store(gemm, a, gemm->terms + first, gemm->terms + min_int(first + gemm->run, gemm->count),
-                             first ? ADD : gemm->mode, product, mr, nr);
+    for (int64_t first = 0; first < gemm->count; first += gemm->terms_per_run) {
+        accumulate_and_store(gemm, a, gemm->terms + first,
+                             gemm->terms + min_int(first + gemm->terms_per_run, gemm->count), first ? ADD : gemm->mode,
+                             product, mr, nr);
     }
 }
 
@@ -142,8 +143,9 @@ INLINE void dispatch_mr(const Gemm *gemm, Product product, int mr, int nr) {
 INLINE void dispatch_nr(const Gemm *gemm, Product product, int mr, int nr) {
     assert(1 <= nr && nr <= MAX_NR);
     assert(1 <= mr && mr <= ((const int[])MAX_MR_BY_NR)[nr]);
-    assert(gemm->a && gemm->a_rows && gemm->b && gemm->c && gemm->c_rows && gemm->ahead && gemm->soon);
-    assert(gemm->count > 0 ? gemm->terms && gemm->run > 0 : gemm->mode == ADD); /* no terms would leave C unwritten */
+    assert(gemm->a && gemm->a_rows && gemm->b && gemm->c && gemm->c_rows && gemm->next_block && gemm->next_panel);
+    assert(gemm->count > 0 ? gemm->terms && gemm->terms_per_run > 0
+                           : gemm->mode == ADD); /* no terms would leave C unwritten */
     assert(gemm->mode != STREAM ||
            (is_aligned(gemm->c + gemm->c_rows[0]) && is_aligned(gemm->c + gemm->c_rows[mr - 1])));
     switch (nr) {

@@ -22,7 +22,7 @@ static double peak_below(const char *values, int64_t count, double limit, int *e
 }
 
 /* Marks the values whose magnitude is `threshold` or more, or NaN, and clears the marks of the rest. */
-static void mark_from(uint64_t *marks, const char *values, int64_t count, double threshold) {
+static void mark_at_least(uint64_t *marks, const char *values, int64_t count, double threshold) {
     assert(count % MARK_BITS == 0);
     for (int64_t word = 0; word < count / MARK_BITS; word++) {
         uint64_t below = 0;

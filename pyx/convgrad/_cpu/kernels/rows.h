@@ -6,9 +6,9 @@
  *     normalize    out = activation(t)
  *     add_bias     out = activation(x + BIAS)
  *     activate     out = activation(x)
- *     gate         out = dy times the derivative of a ReLU, which the mask holds
+ *     relu_grad    out = dy times the derivative of a ReLU, which the mask holds
  *     norm_sums    sums[0] += g, sums[1] += g * d and sums[2] += d; out = g unless it is NULL
- *     norm_grad    out = GAIN * g + TILT * d + OFFSET; just GAIN * g if TILT is NULL
+ *     norm_grad    out = GAIN * g + DEVIATION_GAIN * d + OFFSET; just GAIN * g if DEVIATION_GAIN is NULL
  *
  * Each is a function `<name>_vector` over one vector, which RUN_ROW inlines into the loops. In all of them `at` is the
  * index of the vector's first element, from the start of the first run, and `count` is its number of lanes. */
@@ -91,9 +91,10 @@ INLINE vec masked_dy(const RowState *s, int64_t at, int64_t count) {
  * how many of each the step uses, from the first. */
 #define RUN_AS(given, per_element, step, smooth_kind, coefficients, sums)                                              \
     do {                                                                                                               \
-        assert((given)->count >= 0 && (given)->more >= 0);                                                             \
-        RowState state = {*(given), {{0}}, {{0}}, per_element, smooth_kind, (given)->count * ((given)->more + 1), 0};  \
-        for (int64_t run = 0; run <= state.row.more; run++) {                                                          \
+        assert((given)->count >= 0 && (given)->extra_runs >= 0);                                                       \
+        RowState state = {                                                                                             \
+            *(given), {{0}}, {{0}}, per_element, smooth_kind, (given)->count * ((given)->extra_runs + 1), 0};          \
+        for (int64_t run = 0; run <= state.row.extra_runs; run++) {                                                    \
             int64_t at = state.start = run * state.row.count, end = at + state.row.count;                              \
             begin_run(&state, run, per_element ? 0 : coefficients);                                                    \
             for (; at + LANES <= end; at += LANES)                                                                     \
@@ -106,7 +107,7 @@ INLINE vec masked_dy(const RowState *s, int64_t at, int64_t count) {
 
 #define RUN_ROW(given, ...)                                                                                            \
     do {                                                                                                               \
-        if ((given)->each)                                                                                             \
+        if ((given)->per_element)                                                                                      \
             RUN_AS(given, 1, __VA_ARGS__);                                                                             \
         else                                                                                                           \
             RUN_AS(given, 0, __VA_ARGS__);                                                                             \
@@ -188,7 +189,9 @@ INLINE void activate_vector(RowState *s, int64_t at, int64_t count) {
     store_activated(s, load_elements(s->row.x, at, count), at, count);
 }
 
-INLINE void gate_vector(RowState *s, int64_t at, int64_t count) { store_out(s, masked_dy(s, at, count), at, count); }
+INLINE void relu_grad_vector(RowState *s, int64_t at, int64_t count) {
+    store_out(s, masked_dy(s, at, count), at, count);
+}
 
 INLINE void norm_sums_vector(RowState *s, int64_t at, int64_t count) {
     prefetch_row(s->row.x, at);
@@ -203,8 +206,9 @@ INLINE void norm_sums_vector(RowState *s, int64_t at, int64_t count) {
 
 INLINE void norm_grad_vector(RowState *s, int64_t at, int64_t count) {
     vec rest = {0};
-    if (s->row.coefficients[TILT])
-        rest = fmadd(deviation(s, at, count), coefficient(s, TILT, at, count), coefficient(s, OFFSET, at, count));
+    if (s->row.coefficients[DEVIATION_GAIN])
+        rest = fmadd(deviation(s, at, count), coefficient(s, DEVIATION_GAIN, at, count),
+                     coefficient(s, OFFSET, at, count));
     store_out(s, fmadd(activation_grad(s, at, count), coefficient(s, GAIN, at, count), rest), at, count);
 }
 
@@ -227,6 +231,6 @@ static void prelu_grad(const Row *row) { RUN_ROW(row, prelu_grad_vector, NOT_SMO
 static void normalize(const Row *row) { RUN_ACTIVATED(row, normalize_vector, BIAS + 1, 0); }
 static void add_bias(const Row *row) { RUN_ACTIVATED(row, add_bias_vector, BIAS + 1, 0); }
 static void activate(const Row *row) { RUN_ACTIVATED(row, activate_vector, 0, 0); }
-static void gate(const Row *row) { RUN_ROW(row, gate_vector, NOT_SMOOTH, 0, 0); }
+static void relu_grad(const Row *row) { RUN_ROW(row, relu_grad_vector, NOT_SMOOTH, 0, 0); }
 static void norm_sums(const Row *row) { RUN_ACTIVATED(row, norm_sums_vector, RESCALE + 1, ROW_SUMS); }
 static void norm_grad(const Row *row) { RUN_ACTIVATED(row, norm_grad_vector, COEFFICIENTS, 0); }

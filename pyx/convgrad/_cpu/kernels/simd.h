@@ -67,11 +67,12 @@ typedef struct {
     char *c;
     const int64_t *c_rows; /* MR byte offsets from `c`; with STREAM, each row must be aligned to a vector */
     const Term *terms;
-    int64_t count;   /* K, the number of terms */
-    Mode mode;       /* for c */
-    Prefetch *ahead; /* the operands of the next block; never NULL */
-    Prefetch *soon;  /* the next panel of this block's own operands; never NULL */
-    int64_t run;     /* terms after which the accumulators go to c and start from 0, which limits rounding error */
+    int64_t count;        /* K, the number of terms */
+    Mode mode;            /* for c */
+    Prefetch *next_block; /* the operands of the next block; never NULL */
+    Prefetch *next_panel; /* the next panel of this block's own operands; never NULL */
+    /* After so many terms the accumulators go to c and start from 0, which limits rounding error. */
+    int64_t terms_per_run;
 } Gemm;
 
 /* The largest NR of any microkernel, in vectors. */
@@ -79,9 +80,9 @@ enum { MAX_NR_VECTORS = 4 };
 
 /* A GEMM microkernel, for every size of tile whose accumulators fit the registers. */
 typedef struct {
-    void (*run)(const Gemm *, int rows, int vectors); /* MR = rows, and NR = vectors * lanes */
-    int64_t vectors;                                  /* the largest NR, in vectors */
-    int64_t rows[MAX_NR_VECTORS + 1];                 /* the largest MR, indexed by NR in vectors */
+    void (*run)(const Gemm *, int mr, int nr); /* for a tile of `mr` rows by `nr` vectors */
+    int64_t max_nr;
+    int64_t max_mr[MAX_NR_VECTORS + 1]; /* indexed by nr */
     /* NULL unless the microkernel takes two bfloat16 terms at once. Packs first[i] and second[i], which are bfloat16
      * values held as float32, into the low and high halves of first[i]. */
     void (*pair)(char *first, const char *second, int64_t count);
@@ -106,17 +107,17 @@ typedef struct {
     const Run *runs;   /* all of the filter's taps */
     int64_t run_count;
     const char *weights;
-    char *sums;          /* laid out like the weights */
-    int64_t tap_step;    /* bytes from one tap of a run to the next, in `weights` and `sums` */
-    int64_t weight_step; /* bytes from one vector of lanes to the next, likewise; 0 if all share one filter */
-    const char *x;       /* NULL if `sums` is not wanted */
-    int64_t x_step;      /* bytes from one position to the next */
-    char *out;           /* NULL if it is not wanted */
-    int64_t out_step;    /* bytes from one position to the next */
-    int64_t lanes;       /* adjacent elements at each position; they may span many vectors */
-    Mode mode;           /* for `out`; with STREAM, each position must be aligned to a vector */
-    Prefetch *ahead;     /* the operands of the next block; never NULL */
-    int reads_ahead;     /* touches those with loads rather than prefetches; see read_ahead_for */
+    char *sums;           /* laid out like the weights */
+    int64_t tap_step;     /* bytes from one tap of a run to the next, in `weights` and `sums` */
+    int64_t weight_step;  /* bytes from one vector of lanes to the next, likewise; 0 if all share one filter */
+    const char *x;        /* NULL if `sums` is not wanted */
+    int64_t x_step;       /* bytes from one position to the next */
+    char *out;            /* NULL if it is not wanted */
+    int64_t out_step;     /* bytes from one position to the next */
+    int64_t lanes;        /* adjacent elements at each position; they may span many vectors */
+    Mode mode;            /* for `out`; with STREAM, each position must be aligned to a vector */
+    Prefetch *next_block; /* the operands of the next block; never NULL */
+    int reads_ahead;      /* touches those with loads rather than prefetches; see read_ahead_for */
 } Stencil;
 
 /* Copies a matrix between a strided tensor and a packed buffer. A load kernel fills `packed`; a store kernel reads it.
@@ -174,7 +175,7 @@ typedef struct {
     int64_t length;    /* in points; it has no prime factor above 5 */
     const char *roots; /* exp(-2 pi i k / length) for k < length, as pairs of reals */
     char *work;        /* scratch for 2 * length vectors */
-} Signals;
+} FftLine;
 
 /* The radix of the first FFT pass over this many points: fives, threes, then fours until the rest is a power of 8. */
 static inline int radix_of(int64_t length) {
@@ -189,18 +190,18 @@ typedef enum {
     FILTER_ROWS,  /* rows = the inverse transform of R * conj(spectrum) */
     CORRELATE,    /* sums += R * conj(spectrum) */
     FROM_SPECTRUM /* rows = the inverse transform of scale * sums */
-} RowsStage;
+} FftRowsStage;
 
 /* FFTs along one row per lane, fused with the product in the spectrum. The rows are transposed into the lanes. */
 typedef struct {
-    Signals line; /* here `step` leads from row to row, and a row's `length` points, whole vectors, are adjacent */
+    FftLine line; /* here `step` leads from row to row, and a row's `length` points, whole vectors, are adjacent */
     /* The twiddle factors of the four-step method, as complex vectors, or NULL. Going forward, column c is multiplied
-     * by twists[c % lanes] * twists[lanes + c / lanes], and going back by the conjugate of that. */
-    const char *twists;
+     * by twiddles[c % lanes] * twiddles[lanes + c / lanes], and going back by the conjugate of that. */
+    const char *twiddles;
     char *spectrum; /* [length][real, imaginary][lane] */
     char *sums;     /* likewise */
     double scale;
-} Rows;
+} FftRows;
 
 /* A direct correlation of one channel, at any chosen vectors v of its pixels. The terms are added in the taps' order.
  *
@@ -268,10 +269,11 @@ typedef struct {
 /* The coefficients of a normalisation, each with a value per channel. With g = dy * activation'(t):
  *
  *     t = (x - MEAN) * GAIN + BIAS + residual       y = activation(t)
- *     d = (x - MEAN) * RESCALE                      dx = GAIN * g + TILT * d + OFFSET
+ *     d = (x - MEAN) * RESCALE                      dx = GAIN * g + DEVIATION_GAIN * d + OFFSET
  *
- * RESCALE is a power of 2 that keeps TILT, and products with d, within the range of a real. */
-enum { MEAN, GAIN, BIAS, RESCALE, TILT, OFFSET, COEFFICIENTS };
+ * RESCALE is a power of 2 that keeps DEVIATION_GAIN, and products with d, within the range of a real. */
+enum { MEAN, GAIN, BIAS, RESCALE, DEVIATION_GAIN, OFFSET, COEFFICIENTS };
+enum { FORWARD_COEFFICIENTS = BIAS + 1 }; /* those that y needs */
 
 /* The most sums that a RowKernel takes at once. */
 enum { ROW_SUMS = 3 };
@@ -292,8 +294,8 @@ typedef struct {
     uint8_t *mask;                          /* a bit per element, set where a ReLU's derivative is 1; or NULL */
     int64_t first_bit;                      /* the index in the mask of the first element's bit */
     int64_t count;                          /* elements in a run */
-    int64_t more;                           /* runs after the first */
-    int each;                               /* channels are last: coefficients go by element rather than by run */
+    int64_t extra_runs;                     /* runs after the first */
+    int per_element;                        /* channels are last: coefficients go by element rather than by run */
     Mode mode;                              /* for `out` */
     Activation activation;
 } Row;
@@ -347,7 +349,7 @@ typedef struct {
 
     /* marks.h */
     double (*peak_below)(const char *values, int64_t count, double limit, int *exceeded);
-    void (*mark_from)(uint64_t *marks, const char *values, int64_t count, double threshold);
+    void (*mark_at_least)(uint64_t *marks, const char *values, int64_t count, double threshold);
     void (*scale_below)(char *values, int64_t count, double limit, double factor);
     void (*add_marked)(char *sums, const char *values, const uint64_t *marks, int64_t first, int64_t count,
                        const double factors[2]);
@@ -370,11 +372,11 @@ typedef struct {
     void (*snap_to_whole)(char *sums, const char *magnitudes, int64_t count, double relative, double absolute);
 
     /* fourier.h */
-    void (*fourier_line)(const Signals *, int inverse);
-    double (*fourier_rows)(const Rows *, RowsStage);
+    void (*fourier_line)(const FftLine *, int inverse);
+    double (*fourier_rows)(const FftRows *, FftRowsStage);
 
     /* rows.h */
-    RowKernel prelu, prelu_grad, normalize, add_bias, activate, gate, norm_sums, norm_grad;
+    RowKernel prelu, prelu_grad, normalize, add_bias, activate, relu_grad, norm_sums, norm_grad;
 } Simd;
 
 #endif

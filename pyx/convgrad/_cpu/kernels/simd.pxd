@@ -34,14 +34,14 @@ cdef extern from "kernels/simd.h" nogil:
         const Term* terms
         int64_t count
         Mode mode
-        Prefetch* ahead
-        Prefetch* soon
-        int64_t run
+        Prefetch* next_block
+        Prefetch* next_panel
+        int64_t terms_per_run
 
     ctypedef struct Microkernel:
-        void (*run)(const Gemm*, int rows, int vectors) noexcept nogil
-        int64_t vectors
-        int64_t rows[MAX_NR_VECTORS + 1]
+        void (*run)(const Gemm*, int mr, int nr) noexcept nogil
+        int64_t max_nr
+        int64_t max_mr[MAX_NR_VECTORS + 1]
         void (*pair)(char* first, const char* second, int64_t count) noexcept nogil
 
     ctypedef struct Run:
@@ -61,7 +61,7 @@ cdef extern from "kernels/simd.h" nogil:
         int64_t out_step
         int64_t lanes
         Mode mode
-        Prefetch* ahead
+        Prefetch* next_block
         bint reads_ahead
 
     ctypedef struct Move:
@@ -138,9 +138,10 @@ cdef extern from "kernels/simd.h" nogil:
         GAIN
         BIAS
         RESCALE
-        TILT
+        DEVIATION_GAIN
         OFFSET
         COEFFICIENTS
+        FORWARD_COEFFICIENTS
 
     ctypedef struct Row:
         char* out
@@ -150,12 +151,12 @@ cdef extern from "kernels/simd.h" nogil:
         const char* coefficients[COEFFICIENTS]
         char* sums[ROW_SUMS]
         uint8_t* mask
-        int64_t first_bit, count, more
-        bint each
+        int64_t first_bit, count, extra_runs
+        bint per_element
         Mode mode
         Activation activation
 
-    ctypedef struct Signals:
+    ctypedef struct FftLine:
         char* data
         int64_t step, imaginary, length
         const char* roots
@@ -163,15 +164,15 @@ cdef extern from "kernels/simd.h" nogil:
 
     int radix_of(int64_t length)
 
-    ctypedef enum RowsStage:
+    ctypedef enum FftRowsStage:
         TO_SPECTRUM
         FILTER_ROWS
         CORRELATE
         FROM_SPECTRUM
 
-    ctypedef struct Rows:
-        Signals line
-        const char* twists
+    ctypedef struct FftRows:
+        FftLine line
+        const char* twiddles
         char* spectrum
         char* sums
         double scale
@@ -206,7 +207,7 @@ cdef extern from "kernels/simd.h" nogil:
         void (*plane_peaks)(const Move*, int64_t plane_step, int64_t planes) noexcept nogil
         void (*window_peaks)(char* peaks, int64_t taps, int64_t tap_step, int64_t count) noexcept nogil
         double (*peak_below)(const char* values, int64_t count, double limit, int* exceeded) noexcept nogil
-        void (*mark_from)(uint64_t* marks, const char* values, int64_t count, double threshold) noexcept nogil
+        void (*mark_at_least)(uint64_t* marks, const char* values, int64_t count, double threshold) noexcept nogil
         void (*scale_below)(char* values, int64_t count, double limit, double factor) noexcept nogil
         void (*add_marked)(char*, const char*, const uint64_t*, int64_t, int64_t, const double*) noexcept nogil
         ValueSummary (*summarize)(const char* values, int64_t count) noexcept nogil
@@ -220,6 +221,6 @@ cdef extern from "kernels/simd.h" nogil:
         void (*widen_row)(char* to, const char* source, int64_t step, int64_t count, NumberFormat) noexcept nogil
         void (*narrow_row)(char* to, int64_t step, const char* source, int64_t count, NumberFormat) noexcept nogil
         void (*snap_to_whole)(char* sums, const char* magnitudes, int64_t count, double, double) noexcept nogil
-        void (*fourier_line)(const Signals*, bint inverse) noexcept nogil
-        double (*fourier_rows)(const Rows*, RowsStage) noexcept nogil
-        RowKernel prelu, prelu_grad, normalize, add_bias, activate, gate, norm_sums, norm_grad
+        void (*fourier_line)(const FftLine*, bint inverse) noexcept nogil
+        double (*fourier_rows)(const FftRows*, FftRowsStage) noexcept nogil
+        RowKernel prelu, prelu_grad, normalize, add_bias, activate, relu_grad, norm_sums, norm_grad

@@ -71,9 +71,9 @@ INLINE const Run *stencil_runs(const Stencil *s, StencilForm form, int length, c
 INLINE void stencil_vector(const Stencil *s, StencilForm form, int64_t offset, int64_t weight_offset, int64_t count) {
     vec out[STENCIL_POSITIONS], x[STENCIL_POSITIONS];
     if (s->reads_ahead)
-        read_ahead_for(s->ahead, form.positions);
+        read_ahead_for(s->next_block, form.positions);
     else
-        prefetch_for(s->ahead, form.positions);
+        prefetch_for(s->next_block, form.positions);
 
     /* Clear the accumulators, and load x. */
     UNROLLED for (int p = 0; p < form.positions; p++) out[p] = x[p] = (vec){0};
@@ -138,7 +138,7 @@ INLINE int64_t dispatch_positions(const Stencil *s, int64_t positions, int has_o
 /* Computes the first tile of a line that has `positions` left, and returns how many positions that tile had. */
 static int64_t stencil(const Stencil *s, int64_t positions) {
     assert(positions > 0 && s->lanes >= 0 && s->run_count >= 0);
-    assert(s->pack && s->ahead && (s->out || s->x));
+    assert(s->pack && s->next_block && (s->out || s->x));
     assert((!s->out || s->weights) && (!s->x || s->sums));
     assert(s->run_count == 0 || (1 <= s->runs[0].length && s->runs[0].length <= STENCIL_RUN));
     assert(!s->out || s->mode != STREAM || s->lanes < LANES || is_aligned(s->out));

@@ -70,7 +70,7 @@ const Simd TABLE = {
     .plane_peaks = plane_peaks,
     .window_peaks = window_peaks,
     .peak_below = peak_below,
-    .mark_from = mark_from,
+    .mark_at_least = mark_at_least,
     .scale_below = scale_below,
     .add_marked = add_marked,
     .summarize = summarize,
@@ -88,7 +88,7 @@ const Simd TABLE = {
     .normalize = normalize,
     .add_bias = add_bias,
     .activate = activate,
-    .gate = gate,
+    .relu_grad = relu_grad,
     .norm_sums = norm_sums,
     .norm_grad = norm_grad,
 };

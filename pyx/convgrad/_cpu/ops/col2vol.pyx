@@ -25,7 +25,7 @@ from convgrad._cpu.ops.columns cimport (
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, ceil_div, clamp, round_up
 from convgrad._cpu.runtime.processor cimport write_mode
 from convgrad._cpu.runtime.team cimport (
-    Team, close_team, form_team, keep_going_at, open_team, reserve, run_tasks, threads_for, useful_threads,
+    Team, close_team, init_team, keep_going_at, open_team, reserve, run_tasks, threads_for, useful_threads,
 )
 from convgrad._cpu.tensor.blocking cimport Footprint
 from convgrad._cpu.tensor.border cimport CellRun, cell_run_at, keep_within
@@ -353,7 +353,7 @@ cdef convgrad_status run_col2vol(convgrad_context* context, const ColumnsProblem
     for axis in range(2 + 3):  # the batch, the channels and the spatial axes
         if problem.vol.shape[axis] == 0:
             return CONVGRAD_OK
-    form_team(&team, context)
+    init_team(&team, context)
     plan_col2vol(&args, problem, &team)
     if not open_team(&team):
         return team.status

@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 from convgrad._cpu.conv.epilogue cimport ADD_BIAS, Step, append_activation, append_step
 from convgrad._cpu.conv.schedule cimport Schedule, begin_job, plan_job, run_job, want_dw, want_image
 from convgrad._cpu.kernels.simd cimport BIAS
-from convgrad._cpu.runtime.team cimport Team, close_team, form_team, open_team
+from convgrad._cpu.runtime.team cimport Team, close_team, init_team, open_team
 from convgrad._cpu.tensor.strided cimport read_value, set_real
 
 
@@ -17,7 +17,7 @@ cdef convgrad_status run_image(convgrad_context* context, Schedule* schedule,
     cdef int64_t channel
     cdef Step* bias = NULL
     cdef Team team
-    form_team(&team, context)
+    init_team(&team, context)
     if problem.bias.present and job.wants_image:
         bias = append_step(&job.output.epilogue, ADD_BIAS)
         team.kept_bytes = channels * job.simd.real_bytes
@@ -61,7 +61,7 @@ cdef convgrad_status run_conv_grad(convgrad_context* context, const ConvGradProb
     cdef Schedule schedule
     cdef Team team
     describe_conv_grad(&schedule.job, problem)
-    form_team(&team, context)
+    init_team(&team, context)
     plan_job(&schedule, &team)
     if not open_team(&team):
         return team.status

@@ -7,7 +7,7 @@ from convgrad._cpu.conv.plan cimport Plan
 from convgrad._cpu.conv.schedule cimport Schedule, begin_job, plan_job, want_image
 from convgrad._cpu.ops.conv cimport describe_conv_grad
 from convgrad._cpu.runtime.integers cimport ceil_div
-from convgrad._cpu.runtime.team cimport Team, fit_team, form_team, useful_threads
+from convgrad._cpu.runtime.team cimport Team, fit_team, init_team, useful_threads
 from convgrad._cpu.tensor.strided cimport BATCH, DEPTH, HEIGHT, WIDTH, pixels_of
 
 
@@ -45,14 +45,14 @@ cdef list describe_plans(const ConvGradProblem* problem):
     memset(&context, 0, sizeof(context))
     context.dry_run = True
 
-    form_team(&team, &context)
+    init_team(&team, &context)
     begin_job(&schedule.job, &problem.geometry, &problem.x, &problem.w, NULL, False, problem.direct_only)
     want_image(&schedule.job, &problem.dy, False)
     plan_job(&schedule, &team)
     if schedule.has_image:
         plans.append(describe("y", &schedule.image, &schedule.image, &team))
 
-    form_team(&team, &context)
+    init_team(&team, &context)
     describe_conv_grad(&schedule.job, problem)
     plan_job(&schedule, &team)
     if schedule.has_image:

@@ -23,18 +23,18 @@ from libc.string cimport memset
 from convgrad._core.problem cimport FLOAT64, NORM_TRAIN, Image, NormInput, Vector
 from convgrad._cpu.elementwise.measure cimport plan_measure, run_measure
 from convgrad._cpu.elementwise.normalize cimport (
-    FORWARD_COEFFICIENTS, Normalize, plan_normalize, run_normalize, set_coefficients, walks_by_planes,
+    Normalize, plan_normalize, run_normalize, set_coefficients, walks_by_planes,
 )
 from convgrad._cpu.elementwise.normalize_grad cimport (
     NormalizeGrad, plan_dx, plan_normalize_grad, run_normalize_grad, write_dx,
 )
 from convgrad._cpu.elementwise.sweep cimport CYCLES_PER_ELEMENT, MAX_PARTIAL_SUMS, TASK_ELEMENTS, USUAL_MAX_SPLITS
-from convgrad._cpu.kernels.simd cimport Mode
+from convgrad._cpu.kernels.simd cimport FORWARD_COEFFICIENTS, Mode
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, ceil_div, clamp, range_start, round_up
 from convgrad._cpu.runtime.processor cimport write_mode
 from convgrad._cpu.runtime.team cimport (
-    Team, close_team, form_team, keep_going, open_team, reserve, run_tasks, scratch_for, threads_for, work_alone,
+    Team, close_team, init_team, keep_going, open_subteam, open_team, reserve, run_tasks, scratch_for, threads_for,
 )
 from convgrad._cpu.tensor.strided cimport itemsize_of, write_value
 
@@ -181,7 +181,7 @@ cdef void run_task_alone(const void* args, Team* team, int64_t task, char* local
     # The thread's scratch holds the Subproblem, and after it all scratch of a team of one.
     cdef Subproblem* sub = <Subproblem*>local
     sub.alone = (<const NormPlan*>args).planned
-    work_alone(&sub.alone, team, thread, local + round_up(sizeof(Subproblem), CACHE_LINE))
+    open_subteam(&sub.alone, team, thread, local + round_up(sizeof(Subproblem), CACHE_LINE))
     run_task(<const NormPlan*>args, task, sub, &sub.alone)
 
 
@@ -216,7 +216,7 @@ cdef convgrad_status run_norm(convgrad_context* context, const NormProblem* prob
     cdef Subproblem sub
     cdef Team team
     divide_problem(&plan, problem, backward)
-    form_team(&team, context)
+    init_team(&team, context)
     plan.planned = team
     select_subproblem(&plan, &sub.problem, 0, 0)
     plan_subproblem(&plan, &sub, &plan.planned)

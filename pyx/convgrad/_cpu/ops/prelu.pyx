@@ -18,7 +18,7 @@ from convgrad._cpu.kernels.simd cimport ADD, WRITE, Mode, Row
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, round_up
 from convgrad._cpu.runtime.processor cimport simd_for, write_mode
-from convgrad._cpu.runtime.team cimport Team, close_team, form_team, keep_going_at, open_team, reserve
+from convgrad._cpu.runtime.team cimport Team, close_team, init_team, keep_going_at, open_team, reserve
 from convgrad._cpu.tensor.linear cimport Linear, linearize_view, move_range, order_axes, read_range
 from convgrad._cpu.tensor.strided cimport UNPACK, set_real
 
@@ -176,7 +176,7 @@ cdef convgrad_status run_prelu(convgrad_context* context, const PreluProblem* pr
     cdef const Sweep* sweep = &prelu.sweep
     cdef bint merges_splits = problem.dalpha.present and sweep.splits > 1
     cdef int64_t partial_bytes = round_up(sweep.splits * sweep.channels * sizeof(double), CACHE_LINE)
-    form_team(&team, context)
+    init_team(&team, context)
     reserve(&team, partial_bytes + sweep.channels * sweep.simd.real_bytes if merges_splits else 0,
             sweep.buffers_bytes + sweep.tables_bytes + sweep.chunk_channels * sweep.simd.real_bytes)
     if not open_team(&team):

@@ -14,7 +14,7 @@ from convgrad._cpu.kernels.simd cimport ADD, WRITE, Mode, Simd
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, ceil_div
 from convgrad._cpu.runtime.processor cimport simd_for, write_mode
-from convgrad._cpu.runtime.team cimport Team, close_team, form_team, open_team, reserve, run_tasks, threads_for
+from convgrad._cpu.runtime.team cimport Team, close_team, init_team, open_team, reserve, run_tasks, threads_for
 from convgrad._cpu.tensor.linear cimport Linear, add_axis, begin_linear, move_range, order_axes, read_range, view_array
 from convgrad._cpu.tensor.loops cimport Loops, add_loop, begin_loops
 from convgrad._cpu.tensor.strided cimport PACK, UNPACK, Strided, kind_to_copy, move_loops
@@ -162,7 +162,7 @@ cdef convgrad_status run_slice_grad(convgrad_context* context, const SliceProble
     args.total, args.mode = total, write_mode(<double>total * problem.dx.itemsize, False)
     if problem.accumulate:
         args.parts = ceil_div(total, PART_BYTES // sizeof(double))
-    form_team(&team, context)
+    init_team(&team, context)
     reserve(&team, 0, 2 * BUFFER_BYTES)
     if not open_team(&team):
         return team.status

@@ -15,14 +15,12 @@ from convgrad._cpu.conv.schedule cimport Schedule, begin_job, plan_job, run_job,
 from convgrad._cpu.elementwise.moments cimport Moments, merge_splits
 from convgrad._cpu.elementwise.normalize cimport Normalize, plan_normalize, run_normalize, set_coefficients
 from convgrad._cpu.elementwise.normalize_grad cimport NormalizeGrad, plan_normalize_grad, run_normalize_grad
+from convgrad._cpu.kernels.simd cimport FORWARD_COEFFICIENTS
 from convgrad._cpu.runtime.integers cimport add_buffer
 from convgrad._cpu.runtime.processor cimport simd_for
-from convgrad._cpu.runtime.team cimport Team, close_team, form_team, open_team
+from convgrad._cpu.runtime.team cimport Team, close_team, init_team, open_team
 from convgrad._cpu.tensor.prologue cimport NormGrad
 from convgrad._cpu.tensor.strided cimport image_array
-
-cdef enum:
-    FORWARD_COEFFICIENTS = 3  # MEAN, GAIN and BIAS
 
 
 cdef void plan_forward(Schedule* schedule, const UnitProblem* problem, int index, Team* team) noexcept nogil:
@@ -74,7 +72,7 @@ cdef convgrad_status run_unit(convgrad_context* context, const UnitProblem* prob
     if norm.mode == NORM_INFER and is_empty:
         return CONVGRAD_OK
     normalize.problem = norm
-    form_team(&team, context)
+    init_team(&team, context)
     for index in range(norm.inputs):
         plan_forward(&schedules[index], problem, index, &team)
         coefficients_at[index] = add_buffer(&team.kept_bytes, FORWARD_COEFFICIENTS * coefficient_bytes)
@@ -113,7 +111,7 @@ cdef convgrad_status run_unit_grad(convgrad_context* context, const UnitProblem*
     cdef NormalizeGrad norm_grad
     cdef Team team
     cdef int index
-    form_team(&team, context)
+    init_team(&team, context)
     plan_normalize_grad(&norm_grad, &problem.norm, problem.conv, &team)
     for index in range(problem.norm.inputs):
         plan_backward(&schedules[index], problem, index, &norm_grad.norms[index], &team)

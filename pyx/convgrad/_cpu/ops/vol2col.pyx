@@ -20,7 +20,7 @@ from convgrad._cpu.ops.columns cimport (
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, ceil_div, clamp, gcd
 from convgrad._cpu.runtime.processor cimport write_mode
 from convgrad._cpu.runtime.team cimport (
-    Team, close_team, form_team, keep_going, open_team, reserve, run_tasks, threads_for, useful_threads,
+    Team, close_team, init_team, keep_going, open_team, reserve, run_tasks, threads_for, useful_threads,
 )
 from convgrad._cpu.tensor.blocking cimport Footprint
 from convgrad._cpu.tensor.pack cimport Pack, PackState, fill_pack, lay_out_pack, shape_pack, tap_offset
@@ -195,7 +195,7 @@ cdef convgrad_status run_vol2col(convgrad_context* context, const ColumnsProblem
     cdef Team team
     if problem.geometry.batch == 0 or problem.geometry.in_channels == 0:
         return CONVGRAD_OK
-    form_team(&team, context)
+    init_team(&team, context)
     plan_vol2col(&args, problem, &team)
     if not open_team(&team):
         return team.status

@@ -37,20 +37,20 @@ cdef struct Team:
     unsigned long long float_mode  # the caller's floating-point mode
     double next_poll  # the time, in seconds on the monotonic clock, at which the caller next polls for cancelling
     int cancelled  # a flag that all threads read
-    Team* parent  # NULL unless this is a team of one inside a task of another team; see work_alone
+    Team* parent  # NULL unless this is a team of one inside a task of another team; see open_subteam
     int parent_thread  # its thread's number in that team
 
 # Runs one task of a pass. `thread` is from 0 to the team's size, and `local` is that thread's scratch.
 ctypedef void (*TaskFunction)(const void* args, Team* team, int64_t task, char* local, int thread) noexcept nogil
 
-cdef void form_team(Team* team, convgrad_context* context) noexcept nogil
+cdef void init_team(Team* team, convgrad_context* context) noexcept nogil
 cdef int64_t useful_threads(const Team* team, double cycles) noexcept nogil
 cdef void reserve(Team* team, int64_t shared_bytes, int64_t local_bytes) noexcept nogil
 cdef int64_t scratch_for(const Team* team, int threads) noexcept nogil
 cdef int64_t fit_team(Team* team) noexcept nogil
 cdef bint open_team(Team* team) noexcept nogil
 cdef convgrad_status close_team(Team* team) noexcept nogil
-cdef void work_alone(Team* alone, Team* parent, int thread, char* scratch) noexcept nogil
+cdef void open_subteam(Team* alone, Team* parent, int thread, char* scratch) noexcept nogil
 cdef int threads_for(const Team* team, int64_t tasks) noexcept nogil
 cdef bint keep_going(Team* team, int thread) noexcept nogil
 cdef int64_t run_tasks(Team* team, TaskFunction run, const void* args, int64_t tasks, int64_t tasks_per_grab,

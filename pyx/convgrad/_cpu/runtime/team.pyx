@@ -3,7 +3,7 @@
 A driver plans every pass and reserves its scratch before it opens the team, so that a failed allocation comes before
 the first write:
 
-    form_team(&team, context)
+    init_team(&team, context)
     reserve(&team, shared_bytes, local_bytes)       for each pass
     if not open_team(&team):
         return team.status
@@ -101,7 +101,7 @@ cdef inline double seconds_now() noexcept nogil:
     return seconds_on(CLOCK_MONOTONIC)
 
 
-cdef void form_team(Team* team, convgrad_context* context) noexcept nogil:
+cdef void init_team(Team* team, convgrad_context* context) noexcept nogil:
     # Starts a team for planning, with the most threads that it may get. It holds no memory or cores until open_team.
     global last_tasks
     memset(team, 0, sizeof(Team))
@@ -199,7 +199,7 @@ cdef convgrad_status close_team(Team* team) noexcept nogil:
     return CONVGRAD_OK
 
 
-cdef void work_alone(Team* alone, Team* parent, int thread, char* scratch) noexcept nogil:
+cdef void open_subteam(Team* alone, Team* parent, int thread, char* scratch) noexcept nogil:
     # Opens `alone`, on which passes were planned, as a team of one inside a task that `thread` of `parent` is running.
     # `scratch` has scratch_for(alone, 1) bytes. It needs no closing.
     require(0 <= thread < parent.size)

@@ -6,6 +6,9 @@
 from libc.stdint cimport int64_t
 
 
+cdef enum:
+    FMAS_PER_CYCLE = 2  # the peak of one core; each is a whole vector
+
 cdef struct Tuning:
     # ---- For all operations
     double team_cycles  # the least work that pays for waking the team
@@ -60,11 +63,11 @@ cdef struct Tuning:
     # ---- Winograd's method: estimates
     double winograd_start_cycles  # per pass
     double transform_cycles  # per vector of channels and position of a tile, for the images
-    double parted_transform_cycles  # the same where both axes are transformed, and the filter is decomposed
+    double decomposed_transform_cycles  # the same where both axes are transformed, and the filter is decomposed
     double filter_transform_cycles  # the same for the filter
     double far_filter_speed  # of the products, where the transformed filter is larger than L2
     double winograd_share  # of the plain sum's cycles, at most, that it may take on ordinary data
-    double split_share  # and on data for which every tile has to be subdivided
+    double subdivided_share  # and on data for which every tile has to be subdivided
 
     # ---- Winograd's method: sizes
     double winograd_block_l2  # for a block of y or dx in the transformed domain
@@ -72,7 +75,7 @@ cdef struct Tuning:
     double winograd_block_bytes  # the most that each may take, if it needs more to reach the tiles below
     double winograd_dw_block_bytes
     int64_t winograd_pack_channels  # in a pack, at most
-    int64_t few_tiles  # in a pass, up to which a large filter is transformed as it is used
+    int64_t winograd_few_tiles  # in a pass, up to which a large filter is transformed as it is used
     int64_t near_filter_tiles  # in a block, at least, to pay for reading a transformed filter that fits L2
     int64_t far_filter_tiles  # or one that does not
     int64_t winograd_dw_tiles  # or the sums of dw
@@ -84,6 +87,6 @@ cdef struct Tuning:
     double fourier_start_levels  # what packing, the magnitudes, the transposes and the store add, in levels
     double fourier_far_levels  # and what tiles that outgrow L2 add
     double fourier_row_points  # a row or column of this many points adds one level, for its start
-    double risked_share  # of the plain sum's cycles, the most that a transform may take if it could be in vain
-    double widening_gain  # over the plain sum, from which filters with no negative weight are transformed in float64
+    double fourier_risked_share  # of the plain sum's cycles, the most that a transform may take if it could be in vain
+    double fourier_float64_gain  # over the plain sum, from which a non-negative filter is transformed in float64
     double signal_speed  # of a plain sum along one channel of a signal; in vectors of products a cycle, here

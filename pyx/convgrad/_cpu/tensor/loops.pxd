@@ -27,7 +27,7 @@ cdef struct Loop:
 cdef struct Loops:
     int rank  # the number of loops
     int64_t offset[OPERANDS]  # of the current iteration from the first, in the unit of each operand's steps
-    Loop each[MAX_LOOPS + 1]  # innermost first; add_loop returns a place even for a loop that it drops
+    Loop nest[MAX_LOOPS + 1]  # innermost first; add_loop returns a place even for a loop that it drops
 
 
 cdef inline size_t memory_order_key(int64_t step) noexcept nogil:
@@ -50,11 +50,11 @@ cdef inline Loop* add_loop(Loops* loops, int64_t count, int64_t step, int64_t ot
     cdef int place = loops.rank
     cdef int operand
     if count > 1:
-        while 0 < place <= MAX_LOOPS and memory_order_key(loops.each[place - 1].step[0]) > memory_order_key(step):
-            loops.each[place] = loops.each[place - 1]
+        while 0 < place <= MAX_LOOPS and memory_order_key(loops.nest[place - 1].step[0]) > memory_order_key(step):
+            loops.nest[place] = loops.nest[place - 1]
             place -= 1
         loops.rank += 1
-    cdef Loop* loop = &loops.each[place]
+    cdef Loop* loop = &loops.nest[place]
     loop.count, loop.index, loop.step[0], loop.step[1] = count, 0, step, other_step
     for operand in range(2, OPERANDS):
         loop.step[operand] = 0
@@ -70,10 +70,10 @@ cdef inline Loop take_loop(Loops* loops, int place) noexcept nogil:
         for operand in range(OPERANDS):
             loop.step[operand] = 0
         return loop
-    loop = loops.each[place]
+    loop = loops.nest[place]
     loops.rank -= 1
     for later in range(place, loops.rank):
-        loops.each[later] = loops.each[later + 1]
+        loops.nest[later] = loops.nest[later + 1]
     return loop
 
 
@@ -90,8 +90,8 @@ cdef inline void merge_loops(Loops* loops) noexcept nogil:
     # Joins neighbouring loops wherever one longer loop visits the same elements.
     cdef int place = 1
     while place < loops.rank:
-        if continues(&loops.each[place - 1], &loops.each[place]):
-            loops.each[place - 1].count *= take_loop(loops, place).count
+        if continues(&loops.nest[place - 1], &loops.nest[place]):
+            loops.nest[place - 1].count *= take_loop(loops, place).count
         else:
             place += 1
 
@@ -100,7 +100,7 @@ cdef inline int find_loop(const Loops* loops, int operand, int64_t step) noexcep
     # The place of the innermost loop in which the operand has this step, or -1.
     cdef int place
     for place in range(loops.rank):
-        if loops.each[place].step[operand] == step:
+        if loops.nest[place].step[operand] == step:
             return place
     return -1
 
@@ -110,7 +110,7 @@ cdef inline bint advance(Loops* loops) noexcept nogil:
     cdef int place, operand
     cdef Loop* loop
     for place in range(loops.rank):
-        loop = &loops.each[place]
+        loop = &loops.nest[place]
         loop.index += 1
         if loop.index < loop.count:
             for operand in range(OPERANDS):

@@ -52,7 +52,7 @@ cdef void prefetch_box(PrefetchQueue* queue, const Strided* array, const Box* bo
     cdef bint aligned = (<uintptr_t>queued.data | queued.run_step) % CACHE_LINE == 0
     cdef int64_t lines = queued.sheets * queued.runs * (ceil_div(queued.run_bytes, CACHE_LINE) + (not aligned))
     for axis in range(queued.stacks.rank):
-        lines *= queued.stacks.each[axis].count
+        lines *= queued.stacks.nest[axis].count
     queue.lines += lines
     queue.count += 1
 

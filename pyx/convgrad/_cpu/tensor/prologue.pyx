@@ -9,7 +9,7 @@ Work that needs the values as reals halves its box until the parts fit a stage, 
 
 from convgrad.capi cimport CONVGRAD_ACT_NONE
 from convgrad._core.problem cimport is_smooth
-from convgrad._cpu.kernels.simd cimport OFFSET, TILT, WRITE, Row, RowKernel
+from convgrad._cpu.kernels.simd cimport DEVIATION_GAIN, OFFSET, WRITE, Row, RowKernel
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, round_up
 from convgrad._cpu.tensor.border cimport CellRun, cell_run_at, inside_of
@@ -120,12 +120,12 @@ cdef void run_row_kernel(const Simd* simd, RowKernel kernel, Row* row, const Nor
     merge_loops(&loops)
 
     # A run is the innermost loop if its elements are adjacent, and otherwise a single element.
-    cdef Loop run = take_loop(&loops, 0 if loops.rank and loops.each[0].step[OF_MASK] == 1 else -1)
+    cdef Loop run = take_loop(&loops, 0 if loops.rank and loops.nest[0].step[OF_MASK] == 1 else -1)
     row.mask, row.count, row.mode = norm.mask, run.count, WRITE
-    row.each = run.step[OF_COEFFICIENTS] != 0
-    row.more = 0
-    if row.each and loops.rank and repeats_run(&loops.each[0], &run, size):
-        row.more = take_loop(&loops, 0).count - 1  # pixels of a few channels are too short for a call each
+    row.per_element = run.step[OF_COEFFICIENTS] != 0
+    row.extra_runs = 0
+    if row.per_element and loops.rank and repeats_run(&loops.nest[0], &run, size):
+        row.extra_runs = take_loop(&loops, 0).count - 1  # pixels of a few channels are too short for a call each
 
     cdef int64_t first_bit = offset_of(&norm.conv, box.start) // norm.conv.itemsize
     cdef int64_t first_coefficient = (box.start[GROUP] * norm.channels + box.start[CHANNEL]) * size
@@ -138,7 +138,7 @@ cdef void run_row_kernel(const Simd* simd, RowKernel kernel, Row* row, const Nor
         for which in range(COEFFICIENTS):
             row.coefficients[which] = coefficients[which] + first_coefficient + loops.offset[OF_COEFFICIENTS]
         if norm.frozen:
-            row.coefficients[<int>TILT] = row.coefficients[<int>OFFSET] = NULL
+            row.coefficients[<int>DEVIATION_GAIN] = row.coefficients[<int>OFFSET] = NULL
         kernel(row)
         if not advance(&loops):
             break

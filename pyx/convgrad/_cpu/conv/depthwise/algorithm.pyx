@@ -9,9 +9,9 @@ from convgrad._cpu.conv.depthwise.planner cimport plan_depthwise
 from convgrad._cpu.conv.depthwise.state cimport CHANNEL_LANES, ROW_LANES, Depthwise, has_short_sums
 from convgrad._cpu.conv.job cimport WHOLE_NUMBERS
 from convgrad._cpu.conv.plan cimport PLAIN_SUM, Algorithm, Estimate, Plan, output_pixels
-from convgrad._cpu.conv.roofline cimport FMAS_PER_CYCLE, phase_length, phases_of
+from convgrad._cpu.conv.roofline cimport phase_length, phases_of
 from convgrad._cpu.runtime.integers cimport ceil_div, lane_utilization
-from convgrad._cpu.runtime.tuning cimport Tuning
+from convgrad._cpu.runtime.tuning cimport FMAS_PER_CYCLE, Tuning
 from convgrad._cpu.tensor.prologue cimport Source
 from convgrad._cpu.tensor.strided cimport is_planar
 

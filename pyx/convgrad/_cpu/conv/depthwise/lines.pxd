@@ -2,13 +2,13 @@ from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.depthwise.state cimport TapRange
 from convgrad._cpu.conv.plan cimport Worker
-from convgrad._cpu.kernels.simd cimport Mode, Stencil
+from convgrad._cpu.kernels.simd cimport PREFETCH_FRACTION_BITS, Mode, Stencil
 from convgrad._cpu.tensor.pack cimport Phase
 from convgrad._cpu.tensor.strided cimport Box, Strided
 
 
 cdef enum:
-    PREFETCH_RATE_UNIT = 1 << 16  # a Prefetch's rate for one cache line per vector
+    PREFETCH_RATE_UNIT = 1 << PREFETCH_FRACTION_BITS  # a Prefetch's rate for one cache line per vector
 
 # The stencil's walk over one phase of a block. The caller sets the first three fields.
 cdef struct PhaseWalk:

@@ -1,7 +1,7 @@
 """Slides the stencil over the lines of one phase of a block.
 
-The kernel takes its taps in runs. Within a run, each tap reads what the one before it will read at the next position, so each
-vector is loaded once for the whole run. At stride 2, five taps make two runs:
+The kernel takes its taps in runs. Within a run, each tap reads what the one before it will read at the next position,
+so each vector is loaded once for the whole run. At stride 2, five taps make two runs:
 
     source       0  1  2  3  4  5  6
     position 0   a  b  c  d  e                 runs: a c e, and b d
@@ -119,7 +119,7 @@ cdef inline void slide(Worker* worker, Stencil* stencil, int64_t positions) noex
     # The kernel takes as many positions at a time as its registers hold.
     cdef int64_t done
     while positions > 0:
-        stencil.ahead = current_prefetch(&worker.block_prefetch)
+        stencil.next_block = current_prefetch(&worker.block_prefetch)
         done = worker.plan.simd.stencil(stencil, positions)
         positions -= done
         stencil.pack += done * stencil.pack_step

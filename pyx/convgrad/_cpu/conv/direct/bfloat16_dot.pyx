@@ -16,10 +16,10 @@ from convgrad._core.problem cimport BFLOAT16
 from convgrad._cpu.conv.direct.packs cimport pack_pitch
 from convgrad._cpu.conv.direct.state cimport Variant, direct_of, in_slice, summed_length
 from convgrad._cpu.conv.plan cimport Plan
-from convgrad._cpu.conv.roofline cimport FMAS_PER_CYCLE
 from convgrad._cpu.kernels.simd cimport WRITE, Microkernel
 from convgrad._cpu.runtime.integers cimport ceil_div
 from convgrad._cpu.runtime.processor cimport dot_microkernel
+from convgrad._cpu.runtime.tuning cimport FMAS_PER_CYCLE
 from convgrad._cpu.tensor.pack cimport Pack, PackState, fill_pack
 from convgrad._cpu.tensor.prologue cimport Source
 from convgrad._cpu.tensor.strided cimport CHANNEL, GROUP, OUT, PACK, Box, Strided, array_at, array_in, move, volume_of

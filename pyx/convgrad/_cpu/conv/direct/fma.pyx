@@ -4,8 +4,8 @@ from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.direct.state cimport Variant
 from convgrad._cpu.conv.plan cimport Plan
-from convgrad._cpu.conv.roofline cimport FMAS_PER_CYCLE
 from convgrad._cpu.kernels.simd cimport WRITE, Microkernel
+from convgrad._cpu.runtime.tuning cimport FMAS_PER_CYCLE
 from convgrad._cpu.tensor.pack cimport Pack, PackState, fill_pack
 from convgrad._cpu.tensor.prologue cimport Source
 from convgrad._cpu.tensor.strided cimport GROUP, PACK, Box, Strided, array_at, move

@@ -132,7 +132,7 @@ cdef void plan_terms(Plan* plan, int64_t* alignment) noexcept nogil:
     choose_pack_ins(plan, tuning.pixel_pack_channels if is_large else tuning.direct_pack_channels)
     direct.max_chunk_outs = tuning.pixel_chunk_channels
     if plan.taps == 1:
-        alignment[2] *= plan.simd.lanes * direct.gemm.microkernel.vectors
+        alignment[2] *= plan.simd.lanes * direct.gemm.microkernel.max_nr
 
 
 cdef void lay_out_filter(Plan* plan) noexcept nogil:
@@ -223,10 +223,10 @@ cdef void multiply_span(Worker* worker, const Gemm* first, int64_t rows, int64_t
     # All rows by a span of adjacent vectors, NR cells at a time.
     cdef const Microkernel* microkernel = direct_of(worker.plan).gemm.microkernel
     cdef int64_t vector = vector_bytes(worker.plan.simd)
-    cdef int64_t widest = microkernel.vectors
+    cdef int64_t widest = microkernel.max_nr
     cdef int64_t width
     cdef Gemm gemm = first[0]
-    if microkernel.rows[widest] < rows <= microkernel.rows[widest - 1]:  # a narrower tile then takes all rows at once
+    if microkernel.max_mr[widest] < rows <= microkernel.max_mr[widest - 1]:  # a narrower tile takes all rows at once
         widest -= 1
     while vectors > 0:
         width = widest if vectors > LAST_CALLS * widest else balanced_size(vectors, widest, 1)
@@ -253,8 +253,8 @@ cdef void add_shifted(Worker* worker, const Gemm* gemm, int64_t outs, int64_t in
         while first < vectors:
             adder.b = worker.local + state.partials_at + out * inner * pitch + first * vector_bytes(simd)
             adder.c = gemm.c + out * pitch + first * vector_bytes(simd)
-            simd.broadcast.run(&adder, 1, <int>min(simd.broadcast.vectors, vectors - first))
-            first += simd.broadcast.vectors
+            simd.broadcast.run(&adder, 1, <int>min(simd.broadcast.max_nr, vectors - first))
+            first += simd.broadcast.max_nr
 
 
 cdef void sum_span(Worker* worker, const Gemm* at_start, const Phase* phase, int64_t first, int64_t end) noexcept nogil:

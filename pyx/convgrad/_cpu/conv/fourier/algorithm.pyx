@@ -52,7 +52,7 @@ cdef void estimate(Plan* plan, Estimate* estimates) noexcept nogil:
     cdef double break_even = cycles
     if not plan.for_dw and pattern_of(plan) >= NONNEGATIVE:
         # Only a transform shows which results are too small beside its noise. If all are, it was in vain.
-        break_even /= plan.tuning.risked_share
+        break_even /= plan.tuning.fourier_risked_share
     # Where a plain sum is bound by its loads, that bound is its true time, and the transforms have to beat it.
     cdef bint loses_to_plain_sum = 0 < load_bound_cycles(plan) <= break_even
     if not loses_to_plain_sum:

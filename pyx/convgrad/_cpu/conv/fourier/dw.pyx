@@ -116,10 +116,10 @@ cdef void clear_unused_values(Worker* worker, const FilterPart* part) noexcept n
     cdef const Plan* plan = worker.plan
     cdef uint64_t* marks = mark_set(plan, worker.local, 0)
     cdef int64_t cells = cell_count(plan)
-    plan.simd.mark_from(marks, dy_cells(worker), cells, smallest_real(plan))
+    plan.simd.mark_at_least(marks, dy_cells(worker), cells, smallest_real(plan))
     mark_cells_read(plan, part, marks)
     plan.simd.keep_marked(x_cells(worker), marks, cells)
-    plan.simd.mark_from(marks, x_cells(worker), cells, smallest_real(plan))
+    plan.simd.mark_at_least(marks, x_cells(worker), cells, smallest_real(plan))
     mark_readers(plan, part, marks)
     plan.simd.keep_marked(dy_cells(worker), marks, cells)
 
@@ -198,7 +198,7 @@ cdef void add_plainly(Worker* worker, const FilterPart* part, const Box* box) no
     # vain costs too much to be risked for every block. So the task gives up on it, unless these zeros saved nearly all.
     cdef const Plan* plan = worker.plan
     cdef uint64_t* marks = mark_set(plan, worker.local, 0)
-    plan.simd.mark_from(marks, dy_cells(worker), cell_count(plan), smallest_real(plan))
+    plan.simd.mark_at_least(marks, dy_cells(worker), cell_count(plan), smallest_real(plan))
     correlate_plainly(worker, part, box, marks)
     cdef double cycles = <double>count_marks(marks, word_count(plan)) / plan.simd.lanes * part.taps
     history_of(worker).needs_plain_sum = 1 < cycles / fourier_of(plan).transform_cycles < SLOW_PLAIN_SUM

@@ -219,12 +219,13 @@ cdef void settle_non_finite(Filtering* pair) noexcept nogil:
     # A result that reads a NaN is NaN. One that reads an Inf depends on all its other terms, and is summed plainly.
     # If a weight is NaN or Inf, that goes for every result: all cells have a magnitude of 0 or more.
     cdef const Plan* plan = pair.worker.plan
-    plan.simd.mark_from(pair.level, pair.cells, cell_count(plan), 0 if isnan(pair.filter.magnitudes) else NAN)
+    plan.simd.mark_at_least(pair.level, pair.cells, cell_count(plan), 0 if isnan(pair.filter.magnitudes) else NAN)
     keep_pending_readers(pair, pair.level)
     if has_marks(pair.level, pair.words):
         add_to_block(pair, pair.cells, pair.level, [NAN, NAN])
         finish_level(pair)
-    plan.simd.mark_from(pair.level, pair.cells, cell_count(plan), 0 if pair.filter.magnitudes == INFINITY else INFINITY)
+    plan.simd.mark_at_least(pair.level, pair.cells, cell_count(plan),
+                            0 if pair.filter.magnitudes == INFINITY else INFINITY)
     keep_pending_readers(pair, pair.level)
     leave_to_plain_sum(pair, pair.level)
     finish_level(pair)
@@ -251,7 +252,7 @@ cdef void reject_small_results(Filtering* pair, double least_result) noexcept no
     cdef const Plan* plan = pair.worker.plan
     cdef uint64_t* marks = spare_set(pair, 0)  # first of the large enough results, then of the rejected ones
     cdef int64_t word
-    fourier_of(plan).simd.mark_from(marks, pair.worker.local + plan.pack_at, cell_count(plan), least_result)
+    fourier_of(plan).simd.mark_at_least(marks, pair.worker.local + plan.pack_at, cell_count(plan), least_result)
     for word in range(pair.words):
         marks[word] = pair.level[word] & pair.relative[word] & ~marks[word]
         pair.level[word] ^= marks[word]
@@ -330,7 +331,7 @@ cdef void filter_by_levels(Filtering* pair, double peak, bint has_non_finite) no
     find_relative(pair)
     while peak > 0 and keep_going(pair.worker.team, pair.worker.thread):
         least = max(peak / level_ratio, smallest_real(plan))
-        plan.simd.mark_from(pair.level, pair.cells, cell_count(plan), least)
+        plan.simd.mark_at_least(pair.level, pair.cells, cell_count(plan), least)
         keep_weighted_readers(pair, pair.level)
         serve_level(pair, peak, least, limit, has_larger)
         if pair.progress == IN_TILES or not finish_level(pair):
@@ -350,7 +351,7 @@ cdef void filter_whole_numbers(Filtering* pair, double peak, bint has_non_finite
     cdef int has_larger = has_non_finite
     cdef int exponent
     if peak >= limit:
-        plan.simd.mark_from(pair.level, pair.cells, cell_count(plan), limit)
+        plan.simd.mark_at_least(pair.level, pair.cells, cell_count(plan), limit)
         keep_weighted_readers(pair, pair.level)
         leave_to_plain_sum(pair, pair.level)
         if not finish_level(pair):

@@ -274,7 +274,7 @@ cdef double choose_tiles(Plan* plan) noexcept nogil:
     require(plan.job.estimate_caches != NULL)
     cdef double cycles = adopt_best_tiles(plan, plan.simd)
     cdef bint wants_float64 = pattern_of(plan) == WHOLE_NUMBERS or (
-        pattern_of(plan) == NONNEGATIVE and product_vectors(plan) > plan.tuning.widening_gain * cycles)
+        pattern_of(plan) == NONNEGATIVE and product_vectors(plan) > plan.tuning.fourier_float64_gain * cycles)
     if not wants_float64 or plan.simd == simd_for(FLOAT64):
         return cycles
     cycles = adopt_best_tiles(plan, simd_for(FLOAT64))

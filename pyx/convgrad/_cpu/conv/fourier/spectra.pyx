@@ -61,7 +61,7 @@ cdef void transform_filter(const Plan* plan, int64_t spectrum, char* shared, cha
         magnitudes=summary.magnitudes, exponent=exponent, is_nonnegative=not summary.has_negative,
         is_whole=not summary.has_fraction, has_zeros=has_zeros)
     if has_zeros:
-        plan.simd.mark_from(nonzero_taps(plan, shared, spectrum), tile.data, cells, smallest_real(plan))
+        plan.simd.mark_at_least(nonzero_taps(plan, shared, spectrum), tile.data, cells, smallest_real(plan))
     if exponent:
         plan.simd.scale_below(tile.data, cells, INFINITY, ldexp(1, -exponent))
     transform(plan, TO_SPECTRUM, tile.data, shared + fourier.spectra_at + spectrum * fourier.spectrum_bytes, shared,

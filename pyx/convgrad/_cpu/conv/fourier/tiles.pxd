@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t, uint64_t
 
 from convgrad._cpu.conv.plan cimport Plan
-from convgrad._cpu.kernels.simd cimport RowsStage
+from convgrad._cpu.kernels.simd cimport FftRowsStage
 from convgrad._cpu.tensor.pack cimport Pack, PackState
 from convgrad._cpu.tensor.prologue cimport Source
 from convgrad._cpu.tensor.strided cimport Box, Strided
@@ -23,6 +23,6 @@ cdef void fill_tiles(const Plan* plan, const Pack* pack, const Source* source, c
                      PackState* filled) noexcept nogil
 cdef void mark_readers(const Plan* plan, const FilterPart* part, uint64_t* marks) noexcept nogil
 cdef void mark_cells_read(const Plan* plan, const FilterPart* part, uint64_t* marks) noexcept nogil
-cdef double transform(const Plan* plan, RowsStage stage, char* cells, char* spectrum, const char* shared,
+cdef double transform(const Plan* plan, FftRowsStage stage, char* cells, char* spectrum, const char* shared,
                       char* local) noexcept nogil
 cdef void narrow_results(const Plan* plan, char* local) noexcept nogil

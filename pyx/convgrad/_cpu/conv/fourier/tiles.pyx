@@ -16,7 +16,7 @@ from convgrad._cpu.conv.fourier.state cimport (
     Fourier, cell_count, fourier_of, is_widened, point_count, twiddle_bytes, word_count,
 )
 from convgrad._cpu.kernels.simd cimport (
-    FILTER_ROWS, FROM_SPECTRUM, NUMBER_FLOAT32, TO_SPECTRUM, NumberFormat, Rows, Signals, radix_of,
+    FILTER_ROWS, FROM_SPECTRUM, NUMBER_FLOAT32, TO_SPECTRUM, FftLine, FftRows, NumberFormat, radix_of,
 )
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport ceil_div
@@ -159,7 +159,7 @@ cdef void mark_cells_read(const Plan* plan, const FilterPart* part, uint64_t* ma
 
 # ---- Transforms
 
-cdef void transform_columns(const Plan* plan, Signals line, int64_t rows, bint inverse) noexcept nogil:
+cdef void transform_columns(const Plan* plan, FftLine line, int64_t rows, bint inverse) noexcept nogil:
     # Transforms the lines, along the depth or the height, that start in the first `rows` rows from `line.data` on.
     cdef const Fourier* fourier = fourier_of(plan)
     cdef char* first = line.data
@@ -172,7 +172,7 @@ cdef void transform_columns(const Plan* plan, Signals line, int64_t rows, bint i
             fourier.simd.fourier_line(&line, inverse)
 
 
-cdef double transform(const Plan* plan, RowsStage stage, char* cells, char* spectrum, const char* shared,
+cdef double transform(const Plan* plan, FftRowsStage stage, char* cells, char* spectrum, const char* shared,
                       char* local) noexcept nogil:
     # With T the spectrum of the pair of tiles at `cells`, and S that at `spectrum`:
     #
@@ -190,7 +190,7 @@ cdef double transform(const Plan* plan, RowsStage stage, char* cells, char* spec
     cdef bint goes_forward = stage != FROM_SPECTRUM
     cdef bint goes_back = stage == FILTER_ROWS or stage == FROM_SPECTRUM
     cdef double energy = 0
-    cdef Signals lines[3]
+    cdef FftLine lines[3]
     cdef int64_t deep, group
     cdef int axis
     if is_widened(plan) and goes_forward:
@@ -198,9 +198,9 @@ cdef double transform(const Plan* plan, RowsStage stage, char* cells, char* spec
                                NumberFormat(NUMBER_FLOAT32, False))
         cells = local + plan.pack_at
     for axis in range(3):
-        lines[axis] = Signals(cells, fourier.pitch * (1 if axis else fourier.points[1]), fourier.imaginary_offset,
+        lines[axis] = FftLine(cells, fourier.pitch * (1 if axis else fourier.points[1]), fourier.imaginary_offset,
                               fourier.points[axis], shared + fourier.roots_at[axis], local + fourier.work_at)
-    cdef Rows rows
+    cdef FftRows rows
     rows.line, rows.spectrum, rows.sums = lines[2], spectrum, local + fourier.sums_at
     rows.scale = 1.0 / point_count(fourier) if goes_back or not plan.for_dw else 1
 
@@ -212,7 +212,7 @@ cdef double transform(const Plan* plan, RowsStage stage, char* cells, char* spec
             transform_columns(plan, lines[1], 1, False)
         for group in range(fourier.points[1] // lanes):
             rows.line.data = lines[1].data + group * lanes * fourier.pitch
-            rows.twists = shared + fourier.twiddles_at + group * twiddle_bytes(plan) if fourier.is_signal else NULL
+            rows.twiddles = shared + fourier.twiddles_at + group * twiddle_bytes(plan) if fourier.is_signal else NULL
             energy += fourier.simd.fourier_rows(&rows, stage)
             rows.spectrum += group_bytes
             rows.sums += group_bytes if plan.for_dw else 0

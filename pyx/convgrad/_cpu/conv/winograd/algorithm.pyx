@@ -70,7 +70,7 @@ cdef void estimate(Plan* plan, Estimate* estimates) noexcept nogil:
             cycles = scheme_cycles(plan)
             subdivided_cycles = cycles * slot_count(tiling) / tiling.positions
             estimates[scheme] = Estimate(cycles, max(cycles / plan.tuning.winograd_share,
-                                                     subdivided_cycles / plan.tuning.split_share))
+                                                     subdivided_cycles / plan.tuning.subdivided_share))
 
 
 cdef void prepare(const Plan* plan, Team* team) noexcept nogil:

@@ -58,15 +58,15 @@ cdef void size_blocks(Plan* plan, int64_t threads) noexcept nogil:
     cdef double channel_bytes = <double>tiling.positions * plan.simd.real_bytes  # of one transformed tile
     cdef double filter_bytes = channel_bytes * tiling.summed_taps * plan.ins * plan.outs
     cdef double tile_pixels = pixels_per_tile(tiling)
-    tiling.keeps_filter = tile_count(plan) > tuning.few_tiles or filter_bytes < cache_size(2)
+    tiling.keeps_filter = tile_count(plan) > tuning.winograd_few_tiles or filter_bytes < cache_size(2)
     plan.chunk_outs = round_up(plan.outs, lanes)
 
     begin_tiled_blocks(plan)
-    cdef int64_t widest_panel = min(plan.chunk_outs, tiling.gemm.microkernel.vectors * lanes)
+    cdef int64_t widest_panel = min(plan.chunk_outs, tiling.gemm.microkernel.max_nr * lanes)
     plan.footprint.per_source = channel_bytes * plan.ins / tile_pixels
     plan.footprint.per_output = channel_bytes * widest_panel / tile_pixels
     cdef double tile_bytes = (plan.footprint.per_source + plan.footprint.per_output) * tile_pixels
-    cdef double min_tiles = tuning.few_tiles
+    cdef double min_tiles = tuning.winograd_few_tiles
     if tiling.keeps_filter:
         min_tiles = tuning.far_filter_tiles if filter_bytes > cache_size(2) else tuning.near_filter_tiles
     cdef double budget = max(tuning.winograd_block_l2 * cache_size(2), min_tiles * tile_bytes)
@@ -89,7 +89,7 @@ cdef void plan_winograd(Plan* plan, int64_t threads) noexcept nogil:
     cdef int64_t max_terms = KEPT_SLICE_TERMS if tiling.keeps_filter else LOCAL_SLICE_TERMS
     gemm.pack_ins = min(plan.ins, balanced_size(plan.ins, max(max_terms // tiling.summed_taps, 1), STAGED_CHANNELS))
     cdef int64_t slice_terms = gemm.pack_ins * tiling.summed_taps
-    gemm.run_terms = balanced_size(slice_terms, TRANSFORMED_RUN_TERMS, 1)
+    gemm.terms_per_run = balanced_size(slice_terms, TRANSFORMED_RUN_TERMS, 1)
     lay_out_tiles(plan, min(plan.ins, plan.tuning.winograd_pack_channels), plan.ins, plan.panel)
 
     tiling.filter_step = padded_pitch(slice_terms * plan.panel * real_bytes)

@@ -62,14 +62,15 @@ cdef double largest_peak_ratio(const Plan* plan) noexcept nogil:
     cdef const Tiling* tiling = tiling_of(plan)
     cdef const GemmPlan* gemm = &tiling.gemm
     cdef double bound = 1e-4 * 2.0 ** 24 if plan.simd.real_bytes == sizeof(float) else 1e-12 * 2.0 ** 53
-    cdef int64_t runs = ceil_div(plan.ins, gemm.pack_ins) * ceil_div(gemm.pack_ins * tiling.summed_taps, gemm.run_terms)
-    cdef double error = ROUNDINGS_PER_ADDITION * (gemm.run_terms + runs + TRANSFORM_ADDITIONS) * GROWTH_PER_AXIS
+    cdef int64_t runs_per_pack = ceil_div(gemm.pack_ins * tiling.summed_taps, gemm.terms_per_run)
+    cdef int64_t runs = ceil_div(plan.ins, gemm.pack_ins) * runs_per_pack
+    cdef double error = ROUNDINGS_PER_ADDITION * (gemm.terms_per_run + runs + TRANSFORM_ADDITIONS) * GROWTH_PER_AXIS
     return bound / (error * GROWTH_PER_AXIS if tiling.down_axis >= 0 else error)
 
 
 cdef void plan_tile_methods(Plan* plan, const int64_t* pixels) noexcept nogil:
     # For blocks of this extent, in whole tiles. The pack must have been laid out, and the GEMM's runs fixed.
-    require(tiling_of(plan).gemm.pack_ins > 0 and tiling_of(plan).gemm.run_terms > 0)
+    require(tiling_of(plan).gemm.pack_ins > 0 and tiling_of(plan).gemm.terms_per_run > 0)
     cdef Tiling* tiling = tiling_of(plan)
     cdef int64_t tiles[AXES]
     tiling.max_peak_ratio = largest_peak_ratio(plan)

@@ -10,13 +10,13 @@ All three stay float32 for 16-bit data, since bfloat16 would break the bound on 
 
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.plan cimport begin_blocks, block_extent
-from convgrad._cpu.conv.roofline cimport FMAS_PER_CYCLE, vectors_for_outs
+from convgrad._cpu.conv.roofline cimport vectors_for_outs
 from convgrad._cpu.conv.winograd.decomposition cimport Part, decompose_axis
 from convgrad._cpu.kernels.simd cimport FROM_FILTER, FROM_INPUT, FROM_OUTPUT, TO_FILTER, TO_OUTPUT, Transform
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, ceil_div, padded_pitch, round_up
 from convgrad._cpu.runtime.processor cimport cache_size
-from convgrad._cpu.runtime.tuning cimport Tuning
+from convgrad._cpu.runtime.tuning cimport FMAS_PER_CYCLE, Tuning
 from convgrad._cpu.tensor.pack cimport lay_out_pack, shape_pack
 from convgrad._cpu.tensor.strided cimport (
     AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, DEPTH, HEIGHT, OUT, WIDTH, array_in, lay_out, real_array, vector_bytes,
@@ -106,7 +106,7 @@ cdef double scheme_cycles(const Plan* plan) noexcept nogil:
         product_cycles /= tuning.far_filter_speed
     cdef double transform_cycles = tuning.transform_cycles
     if tiling.decomposed[DOWN].count > 1:
-        transform_cycles = tuning.parted_transform_cycles
+        transform_cycles = tuning.decomposed_transform_cycles
     cdef int axis
     for axis in range(3):
         if not is_transformed(tiling, axis) and plan.job.geometry.axis[axis].kernel > 1:

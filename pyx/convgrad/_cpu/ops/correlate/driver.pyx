@@ -26,7 +26,7 @@ from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport add_buffer, ceil_div
 from convgrad._cpu.runtime.processor cimport cache_size, simd_for
 from convgrad._cpu.runtime.team cimport (
-    Team, close_team, form_team, keep_going, open_team, reserve, run_tasks, threads_for, useful_threads,
+    Team, close_team, init_team, keep_going, open_team, reserve, run_tasks, threads_for, useful_threads,
 )
 from convgrad._cpu.tensor.strided cimport vector_bytes
 
@@ -188,7 +188,7 @@ cdef convgrad_status run_correlate(convgrad_context* context, const CorrelatePro
     cdef Correlation args
     cdef Team team
     args.problem, args.simd = problem, simd_for(FLOAT64)
-    form_team(&team, context)
+    init_team(&team, context)
     survey_weights(&args)
     cdef double cycles = plan_correlation(&args, &team)
     if not open_team(&team):

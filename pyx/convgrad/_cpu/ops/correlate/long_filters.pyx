@@ -18,7 +18,7 @@ from convgrad._cpu.ops.correlate.arguments cimport (
 )
 from convgrad._cpu.ops.correlate.tiles cimport divide_tiles
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, round_up
-from convgrad._cpu.runtime.team cimport scratch_for, work_alone
+from convgrad._cpu.runtime.team cimport open_subteam, scratch_for
 
 cdef double TOLERANCE = 2.0 ** -30  # the relative error that an entry may have: a 64th of float32's rounding
 # More than the method's error on any entry, as a share of the tile's largest magnitude times `weight_sum`.
@@ -138,7 +138,7 @@ cdef void filter_by_fourier(const Correlation* args, Team* team, char* local, in
     convolution.alone = args.fourier_team
     convolution.alone.filter_bytes = 0  # which the plan counts again
     plan_tile(args, &convolution.schedule, &convolution.alone, team.kept, local)
-    work_alone(&convolution.alone, team, thread, local + args.fourier_at + round_up(sizeof(Convolution), CACHE_LINE))
+    open_subteam(&convolution.alone, team, thread, local + args.fourier_at + round_up(sizeof(Convolution), CACHE_LINE))
     run_job(&convolution.schedule, &convolution.alone, NULL)
 
 
