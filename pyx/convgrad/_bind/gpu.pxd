@@ -10,9 +10,10 @@ cdef object view_of(const View* view, object array)
 cdef object vector_of(object array)
 cdef object geometry_of(const Geometry* checked)
 
-# A Call of _gpu/runtime/calls.py.
+# A PlanExecution of _gpu/runtime/calls.pyx.
 cdef object gpu_call(object options, object read, object written)
 
-# Runs a unit or `normalize`. `given` has the objects with the fields of its branches. `options` are as for a Call.
+# Runs a unit or `normalize`. `given` has the objects with the fields of its branches.
+# `options` are as for a PlanExecution.
 cdef run_norm_on_gpu(const NormProblem* problem, const UnitConv* convs, options, tuple given, z, y, dz, mask,
                      bint backward)

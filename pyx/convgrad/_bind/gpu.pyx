@@ -5,7 +5,7 @@ from libc.stdint cimport uintptr_t
 from convgrad._core.problem cimport BY_PIXELS, BY_PLANES, NORM_TRAIN, NormInput
 
 
-cdef object Call
+cdef object PlanExecution
 
 
 cdef object view_from(const char* data, object array, int rank, const int64_t* shape, const int64_t* step):
@@ -36,10 +36,10 @@ cdef object geometry_of(const Geometry* checked):
 
 
 cdef object gpu_call(object options, object read, object written):
-    global Call
-    if Call is None:
-        from convgrad._gpu.runtime.calls import Call
-    return Call(options, read, written)
+    global PlanExecution
+    if PlanExecution is None:
+        from convgrad._gpu.runtime.calls import PlanExecution
+    return PlanExecution(options, read, written)
 
 
 cdef object branch_of(const NormInput* checked, const UnitConv* conv, object given):

@@ -17,7 +17,7 @@ from convgrad._core.order import dense_steps, order_of
 from convgrad._gpu.form import Form, dense_form, transposed_form
 from convgrad._gpu.mask import unpack_mask
 from convgrad._gpu.runtime import driver
-from convgrad._gpu.runtime.calls import Call
+from convgrad._gpu.runtime.calls import PlanExecution
 from convgrad._gpu.runtime.device import Device, open_device
 from convgrad._gpu.runtime.graphs import graph_captured_on
 from convgrad._gpu.runtime.memory import Memory
@@ -60,7 +60,7 @@ class DeviceArray(GPUArray):  # type: ignore[misc]
         if self.flags.is_addressable:
             return self
         target = self._new(self._device, self.shape, self.dtype.newbyteorder("="))
-        call = Call("bytes", [self], [target])
+        call = PlanExecution("bytes", [self], [target])
         if call.launches:
             parts = 2 if self.dtype.kind == "c" else 1
             part_bytes, byte = self.itemsize // parts, np.dtype(np.uint8)
@@ -84,7 +84,7 @@ class DeviceArray(GPUArray):  # type: ignore[misc]
     def _beside(self, shape: Ints, dtype: DType, order: Ints | None, zeroed: bool) -> Self:
         array = self._new(self._device, shape, dtype, order)
         if zeroed:
-            call = Call("zeros", [], [array])
+            call = PlanExecution("zeros", [], [array])
             if call.launches:
                 fill_with_zeros(call.launches, array._view())
             call.run()
@@ -103,7 +103,7 @@ class DeviceArray(GPUArray):  # type: ignore[misc]
     def _unpacked(self, rows: int, count: int) -> Self:
         """The first `count` bits of each of this mask's `rows`."""
         flags = self._new(self._device, (rows, count), _BOOL)
-        call = Call("unpack", [self], [flags])
+        call = PlanExecution("unpack", [self], [flags])
         if call.launches:
             unpack_mask(call.launches, self._view(), flags._view())
         call.run()
@@ -111,7 +111,7 @@ class DeviceArray(GPUArray):  # type: ignore[misc]
 
     def _copied(self, order: Ints | None) -> Self:
         target = self._new(self._device, self.shape, self.dtype, order)
-        call = Call("copy", [self], [target])
+        call = PlanExecution("copy", [self], [target])
         if call.launches:
             copy(call.launches, self._view(), target._view())
         call.run()

@@ -11,7 +11,7 @@ from convgrad._gpu.array import DeviceArray
 from convgrad._gpu.form import form_of
 from convgrad._gpu.runtime import driver
 from convgrad._gpu.runtime.device import Device, open_device
-from convgrad._gpu.runtime.memory import Loan
+from convgrad._gpu.runtime.memory import ForeignMemory
 from convgrad._gpu.runtime.streams import current_stream
 from convgrad._gpu.runtime.views import WIDEST_PACK, DType
 
@@ -24,7 +24,7 @@ def borrow(value: Any, ordinal: int | None) -> DeviceArray:
         with device:  # the producer takes the stream for one of the current GPU
             capsule = request_capsule(value, stream=int(stream))
         owner, dtype, interface = open_capsule(capsule, CUDA_DEVICES)
-        return _wrap(device, Loan(stream, owner, None), dtype, interface)
+        return _wrap(device, ForeignMemory(stream, owner, None), dtype, interface)
     interface = value.__cuda_array_interface__
     if interface.get("mask") is not None:
         raise BufferError("it has a mask")
@@ -36,7 +36,7 @@ def borrow(value: Any, ordinal: int | None) -> DeviceArray:
             driver.finish_context()
     # The interface has no name for bfloat16.
     dtype = value.dtype if isinstance(value, GPUArray) else np.dtype(interface["typestr"])
-    return _wrap(device, Loan(stream, value, producer), dtype, interface)
+    return _wrap(device, ForeignMemory(stream, value, producer), dtype, interface)
 
 
 def _device_of(address: int) -> Device:
@@ -50,9 +50,9 @@ def _device_of(address: int) -> Device:
     return device
 
 
-def _wrap(device: Device, loan: Loan, dtype: DType, interface: dict[str, Any]) -> DeviceArray:
+def _wrap(device: Device, memory: ForeignMemory, dtype: DType, interface: dict[str, Any]) -> DeviceArray:
     (address, read_only), strides = interface["data"], interface.get("strides")
     shape, strides, address = tuple(interface["shape"]), strides and tuple(strides), address or 0
     return DeviceArray._over(
-        form_of(device, shape, dtype, strides, address % WIDEST_PACK, not read_only), loan, address
+        form_of(device, shape, dtype, strides, address % WIDEST_PACK, not read_only), memory, address
     )

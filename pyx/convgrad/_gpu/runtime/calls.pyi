@@ -5,7 +5,7 @@ from convgrad._gpu.runtime.launches import Launches
 
 plans: dict[Hashable, Launches]
 
-class Call:
+class PlanExecution:
     launches: Launches | None
     def __init__(self, options: Hashable, read: Sequence[Any], written: Sequence[Any]) -> None: ...
     def run(self) -> None: ...

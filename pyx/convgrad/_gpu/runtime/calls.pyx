@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
 
 from convgrad._gpu.runtime.graphs cimport Graph, graph_captured_on, release_destroyed_graphs
-from convgrad._gpu.runtime.memory cimport Loan, Memory, Pool
+from convgrad._gpu.runtime.memory cimport ForeignMemory, Memory, Pool
 
 from convgrad._gpu.runtime import driver
 from convgrad._gpu.runtime.launches import THREADS, Launches
@@ -28,8 +28,10 @@ cdef unsigned threads = THREADS
 plans = {}
 
 
-cdef class Call:
-    """Fill `launches`, unless it is None because such a call has been made before; then `run`.
+cdef class PlanExecution:
+    """One run of a plan, on the arrays of one call.
+
+    Fill `launches`, unless it is None because the plan is in the cache already; then `run`.
 
     `options` holds all that the plan depends on but for the arrays. An entry of `read` or `written` is a device array,
     a shape or None, and at least one is an array.
@@ -71,7 +73,7 @@ cdef class Call:
             plans[self.key] = self.launches
         device, choice = self.plan.device, chosen.get()
         stream = choice or LEGACY
-        loans = [memory for memory in self.memories if type(memory) is Loan]
+        foreign = [memory for memory in self.memories if type(memory) is ForeignMemory]
         release_destroyed_graphs()
         with device:
             capture = None if choice is None else graph_captured_on(stream)
@@ -85,14 +87,14 @@ cdef class Call:
                     else:
                         self.launch_with_scratch_of_graph(stream)
             finally:
-                if loans:
-                    for producer in {loan.producer for loan in loans} - {None}:
+                if foreign:
+                    for producer in {memory.producer for memory in foreign} - {None}:
                         driver.order_streams(stream, producer)
                 # Neither another library nor a graph knows of this work. A caller who chose the stream does.
-                if choice is None and (meets_graph or (loans and self.writes_a_loan())):
+                if choice is None and (meets_graph or (foreign and self.writes_foreign_memory())):
                     driver.finish_stream(stream)
-                elif loans and capture is None and stream.allocator is None:
-                    device.hold(loans, stream)
+                elif foreign and capture is None and stream.allocator is None:
+                    device.hold(foreign, stream)
 
     cdef bint order_streams(self, stream, Graph capture) except -1:
         """Returns whether the call conflicts with a graph."""
@@ -102,8 +104,8 @@ cdef class Call:
             meets_graph |= memory.use_on(stream, place_in(self.written, array) >= 0, capture)
         return meets_graph
 
-    cdef bint writes_a_loan(self) except -1:
-        return any([array is not None and type(array.base) is Loan for array in self.written])
+    cdef bint writes_foreign_memory(self) except -1:
+        return any([array is not None and type(array.base) is ForeignMemory for array in self.written])
 
     cdef launch(self, stream, Pool pool):
         scratch = [pool.allocate(size, stream) for size in self.plan.scratch_sizes]

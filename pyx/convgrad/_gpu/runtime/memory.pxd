@@ -13,7 +13,7 @@ cdef class Memory:
     cpdef bint meet_graphs(self, bint writes, Graph capture) except -1
 
 
-cdef class Loan(Memory):
+cdef class ForeignMemory(Memory):
     cdef readonly object owner, producer
 
 

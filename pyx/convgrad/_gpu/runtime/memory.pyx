@@ -58,8 +58,8 @@ cdef class Memory:
         return True
 
 
-cdef class Loan(Memory):
-    """Another library's, which does not know when convgrad is done with it. It may have named its own stream."""
+cdef class ForeignMemory(Memory):
+    """Owned by another library, which does not know when convgrad is done with it. That may have named its stream."""
 
     def __init__(self, stream, owner, producer):
         self.users, self.owner, self.producer = (stream,), owner, producer
@@ -76,7 +76,7 @@ cdef class Block(Memory):
         self.pool.keep_to_limit()
 
 
-cdef Loan from_allocator(size, stream):
+cdef ForeignMemory from_allocator(size, stream):
     owner = stream.allocator(size)
     interface = owner.__cuda_array_interface__
     address, given = interface["data"][0], math.prod(interface["shape"]) * int(interface["typestr"][2:])
@@ -84,9 +84,9 @@ cdef Loan from_allocator(size, stream):
         raise ValueError(
             f"allocator gave {given} bytes at {address:#x}; expected {size} at a multiple of {WIDEST_PACK}"
         )
-    cdef Loan loan = Loan(stream, owner, None)
-    loan.address = address
-    return loan
+    cdef ForeignMemory memory = ForeignMemory(stream, owner, None)
+    memory.address = address
+    return memory
 
 
 @cython.no_gc_clear
