@@ -2,8 +2,7 @@
 #include "sweep.cuh"
 
 struct BiasGrad {
-    const Element *dy;
-    Sweep<2> sweep;
+    FIELDS_OF(BiasGrad); // in arguments.py
 };
 
 KERNEL(4) bias_grad(ARGUMENTS BiasGrad p) {

@@ -1,20 +1,16 @@
 // pad:   padded[position] = image[the cell that the position repeats], along each axis.
-// fold:  image[cell] = bias + the sum of padded over the positions that repeat the cell: the adjoint.
+// fold:  image[cell] = the sum of padded over the positions that repeat the cell, through the epilogue: the adjoint.
 // A thread takes one element of the result, in its memory order.
 #include "elements.cuh"
+#ifdef KIND // which only fold has
+#include "epilogue.cuh"
+#endif
 
 enum { ZEROS = 0, REFLECT, SYMMETRIC, EDGE, WRAP };                 // as in convgrad.h
 enum { TARGET = 0, SOURCE, CHANNEL, DEPTH, HEIGHT, WIDTH, ARRAYS }; // offsets, and then coordinates
 
 struct Bordering {
-    Element *target;
-    const Element *source;
-    struct {
-        Divisor period;
-        Number size, before, padded, source_step;
-    } axis[3];
-    Number mode;
-    Walk<ARRAYS> elements; // SOURCE has only the batch and the channel
+    FIELDS_OF(Bordering); // in arguments.py
 };
 
 // The remainder by the period, from 0 on.
@@ -58,9 +54,7 @@ INLINE Index next_position(const Bordering &p, int a, Index cell, Index from) {
          position = next_position(p, a, at[DEPTH + a], position + 1))
 
 struct Folding {
-    Bordering border;
-    Vector bias; // its data may be null
-    Number accumulate;
+    FIELDS_OF(Folding); // in arguments.py
 };
 
 KERNEL(4) fold(ARGUMENTS Folding folding) {
@@ -73,8 +67,7 @@ KERNEL(4) fold(ARGUMENTS Folding folding) {
             sum += widen(p.source[at[SOURCE] + d * p.axis[0].source_step + h * p.axis[1].source_step +
                                   w * p.axis[2].source_step]);
         }
-        store_reals<1>(p.target + at[TARGET], {(Real)sum + (Real)folding.bias.read_or(at[CHANNEL], 0)},
-                       folding.accumulate);
+        folding.epilogue.store<1>(p.target + at[TARGET], {(Real)sum}, {{folding.epilogue.bias_of(at[CHANNEL])}});
     }
 }
 #endif

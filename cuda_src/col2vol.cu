@@ -11,18 +11,8 @@
 
 constexpr int ROWS_AT_ONCE = sizeof(SUM) == 4 ? 8 : 4;
 
-struct Folding {
-    Image vol, col; // col's spatial steps are those of its outputs
-    struct {
-        Phases reach;
-        Divisor input, phases, positions; // the last is of each phase
-        Divisor shift;                    // of the output, from one tap of a phase to the next
-        Number output, tap_step;
-    } axis[3];
-    Divisor channels;
-    Divisor row_groups; // of a block, which has ROWS_AT_ONCE rows in each
-    Divisor block_phases, block_positions, block_columns, column_blocks;
-    Number rows, pieces, accumulate;
+struct Col2vol {
+    FIELDS_OF(Col2vol); // in arguments.py
 };
 
 // The entries of col along one axis. Their offsets may wrap where there are none.
@@ -43,28 +33,28 @@ struct Shared {
     Staged<Real, 32768> sums;
 };
 
-INLINE Entries entries_of(const Folding &p, int a, Index position) {
+INLINE Entries entries_of(const Col2vol &p, int a, Index position) {
     const Phase phase = p.axis[a].reach.of(position);
     return {phase.taps, phase.origin, (Unsigned)phase.first_tap * p.axis[a].tap_step};
 }
 
-INLINE Unsigned next_tap(const Folding &p, int a) {
+INLINE Unsigned next_tap(const Col2vol &p, int a) {
     return (Unsigned)p.axis[a].reach.tap_period.value * p.axis[a].tap_step;
 }
 
-INLINE Unsigned next_entry(const Folding &p, int a) {
+INLINE Unsigned next_entry(const Col2vol &p, int a) {
     return next_tap(p, a) - (Unsigned)p.axis[a].shift.value * p.col.step[a];
 }
 
 // Returns how many of them meet an output, and adds the offset of the first that does.
-INLINE Index clip(const Folding &p, int a, Entries entries, Unsigned &offset) {
+INLINE Index clip(const Col2vol &p, int a, Entries entries, Unsigned &offset) {
     const auto &axis = p.axis[a];
     const Index first = entries.output < axis.output ? 0 : axis.shift.quotient(entries.output - axis.output) + 1;
     offset += entries.offset + (Unsigned)entries.output * p.col.step[a] + first * next_entry(p, a);
     return entries.output < 0 ? 0 : lesser(entries.count, axis.shift.quotient(entries.output) + 1) - first;
 }
 
-INLINE Row find_row(const Folding &p, Index index) {
+INLINE Row find_row(const Col2vol &p, Index index) {
     Index plane = index;
     const Index within = p.axis[1].positions.split(plane), phase = p.axis[1].phases.split(plane);
     const Index h = within * p.axis[1].reach.period.value + phase, d = p.axis[0].input.split(plane);
@@ -80,7 +70,7 @@ INLINE Row find_row(const Folding &p, Index index) {
 // The sums of one column, in the rows at `rows` that lie `row_step` apart.
 // SUM is Real, or double where a cell has so many entries that Real would drift.
 // A thread whose tap meets no output reads the nearest, and drops it, so that the warp stays on one row of col.
-INLINE void add_entries(const Folding &p, const Row *rows, int row_step, Entries column, SUM (&sums)[ROWS_AT_ONCE]) {
+INLINE void add_entries(const Col2vol &p, const Row *rows, int row_step, Entries column, SUM (&sums)[ROWS_AT_ONCE]) {
     Index planes = 0, lines = 0;
     UNROLLED for (int i = 0; i < ROWS_AT_ONCE; i++) {
         planes = greater(planes, rows[i * row_step].planes);
@@ -108,7 +98,7 @@ INLINE void add_entries(const Folding &p, const Row *rows, int row_step, Entries
 }
 
 // With four blocks, a thread would have too few registers for eight rows.
-KERNEL(ROWS_AT_ONCE == 8 ? 3 : 4) col2vol(ARGUMENTS Folding p) {
+KERNEL(ROWS_AT_ONCE == 8 ? 3 : 4) col2vol(ARGUMENTS Col2vol p) {
     Shared &shared = shared_memory<Shared>();
     const Index groups = p.row_groups.value, rows = groups * ROWS_AT_ONCE;
     for (Index piece = blockIdx.x; piece < p.pieces; piece += gridDim.x) {

@@ -60,8 +60,7 @@ using Real = decltype(widen(Element()));
 
 // A parameter, a statistic or the gradient of one. Its kind is known only at run time.
 struct Vector {
-    void *data;
-    Number kind, step;
+    FIELDS_OF(Vector); // in arguments.py
 
     INLINE double read(Index index) const {
         const Index at = index * step;
@@ -108,6 +107,5 @@ INLINE void store_reals(Target *first, const Real (&values)[COUNT], bool accumul
 
 // An array with the axes [batch, channel, depth, height, width].
 struct Image {
-    Element *data;
-    Number batch_step, channel_step, step[3];
+    FIELDS_OF(Image); // in arguments.py
 };

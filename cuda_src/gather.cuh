@@ -9,33 +9,12 @@
 // dx has a phase for each remainder of its position by the stride. A phase is a dense problem with its own taps.
 #pragma once
 
+#include "epilogue.cuh"
 #include "moments.cuh"
 #include "phases.cuh"
 
-struct WindowAxis {
-    Divisor positions, phases;
-    Divisor taps[2];               // a phase has the first count, the second, or none
-    Phases reach;                  // going forward, those of stride 1 without padding
-    Number origin;                 // going forward, minus the padding before
-    Number pixel_shift, tap_shift; // in the source, from one position or tap of a phase to the next
-    Number source_length, image_length, filter_step;
-};
-
 struct Convolution {
-    Image source, image;
-    void *filter;
-    WindowAxis axis[3];
-    Divisor ins, outs;                       // channels read and written, per group
-    Number channels, pixels;                 // written by all groups; in one phase
-    Number pitch;                            // of `filter`: the channels, and any zeros after them
-    Divisor column_tiles, groups, row_tiles; // tiles that span groups count as one group
-    Number pieces, cut_length, cut_step;
-    Number source_is_planar, image_is_planar; // whether pixels lie closer in memory than channels
-    Number source_in_packs, image_in_packs;   // whether neighbouring channels can move together
-    Vector bias;                              // its data may be null
-    Number accumulate;
-    Number skips_cells; // the image is a dx, and its windows may leave out some of it
-    Moments *moments;   // [channel][row tile], or null
+    FIELDS_OF(Convolution); // in arguments.py
 };
 
 constexpr Index NOWHERE = -((Index)1 << (INDEX_BITS - 2));
@@ -151,8 +130,9 @@ template <int ROWS, int COLUMNS, int TERMS = 1> struct Tables {
         const Index all_rows = FOR_FILTER ? count_terms(p, phase) : p.pixels;
         tile.rows = lesser(ROWS, all_rows - tile.row_tile * ROWS);
         fill<!FOR_FILTER>(p, rows, tile.row_tile * ROWS, all_rows);
-        if (!FOR_FILTER && p.bias.data && threadIdx.x < COLUMNS)
-            bias[threadIdx.x] = threadIdx.x < tile.columns ? (Real)p.bias.read(tile.first_channel + threadIdx.x) : 0;
+        if (!FOR_FILTER && p.epilogue.bias.data && threadIdx.x < COLUMNS)
+            bias[threadIdx.x] =
+                threadIdx.x < tile.columns ? (Real)p.epilogue.bias.read(tile.first_channel + threadIdx.x) : 0;
         __syncthreads();
         return tile;
     }

@@ -1,8 +1,9 @@
 // Index arithmetic, and the rules that every kernel follows.
 //
-// A kernel takes one struct whose leaves all have 8 bytes. The launcher fills it by name, from the declaration as
-// it is written here: fields come first, then methods. Steps count elements. A block has THREADS threads, and loops
-// over the work that the grid does not cover.
+// A kernel takes one struct, which its launcher fills by name. The fields of all such structs are defined in
+// _gpu/runtime/arguments.py, each with its meaning and unit. The compiler is given their declarations as macros, for
+// FIELDS_OF, so a struct here adds only methods. A block has THREADS threads, and loops over the work that the grid
+// does not cover.
 //
 // INDEX_BITS is 32 only where every count, position and offset of the launch is under 2^30.
 // MOST_AXES bounds the rank of a Walk.
@@ -13,6 +14,7 @@
 #define KERNEL(BLOCKS_PER_MULTIPROCESSOR)                                                                              \
     extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR)
 #define ARGUMENTS const __grid_constant__
+#define FIELDS_OF(STRUCT) FIELDS_OF_##STRUCT
 #define INLINE __device__ __forceinline__
 #ifndef UNROLLED // the emulator may have its own
 #define UNROLLED _Pragma("unroll")
@@ -38,7 +40,7 @@ struct Number {
 
 // Divides numbers that are not negative by a multiplication, after Granlund and Montgomery (1994).
 struct Divisor {
-    Number value, multiplier, shift;
+    FIELDS_OF(Divisor); // in arguments.py
 
     INLINE Index quotient(Index number) const { return (high_product(number, multiplier) + number) >> (int)shift; }
 
@@ -52,11 +54,7 @@ struct Divisor {
 
 // Turns an index into an offset for each of several arrays. Axes run from the fastest to the slowest.
 template <int ARRAYS> struct Walk {
-    Number count, rank;
-    struct {
-        Divisor length;
-        Number step[ARRAYS];
-    } axis[MOST_AXES];
+    FIELDS_OF(Walk); // in arguments.py
 
     INLINE void advance(Index index, Index (&offset)[ARRAYS]) const {
         UNROLLED for (int at = 0; at < MOST_AXES && at < rank; at++) {

@@ -2,11 +2,7 @@
 #include "indices.cuh"
 
 struct Mask {
-    unsigned char *mask;
-    bool *flags;
-    Divisor row_bytes, row_bits;
-    Number row_step; // in the flags
-    Number count;    // of what is written
+    FIELDS_OF(Mask); // in arguments.py
 };
 
 KERNEL(4) pack_mask(ARGUMENTS Mask p) {

@@ -3,8 +3,7 @@
 #include "sweep.cuh"
 
 struct Measurement {
-    const Element *x;
-    Sweep<2> sweep;
+    FIELDS_OF(Measurement); // in arguments.py
 };
 
 constexpr int AHEAD = 4; // packs that a thread loads before it needs the first, to keep the memory busy

@@ -9,10 +9,7 @@ struct Phase {
 };
 
 struct Phases {
-    // The stride, its greatest common divisor with the dilation, their quotient, and the inverse of dilation / common
-    // modulo that.
-    Divisor period, common, tap_period;
-    Number inverse, kernel, dilation, lead;
+    FIELDS_OF(Phases); // in arguments.py
 
     INLINE Phase of(Index first) const {
         Index wanted = first + lead;

@@ -6,11 +6,7 @@
 enum { X = 1, DY, RESULT, ARRAYS };
 
 struct Prelu {
-    Vector alpha;
-    const Element *x, *dy;
-    Element *result; // y, or dx if that is wanted
-    Number accumulate;
-    Sweep<ARRAYS> sweep;
+    FIELDS_OF(Prelu); // in arguments.py
 };
 
 template <bool BACKWARD> INLINE void run_prelu(const Prelu &p) {

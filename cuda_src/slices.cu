@@ -5,16 +5,11 @@
 #include "elements.cuh"
 
 struct SliceAxis {
-    Divisor length, stride; // axis 0 has its length in packs
-    Number start, selected, dx_step, dy_step;
+    FIELDS_OF(SliceAxis); // in arguments.py
 };
 
 struct Slice {
-    Element *dx;
-    const Element *dy;
-    Number packs, rank;
-    Number dy_in_packs; // whether each pack of dx is an aligned one of dy, or none of it
-    SliceAxis axis[MOST_AXES];
+    FIELDS_OF(Slice); // in arguments.py
 };
 
 // Moves `source` to the entry of dy for this position of dx. False if there is none.

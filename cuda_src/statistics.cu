@@ -5,16 +5,7 @@
 #include "moments.cuh"
 
 struct Statistics {
-    struct {
-        const Moments *moments; // or null
-        Number group_step;
-        Walk<1> parts;
-        Vector running_mean, running_var, mean, mean_excess, invstd; // the excess is what rounding took off the mean
-    } branch[2];
-    Divisor groups;
-    Number pieces;  // groups of all branches
-    Number threads; // that have parts to add, rounded up to a power of 2
-    double momentum, eps;
+    FIELDS_OF(Statistics); // in arguments.py
 };
 
 KERNEL(4) statistics(ARGUMENTS Statistics p) {

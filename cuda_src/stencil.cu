@@ -4,6 +4,8 @@
 // Along an axis, the padded position cell * STRIDE + r meets the taps r + j * STRIDE at the outputs cell - j:
 //   dx[position] = the sum over taps of w[tap] * dy[output],  dw[tap] = the sum over positions of x[position] *
 //   dy[output]
+// dx is stored through the epilogue.
+//
 // A thread takes CELLS cells of a row, in WIDTH channels, and goes down a strip of rows. The weights, the sums of dw
 // and the outputs that its cells meet all stay in registers, so each new row loads one row of dy.
 #include "stencil_rows.cuh"
@@ -16,7 +18,7 @@ struct Filter {
 
 INLINE Filter read_filter(const Stencil &p, Index channel) {
     Filter filter;
-    filter.bias = p.bias.read_or(channel, 0);
+    filter.bias = p.epilogue.bias_of(channel);
     UNROLLED for (int tap = 0; tap < TAPS; tap++) {
         const Index offset = channel * p.w.batch_step + tap / (SIDE * SIDE) * p.w.step[0] +
                              tap / SIDE % SIDE * p.w.step[1] + tap % SIDE * p.w.step[2];
@@ -29,6 +31,8 @@ template <int SUMS, class Sums>
 INLINE void run_strip(const Stencil &p, const Strip &strip, const Filter (&filters)[WIDTH], Sums &dw) {
     constexpr int ENTRIES = DY_ENTRIES + (SUMS ? X_ENTRIES : 0);
     const Index d = strip.depth + p.axis[0].before;
+    Pack<Real, WIDTH> biases;
+    UNROLLED for (int lane = 0; lane < WIDTH; lane++) biases.at[lane] = filters[lane].bias;
     // window[kd][j][i] is the output (d - kd, row - j, left + CELLS - 1 - i).
     Real window[DEPTH_TAPS][REACH][SPAN][WIDTH] = {};
     for_each_row<ENTRIES>(p, strip, [&](Index row, const Entry(&entries)[ENTRIES]) {
@@ -61,9 +65,8 @@ INLINE void run_strip(const Stencil &p, const Strip &strip, const Filter (&filte
                             widen(entries[DY_ENTRIES + r * CELLS * STRIDE + c].at[lane]) * window[kd][j][i][lane];
                 }
             }
-            UNROLLED for (int lane = 0; lane < WIDTH; lane++) dx[lane] += filters[lane].bias;
             if (p.dx.data)
-                store_reals(p.dx.data + (Index)offset_in(p.dx, strip, strip.depth, h + r, w + c), dx, p.accumulate);
+                p.epilogue.store(p.dx.data + (Index)offset_in(p.dx, strip, strip.depth, h + r, w + c), dx, biases);
         }
     });
 }

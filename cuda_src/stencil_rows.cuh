@@ -4,6 +4,7 @@
 // as [depth tap][column, from the right], and then, if dw is wanted, the positions of its cells in x, as [row][column].
 #pragma once
 
+#include "epilogue.cuh"
 #include "sweep.cuh"
 
 enum { IMAGE = 1, DEPTH, ROW, COLUMN, ARRAYS }; // coordinates; the last two count cells
@@ -11,14 +12,7 @@ constexpr int CELLS = 2, REACH = (SIDE + STRIDE - 1) / STRIDE, SPAN = CELLS + RE
 constexpr int DY_ENTRIES = DEPTH_TAPS * SPAN, X_ENTRIES = STRIDE * CELLS * STRIDE;
 
 struct Stencil {
-    Image x, w, dy, dx; // x is null unless dw is wanted, and w and dx unless dx is
-    Vector bias;        // its data may be null
-    struct {
-        Number input, output, before;
-    } axis[3];
-    Number first_row, end_row, first_column, strip_rows; // in cells
-    Number accumulate;
-    Sweep<ARRAYS> sweep; // a slot is a channel, and a sum a tap
+    FIELDS_OF(Stencil); // in arguments.py
 };
 
 // The cells that a thread takes in one turn. It goes through the rows from `top - (REACH - 1)`, to fill its window.

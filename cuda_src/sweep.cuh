@@ -11,14 +11,7 @@
 constexpr int SLOT = 0;
 
 template <int ARRAYS> struct Sweep {
-    Walk<ARRAYS> kept, summed; // in packs
-    Divisor kept_blocks;
-    Number pieces, cut_length;
-    Number kept_bits; // a block has 2^kept_bits threads along the kept axes, and the rest along the summed
-    Number fastest_is_kept;
-    Number slot_step; // within a pack
-    Number slots;
-    void *partials; // [cut][sum][slot], or null
+    FIELDS_OF(Sweep); // in arguments.py
 };
 
 struct Nothing {

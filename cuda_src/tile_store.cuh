@@ -1,5 +1,5 @@
 // Writes a finished tile from shared memory, along whichever axis is fastest in the result.
-// It adds the bias, rounds, accumulates, and gathers the fused unit's statistics.
+// An image goes through the epilogue. For the fused unit it also gathers the statistics of the sums.
 #pragma once
 
 #include "gather.cuh"
@@ -17,12 +17,9 @@ INLINE void store_image_packs(const Convolution &p, const Tile &tile, const Plac
         if (column >= tile.columns || !rows.place[row].exists())
             continue;
         const Index channel = tile.first_channel + column;
-        Pack<Real, COUNT> values = load_pack<COUNT>(&results[row][column]);
-        if (p.bias.data) {
-            const Pack<Real, COUNT> bias = load_pack<COUNT>(&biases[column]);
-            UNROLLED for (int lane = 0; lane < COUNT; lane++) values.at[lane] += bias.at[lane];
-        }
-        store_reals(p.image.data + (rows.other[row] + channel * p.image.channel_step), values.at, p.accumulate);
+        const Pack<Real, COUNT> sums = load_pack<COUNT>(&results[row][column]);
+        p.epilogue.store(p.image.data + (rows.other[row] + channel * p.image.channel_step), sums.at,
+                         reinterpret_cast<const Pack<Real, COUNT> &>(biases[column]), p.epilogue.bias.data != nullptr);
     }
 }
 

@@ -5,11 +5,7 @@
 enum { PARTIAL = 0, WEIGHT, RESULT, ARRAYS };
 
 struct Totals {
-    const Real *partials;
-    Vector weights, result; // without weights, they are all 1
-    Number entry_bits, accumulate;
-    Walk<RESULT> terms;
-    Walk<ARRAYS> entries;
+    FIELDS_OF(Totals); // in arguments.py
 };
 
 KERNEL(4) totals(ARGUMENTS Totals p) {

@@ -5,17 +5,8 @@
 constexpr int SIDE = 32;
 enum { TARGET, SOURCE };
 
-struct TurnedAxis {
-    Divisor tiles;
-    Number length, step[2];
-};
-
 struct Transposition {
-    Element *target;
-    const Element *source;
-    Number tiles;
-    TurnedAxis read, written;
-    Walk<2> others;
+    FIELDS_OF(Transposition); // in arguments.py
 };
 
 KERNEL(4) transpose(ARGUMENTS Transposition p) {

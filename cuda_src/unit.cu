@@ -5,28 +5,19 @@
 //   dconv = invstd * (scale * g - (the sum of scale * g + u * the sum of scale * g * u) / count)
 // The last two sums run over a group, and are left out if the statistics are frozen.
 //
-// A slot is a channel, or in a group norm a channel of an image. A group is `members` adjacent slots.
-// The mask has a bit for each element, at the offset BIT. With CURVED there is none, and t is computed again.
+// A slot is a channel, or in a group norm a channel of an image. A group is `group_size` adjacent slots.
+// The mask has a bit for each element, at the offset BIT. With SMOOTH there is none, and t is computed again.
 #include "activations.cuh"
 #include "sweep.cuh"
 
 enum { CONV = 1, Y, Z, OUT, BIT, ARRAYS };
 
 struct Branch {
-    const Element *conv;
-    Vector scale, bias, mean, mean_excess, invstd; // the first two, and the excess, may be null
+    FIELDS_OF(Branch); // in arguments.py
 };
 
 struct Unit {
-    Branch branch[BRANCHES];
-    Element *y, *z, *out; // going backward, y is dy, and out is dz or dconv; z and out may be null
-    unsigned char *mask;
-    bool *flags;         // written in place of the mask, where packs do not fill whole bytes
-    const Real *sums[2]; // those in dconv, for each group; or null
-    Divisor members, channels;
-    Number activation, accumulate;
-    double slope, count;
-    Sweep<ARRAYS> sweep;
+    FIELDS_OF(Unit); // in arguments.py
 };
 
 struct Slot {
@@ -37,7 +28,7 @@ struct Slot {
 using Slots = Slot[WIDTH];
 
 INLINE Slot read_slot(const Unit &p, Index index) {
-    const Index group = p.members.quotient(index), channel = p.channels.split(index);
+    const Index group = p.group_size.quotient(index), channel = p.channels.split(index);
     Slot slot = {};
     UNROLLED for (int b = 0; b < BRANCHES; b++) {
         const Branch &branch = p.branch[b];
@@ -93,7 +84,7 @@ INLINE void store_bits(const Unit &p, Index first, unsigned bits) {
 }
 
 // With fewer blocks, the one load of a unit without z would leave the memory idle.
-KERNEL(BRANCHES == 1 && !CURVED && INDEX_BITS == 32 && sizeof(Real) == 4 ? 4 : 2) normalise(ARGUMENTS Unit p) {
+KERNEL(BRANCHES == 1 && !SMOOTH && INDEX_BITS == 32 && sizeof(Real) == 4 ? 4 : 2) normalise(ARGUMENTS Unit p) {
     const auto visit = [&](const Index(&at)[ARRAYS], const Slots &slots, auto &) {
         Centred centred;
         Real t[WIDTH];
@@ -102,10 +93,10 @@ KERNEL(BRANCHES == 1 && !CURVED && INDEX_BITS == 32 && sizeof(Real) == 4 ? 4 : 2
         unsigned bits = 0;
         UNROLLED for (int lane = 0; lane < WIDTH; lane++) {
             bits |= passes(p.activation, t[lane]) << lane;
-            t[lane] = CURVED ? t[lane] * share_of(p.activation, t[lane]) : rectified_as(p.activation, p.slope, t[lane]);
+            t[lane] = activate(p.activation, p.slope, t[lane]);
         }
         store_reals(p.y + at[Y], t, false);
-        if (!CURVED)
+        if (!SMOOTH)
             store_bits(p, at[BIT], bits);
     };
     run_unit<0>(p, visit);
@@ -114,14 +105,15 @@ KERNEL(BRANCHES == 1 && !CURVED && INDEX_BITS == 32 && sizeof(Real) == 4 ? 4 : 2
 INLINE void load_passed(const Unit &p, const Slots &slots, const Index (&at)[ARRAYS], const Centred &centred,
                         Real (&g)[WIDTH]) {
     load_reals(p.y + at[Y], g);
-    if (CURVED) {
+    if (SMOOTH) {
         Real t[WIDTH];
         find_argument(p, slots, at, centred, t);
-        UNROLLED for (int lane = 0; lane < WIDTH; lane++) g[lane] = through_curve(p.activation, t[lane], g[lane]);
+        UNROLLED for (int lane = 0; lane < WIDTH; lane++) g[lane] =
+            smooth_activation_grad(p.activation, t[lane], g[lane]);
     } else if (p.mask) {
         const unsigned bits = p.mask[at[BIT] >> 3] >> (at[BIT] & 7);
         UNROLLED for (int lane = 0; lane < WIDTH; lane++) if (!(bits >> lane & 1)) g[lane] =
-            p.activation == LEAKY_RELU ? (Real)p.slope * g[lane] : 0;
+            p.activation == ACT_LEAKY_RELU ? (Real)p.slope * g[lane] : 0;
     }
 }
 
@@ -148,7 +140,7 @@ KERNEL(2) norm_grad(ARGUMENTS Unit p) {
     const auto visit = [&](const Index(&at)[ARRAYS], const Slots &slots, auto &) {
         Centred centred = {};
         Real g[WIDTH];
-        if (CURVED || p.sums[0])
+        if (SMOOTH || p.sums[0])
             load_centred(p, slots, at, centred);
         load_passed(p, slots, at, centred, g);
         UNROLLED for (int lane = 0; lane < WIDTH; lane++) {

@@ -2,22 +2,15 @@
 // Neighbouring threads take neighbouring outputs.
 #include "columns.cuh"
 
-struct Unfolding {
-    Image vol, col; // col's spatial steps are those of its outputs
-    Number tap_step[3];
-    struct {
-        Divisor input, output;
-        Number kernel, stride, dilation, before;
-    } axis[3];
-    Divisor channels;
-    Number rows, block_rows; // of outputs: in all, and staged at once
+struct Vol2col {
+    FIELDS_OF(Vol2col); // in arguments.py
 };
 
 struct Row {
     Index vol, col, d, h; // offsets, and the position of the first tap
 };
 
-INLINE Row find_row(const Unfolding &p, Index row) {
+INLINE Row find_row(const Vol2col &p, Index row) {
     const Index h = p.axis[1].output.split(row), d = p.axis[0].output.split(row);
     return {plane_offset(p.vol, p.channels, row),
             plane_offset(p.col, p.channels, row) + d * p.col.step[0] + h * p.col.step[1],
@@ -25,7 +18,7 @@ INLINE Row find_row(const Unfolding &p, Index row) {
 }
 
 // The cells that a row reads with these taps, or null if they are padding.
-INLINE const Element *cells_of(const Unfolding &p, const Row &row, Index kd, Index kh) {
+INLINE const Element *cells_of(const Vol2col &p, const Row &row, Index kd, Index kh) {
     const Index d = row.d + kd * p.axis[0].dilation, h = row.h + kh * p.axis[1].dilation;
     const bool inside = is_within(d, p.axis[0].input.value) && is_within(h, p.axis[1].input.value);
     return inside ? p.vol.data + (row.vol + d * p.vol.step[0] + h * p.vol.step[1]) : nullptr;
@@ -33,7 +26,7 @@ INLINE const Element *cells_of(const Unfolding &p, const Row &row, Index kd, Ind
 
 // Writes one output's taps along the width. `read` takes a position.
 template <class Read>
-INLINE void write_taps(const Unfolding &p, const Row &row, Index kd, Index kh, Index output, bool inside, Read read) {
+INLINE void write_taps(const Vol2col &p, const Row &row, Index kd, Index kh, Index output, bool inside, Read read) {
     Element *__restrict__ col =
         p.col.data + (row.col + output * p.col.step[2] + kd * p.tap_step[0] + kh * p.tap_step[1]);
     for (Index kw = 0; kw < p.axis[2].kernel; kw++) {
@@ -45,7 +38,7 @@ INLINE void write_taps(const Unfolding &p, const Row &row, Index kd, Index kh, I
     }
 }
 
-KERNEL(4) vol2col(ARGUMENTS Unfolding p) {
+KERNEL(4) vol2col(ARGUMENTS Vol2col p) {
     for (Index index = first_of_thread(); index < p.rows * p.axis[2].output.value; index += threads_in_grid()) {
         Index rest = index;
         const Index output = p.axis[2].output.split(rest);
@@ -62,7 +55,7 @@ using StagedCells = Staged<Element, 16384>;
 constexpr int AHEAD = sizeof(Element) <= 4 ? 8 : sizeof(Element) <= 8 ? 4 : 1; // loads that a thread has in flight
 
 // Brings the cells that these rows read with these taps into shared memory, one row after another.
-INLINE void stage_rows(const Unfolding &p, const Row *rows, Index count, Index kd, Index kh, StagedCells &staged) {
+INLINE void stage_rows(const Vol2col &p, const Row *rows, Index count, Index kd, Index kh, StagedCells &staged) {
     const Index end = count * p.axis[2].input.value;
     for (Index first = threadIdx.x; first < end; first += AHEAD * THREADS) {
         Element values[AHEAD] = {};
@@ -78,7 +71,7 @@ INLINE void stage_rows(const Unfolding &p, const Row *rows, Index count, Index k
 }
 
 // Under a stride, neighbouring outputs read cells that lie apart. So whole rows come in through shared memory.
-KERNEL(4) staged_vol2col(ARGUMENTS Unfolding p) {
+KERNEL(4) staged_vol2col(ARGUMENTS Vol2col p) {
     struct Shared {
         Row row[THREADS];
         StagedCells cells;

@@ -47,19 +47,18 @@ cdef object branch_of(const NormInput* checked, const UnitConv* conv, object giv
     vectors = {name: vector_of(getattr(given, name)) for name in unit.VECTORS}
     if conv == NULL:
         return unit.Branch(image_of(&checked.x, given.x), image_of(&checked.dx, given.dx), None, **vectors)
-    convolution = unit.Convolution(
-        geometry_of(&conv.geometry), image_of(&conv.x, given.x), image_of(&conv.w, given.w), image_of(&conv.dw, given.dw)
-    )
+    x, w, dw = image_of(&conv.x, given.x), image_of(&conv.w, given.w), image_of(&conv.dw, given.dw)
+    convolution = unit.Convolution(geometry_of(&conv.geometry), x, w, dw)
     return unit.Branch(image_of(&checked.x, given.conv), image_of(&conv.dx, given.dx), convolution, **vectors)
 
 
 cdef plan_norm(launches, const NormProblem* problem, const UnitConv* convs, tuple given, z, y, dz, mask, bint backward):
     from convgrad._gpu import unit
+    branches = [branch_of(&problem.input[at], &convs[at] if convs else NULL, given[at]) for at in range(problem.inputs)]
     planned = unit.Unit(
-        launches, [branch_of(&problem.input[at], &convs[at] if convs else NULL, given[at]) for at in range(problem.inputs)],
-        y=image_of(&problem.y, y), z=image_of(&problem.z, z), mask=vector_of(mask),
+        launches, branches, y=image_of(&problem.y, y), z=image_of(&problem.z, z), mask=vector_of(mask),
         by_pixels={BY_PIXELS: True, BY_PLANES: False}.get(problem.walk), training=problem.mode == NORM_TRAIN,
-        per_image=problem.per_image, members=problem.group_size, activation=problem.activation, slope=problem.slope,
+        per_image=problem.per_image, group_size=problem.group_size, activation=problem.activation, slope=problem.slope,
     )
     if backward:
         planned.backward(image_of(&problem.dz, dz), problem.accumulate)

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from convgrad._gpu.epilogue import Epilogue
+from convgrad._gpu.runtime.arguments import BORDERING, FOLDING
 from convgrad._gpu.runtime.geometry import Geometry
 from convgrad._gpu.runtime.launches import Arguments, Launches, blocks_for
 from convgrad._gpu.runtime.views import View, kind_of, merged_axes, walk
@@ -33,17 +35,15 @@ def pad(launches: Launches, image: View, geometry: Geometry) -> View:
         return image
     padded = padded_scratch(launches, image, geometry)
     fields = _fields(image, padded, image.shape[2:], geometry)
-    arguments = Arguments(fields, max(2 * padded.reach, image.reach), fields["elements"]["rank"])
+    arguments = Arguments(BORDERING, fields, max(2 * padded.reach, image.reach), fields["elements"]["rank"])
     launches.add("border.cu", "pad", blocks_for(padded.size), arguments, **item_variant(image, padded))
     return padded
 
 
-def fold(
-    launches: Launches, padded: View, image: View, geometry: Geometry, bias: View | None, accumulate: bool
-) -> None:
+def fold(launches: Launches, padded: View, image: View, geometry: Geometry, epilogue: Epilogue) -> None:
     border = _fields(padded, image, image.shape[2:], geometry)
-    reach = max(2 * padded.reach, image.reach, bias.reach if bias else 0)
-    arguments = Arguments(dict(border=border, bias=bias, accumulate=accumulate), reach, border["elements"]["rank"])
+    reach = max(2 * padded.reach, image.reach, epilogue.bias.reach if epilogue.bias else 0)
+    arguments = Arguments(FOLDING, dict(border=border, epilogue=epilogue.fields), reach, border["elements"]["rank"])
     terms = math.prod(whole - inside + 1 for whole, inside in zip(padded.shape, image.shape, strict=True))
     kind, sums = kind_of(image.dtype), sum_type(image.dtype, terms)
-    launches.add("border.cu", "fold", blocks_for(image.size), arguments, KIND=kind, SUM=sums)
+    launches.add("border.cu", "fold", blocks_for(image.size), arguments, KIND=kind, SUM=sums, **epilogue.variant)

@@ -4,8 +4,11 @@ import math
 from typing import Any
 
 from convgrad._gpu import border
+from convgrad._gpu.epilogue import Epilogue
+from convgrad._gpu.runtime.arguments import COL2VOL, VOL2COL
 from convgrad._gpu.runtime.geometry import Geometry, WindowAxis
 from convgrad._gpu.runtime.launches import THREADS, Arguments, Launches, blocks_for, ceil_div
+from convgrad._gpu.runtime.structs import Struct
 from convgrad._gpu.runtime.views import CHANNEL, View, kind_of
 from convgrad._gpu.slices import item_variant
 from convgrad._gpu.totals import real_type, sum_type
@@ -17,10 +20,10 @@ _WARP = 32
 _SECTOR_CELLS = 8  # taps that lie further apart leave whole sectors unread, so staging would fetch more
 
 
-def _arguments(vol: View, col: View, geometry: Geometry, fields: dict[str, Any]) -> Arguments:
+def _arguments(struct: Struct, vol: View, col: View, geometry: Geometry, fields: dict[str, Any]) -> Arguments:
     fields |= dict(vol=vol, col=col.transposed((0, 1, 5, 6, 7)), channels=vol.shape[CHANNEL])
     # Rounded up to whole phases, the rows are at most twice as many.
-    return Arguments(fields, max(2 * vol.reach, col.reach, *(axis.reach for axis in geometry.axes)))
+    return Arguments(struct, fields, max(2 * vol.reach, col.reach, *(axis.reach for axis in geometry.axes)))
 
 
 def _shared_bytes(table_words: int, staged_bytes: int, arguments: Arguments) -> int:
@@ -39,7 +42,7 @@ def vol2col(launches: Launches, vol: View, col: View, geometry: Geometry) -> Non
     # An empty volume's `input` is no divisor, and the kernel only compares with it.
     axes = [axis._asdict() | dict(input=axis.input or None) for axis in geometry.axes]
     fields = dict(tap_step=col.steps[2:5], axis=axes, rows=rows, block_rows=block_rows)
-    arguments = _arguments(vol, col, geometry, fields)
+    arguments = _arguments(VOL2COL, vol, col, geometry, fields)
     if block_rows and 1 < width.stride <= _SECTOR_CELLS * width.kernel:
         name, blocks = "staged_vol2col", ceil_div(rows, block_rows)
     else:
@@ -67,7 +70,7 @@ def col2vol(launches: Launches, col: View, vol: View, geometry: Geometry, accumu
     if geometry.border:
         padded = border.padded_scratch(launches, vol, geometry)
         col2vol(launches, col, padded, geometry._replace(border=None), False)
-        border.fold(launches, padded, vol, geometry, None, accumulate)
+        border.fold(launches, padded, vol, geometry, Epilogue(accumulate=accumulate))
         return
     # Adding a planar copy afterwards would round twice.
     planar = vol if vol.is_planar or accumulate else launches.scratch(vol.shape, vol.dtype)
@@ -83,7 +86,7 @@ def col2vol(launches: Launches, col: View, vol: View, geometry: Geometry, accumu
     pieces = ceil_div(rows, row_groups * _ROWS_AT_ONCE[sums]) * column_blocks
     fields = dict(axis=axes, rows=rows, pieces=pieces, accumulate=accumulate, column_blocks=column_blocks)
     fields |= dict(row_groups=row_groups, block_phases=phases, block_positions=positions, block_columns=columns)
-    arguments = _arguments(planar, col, geometry, fields)
+    arguments = _arguments(COL2VOL, planar, col, geometry, fields)
     variant = dict(KIND=kind_of(vol.dtype), SUM=sums)
     launches.add("col2vol.cu", "col2vol", pieces, arguments, _shared_bytes(8, _STAGED_SUM_BYTES, arguments), **variant)
     if planar is not vol:

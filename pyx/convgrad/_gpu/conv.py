@@ -4,6 +4,8 @@ import math
 from typing import Any, NamedTuple
 
 from convgrad._gpu import border, stencil
+from convgrad._gpu.epilogue import NO_ACTIVATION, Epilogue
+from convgrad._gpu.runtime.arguments import CONVOLUTION
 from convgrad._gpu.runtime.geometry import Geometry, WindowAxis
 from convgrad._gpu.runtime.launches import THREADS, Arguments, Launches, ceil_div
 from convgrad._gpu.runtime.views import BATCH, CHANNEL, Ints, View, kind_of
@@ -109,7 +111,7 @@ class _Pass:
         return *[axis.kernel for axis in self.geometry.axes], self.ins, groups, self.pitch // groups
 
     def _fields(self) -> dict[str, Any]:
-        """Those of gather.cuh's Convolution that the plan settles."""
+        """Those of CONVOLUTION that the plan settles."""
         source, image, axes = self.source, self.image, []
         for place, axis in enumerate(self.geometry.axes):
             later_taps = math.prod([later.kernel for later in self.geometry.axes[place + 1 :]])
@@ -130,23 +132,18 @@ class _Pass:
             | dict(image_in_packs=whole_packs and image.has_packs(CHANNEL, image_pack))
         )
 
-    def launch(
-        self,
-        filters: View,
-        cut_length: int = 0,
-        bias: View | None = None,
-        accumulate: bool = False,
-        moments: View | None = None,
-    ) -> None:
+    def launch(self, filters: View, epilogue: Epilogue, cut_length: int = 0, moments: View | None = None) -> None:
         source, image, kernel, axes = self.source, self.image, self.kernel, self.geometry.axes
         pieces = self.tiles * (filters.shape[0] if self.for_filter else 1)
-        views = [view for view in (source, image, filters, bias, moments) if view is not None]
+        views = [view for view in (source, image, filters, epilogue.bias, moments) if view is not None]
         fields = dict(self._fields(), pieces=pieces, cut_length=cut_length, cut_step=self.terms * self.pitch)
-        fields |= dict(filter=filters, bias=bias, accumulate=accumulate, moments=moments)
+        fields |= dict(filter=filters, epilogue=epilogue.fields, moments=moments)
         fields |= dict(skips_cells=self.backward and any(map(_may_skip_cells, axes)))
-        arguments = Arguments(fields, max(pieces, *(view.reach for view in views), *(axis.reach for axis in axes)))
+        reach = max(pieces, *(view.reach for view in views), *(axis.reach for axis in axes))
+        arguments = Arguments(CONVOLUTION, fields, reach)
 
         variant: dict[str, int | str] = {"KIND": kind_of(source.dtype), "FOR_FILTER": int(self.for_filter)}
+        variant |= epilogue.variant
         if kernel.name == "conv_fma":
             variant["SOURCE_IS_PLANAR"] = int(source.is_planar)
         else:
@@ -175,28 +172,32 @@ def image_pass(
     *,
     backward: bool = False,
     bias: View | None = None,
+    activation: int = NO_ACTIVATION,
+    slope: float = 0.0,
     accumulate: bool = False,
     measure: bool = False,
 ) -> View | None:
     """y from x, or going backward dx from dy. Returns the moments of its tiles, if it is to `measure` any."""
     if image.size == 0:
         return None
+    epilogue = Epilogue(bias, activation, slope, accumulate)
     if backward and geometry.border:
+        # The epilogue waits for the fold, which finishes the sums.
         padded = border.padded_scratch(launches, image, geometry)
         image_pass(launches, source, w, padded, geometry._replace(border=None), backward=True)
-        border.fold(launches, padded, image, geometry, bias, accumulate)
+        border.fold(launches, padded, image, geometry, epilogue)
         return None
     source = border.pad(launches, source, geometry)
     if backward and stencil.suits(image, source, geometry):
-        stencil.backward(launches, None, w, source, image, None, geometry, accumulate, bias)
+        stencil.backward(launches, None, w, source, image, None, geometry, epilogue)
         return None
     if not (backward or measure) and geometry.axes[2].stride == 1 and stencil.suits(source, image, geometry):
-        stencil.forward(launches, source, w, image, geometry, bias, accumulate)
+        stencil.forward(launches, source, w, image, geometry, epilogue)
         return None
     plan = _Pass(launches, source, image, geometry, backward, for_filter=False)
     filters = dense_copy(launches, _as_kernels_hold(w, geometry.groups, backward), shape=plan.filter_shape)
     moments = launches.scratch((plan.channels, plan.row_tiles), MOMENTS) if measure else None
-    plan.launch(filters, bias=bias, accumulate=accumulate, moments=moments)
+    plan.launch(filters, epilogue, moments=moments)
     return moments
 
 
@@ -206,7 +207,7 @@ def filter_pass(launches: Launches, x: View, dy: View, dw: View, geometry: Geome
     wanted_cuts = max(_BLOCKS_PER_MULTIPROCESSOR * launches.device.multiprocessors // plan.tiles, 1)
     cut_length = min(max(ceil_div(plan.pixels, wanted_cuts * THREADS), 1) * THREADS, _LONGEST_CUTS[plan.kernel.name])
     partials = launches.scratch((ceil_div(plan.pixels, cut_length), *plan.filter_shape), real_type(dy.dtype))
-    plan.launch(partials, cut_length)
+    plan.launch(partials, Epilogue(), cut_length)
     held = _as_kernels_hold(dw, geometry.groups, False)
     add_up(launches, partials.viewed((partials.shape[0], *held.shape), partials.steps), held, accumulate)
 
@@ -228,7 +229,7 @@ def gradients(
     if dw is not None:
         x = border.pad(launches, x, geometry)
     if dw is not None and stencil.suits(x, dy, geometry):
-        stencil.backward(launches, x, dx and w, dy, dx, dw, geometry, accumulate)
+        stencil.backward(launches, x, dx and w, dy, dx, dw, geometry, Epilogue(accumulate=accumulate))
         return
     if dx is not None:
         image_pass(launches, dy, w, dx, geometry, backward=True, accumulate=accumulate)

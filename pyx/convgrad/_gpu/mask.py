@@ -1,5 +1,6 @@
 """Launches mask.cu. `flags` is [row][bit], and its bits are adjacent."""
 
+from convgrad._gpu.runtime.arguments import MASK
 from convgrad._gpu.runtime.launches import Arguments, Launches, blocks_for, ceil_div
 from convgrad._gpu.runtime.views import View
 
@@ -7,12 +8,8 @@ from convgrad._gpu.runtime.views import View
 def _launch(launches: Launches, name: str, mask: View, flags: View, count: int) -> None:
     if count:
         rows = dict(row_bytes=ceil_div(flags.shape[1], 8), row_bits=flags.shape[1], row_step=flags.steps[0])
-        launches.add(
-            "mask.cu",
-            name,
-            blocks_for(count),
-            Arguments(dict(rows, mask=mask, flags=flags, count=count), 8 * mask.size),
-        )
+        arguments = Arguments(MASK, dict(rows, mask=mask, flags=flags, count=count), 8 * mask.size)
+        launches.add("mask.cu", name, blocks_for(count), arguments)
 
 
 def pack_mask(launches: Launches, flags: View, mask: View) -> None:

@@ -1,5 +1,6 @@
 """Launches prelu.cu."""
 
+from convgrad._gpu.runtime.arguments import PRELU
 from convgrad._gpu.runtime.launches import Launches
 from convgrad._gpu.runtime.views import Ints, View
 from convgrad._gpu.sweep import sweep_over
@@ -21,6 +22,6 @@ def prelu(
     flat = alpha.reshaped((alpha.size,)) or dense_copy(launches, alpha).viewed((alpha.size,), (1,))
     sweep = sweep_over(launches, [x, dy, result], slot_steps, alpha.size, int(dalpha is not None))
     fields = dict(alpha=flat, x=x, dy=dy, result=result, accumulate=accumulate, sweep=sweep.fields)
-    sweep.launch("prelu.cu", "prelu" if dy is None else "prelu_grad", fields, 1)
+    sweep.launch("prelu.cu", "prelu" if dy is None else "prelu_grad", PRELU, fields, 1)
     if dalpha is not None:
         add_up(launches, sweep.partial_sums(0, dalpha.shape), dalpha, accumulate)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from convgrad._gpu.runtime.arguments import SLICE
 from convgrad._gpu.runtime.launches import Arguments, Launches, blocks_for
 from convgrad._gpu.runtime.views import View, is_aligned, kind_of
 
@@ -55,7 +56,7 @@ def slice_grad(
     whole = fastest.stride == fastest.dy_step == 1 and fastest.start % width == fastest.selected % width == 0
     dy_in_packs = whole and is_aligned(dy, [axis.dy_step for axis in others], width)
     fields = dict(dx=dx, dy=dy, packs=dx.size // width, rank=len(axes), axis=axes, dy_in_packs=dy_in_packs)
-    arguments = Arguments(fields, max(dx.reach, dy.reach), len(axes))
+    arguments = Arguments(SLICE, fields, max(dx.reach, dy.reach), len(axes))
     variant = {"KIND": kind_of(dx.dtype)} if accumulate else item_variant(dx, dy)
     launches.add("slices.cu", "slice_grad", blocks_for(dx.size // width), arguments, WIDTH=width, **variant)
 

@@ -2,6 +2,8 @@
 
 import math
 
+from convgrad._gpu.epilogue import Epilogue
+from convgrad._gpu.runtime.arguments import STENCIL
 from convgrad._gpu.runtime.geometry import Geometry
 from convgrad._gpu.runtime.launches import THREADS, Launches, ceil_div
 from convgrad._gpu.runtime.views import BATCH, CHANNEL, Axis, View
@@ -36,14 +38,12 @@ def _staged_bytes(geometry: Geometry, entry_bytes: int) -> int:
     return _STAGES * (dy_entries + x_entries) * (THREADS + _SPARE) * entry_bytes
 
 
-def forward(
-    launches: Launches, x: View, w: View, y: View, geometry: Geometry, bias: View | None, accumulate: bool
-) -> None:
+def forward(launches: Launches, x: View, w: View, y: View, geometry: Geometry, epilogue: Epilogue) -> None:
     """For stride 1."""
     last_tap = sum((length - 1) * step for length, step in zip(w.shape[2:], w.steps[2:], strict=True))
     flipped = w.viewed(w.shape, (*w.steps[:2], *[-step for step in w.steps[2:]]), last_tap)
     axes = [a._replace(input=a.output, output=a.input, before=a.kernel - 1 - a.before) for a in geometry.axes]
-    backward(launches, None, flipped, x, y, None, geometry._replace(axes=tuple(axes)), accumulate, bias)
+    backward(launches, None, flipped, x, y, None, geometry._replace(axes=tuple(axes)), epilogue)
 
 
 def backward(
@@ -54,10 +54,9 @@ def backward(
     dx: View | None,
     dw: View | None,
     geometry: Geometry,
-    accumulate: bool,
-    bias: View | None = None,
+    epilogue: Epilogue,
 ) -> None:
-    """x is given for dw, and w for dx."""
+    """x is given for dw, and w for dx. The epilogue is that of dx, but dw accumulates if dx does."""
     depth, height, width = geometry.axes
     taps, channels = depth.kernel * height.kernel * width.kernel, geometry.groups
     rows, columns = (range(a.before // a.stride, ceil_div(a.before + a.input, a.stride)) for a in (height, width))
@@ -75,7 +74,7 @@ def backward(
         Axis(dy.shape[BATCH], (0, 1, 0, 0, 0)),
     ]
     axes = [*pixels, channel] if images[0].is_planar and not (in_pairs or is_staged) else [channel, *pixels]
-    reach = max(*(view.reach for view in (*images, w, bias) if view), *(axis.reach for axis in geometry.axes))
+    reach = max(*(view.reach for view in (*images, w, epilogue.bias) if view), *(axis.reach for axis in geometry.axes))
     sums = taps if dw else 0, channels
     sweep = Sweep(launches, axes, dy.dtype, lanes, reach, sums, terms=strip_rows * _CELLS)
     fields = dict(
@@ -83,18 +82,20 @@ def backward(
         w=w,
         dy=dy,
         dx=dx,
-        bias=bias,
+        epilogue=epilogue.fields,
         axis=[dict(input=axis.input, output=axis.output, before=axis.before) for axis in geometry.axes],
         first_row=rows.start,
         end_row=rows.stop,
         first_column=columns.start,
         strip_rows=strip_rows,
-        accumulate=accumulate,
         sweep=sweep.fields,
     )
     variant = dict(DEPTH_TAPS=depth.kernel, SIDE=width.kernel, STRIDE=width.stride, STAGED=int(is_staged))
+    variant |= epilogue.variant
     work_bytes = _staged_bytes(geometry, lanes * dy.dtype.itemsize) if is_staged else 0
-    sweep.launch("stencil.cu", "stencil_sums" if dw else "stencil", fields, taps, taps + 1, work_bytes, **variant)
+    sweep.launch(
+        "stencil.cu", "stencil_sums" if dw else "stencil", STENCIL, fields, taps, taps + 1, work_bytes, **variant
+    )
     if dw:
         by_tap = dw.transposed((2, 3, 4, 1, 0))
-        add_up(launches, sweep.partial_sums(None, by_tap.shape), by_tap, accumulate)
+        add_up(launches, sweep.partial_sums(None, by_tap.shape), by_tap, epilogue.accumulate)

@@ -6,6 +6,7 @@ from typing import Any
 
 from convgrad._core.order import dense_steps
 from convgrad._gpu.runtime.launches import THREADS, Arguments, Launches, bits_to_cover, ceil_div
+from convgrad._gpu.runtime.structs import Struct
 from convgrad._gpu.runtime.views import WIDEST_PACK, Axis, DType, Ints, View, is_aligned, kind_of, merged_axes, walk
 from convgrad._gpu.totals import RUN_TERMS, real_type
 
@@ -101,6 +102,7 @@ class Sweep:
         self,
         file: str,
         name: str,
+        struct: Struct,
         fields: dict[str, Any],
         most_sums: int,
         slot_values: int = 0,
@@ -115,7 +117,7 @@ class Sweep:
             return
         pieces = self._kept_blocks * self._cuts
         reach = self._reach if self._partials is None else max(self._reach, self._partials.reach)
-        arguments = Arguments(fields, reach, max(len(self._kept), len(self._summed)))
+        arguments = Arguments(struct, fields, reach, max(len(self._kept), len(self._summed)))
         shared = max(max(most_sums * self.width, slot_values) * THREADS * self._sum_dtype.itemsize, work_bytes)
         self._launches.add(
             file, name, pieces, arguments, shared, KIND=kind_of(self._dtype), WIDTH=self.width, **variant

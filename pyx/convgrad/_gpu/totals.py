@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from convgrad._gpu.runtime.arguments import TOTALS
 from convgrad._gpu.runtime.launches import THREADS, Arguments, Launches, bits_to_cover, ceil_div
 from convgrad._gpu.runtime.views import DType, View, kind_of, merged_axes, walk
 
@@ -37,6 +38,6 @@ def add_up(launches: Launches, partials: View, result: View, accumulate: bool, w
     )
     fields |= dict(entry_bits=entry_bits, accumulate=accumulate, terms=walk(terms), entries=walk(entries))
     reach = max(view.reach for view in (partials, result, weights) if view)
-    arguments = Arguments(fields, reach, max(len(terms), len(entries)))
+    arguments = Arguments(TOTALS, fields, reach, max(len(terms), len(entries)))
     blocks = ceil_div(result.size, 1 << entry_bits)
     launches.add("totals.cu", "totals", blocks, arguments, 8 * THREADS, KIND=kind_of(partials.dtype))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+from convgrad._gpu.runtime.arguments import TRANSPOSITION
 from convgrad._gpu.runtime.launches import Arguments, Launches, ceil_div
 from convgrad._gpu.runtime.views import Ints, View, merged_axes, walk
 from convgrad._gpu.slices import item_variant, slice_grad
@@ -29,7 +30,7 @@ def copy(launches: Launches, source: View, target: View) -> None:
     fields = dict(target=target, source=source, tiles=tiles, others=walk(others))
     for name, axis in ("read", read), ("written", written):
         fields[name] = dict(tiles=ceil_div(axis.length, _SIDE), length=axis.length, step=axis.steps)
-    arguments = Arguments(fields, max(target.reach, source.reach), len(others))
+    arguments = Arguments(TRANSPOSITION, fields, max(target.reach, source.reach), len(others))
     shared = _SIDE * (_SIDE + 1) * target.dtype.itemsize
     launches.add("transpose.cu", "transpose", tiles, arguments, shared, **item_variant(target, source))
 

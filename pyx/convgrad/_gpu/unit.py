@@ -8,7 +8,9 @@ import numpy as np
 
 from convgrad._core.order import dense_steps
 from convgrad._gpu.conv import CHANNELS_LAST, gradients, image_pass
+from convgrad._gpu.epilogue import SMOOTH_ACTIVATIONS
 from convgrad._gpu.mask import pack_mask
+from convgrad._gpu.runtime.arguments import BRANCH, UNIT
 from convgrad._gpu.runtime.geometry import Geometry
 from convgrad._gpu.runtime.launches import Launches, ceil_div
 from convgrad._gpu.runtime.views import BATCH, CHANNEL, View
@@ -17,8 +19,6 @@ from convgrad._gpu.sweep import Sweep, sweep_over
 from convgrad._gpu.totals import add_up, real_type
 
 VECTORS = "scale", "bias", "running_mean", "running_var", "mean", "invstd", "dscale", "dbias"
-_BRANCH_FIELDS = "conv", "scale", "bias", "mean", "mean_excess", "invstd"
-_FIRST_CURVE = 4  # as in convgrad.h
 _FLAG = np.dtype(np.bool_)
 
 
@@ -59,7 +59,7 @@ class Unit:
     by_pixels: bool | None
     training: bool
     per_image: bool
-    members: int
+    group_size: int
     activation: int
     slope: float
 
@@ -68,7 +68,8 @@ class Unit:
         self._images = self.y.shape[BATCH] if self.per_image else 1  # that have slots, and bytes of the mask, apart
         self._slots = self._images * self._channels
         self._slot_steps = self._channels if self.per_image else 0, 1, 0, 0, 0
-        self._groups = (self._slots // self.members,)
+        self._is_smooth = self.activation in SMOOTH_ACTIVATIONS
+        self._groups = (self._slots // self.group_size,)
         for branch in self.branches:
             branch.conv = branch.conv or self.launches.scratch(self.y.shape, self.y.dtype, self.y.order)
             branch.mean, branch.invstd = self._statistic(branch.mean), self._statistic(branch.invstd)
@@ -91,14 +92,14 @@ class Unit:
 
     def _launch(self, name: str, sweep: Sweep, branches: Sequence[Branch], **others: Any) -> None:
         fields = dict(
-            branch=[{field: getattr(branch, field) for field in _BRANCH_FIELDS} for branch in branches],
+            branch=[{field: getattr(branch, field) for field in BRANCH.fields} for branch in branches],
             y=self.y,
             z=self.z,
             out=None,
             mask=self.mask,
             flags=None,
             sums=(None, None),
-            members=self.members,
+            group_size=self.group_size,
             channels=self._channels,
             activation=self.activation,
             accumulate=False,
@@ -106,8 +107,8 @@ class Unit:
             count=self.y.size // max(*self._groups, 1),
             sweep=sweep.fields,
         )
-        variant = dict(BRANCHES=len(branches), CURVED=int(self.activation >= _FIRST_CURVE))
-        sweep.launch("unit.cu", name, fields | others, 1 + len(branches), 3 + 3 * len(branches), **variant)
+        variant = dict(BRANCHES=len(branches), SMOOTH=int(self._is_smooth))
+        sweep.launch("unit.cu", name, UNIT, fields | others, 1 + len(branches), 3 + 3 * len(branches), **variant)
 
     def _prepare(self, branch: Branch) -> View | None:
         """Computes `conv`, if there is a convolution, and in training returns its moments."""
@@ -118,7 +119,7 @@ class Unit:
 
     def forward(self, momentum: float, eps: float) -> None:
         moments = [self._prepare(branch) for branch in self.branches]
-        settle_statistics(self.launches, self.branches, moments, self.members, momentum, eps)
+        settle_statistics(self.launches, self.branches, moments, self.group_size, momentum, eps)
         sweep = self._sweep()
         fastest, *others = sweep.axes
         in_bytes = sweep.width > 1 and fastest.length % 8 == 0 and all(axis.steps[-1] % 8 == 0 for axis in others)
@@ -143,8 +144,8 @@ class Unit:
         conv, scratch = self.branches[0].conv, None
         for index, branch in passed_on:
             sums = [self._group_sums(summing, at, branch.scale) if self.training else None for at in (0, index)]
-            # A curve's argument takes both branches.
-            branches = [branch, *(b for b in self.branches if b is not branch and self.activation >= _FIRST_CURVE)]
+            # A smooth activation's argument takes both branches.
+            branches = [branch, *(b for b in self.branches if b is not branch and self._is_smooth)]
             if branch.convolution is None:
                 self._launch(
                     "norm_grad", self._sweep(branch.dx), branches, out=branch.dx, sums=sums, accumulate=accumulate
@@ -157,9 +158,9 @@ class Unit:
 
     def _group_sums(self, summing: Sweep, index: int, scale: View | None) -> View:
         """One of the sweep's sums, times the scale, over each group."""
-        groups = self._images, self._channels // self.members
-        partials = summing.partial_sums(index, (*groups, self.members)).transposed((0, 3, 1, 2))
-        weights = scale and scale.viewed(partials.shape, (0, scale.steps[0], 0, self.members * scale.steps[0]))
+        groups = self._images, self._channels // self.group_size
+        partials = summing.partial_sums(index, (*groups, self.group_size)).transposed((0, 3, 1, 2))
+        weights = scale and scale.viewed(partials.shape, (0, scale.steps[0], 0, self.group_size * scale.steps[0]))
         totals = self.launches.scratch(groups, partials.dtype)
         add_up(self.launches, partials, totals, False, weights)
         return totals

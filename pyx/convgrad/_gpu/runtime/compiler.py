@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias
 from platformdirs import user_cache_path
 from pycuda import compiler
 
-from convgrad._gpu.runtime.sources import text_with_headers
+from convgrad._gpu.runtime.options import COMMON_OPTIONS
 
 Defines: TypeAlias = tuple[tuple[str, int | str], ...]
 
@@ -29,11 +29,12 @@ class Variant(NamedTuple):
 @functools.cache
 def _fingerprint(sources: Path, file: str) -> bytes:
     """Of everything but the options that decides what nvcc produces."""
-    return hashlib.sha256((compiler.get_nvcc_version("nvcc") + text_with_headers(sources, file)).encode()).digest()
+    texts = [path.read_bytes() for path in (sources / file, *sorted(sources.glob("*.cuh")))]
+    return hashlib.sha256(b"".join([compiler.get_nvcc_version("nvcc").encode(), *texts])).digest()
 
 
 def options_for(defines: Defines) -> list[str]:
-    return ["-std=c++17", *(f"-D{name}={value}" for name, value in defines)]
+    return [*COMMON_OPTIONS, *(f"-D{name}={value}" for name, value in defines)]
 
 
 def cubins_of(variants: Sequence[Variant], architecture: str) -> list[bytes]:

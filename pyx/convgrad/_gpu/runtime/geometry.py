@@ -19,7 +19,7 @@ class WindowAxis(NamedTuple):
         return self.input + self.before + self.output * self.stride + self.kernel * self.dilation
 
     def phases(self) -> dict[str, int]:
-        """The fields of a Phases of phases.cuh."""
+        """The fields of PHASES, in arguments.py."""
         common = math.gcd(self.stride, self.dilation)
         tap_period = self.stride // common
         inverse = pow(self.dilation // common, -1, tap_period) or 1

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from convgrad._core.order import dense_steps
 from convgrad._gpu.runtime import compiler
 from convgrad._gpu.runtime.device import Device, Kernel
-from convgrad._gpu.runtime.structs import layout_of, pack_number
+from convgrad._gpu.runtime.structs import Struct, pack_number
 from convgrad._gpu.runtime.views import DType, View
 
 THREADS = 256  # as in indices.cuh
@@ -29,10 +29,10 @@ def bits_to_cover(count: int) -> int:
 
 
 class Arguments:
-    """`fields` fill the kernel's struct. `reach` bounds every count, position and offset; `rank` bounds its walks."""
+    """`fields` fill the kernel's `struct`. `reach` bounds every count, position and offset; `rank` bounds its walks."""
 
-    def __init__(self, fields: dict[str, Any], reach: int, rank: int = 0) -> None:
-        self.fields = fields
+    def __init__(self, struct: Struct, fields: dict[str, Any], reach: int, rank: int = 0) -> None:
+        self.struct, self.fields = struct, fields
         self.index_bits = 32 if reach < SHORT_REACH else 64
         self.most_axes = FEW_AXES if rank <= FEW_AXES else MANY_AXES
 
@@ -66,7 +66,7 @@ class Launches:
             return
         variant |= {"INDEX_BITS": arguments.index_bits, "MOST_AXES": arguments.most_axes, "SHARED_BYTES": shared}
         defines, packed, pointers = tuple(variant.items()), b"", []
-        for word in layout_of(compiler.SOURCES, file, name, defines).pack(arguments.fields):
+        for word in arguments.struct.pack(arguments.fields, variant):
             if isinstance(word, View):
                 buffer, start = self._buffers[word.owner]
                 pointers.append((len(packed) // 8, buffer))

@@ -1,106 +1,112 @@
-"""Packs a kernel's argument by name, in the layout that its source declares. Every leaf has 8 bytes.
+"""The C++ types that a kernel's argument is made of. Each can declare itself to the compiler, and pack a value.
 
-A struct is a dict with exactly its fields, or None for zeros, and an array is a sequence. A pointer, an Image and a
-Vector are given as a View, and a Divisor as its value. Pointers stay Views in the result, as their addresses change
-from call to call.
+Every leaf is one word of 8 bytes, so a struct has no padding, and its words lie in the order of its fields.
+Pointers stay Views in what is packed, as their addresses change from call to call.
 """
 
-import functools
-import re
+import copy
 import struct
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Self, TypeAlias
 
-from convgrad._gpu.runtime.sources import text_with_headers
-from convgrad._gpu.runtime.views import View, kind_of
-
-_FIELD = re.compile(r"\s*(?:struct \{(?P<body>.*?)\}|(?:const |unsigned )*(?P<type>[\w<>]+)) (?P<names>[^;(]+);", re.S)
+from convgrad._gpu.runtime.views import View
 
 Words: TypeAlias = list[bytes | View]
-
-
-class Layout(NamedTuple):
-    size: int
-    pack: Callable[[Any], Words]
-
+Constants: TypeAlias = Mapping[str, Any]  # a variant's macros, and within a template its parameter
+Length: TypeAlias = int | str  # a number, or the name of a constant
+Type: TypeAlias = "Leaf | Array | Struct"
 
 pack_number = struct.Struct("q").pack
-_POINTER = Layout(8, lambda view: [bytes(8) if view is None else view])
-_LEAVES = {
-    "Number": Layout(8, lambda value: [pack_number(value)]),
-    "double": Layout(8, lambda value: [struct.pack("d", value)]),
-}
+_ZERO = pack_number(0)
 
 
-def _divisor(value: int, bits: int) -> dict[str, int]:
-    shift = (value - 1).bit_length()
-    multiplier = (((1 << shift) - value) << bits) // value + 1
-    return dict(value=value, multiplier=multiplier - (multiplier >> 63 << 64), shift=shift)
+def _value_of(length: Length, constants: Constants) -> int:
+    return constants[length] if isinstance(length, str) else length
 
 
-def _image(view: View) -> dict[str, Any]:
-    return dict(data=view, batch_step=view.steps[0], channel_step=view.steps[1], step=view.steps[2:])
+class Leaf(NamedTuple):
+    spelling: str
+    to_word: Callable[[Any], bytes | View]
+
+    def declare(self, name: str) -> str:
+        return f"{self.spelling} {name}"
+
+    def count_words(self, constants: Constants) -> int:
+        return 1
+
+    def pack(self, given: Any, constants: Constants) -> Words:
+        return [self.to_word(given)]
 
 
-def _vector(view: View) -> dict[str, Any]:
-    return dict(data=view, kind=kind_of(view.dtype), step=view.steps[0])
+NUMBER = Leaf("Number", pack_number)  # an int64, which a kernel reads as its Index
+DOUBLE = Leaf("double", struct.Struct("d").pack)
 
 
-def _struct(name: str, fields: dict[str, Layout], spell_out: Callable[[Any], Any] | None = None) -> Layout:
-    size, packers = sum(field.size for field in fields.values()), [(key, field.pack) for key, field in fields.items()]
+def pointer(target: str) -> Leaf:
+    """It is given as a View, or as None for a null pointer."""
+    return Leaf(f"{target} *", lambda view: _ZERO if view is None else view)
 
-    def pack(given: Any) -> Words:
+
+class Array(NamedTuple):
+    """It is given as a sequence. If that `may_be_short`, zeros follow it."""
+
+    entry: Type
+    length: Length
+    may_be_short: bool = False
+
+    def declare(self, name: str) -> str:
+        return self.entry.declare(f"{name}[{self.length}]")
+
+    def count_words(self, constants: Constants) -> int:
+        return _value_of(self.length, constants) * self.entry.count_words(constants)
+
+    def pack(self, given: Any, constants: Constants) -> Words:
+        length = _value_of(self.length, constants)
+        if len(given) > length or (len(given) < length and not self.may_be_short):
+            raise TypeError(f"an array is given {len(given)} entries; expected {length}")
+        words = [word for value in given for word in self.entry.pack(value, constants)]
+        return words + [_ZERO] * ((length - len(given)) * self.entry.count_words(constants))
+
+
+class Struct:
+    """It is given as a dict with exactly its fields, or as None for zeros.
+
+    With `to_fields`, it is given as something simpler, from which that function makes the dict.
+    A struct without a name is declared in place, within the one that holds it.
+    """
+
+    def __init__(
+        self, name: str = "", to_fields: Callable[[Any, Constants], dict[str, Any]] | None = None, /, **fields: Type
+    ) -> None:
+        self.name, self.fields, self._to_fields = name, fields, to_fields
+        self._arrays: Length | None = None
+
+    def of(self, arrays: Length) -> Self:
+        """An instance of a struct that is a `template <int ARRAYS>`."""
+        instance = copy.copy(self)
+        instance.name, instance._arrays = f"{self.name}<{arrays}>", arrays
+        return instance
+
+    def constants_within(self, constants: Constants) -> Constants:
+        return constants if self._arrays is None else {**constants, "ARRAYS": _value_of(self._arrays, constants)}
+
+    def declare_fields(self) -> str:
+        """Without the last semicolon."""
+        return "; ".join(field.declare(name) for name, field in self.fields.items())
+
+    def declare(self, name: str) -> str:
+        return f"{self.name} {name}" if self.name else f"struct {{ {self.declare_fields()}; }} {name}"
+
+    def count_words(self, constants: Constants) -> int:
+        return sum(field.count_words(self.constants_within(constants)) for field in self.fields.values())
+
+    def pack(self, given: Any, constants: Constants) -> Words:
         if given is None:
-            return [bytes(size)]
-        values = spell_out(given) if spell_out else given
-        if values.keys() != fields.keys():
-            raise TypeError(f"{name} is given the fields {list(values)}; expected {list(fields)}")
-        return [word for key, pack_field in packers for word in pack_field(values[key])]
-
-    return Layout(size, pack)
-
-
-def _array(name: str, entry: Layout, length: int, may_be_short: bool) -> Layout:
-    def pack(given: Any) -> Words:
-        if len(given) > length or (len(given) < length and not may_be_short):
-            raise TypeError(f"{name} is given {len(given)} entries; expected {length}")
-        return [*(word for value in given for word in entry.pack(value)), bytes((length - len(given)) * entry.size)]
-
-    return Layout(length * entry.size, pack)
-
-
-def _read_fields(source: str, body: str, constants: dict[str, Any]) -> dict[str, Layout]:
-    """The fields at the start of `body`. Methods come after them."""
-    fields = {}
-    while declaration := _FIELD.match(body):
-        body = body[declaration.end() :]
-        for pointer, name, length in re.findall(r"(\*?)(\w+)(?:\[(\w+)\])?", declaration["names"]):
-            if declaration["body"]:
-                field = _struct(name, _read_fields(source, declaration["body"], constants))
-            else:
-                field = _POINTER if pointer else _read_type(source, declaration["type"], constants)
-            if length:
-                field = _array(name, field, int(constants.get(length, length)), may_be_short=length == "MOST_AXES")
-            fields[name] = field
-    return fields
-
-
-def _read_type(source: str, spelling: str, constants: dict[str, Any]) -> Layout:
-    if spelling in _LEAVES:
-        return _LEAVES[spelling]
-    name, _, argument = spelling.rstrip(">").partition("<")
-    ((parameter, body),) = re.findall(rf"^(?:template <int (\w+)> )?struct {name} \{{(.*?)^\}};", source, re.S | re.M)
-    constants = constants | {parameter: constants.get(argument, argument)}
-    divisor = functools.partial(_divisor, bits=constants["INDEX_BITS"])
-    spellers: dict[str, Callable[[Any], Any]] = {"Divisor": divisor, "Image": _image, "Vector": _vector}
-    return _struct(name, _read_fields(source, body, constants), spellers.get(name))
-
-
-@functools.cache
-def layout_of(sources: Path, file: str, kernel: str, defines: tuple[tuple[str, Any], ...]) -> Layout:
-    source, constants = re.sub(r" *//.*", "", text_with_headers(sources, file)), dict(defines)
-    for first, later in re.findall(r"enum \{ \w+ = (\d+), (.*?) \}", source):
-        constants |= {name: value for value, name in enumerate(later.split(", "), int(first) + 1)}
-    (name,) = re.findall(rf"\b{kernel}\(ARGUMENTS (\w+) ", source)
-    return _read_type(source, name, constants)
+            return [_ZERO] * self.count_words(constants)
+        constants = self.constants_within(constants)
+        values = self._to_fields(given, constants) if self._to_fields else given
+        if values.keys() != self.fields.keys():
+            raise TypeError(
+                f"{self.name or 'a struct'} is given the fields {list(values)}; expected {list(self.fields)}"
+            )
+        return [word for name, field in self.fields.items() for word in field.pack(values[name], constants)]

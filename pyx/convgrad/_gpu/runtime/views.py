@@ -113,6 +113,6 @@ def merged_axes(shape: Sequence[int], steps: Sequence[Sequence[int]], order: Ite
 
 
 def walk(axes: Sequence[Axis]) -> dict[str, Any]:
-    """The fields of a Walk of indices.cuh."""
+    """The fields of WALK, in arguments.py."""
     entries = [dict(length=axis.length or 1, step=axis.steps) for axis in axes]
     return dict(count=math.prod([axis.length for axis in axes]), rank=len(axes), axis=entries)
