@@ -27,7 +27,7 @@ def test_an_adapter_uses_only_the_public_interface(adapter):
                 used |= {prefix + alias.name for alias in node.names}
     of_the_core = {name.split(".")[1] for name in used if name.startswith("convgrad.")} - {adapter}
     assert of_the_core
-    assert of_the_core - {"_setting", "_borders", "_floors"} <= set(convgrad.__all__)  # they import nothing of the core
+    assert of_the_core - {"_adapter", "_borders"} <= set(convgrad.__all__)  # they import nothing of the core
 
 
 def test_importing_convgrad_imports_no_framework():

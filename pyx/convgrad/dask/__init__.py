@@ -4,7 +4,7 @@ The functions take the arguments of their namesakes in `convgrad`, without ``out
 same errors as the graph is built. Channels, filters and biases are gathered into one chunk.
 """
 
-from convgrad._floors import expect_recent
+from convgrad._adapter.versions import expect_recent
 
 expect_recent("dask")
 

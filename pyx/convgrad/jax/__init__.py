@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jax
 
-from convgrad._setting import Setting, expect_algorithm
+from convgrad._adapter.switch import Setting, expect_algorithm
 from convgrad.jax._calls import TARGET
 from convgrad.jax._handler import make_handler
 from convgrad.jax._lowering import Rule, install_rule, installed_rule, lower

@@ -7,16 +7,16 @@ The functions take the arguments of their namesakes in `convgrad`, without ``out
 operand, obey autocast and ``torch.set_num_threads``, and run convgrad's GPU kernels on CUDA tensors.
 """
 
-from convgrad._floors import expect_recent
+from convgrad._adapter.versions import expect_recent
 
 expect_recent("torch")
 
-from convgrad.torch._columns import col2vol, vol2col
-from convgrad.torch._conv import conv, conv_transpose
+from convgrad.torch._accelerate import _new_accelerated, accelerate, restore  # noqa: F401  # pickles name the first
 from convgrad.torch._enable import disable, enable, is_enabled
-from convgrad.torch._prelu import prelu
+from convgrad.torch._ops.columns import col2vol, vol2col
+from convgrad.torch._ops.conv import conv, conv_transpose
+from convgrad.torch._ops.prelu import prelu
 from convgrad.torch._report import report
-from convgrad.torch._switch import _new_accelerated, accelerate, restore  # noqa: F401  # pickles name the first
 from convgrad.torch._unit import ResnetUnit
 
 __all__ = [

@@ -18,7 +18,8 @@ def calls(monkeypatch):
 @pytest.fixture
 def any_size(monkeypatch):
     """No call is too small for convgrad."""
-    from convgrad.torch import _enable, _gains
+    from convgrad.torch import _enable
+    from convgrad.torch._planning import thresholds
 
     def forget_plans():
         for operators in _enable._PLANS.values():
@@ -26,8 +27,8 @@ def any_size(monkeypatch):
                 plans._plans.clear()
 
     for name in ("_LEAST_PRODUCTS", "_LEAST_ELEMENTS", "_LEAST_IMAGE", "_LEAST_LONE_NORM"):
-        monkeypatch.setattr(_gains, name, 0)
-    monkeypatch.setattr(_gains, "_has_matrix_unit", lambda _: False)
+        monkeypatch.setattr(thresholds, name, 0)
+    monkeypatch.setattr(thresholds, "_has_matrix_unit", lambda _: False)
     forget_plans()
     yield
     forget_plans()

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.fx import GraphModule
 
-from convgrad._setting import expect_algorithm
+from convgrad._adapter.switch import expect_algorithm
 from convgrad.torch._backend.chains import find_chains
 from convgrad.torch._backend.checkpoints import replace_checkpoints
 from convgrad.torch._backend.fusions import graph_algorithm, replace_chain

@@ -11,7 +11,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.utils.checkpoint import checkpoint, noop_context_fn
 
 from convgrad.torch._backend.steps import memory_of, written_by
-from convgrad.torch._operator import find_interception
+from convgrad.torch._ops.operator import find_interception
 
 # While a checkpoint's body runs again: what intercepted its first run, or "" for nothing. Both have to save the same
 # tensors, and so to fuse alike, whatever modes the backward pass runs under.

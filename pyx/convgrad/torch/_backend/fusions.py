@@ -13,19 +13,19 @@ from torch.nn import functional
 
 import convgrad
 from convgrad._borders import read_padding_mode
-from convgrad.torch._aten_norm import expect_positive, has_channels_last
 from convgrad.torch._autograd import is_in_forward_mode
 from convgrad.torch._backend.chains import Chain
 from convgrad.torch._backend.checkpoints import first_interception
 from convgrad.torch._backend.passes import Passes
 from convgrad.torch._backend.steps import NORMS, arguments_of, kind_of
-from convgrad.torch._conv import conv_operator, is_lopsided, transpose_operator
-from convgrad.torch._gains import expect_conv_gain, expect_norm_gain
-from convgrad.torch._operator import PLAIN_TYPES, find_interception, find_odd_tensor
-from convgrad.torch._plans import Left, Plans, Run, dense_strides, expect_floats
+from convgrad.torch._enable.norms import expect_positive, has_channels_last
+from convgrad.torch._ops.conv import conv_operator, is_lopsided, transpose_operator
+from convgrad.torch._ops.operator import PLAIN_TYPES, find_interception, find_odd_tensor
+from convgrad.torch._planning.cache import Left, Plans, Run, dense_strides, expect_floats
+from convgrad.torch._planning.convolution import Layer, per_axis, read_layer
+from convgrad.torch._planning.thresholds import expect_conv_gain, expect_norm_gain
 from convgrad.torch._private import overrides_functions, overrides_operators
 from convgrad.torch._report import left_with_gradient, recorded
-from convgrad.torch._stock_conv import Layer, per_axis, read_layer
 from convgrad.torch._tensors import operand_types, sum_type
 
 _TENSORS = 8  # of Chain.inputs

@@ -11,11 +11,11 @@ from torch.nn import functional
 from convgrad.torch import _bridge
 from convgrad.torch._autograd import Gradients, asked_for
 from convgrad.torch._backend.steps import CURVES
-from convgrad.torch._conv import call_for, conv_operator
-from convgrad.torch._operator import find_interception, find_odd_tensor
-from convgrad.torch._plans import Ints, Left, dense_strides, maker
+from convgrad.torch._ops.conv import call_for, conv_operator
+from convgrad.torch._ops.operator import find_interception, find_odd_tensor
+from convgrad.torch._planning.cache import Ints, Left, dense_strides, maker
+from convgrad.torch._planning.convolution import Layer
 from convgrad.torch._report import recorded
-from convgrad.torch._stock_conv import Layer
 
 _INPUTS = 6  # x, w, offset, scale, bias and z. The offset is the convolution's own bias, which the unit has not.
 

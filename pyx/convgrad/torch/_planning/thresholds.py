@@ -8,8 +8,8 @@ import math
 
 import torch
 
-from convgrad.torch._plans import Ints, Left
-from convgrad.torch._stock_conv import Layer
+from convgrad.torch._planning.cache import Ints, Left
+from convgrad.torch._planning.convolution import Layer
 
 _LEAST_PRODUCTS = 4096
 _LEAST_ELEMENTS = 1024

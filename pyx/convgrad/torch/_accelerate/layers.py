@@ -12,13 +12,13 @@ from torch import Tensor
 from torch.nn import functional
 
 import convgrad
+from convgrad.torch._accelerate.patches import is_stock
 from convgrad.torch._autograd import has_tangent
-from convgrad.torch._conv import Ints, Options, conv_operator, flat_padding, is_lopsided, transpose_operator
-from convgrad.torch._operator import is_plain, is_stand_in, is_traced
-from convgrad.torch._prelu import prelu_operator
+from convgrad.torch._ops.conv import Ints, Options, conv_operator, flat_padding, is_lopsided, transpose_operator
+from convgrad.torch._ops.operator import is_plain, is_stand_in, is_traced
+from convgrad.torch._ops.prelu import prelu_operator
+from convgrad.torch._planning.convolution import per_axis
 from convgrad.torch._report import is_reporting, left_with_gradient
-from convgrad.torch._stock import is_stock
-from convgrad.torch._stock_conv import per_axis
 from convgrad.torch._tensors import FLOAT_TYPES, in_common_type, is_channels_last, operand_types
 
 _PATCHED = "a method of its layer has been patched"

@@ -6,8 +6,8 @@ from torch import Tensor
 
 import convgrad
 from convgrad.torch import _bridge
-from convgrad.torch._gains import expect_elements
-from convgrad.torch._plans import Ints, Left, Run, expect_floats, maker
+from convgrad.torch._planning.cache import Ints, Left, Run, expect_floats, maker
+from convgrad.torch._planning.thresholds import expect_elements
 
 
 def _plan_columns(name: str, size: Ints, kernel: Ints, dilation: Ints, padding: Ints, stride: Ints) -> tuple[Run, Ints]:

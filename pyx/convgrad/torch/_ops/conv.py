@@ -14,11 +14,11 @@ import torch
 from torch import Tensor
 
 import convgrad
+from convgrad._adapter.switch import expect_algorithm
 from convgrad._borders import read_padding_mode
-from convgrad._setting import expect_algorithm
 from convgrad.torch import _bridge
 from convgrad.torch._autograd import Gradients, asked_for, gradient_arguments
-from convgrad.torch._operator import Operator
+from convgrad.torch._ops.operator import Operator
 from convgrad.torch._tensors import (
     FLOAT_TYPES,
     expect_tensors,

@@ -17,8 +17,16 @@ from torch import Tensor
 
 import convgrad
 from convgrad.torch._autograd import Gradients, asked_for, gradient_arguments
-from convgrad.torch._conv import OPTIONS, Ints, Options, count_flops, count_gradient_flops, new_output, new_real_output
-from convgrad.torch._operator import Operator
+from convgrad.torch._ops.conv import (
+    OPTIONS,
+    Ints,
+    Options,
+    count_flops,
+    count_gradient_flops,
+    new_output,
+    new_real_output,
+)
+from convgrad.torch._ops.operator import Operator
 from convgrad.torch._tensors import lend, new_image, sum_type, where_torch_runs
 
 BATCH_STATISTICS = slice(2, 4)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from convgrad.torch._layers import (
+from convgrad.torch._accelerate.layers import (
     Accelerated,
     AcceleratedConv,
     algorithm_of,
@@ -19,10 +19,10 @@ from convgrad.torch._layers import (
     own_if_padded,
     pad_by_mode,
 )
-from convgrad.torch._operator import is_intercepted
-from convgrad.torch._stock import BATCH_NORMS, CONVOLUTIONS, has_hooks, has_instance_patch, is_stock
+from convgrad.torch._accelerate.patches import BATCH_NORMS, CONVOLUTIONS, has_hooks, has_instance_patch, is_stock
+from convgrad.torch._ops.operator import is_intercepted
+from convgrad.torch._ops.unit import BATCH_STATISTICS, unit_operator
 from convgrad.torch._tensors import in_common_type, operand_types, sum_type
-from convgrad.torch._unit_operator import BATCH_STATISTICS, unit_operator
 
 Branch = tuple[Any, Any, Tensor]  # a convolution layer, a batch-norm layer and their input
 

@@ -12,8 +12,8 @@ from torch import Tensor
 import convgrad
 from convgrad._borders import read_padding_mode
 from convgrad.torch._autograd import Gradients
-from convgrad.torch._conv import Ints, flat_padding
-from convgrad.torch._operator import Operator
+from convgrad.torch._ops.conv import Ints, flat_padding
+from convgrad.torch._ops.operator import Operator
 from convgrad.torch._tensors import expect_tensors, lend, where_torch_runs
 
 _OPTIONS = 'SymInt[] stride, SymInt[] padding, SymInt[] dilation, str layout, str padding_mode="zeros"'

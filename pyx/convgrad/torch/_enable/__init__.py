@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from convgrad._setting import Setting, expect_algorithm
-from convgrad.torch import _aten_columns, _aten_conv, _aten_norm
+from convgrad._adapter.switch import Setting, expect_algorithm
 from convgrad.torch._bridge import unwatched
-from convgrad.torch._plans import Plans, Run
+from convgrad.torch._enable import columns, conv, norms
+from convgrad.torch._planning.cache import Plans, Run
 from convgrad.torch._private import is_watched
 
 _library: Any = None  # dropping it gives PyTorch its kernels back
@@ -22,14 +22,14 @@ _last_kernels: list[object] = []
 
 def _planners(algorithm: str) -> dict[str, Callable[..., Run]]:
     return {
-        "_convolution": partial(_aten_conv.plan_convolution, algorithm),
-        "convolution_backward": partial(_aten_conv.plan_convolution_backward, algorithm),
-        "native_batch_norm": _aten_norm.plan_batch_norm,
-        "native_batch_norm_backward": _aten_norm.plan_batch_norm_backward,
-        "native_group_norm": _aten_norm.plan_group_norm,
-        "native_group_norm_backward": _aten_norm.plan_group_norm_backward,
-        "im2col": _aten_columns.plan_im2col,
-        "col2im": _aten_columns.plan_col2im,
+        "_convolution": partial(conv.plan_convolution, algorithm),
+        "convolution_backward": partial(conv.plan_convolution_backward, algorithm),
+        "native_batch_norm": norms.plan_batch_norm,
+        "native_batch_norm_backward": norms.plan_batch_norm_backward,
+        "native_group_norm": norms.plan_group_norm,
+        "native_group_norm_backward": norms.plan_group_norm_backward,
+        "im2col": columns.plan_im2col,
+        "col2im": columns.plan_col2im,
     }
 
 

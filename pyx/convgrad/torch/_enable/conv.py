@@ -5,10 +5,10 @@ from typing import Any
 from torch import Tensor
 
 from convgrad.torch._autograd import Gradients
-from convgrad.torch._conv import call_for
-from convgrad.torch._gains import expect_conv_gain
-from convgrad.torch._plans import Left, Run, expect_floats, maker
-from convgrad.torch._stock_conv import read_layer
+from convgrad.torch._ops.conv import call_for
+from convgrad.torch._planning.cache import Left, Run, expect_floats, maker
+from convgrad.torch._planning.convolution import read_layer
+from convgrad.torch._planning.thresholds import expect_conv_gain
 
 _GEOMETRY = 6  # stride, padding, dilation, transposed, output padding, groups
 

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from torch import nn
 from torch.nn.utils import parametrize
 
-from convgrad._setting import expect_algorithm
-from convgrad.torch._layers import Accelerated, AcceleratedConv, AcceleratedConvTranspose, AcceleratedPReLU
-from convgrad.torch._stock import CONVOLUTIONS, METHODS, TRANSPOSED_CONVOLUTIONS, has_instance_patch
+from convgrad._adapter.switch import expect_algorithm
+from convgrad.torch._accelerate.layers import Accelerated, AcceleratedConv, AcceleratedConvTranspose, AcceleratedPReLU
+from convgrad.torch._accelerate.patches import CONVOLUTIONS, METHODS, TRANSPOSED_CONVOLUTIONS, has_instance_patch
 
 Model = TypeVar("Model", bound=nn.Module)
 

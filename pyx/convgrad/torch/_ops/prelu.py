@@ -9,7 +9,7 @@ from torch import Tensor
 
 import convgrad
 from convgrad.torch._autograd import Gradients, asked_for, gradient_arguments
-from convgrad.torch._operator import Operator
+from convgrad.torch._ops.operator import Operator
 from convgrad.torch._tensors import expect_tensors, in_common_type, lend, sum_type, where_torch_runs
 
 

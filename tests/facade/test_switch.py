@@ -6,7 +6,7 @@ from itertools import permutations
 
 import pytest
 
-from convgrad._setting import Setting
+from convgrad._adapter.switch import Setting
 from support.processes import python_output
 
 
@@ -46,7 +46,7 @@ def test_a_block_undoes_what_its_own_thread_switched_within_it():
 def test_a_child_may_switch_though_it_was_forked_during_a_switch():
     program = """
         import os, threading, time
-        from convgrad._setting import Setting
+        from convgrad._adapter.switch import Setting
 
         switching = threading.Event()
         setting = Setting(lambda _: (switching.set(), time.sleep(0.2)))

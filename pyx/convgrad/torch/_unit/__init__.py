@@ -6,11 +6,11 @@ from typing import Any, Optional, Self
 import torch
 from torch import Tensor, nn
 
-from convgrad._setting import expect_algorithm
-from convgrad.torch._fused import find_unit_obstacle, run_fused, run_unfused
-from convgrad.torch._stock import BATCH_NORMS, CONVOLUTIONS
-from convgrad.torch._switch import has_own_forward
+from convgrad._adapter.switch import expect_algorithm
+from convgrad.torch._accelerate import has_own_forward
+from convgrad.torch._accelerate.patches import BATCH_NORMS, CONVOLUTIONS
 from convgrad.torch._tensors import expect_tensors
+from convgrad.torch._unit.fusion import find_unit_obstacle, run_fused, run_unfused
 
 
 class ResnetUnit(nn.Module):  # type: ignore[misc]

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 import convgrad
-from convgrad.torch._conv import Options
-from convgrad.torch._plans import Ints, Left, expect_floats
+from convgrad.torch._ops.conv import Options
+from convgrad.torch._planning.cache import Ints, Left, expect_floats
 from convgrad.torch._private import gives_channels_last
 
 

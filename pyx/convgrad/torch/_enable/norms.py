@@ -9,8 +9,8 @@ from torch import Tensor
 
 from convgrad.torch import _bridge
 from convgrad.torch._autograd import Gradients
-from convgrad.torch._gains import expect_norm_gain
-from convgrad.torch._plans import Ints, Left, Run, dense_strides, expect_floats, maker
+from convgrad.torch._planning.cache import Ints, Left, Run, dense_strides, expect_floats, maker
+from convgrad.torch._planning.thresholds import expect_norm_gain
 from convgrad.torch._tensors import sum_type
 
 

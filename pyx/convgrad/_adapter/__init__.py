@@ -1,0 +1,1 @@
+"""What the adapters share, whatever their framework: the switch, the report and the check of versions."""

@@ -1,0 +1,1 @@
+"""The one definition of each operation: its schema, kernel, empty results and derivative. See operator.py."""
