@@ -3,35 +3,25 @@
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New, PyCapsule_SetName
 from cpython.ref cimport Py_DECREF, Py_INCREF
-from libc.stdint cimport uint32_t, uint64_t, uintptr_t
+from libc.stdint cimport uintptr_t
 
 from convgrad.capi cimport (
     CONVGRAD_BFLOAT, CONVGRAD_BOOL, CONVGRAD_COMPLEX, CONVGRAD_DEVICE_CPU, CONVGRAD_DEVICE_CUDA,
     CONVGRAD_DEVICE_CUDA_HOST, CONVGRAD_FLOAT, CONVGRAD_INT, CONVGRAD_MAX_RANK, CONVGRAD_OPAQUE, CONVGRAD_UINT,
     convgrad_tensor,
 )
+from convgrad._dlpack cimport (
+    DLPACK_IS_COPIED, DLPACK_MAJOR_VERSION, DLPACK_READ_ONLY, DLManagedTensor, DLManagedTensorVersioned, DLPackVersion,
+)
 from convgrad._core.describe cimport Described, describe
 
 import numpy as np
 
 
-cdef struct Managed:
-    convgrad_tensor tensor
-    void* manager
-    void (*deleter)(Managed* managed) noexcept
-
-cdef struct Versioned:
-    uint32_t major
-    uint32_t minor
-    void* manager
-    void (*deleter)(Versioned* versioned) noexcept
-    uint64_t flags
-    convgrad_tensor tensor
-
 # What an exported capsule points into. Only one of its two headers is used.
 cdef struct Export:
-    Managed managed
-    Versioned versioned
+    DLManagedTensor managed
+    DLManagedTensorVersioned versioned
     Described described
     void* array
 
@@ -42,10 +32,6 @@ CUDA = CONVGRAD_DEVICE_CUDA
 HOST_DEVICES = (CONVGRAD_DEVICE_CPU, CONVGRAD_DEVICE_CUDA_HOST, 11)  # the last is ROCm's pinned memory
 CUDA_DEVICES = (CONVGRAD_DEVICE_CUDA, 13)  # the latter is managed memory
 
-cdef enum:
-    READ_ONLY = 1
-    COPIED = 2  # writes would not reach the producer
-
 cdef dict DTYPES = {
     (CONVGRAD_BOOL, 8): np.dtype(np.bool_),
     **{(CONVGRAD_INT, bits): np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
@@ -55,11 +41,11 @@ cdef dict DTYPES = {
 }
 
 
-cdef class Loan:
+cdef class ImportedTensor:
     """The base of an imported array: gives the memory back when the last view of it goes."""
 
-    cdef Managed* managed
-    cdef Versioned* versioned
+    cdef DLManagedTensor* managed
+    cdef DLManagedTensorVersioned* versioned
     cdef readonly dict __array_interface__
 
     def __dealloc__(self):
@@ -74,7 +60,7 @@ cdef object bfloat16():
     return np.dtype(ml_dtypes.bfloat16)
 
 
-cdef tuple read_tensor(const convgrad_tensor* tensor, bint read_only, Loan loan, tuple devices):
+cdef tuple read_tensor(const convgrad_tensor* tensor, bint read_only, ImportedTensor owner, tuple devices):
     if tensor.device.device_type not in devices:
         raise BufferError(f"it is on DLPack device type {tensor.device.device_type}")
     if not 0 <= tensor.ndim <= CONVGRAD_MAX_RANK:
@@ -87,7 +73,7 @@ cdef tuple read_tensor(const convgrad_tensor* tensor, bint read_only, Loan loan,
     strides = None
     if tensor.strides != NULL:
         strides = tuple([tensor.strides[axis] * dtype.itemsize if shape[axis] > 1 else 0 for axis in range(len(shape))])
-    return loan, dtype, {
+    return owner, dtype, {
         "version": 3,
         "data": (<uintptr_t>tensor.data + tensor.byte_offset, read_only),
         "shape": shape,
@@ -105,30 +91,31 @@ def request_capsule(producer, **options):
 
 def open_capsule(capsule, tuple devices):
     """Takes over a capsule, versioned or not: (owner, dtype, array interface). Raises BufferError if it cannot."""
-    cdef Loan loan = Loan()
-    cdef Versioned* versioned
+    cdef ImportedTensor owner = ImportedTensor()
+    cdef DLManagedTensorVersioned* versioned
     if PyCapsule_IsValid(capsule, "dltensor_versioned"):
-        versioned = <Versioned*>PyCapsule_GetPointer(capsule, "dltensor_versioned")
-        if versioned.major != 1:
-            raise BufferError(f"it uses version {versioned.major} of DLPack")
+        versioned = <DLManagedTensorVersioned*>PyCapsule_GetPointer(capsule, "dltensor_versioned")
+        if versioned.version.major != DLPACK_MAJOR_VERSION:
+            raise BufferError(f"it uses version {versioned.version.major} of DLPack")
         PyCapsule_SetName(capsule, "used_dltensor_versioned")
-        loan.versioned = versioned
-        return read_tensor(&versioned.tensor, versioned.flags & (READ_ONLY | COPIED) != 0, loan, devices)
+        owner.versioned = versioned
+        read_only = versioned.flags & (DLPACK_READ_ONLY | DLPACK_IS_COPIED) != 0
+        return read_tensor(&versioned.dl_tensor, read_only, owner, devices)
     if PyCapsule_IsValid(capsule, "dltensor"):
-        loan.managed = <Managed*>PyCapsule_GetPointer(capsule, "dltensor")
+        owner.managed = <DLManagedTensor*>PyCapsule_GetPointer(capsule, "dltensor")
         PyCapsule_SetName(capsule, "used_dltensor")
-        return read_tensor(&loan.managed.tensor, False, loan, devices)
+        return read_tensor(&owner.managed.dl_tensor, False, owner, devices)
     raise BufferError("its __dlpack__ returned no unused DLPack capsule")
 
 
 def import_capsule(capsule):
     """An ndarray over a capsule of host memory."""
-    cdef Loan loan
-    loan, dtype, interface = open_capsule(capsule, HOST_DEVICES)
+    cdef ImportedTensor owner
+    owner, dtype, interface = open_capsule(capsule, HOST_DEVICES)
     if 0 in interface["shape"]:
         return np.empty(interface["shape"], dtype)
-    loan.__array_interface__ = interface
-    return np.asarray(loan).view(dtype)
+    owner.__array_interface__ = interface
+    return np.asarray(owner).view(dtype)
 
 
 cdef void release(Export* export) noexcept nogil:
@@ -139,19 +126,19 @@ cdef void release(Export* export) noexcept nogil:
             PyMem_Free(export)
 
 
-cdef void release_managed(Managed* managed) noexcept nogil:
-    release(<Export*>managed.manager)
+cdef void release_managed(DLManagedTensor* managed) noexcept nogil:
+    release(<Export*>managed.manager_ctx)
 
 
-cdef void release_versioned(Versioned* versioned) noexcept nogil:
-    release(<Export*>versioned.manager)
+cdef void release_versioned(DLManagedTensorVersioned* versioned) noexcept nogil:
+    release(<Export*>versioned.manager_ctx)
 
 
 cdef void release_if_unused(object capsule) noexcept:
     if PyCapsule_IsValid(capsule, "dltensor_versioned"):
-        release_versioned(<Versioned*>PyCapsule_GetPointer(capsule, "dltensor_versioned"))
+        release_versioned(<DLManagedTensorVersioned*>PyCapsule_GetPointer(capsule, "dltensor_versioned"))
     elif PyCapsule_IsValid(capsule, "dltensor"):
-        release_managed(<Managed*>PyCapsule_GetPointer(capsule, "dltensor"))
+        release_managed(<DLManagedTensor*>PyCapsule_GetPointer(capsule, "dltensor"))
 
 
 def export_capsule(array, bint versioned, bint read_only):
@@ -166,8 +153,10 @@ def export_capsule(array, bint versioned, bint read_only):
     Py_INCREF(array)
     export.array, export.described = <void*>array, described
     export.described.tensor.shape, export.described.tensor.strides = export.described.shape, export.described.strides
-    export.managed = Managed(export.described.tensor, export, release_managed)
-    export.versioned = Versioned(1, 0, export, release_versioned, READ_ONLY * read_only, export.described.tensor)
+    export.managed = DLManagedTensor(export.described.tensor, export, release_managed)
+    export.versioned = DLManagedTensorVersioned(
+        DLPackVersion(DLPACK_MAJOR_VERSION, 0), export, release_versioned, DLPACK_READ_ONLY * read_only,
+        export.described.tensor)
     if versioned:
         return PyCapsule_New(&export.versioned, "dltensor_versioned", release_if_unused)
     return PyCapsule_New(&export.managed, "dltensor", release_if_unused)
