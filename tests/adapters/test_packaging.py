@@ -27,7 +27,7 @@ def test_an_adapter_uses_only_the_public_interface(adapter):
                 used |= {prefix + alias.name for alias in node.names}
     of_the_core = {name.split(".")[1] for name in used if name.startswith("convgrad.")} - {adapter}
     assert of_the_core
-    assert of_the_core - {"_adapter", "_borders"} <= set(convgrad.__all__)  # they import nothing of the core
+    assert of_the_core - {"_activations", "_adapter", "_borders"} <= set(convgrad.__all__)  # those import no core
 
 
 def test_importing_convgrad_imports_no_framework():
@@ -41,6 +41,8 @@ def test_importing_convgrad_imports_no_framework():
         ("torch", "1.13.1", True),
         ("torch", "2.9.0a0+git1234567", False),
         ("torch", "2.10.0", False),
+        ("jax", "0.7.2", True),
+        ("jax", "0.8.0", False),
         ("dask", "2025.11.0", True),
         ("dask", "2026.1.0", False),
     ],

@@ -1,4 +1,4 @@
-"""The setting behind the adapters' `enable`, among threads and across forks."""
+"""The switch behind the adapters' `enable`, among threads and across forks."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -6,7 +6,7 @@ from itertools import permutations
 
 import pytest
 
-from convgrad._adapter.switch import Setting
+from convgrad._adapter.switch import Switch
 from support.processes import python_output
 
 
@@ -14,12 +14,13 @@ from support.processes import python_output
 @pytest.mark.parametrize("order", list(permutations(range(3))))
 def test_blocks_of_several_threads_may_end_in_any_order(order, before):
     applied, algorithms = [None], ["auto", "direct", "auto"]
-    setting = Setting(applied.append)
-    setting.switch(before)
+    switch = Switch(applied.append)
+    if before:
+        switch.enable(before)
     entered, may_end = threading.Semaphore(0), [threading.Event() for _ in algorithms]
 
     def block(index):
-        with setting.switch(algorithms[index]):
+        with switch.enable(algorithms[index]):
             entered.release()
             may_end[index].wait()
 
@@ -31,31 +32,31 @@ def test_blocks_of_several_threads_may_end_in_any_order(order, before):
         for index in order:
             may_end[index].set()
             blocks[index].result()
-            seen.append((setting.algorithm, applied[-1]))
+            seen.append((switch.algorithm, applied[-1]))
     latest = [algorithms[max(order[ended:])] for ended in (1, 2)]
     assert seen == [(each, each) for each in (*latest, before)]
 
 
 def test_a_block_undoes_what_its_own_thread_switched_within_it():
-    setting = Setting(lambda _: None)
-    with setting.switch("auto"):
-        _kept = setting.switch("direct")
-    assert setting.algorithm is None
+    switch = Switch(lambda _: None)
+    with switch.enable("auto"):
+        _kept = switch.enable("direct")
+    assert switch.algorithm is None
 
 
 def test_a_child_may_switch_though_it_was_forked_during_a_switch():
     program = """
         import os, threading, time
-        from convgrad._adapter.switch import Setting
+        from convgrad._adapter.switch import Switch
 
         switching = threading.Event()
-        setting = Setting(lambda _: (switching.set(), time.sleep(0.2)))
-        threading.Thread(target=setting.switch, args=("auto",)).start()
+        switch = Switch(lambda _: (switching.set(), time.sleep(0.2)))
+        threading.Thread(target=switch.enable, args=("auto",)).start()
         switching.wait()
         if os.fork() == 0:
-            inherited = setting.algorithm
-            setting.switch(None)
-            os._exit((inherited, setting.algorithm) != ("auto", None))
+            inherited = switch.algorithm
+            switch.disable()
+            os._exit((inherited, switch.algorithm) != ("auto", None))
         print(os.wait()[1])
     """
     assert python_output(program) == "0"

@@ -1,18 +1,20 @@
-"""What the adapters' `enable` and `disable` share."""
+"""The switch behind each adapter's `enable`, `disable` and `is_enabled`."""
 
 import os
 import threading
 import weakref
 from collections.abc import Callable
 
+ALGORITHMS = ("auto", "direct")
+
 
 def expect_algorithm(algorithm: object) -> None:
-    if not isinstance(algorithm, str) or algorithm not in ("auto", "direct"):
+    if not isinstance(algorithm, str) or algorithm not in ALGORITHMS:
         error = ValueError if isinstance(algorithm, str) else TypeError
         raise error(f'algorithm is {algorithm!r}; expected "auto" or "direct"')
 
 
-class Setting:
+class Switch:
     """The algorithm that a framework runs on in the whole process, or None. `apply` makes a change take effect."""
 
     def __init__(self, apply: Callable[[str | None], None]) -> None:
@@ -21,7 +23,18 @@ class Setting:
         self._changes: list[weakref.ref[Change]] = []  # that may yet be undone, oldest first
         os.register_at_fork(before=self._lock.acquire, after_in_parent=self._lock.release, after_in_child=self._forked)
 
-    def switch(self, algorithm: str | None) -> "Change":
+    def enable(self, algorithm: str) -> "Change":
+        expect_algorithm(algorithm)
+        return self._change(algorithm)
+
+    def disable(self) -> None:
+        self._change(None)
+
+    @property
+    def is_enabled(self) -> bool:
+        return self.algorithm is not None
+
+    def _change(self, algorithm: str | None) -> "Change":
         with self._lock:
             change = Change(self, self.algorithm)
             self._set(algorithm)
@@ -35,9 +48,9 @@ class Setting:
             later = changes[changes.index(change) + 1 :] if change in changes else []
             self._changes = [weakref.ref(each) for each in changes if each is not change]
             # Another thread's change may be about to enter its block.
-            heir = next((each for each in later if each.is_entered or each.thread != change.thread), None)
-            if heir:
-                heir.previous = change.previous
+            successor = next((each for each in later if each.is_entered or each.thread != change.thread), None)
+            if successor:
+                successor.previous = change.previous
             else:
                 self._set(change.previous)
 
@@ -58,11 +71,11 @@ class Setting:
 class Change:
     """In a ``with`` statement, it is undone when the block ends."""
 
-    def __init__(self, setting: Setting, previous: str | None) -> None:
-        self.previous, self.thread, self.is_entered, self._setting = previous, threading.get_ident(), False, setting
+    def __init__(self, switch: Switch, previous: str | None) -> None:
+        self.previous, self.thread, self.is_entered, self._switch = previous, threading.get_ident(), False, switch
 
     def __enter__(self) -> None:
         self.is_entered = True
 
     def __exit__(self, *_exception: object) -> None:
-        self._setting.undo(self)
+        self._switch.undo(self)

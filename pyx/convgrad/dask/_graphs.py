@@ -38,7 +38,7 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class _Call:
+class _ChunkTask:
     """The work for one chunk of a result."""
 
     index: tuple[int, ...]
@@ -110,7 +110,7 @@ def bias_grad(dy: Array, dtype: DType) -> Array:
 
 def _calls(
     problem: Problem, chunks: Sequence[Chunks], operand: Array, name: str, graph: Graph, *, forward: bool
-) -> Iterator[_Call]:
+) -> Iterator[_ChunkTask]:
     source = Source(operand, f"halo-{name}", graph)
     find_reach = Axis.reach_of_outputs if forward else Axis.reach_of_inputs
     per_axis: list[list[tuple[int, int, Reach]]] = [
@@ -119,7 +119,7 @@ def _calls(
     ]
     for entries in product(*per_axis):
         index, shape, reaches = zip(*entries, strict=True)
-        yield _Call(
+        yield _ChunkTask(
             tuple(_with_channels(index, 0)),
             tuple(_with_channels(shape, chunks[1][0])),
             source.gather(_with_channels([reach.source for reach in reaches], range(operand.shape[1]))),

@@ -1,5 +1,9 @@
 """JAX's convolutions on the CPU, run by convgrad. It needs the ``jax`` extra."""
 
+from convgrad._adapter.versions import expect_recent
+
+expect_recent("jax")
+
 import functools
 import re
 from contextlib import AbstractContextManager, suppress
@@ -7,14 +11,13 @@ from pathlib import Path
 
 import jax
 
-from convgrad._adapter.switch import Setting, expect_algorithm
+from convgrad._adapter.switch import Switch
 from convgrad.jax._calls import TARGET
 from convgrad.jax._handler import make_handler
 from convgrad.jax._lowering import Rule, install_rule, installed_rule, lower
 
 __all__ = ["disable", "enable", "is_enabled"]
 
-_OLDEST_JAX = (0, 8, 0)
 _FFI_MAJOR = 0
 
 
@@ -30,26 +33,23 @@ def enable(algorithm: str = "auto") -> AbstractContextManager[None]:
     Raises
     ------
     RuntimeError
-        If this JAX is too old, or has a version of XLA's FFI that convgrad does not know.
+        If this JAX has a version of XLA's FFI that convgrad does not know.
     """
-    expect_algorithm(algorithm)
     _known_ffi_version()
-    return _setting.switch(algorithm)
+    return _switch.enable(algorithm)
 
 
 def disable() -> None:
     """Undo `enable`."""
-    _setting.switch(None)
+    _switch.disable()
 
 
 def is_enabled() -> bool:
     """Whether `enable` is in force."""
-    return _setting.algorithm is not None
+    return _switch.is_enabled
 
 
 def _known_ffi_version() -> tuple[int, int]:
-    if jax.__version_info__ < _OLDEST_JAX:
-        raise RuntimeError(f"JAX has version {jax.__version__}; expected {'.'.join(map(str, _OLDEST_JAX))} or later")
     header = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text("utf-8")
     found = dict(re.findall(r"^#define XLA_FFI_API_(MAJOR|MINOR) (\d+)", header, re.MULTILINE))
     if found.get("MAJOR") != str(_FFI_MAJOR):
@@ -68,11 +68,11 @@ def _prepare() -> Rule:
 
 
 def _apply(algorithm: str | None) -> None:
-    stock = _prepare()
-    install_rule(stock if algorithm is None else functools.partial(lower, stock, algorithm))
+    fallback = _prepare()
+    install_rule(fallback if algorithm is None else functools.partial(lower, fallback, algorithm))
     jax.clear_caches()
 
 
-_setting = Setting(_apply)
+_switch = Switch(_apply)
 with suppress(RuntimeError):  # which `enable` raises again
     _prepare()  # now, so that a serialized executable finds its handler with no call of `enable`

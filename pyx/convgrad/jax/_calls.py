@@ -20,6 +20,7 @@ import jax
 import numpy as np
 from jax import lax
 
+from convgrad._adapter.fallback import Unsupported
 from convgrad.jax._views import FIRST, SECOND, Ints, View
 
 TARGET = "convgrad_convolution"
@@ -28,10 +29,6 @@ _OPERATIONS = ("conv", "conv_transpose", "conv_grad")  # in the handler's order
 _LONGEST_OPTION = 2**31 - 1
 _SWAP_GAIN = 4  # times fewer products
 _LARGEST_FILTER = 64  # times the pixels of its dy
-
-
-class Left(Exception):
-    """XLA keeps the convolution, for this reason."""
 
 
 class Problem(NamedTuple):
@@ -65,14 +62,14 @@ class Problem(NamedTuple):
         return self.left.places[SECOND] < self.left.places[FIRST] and outputs <= _LARGEST_FILTER * pixels
 
 
-class Call(NamedTuple):
+class Lowering(NamedTuple):
     """`apply` takes JAX's two operands, and returns the result's elements in their order."""
 
     operation: str
     apply: Callable[[Any, Any], Any]
 
 
-def plan_call(problem: Problem, direct: bool) -> Call:
+def plan_call(problem: Problem, direct: bool) -> Lowering:
     cells, taps, outputs = (math.prod(view.size) for view in problem[:3])
     # A second derivative has a filter on the left, and an image on the right.
     if min(taps, outputs) > _SWAP_GAIN * cells or (
@@ -80,10 +77,10 @@ def plan_call(problem: Problem, direct: bool) -> Call:
     ):
         problem = problem.swapped()
     call = _plan_transposed(problem, direct) if max(problem.spread) > 1 else _plan_plain(problem, direct)
-    return Call(call.operation, lambda left, right: call.apply(right, left)) if problem.is_swapped else call
+    return Lowering(call.operation, lambda left, right: call.apply(right, left)) if problem.is_swapped else call
 
 
-def _plan_plain(problem: Problem, direct: bool) -> Call:
+def _plan_plain(problem: Problem, direct: bool) -> Lowering:
     starts, size, before, after = [], [], [], []
     for axis, length in enumerate(problem.left.size):
         reach = (problem.result.size[axis] - 1) * problem.stride[axis] + 1
@@ -93,7 +90,7 @@ def _plan_plain(problem: Problem, direct: bool) -> Call:
         before.append(max(problem.before[axis], 0))
         after.append(max(end - length, 0))
     if min(size) < 1:
-        raise Left("it reads nothing but padding")
+        raise Unsupported("it reads nothing but padding")
     if problem.sums_a_batch:
         views = problem.left.swapped(), problem.right.swapped(), problem.result.swapped()
         window = problem.dilation, problem.stride, before, after
@@ -102,7 +99,7 @@ def _plan_plain(problem: Problem, direct: bool) -> Call:
     return _plan("conv", problem[:3], (SECOND, FIRST, SECOND), window, direct, starts, size)
 
 
-def _plan_transposed(problem: Problem, direct: bool) -> Call:
+def _plan_transposed(problem: Problem, direct: bool) -> Lowering:
     """XLA adds any border that no cell reaches, and takes every stride-th output."""
     size, before, after, borders = [], [], [], []
     for axis, length in enumerate(problem.left.size):
@@ -114,7 +111,7 @@ def _plan_transposed(problem: Problem, direct: bool) -> Call:
         after.append(max(reached - size[-1], 0))
         borders.append((first, whole - first - size[-1]))
         if min(reached, size[-1]) < 1:
-            raise Left("it reads nothing but padding")
+            raise Unsupported("it reads nothing but padding")
     core = problem.result.resized(size)
     views = problem.left, problem.right.swapped().reversed(), core
     window = problem.spread, problem.dilation, before, after
@@ -129,7 +126,7 @@ def _plan_transposed(problem: Problem, direct: bool) -> Call:
         padded = lax.pad(lax.reshape(call.apply(left, right), core.stored), np.zeros((), left.dtype), padding)
         return lax.slice(padded, [0] * padded.ndim, padded.shape, steps)
 
-    return Call(call.operation, apply)
+    return Lowering(call.operation, apply)
 
 
 def _plan(
@@ -140,10 +137,10 @@ def _plan(
     direct: bool,
     starts: Ints | None = None,
     size: Ints | None = None,
-) -> Call:
+) -> Lowering:
     """`channels` names the axis of each view that holds the groups, and `starts` and `size` crop the first."""
     if max(map(max, window)) > _LONGEST_OPTION:
-        raise Left("a stride, dilation or padding is 2^31 or more")
+        raise Unsupported("a stride, dilation or padding is 2^31 or more")
     first, second, result = (view.joinable(axis) for view, axis in zip(views, channels, strict=True))
     words = [_OPERATIONS.index(operation), direct, first.shape[0], 2 + len(first.size)]
     words += [cells for option in window for cells in (*option, 0, 0)[:3]]
@@ -154,4 +151,4 @@ def _plan(
         call = jax.ffi.ffi_call(TARGET, jax.ShapeDtypeStruct(result.stored, left.dtype))
         return result.moved_to(views[2], call(*operands, plan=np.array(words, np.int64)))
 
-    return Call(operation, apply)
+    return Lowering(operation, apply)

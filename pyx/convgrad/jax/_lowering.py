@@ -10,7 +10,8 @@ from jax import lax
 from jax.export import is_symbolic_dim
 from jax.interpreters import mlir
 
-from convgrad.jax._calls import Call, Left, Problem, plan_call
+from convgrad._adapter.fallback import Unsupported
+from convgrad.jax._calls import Lowering, Problem, plan_call
 
 Rule = Callable[..., Any]
 
@@ -27,14 +28,14 @@ def install_rule(rule: Rule) -> None:
     mlir.register_lowering(lax.conv_general_dilated_p, rule, platform="cpu")
 
 
-def lower(stock: Rule, algorithm: str, context: Any, *operands: Any, **parameters: Any) -> Any:
+def lower(fallback: Rule, algorithm: str, context: Any, *operands: Any, **parameters: Any) -> Any:
     (left, right), (result,) = context.avals_in, context.avals_out
     try:
         _expect_one_cpu(context.module_context)
         call = _plan(left, right, result, algorithm, parameters)
-    except Left as reason:
+    except Unsupported as reason:
         _LOG.info("the convolution of %s and %s stays with XLA: %s", left.str_short(), right.str_short(), reason)
-        return stock(context, *operands, **parameters)
+        return fallback(context, *operands, **parameters)
     _LOG.debug("the convolution of %s and %s runs as %s", left.str_short(), right.str_short(), call.operation)
     with jax.numpy_dtype_promotion("standard"):  # the program's own rule is for its own arithmetic
         dtype = jnp.promote_types(left.dtype, result.dtype)
@@ -48,26 +49,26 @@ def lower(stock: Rule, algorithm: str, context: Any, *operands: Any, **parameter
 
 def _expect_one_cpu(module: Any) -> None:
     if module.lowering_parameters.for_export:
-        raise Left("it is being exported")
+        raise Unsupported("it is being exported")
     if tuple(module.platforms) != ("cpu",):
-        raise Left("it is being compiled for other platforms too")
+        raise Unsupported("it is being compiled for other platforms too")
     if getattr(module.axis_context, "num_devices", None) != 1:
-        raise Left("it is sharded, or mapped over devices")
+        raise Unsupported("it is sharded, or mapped over devices")
 
 
-def _plan(left: Any, right: Any, result: Any, algorithm: str, parameters: dict[str, Any]) -> Call:
+def _plan(left: Any, right: Any, result: Any, algorithm: str, parameters: dict[str, Any]) -> Lowering:
     shapes = left.shape, right.shape, result.shape
     numbers = [*left.shape, *right.shape, *result.shape, *[cells for pair in parameters["padding"] for cells in pair]]
     if left.dtype not in _FLOATS or result.dtype not in _FLOATS or right.dtype != left.dtype:
-        raise Left("its types are not float32, float64, float16 or bfloat16")
+        raise Unsupported("its types are not float32, float64, float16 or bfloat16")
     if not 3 <= left.ndim <= 5:
-        raise Left("it has not 1 to 3 spatial axes")
+        raise Unsupported("it has not 1 to 3 spatial axes")
     if any(map(is_symbolic_dim, numbers)):
-        raise Left("its shapes are symbolic")
+        raise Unsupported("its shapes are symbolic")
     if any(0 in shape for shape in shapes):
-        raise Left("it is empty")
+        raise Unsupported("it is empty")
     precision = parameters["precision"] or ()
     if not isinstance(precision, tuple):
-        raise Left("its precision is a dot algorithm")
+        raise Unsupported("its precision is a dot algorithm")
     wants_precision = lax.Precision.HIGHEST in precision
     return plan_call(Problem.read(shapes, parameters), algorithm == "direct" or wants_precision)

@@ -250,9 +250,6 @@ def test_an_unknown_jax_is_refused(monkeypatch, tmp_path):
     monkeypatch.setattr(jax.ffi, "include_dir", lambda: str(tmp_path))
     with pytest.raises(RuntimeError, match="major version 1 of XLA's FFI; expected 0"):
         convgrad.jax.enable()
-    monkeypatch.setattr(jax, "__version_info__", (0, 7, 2))
-    with pytest.raises(RuntimeError, match=r"expected 0\.8\.0 or later"):
-        convgrad.jax.enable()
     assert not convgrad.jax.is_enabled()
 
 

@@ -18,7 +18,7 @@ from convgrad.torch._ops.conv import Ints, Options, conv_operator, flat_padding,
 from convgrad.torch._ops.operator import is_plain, is_stand_in, is_traced
 from convgrad.torch._ops.prelu import prelu_operator
 from convgrad.torch._planning.convolution import per_axis
-from convgrad.torch._report import is_reporting, left_with_gradient
+from convgrad.torch._report import is_reporting, recorded_with_gradient
 from convgrad.torch._tensors import FLOAT_TYPES, in_common_type, is_channels_last, operand_types
 
 _PATCHED = "a method of its layer has been patched"
@@ -63,7 +63,7 @@ def hand_back(operator: str, reason: str, run: Callable[..., Tensor], *arguments
     """``run(*arguments)``, listed in an open report. A tracer would record the listing too."""
     if torch.compiler.is_compiling() or not is_reporting() or not any(isinstance(each, Tensor) for each in arguments):
         return run(*arguments)
-    return left_with_gradient(operator, reason, run, arguments)
+    return recorded_with_gradient(operator, reason, run, arguments)
 
 
 def options_of(layer: Any, x: Tensor, weight: Tensor, algorithm: str) -> Options:

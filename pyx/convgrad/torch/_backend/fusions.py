@@ -25,7 +25,7 @@ from convgrad.torch._planning.cache import Left, Plans, Run, dense_strides, expe
 from convgrad.torch._planning.convolution import Layer, per_axis, read_layer
 from convgrad.torch._planning.thresholds import expect_conv_gain, expect_norm_gain
 from convgrad.torch._private import overrides_functions, overrides_operators
-from convgrad.torch._report import left_with_gradient, recorded
+from convgrad.torch._report import recorded, recorded_with_gradient
 from convgrad.torch._tensors import operand_types, sum_type
 
 _TENSORS = 8  # of Chain.inputs
@@ -105,7 +105,7 @@ class Fusion:
         self._adds_to_z, self._x_may_change = chain.adds_to_z, chain.x_may_change
         self._fused = f" ({', '.join(kind.rstrip('_') for kind in self._kinds.values())})"
         # What is left to PyTorch is listed with its gradient. A unit's halves list their own.
-        leave = recorded if chain.conv and chain.norm else left_with_gradient
+        leave = recorded if chain.conv and chain.norm else recorded_with_gradient
         if chain.norm is None:
             self._plans = Plans(self._kinds["conv"], self._plan, reports_itself=True, leave=leave)
         else:

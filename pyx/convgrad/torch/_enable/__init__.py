@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from convgrad._adapter.switch import Setting, expect_algorithm
+from convgrad._adapter.switch import Switch
 from convgrad.torch._bridge import unwatched
 from convgrad.torch._enable import columns, conv, norms
 from convgrad.torch._planning.cache import Plans, Run
@@ -48,18 +48,17 @@ def enable(algorithm: str = "auto") -> AbstractContextManager[None]:
 
     `algorithm` is as for `convgrad.conv`, in both passes.
     """
-    expect_algorithm(algorithm)
-    return _setting.switch(algorithm)
+    return _switch.enable(algorithm)
 
 
 def disable() -> None:
     """Undo `enable`."""
-    _setting.switch(None)
+    _switch.disable()
 
 
 def is_enabled() -> bool:
     """Whether `enable` is in force."""
-    return _setting.algorithm is not None
+    return _switch.is_enabled
 
 
 def _apply(algorithm: str | None) -> None:
@@ -71,7 +70,7 @@ def _apply(algorithm: str | None) -> None:
         _library = None
 
 
-_setting = Setting(_apply)
+_switch = Switch(_apply)
 
 
 def _register() -> Any:
@@ -88,7 +87,7 @@ def _register() -> Any:
 
 def _kernel(name: str, stock: Run) -> Run:
     def run(keyset: object, *arguments: Any) -> Any:
-        if (algorithm := _setting.algorithm) is None:
+        if (algorithm := _switch.algorithm) is None:
             return stock(keyset, *arguments)
         return _PLANS[algorithm][name].run(partial(stock, keyset), arguments)
 
