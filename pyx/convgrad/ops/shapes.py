@@ -31,6 +31,9 @@ class Window:
         How many cells the dilated kernel reaches across.
     """
 
+    # Pickles must outlive a move of this file. Those of earlier releases name `convgrad.ops.shapes`, which must stay.
+    __module__ = "convgrad"
+
     def __init__(self, kernel: Ints, *, stride: Ints = 1, padding: Padding = 0, dilation: Ints = 1) -> None:
         self.kernel: Shape = read_ints("kernel", kernel)
         axes = len(self.kernel)
