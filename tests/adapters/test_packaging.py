@@ -27,7 +27,8 @@ def test_an_adapter_uses_only_the_public_interface(adapter):
                 used |= {prefix + alias.name for alias in node.names}
     of_the_core = {name.split(".")[1] for name in used if name.startswith("convgrad.")} - {adapter}
     assert of_the_core
-    assert of_the_core - {"_activations", "_adapter", "_borders"} <= set(convgrad.__all__)  # those import no core
+    below_the_core = {"_activations", "_adapter", "_borders"}
+    assert of_the_core - below_the_core <= {"__version__", *convgrad.__all__}
 
 
 def test_importing_convgrad_imports_no_framework():

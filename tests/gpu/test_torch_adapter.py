@@ -115,6 +115,18 @@ def test_the_unit_saves_its_state_as_cuda_tensors(torch, launched):
     assert launched
 
 
+@pytest.mark.parametrize("residual", ["added", "shortcut"])
+@pytest.mark.parametrize("act", ["leaky_relu", "silu"])
+def test_the_unit_has_its_other_activations(torch, launched, act, residual):
+    from support.tensors import assert_same_layers
+    from support.torch_units import Separate, unit_and_inputs
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        unit, inputs = unit_and_inputs(residual, act=act, slope=0.3)
+        assert_same_layers(unit.cuda(), Separate(unit), *[tensor.cuda() for tensor in inputs])
+    assert launched
+
+
 def test_a_step_can_be_captured_in_a_graph(torch, step):
     x, gradient = step
     gradient()

@@ -6,6 +6,7 @@ import torch
 
 import convgrad
 from convgrad.torch import _bridge
+from convgrad.torch._ops import operator
 from support.mirror import OPERATIONS
 
 WATCHED = [name for name in OPERATIONS if name != "resnet_unit_saved"]  # which computes nothing
@@ -29,22 +30,25 @@ def record_calls(monkeypatch):
 
         monkeypatch.setattr(convgrad, name, watched)
 
-    def watched_call(name, real=_bridge.Call, **options):
-        def watched(*tensors):
-            count = len(_bridge.OPERATIONS[name][1].split())
-            results = {"out": tensors[-1]}
-            if name == "conv_grad":
-                wanted = {n: t for n, t in zip(("x", "w", "bias"), tensors[count:], strict=True) if t is not None}
-                results = {"wrt": tuple(wanted), "out": tuple(wanted.values())}
-            real(name, **options)(*tensors)
+    def watched_kernel(name, *record_types, real=_bridge.Kernel, **records):
+        kernel, options = real(name, *record_types, **records), {}
+        for record in map(records.get, ("conv", "columns", "norm")):
+            options |= {} if record is None else record._asdict()
+
+        def watched(inputs, results):
+            kernel(inputs, results)
+            given = {field: tensor for field, tensor in results._asdict().items() if tensor is not None}
+            if name.endswith("_grad"):
+                filled = {"wrt": tuple(field.removeprefix("d") for field in given), "out": tuple(given.values())}
+            else:
+                filled = {"out": given.pop(results._fields[0]), "state": given}
             threads = torch.get_num_threads()
-            calls.append(
-                SimpleNamespace(name=name, operands=tensors[:count], options=options | results, threads=threads)
-            )
+            calls.append(SimpleNamespace(name=name, operands=inputs, options=options | filled, threads=threads))
 
         return watched
 
     for name in WATCHED:
         watch(name, getattr(convgrad, name))
-    monkeypatch.setattr(_bridge, "Call", watched_call)
+    monkeypatch.setattr(_bridge, "Kernel", watched_kernel)
+    monkeypatch.setattr(operator, "_plans", {})  # older plans are not watched, and these must not outlive the test
     return calls

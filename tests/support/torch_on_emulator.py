@@ -20,6 +20,7 @@ from convgrad._gpu.runtime import driver
 from convgrad._gpu.runtime.device import open_device
 from convgrad._gpu.runtime.memory import Loan
 from convgrad._gpu.runtime.streams import LEGACY, Stream
+from convgrad.torch._ops import operator
 from support.graphs import Graph, call_driver, new_stream
 
 
@@ -107,6 +108,7 @@ def tensors_on_the_emulator():
         for name, member in (functions | {"Stream": SideStream, "CUDAGraph": CUDAGraph}).items():
             patch.setattr(torch.cuda, name, member)
         patch.setattr(convgrad.cuda, "stream", launching_and_finishing)
+        patch.setattr(operator, "_plans", {})  # a stand-in has the signature of a CPU tensor, but needs another plan
         try:
             yield
         finally:

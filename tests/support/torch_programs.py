@@ -8,6 +8,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import convgrad.torch as ct
+from convgrad.torch._backend import compile_graph
 from support.tensors import moving_strides, taken
 
 
@@ -59,6 +60,19 @@ def assert_as_eager(model, *batches, tolerance=1e-9, **options):
     with torch.no_grad():
         assert_close(compiled(x), twin(x), rtol=tolerance, atol=tolerance)
     return forward_operators(report)
+
+
+def rewritten_graph(model, x, **options):
+    """The graph that the backend makes of a copy of the model, and its inputs: the copy's state among them."""
+    found = []
+
+    def backend(graph, examples):
+        forward = compile_graph(graph, examples)
+        return lambda *inputs: found.append((graph, inputs)) or forward(*inputs)
+
+    torch.compiler.reset()
+    torch.compile(copy.deepcopy(model), backend=backend, fullgraph=True, **options)(x)
+    return found[0]
 
 
 def unit(*steps):

@@ -3,8 +3,12 @@
 import copy
 
 from torch import nn
+from torch.nn import functional
 
 from convgrad.torch import ResnetUnit
+from support.tensors import leaves
+
+ACTIVATIONS = [None, "relu", "relu6", "leaky_relu", "silu", "hardswish", "gelu"]
 
 
 class Separate(nn.Module):
@@ -17,7 +21,9 @@ class Separate(nn.Module):
         y = unit.bn(unit.conv(x))
         if z is not None:
             y = y + (z if unit.conv_z is None else unit.bn_z(unit.conv_z(z)))
-        return y.relu() if unit.act else y
+        if unit.act == "leaky_relu":
+            return functional.leaky_relu(y, unit.slope)
+        return getattr(functional, unit.act)(y) if unit.act else y
 
 
 def pair(axes, kernel, conv_options=(), bn_options=()):
@@ -27,6 +33,14 @@ def pair(axes, kernel, conv_options=(), bn_options=()):
         if tensor is not None:
             nn.init.uniform_(tensor, 0.5, 1.5)
     return nn.Sequential(conv, bn).double()
+
+
+def unit_and_inputs(residual, **options):
+    """With the residual "none", "added" or "shortcut". Its values reach both ends of a ReLU6."""
+    unit = ResnetUnit.from_modules(*pair(2, 3), shortcut=pair(2, 1) if residual == "shortcut" else None, **options)
+    nn.init.uniform_(unit.bn.weight, 3, 5)
+    x = (2, 4, 5, 5)
+    return unit, leaves(*{"none": [x], "added": [x, (2, 6, 3, 3)], "shortcut": [x, x]}[residual])
 
 
 def unit_with_shortcut(**options):

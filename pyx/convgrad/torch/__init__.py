@@ -13,9 +13,7 @@ expect_recent("torch")
 
 from convgrad.torch._accelerate import _new_accelerated, accelerate, restore  # noqa: F401  # pickles name the first
 from convgrad.torch._enable import disable, enable, is_enabled
-from convgrad.torch._ops.columns import col2vol, vol2col
-from convgrad.torch._ops.conv import conv, conv_transpose
-from convgrad.torch._ops.prelu import prelu
+from convgrad.torch._functions import col2vol, conv, conv_transpose, prelu, vol2col
 from convgrad.torch._report import report
 from convgrad.torch._unit import ResnetUnit
 

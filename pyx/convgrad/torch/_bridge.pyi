@@ -1,27 +1,21 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from typing import Any
 
-from torch import Tensor
-
-class Call:
+class Kernel:
     def __init__(
         self,
         name: str,
+        input_type: type[tuple[Any, ...]],
+        result_type: type[tuple[Any, ...]],
         *,
-        stride: Sequence[int] = ...,
-        padding: Sequence[int] = ...,
-        dilation: Sequence[int] = ...,
-        groups: int = ...,
-        algorithm: str = ...,
-        lengths: Sequence[int] = ...,
-        mode: str = ...,
-        momentum: float = ...,
-        eps: float = ...,
-        act: str | None = ...,
-        slope: float = ...,
-        padding_mode: str = ...,
+        conv: Any = ...,
+        shortcut: Any = ...,
+        columns: Any = ...,
+        norm: Any = ...,
+        norm_groups: int = ...,
+        ignored: Collection[str] = ...,
     ) -> None: ...
-    def __call__(self, *tensors: Tensor | None) -> None: ...
+    def __call__(self, inputs: tuple[Any, ...], results: tuple[Any, ...]) -> None: ...
 
-def signature_of(*values: object) -> bytes: ...
-def unwatched(function: Callable[..., Any], is_watched: Callable[[], object]) -> Callable[..., Any]: ...
+def signature_of(*values: object) -> bytes | None: ...
+def hidden_from_compiler(function: Callable[..., Any]) -> Callable[..., Any]: ...

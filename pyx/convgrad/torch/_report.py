@@ -12,6 +12,7 @@ _SHOWN_TENSORS = 3
 _LISTED_NODES = ("Convolution", "BatchNorm", "GroupNorm", "Prelu")  # in the names of the gradients that convgrad has
 
 _recorder = Recorder("PyTorch")
+open_reports = _recorder.open_reports  # while there are none, a call can skip this module
 
 
 def report() -> Report:
@@ -24,13 +25,9 @@ def report() -> Report:
     return Report(_recorder)
 
 
-def is_reporting() -> bool:
-    return bool(_recorder.open_reports)
-
-
 def recorded(operator: str, reason: str | None, run: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     """``run(*arguments)``, listed in the open reports unless it fails. `reason` is None if `run` is convgrad's."""
-    if not _recorder.open_reports:
+    if not open_reports:
         return run(*arguments)
     stopwatch = Stopwatch(_recorder)
     results = run(*arguments)
@@ -45,7 +42,7 @@ def recorded_with_gradient(operator: str, reason: str, run: Callable[..., Any], 
     """
     stopwatch, first_node = Stopwatch(_recorder), next_node_number()
     result = run(*arguments)
-    if _recorder.open_reports and not stopwatch.saw_listed_calls:
+    if open_reports and not stopwatch.saw_listed_calls:
         stopwatch.record(operator, _shapes_of(arguments), reason)
     for node in nodes_since(first_node, [result]):
         if any(name in node.name() for name in _LISTED_NODES):

@@ -1,6 +1,7 @@
 """What every operator does with its tensors: checks them, casts them, allocates beside them and lends them out."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -9,6 +10,8 @@ import torch
 from torch import Tensor
 
 import convgrad
+
+Ints = Sequence[int]
 
 FLOAT_TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _NUMPY_CODES = {torch.float16: "=f2", torch.float32: "=f4", torch.float64: "=f8", torch.uint8: "|u1"}
@@ -60,15 +63,27 @@ def is_channels_last(tensor: Tensor) -> bool:
     return bool(strides[0] >= least > strides[1])
 
 
-def new_image(beside: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor:
+def dense_strides(shape: Ints, channels_last: bool = False) -> tuple[int, ...]:
+    if not channels_last:
+        return tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+    batch, *size, channel = dense_strides((shape[0], *shape[2:], shape[1]))
+    return batch, channel, *size
+
+
+def new_tensor(beside: Tensor, shape: Ints, dtype: torch.dtype | None = None) -> Tensor:
+    """``beside.new_empty``, which a subclass may have replaced."""
+    return torch.empty(shape, dtype=dtype or beside.dtype, device=beside.device)
+
+
+def new_image(beside: Tensor, shape: Ints, channels_last: bool) -> Tensor:
     """An empty ``[N, C, *size]``, with its channels first or last in memory."""
     if not channels_last:
-        return beside.new_empty(shape)
+        return new_tensor(beside, shape)
     order = (0, *range(2, len(shape)), 1)
     return torch.empty_permuted(shape, order, dtype=beside.dtype, device=beside.device)
 
 
-class _Loan:
+class _ArrayInterface:
     """Shows NumPy a CPU tensor. DLPack is slower, and ``numpy()`` stops it from ever being resized."""
 
     __slots__ = ("__array_interface__", "tensor")
@@ -90,8 +105,14 @@ def lend(tensor: Tensor | None) -> Any:
         return None
     code = _NUMPY_CODES.get(tensor.dtype)
     if code and tensor.is_cpu and tensor.numel() and not tensor.is_neg():
-        return np.asarray(_Loan(tensor, code))
+        return np.asarray(_ArrayInterface(tensor, code))
     return tensor.detach()
+
+
+def lend_gradients(gradients: Mapping[str, Tensor | None]) -> dict[str, Any]:
+    """The `wrt` and `out` by which a function of convgrad fills those that are not None."""
+    wanted = {name: gradient for name, gradient in gradients.items() if gradient is not None}
+    return {"wrt": tuple(wanted), "out": tuple(map(lend, wanted.values()))}
 
 
 def where_torch_runs(tensor: Tensor) -> AbstractContextManager[None]:

@@ -24,11 +24,11 @@ def any_size(monkeypatch):
     def forget_plans():
         for operators in _enable._PLANS.values():
             for plans in operators.values():
-                plans._plans.clear()
+                plans.clear()
 
-    for name in ("_LEAST_PRODUCTS", "_LEAST_ELEMENTS", "_LEAST_IMAGE", "_LEAST_LONE_NORM"):
+    for name in ("_LEAST_PRODUCTS", "_LEAST_ELEMENTS", "_LEAST_IMAGE", "_LEAST_UNFUSED_NORM"):
         monkeypatch.setattr(thresholds, name, 0)
-    monkeypatch.setattr(thresholds, "_has_matrix_unit", lambda _: False)
+    monkeypatch.setattr(thresholds, "has_amx", lambda _: False)
     forget_plans()
     yield
     forget_plans()

@@ -59,7 +59,7 @@ def overwrites_x_before_the_add(m, x):
     return (y + x).relu()
 
 
-def overwrites_z_after_a_curve(m, x):
+def overwrites_z_after_a_smooth_activation(m, x):
     z = x * 2
     return functional.silu(m.bn(m.conv(x)) + z) + z.mul_(3)
 
@@ -165,7 +165,7 @@ PROGRAMS = {
     "vmap": (lambda m, x: torch.vmap(lambda x: m.gn(m.conv(x[None])).relu())(x), set()),
     "pad then overwrite": (overwrites_the_input_of_a_pad, {unit("pad", "conv", "batch_norm")}),
     "overwrite then add": (overwrites_x_before_the_add, {unit("pad", "conv", "batch_norm")}),
-    "curve then overwrite": (overwrites_z_after_a_curve, {unit("conv", "batch_norm", "add")}),
+    "silu then overwrite": (overwrites_z_after_a_smooth_activation, {unit("conv", "batch_norm", "add")}),
     "add then overwrite": (overwrites_z_before_the_activation, {unit("conv", "batch_norm", "add"), norm("group_norm")}),
     "views of one buffer": (on_views_of_one_buffer, {PLAIN, unit("conv", "batch_norm", "add")}),
     "an even kernel then overwrite": (overwrites_the_input_of_an_even_kernel, {"conv"}),
@@ -360,4 +360,4 @@ def test_it_needs_no_import_and_no_compiler():
         y = torch.compile(model, backend="convgrad")(torch.ones(2, 8, 9, 9))
         print(y.grad_fn.name())
     """
-    assert python_output(program) == "False _FusedBackward"
+    assert python_output(program) == "False convgrad::resnet_unitBackward"

@@ -8,6 +8,7 @@ from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
+import convgrad
 import convgrad.torch as ct
 from support.tensors import Recorder, as_channels_last, assert_same_layers, leaves, output_and_gradients
 
@@ -96,6 +97,12 @@ def test_options_may_be_symbolic_too():
 def test_make_fx_sees_the_work(pre_dispatch):
     graph, inputs = make_fx(everything, pre_dispatch=pre_dispatch)(*inputs_of_everything()), inputs_of_everything()
     assert_close(output_and_gradients(graph, inputs), output_and_gradients(everything, inputs))
+
+
+def test_a_graph_names_the_release_so_that_the_compilers_cache_cannot_serve_another():
+    graph = make_fx(everything)(*inputs_of_everything()).graph
+    releases = [node.args[-1] for node in graph.nodes if getattr(node.target, "namespace", None) == "convgrad"]
+    assert releases == [convgrad.__version__] * 5
 
 
 def test_the_compiler_notices_a_patch_of_a_class(monkeypatch):

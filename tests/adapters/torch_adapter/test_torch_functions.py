@@ -140,8 +140,9 @@ def test_the_way_of_cuda_tensors_gives_the_same_bits(monkeypatch, function):
         return output_and_gradients(lambda x, w, bias: function(x, w, bias=bias, stride=2), (x, w, bias))
 
     through_the_table = run()
-    monkeypatch.setattr(ct._ops.conv, "_suit_bridge", lambda *_: False)
-    monkeypatch.delattr(ct._bridge, "Call")
+    monkeypatch.setattr(ct._ops.conv, "_suits_bridge", lambda *_: False)
+    monkeypatch.setattr(ct._ops.operator, "_plans", {})
+    monkeypatch.delattr(ct._bridge, "Kernel")
     torch.testing.assert_close(run(), through_the_table, rtol=0, atol=0)
 
 

@@ -1,8 +1,17 @@
 """What convgrad assumes of PyTorch's private calls. A failure here says which of them a new PyTorch has changed."""
 
+import ast
+import re
+from contextlib import nullcontext
+from pathlib import Path
+
 import pytest
 import torch
+from torch import nn
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
+from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 from convgrad.torch import _private
@@ -20,6 +29,33 @@ class Wrapping(torch.Tensor):
         raise NotImplementedError
 
 
+def private_names(path):
+    """Those after a dot or in an import; but not those of `self`, or of convgrad's own modules."""
+    text = path.read_text("utf-8")
+    if path.suffix == ".pyx":
+        return set(re.findall(r"\.(_[^_\W]\w*)", re.sub(r"from convgrad\S*", "", text)))
+    names = set()
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) != "self":
+            names.add(node.attr)
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            paths = [f"{getattr(node, 'module', '')}.{alias.name}" for alias in node.names]
+            names.update(part for path in paths if "convgrad" not in path for part in path.split("."))
+    return {name for name in names if re.match(r"_[^_]", name)}
+
+
+def test_no_other_module_uses_a_private_name_of_pytorch():
+    folder = Path(_private.__file__).parent
+    of_python = {"_current_frames", "_asdict", "_fields", "_make", "_replace"}
+    ours = {"_adopt", "_convgrad_algorithm", "_is_watched_by_convgrad", "_original"}
+    ours |= {"_function", "_function_with_hidden_gradient"}
+    found = {
+        str(path.relative_to(folder)): private_names(path) for path in folder.rglob("*.py*") if path.suffix != ".pyc"
+    }
+    assert {"_C", "_subclasses", "_forward_hooks"} <= found.pop("_private.py")
+    assert not {name: names for name, used in found.items() if (names := used - of_python - ours)}
+
+
 def test_an_address_is_read_without_copying():
     tensor = torch.ones(8)
     address, clone = tensor.data_ptr(), tensor._lazy_clone()
@@ -28,14 +64,16 @@ def test_an_address_is_read_without_copying():
     assert not _private.is_copy_on_write(torch.ones(8))
     without_memory = [torch.ones(0), tensor.to_sparse(), lazy_zeros(tensor, 2)]
     assert list(map(_private.address_of, without_memory)) == [0] * 3
-    assert _private.lies_in_memory(clone)
-    assert not any(map(_private.lies_in_memory, [*without_memory, lazily_negated(tensor)]))
+    assert _private.are_plain_and_in_memory([clone, None, nn.Parameter(tensor)])
+    for odd in *without_memory, lazily_negated(tensor), tensor.as_subclass(Tagged):
+        assert not _private.are_plain_and_in_memory([clone, odd])
+    assert list(map(_private.is_lazy_zero, [lazy_zeros(tensor), 0 * tensor])) == [True, False]
 
 
 @pytest.mark.parametrize("enabled", [True, False])
-def test_the_switch_of_nnpack(enabled):
-    with torch.backends.nnpack.flags(enabled=enabled):
-        assert _private.is_nnpack_enabled() == enabled
+def test_the_switches_of_nnpack_and_mkldnn(enabled):
+    with torch.backends.nnpack.flags(enabled=enabled), torch.backends.mkldnn.flags(enabled=not enabled):
+        assert (_private.is_nnpack_enabled(), _private.is_mkldnn_enabled()) == (enabled, not enabled)
 
 
 @pytest.mark.parametrize("arrange", [torch.clone, as_channels_last])
@@ -55,6 +93,96 @@ def test_the_memory_format_of_a_convolution(arrange):
 def test_modes(mode, expected):
     with mode:
         assert (_private.has_function_mode(), _private.has_dispatch_mode()) == expected
+        assert not _private.has_tracing_mode()
+
+
+class Probe(nn.Module):
+    """Notes what is true while it runs."""
+
+    def __init__(self, seen):
+        super().__init__()
+        self.note = lambda names: seen.append(names)
+
+    def forward(self, x):
+        answers = {
+            "fake": _private.is_fake(x),
+            "stand-in": _private.is_stand_in(x),
+            "tracing": _private.has_tracing_mode(),
+            "exporting": _private.is_exporting(),
+            "transform": _private.has_function_transform(),
+            "forward mode": _private.is_in_forward_mode(),
+        }
+        self.note({name for name, answer in answers.items() if answer})
+        return x.sin()
+
+
+@pytest.mark.parametrize(
+    ("run", "expected"),
+    [
+        (lambda probe, x: probe(x), set()),
+        (lambda probe, x: make_fx(probe)(x), {"tracing"}),
+        (lambda probe, x: make_fx(probe, pre_dispatch=True)(x), {"tracing"}),
+        (lambda probe, x: make_fx(probe, tracing_mode="fake")(x), {"tracing", "fake", "stand-in"}),
+        (lambda probe, x: torch.export.export(probe, (x,), strict=False), {"tracing", "fake", "stand-in", "exporting"}),
+        (lambda probe, x: torch.vmap(probe)(x), {"transform"}),
+        (lambda probe, x: forward_ad.dual_level()(probe)(x), {"forward mode"}),
+    ],
+)
+def test_tracers_and_transforms(run, expected):
+    run(Probe(seen := []), torch.ones(2))
+    assert seen == [expected]
+
+
+def test_a_function_runs_without_the_python_in_front_of_its_apply():
+    class Doubled(torch.autograd.Function):
+        forward = staticmethod(lambda _ctx, x, _other: 2 * x)
+        backward = staticmethod(lambda _ctx, dy: (3 * dy, None))
+
+    x = torch.ones((), requires_grad=True)
+    y = _private.bare_apply(Doubled)(x, "anything")
+    assert (y, *torch.autograd.grad(y, x)) == (2, 3)
+
+
+def test_the_gradients_that_a_backward_pass_needs():
+    leaves = [torch.ones(1, requires_grad=True) for _ in range(2)]
+    y, seen = leaves[0].sin() * leaves[1].sin(), []
+    nodes = [node for node, _ in y.grad_fn.next_functions]
+    y.register_hook(lambda _: seen.extend(map(_private.is_gradient_needed, nodes)))
+    torch.autograd.grad(y, leaves[1])
+    assert seen == [False, True]
+
+
+def test_what_layers_keep_private():
+    layer = nn.Conv2d(1, 1, 3, padding=(1, 2), padding_mode="reflect")
+    assert list(_private.pad_widths_of(layer)) == [2, 2, 1, 1]
+    x = torch.randn(1, 1, 4, 4)
+    assert torch.equal(getattr(layer, _private.CONV_FORWARD)(x, layer.weight, layer.bias), layer(x))
+    assert not _private.has_hooks(layer)
+    with nn.modules.module.register_module_forward_hook(print):
+        assert _private.has_hooks(layer)
+    layer.register_forward_pre_hook(print)
+    assert _private.has_hooks(layer)
+    assert list(_private.output_padding_of(nn.ConvTranspose2d(1, 1, 3, 2), x, [9, 10])) == [0, 1]
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+def test_the_checkpoints_of_a_graph():
+    def backend(module, _examples):
+        bodies = [module.get_submodule(node.args[0].target) for node in _private.checkpoint_nodes(module)]
+        seen.extend(map(_private.checkpoint_context_of, bodies))
+        return lambda x: (x,)
+
+    def program(x):
+        x = checkpoint(torch.sin, x, use_reentrant=False)
+        return checkpoint(torch.cos, x, use_reentrant=False, context_fn=no_contexts)
+
+    seen = []
+    torch.compile(program, backend=backend, fullgraph=True)(torch.ones(2, requires_grad=True))
+    assert seen == [None, no_contexts]
+
+
+def no_contexts():
+    return nullcontext(), nullcontext()
 
 
 def test_subclasses():
@@ -81,7 +209,7 @@ def test_the_backend_in_force_is_seen_from_a_frame_that_is_not_compiled():
         _private.never_compile_alone(function)
     assert torch.compile(program, backend=backend, options={"a": 1})() == (backend, {"a": 1})
     assert look() == (None, {})
-    assert not _private.is_watched()
+    assert not _private.is_compiler_watching()
 
 
 def test_the_nodes_that_a_call_has_made():

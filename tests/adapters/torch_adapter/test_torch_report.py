@@ -1,6 +1,7 @@
 """`report` lists every call, in both passes, with the reason why PyTorch kept it."""
 
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
 import convgrad.torch as ct
+from support.torch_programs import rewritten_graph
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
@@ -66,13 +68,25 @@ def test_a_call_that_enable_gets_from_the_backend_is_listed_once():
     assert found == {("convolution", SMALL): 1, ("convolution_backward", SMALL): 1}
 
 
-def test_a_gradient_under_a_mode_names_the_mode():
-    model = torch.compile(nn.Sequential(nn.BatchNorm2d(8), nn.ReLU()), backend="convgrad")
-    loss = model(torch.randn(4, 8, 9, 9)).sum()
+def test_a_call_under_a_mode_names_the_mode():
+    graph, inputs = rewritten_graph(nn.Sequential(nn.BatchNorm2d(8), nn.ReLU()), torch.randn(4, 8, 9, 9))
     with ct.report() as report, FlopCounterMode(display=False):
-        loss.backward()
+        graph(*inputs)
     ((operator, _, reason, *_),) = report.entries
-    assert (operator, "mode" in reason) == ("normalize_grad (batch_norm, relu)", True)
+    assert (operator, "mode" in reason) == ("normalize (batch_norm, relu)", True)
+
+
+@pytest.mark.parametrize(
+    ("mode", "create_graph", "reason"),
+    [(FlopCounterMode(display=False), False, None), (nullcontext(), True, "it is itself differentiated")],
+)
+def test_the_gradient_of_a_fused_norm(mode, create_graph, reason):
+    model = nn.Sequential(nn.BatchNorm2d(8), nn.ReLU())
+    loss = torch.compile(model, backend="convgrad")(torch.randn(4, 8, 9, 9)).sum()
+    with ct.report() as report, mode:
+        torch.autograd.grad(loss, model[0].weight, create_graph=create_graph)
+    assert {entry.operator for entry in report.entries} == {"normalize_grad (batch_norm, relu)"}
+    assert {entry.reason for entry in report.entries} == {None, reason}  # the mask is read by convgrad either way
 
 
 @pytest.mark.parametrize(

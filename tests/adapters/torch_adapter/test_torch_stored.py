@@ -49,6 +49,7 @@ def assert_runs_as(unit, expected, inputs, calls, algorithm="auto"):
     assert_same_layers(unit, separate, *inputs)
     assert_same_layers(unit.eval(), separate.eval(), *inputs)
     assert calls.names == ["resnet_unit", "resnet_unit_grad"] * 2
+    assert unit.slope == 0.01  # which those releases did not store
     assert unit.algorithm == calls[0].options["algorithm"] == algorithm
 
 
@@ -73,6 +74,15 @@ def test_a_unit_without_a_relu(calls, release):
     _, unit = load(release, "units")
     z = -100 * torch.ones(2, 3, 3, 3, dtype=torch.float64)
     assert_runs_as(unit, ResnetUnit.from_modules(*unit_layers()[:2], act=None), [*leaves((2, 2, 5, 5)), z], calls)
+
+
+@every_release
+def test_a_unit_that_was_stored_without_a_slope_can_use_one(release):
+    _, unit = load(release, "units")
+    assert "slope" not in vars(unit)
+    unit.act, z = "leaky_relu", -100 * torch.ones(2, 3, 3, 3, dtype=torch.float64)
+    expected = ResnetUnit.from_modules(*unit_layers()[:2], act="leaky_relu")
+    assert_same_layers(unit, Separate(expected), *leaves((2, 2, 5, 5)), z)
 
 
 @every_release

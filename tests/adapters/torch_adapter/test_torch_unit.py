@@ -14,10 +14,20 @@ from torch.nn.utils import parametrizations
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-from convgrad.torch import ResnetUnit, accelerate, restore
+from convgrad.torch import ResnetUnit, accelerate, report, restore
 from support.processes import python_output
-from support.tensors import LAZY_FORMS, as_channels_last, assert_same_layers, leaves, output_and_gradients, spelled_out
-from support.torch_units import Separate, pair, unit_with_shortcut
+from support.tensors import (
+    LAZY_FORMS,
+    as_channels_last,
+    assert_same_layers,
+    leaves,
+    output_and_gradients,
+    spelled_out,
+    taken,
+)
+from support.torch_units import ACTIVATIONS, Separate, pair, unit_and_inputs, unit_with_shortcut
+
+RESIDUALS = ["none", "added", "shortcut"]
 
 needs_norms_without_bias = pytest.mark.skipif(
     "bias" not in inspect.signature(nn.BatchNorm2d).parameters, reason="this PyTorch's batch norms always have a bias"
@@ -34,7 +44,7 @@ def compare_through_modes(unit, inputs):
 
 @pytest.mark.parametrize("arrange", [torch.clone, as_channels_last])
 @pytest.mark.parametrize("act", ["relu", None])
-@pytest.mark.parametrize("residual", ["none", "added", "shortcut"])
+@pytest.mark.parametrize("residual", RESIDUALS)
 @pytest.mark.parametrize("axes", [1, 2, 3])
 def test_every_form(calls, axes, residual, act, arrange):
     shortcut = pair(axes, 1, bn_options={"momentum": 0.3}) if residual == "shortcut" else None
@@ -43,6 +53,63 @@ def test_every_form(calls, axes, residual, act, arrange):
     shapes = {"none": [x], "added": [x, (2, 6, *[3] * axes)], "shortcut": [x, x]}[residual]
     compare_through_modes(unit, [arrange(tensor) for tensor in leaves(*shapes)])
     assert [call.options["mode"] for call in calls[::2]] == ["train", "train", "frozen", "infer"]
+
+
+@pytest.mark.parametrize("arrange", [torch.clone, as_channels_last])
+@pytest.mark.parametrize("residual", RESIDUALS)
+@pytest.mark.parametrize("act", ACTIVATIONS)
+def test_every_activation(calls, act, residual, arrange):
+    unit, inputs = unit_and_inputs(residual, act=act, slope=0.3)
+    compare_through_modes(unit, list(map(arrange, inputs)))
+    assert {(call.name.removesuffix("_grad"), call.options["act"]) for call in calls} == {("resnet_unit", act)}
+
+
+@pytest.mark.parametrize("act", ACTIVATIONS)
+def test_every_activation_of_a_unit_that_cannot_fuse(calls, act):
+    unit, inputs = unit_and_inputs("added", act=act, slope=0.3)
+    unit.bn.register_forward_hook(lambda *_: None)
+    compare_through_modes(unit, inputs)
+    assert "resnet_unit" not in calls.names
+
+
+def test_the_slope_is_shown_and_survives_pickling():
+    unit = pickle.loads(pickle.dumps(ResnetUnit(1, 1, 1, act="leaky_relu", slope=0.25, eps=0.5).eval()))
+    assert unit.extra_repr() == "act='leaky_relu', slope=0.25"
+    assert unit(torch.zeros(1, 1, 1, 1), torch.full((1, 1, 1, 1), -8.0)).item() == -2
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_smooth_activation_lets_the_biases_change_before_the_backward_pass(create_graph):
+    unit, inputs = unit_and_inputs("shortcut", act="silu")
+    unit.conv.bias = unit.conv_z.bias = None
+    expected, loss = torch.autograd.grad(Separate(unit)(*inputs).sum(), inputs), unit(*inputs).sum()
+    with torch.no_grad():
+        unit.bn.bias.add_(1), unit.bn_z.bias.add_(1)
+    assert_close(torch.autograd.grad(loss, inputs, create_graph=create_graph), expected)
+
+
+def test_a_smooth_activation_notices_a_change_of_the_added_residual():
+    unit, (x, z) = unit_and_inputs("added", act="gelu")
+    y = unit(x, z := z * 1)
+    z.mul_(2)
+    with pytest.raises(RuntimeError, match="inplace"):
+        y.sum().backward()
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("residual", RESIDUALS)
+@pytest.mark.parametrize("act", [None, "leaky_relu", "silu"])
+def test_the_route_of_cuda_tensors_gives_the_same_bits(monkeypatch, act, residual, training):
+    def results():
+        twin = copy.deepcopy(unit).train(training)
+        return [*output_and_gradients(twin, inputs, list(twin.parameters())), *twin.buffers()]
+
+    unit, inputs = unit_and_inputs(residual, act=act, slope=0.3)
+    through_the_table = results()
+    monkeypatch.setattr("convgrad.torch._ops.unit_kernels._suits_bridge", lambda _: False)
+    monkeypatch.setattr("convgrad.torch._ops.operator._plans", {})
+    monkeypatch.delattr("convgrad.torch._bridge.Kernel")
+    assert_close(results(), through_the_table, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -122,9 +189,9 @@ def test_only_the_gradients_that_are_asked_for_are_computed(calls):
 def test_its_state_is_freed_with_the_saved_tensors(calls, checkpointed):
     unit, x = ResnetUnit(2, 2, 1), torch.randn(2, 2, 3, 3, requires_grad=True)
     y = checkpoint(lambda x: unit(x * 2), x, use_reentrant=False) if checkpointed else unit(x * 2)
-    arrays = calls[0].operands[0], *calls[0].options["state"].values()
-    storages = [weakref.ref(lent_tensor(array).untyped_storage()) for array in arrays]
-    del arrays
+    tensors = calls[0].operands.x, *calls[0].options["state"].values()
+    storages = [weakref.ref(tensor.untyped_storage()) for tensor in tensors]
+    del tensors
     calls.clear()
     assert [storage() is None for storage in storages] == [checkpointed] * 5
     y.sum().backward(retain_graph=True)
@@ -133,12 +200,6 @@ def test_its_state_is_freed_with_the_saved_tensors(calls, checkpointed):
     assert all(storage() is None for storage in storages)
     with pytest.raises(RuntimeError, match="second time"):
         y.sum().backward()
-
-
-def lent_tensor(array):
-    while not isinstance(array, torch.Tensor):
-        array = array.tensor if hasattr(array, "tensor") else array.base
-    return array
 
 
 def scattered(tensor):
@@ -383,10 +444,21 @@ def test_direct_is_exact_on_integers_in_both_passes():
     assert_close(*results, rtol=0, atol=0, check_dtype=False)
 
 
-def test_double_backward_is_refused():
-    (x,) = leaves((2, 2, 3, 3), dtype=torch.float32)
-    with pytest.raises(NotImplementedError, match="double backward"):
-        torch.autograd.grad(ResnetUnit(2, 2, 1)(x).sum(), x, create_graph=True)
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("residual", RESIDUALS)
+@pytest.mark.parametrize("act", ACTIVATIONS)
+def test_double_backward(act, residual, training):
+    def penalty_gradients(layer):
+        sources = [*inputs, *layer.parameters()]
+        gradients = torch.autograd.grad(layer(*inputs).sin().sum(), sources, create_graph=True)
+        penalty = sum(gradient.square().sum() for gradient in gradients)
+        return gradients, torch.autograd.grad(penalty, sources, materialize_grads=True)
+
+    unit, inputs = unit_and_inputs(residual, act=act, slope=0.3)
+    expected = penalty_gradients(Separate(unit.train(training)))
+    with report() as found:
+        assert_close(penalty_gradients(unit), expected)
+    assert "resnet_unit" in taken(found)
 
 
 def test_bad_arguments_are_named_and_change_nothing():
@@ -398,7 +470,9 @@ def test_bad_arguments_are_named_and_change_nothing():
         (lambda: ResnetUnit.from_modules(conv, nn.SyncBatchNorm(6)), TypeError, "bn is of type SyncBatchNorm"),
         (lambda: ResnetUnit.from_modules(conv, nn.BatchNorm2d(5)), ValueError, "6 features"),
         (lambda: ResnetUnit.from_modules(conv, bn, shortcut=conv), TypeError, "shortcut"),
-        (lambda: ResnetUnit.from_modules(conv, bn, act="gelu"), ValueError, "act"),
+        (lambda: ResnetUnit.from_modules(conv, bn, act="tanh"), ValueError, "act is 'tanh'"),
+        (lambda: ResnetUnit.from_modules(conv, bn, slope=torch.nan), ValueError, "slope is nan"),
+        (lambda: ResnetUnit(2, 2, 1, slope="0.1"), TypeError, "slope is '0.1'"),
         (lambda: ResnetUnit.from_modules(conv, bn, algorithm="fft"), ValueError, "algorithm is 'fft'"),
         (lambda: ResnetUnit(2, 2, 1, algorithm=None), TypeError, "algorithm is None"),
         (lambda: ResnetUnit.from_modules(conv, bn, shortcut=pair(2, 1))(x), ValueError, "z is None"),

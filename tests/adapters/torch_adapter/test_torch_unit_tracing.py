@@ -20,7 +20,7 @@ from support.tensors import (
     needs_torchscript,
     output_and_gradients,
 )
-from support.torch_units import Separate, pair, unit_with_shortcut
+from support.torch_units import Separate, pair, unit_and_inputs, unit_with_shortcut
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -94,6 +94,28 @@ def test_it_is_traced_fused_and_updates_its_statistics_once(calls, trace, dynami
         assert_close(statistics(owner, training), statistics(separate, training))
         assert calls.names == ["resnet_unit", "resnet_unit_grad"]
         assert calls[0].options["algorithm"] == "direct"
+
+
+@pytest.mark.parametrize("tracer", ["dynamic shapes", "fx", "saved export"])
+@pytest.mark.parametrize("act", ["leaky_relu", "gelu"])
+def test_another_activation_is_traced(calls, act, tracer):
+    unit, inputs = unit_and_inputs("added", act=act, slope=0.3)
+    expected = output_and_gradients(Separate(unit), inputs)
+    traced = TRACERS[tracer][0](unit, tuple(inputs))
+    assert_close(output_and_gradients(traced, inputs), expected)
+    assert calls.names[-2:] == ["resnet_unit", "resnet_unit_grad"]
+
+
+def test_compiled_autograd_follows_the_backward_pass_of_eager_layers(calls):
+    unit, (x,) = unit_and_inputs("none")
+    model = nn.Sequential(unit, accelerate(nn.Conv2d(6, 2, 1).double()))
+    expected = torch.autograd.grad(model(x).square().sum(), x)
+    loss = model(x).square().sum()
+    torch.compiler.reset()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager", fullgraph=True)):
+        loss.backward()
+    assert_close((x.grad,), expected)
+    assert calls.names[-2:] == ["conv_grad", "resnet_unit_grad"]
 
 
 @pytest.mark.parametrize("training", [True, False])

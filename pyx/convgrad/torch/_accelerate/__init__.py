@@ -30,19 +30,21 @@ def accelerate(model: Model, *, algorithm: str = "auto") -> Model:
     `algorithm` is as for `convgrad.conv`, in both passes. Copies and pickles keep it, and another call replaces it.
     """
     expect_algorithm(algorithm)
-    left = []
+    skipped = []
     for name, layer in _layers_of(model):
-        stock = _stock_class(type(layer))
-        if stock is None:
+        pytorch_class = _pytorch_class(type(layer))
+        if pytorch_class is None:
             continue
         if not isinstance(layer, Accelerated):
-            if has_own_forward(layer, stock):
-                left.append(f"{name or 'the model'} ({type(layer).__name__})")
+            if has_own_forward(layer, pytorch_class):
+                skipped.append(f"{name or 'the model'} ({type(layer).__name__})")
                 continue
             _set_class(layer, _accelerated_class(_class_of(layer)))
         layer._convgrad_algorithm = algorithm
-    if left:
-        _LOG.warning("accelerate left these layers to PyTorch, as each has a forward of its own: %s", ", ".join(left))
+    if skipped:
+        _LOG.warning(
+            "accelerate left these layers to PyTorch, as each has a forward of its own: %s", ", ".join(skipped)
+        )
     return model
 
 
@@ -59,11 +61,11 @@ def restore(model: Model) -> Model:
     return model
 
 
-def has_own_forward(layer: nn.Module, stock: type) -> bool:
+def has_own_forward(layer: nn.Module, pytorch_class: type) -> bool:
     """Whether the layer computes something other than its PyTorch class does."""
     own = type(layer)._original if isinstance(layer, Accelerated) else type(layer)  # type: ignore[attr-defined]
     return has_instance_patch(layer) or any(
-        getattr(own, method, None) is not getattr(stock, method, None) for method in METHODS
+        getattr(own, method, None) is not getattr(pytorch_class, method, None) for method in METHODS
     )
 
 
@@ -73,7 +75,7 @@ def _layers_of(model: nn.Module) -> list[tuple[str, nn.Module]]:
     return list(model.named_modules())
 
 
-def _stock_class(layer_class: type) -> type | None:
+def _pytorch_class(layer_class: type) -> type | None:
     return next((base for base in layer_class.__mro__ if base in _FORWARDS), None)
 
 
@@ -83,7 +85,7 @@ def _accelerated_class(original: type) -> type:
     members = {"_original": original, "__module__": "convgrad.torch", "__reduce_ex__": _reduce}
     if successor := getattr(original, "cls_to_become", None):  # a lazy layer changes class on its first call
         members["cls_to_become"] = _accelerated_class(successor) if successor in _FORWARDS else successor
-    return type(original)(original.__name__, (_FORWARDS[_stock_class(original) or original], original), members)
+    return type(original)(original.__name__, (_FORWARDS[_pytorch_class(original) or original], original), members)
 
 
 def _class_of(layer: nn.Module) -> type:

@@ -12,61 +12,50 @@ from torch import Tensor
 from torch.nn import functional
 
 import convgrad
-from convgrad.torch._accelerate.patches import is_stock
-from convgrad.torch._autograd import has_tangent
-from convgrad.torch._ops.conv import Ints, Options, conv_operator, flat_padding, is_lopsided, transpose_operator
-from convgrad.torch._ops.operator import is_plain, is_stand_in, is_traced
-from convgrad.torch._ops.prelu import prelu_operator
-from convgrad.torch._planning.convolution import per_axis
-from convgrad.torch._report import is_reporting, recorded_with_gradient
-from convgrad.torch._tensors import FLOAT_TYPES, in_common_type, is_channels_last, operand_types
+from convgrad.torch._accelerate.patches import is_unpatched
+from convgrad.torch._interception import find_operator_obstacle
+from convgrad.torch._ops.conv import (
+    ConvInputs,
+    ConvOptions,
+    TransposeInputs,
+    TransposeOptions,
+    conv,
+    conv_transpose,
+    flat_padding,
+    has_uneven_padding,
+    on_both_sides,
+    per_axis,
+)
+from convgrad.torch._ops.prelu import PreluInputs, PreluOptions, prelu
+from convgrad.torch._private import CONV_FORWARD, PLAIN_TYPES, is_exporting, output_padding_of, pad_widths_of
+from convgrad.torch._report import open_reports, recorded_with_gradient
+from convgrad.torch._tensors import Ints, in_common_type, is_channels_last, operand_types
 
 _PATCHED = "a method of its layer has been patched"
 _REFUSED = "convgrad refuses its shapes or options"
 
 
-def _is_exporting() -> bool:
-    """The compiler of PyTorch 2.9 answers the public question with True, so there the flag behind it decides."""
-    return bool(torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True))
-
-
-def find_layer_obstacle(*operands: Tensor | None) -> str | None:
+def _find_layer_obstacle(*operands: Tensor | None) -> str | None:
     """Why an accelerated layer does not take these, if so. It leaves the GPU and exported graphs to PyTorch."""
     given = [tensor for tensor in operands if tensor is not None]
-    if _is_exporting():
+    if is_exporting():
         return "it is being exported"
     for tensor in given:
-        if not is_plain(tensor):
+        if type(tensor) not in PLAIN_TYPES:
             return f"an operand is of the subclass {type(tensor).__name__}"
         if not tensor.is_cpu:
             return "an operand is not on the CPU"
     return find_operator_obstacle(*given) or ("its types differ" if len(set(operand_types(*given))) > 1 else None)
 
 
-def find_operator_obstacle(*tensors: Tensor | None) -> str | None:
-    """None for dense, filled float tensors, outside the tracers that know PyTorch alone."""
-    if is_traced() or (_is_exporting() and torch.onnx.is_in_onnx_export()):
-        return "it is being transformed or traced"
-    for tensor in tensors:
-        if tensor is None:
-            continue
-        if not (is_plain(tensor) or is_stand_in(tensor)):
-            return f"an operand is of the subclass {type(tensor).__name__}"
-        if tensor.layout != torch.strided or tensor.is_nested or not (tensor.is_cpu or tensor.is_cuda):
-            return "an operand is not a dense tensor on the CPU or a GPU"
-        if tensor.dtype not in FLOAT_TYPES or tensor.numel() == 0:
-            return "an operand is empty, or not of the four float types"
-    return "it is under forward-mode AD" if has_tangent(*tensors) else None
-
-
-def hand_back(operator: str, reason: str, run: Callable[..., Tensor], *arguments: Any) -> Tensor:
+def fall_back(operator: str, reason: str, run: Callable[..., Tensor], *arguments: Any) -> Tensor:
     """``run(*arguments)``, listed in an open report. A tracer would record the listing too."""
-    if torch.compiler.is_compiling() or not is_reporting() or not any(isinstance(each, Tensor) for each in arguments):
+    if torch.compiler.is_compiling() or not open_reports or not any(isinstance(each, Tensor) for each in arguments):
         return run(*arguments)
     return recorded_with_gradient(operator, reason, run, arguments)
 
 
-def options_of(layer: Any, x: Tensor, weight: Tensor, algorithm: str) -> Options:
+def options_of(layer: Any, x: Tensor, weight: Tensor, algorithm: str) -> ConvOptions:
     """For the `x` that `pad_by_mode` returns. PyTorch gives channels last if either operand is, but not for signals."""
     axes = weight.ndim - 2
     stride, dilation = per_axis(layer.stride, axes), per_axis(layer.dilation, axes)
@@ -74,19 +63,26 @@ def options_of(layer: Any, x: Tensor, weight: Tensor, algorithm: str) -> Options
     if isinstance(padding, str):
         padding = flat_padding(convgrad.Window(weight.shape[2:], padding=padding, dilation=dilation), x.shape[2:])
     else:
-        padding = [cells for cells in per_axis(padding, axes) for _side in (0, 1)]
+        padding = on_both_sides(per_axis(padding, axes))
     channels_last = axes > 1 and (is_channels_last(x) or is_channels_last(weight))
-    return Options(stride, padding, dilation, layer.groups, algorithm, channels_last)
+    return ConvOptions(
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        groups=layer.groups,
+        algorithm=algorithm,
+        channels_last=channels_last,
+    )
 
 
 def pad_by_mode(layer: Any, x: Tensor) -> Tensor:
     if layer.padding_mode == "zeros":
         return x
-    return functional.pad(x, layer._reversed_padding_repeated_twice, mode=layer.padding_mode)
+    return functional.pad(x, pad_widths_of(layer), mode=layer.padding_mode)
 
 
-def own_if_padded(x: Tensor, options: Options) -> Tensor:
-    return x.clone() if is_lopsided(options) and torch.is_grad_enabled() else x
+def copy_if_padded(x: Tensor, options: ConvOptions) -> Tensor:
+    return x.clone() if has_uneven_padding(options) and torch.is_grad_enabled() else x
 
 
 def convolve(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None, algorithm: str) -> Tensor:
@@ -94,7 +90,7 @@ def convolve(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None, algorit
         return convolve(layer, x.unsqueeze(0), weight, bias, algorithm).squeeze(0)
     x, weight = in_common_type(pad_by_mode(layer, x), weight)
     options = options_of(layer, x, weight, algorithm)
-    return conv_operator(own_if_padded(x, options), weight, bias, *options)
+    return conv(ConvInputs(x=copy_if_padded(x, options), w=weight, bias=bias), options).y
 
 
 def _convolve_transposed(
@@ -113,7 +109,7 @@ def _convolve_transposed(
         missing = [0, cells // step, *missing]
     # An output padding that reaches the stride makes room for more cells of y than there are. Those are zeros.
     y, weight = in_common_type(functional.pad(y, missing) if max(missing) > 0 else y, weight)
-    return transpose_operator(y, weight, bias, size, *options)
+    return conv_transpose(TransposeInputs(y=y, w=weight, bias=bias), TransposeOptions(size, options)).x
 
 
 class Accelerated:
@@ -137,21 +133,26 @@ def method_beneath(layer: Any, name: str) -> Any:
 
 
 def _find_conv_obstacle(x: Tensor, weight: Tensor, bias: Tensor | None) -> str | None:
-    return find_layer_obstacle(x, weight, bias) or (None if weight.ndim - x.ndim in (0, 1) else "its ranks differ")
+    return _find_layer_obstacle(x, weight, bias) or (None if weight.ndim - x.ndim in (0, 1) else "its ranks differ")
 
 
 class AcceleratedConv(Accelerated):
     def _conv_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        algorithm, beneath = algorithm_of(self), method_beneath(self, "_conv_forward")
+        algorithm, beneath = algorithm_of(self), method_beneath(self, CONV_FORWARD)
         if not algorithm:
             return beneath(self, input, weight, bias)
-        reason = _find_conv_obstacle(input, weight, bias) if is_stock(beneath) else _PATCHED
+        reason = _find_conv_obstacle(input, weight, bias) if is_unpatched(beneath) else _PATCHED
         if reason is None:
             try:
                 return convolve(self, input, weight, bias, algorithm)
             except ValueError:
                 reason = _REFUSED
-        return hand_back("conv", reason, beneath, self, input, weight, bias)
+        return fall_back("conv", reason, beneath, self, input, weight, bias)
+
+
+def has_accelerated_forward(layer_class: type) -> bool:
+    """Whether an accelerated convolution's class still has the method above, and no patch of it."""
+    return getattr(layer_class, CONV_FORWARD) is getattr(AcceleratedConv, CONV_FORWARD)
 
 
 class AcceleratedConvTranspose(Accelerated):
@@ -160,20 +161,20 @@ class AcceleratedConvTranspose(Accelerated):
         arguments = (self, input) if output_size is None else (self, input, output_size)
         if not (algorithm and self.padding_mode == "zeros"):
             return beneath(*arguments)
-        if not is_stock(beneath):
-            return hand_back("conv_transpose", _PATCHED, beneath, *arguments)
+        if not is_unpatched(beneath):
+            return fall_back("conv_transpose", _PATCHED, beneath, *arguments)
         weight, bias, axes = self.weight, self.bias, len(self.kernel_size)
         stride, padding, dilation = self.stride, self.padding, self.dilation
-        extra = self._output_padding(input, output_size, stride, padding, self.kernel_size, axes, dilation)
+        extra = output_padding_of(self, input, output_size)
         reason = _find_conv_obstacle(input, weight, bias)
         if reason is None:
             try:
                 return _convolve_transposed(self, input, weight, bias, per_axis(extra, axes), algorithm)
             except ValueError:
                 reason = _REFUSED
-        stock = (functional.conv_transpose1d, functional.conv_transpose2d, functional.conv_transpose3d)[axes - 1]
-        return hand_back(
-            "conv_transpose", reason, stock, input, weight, bias, stride, padding, extra, self.groups, dilation
+        fallback = (functional.conv_transpose1d, functional.conv_transpose2d, functional.conv_transpose3d)[axes - 1]
+        return fall_back(
+            "conv_transpose", reason, fallback, input, weight, bias, stride, padding, extra, self.groups, dilation
         )
 
 
@@ -182,13 +183,14 @@ class AcceleratedPReLU(Accelerated):
         beneath = method_beneath(self, "forward")
         if not algorithm_of(self):
             return beneath(self, input)
-        if not is_stock(beneath):
-            return hand_back("prelu", _PATCHED, beneath, self, input)
+        if not is_unpatched(beneath):
+            return fall_back("prelu", _PATCHED, beneath, self, input)
         weight = self.weight
-        reason = find_layer_obstacle(input, weight) or (_REFUSED if weight.ndim > 1 else None)
+        reason = _find_layer_obstacle(input, weight) or (_REFUSED if weight.ndim > 1 else None)
         if reason is None:
             try:
-                return prelu_operator(*in_common_type(input), weight, None, "channels_first")
+                (x,) = in_common_type(input)
+                return prelu(PreluInputs(x=x, alpha=weight), PreluOptions()).y
             except ValueError:
                 reason = _REFUSED
-        return hand_back("prelu", reason, functional.prelu, input, weight)
+        return fall_back("prelu", reason, functional.prelu, input, weight)

@@ -14,15 +14,15 @@ from torch.fx import Graph, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 
+from convgrad._activations import ACTIVATIONS
 from convgrad.torch._backend.steps import (
-    ACTIVATIONS,
+    ACTIVATION_STEPS,
     CONVOLUTIONS,
-    CURVES,
     NORMS,
     arguments_of,
     aten,
     example_of,
-    find_oddity,
+    find_odd_value,
     is_ordinary,
     kind_of,
     memory_of,
@@ -41,6 +41,23 @@ _READERS = (
 _OPERANDS = ("input", "other", "weight", "bias", "running_mean", "running_var")  # the other arguments are options
 
 
+class Operands(NamedTuple):
+    """The tensors that a chain reads, or their nodes in the graph. None for those that it has not."""
+
+    x: Any
+    w: Any = None
+    conv_bias: Any = None
+    scale: Any = None
+    bias: Any = None
+    z: Any = None  # what is added
+    running_mean: Any = None
+    running_var: Any = None
+
+    @property
+    def norm_vectors(self) -> tuple[Any, ...]:
+        return self.scale, self.bias, self.running_mean, self.running_var
+
+
 class Chain(NamedTuple):
     """Each step that is not None feeds the next, and nothing else."""
 
@@ -55,7 +72,7 @@ class Chain(NamedTuple):
         return [node for node in self if node is not None]
 
     def halves(self) -> tuple["Chain", "Chain"]:
-        return Chain(self.pad, self.conv), Chain(None, None, self.norm, self.add, self.act)
+        return Chain(pad=self.pad, conv=self.conv), Chain(norm=self.norm, add=self.add, act=self.act)
 
     @property
     def adds_to_z(self) -> bool:
@@ -70,20 +87,29 @@ class Chain(NamedTuple):
         return bool(may_pad) and _may_change(arguments_of(first)["input"], first)
 
     @property
-    def oddity(self) -> str | None:
+    def obstacle(self) -> str | None:
         """Why no call of it can be taken, if the compiler has seen that already."""
         return _find_odd_operand(self.nodes[0])
 
-    def inputs(self) -> list[Node | None]:
-        """x, w, the convolution's bias, scale, bias, z, the running mean and variance; then any options that vary."""
+    def operands(self) -> Operands:
         conv, norm, add = ({} if node is None else arguments_of(node) for node in (self.conv, self.norm, self.add))
-        tensors = [arguments_of(self.nodes[0])["input"], conv.get("weight"), conv.get("bias")]
-        tensors += [norm.get("weight"), norm.get("bias"), add.get("input" if self.adds_to_z else "other")]
-        tensors += [norm.get("running_mean"), norm.get("running_var")]
-        options: dict[Node, None] = {}
+        return Operands(
+            x=arguments_of(self.nodes[0])["input"],
+            w=conv.get("weight"),
+            conv_bias=conv.get("bias"),
+            scale=norm.get("weight"),
+            bias=norm.get("bias"),
+            z=add.get("input" if self.adds_to_z else "other"),
+            running_mean=norm.get("running_mean"),
+            running_var=norm.get("running_var"),
+        )
+
+    def options(self) -> list[Node]:
+        """Those that are not constants of the graph."""
+        found: dict[Node, None] = {}
         for node in self.nodes:
-            map_arg([value for name, value in arguments_of(node).items() if name not in _OPERANDS], options.setdefault)
-        return [*tensors, *options]
+            map_arg([value for name, value in arguments_of(node).items() if name not in _OPERANDS], found.setdefault)
+        return list(found)
 
 
 def find_chains(graph: Graph) -> list[Chain]:
@@ -93,7 +119,7 @@ def find_chains(graph: Graph) -> list[Chain]:
         if node in taken or kind not in (*CONVOLUTIONS, *NORMS):
             continue
         chain = Chain(norm=node) if kind in NORMS else Chain(conv=node)
-        if chain.oddity:  # it stands alone, for the report's sake
+        if chain.obstacle:  # it stands alone, for the report's sake
             chains.append(chain)
             continue
         if kind == "conv" and _can_fold_padding(pad := arguments_of(node)["input"], node):
@@ -109,7 +135,7 @@ def find_chains(graph: Graph) -> list[Chain]:
 
 def _find_odd_operand(node: Node) -> str | None:
     return next(
-        filter(None, (find_oddity(each) for each in (*node.all_input_nodes, node) if not _is_number(each))), None
+        filter(None, (find_odd_value(each) for each in (*node.all_input_nodes, node) if not _is_number(each))), None
     )
 
 
@@ -129,13 +155,13 @@ def _can_extend(chain: Chain, step: str, user: Any) -> bool:
         fits = last is chain.norm and kind in ("add", "add_") and _are_alike(arguments["input"], arguments["other"])
     else:
         fits = chain.norm is not None and _is_known_activation(kind, arguments)
-        # The gradient of a curve would read z again, which eager PyTorch leaves free to be overwritten.
-        fits = fits and not (chain.add and kind in CURVES)
-    fits = fits and (uses == ["input"] or (uses == ["other"] and (kind == "add" or _is_spare(arguments["input"]))))
+        # The gradient of a smooth one would read z again, which eager PyTorch leaves free to be overwritten.
+        fits = fits and not (chain.add and kind in ACTIVATIONS and ACTIVATIONS[kind].needs_input)
+    fits = fits and (uses == ["input"] or (uses == ["other"] and (kind == "add" or _is_unshared(arguments["input"]))))
     return fits and example_of(user).dtype == example_of(last).dtype and _can_move([*chain.nodes, user])
 
 
-def _is_spare(node: Node) -> bool:
+def _is_unshared(node: Node) -> bool:
     """Whether it is a new tensor that one node alone sees, so that a sum need not be written into it."""
     return len(node.users) == 1 and kind_of(node) in (*CONVOLUTIONS, *NORMS)
 
@@ -144,7 +170,7 @@ def _is_known_activation(kind: str, arguments: dict[str, Any]) -> bool:
     """Bounds that are not constants are checked on each call."""
     if kind == "hardtanh":
         return isinstance(arguments["max_val"], Node) or (arguments["min_val"], arguments["max_val"]) == (0, 6)
-    return kind in ACTIVATIONS and arguments.get("approximate", "none") == "none"
+    return kind in ACTIVATION_STEPS and arguments.get("approximate", "none") == "none"
 
 
 def _are_alike(*terms: object) -> bool:
@@ -194,8 +220,8 @@ def _is_harmless(node: Node, passed: list[Node]) -> bool:
     target = arguments_of(node)["input"]
     if kind == "add_":  # a batch norm counts its batches
         return is_ordinary(target) and example_of(target).dtype == torch.int64
-    if kind in ACTIVATIONS:  # it may work in place
-        return target in passed and _is_spare(target)
+    if kind in ACTIVATION_STEPS:  # it may work in place
+        return target in passed and _is_unshared(target)
     return True
 
 

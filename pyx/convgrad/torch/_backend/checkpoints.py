@@ -5,13 +5,13 @@ from collections.abc import Collection
 from contextvars import ContextVar
 from typing import Any
 
-import torch
 from torch import Tensor, nn
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import GraphModule, Node
 from torch.utils.checkpoint import checkpoint, noop_context_fn
 
 from convgrad.torch._backend.steps import memory_of, written_by
-from convgrad.torch._ops.operator import find_interception
+from convgrad.torch._interception import find_interception
+from convgrad.torch._private import checkpoint_context_of, checkpoint_nodes
 
 # While a checkpoint's body runs again: what intercepted its first run, or "" for nothing. Both have to save the same
 # tensors, and so to fuse alike, whatever modes the backward pass runs under.
@@ -20,8 +20,7 @@ first_interception: ContextVar[str | None] = ContextVar("first_interception", de
 
 def replace_checkpoints(module: GraphModule) -> None:
     """Before any body is fused."""
-    graph: Graph = module.graph
-    for node in graph.find_nodes(op="call_function", target=torch.ops.higher_order.tag_activation_checkpoint):
+    for node in checkpoint_nodes(module):
         body = module.get_submodule(node.args[0].target)
         written = {memory for step in body.graph.nodes for memory in written_by(step)}
         inputs: list[Node] = body.graph.find_nodes(op="placeholder")
@@ -31,7 +30,7 @@ def replace_checkpoints(module: GraphModule) -> None:
 
 def _checkpoint(written: Collection[int], body: GraphModule, *arguments: Any, **options: Any) -> Any:
     """The stand-in expects to be traced. Run eagerly, it would draw new random numbers going backward."""
-    options |= {"use_reentrant": False, "context_fn": body.meta.get("_checkpoint_context_fn", noop_context_fn)}
+    options |= {"use_reentrant": False, "context_fn": checkpoint_context_of(body) or noop_context_fn}
     interception: list[str] = []
 
     def run(*_watched: Tensor) -> Any:

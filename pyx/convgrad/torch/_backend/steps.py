@@ -5,23 +5,30 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Graph, Node
 from torch.nn import functional
+
+from convgrad.torch._ops.activations import TORCH_ACTIVATIONS
+from convgrad.torch._private import (
+    batch_norm_without_running_statistics,
+    builtin_pad,
+    frozen_batch_norm,
+    is_fake,
+    is_lazy_zero,
+)
 
 aten = torch.ops.aten  # which an exported program calls
 
 _WINDOW = {"weight": None, "bias": None, "stride": 1, "padding": 0}
 _AFFINE = {"weight": None, "bias": None}
 _RUNNING = {"running_mean": None, "running_var": None}
-_DECAY = {"momentum": 0.1, "eps": 1e-5}
+_MOMENTUM_AND_EPS = {"momentum": 0.1, "eps": 1e-5}
 _CUDNN = {"cudnn_enabled": True}
-_IN_PLACE = {"inplace": False}
 _CONVOLUTIONS = (aten.conv1d, aten.conv2d, aten.conv3d)
 
 # A kind of step, functions and methods that do it, and their parameters after the input, with the defaults.
 _STEPS: list[tuple[str, tuple[Any, ...], dict[str, Any]]] = [
-    ("pad", (functional.pad, torch._C._nn.pad, aten.pad.default), {"pad": (), "mode": "constant", "value": None}),
+    ("pad", (functional.pad, builtin_pad, aten.pad.default), {"pad": (), "mode": "constant", "value": None}),
     ("pad", (aten.constant_pad_nd.default,), {"pad": (), "value": 0, "mode": "constant"}),
     (
         "conv",
@@ -46,52 +53,38 @@ _STEPS: list[tuple[str, tuple[Any, ...], dict[str, Any]]] = [
         (torch.convolution, aten.convolution.default),
         _WINDOW | {"dilation": 1, "transposed": False, "output_padding": 0, "groups": 1},
     ),
-    ("batch_norm", (functional.batch_norm,), _RUNNING | _AFFINE | {"training": False} | _DECAY),
+    ("batch_norm", (functional.batch_norm,), _RUNNING | _AFFINE | {"training": False} | _MOMENTUM_AND_EPS),
     (
         "batch_norm",
         (torch.batch_norm, aten.batch_norm.default),
-        _AFFINE | _RUNNING | {"training": False} | _DECAY | _CUDNN,
+        _AFFINE | _RUNNING | {"training": False} | _MOMENTUM_AND_EPS | _CUDNN,
     ),
     (
         "group_norm",
         (functional.group_norm, torch.group_norm, aten.group_norm.default),
         {"num_groups": 1} | _AFFINE | {"eps": 1e-5} | _CUDNN,
     ),
-    ("instance_norm", (functional.instance_norm,), _RUNNING | _AFFINE | {"use_input_stats": True} | _DECAY),
+    ("instance_norm", (functional.instance_norm,), _RUNNING | _AFFINE | {"use_input_stats": True} | _MOMENTUM_AND_EPS),
     (
         "instance_norm",
         (torch.instance_norm, aten.instance_norm.default),
-        _AFFINE | _RUNNING | {"use_input_stats": True} | _DECAY | _CUDNN,
+        _AFFINE | _RUNNING | {"use_input_stats": True} | _MOMENTUM_AND_EPS | _CUDNN,
     ),
     ("add", (operator.add, torch.add, "add", aten.add.Tensor), {"other": None}),
     ("add_", (operator.iadd, "add_", aten.add_.Tensor), {"other": None}),
     (
-        "relu",
-        (functional.relu, torch.relu, torch.relu_, "relu", "relu_", aten.relu.default, aten.relu_.default),
-        _IN_PLACE,
-    ),
-    ("relu6", (functional.relu6, aten.relu6.default, aten.relu6_.default), _IN_PLACE),
-    (
-        "hardtanh",
+        "hardtanh",  # which nn.ReLU6 calls
         (functional.hardtanh, aten.hardtanh.default, aten.hardtanh_.default),
-        {"min_val": -1.0, "max_val": 1.0} | _IN_PLACE,
+        {"min_val": -1.0, "max_val": 1.0, "inplace": False},
     ),
-    (
-        "leaky_relu",
-        (functional.leaky_relu, aten.leaky_relu.default, aten.leaky_relu_.default),
-        {"negative_slope": 0.01} | _IN_PLACE,
-    ),
-    ("silu", (functional.silu, aten.silu.default, aten.silu_.default), _IN_PLACE),
-    ("hardswish", (functional.hardswish, aten.hardswish.default, aten.hardswish_.default), _IN_PLACE),
-    ("gelu", (functional.gelu, aten.gelu.default), {"approximate": "none"}),
+    *[(name, (each.function, *each.aliases), each.parameters) for name, each in TORCH_ACTIVATIONS.items()],
 ]
 _FORMS = {target: (kind, parameters) for kind, targets, parameters in _STEPS for target in targets}
 _IN_PLACE_OPERATORS = (operator.iadd, operator.isub, operator.imul, operator.itruediv, operator.setitem)
 
 CONVOLUTIONS = ("conv", "conv_transpose")
 NORMS = ("batch_norm", "group_norm", "instance_norm")
-CURVES = ("silu", "hardswish", "gelu")
-ACTIVATIONS = ("relu", "relu6", "hardtanh", "leaky_relu", *CURVES)
+ACTIVATION_STEPS = (*TORCH_ACTIVATIONS, "hardtanh")
 
 
 def kind_of_call(target: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> str | None:
@@ -113,9 +106,9 @@ def arguments_of(node: Node) -> dict[str, Any]:
 def recompose_norms(graph: Graph) -> None:
     """A decomposed program has norms that also return their statistics. Where those go unused, these are put back."""
     for node in list(graph.nodes):
-        if node.target is aten._native_batch_norm_legit_no_training.default:
+        if node.target is frozen_batch_norm:
             target, arguments = aten.batch_norm.default, (*node.args[:5], False, *node.args[5:], False)
-        elif node.target is aten._native_batch_norm_legit.no_stats:
+        elif node.target is batch_norm_without_running_statistics:
             target, arguments = aten.batch_norm.default, (*node.args[:3], None, None, *node.args[3:], False)
         elif node.target is aten.native_group_norm.default:
             target, arguments = aten.group_norm.default, (node.args[0], node.args[6], *node.args[1:3], node.args[7])
@@ -135,20 +128,20 @@ def example_of(value: object) -> Any:
     return value.meta.get("example_value") if isinstance(value, Node) else value
 
 
-def find_oddity(value: object) -> str | None:
+def find_odd_value(value: object) -> str | None:
     """Why it will not be a dense CPU tensor with its values at its address, if it will not."""
     example = example_of(value)
-    if type(example) is not FakeTensor:
+    if not is_fake(example):
         return f"an operand is of type {type(example).__name__}"
     if example.device.type != "cpu":
         return f"an operand is on {example.device}"
-    if example.layout != torch.strided or example.is_nested or example.is_neg() or example._is_zerotensor():
+    if example.layout != torch.strided or example.is_nested or example.is_neg() or is_lazy_zero(example):
         return "an operand is not a dense tensor"
     return None
 
 
 def is_ordinary(value: object) -> bool:
-    return find_oddity(value) is None
+    return find_odd_value(value) is None
 
 
 def memory_of(value: object) -> object:

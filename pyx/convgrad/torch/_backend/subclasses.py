@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from convgrad.torch._backend.fusions import lone_step
+from convgrad.torch._backend.fusions import single_step
 from convgrad.torch._backend.steps import CONVOLUTIONS, NORMS, kind_of_call
 from convgrad.torch._private import never_compile_alone, overrides_functions, overrides_operators
 
@@ -29,7 +29,7 @@ class _Beneath(TorchFunctionMode):  # type: ignore[misc]
         keywords = keywords or {}
         if function is not self._function or _overriding((*arguments, *keywords.values())):
             return function(*arguments, **keywords)
-        return lone_step(function, len(arguments), tuple(keywords), self._algorithm)(*arguments, *keywords.values())
+        return single_step(function, len(arguments), tuple(keywords), self._algorithm)(*arguments, *keywords.values())
 
 
 def _overriding(values: Iterable[Any]) -> list[Tensor]:

@@ -9,11 +9,10 @@ from typing import Any
 
 import torch
 
-from convgrad._adapter.switch import Switch
-from convgrad.torch._bridge import unwatched
+from convgrad._adapter.switch import ALGORITHMS, Switch
+from convgrad.torch._bridge import hidden_from_compiler
 from convgrad.torch._enable import columns, conv, norms
-from convgrad.torch._planning.cache import Plans, Run
-from convgrad.torch._private import is_watched
+from convgrad.torch._planning.cache import PlanCache, Run
 
 _library: Any = None  # dropping it gives PyTorch its kernels back
 # Handles keep the last kernels alive for a thread of C++ that has entered one, and has yet to take the GIL.
@@ -21,6 +20,7 @@ _last_kernels: list[object] = []
 
 
 def _planners(algorithm: str) -> dict[str, Callable[..., Run]]:
+    """By the name of the operator in ``aten`` whose arguments they take."""
     return {
         "_convolution": partial(conv.plan_convolution, algorithm),
         "convolution_backward": partial(conv.plan_convolution_backward, algorithm),
@@ -34,8 +34,8 @@ def _planners(algorithm: str) -> dict[str, Callable[..., Run]]:
 
 
 _PLANS = {
-    algorithm: {name: Plans(name.lstrip("_"), planner) for name, planner in _planners(algorithm).items()}
-    for algorithm in ("auto", "direct")
+    algorithm: {name: PlanCache(name.lstrip("_"), planner) for name, planner in _planners(algorithm).items()}
+    for algorithm in ALGORITHMS
 }
 
 
@@ -62,7 +62,7 @@ def is_enabled() -> bool:
 
 
 def _apply(algorithm: str | None) -> None:
-    """PyTorch's tables are not safe to change under a running thread. So among threads the kernels stay, and pass."""
+    """PyTorch's tables are not safe to change under a running thread. So among threads ours stay, and fall back."""
     global _library
     if algorithm and _library is None:
         _library = _register()
@@ -79,16 +79,16 @@ def _register() -> Any:
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for name in _PLANS["auto"]:
             kernel = _kernel(name, torch.library.get_kernel(f"aten::{name}", "CPU").call_boxed)
-            library.impl(name, unwatched(kernel, is_watched), "CPU", with_keyset=True)
+            library.impl(name, hidden_from_compiler(kernel), "CPU", with_keyset=True)
             kernels.append(torch.library.get_kernel(f"aten::{name}", "CPU"))
     _last_kernels[:] = kernels
     return library
 
 
-def _kernel(name: str, stock: Run) -> Run:
+def _kernel(name: str, fallback: Run) -> Run:
     def run(keyset: object, *arguments: Any) -> Any:
         if (algorithm := _switch.algorithm) is None:
-            return stock(keyset, *arguments)
-        return _PLANS[algorithm][name].run(partial(stock, keyset), arguments)
+            return fallback(keyset, *arguments)
+        return _PLANS[algorithm][name].run(partial(fallback, keyset), arguments)
 
     return run

@@ -1,52 +1,83 @@
-"""Plans for ``aten::_convolution``, which every convolution reaches, and for ``aten::convolution_backward``."""
+"""Planners for ``aten::_convolution``, which every convolution reaches, and for ``aten::convolution_backward``."""
 
 from typing import Any
 
 from torch import Tensor
 
-from convgrad.torch._autograd import Gradients
-from convgrad.torch._ops.conv import call_for
-from convgrad.torch._planning.cache import Left, Run, expect_floats, maker
-from convgrad.torch._planning.convolution import read_layer
-from convgrad.torch._planning.thresholds import expect_conv_gain
+from convgrad._adapter.fallback import Unsupported
+from convgrad.torch._enable.kernels import as_aten_kernel, wanted_by
+from convgrad.torch._ops.conv import (
+    ConvGradients,
+    ConvGradInputs,
+    ConvGradOptions,
+    ConvInputs,
+    ConvOptions,
+    TransposeInputs,
+    TransposeOptions,
+    conv,
+    conv_grad,
+    conv_transpose,
+)
+from convgrad.torch._ops.operator import Plan
+from convgrad.torch._ops.schema import Names
+from convgrad.torch._planning.cache import Run
+from convgrad.torch._planning.checks import expect_floats
+from convgrad.torch._planning.convolution import AtenOptions, read_convolution
+from convgrad.torch._planning.thresholds import expect_faster_conv
+from convgrad.torch._tensors import new_image, new_tensor
 
-_GEOMETRY = 6  # stride, padding, dilation, transposed, output padding, groups
+_OPTION_COUNT = len(AtenOptions._fields)
 
 
-def plan_convolution(algorithm: str, x: Tensor, w: Tensor, bias: Tensor | None, *rest: Any) -> Run:
-    layer, transposed = read_layer(x, w, bias, *rest[:_GEOMETRY], algorithm), rest[3]  # type: ignore[call-arg]
-    expect_conv_gain(layer)
-    call = call_for("conv_transpose" if transposed else "conv", layer.options)
-    new_result = maker(layer.x if transposed else layer.y, layer.dtype, layer.options.channels_last)
+def plan_convolution(algorithm: str, image: Tensor, w: Tensor, bias: Tensor | None, *rest: Any) -> Run:
+    given = AtenOptions(*rest[:_OPTION_COUNT])  # after them come switches for cuDNN
+    convolution = read_convolution(image, w, bias, given, algorithm)
+    expect_faster_conv(convolution)
+    if given.transposed:
+        options = TransposeOptions(size=convolution.x_shape[2:], conv=convolution.options)
+        transposed = Plan(conv_transpose, TransposeInputs(y=image, w=w, bias=bias), options)
+        return as_aten_kernel(transposed, takes=["y", "w", "bias"], returns=["x"])
+    plain = Plan(conv, ConvInputs(x=image, w=w, bias=bias), convolution.options)
+    return as_aten_kernel(plain, takes=["x", "w", "bias"], returns=["y"])
 
-    def run(x: Tensor, w: Tensor, bias: Tensor | None, *_rest: object) -> Tensor | None:
-        call(x, w, bias, result := new_result())
-        return result
 
-    return run
+def plan_convolution_backward(
+    algorithm: str, gradient: Tensor, image: Tensor, w: Tensor, _bias_size: object, *rest: Any
+) -> Run:
+    *options, output_mask = rest
+    given = AtenOptions(*options)
+    convolution = read_convolution(image, w, None, given, algorithm, backward=True)
+    expect_floats(image, gradient)
+    if tuple(gradient.shape) != tuple(convolution.x_shape if given.transposed else convolution.y_shape):
+        raise Unsupported("the gradient has not the output's shape")
+    expect_faster_conv(convolution)
+    wanted = wanted_by(output_mask, ["x", "w", "bias"])
+    if given.transposed:
+        return _plan_transposed_backward(gradient, image, w, wanted, convolution.options)
+    plan = _plan_gradients(ConvGradInputs(x=image, w=w, dy=gradient), wanted, convolution.options)
+    return as_aten_kernel(plan, takes=["dy", "x", "w"], returns=["dx", "dw", "dbias"])
 
 
-def plan_convolution_backward(algorithm: str, dy: Tensor, x: Tensor, w: Tensor, _bias_size: object, *rest: Any) -> Run:
-    layer = read_layer(x, w, None, *rest[:_GEOMETRY], algorithm, backward=True)  # type: ignore[call-arg, misc]
-    transposed, wanted = rest[3], rest[_GEOMETRY]
-    expect_floats(x, dy)
-    if tuple(dy.shape) != tuple(layer.x if transposed else layer.y):
-        raise Left("the gradient has not the output's shape")
-    expect_conv_gain(layer)
-    last, summed = layer.options.channels_last, (0, *range(2, dy.ndim))
-    new_dx, new_dw = maker(x.shape, x.dtype, last, wanted[0]), maker(w.shape, x.dtype, last, wanted[1])
-    new_dbias = maker(dy.shape[1:2], x.dtype, wanted=wanted[2])
-    conv, conv_grad = call_for("conv", layer.options), call_for("conv_grad", layer.options)
+def _plan_transposed_backward(dx: Tensor, y: Tensor, w: Tensor, wanted: Names, options: ConvOptions) -> Run:
+    """`wanted` calls the input "x", which for a transposed convolution is `y`."""
+    run_dy = Plan(conv, ConvInputs(x=dx, w=w), options).run if "x" in wanted else None
+    run_dw = _plan_gradients(ConvGradInputs(x=dx, w=w, dy=y), ["w"], options).run if "w" in wanted else None
+    all_but_channels = (0, *range(2, dx.ndim))
 
-    def run(dy: Tensor, x: Tensor, w: Tensor, *_rest: object) -> Gradients:
-        dbias, dw, dx = new_dbias(), new_dw(), new_dx()
-        conv_grad(x, w, dy, dx, dw, dbias)
-        return dx, dw, dbias
+    def backward(dx: Tensor, y: Tensor, w: Tensor, *_options: object) -> tuple[Tensor | None, ...]:
+        dy = run_dy(ConvInputs(x=dx, w=w)).y if run_dy else None
+        dw = run_dw(ConvGradInputs(x=dx, w=w, dy=y)).dw if run_dw else None
+        return dy, dw, dx.sum(all_but_channels) if "bias" in wanted else None
 
-    def run_transposed(dy: Tensor, x: Tensor, w: Tensor, *_rest: object) -> Gradients:
-        if (dx := new_dx()) is not None:
-            conv(dy, w, None, dx)
-        conv_grad(dy, w, x, None, dw := new_dw(), None)
-        return dx, dw, dy.sum(summed) if wanted[2] else None
+    return backward
 
-    return run_transposed if transposed else run
+
+def _plan_gradients(inputs: ConvGradInputs, wanted: Names, options: ConvOptions) -> Plan[ConvGradInputs, ConvGradients]:
+    """PyTorch gives `dw` the images' memory order too, and `dbias` their type."""
+    x = inputs.x
+    like = ConvGradients(
+        dx=new_image(x, x.shape, options.channels_last) if "x" in wanted else None,
+        dw=new_image(x, inputs.w.shape, options.channels_last) if "w" in wanted else None,
+        dbias=new_tensor(x, inputs.dy.shape[1:2]) if "bias" in wanted else None,
+    )
+    return Plan(conv_grad, inputs, ConvGradOptions(wanted, options), like=like)

@@ -1,83 +1,42 @@
-"""`vol2col` and `col2vol` as two operators, each the derivative of the other.
+"""`vol2col` and `col2vol`: two operators with the same options, each the derivative of the other."""
 
-Both take the lengths that their operand's shape does not give, then the window with flat padding, the layout, and the
-padding mode.
-"""
-
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 import convgrad
-from convgrad._borders import read_padding_mode
-from convgrad.torch._autograd import Gradients
-from convgrad.torch._ops.conv import Ints, flat_padding
-from convgrad.torch._ops.operator import Operator
-from convgrad.torch._tensors import expect_tensors, lend, where_torch_runs
-
-_OPTIONS = 'SymInt[] stride, SymInt[] padding, SymInt[] dilation, str layout, str padding_mode="zeros"'
+from convgrad.torch import _bridge
+from convgrad.torch._ops.operator import Derivative, Kernel, Operator
+from convgrad.torch._tensors import FLOAT_TYPES, Ints, lend, new_tensor, where_torch_runs
 
 
-def vol2col(
-    vol: Tensor,
-    kernel: Any,
-    *,
-    stride: Any = 1,
-    padding: Any = 0,
-    padding_mode: str = "zeros",
-    dilation: Any = 1,
-    layout: str = "channels_first",
-) -> Tensor:
-    """Unfold 1, 2 or 3 spatial axes into columns: `convgrad.vol2col` with autograd, to any order."""
-    expect_tensors(vol=vol)
-    convgrad.channel_axis(layout)
-    if not _is_sequence(kernel):
-        if layout.lower() not in ("channels_first", "channels_last", "ncdhw", "ndhwc"):
-            raise ValueError(
-                f"kernel is the int {kernel}, which means three spatial axes, but layout is {layout!r}; "
-                "expected a sequence with one length per spatial axis"
-            )
-        kernel = (kernel,) * 3
-    window = convgrad.Window(kernel, stride=stride, padding=padding, dilation=dilation)
-    _, size = _split_volume(vol, len(window.kernel), layout)
-    return unfold_operator(vol, window.kernel, *_options(window, size, layout, padding_mode))
+class Volume(NamedTuple):
+    vol: Tensor
 
 
-def col2vol(
-    col: Tensor,
-    size: Any,
-    *,
-    stride: Any = 1,
-    padding: Any = 0,
-    padding_mode: str = "zeros",
-    dilation: Any = 1,
-    layout: str = "channels_first",
-) -> Tensor:
-    """Sum columns into a volume: `convgrad.col2vol` with autograd, to any order."""
-    expect_tensors(col=col)
-    convgrad.channel_axis(layout)
-    axes = len(size) if _is_sequence(size) else (col.ndim - 1) // 2
-    if not 1 <= axes <= 3 or col.ndim - 2 * axes not in (1, 2):
-        raise ValueError(
-            f"col has shape {tuple(col.shape)} and size is {size}; "
-            "expected [C, *kernel, *output] or a batch of those, for 1, 2 or 3 spatial axes"
-        )
-    window = convgrad.Window(col.shape[-2 * axes : -axes], stride=stride, padding=padding, dilation=dilation)
-    size = window.input_size(col.shape[-axes:], size)
-    values = col if col.is_floating_point() or col.is_complex() else col.double()
-    return fold_operator(values, size, *_options(window, size, layout, padding_mode))
+class Columns(NamedTuple):
+    col: Tensor
 
 
-def _is_sequence(lengths: Any) -> bool:
-    return isinstance(lengths, Sequence) or getattr(lengths, "ndim", 0) > 0
+class ColumnsOptions(NamedTuple):
+    size: Ints  # the volume's spatial size
+    kernel: Ints
+    stride: Ints
+    padding: Ints  # as in ConvOptions
+    dilation: Ints
+    layout: str = "channels_first"
+    padding_mode: str = "zeros"
+
+    def keywords(self) -> dict[str, Any]:
+        """Those that convgrad's two functions share."""
+        return {name: getattr(self, name) for name in ("stride", "padding", "dilation", "layout", "padding_mode")}
+
+    def output_size(self) -> Ints:
+        window = convgrad.Window(self.kernel, stride=self.stride, padding=self.padding, dilation=self.dilation)
+        return window.output_size(self.size)
 
 
-def _options(window: convgrad.Window, size: Ints, layout: str, mode: str) -> tuple[Ints, Ints, Ints, str, str]:
-    return window.stride, flat_padding(window, size), window.dilation, layout, read_padding_mode(mode)
-
-
-def _split_volume(vol: Tensor, axes: int, layout: str) -> tuple[Ints, Ints]:
+def split_volume(vol: Tensor, axes: int, layout: str) -> tuple[Ints, Ints]:
     """Its batch, if any, and channels; and its spatial size."""
     shape = tuple(vol.shape)
     if len(shape) - axes not in (1, 2):
@@ -87,75 +46,63 @@ def _split_volume(vol: Tensor, axes: int, layout: str) -> tuple[Ints, Ints]:
     return (*shape[: -axes - 1], shape[-1]), shape[-axes - 1 : -1]
 
 
-def _new_columns(
-    vol: Tensor, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, layout: str, _mode: str = "zeros"
-) -> Tensor:
-    leading, size = _split_volume(vol, len(kernel), layout)
-    output = convgrad.Window(kernel, stride=stride, padding=padding, dilation=dilation).output_size(size)
-    return vol.new_empty((*leading, *kernel, *output))
+def _new_columns(volume: Volume, options: ColumnsOptions) -> Columns:
+    leading, _ = split_volume(volume.vol, len(options.kernel), options.layout)
+    return Columns(new_tensor(volume.vol, (*leading, *options.kernel, *options.output_size())))
 
 
-def _unfold(
-    vol: Tensor, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, layout: str, mode: str = "zeros"
-) -> Tensor:
-    col = _new_columns(vol, kernel, stride, padding, dilation, layout)
-    with where_torch_runs(vol):
-        convgrad.vol2col(
-            lend(vol),
-            kernel,
-            stride=stride,
-            padding=padding,
-            padding_mode=mode,
-            dilation=dilation,
-            layout=layout,
-            out=col,
-        )
-    return col
+def _new_volume(columns: Columns, options: ColumnsOptions) -> Volume:
+    *batch, channels = columns.col.shape[: -2 * len(options.size)]
+    image = (channels, *options.size) if convgrad.channel_axis(options.layout) == 1 else (*options.size, channels)
+    return Volume(new_tensor(columns.col, (*batch, *image)))
 
 
-def _new_volume(
-    col: Tensor, size: Ints, _stride: Ints, _padding: Ints, _dilation: Ints, layout: str, _mode: str = "zeros"
-) -> Tensor:
-    *batch, channels = col.shape[: -2 * len(size)]
-    return col.new_empty((*batch, channels, *size) if convgrad.channel_axis(layout) == 1 else (*batch, *size, channels))
+def _suits_bridge(tensor: Tensor) -> bool:
+    """Otherwise convgrad's Python function serves, which has the GPU and the other types."""
+    return bool(tensor.is_cpu and tensor.dtype in FLOAT_TYPES)
 
 
-def _fold(
-    col: Tensor, size: Ints, stride: Ints, padding: Ints, dilation: Ints, layout: str, mode: str = "zeros"
-) -> Tensor:
-    vol = _new_volume(col, size, stride, padding, dilation, layout)
-    with where_torch_runs(col):
-        convgrad.col2vol(
-            lend(col),
-            size,
-            stride=stride,
-            padding=padding,
-            padding_mode=mode,
-            dilation=dilation,
-            layout=layout,
-            out=vol,
-        )
-    return vol
+def _plan_vol2col(volume: Volume, options: ColumnsOptions) -> Kernel[Volume, Columns]:
+    if _suits_bridge(volume.vol):
+        return _bridge.Kernel("vol2col", Volume, Columns, columns=options)
+
+    def kernel(volume: Volume, columns: Columns) -> None:
+        with where_torch_runs(volume.vol):
+            convgrad.vol2col(lend(volume.vol), options.kernel, out=columns.col, **options.keywords())
+
+    return kernel
 
 
-def _keep_size(ctx: Any, inputs: Sequence[Any], output: object) -> None:
-    vol, kernel, *options = inputs
-    ctx.adjoint = fold_operator, _split_volume(vol, len(kernel), options[3])[1], *options
+def _plan_col2vol(columns: Columns, options: ColumnsOptions) -> Kernel[Columns, Volume]:
+    if _suits_bridge(columns.col):
+        return _bridge.Kernel("col2vol", Columns, Volume, columns=options)
+
+    def kernel(columns: Columns, volume: Volume) -> None:
+        with where_torch_runs(columns.col):
+            convgrad.col2vol(lend(columns.col), options.size, out=volume.vol, **options.keywords())
+
+    return kernel
 
 
-def _keep_kernel(ctx: Any, inputs: Sequence[Any], output: object) -> None:
-    col, size, *options = inputs
-    ctx.adjoint = unfold_operator, col.shape[-2 * len(size) : -len(size)], *options
+def _save_nothing(_ctx: Any, _inputs: object, _results: object) -> None:
+    """Both operators are linear."""
 
 
-def _apply_adjoint(ctx: Any, gradient: Tensor) -> Gradients:
-    operator, *rest = ctx.adjoint
-    return operator(gradient, *rest), *[None] * len(rest)
-
-
-unfold_operator = Operator(
-    f"vol2col(Tensor vol, SymInt[] kernel, {_OPTIONS}) -> Tensor", _unfold, _new_columns, _keep_size, _apply_adjoint
+vol2col: Operator[Volume, ColumnsOptions, Columns] = Operator(
+    "vol2col",
+    Volume,
+    ColumnsOptions,
+    Columns,
+    new_results=_new_columns,
+    plan_kernel=_plan_vol2col,
+    derivative=Derivative(_save_nothing, lambda ctx, _wanted, gradient: col2vol(gradient, ctx.options)),
 )
-fold_operator = Operator(
-    f"col2vol(Tensor col, SymInt[] size, {_OPTIONS}) -> Tensor", _fold, _new_volume, _keep_kernel, _apply_adjoint
+col2vol: Operator[Columns, ColumnsOptions, Volume] = Operator(
+    "col2vol",
+    Columns,
+    ColumnsOptions,
+    Volume,
+    new_results=_new_volume,
+    plan_kernel=_plan_col2vol,
+    derivative=Derivative(_save_nothing, lambda ctx, _wanted, gradient: vol2col(gradient, ctx.options)),
 )

@@ -1,96 +1,123 @@
-"""PReLU and its gradients as operators."""
+"""PReLU and its gradients as operators. On both devices they call convgrad's Python functions, which read `alpha`."""
 
-from collections.abc import Sequence
-from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 import convgrad
-from convgrad.torch._autograd import Gradients, asked_for, gradient_arguments
-from convgrad.torch._ops.operator import Operator
-from convgrad.torch._tensors import expect_tensors, in_common_type, lend, sum_type, where_torch_runs
+from convgrad.torch._ops.operator import Derivative, Kernel, Operator
+from convgrad.torch._ops.schema import Names
+from convgrad.torch._tensors import Ints, lend, lend_gradients, new_tensor, sum_type, where_torch_runs
 
 
-def prelu(x: Tensor, alpha: Tensor | float, *, mode: str | None = None, layout: str = "channels_first") -> Tensor:
-    """Apply the parametric ReLU: `convgrad.prelu` with autograd, to any order."""
-    expect_tensors(x=x)
-    convgrad.channel_axis(layout)
-    if not (mode is None or isinstance(mode, str)):
-        raise TypeError(f'mode is {mode!r}; expected None, "all", "channel" or "element"')
-    (x,) = in_common_type(x)
-    if isinstance(alpha, Real):
-        alpha = x.new_full((), float(alpha), dtype=sum_type(x))
-    expect_tensors(x=x, alpha=alpha)
-    return prelu_operator(x, alpha, mode, layout)
+class PreluInputs(NamedTuple):
+    x: Tensor
+    alpha: Tensor
 
 
-def _new_output(x: Tensor, *_rest: object) -> Tensor:
-    return torch.empty_like(x)
+class PreluOptions(NamedTuple):
+    mode: str | None = None
+    layout: str = "channels_first"
 
 
-def _run_prelu(x: Tensor, alpha: Tensor, mode: str | None, layout: str) -> Tensor:
-    y = _new_output(x)
-    with where_torch_runs(x):
-        convgrad.prelu(lend(x), lend(alpha), mode=mode, layout=layout, out=lend(y))
-    return y
+class PreluResult(NamedTuple):
+    y: Tensor
 
 
-def _new_gradients(x: Tensor, alpha: Tensor, _dy: Tensor, wanted: Sequence[bool], *_rest: object) -> Gradients:
-    return (
-        torch.empty_like(x) if wanted[0] else None,
-        x.new_empty(alpha.shape, dtype=sum_type(x)) if wanted[1] else None,
+class PreluGradInputs(NamedTuple):
+    x: Tensor
+    alpha: Tensor
+    dy: Tensor
+
+
+class PreluGradOptions(NamedTuple):
+    wanted: Names  # of the fields of PreluInputs
+    prelu: PreluOptions
+
+
+class PreluGradients(NamedTuple):
+    dx: Tensor | None
+    dalpha: Tensor | None
+
+
+def _plan_prelu(_inputs: PreluInputs, options: PreluOptions) -> Kernel[PreluInputs, PreluResult]:
+    keywords = options._asdict()
+
+    def kernel(inputs: PreluInputs, result: PreluResult) -> None:
+        with where_torch_runs(inputs.x):
+            convgrad.prelu(x=lend(inputs.x), alpha=lend(inputs.alpha), out=lend(result.y), **keywords)
+
+    return kernel
+
+
+def _new_gradients(inputs: PreluGradInputs, options: PreluGradOptions) -> PreluGradients:
+    x = inputs.x
+    return PreluGradients(
+        dx=torch.empty_like(x) if "x" in options.wanted else None,
+        dalpha=new_tensor(x, inputs.alpha.shape, sum_type(x)) if "alpha" in options.wanted else None,
     )
 
 
-def _run_grad(x: Tensor, alpha: Tensor, dy: Tensor, wanted: Sequence[bool], mode: str | None, layout: str) -> Gradients:
-    gradients = _new_gradients(x, alpha, dy, wanted)
-    results = gradient_arguments(("x", "alpha"), gradients)
-    with where_torch_runs(x):
-        convgrad.prelu_grad(lend(x), lend(alpha), lend(dy), mode=mode, layout=layout, **results)
-    return gradients
+def _plan_grad(_inputs: PreluGradInputs, options: PreluGradOptions) -> Kernel[PreluGradInputs, PreluGradients]:
+    keywords = options.prelu._asdict()
+
+    def kernel(inputs: PreluGradInputs, gradients: PreluGradients) -> None:
+        results = lend_gradients({"x": gradients.dx, "alpha": gradients.dalpha})
+        with where_torch_runs(inputs.x):
+            convgrad.prelu_grad(x=lend(inputs.x), alpha=lend(inputs.alpha), dy=lend(inputs.dy), **results, **keywords)
+
+    return kernel
 
 
-def _keep(ctx: Any, inputs: Sequence[Any], output: object) -> None:
-    ctx.save_for_backward(*[value for value in inputs if isinstance(value, Tensor)])
-    ctx.options = inputs[-2:]
+def _save_inputs(ctx: Any, inputs: PreluInputs | PreluGradInputs, _results: object) -> None:
+    ctx.save_for_backward(*inputs)
 
 
-def _prelu_backward(ctx: Any, dy: Tensor) -> Gradients:
-    return *grad_operator(*ctx.saved_tensors, dy, asked_for(ctx, 2), *ctx.options), None, None
+def _prelu_backward(ctx: Any, wanted: Names, gradient: PreluResult) -> PreluInputs:
+    x, alpha = ctx.saved_tensors
+    found = prelu_grad(PreluGradInputs(x=x, alpha=alpha, dy=gradient.y), PreluGradOptions(wanted, ctx.options))
+    return PreluInputs(x=found.dx, alpha=found.dalpha)
 
 
-def _grad_backward(ctx: Any, ddx: Tensor | None, ddalpha: Tensor | None) -> Gradients:
+def _grad_backward(ctx: Any, _wanted: Names, gradients: PreluGradients) -> PreluGradInputs:
     """The loss is ``dy * ddx`` where ``x > 0``, and ``dy * (alpha * ddx + x * ddalpha)`` elsewhere."""
-    x, alpha, dy = ctx.saved_tensors
-    ddx = torch.zeros_like(x) if ddx is None else ddx
-    ddalpha = torch.zeros_like(alpha) if ddalpha is None else ddalpha
-    shape = _broadcast_shape(x, alpha, *ctx.options)
+    saved = PreluGradInputs(*ctx.saved_tensors)
+    x, alpha, dy = saved.x, saved.alpha, saved.dy
+    ddx = torch.zeros_like(x) if gradients.dx is None else gradients.dx
+    ddalpha = torch.zeros_like(alpha) if gradients.dalpha is None else gradients.dalpha
+    shape = _broadcast_shape(x, alpha, ctx.options.prelu)
     slopes, ddalpha, positive = alpha.reshape(shape), ddalpha.reshape(shape), x > 0
-    return (
-        torch.where(positive, 0, dy * ddalpha),
-        torch.where(positive, 0, dy * ddx).sum_to_size(shape).reshape(alpha.shape),
-        torch.where(positive, ddx, slopes * ddx + x * ddalpha),
-        *[None] * 3,
+    return PreluGradInputs(
+        x=torch.where(positive, 0, dy * ddalpha),
+        alpha=torch.where(positive, 0, dy * ddx).sum_to_size(shape).reshape(alpha.shape),
+        dy=torch.where(positive, ddx, slopes * ddx + x * ddalpha),
     )
 
 
-def _broadcast_shape(x: Tensor, alpha: Tensor, mode: str | None, layout: str) -> Sequence[int]:
+def _broadcast_shape(x: Tensor, alpha: Tensor, options: PreluOptions) -> Ints:
     if alpha.numel() == 1:
         return ()
-    if mode == "element":
+    if options.mode == "element":
         return tuple(x.shape[1:])
-    return (alpha.numel(), *[1] * (x.ndim - 2 if convgrad.channel_axis(layout) == 1 else 0))
+    return (alpha.numel(), *[1] * (x.ndim - 2 if convgrad.channel_axis(options.layout) == 1 else 0))
 
 
-prelu_operator = Operator(
-    "prelu(Tensor x, Tensor alpha, str? mode, str layout) -> Tensor", _run_prelu, _new_output, _keep, _prelu_backward
+prelu = Operator(
+    "prelu",
+    PreluInputs,
+    PreluOptions,
+    PreluResult,
+    new_results=lambda inputs, _options: PreluResult(torch.empty_like(inputs.x)),
+    plan_kernel=_plan_prelu,
+    derivative=Derivative(_save_inputs, _prelu_backward),
 )
-grad_operator = Operator(
-    "prelu_grad(Tensor x, Tensor alpha, Tensor dy, bool[2] wanted, str? mode, str layout) -> (Tensor, Tensor)",
-    _run_grad,
-    _new_gradients,
-    _keep,
-    _grad_backward,
+prelu_grad = Operator(
+    "prelu_grad",
+    PreluGradInputs,
+    PreluGradOptions,
+    PreluGradients,
+    new_results=_new_gradients,
+    plan_kernel=_plan_grad,
+    derivative=Derivative(_save_inputs, _grad_backward),
 )

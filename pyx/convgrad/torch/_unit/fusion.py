@@ -2,69 +2,83 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from convgrad.torch._accelerate.layers import (
     Accelerated,
-    AcceleratedConv,
     algorithm_of,
     convolve,
-    find_operator_obstacle,
-    hand_back,
+    copy_if_padded,
+    fall_back,
+    has_accelerated_forward,
     method_beneath,
     options_of,
-    own_if_padded,
     pad_by_mode,
 )
-from convgrad.torch._accelerate.patches import BATCH_NORMS, CONVOLUTIONS, has_hooks, has_instance_patch, is_stock
-from convgrad.torch._ops.operator import is_intercepted
-from convgrad.torch._ops.unit import BATCH_STATISTICS, unit_operator
+from convgrad.torch._accelerate.patches import BATCH_NORMS, CONVOLUTIONS, has_instance_patch, is_unpatched
+from convgrad.torch._interception import find_operator_obstacle, is_intercepted
+from convgrad.torch._ops.conv import ConvOptions
+from convgrad.torch._ops.norm_steps import NormOptions
+from convgrad.torch._ops.operator import needs_gradient
+from convgrad.torch._ops.unit import resnet_unit
+from convgrad.torch._ops.unit_records import UnitInputs, UnitOptions
+from convgrad.torch._private import CONV_FORWARD, has_hooks
 from convgrad.torch._tensors import in_common_type, operand_types, sum_type
 
-Branch = tuple[Any, Any, Tensor]  # a convolution layer, a batch-norm layer and their input
+_HOOKED_OR_PATCHED = "a layer has a hook, or a patched method"
 
-_TOUCHED = "a layer has a hook, or a patched method"
+
+class Branch(NamedTuple):
+    """The unit's main path, or its shortcut: two layers and their input."""
+
+    conv: Any
+    bn: Any
+    x: Tensor
+
+
+class _BranchOperands(NamedTuple):
+    x: Tensor
+    w: Tensor
+    scale: Tensor
+    bias: Tensor
+    mean: Tensor
+    var: Tensor
+    options: ConvOptions
+
+
+# ---- Whether the layers can be fused
 
 
 def find_unit_obstacle(branches: Sequence[Branch], z: Tensor | None) -> str | None:
     """Why the layers have to run one after another, if they do."""
-    for conv, bn, image in branches:
-        if reason := _find_conv_obstacle(conv, image) or _find_norm_obstacle(bn, image):
+    for branch in branches:
+        if reason := _find_conv_obstacle(branch.conv, branch.x) or _find_norm_obstacle(branch.bn, branch.x):
             return reason
-        if _has_wild_bias(conv):
+        if _has_non_finite_bias(branch.conv):
             return "its convolution's bias is not finite, and so cannot be folded into the norm"
-    _, first, x = branches[0]
+    main = branches[0]
     if z is not None and (reason := find_operator_obstacle(z)):
         return reason
-    if z is not None and len(set(operand_types(x, z))) > 1:
+    if z is not None and len(set(operand_types(main.x, z))) > 1:
         return "its terms differ in type"
-    if any(_uses_batch(bn) != _uses_batch(first) or bn.eps != first.eps for _, bn, _ in branches[1:]):
+    if any(_uses_batch(other.bn) != _uses_batch(main.bn) or other.bn.eps != main.bn.eps for other in branches[1:]):
         return "its two norms differ in mode or eps"
     return None
-
-
-def run_unfused(branch: Branch, algorithm: str, unit_obstacle: str) -> Tensor:
-    conv, bn, x = branch
-    if reason := _find_conv_obstacle(conv, x):
-        y = hand_back("conv", reason, conv, x)
-    else:
-        y = convolve(conv, x, conv.weight, conv.bias, _algorithm_for([conv], algorithm))
-    return hand_back("batch_norm", unit_obstacle, bn, y)
 
 
 def _find_conv_obstacle(conv: Any, x: Tensor) -> str | None:
     layer_class = type(conv)
     if isinstance(conv, Accelerated):
-        if layer_class._conv_forward is not AcceleratedConv._conv_forward:
-            return _TOUCHED
+        if not has_accelerated_forward(layer_class):
+            return _HOOKED_OR_PATCHED
         layer_class = layer_class.__bases__[-1]
     if not (3 <= x.ndim <= 5 and layer_class is CONVOLUTIONS[x.ndim - 3]):
         return "its convolution is not PyTorch's own layer for a batch of this rank"
-    if not (_is_untouched(conv) and is_stock(method_beneath(conv, "_conv_forward"))):
-        return _TOUCHED
+    if not (_is_untouched(conv) and is_unpatched(method_beneath(conv, CONV_FORWARD))):
+        return _HOOKED_OR_PATCHED
     return find_operator_obstacle(x, conv.weight, conv.bias)
 
 
@@ -72,80 +86,97 @@ def _find_norm_obstacle(bn: Any, x: Tensor) -> str | None:
     if type(bn) is not BATCH_NORMS[x.ndim - 3]:
         return "its norm is not PyTorch's own batch norm"
     if not _is_untouched(bn):
-        return _TOUCHED
+        return _HOOKED_OR_PATCHED
     running = [tensor for tensor in (bn.running_mean, bn.running_var) if tensor is not None]
     if len(running) == 1 or any(tensor.requires_grad for tensor in running):
         return "its running statistics are incomplete, or want gradients"
     return find_operator_obstacle(bn.weight, bn.bias, *running)
 
 
-def _has_wild_bias(conv: Any) -> bool:
+def _has_non_finite_bias(conv: Any) -> bool:
     """A tracer or a GPU cannot be asked. There a bias that is not finite still makes its channel NaN."""
     bias = conv.bias
     return bias is not None and bias.is_cpu and not is_intercepted([bias]) and not math.isfinite(bias.detach().sum())
 
 
 def _is_untouched(layer: Any) -> bool:
-    return is_stock(type(layer).forward) and not has_instance_patch(layer) and not has_hooks(layer)
+    return is_unpatched(type(layer).forward) and not has_instance_patch(layer) and not has_hooks(layer)
 
 
 def _uses_batch(bn: Any) -> bool:
     return bool(bn.training or bn.running_mean is None)
 
 
-def _algorithm_for(convolutions: Sequence[Any], algorithm: str) -> str:
-    """A layer that was accelerated with "direct" stays so inside a unit."""
-    return "direct" if "direct" in [algorithm_of(conv) for conv in convolutions] else algorithm
+# ---- Running them
 
 
-def run_fused(branches: Sequence[Branch], z: Tensor | None, act: str | None, algorithm: str) -> Tensor:
+def run_unfused(branch: Branch, algorithm: str, unit_obstacle: str) -> Tensor:
+    conv, x = branch.conv, branch.x
+    if reason := _find_conv_obstacle(conv, x):
+        y = fall_back("conv", reason, conv, x)
+    else:
+        y = convolve(conv, x, conv.weight, conv.bias, _algorithm_for([branch], algorithm))
+    return fall_back("batch_norm", unit_obstacle, branch.bn, y)
+
+
+def run_fused(branches: Sequence[Branch], z: Tensor | None, act: str | None, slope: float, algorithm: str) -> Tensor:
     """`z` is a residual that is added as it is."""
-    factors = [tensor for conv, _, image in branches for tensor in (pad_by_mode(conv, image), conv.weight)]
-    x, w, *shortcut = in_common_type(*factors)
-    conv, bn, _ = branches[0]
-    algorithm = _algorithm_for([branch[0] for branch in branches], algorithm)
-    options = options_z = options_of(conv, x, w, algorithm)
-    x = own_if_padded(x, options)
-    scale, bias, *running = _normalisation(conv, bn, w)
-    if shortcut:
-        conv_z, bn_z, _ = branches[1]
-        options_z = options_of(conv_z, shortcut[0], shortcut[1], algorithm)
-        shortcut = [own_if_padded(shortcut[0], options_z), shortcut[1], *_normalisation(conv_z, bn_z, shortcut[1])]
+    algorithm = _algorithm_for(branches, algorithm)
+    factors = in_common_type(*[each for b in branches for each in (pad_by_mode(b.conv, b.x), b.conv.weight)])
+    operands = [
+        _operands_of(branch, x, w, algorithm)
+        for branch, x, w in zip(branches, factors[::2], factors[1::2], strict=True)
+    ]
+    main, last = operands[0], operands[-1]
+    if len(branches) == 1:
+        residual = {"z": None if z is None else z.to(main.x.dtype)}
     else:
-        shortcut = [None if z is None else z.to(x.dtype), *[None] * 5]
-    tensors = [x, w, scale, bias, *shortcut[:4], *running, *shortcut[4:]]
-    if _uses_batch(bn):
-        mode = "train"
-    elif torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors):
-        mode = "frozen"
-    else:
-        mode = "infer"
-    y, _, statistics, _ = unit_operator(*tensors, mode, bn.eps, act, *options[:-1], *options_z[:-1])
-    for index, (conv, bn, _) in enumerate(branches):
-        if bn.training and bn.track_running_stats:
-            mean, var = statistics[index, BATCH_STATISTICS].unbind()
-            _track(bn, mean, var, conv.bias)
+        residual = {"z": last.x, "w_z": last.w, "scale_z": last.scale, "bias_z": last.bias}
+        residual.update({"running_mean_z": last.mean, "running_var_z": last.var})
+    inputs = UnitInputs(
+        x=main.x, w=main.w, scale=main.scale, bias=main.bias, running_mean=main.mean, running_var=main.var, **residual
+    )
+    bn = branches[0].bn
+    mode = "train" if _uses_batch(bn) else "frozen" if needs_gradient(inputs) else "infer"
+    norm = NormOptions(mode, eps=bn.eps, momentum=1.0, act=act, slope=slope)
+    y = resnet_unit(inputs, UnitOptions(norm, main=main.options, shortcut=last.options)).y
+    for branch, used in zip(branches, operands, strict=True):
+        if branch.bn.training and branch.bn.track_running_stats:
+            _update_running_statistics(branch, mean=used.mean, var=used.var)
     return y
 
 
-def _normalisation(conv: Any, bn: Any, w: Tensor) -> list[Any]:
-    """The scale, the bias with the convolution's own folded in, and the mean and variance unless the batch's serve."""
-    scale, bias, offset = bn.weight, bn.bias, conv.bias
+def _algorithm_for(branches: Sequence[Branch], algorithm: str) -> str:
+    """A layer that was accelerated with "direct" stays so inside a unit."""
+    return "direct" if "direct" in [algorithm_of(branch.conv) for branch in branches] else algorithm
+
+
+def _operands_of(branch: Branch, x: Tensor, w: Tensor, algorithm: str) -> _BranchOperands:
+    """The convolution's bias is folded into the norm's, since the operator takes none for a shortcut."""
+    bn, conv_bias, channels, dtype = branch.bn, branch.conv.bias, w.shape[0], sum_type(w)
+    scale, bias = bn.weight, bn.bias
     if scale is None:
-        scale = w.new_ones(w.shape[0], dtype=sum_type(w))
+        scale = w.new_ones(channels, dtype=dtype)
     if bias is None:
-        bias = w.new_zeros(w.shape[0], dtype=sum_type(w))
+        bias = w.new_zeros(channels, dtype=dtype)
     if _uses_batch(bn):
-        # The batch's mean cancels the offset, so its gradient is zero.
-        return [scale, bias if offset is None else bias + 0 * offset, None, None]
-    mean, var = bn.running_mean, bn.running_var
-    if offset is not None:
-        bias = bias + offset * (scale * torch.rsqrt(var.to(sum_type(w)) + bn.eps))
-    return [scale, bias, mean, var]
+        # At a momentum of 1 these become the batch's statistics. The layer's own may have 16 bits, or no momentum.
+        mean, var = w.new_zeros(channels, dtype=dtype), w.new_zeros(channels, dtype=dtype)
+        if conv_bias is not None:  # the batch's mean cancels it, so its gradient is zero
+            bias = bias + 0 * conv_bias
+    else:
+        mean, var = bn.running_mean, bn.running_var
+        if conv_bias is not None:
+            bias = bias + conv_bias * (scale * torch.rsqrt(var.to(dtype) + bn.eps))
+    options = options_of(branch.conv, x, w, algorithm)
+    return _BranchOperands(
+        x=copy_if_padded(x, options), w=w, scale=scale, bias=bias, mean=mean, var=var, options=options
+    )
 
 
-def _track(bn: Any, mean: Tensor, var: Tensor, offset: Tensor | None) -> None:
-    """Moves the running statistics towards the batch's, as the layer itself would."""
+def _update_running_statistics(branch: Branch, mean: Tensor, var: Tensor) -> None:
+    """Moves them towards the batch's, as the layer itself would."""
+    bn, conv_bias = branch.bn, branch.conv.bias
     share, count = bn.momentum or 0.0, bn.num_batches_tracked
     if count is not None:
         count.add_(1)
@@ -153,8 +184,8 @@ def _track(bn: Any, mean: Tensor, var: Tensor, offset: Tensor | None) -> None:
             share = count.to(var.dtype).reciprocal()
     if bn.running_mean is None:
         return
-    if offset is not None:
-        mean = (mean + offset.detach()).to(var.dtype)
+    if conv_bias is not None:
+        mean = (mean + conv_bias.detach()).to(var.dtype)
     targets = [bn.running_mean, bn.running_var]
     if not is_intercepted(targets):  # a tracer would miss a write through `data`
         # PyTorch's batch norm does not count this as a change either, so a graph that saved them stays usable.
