@@ -19,6 +19,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
+from convgrad import _paddle_conventions as _conventions
+from convgrad._activations import ACTIVATIONS
 from convgrad.ops import _arrays, _memory, _options, _results
 from convgrad.ops import columns as _columns
 from convgrad.ops import conv as _conv
@@ -47,7 +49,8 @@ __all__ = [
     "vol2col",
 ]
 
-_PADDING_ALGORITHMS = {"EXPLICIT": 0, "VALID": 1, "SAME": 2}
+_ACTIVATION_NAMES = {activation.code: name for name, activation in ACTIVATIONS.items()}
+_DATA_FORMATS = {spelling.lower(): spelling for spelling in _conventions.DATA_FORMATS}
 _CONV_ALIASES = {"input": "x", "filter": "w"}
 _UNIT_ALIASES = {"filter_x": "w", "scale_x": "scale", "bias_x": "bias", "filter_z": "w_z"}
 
@@ -285,10 +288,12 @@ def resnet_unit(
         for ``z``, which are None without a shortcut. Pass it to `resnet_unit_grad`.
     """
     layout = _layout("data_format", data_format)
-    relu = _options.read_choice("act_type", act_type, {"relu": 1, "": 0})
+    _options.read_choice("act_type", act_type, dict.fromkeys(_conventions.UNIT_ACTIVATIONS))
     has_shortcut = _options.read_flag("has_shortcut", has_shortcut)
     uses_z = _options.read_flag("fuse_add", fuse_add) | has_shortcut
-    frozen = _options.read_flag("is_test", is_test) | _options.read_flag("use_global_stats", use_global_stats)
+    frozen = _conventions.is_unit_frozen(
+        _options.read_flag("is_test", is_test), _options.read_flag("use_global_stats", use_global_stats)
+    )
     group = _options.read_int("group", group)
 
     x = _arrays.read_array("x", x)
@@ -316,7 +321,7 @@ def resnet_unit(
         padding=padding,
         dilation=dilation,
         groups=group,
-        act="relu" if relu else None,
+        act=_ACTIVATION_NAMES[_conventions.unit_activation(act_type.encode())],
         mode="frozen" if frozen else "train",
         momentum=momentum,
         eps=epsilon,
@@ -377,9 +382,10 @@ def resnet_unit_grad(
 
 
 def _layout(name: str, value: str) -> str:
-    if isinstance(value, str) and value.lower() == "anylayout":
-        return "channels_first"
-    return "channels_last" if _options.read_layout(value, name) == _options.CHANNELS_LAST else "channels_first"
+    """Paddle's spellings in any case, and convgrad's."""
+    spelling = _DATA_FORMATS.get(value.lower()) if isinstance(value, str) else None
+    layout = _conventions.layout_of(spelling.encode()) if spelling else _options.read_layout(value, name)
+    return "channels_last" if layout == _options.CHANNELS_LAST else "channels_first"
 
 
 def _read_wrt(wrt: str | Names, known: tuple[str, ...], aliases: dict[str, str]) -> tuple[str, ...]:
@@ -391,11 +397,12 @@ def _conv_options(
     strides: Ints, paddings: Ints, padding_algorithm: str, dilations: Ints, groups: int, data_format: str
 ) -> dict[str, Any]:
     algorithm = padding_algorithm.upper() if isinstance(padding_algorithm, str) else padding_algorithm
-    _options.read_choice("padding_algorithm", algorithm, _PADDING_ALGORITHMS)
+    _options.read_choice("padding_algorithm", algorithm, dict.fromkeys(_conventions.PADDING_ALGORITHMS))
+    rule = _conventions.padding_rule(algorithm.encode())
     return {
         "stride": strides,
-        "padding": paddings if algorithm == "EXPLICIT" else algorithm,
-        "dilation": 1 if algorithm == "SAME" else dilations,
+        "padding": paddings if rule["uses_paddings"] else "same" if rule["is_same"] else "valid",
+        "dilation": dilations if rule["uses_dilations"] else 1,
         "groups": groups,
         "layout": _layout("data_format", data_format),
     }
@@ -435,9 +442,10 @@ def _read_filter(name: str, value: ArrayInput | None, image: Array, group: int, 
     if layout == "channels_first" or w.ndim < 3 or image.ndim < 3:
         return w, False
     channels = image.shape[-1]
-    if w.shape[-1] * group == channels:
+    order = _conventions.unit_filter_order(w.shape[1], w.shape[-1], set(w.shape[2:]) == {1}, group, channels)
+    if order == _conventions.FilterOrder.OUT_TAPS_IN:
         return w.transpose((0, w.ndim - 1, *range(1, w.ndim - 1))), True
-    if w.shape[1] * group == channels and set(w.shape[2:]) == {1}:
+    if order == _conventions.FilterOrder.OUT_IN_TAPS:
         return w, False
     raise ValueError(
         f"{name} has shape {w.shape}; expected [C_out, kh, kw, C] or [C_out, C, 1, 1], "
