@@ -18,7 +18,7 @@ from convgrad._gpu.array import DeviceArray
 from convgrad._gpu.form import form_of
 from convgrad._gpu.runtime import driver
 from convgrad._gpu.runtime.device import open_device
-from convgrad._gpu.runtime.memory import Loan
+from convgrad._gpu.runtime.memory import ForeignMemory
 from convgrad._gpu.runtime.streams import LEGACY, Stream
 from convgrad.torch._ops import operator
 from support.graphs import Graph, call_driver, new_stream
@@ -72,7 +72,7 @@ class StandIn:
         dtype, address = np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name), tensor.data_ptr()
         strides = tuple(step * dtype.itemsize for step in tensor.stride())
         form = form_of(open_device(), tuple(tensor.shape), dtype, strides, address % 16, True)
-        return DeviceArray._over(form, Loan(Stream.of(self.current.handle, None), tensor, None), address)
+        return DeviceArray._over(form, ForeignMemory(Stream.of(self.current.handle, None), tensor, None), address)
 
     def capsule(self, tensor, *, stream, **options):
         # PyTorch would make the other stream wait for the current one, and so draw it into a capture.
