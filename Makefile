@@ -49,13 +49,14 @@ groups = $(patsubst %,.venv/%.installed,$(1))
 conda = $$(tools/conda_tools.sh $(1))
 
 # The ends of what the extras allow, where .venv has another version.
-VERSIONS := oldest-jax oldest-dask oldest-torch newest-torch
+VERSIONS := oldest-jax oldest-dask oldest-torch newest-torch oldest-paddle
 oldest-jax := --no-deps jax==0.8.0 jaxlib==0.8.0
 oldest-dask := --no-deps dask==2025.12.0 distributed==2025.12.0
 oldest-torch := torch==2.9.0
 newest-torch := torch
+oldest-paddle := --no-deps paddlepaddle==3.0.0 astor decorator
 
-.PHONY: build demo examples test test-adapters test-large test-peers test-aarch64 test-install test-all soak sanitize sanitize-kernels
+.PHONY: build demo examples test test-adapters test-paddle test-large test-peers test-aarch64 test-install test-all soak sanitize sanitize-kernels
 .PHONY: $(VERSIONS:%=test-%) test-clang test-gcc9 test-old-glibc test-free-threaded neon-model test-release
 .PHONY: test-thorough test-ci test-emulated test-emulated-subset test-nvcc gpu-wheels gpu-check gpu-model
 .PHONY: wheel test-wheel bench docs lint format clean
@@ -69,7 +70,7 @@ build: $(call groups,build) .venv/checkout.linked | pyx/convgrad/include pyx/con
 	$(BIN)/python setup.py --quiet build_ext --inplace
 
 examples: $(call groups,test adapters) build
-	for example in deblur patches one_line denoise; do $(BIN)/python examples/$$example.py || exit; done
+	for example in deblur patches one_line denoise paddle_digits; do $(BIN)/python examples/$$example.py || exit; done
 
 demo: $(call groups,demo) build
 	$(BIN)/python examples/digits.py
@@ -84,7 +85,11 @@ test-large: $(call groups,test) build
 	$(BIN)/pytest -m large $(ARGS)
 
 test-adapters: $(call groups,test adapters models) build
-	$(BIN)/pytest tests/adapters $(ARGS)
+	$(BIN)/pytest tests/adapters --ignore=tests/adapters/paddle_adapter $(ARGS)
+
+# In a process of its own, since importing Paddle changes the environment and the handlers of signals.
+test-paddle: $(call groups,test adapters) build
+	$(BIN)/pytest tests/adapters/paddle_adapter $(if $(SHAPES),--shapes="$(SHAPES)") $(ARGS)
 
 $(VERSIONS:%=test-%): test-%: $(call groups,test adapters) .venv/versions/% build
 	PYTHONPATH=$(CURDIR)/.venv/versions/$* $(BIN)/pytest --examples=25 \
@@ -155,9 +160,9 @@ test-wheel:
 	PYTHON=$(PYTHON) wheels/build.sh host
 	PYTHON=$(PYTHON) wheels/test.sh oldest $(or $(ARGS),--examples=25 $(KERNEL_TESTS) tests/c_interface tests/facade/test_inputs.py)
 
-test-all: $(call groups,test adapters models peers emulated) .venv/versions/oldest-jax build
+test-all: $(call groups,test adapters models peers emulated) $(addprefix .venv/versions/oldest-,jax paddle) build
 	$(SHARING) $(MAKE) $(SIDE_BY_SIDE) sanitize test-install test-peers test-large test-adapters \
-		test-oldest-jax test-nvcc test-thorough test-emulated
+		test-paddle test-oldest-jax test-oldest-paddle test-nvcc test-thorough test-emulated
 
 # Leaves the wheels of a release in wheels/.
 test-release: $(call groups,test adapters) $(addprefix .venv/versions/,oldest-dask oldest-torch newest-torch) build
@@ -166,8 +171,9 @@ test-release: $(call groups,test adapters) $(addprefix .venv/versions/,oldest-da
 		test-free-threaded test-gcc9 test-oldest-dask neon-model
 
 # What CI makes after lint and test.
-test-ci: $(call groups,test adapters models docs demo emulated) build
-	$(SHARING) $(MAKE) $(SIDE_BY_SIDE) sanitize-kernels test-clang test-wheel test-adapters docs demo test-emulated-subset test-nvcc
+test-ci: $(call groups,test adapters models docs demo emulated) .venv/versions/oldest-paddle build
+	$(SHARING) $(MAKE) $(SIDE_BY_SIDE) sanitize-kernels test-clang test-wheel test-adapters test-paddle \
+		test-oldest-paddle docs demo test-emulated-subset test-nvcc
 
 sanitize-kernels: SUBSET := --examples=25 $(KERNEL_TESTS) $(addprefix tests/c_interface/test_,calls.py fuzz.py buffers.py)
 sanitize sanitize-kernels: $(call groups,build test)
@@ -179,7 +185,7 @@ bench: $(call groups,peers adapters filters pretrained) build
 	$(BIN)/python -m benchmarks $(ARGS)
 
 docs: $(call groups,adapters docs) build
-	$(BIN)/pdoc --docformat numpy --no-show-source --output-directory build/docs convgrad convgrad.ndimage convgrad.torch convgrad.jax convgrad.dask
+	$(BIN)/pdoc --docformat numpy --no-show-source --output-directory build/docs convgrad convgrad.ndimage convgrad.torch convgrad.jax convgrad.dask convgrad.paddle
 
 lint: $(call groups,build test lint) $(SIMD_OBJECTS)
 	$(BIN)/ruff check .

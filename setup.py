@@ -10,6 +10,7 @@ from setuptools.command.build_ext import build_ext
 
 SOURCE = Path("pyx")
 CPU = SOURCE / "convgrad" / "_cpu"
+PADDLE = SOURCE / "convgrad" / "paddle"
 KERNELS = CPU / "kernels"
 PROCESSOR = "convgrad._cpu.runtime.processor"
 SIMD_SOURCES = Path("build/simd")
@@ -41,6 +42,7 @@ DIRECTIVES = {
 def extension(path: Path) -> Extension:
     name = ".".join(path.relative_to(SOURCE).with_suffix("").parts)
     openmp = ["-fopenmp"] if path.is_relative_to(CPU) else []
+    unwinding = ["-fexceptions"] if path.parent == PADDLE else []  # Paddle's errors are thrown through these frames
     headers = [Path("include/convgrad.h"), *path.parent.glob("*.h")]
     if path.is_relative_to(CPU):
         headers.append(KERNELS / "simd.h")
@@ -53,7 +55,7 @@ def extension(path: Path) -> Extension:
         include_dirs=["include", str(path.parent), str(CPU)],
         define_macros=[("Py_LIMITED_API", "0x030B0000")] if STABLE_ABI else [],
         py_limited_api=STABLE_ABI,
-        extra_compile_args=COMPILE_FLAGS + openmp,
+        extra_compile_args=COMPILE_FLAGS + openmp + unwinding,
         extra_link_args=LINK_FLAGS + openmp,
     )
 

@@ -19,7 +19,7 @@ def pytest_addoption(parser):
     parser.addoption("--brief", action="store_true", help="use the best instruction set, and two thread counts at most")
     parser.addoption("--device", choices=["cpu", "cuda"], default="cpu", help="where the operation tests run")
     parser.addoption("--early-failures", action="store_true", help="show each failure at once, in case of a kill")
-    parser.addoption("--shapes", type=Path, metavar="FILE", help="JSON file of further cases for -m peers")
+    parser.addoption("--shapes", type=Path, metavar="FILE", help="JSON file of further cases to compare with Paddle")
 
 
 class EarlyFailures:
@@ -111,6 +111,9 @@ def instruction_set(request):
 
 def pytest_generate_tests(metafunc):
     """A test that uses the `instruction_set` fixture runs once on each set that this processor has."""
+    from support.paddle_cases import parametrize_cases
+
+    parametrize_cases(metafunc)
     if "instruction_set" in metafunc.fixturenames:
         from support.machine import INSTRUCTION_SETS
 

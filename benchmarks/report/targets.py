@@ -42,6 +42,7 @@ TARGETS = {
     ("threads", "conv", ONE_THREAD): Target(1.8),
     ("threads", "conv, batch 1", ONE_THREAD): Target(1.8),
     ("norms", "normalize, both passes", PEERS): Target(2.0),
+    ("paddle", "others", "enable vs stock"): Target(3.0, 1.0),
     ("dask", "conv", "chunks vs whole array"): Target(worst=0.7),
     ("dask", "conv_transpose", "chunks vs whole array"): Target(worst=0.7),
     ("dask", "conv_grad", "chunks vs whole array"): Target(worst=0.7),

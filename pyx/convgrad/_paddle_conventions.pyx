@@ -1,4 +1,4 @@
-"""What Paddle's attributes mean. `convgrad.phi` asks from Python, and `convgrad.paddle` from kernels without the GIL."""
+"""What Paddle's attributes mean. `convgrad.phi` asks from Python, and `convgrad.paddle` from kernels with no GIL."""
 
 from libc.string cimport strcmp
 

@@ -15,7 +15,7 @@ from support.processes import python_output, start_python
 PACKAGE = Path(convgrad.__file__).parent
 
 
-@pytest.mark.parametrize("adapter", ["torch", "jax", "dask"])
+@pytest.mark.parametrize("adapter", ["torch", "jax", "dask", "paddle"])
 def test_an_adapter_uses_only_the_public_interface(adapter):
     used = set()
     for path in (PACKAGE / adapter).rglob("*.py"):
@@ -32,7 +32,9 @@ def test_an_adapter_uses_only_the_public_interface(adapter):
 
 
 def test_importing_convgrad_imports_no_framework():
-    assert python_output("import sys, convgrad; print({'torch', 'jax', 'dask'} & set(sys.modules))") == "set()"
+    assert (
+        python_output("import sys, convgrad; print({'torch', 'jax', 'dask', 'paddle'} & set(sys.modules))") == "set()"
+    )
 
 
 @pytest.mark.parametrize(
@@ -61,6 +63,6 @@ def test_the_examples_in_the_manual_run(page, tmp_path):
     run_page(page, tmp_path)
 
 
-@pytest.mark.parametrize("name", ["one_line", "denoise"])
+@pytest.mark.parametrize("name", ["one_line", "denoise", "paddle_digits"])
 def test_the_examples_of_one_line(name, tmp_path):
     assert re.findall(r"(\w+): \d+ ms per step", output_of_example(name, tmp_path)) == ["before", "after"]

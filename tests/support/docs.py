@@ -7,7 +7,7 @@ from support.processes import start_python
 
 ROOT = Path(__file__).resolve().parents[2]
 BLOCK = re.compile(r"(?<=^```python\n)(.*?)(?=^```)", re.MULTILINE | re.DOTALL)
-ADAPTER = re.compile(r"^import convgrad\.(torch|jax|dask)", re.MULTILINE)
+ADAPTER = re.compile(r"^import convgrad\.(torch|jax|dask|paddle)", re.MULTILINE)
 
 
 def code_of(page):

@@ -1,5 +1,9 @@
 """Cases in Paddle's conventions. A file given to --shapes is this dict as JSON."""
 
+import json
+
+import pytest
+
 
 def conv(source, op, x_shape, w_shape, **attributes):
     rank = len(x_shape) - 2
@@ -43,3 +47,17 @@ BUILT_IN_CASES = {
         prelu("elements", [4, 3, 5], [1, 3, 5], "element"),
     ],
 }
+
+
+def parametrize_cases(metafunc):
+    """A `conv_case`, `slice_case` or `prelu_case` argument runs over that section of the table and of --shapes."""
+    sections = [section for section in BUILT_IN_CASES if f"{section}_case" in metafunc.fixturenames]
+    if not sections:
+        return
+    path = metafunc.config.getoption("shapes")
+    from_file = json.loads(path.read_text()) if path else {}
+    if unknown := from_file.keys() - BUILT_IN_CASES.keys():
+        raise pytest.UsageError(f"{path} has the sections {sorted(unknown)}; expected only {sorted(BUILT_IN_CASES)}")
+    for section in sections:
+        cases = BUILT_IN_CASES[section] + from_file.get(section, [])
+        metafunc.parametrize(f"{section}_case", cases, ids=[case["source"] for case in cases])

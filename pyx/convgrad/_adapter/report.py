@@ -34,6 +34,17 @@ class Recorder:
         lock = self.lock
         os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
+    def open(self, report: "Report") -> None:
+        self.collect()
+        self.open_reports.append(report)
+
+    def close(self, report: "Report") -> None:
+        self.collect()
+        self.open_reports.remove(report)
+
+    def collect(self) -> None:
+        """An adapter whose kernels keep count by themselves overrides this, to `add` what they have counted."""
+
     def add(self, entry: Entry) -> None:
         """It may stand for many calls, as when kernels in C have kept count."""
         key = entry.operator, entry.shapes, entry.reason
@@ -69,15 +80,16 @@ class Report:
         self._totals: dict[tuple[str, Shapes, str | None], tuple[int, float]] = {}
 
     def __enter__(self) -> Self:
-        self._recorder.open_reports.append(self)
+        self._recorder.open(self)
         return self
 
     def __exit__(self, *_exception: object) -> None:
-        self._recorder.open_reports.remove(self)
+        self._recorder.close(self)
 
     @property
     def entries(self) -> list[Entry]:
         """The longest first."""
+        self._recorder.collect()
         with self._recorder.lock:
             entries = [Entry(*key, *totals) for key, totals in self._totals.items()]
         return sorted(entries, key=lambda entry: -entry.seconds)

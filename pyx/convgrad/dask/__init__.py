@@ -4,9 +4,9 @@ The functions take the arguments of their namesakes in `convgrad`, without ``out
 same errors as the graph is built. Channels, filters and biases are gathered into one chunk.
 """
 
-from convgrad._adapter.versions import expect_recent
+from convgrad._adapter.versions import expect_known_version
 
-expect_recent("dask")
+expect_known_version("dask")
 
 from convgrad.dask._conv import conv, conv_grad, conv_transpose
 

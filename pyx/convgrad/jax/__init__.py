@@ -1,8 +1,8 @@
 """JAX's convolutions on the CPU, run by convgrad. It needs the ``jax`` extra."""
 
-from convgrad._adapter.versions import expect_recent
+from convgrad._adapter.versions import expect_known_version
 
-expect_recent("jax")
+expect_known_version("jax")
 
 import functools
 import re

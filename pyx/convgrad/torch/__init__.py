@@ -7,9 +7,9 @@ The functions take the arguments of their namesakes in `convgrad`, without ``out
 operand, obey autocast and ``torch.set_num_threads``, and run convgrad's GPU kernels on CUDA tensors.
 """
 
-from convgrad._adapter.versions import expect_recent
+from convgrad._adapter.versions import expect_known_version
 
-expect_recent("torch")
+expect_known_version("torch")
 
 from convgrad.torch._accelerate import _new_accelerated, accelerate, restore  # noqa: F401  # pickles name the first
 from convgrad.torch._enable import disable, enable, is_enabled

@@ -1,0 +1,9 @@
+from collections.abc import Mapping, Sequence
+
+from convgrad.paddle._kernels import Kernel
+
+SYMBOLS: tuple[str, ...]
+
+def bind(addresses: Mapping[str, int]) -> None: ...
+def register(kernel: Kernel, dtype: str, stock_entries: Sequence[int]) -> None: ...
+def set_algorithm(algorithm: str | None) -> None: ...
