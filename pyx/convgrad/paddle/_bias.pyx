@@ -15,7 +15,9 @@ from convgrad.capi cimport (
     CONVGRAD_CHANNELS_LAST, CONVGRAD_FLOAT, convgrad_conv_options, convgrad_default_conv_options,
     convgrad_default_slice_options, convgrad_dense, convgrad_slice_options, convgrad_tensor,
 )
-from convgrad.paddle._call cimport AXIS, BIAS, DBIAS, DX, DY, X, Y, allocate, argument, ignore, read, read_shape
+from convgrad.paddle._call cimport (
+    AXIS, BIAS, DBIAS, DX, DY, X, Y, allocate, argument, count_elements, decline, ignore, read, read_shape,
+)
 from convgrad.paddle._capi cimport PD_MAX_RANK
 
 # The axes of the image as it is seen here.
@@ -40,7 +42,7 @@ cdef bint find_bias(const Call* call, int64_t* seen) noexcept nogil:
     for axis in range(image_rank):
         length = bias[axis - missing] if axis >= missing else 1
         if length == 1:
-            seen[INNER] *= image[axis]
+            seen[INNER] *= image[axis]  # until the channel axis turns up, and shows that these were the outer ones
         elif length == image[axis] and seen[CHANNEL] == 1:
             seen[OUTER], seen[CHANNEL], seen[INNER] = seen[INNER], length, 1
         else:
@@ -52,8 +54,10 @@ cdef convgrad_tensor view_of(const convgrad_tensor* tensor, int64_t* shape) noex
     return convgrad_dense(tensor.data, CONVGRAD_FLOAT, tensor.dtype.bits, RANK, shape)
 
 
-cdef void move(Call* call, const convgrad_tensor* source, const convgrad_tensor* target, bint adds) noexcept nogil:
-    # target = source, or target += source: the gradient of a slice that is the whole.
+cdef void copy_or_add(Call* call, const convgrad_tensor* source, const convgrad_tensor* target,
+                      bint adds) noexcept nogil:
+    # target = source, or target += source: the gradient of a slice that is the whole. The table refuses a call before
+    # it writes, so Paddle never adds in place to what is half added.
     cdef int64_t[RANK] start = [0, 0, 0]
     cdef int64_t[RANK] step = [1, 1, 1]
     cdef convgrad_slice_options options = convgrad_default_slice_options(start, step)
@@ -73,8 +77,8 @@ cdef void run_bias(Call* call) noexcept nogil:
         return
     cdef convgrad_tensor source = view_of(x, shape), target = view_of(y, shape), repeated = view_of(bias, shape)
     repeated.strides = per_channel
-    move(call, &source, &target, adds=False)
-    move(call, &repeated, &target, adds=True)
+    copy_or_add(call, &source, &target, adds=False)
+    copy_or_add(call, &repeated, &target, adds=True)
 
 
 cdef void sum_channels(Call* call, const convgrad_tensor* dy, const int64_t* seen,
@@ -99,9 +103,12 @@ cdef void run_bias_grad(Call* call) noexcept nogil:
     if argument(call, AXIS).integer != -1 or not find_bias(call, shape):  # an old graph may align other axes
         ignore(call)
         return
-    dy, dx, dbias = read(call, DY), allocate(call, DX), allocate(call, DBIAS)
+    dy = read(call, DY)
+    if count_elements(dy) != shape[OUTER] * shape[CHANNEL] * shape[INNER]:
+        decline(call, "the gradient does not have the sum's size")
+    dx, dbias = allocate(call, DX), allocate(call, DBIAS)
     if dbias:
         sum_channels(call, dy, shape, dbias)
     if dx:
         source, target = view_of(dy, shape), view_of(dx, shape)
-        move(call, &source, &target, adds=False)
+        copy_or_add(call, &source, &target, adds=False)

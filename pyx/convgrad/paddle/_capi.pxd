@@ -47,7 +47,6 @@ cdef extern from "paddle_capi.h" nogil:
         int64_t (*PD_TensorGetNumDims)(const PD_Tensor*, int*) noexcept nogil
         int64_t (*PD_TensorGetDim)(const PD_Tensor*, size_t, int*) noexcept nogil
         void (*PD_TensorSetDims)(PD_Tensor*, int64_t, const int64_t*, int*) noexcept nogil
-        void (*PD_TensorSetDataType)(PD_Tensor*, int, int*) noexcept nogil
         void* (*PD_DeviceContextAllocateTensor)(const PD_DeviceContext*, PD_Tensor*, size_t, int,
                                                 int*) noexcept nogil
         void* (*allocate_exception)(size_t) noexcept nogil

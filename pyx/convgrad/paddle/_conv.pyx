@@ -1,7 +1,7 @@
 """Convolutions, their transposes, and the gradients of both.
 
-A convolution goes from x to y, and so a transposed one from y to x. Paddle's filters have convgrad's order of axes in
-both, whatever the data format.
+A convolution goes from x to y, and so a transposed one from y to x: its gradient is given dx, and returns dy and dw.
+Paddle's filters have convgrad's order of axes in both, whatever the data format.
 """
 
 from libc.stdint cimport int32_t, int64_t

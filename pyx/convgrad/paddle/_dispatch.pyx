@@ -5,6 +5,7 @@
     eager arguments    --+                             +-- declined --> Paddle's kernel, or an error if it has none
 
 No call runs Python or takes the GIL. Paddle cannot unregister a kernel, so while convgrad is off it declines all.
+C++ exceptions pass through these functions, which `noexcept` does not prevent: it speaks only of Python's.
 """
 
 from libc.stdint cimport int32_t, uint8_t, uintptr_t

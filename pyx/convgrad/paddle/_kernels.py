@@ -53,6 +53,7 @@ def _conv(name: str, stem: str, middle: str) -> list[Kernel]:
 
 
 def _transposed(name: str, stem: str, output_size: str) -> list[Kernel]:
+    """Its tensors are named as those of the convolution that it transposes, so y is its input."""
     attributes = f"strides paddings (output_padding) ({output_size}) padding_algorithm groups dilations data_format"
     return [
         Kernel(name, f"{stem}Kernel", "conv_transpose", "y w", attributes, "x"),

@@ -182,20 +182,6 @@ cdef void run_unit(Call* call) noexcept nogil:
 
 # ---- Backward
 
-cdef void narrow_to(Call* call, Name gradient_name, const convgrad_tensor* parameter) noexcept nogil:
-    # Paddle keeps the scale and the bias of a float64 unit in float32, and convgrad's gradients have the unit's type.
-    # Each value is read before a narrower one overwrites it.
-    cdef const convgrad_tensor* gradient = &argument(call, gradient_name).described
-    cdef int64_t channel
-    cdef float value
-    if not is_given(call, gradient_name) or not parameter or parameter.dtype.bits >= gradient.dtype.bits:
-        return
-    for channel in range(count_elements(gradient)):
-        value = <float>(<const double*>gradient.data)[channel]
-        memmove(<float*>gradient.data + channel, &value, sizeof(value))
-    call.paddle.PD_TensorSetDataType(argument(call, gradient_name).tensor, PD_FLOAT32, NULL)
-
-
 cdef void run_unit_grad(Call* call) noexcept nogil:
     cdef Unit unit
     cdef Branch* branch
@@ -205,6 +191,8 @@ cdef void run_unit_grad(Call* call) noexcept nogil:
         decline(call, "use_addto is set; expected gradients that are written, and not added")
     for index in range(unit.branch_count):
         branch = &unit.branches[index]
+        if branch.operands.scale and dtype_of(branch.operands.scale) != call.dtype:
+            decline(call, "a scale has another type than the images; expected theirs, which its gradient will have")
         branch.operands.conv = read_any(call, own(branch, CONV, CONV_Z))
         branch.operands.mean = as_vector(read_any(call, own(branch, MEAN, MEAN_Z)))
         branch.operands.invstd = as_vector(read_any(call, own(branch, INVSTD, INVSTD_Z)))
@@ -218,9 +206,3 @@ cdef void run_unit_grad(Call* call) noexcept nogil:
     if not call.status:
         call.status = call.api.resnet_unit_grad(&call.context, &unit.branches[0].operands, shortcut_of(&unit), mask, dy,
                                                 dz, &unit.options)
-    if call.status:
-        return
-    for index in range(unit.branch_count):
-        branch = &unit.branches[index]
-        narrow_to(call, own(branch, DSCALE, DSCALE_Z), branch.operands.scale)
-        narrow_to(call, own(branch, DBIAS, DBIAS_Z), branch.operands.bias)

@@ -51,7 +51,6 @@ enum {
     F(int64_t, PD_TensorGetNumDims, const PD_Tensor *, int *)                                                          \
     F(int64_t, PD_TensorGetDim, const PD_Tensor *, size_t, int *)                                                      \
     F(void, PD_TensorSetDims, PD_Tensor *, int64_t, const int64_t *, int *)                                            \
-    F(void, PD_TensorSetDataType, PD_Tensor *, int, int *)                                                             \
     F(void *, PD_DeviceContextAllocateTensor, const PD_DeviceContext *, PD_Tensor *, size_t, int, int *)
 
 /* The C API has no way to fail, and of C++'s exceptions only Paddle's own reach Python. So a kernel fails as

@@ -12,6 +12,7 @@ from paddle.nn import functional
 import convgrad.paddle
 from convgrad import phi
 from support.paddle_runs import assert_close, assert_same_bits, draw_arrays, reasons, taken, with_gradients
+from support.processes import start_python
 
 BRANCH = ("filter", "scale", "bias", "mean", "var")
 MOMENTUM, EPSILON = 0.75, 2.0**-10
@@ -138,11 +139,13 @@ def test_a_block_of_units_trains(layout, full_graph):
     assert float(block.second.mean_z.abs().min()) > 0
 
 
-def test_a_saved_unit_loads_and_runs(tmp_path):
+def test_a_saved_unit_uses_its_running_statistics(tmp_path):
     convgrad.paddle.enable()
-    unit, x = ResNetUnit(4, 8, 3, is_test=True), paddle.randn([2, 5, 5, 4])
+    unit, frozen, x = ResNetUnit(4, 8, 3), ResNetUnit(4, 8, 3, is_test=True), paddle.randn([2, 5, 5, 4])
+    unit(x)
+    frozen.set_state_dict(unit.state_dict())
     paddle.jit.save(unit, str(tmp_path / "unit"), [paddle.static.InputSpec([2, 5, 5, 4])])
-    assert np.array_equal(paddle.jit.load(str(tmp_path / "unit"))(x), unit(x))
+    assert np.array_equal(paddle.jit.load(str(tmp_path / "unit"))(x), frozen(x))
 
 
 def test_a_float64_unit_keeps_its_norm_in_float32():
@@ -176,6 +179,29 @@ def test_one_gradient_alone(name):
     (alone,) = paddle.grad(block(x).square().sum(), tensor)
     block(x).square().sum().backward()
     assert_close({name: alone.numpy()}, {name: tensor.grad.numpy()}, "float32")
+
+
+def test_two_losses_on_one_graph():
+    convgrad.paddle.enable()
+    block, x = Block("NHWC"), paddle.randn([4, 4, 4, 4])
+    y = block(x)
+    (expected,) = paddle.grad(y.sum() + y.square().sum(), block.first.filter_x, retain_graph=True)
+    y.sum().backward(retain_graph=True)
+    y.square().sum().backward()
+    assert_close({"dw": block.first.filter_x.grad.numpy()}, {"dw": expected.numpy()}, "float32")
+
+
+def test_old_graphs_are_refused():
+    source = """
+        import paddle, convgrad.paddle
+        from paddle.incubate.operators import ResNetUnit
+
+        paddle.enable_static()
+        convgrad.paddle.enable()
+        ResNetUnit(4, 4, 3)(paddle.static.data("x", [2, 4, 4, 4]))
+    """
+    error = start_python(source, FLAGS_enable_pir_api="0").stderr.splitlines()[-1]
+    assert error.startswith("RuntimeError: resnet_unit has no CPU kernel in Paddle's old graphs")
 
 
 def test_a_double_gradient_is_refused():
