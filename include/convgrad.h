@@ -279,6 +279,8 @@ typedef struct convgrad_api {
     convgrad_status (*normalize_grad)(convgrad_context *context, const convgrad_norm *norm, const convgrad_tensor *z,
                                       const convgrad_tensor *mask, const convgrad_tensor *dy, const convgrad_tensor *dz,
                                       const convgrad_unit_options *options);
+    /* The threads that a call from this thread gets by default, if no other is running. */
+    int32_t (*get_num_threads)(void);
 } convgrad_api;
 
 #ifdef Py_PYTHON_H

@@ -262,6 +262,7 @@ cdef extern from "convgrad.h" nogil:
             convgrad_context* context, const convgrad_norm* norm, const convgrad_tensor* z, const convgrad_tensor* mask,
             const convgrad_tensor* dy, const convgrad_tensor* dz, const convgrad_unit_options* options,
         ) noexcept nogil
+        int32_t (*get_num_threads)() noexcept nogil
 
     convgrad_tensor convgrad_dense(void* data, uint8_t code, uint8_t bits, int32_t ndim, int64_t* shape)
     convgrad_window convgrad_default_window()

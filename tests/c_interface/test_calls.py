@@ -304,3 +304,9 @@ def test_a_padding_mode():
     assert (y.ravel().tolist(), col.ravel().tolist()) == ([3, 2, 1, 2, 3, 2, 1], [2, 3, 1, 2, 3, 1, 2])
     conv.padding_mode = 5
     assert API.conv(None, tensor(x), tensor(w), None, tensor(y), conv) == VALUE_ERROR
+
+
+def test_the_table_tells_the_default_count_of_threads():
+    assert API.get_num_threads() == convgrad.get_num_threads()
+    with convgrad.threads(5):
+        assert API.get_num_threads() == 5

@@ -124,6 +124,7 @@ Api = struct(
     describe_buffer=c.CFUNCTYPE(c.c_int, c.POINTER(Context), c.c_void_p, c.c_int, c.POINTER(Buffer)),
     normalize=function(Norm, *[Tensor] * 3, UnitOptions),
     normalize_grad=function(Norm, *[Tensor] * 4, UnitOptions),
+    get_num_threads=c.CFUNCTYPE(c.c_int32),
 )
 
 capsule_pointer = c.PYFUNCTYPE(c.c_void_p, c.py_object, c.c_char_p)(("PyCapsule_GetPointer", c.pythonapi))

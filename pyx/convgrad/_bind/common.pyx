@@ -2,6 +2,7 @@
 
 from cpython.pycapsule cimport PyCapsule_New
 from cpython.pythread cimport PyThread_get_thread_ident
+from libc.stdint cimport int32_t
 
 from convgrad.capi cimport (
     CONVGRAD_API_CAPSULE, CONVGRAD_API_VERSION, CONVGRAD_DEVICE_CPU, CONVGRAD_DEVICE_CUDA, CONVGRAD_INDEX_ERROR,
@@ -9,6 +10,7 @@ from convgrad.capi cimport (
 )
 from convgrad._core.buffer cimport describe_buffer
 from convgrad._core.status cimport open_verdict
+from convgrad._cpu.runtime.cores cimport max_threads
 
 import os
 import threading
@@ -23,8 +25,14 @@ cdef extern from "Python.h":
     int PyErr_CheckSignals()
     void* PyErr_Occurred()
 
+
+cdef int32_t get_num_threads() noexcept nogil:
+    return max_threads(0)
+
+
 table.version = CONVGRAD_API_VERSION
 table.describe_buffer = describe_buffer
+table.get_num_threads = get_num_threads
 capsule = PyCapsule_New(&table, CONVGRAD_API_CAPSULE, NULL)
 
 cdef dict EXCEPTIONS = {

@@ -7,7 +7,7 @@ from convgrad._adapter.report import Recorder, Report
 from convgrad._adapter.switch import Switch
 from convgrad._adapter.versions import expect_known_version
 from convgrad.paddle import _dispatch, _tally
-from convgrad.paddle._private import PaddleLibrary
+from convgrad.paddle._private import register_kernels
 
 __all__ = ["disable", "enable", "is_enabled", "report"]
 
@@ -62,20 +62,15 @@ class _KernelRecorder(Recorder):
             self.add(entry)
 
 
-_open_library = functools.cache(PaddleLibrary)
+_register_once = functools.cache(register_kernels)
 
 
 def _prepare() -> None:
     expect_known_version("paddle", RuntimeError)
-    _open_library()
+    _register_once()
 
 
-def _apply(algorithm: str | None) -> None:
-    _dispatch.set_algorithm(algorithm)
-    _open_library().share_cores(with_convgrad=algorithm is not None)
-
-
-_recorder, _switch = _KernelRecorder("Paddle"), Switch(_apply)
+_recorder, _switch = _KernelRecorder("Paddle"), Switch(_dispatch.set_algorithm)
 # Now, since a static graph keeps the kernels that it first ran with, and Paddle's table is not safe to change under
 # running threads. Until `enable` they hand every call to Paddle's own.
 with suppress(RuntimeError):  # which `enable` raises again

@@ -19,6 +19,10 @@ from convgrad.paddle._call cimport (
     get_value, is_given, is_set, read, read_plain_layout, resize, set_value,
 )
 
+# After a linear layer, Paddle's own kernel is the faster for fewer elements than this, which stay in the cache. After a
+# convolution the difference is small beside that layer's gain.
+cdef enum:
+    LEAST_MATRIX_ELEMENTS = 1 << 19
 
 cdef struct BatchNorm:
     convgrad_norm norm
@@ -54,6 +58,8 @@ cdef void begin(Call* call, BatchNorm* layer) noexcept nogil:
     if x.ndim < 2:
         decline(call, "the input has no channel axis")
         return
+    if x.ndim == 2 and count_elements(x) < LEAST_MATRIX_ELEMENTS:
+        decline(call, "it has no spatial axes, and is too small to gain")
     layer.channels = x.shape[x.ndim - 1 if layer.options.layout == CONVGRAD_CHANNELS_LAST else 1]
     layer.norm.x, layer.norm.scale = x, read_vector(call, SCALE, layer.channels)
     layer.norm.running_mean = read_vector(call, RUNNING_MEAN, layer.channels)

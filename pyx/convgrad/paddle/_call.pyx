@@ -1,8 +1,9 @@
 """One call of a kernel: its arguments by name, and Paddle's tensors described for the C table without a copy.
 
 Paddle makes a kernel's inputs contiguous, and gives its outputs their shapes but no memory. A function here that cannot
-do its part declines the call, and once that has happened none allocates. So an operation reads all that it needs, and
-then tests `call.status` once.
+do its part declines the call, and once that has happened none allocates. So an operation reads and allocates all that
+it needs, tests `call.status` once, and only then calls the C table: Paddle's functions may throw, and no exception may
+pass once that has started threads.
 """
 
 from libc.stdio cimport snprintf

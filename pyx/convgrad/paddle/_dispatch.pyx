@@ -28,6 +28,7 @@ from convgrad.paddle._capi cimport (
 from convgrad.paddle._conv cimport run_conv, run_conv_grad, run_conv_transpose, run_conv_transpose_grad
 from convgrad.paddle._prelu cimport run_prelu, run_prelu_grad
 from convgrad.paddle._tally cimport SHOWN_TENSORS, Key, count_call, is_counting, seconds_now
+from convgrad.paddle._threads cimport Region, end_region, offer_threads
 from convgrad.paddle._unit cimport run_unit, run_unit_grad
 
 from convgrad.paddle import _call
@@ -201,6 +202,7 @@ cdef void run(const Registration* kernel, const Original* original) noexcept nog
     cdef bint is_reported = is_counting()
     cdef double start = seconds_now() if is_reported else 0
     cdef Call call
+    cdef Region region
     memset(&call, 0, sizeof(call))
     call.paddle, call.api, call.dtype, call.context = &paddle, api, kernel.dtype, convgrad_default_context()
     call.algorithm = CONVGRAD_ALGORITHM_DIRECT if chosen == OFF else chosen
@@ -208,7 +210,9 @@ cdef void run(const Registration* kernel, const Original* original) noexcept nog
         read_from_graph(kernel, original.context, &call)
     else:
         read_eager(kernel, original, &call)
+    offer_threads(&region, &call.context, api)
     kernel.operation(&call)
+    end_region(&region)
     if call.status and kernel.stock.graph:
         run_stock(kernel, original)
     elif call.status:

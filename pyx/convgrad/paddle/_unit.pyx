@@ -143,12 +143,19 @@ cdef convgrad_tensor* allocate_shaped(Call* call, Name name, const convgrad_shap
     return allocate(call, name)
 
 
-cdef void return_statistic(Call* call, const convgrad_tensor* running, Name name) noexcept nogil:
-    # The operator updates its running statistics in place, and also has outputs for them. Only Paddle's old graphs
-    # give both the same memory.
-    cdef convgrad_tensor* output = allocate_as(call, name, dtype_of(running))
-    if output and count_elements(output) == count_elements(running):
-        memmove(output.data, running.data, count_elements(running) * (running.dtype.bits // 8))
+# The operator updates its running statistics in place, and also has outputs for them. Only Paddle's old graphs give
+# both the same memory.
+cdef convgrad_tensor* read_running(Call* call, Name name, Name output_name) noexcept nogil:
+    cdef convgrad_tensor* running = read_any(call, name)
+    if running:
+        resize(call, output_name, running.ndim, running.shape)
+        allocate_as(call, output_name, dtype_of(running))
+    return as_vector(running)
+
+
+cdef void return_running(Call* call, const convgrad_tensor* running, Name output_name) noexcept nogil:
+    if is_given(call, output_name):
+        memmove(argument(call, output_name).described.data, running.data, running.shape[0] * (running.dtype.bits // 8))
 
 
 cdef void run_unit(Call* call) noexcept nogil:
@@ -159,8 +166,10 @@ cdef void run_unit(Call* call) noexcept nogil:
     cdef convgrad_shape shape = output_shape(call, &unit)
     for index in range(unit.branch_count):
         branch = &unit.branches[index]
-        branch.operands.running_mean = as_vector(read_any(call, own(branch, RUNNING_MEAN, RUNNING_MEAN_Z)))
-        branch.operands.running_var = as_vector(read_any(call, own(branch, RUNNING_VAR, RUNNING_VAR_Z)))
+        branch.operands.running_mean = read_running(call, own(branch, RUNNING_MEAN, RUNNING_MEAN_Z),
+                                                    own(branch, NEW_MEAN, NEW_MEAN_Z))
+        branch.operands.running_var = read_running(call, own(branch, RUNNING_VAR, RUNNING_VAR_Z),
+                                                   own(branch, NEW_VAR, NEW_VAR_Z))
         branch.operands.mean = as_vector(allocate(call, own(branch, MEAN, MEAN_Z)))
         branch.operands.invstd = as_vector(allocate(call, own(branch, INVSTD, INVSTD_Z)))
         branch.operands.conv = allocate_shaped(call, own(branch, CONV, CONV_Z), &shape)
@@ -176,8 +185,8 @@ cdef void run_unit(Call* call) noexcept nogil:
         return
     for index in range(unit.branch_count):
         branch = &unit.branches[index]
-        return_statistic(call, branch.operands.running_mean, own(branch, NEW_MEAN, NEW_MEAN_Z))
-        return_statistic(call, branch.operands.running_var, own(branch, NEW_VAR, NEW_VAR_Z))
+        return_running(call, branch.operands.running_mean, own(branch, NEW_MEAN, NEW_MEAN_Z))
+        return_running(call, branch.operands.running_var, own(branch, NEW_VAR, NEW_VAR_Z))
 
 
 # ---- Backward

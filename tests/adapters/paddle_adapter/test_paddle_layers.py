@@ -192,4 +192,22 @@ def test_batch_norm(seed, dtype, images, is_affine, trained, static, options):
     def layer(x, mean, var, scale=None, bias=None):
         return functional.batch_norm(x, mean, var, scale, bias, data_format=layout, **options)
 
-    assert_all_taken(compare_with_stock(layer, arrays, dtype, trained, static=static), "batch_norm", bool(trained))
+    report = compare_with_stock(layer, arrays, dtype, trained, static=static)
+    if layout == "NC":
+        assert not taken(report)
+        assert "too small to gain" in reasons(report)["batch_norm"]
+    else:
+        assert_all_taken(report, "batch_norm", bool(trained))
+
+
+@both_widths
+@pytest.mark.parametrize("training", [False, True])
+def test_a_large_batch_norm_after_a_linear_layer(dtype, training):
+    arrays = draw_arrays(0, x=(1024, 512), **dict.fromkeys(["mean", "var", "scale", "bias"], (512,)))
+    arrays["var"] = np.abs(arrays["var"]) + 0.5
+
+    def layer(x, mean, var, scale, bias):
+        return functional.batch_norm(x, mean, var, scale, bias, training, data_format="NC")
+
+    report = compare_with_stock(layer, arrays, dtype, ["x", "scale", "bias"])
+    assert_all_taken(report, "batch_norm", has_gradient=True)

@@ -72,9 +72,9 @@ def test_an_unknown_version_is_refused(version, monkeypatch):
     ("damage", "message"),
     [
         ("paddle.__version__ = '3.4.0'", "needs paddle 3.0 to 3.3"),
-        ("paddle.__file__ = '/nowhere/__init__.py'", "library of kernels does not open"),
-        ("hidden = 'PD_TensorSetDims'", "does not export PD_TensorSetDims"),
-        ("hidden = 'BatchNormGradKernelId'", "does not export _ZN3phi10KernelImpl"),
+        ("paddle.__file__ = '/nowhere/__init__.py'", "libphi_core.so: cannot open"),
+        ("hidden = 'PD_TensorSetDims'", "undefined symbol: hidden"),
+        ("hidden = 'BatchNormGradKernelId'", "undefined symbol: _ZN3phi10KernelImpl"),
     ],
     ids=["version", "library", "function", "last kernel"],
 )

@@ -127,7 +127,8 @@ def test_a_graph_that_ran_before_the_first_enable():
     assert python_output(source) == "[('add', 1), ('add_grad', 2), ('conv2d', 1), ('conv2d_grad', 2)]"
 
 
-def test_the_workers_of_a_data_loader():
+@pytest.mark.parametrize("variables", [{}, {"OMP_NUM_THREADS": "2"}], ids=["own threads", "Paddle's threads"])
+def test_the_workers_of_a_data_loader(variables):
     source = """
         import numpy as np
         import paddle
@@ -147,7 +148,7 @@ def test_the_workers_of_a_data_loader():
         for index, (y, was_taken) in enumerate(paddle.io.DataLoader(Blurred(), num_workers=2, timeout=60)):
             print(np.allclose(y, 288 * index), was_taken.tolist())
     """
-    assert python_output(source).splitlines() == ["True [[True]]"] * 6
+    assert python_output(source, **variables).splitlines() == ["True [[True]]"] * 6
 
 
 def test_threads_call_and_report_at_once():

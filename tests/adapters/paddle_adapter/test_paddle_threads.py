@@ -39,33 +39,33 @@ def test_the_kernels_take_convgrads_count_while_paddle_keeps_one_thread(imports)
     assert python_output(source).split() == [usual, "0", "True"]
 
 
-SPINNING = """
+SHARING = """
     {imports}
-    import ctypes, pathlib
-    from concurrent.futures import ThreadPoolExecutor
+    import os
+    import numpy as np
 
-    intel = ctypes.CDLL(pathlib.Path(paddle.__file__).parent / "libs/libiomp5.so")
+    def count_threads():
+        return len(os.listdir("/proc/self/task"))
 
-    def spin_milliseconds():
-        x @ x
-        with ThreadPoolExecutor(1) as pool:  # static graphs run on threads of their own
-            return intel.kmp_get_blocktime(), pool.submit(intel.kmp_get_blocktime).result()
-
-    x = paddle.ones([256, 256])
-    x @ x
-    before = intel.kmp_get_blocktime()
-    with convgrad.paddle.enable():
-        during = spin_milliseconds()
-    print(before, *during, *spin_milliseconds())
+    x, w, dy = (paddle.randn(shape) for shape in ([8, 64, 30, 30], [64, 64, 3, 3], [8, 64, 28, 28]))
+    x.stop_gradient = w.stop_gradient = False
+    square = paddle.ones([512, 512])
+    square @ square
+    before, results = count_threads(), []
+    convgrad.paddle.enable()
+    for threads in 3, 1, 2, 5:
+        with convgrad.threads(threads):
+            y = paddle.nn.functional.conv2d(x, w)
+            results.append([each.numpy() for each in (y, *paddle.grad(y, [x, w], dy))])
+        print(count_threads() - before)
+        square @ square
+    print(all(all(map(np.array_equal, each, results[1])) for each in results))
 """
 
 
 @has_mkl
 @in_any_order
-def test_intels_idle_threads_soon_sleep_while_it_is_enabled(imports):
-    assert python_output(SPINNING.format(imports=imports), OMP_NUM_THREADS="2") == "200 1 1 200 200"
-
-
-@has_mkl
-def test_the_users_own_time_of_spinning_stands():
-    assert python_output(SPINNING.format(imports=ORDERS[0]), KMP_BLOCKTIME="30").split() == ["30"] * 5
+def test_where_paddle_has_threads_the_kernels_run_on_those(imports):
+    """The pool has three, so only a count of five makes it grow."""
+    output = python_output(SHARING.format(imports=imports), OMP_NUM_THREADS="3", MKL_DYNAMIC="FALSE")
+    assert output.split() == ["0", "0", "0", "2", "True"]

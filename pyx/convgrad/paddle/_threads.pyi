@@ -1,0 +1,5 @@
+from collections.abc import Mapping
+
+SYMBOLS: tuple[str, ...]
+
+def bind(addresses: Mapping[str, int]) -> None: ...
