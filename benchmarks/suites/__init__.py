@@ -38,7 +38,9 @@ SUITES = {
     "torch_inference": _programs("those networks at batch 1", "torch_steps:inference", rounds=9),
     "fine_tune": _programs("fine-tuning a pretrained ResNet-50, with its losses", "fine_tune:cases"),
     "jax": _programs("training and inference of Flax networks", "jax_steps:cases"),
-    "paddle": _programs("training steps of Paddle networks", "paddle_steps:cases", rounds=5, sets_threads=False),
+    "paddle": _programs(
+        "training steps of Paddle networks", "paddle_steps:cases", rounds=5, turn_seconds=1.0, sets_threads=False
+    ),
     "dask": _programs("convgrad.dask against the whole array", "dask_chunks:cases", rounds=5, sets_threads=False),
     "jobs": _programs("importing, sharing cores and Ctrl-C", "jobs:cases", sets_threads=False),
     "gpu": _gpu("the GPU kernels against PyTorch with cuDNN", "gpu_race:cases", rounds=5, turn_seconds=0),
