@@ -184,8 +184,10 @@ sanitize sanitize-kernels: $(call groups,build test)
 bench: $(call groups,peers adapters filters pretrained) build
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# Paddle runs programs as it is imported, which pdoc does not allow while it imports a module.
 docs: $(call groups,adapters docs) build
-	$(BIN)/pdoc --docformat numpy --no-show-source --output-directory build/docs convgrad convgrad.ndimage convgrad.torch convgrad.jax convgrad.dask convgrad.paddle
+	$(BIN)/python -c 'import paddle, pdoc.__main__; pdoc.__main__.cli()' --docformat numpy --no-show-source \
+		--output-directory build/docs convgrad convgrad.ndimage convgrad.torch convgrad.jax convgrad.dask convgrad.paddle
 
 lint: $(call groups,build test lint) $(SIMD_OBJECTS)
 	$(BIN)/ruff check .
