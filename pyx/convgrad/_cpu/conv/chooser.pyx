@@ -15,7 +15,8 @@ from convgrad._cpu.runtime.checks cimport require
 
 from importlib import import_module
 
-FOLDERS = ("depthwise", "direct", "fourier", "winograd")  # each has a module `algorithm`, which exports its `record`
+# Each has a module `algorithm`, which exports its `record`.
+FOLDERS = ("depthwise", "direct", "fourier", "im2col", "winograd")
 
 
 cdef extern from * nogil:

@@ -8,6 +8,9 @@ from convgrad._cpu.tensor.pack cimport Pack, Phase
 from convgrad._cpu.tensor.strided cimport Box, Strided
 
 
+cdef enum:
+    INNER_RUN_BYTES = 4096  # of a row of A, in one call of multiply_inner: MR such rows stay in L1
+
 # The part of a plan that an algorithm built on the microkernel keeps.
 cdef struct GemmPlan:
     const Microkernel* microkernel
@@ -20,6 +23,7 @@ cdef struct GemmPlan:
 
 cdef void multiply(Worker* worker, const Microkernel* microkernel, const Gemm* whole, int64_t rows,
                    int64_t vectors) noexcept nogil
+cdef void multiply_inner(Worker* worker, const Gemm* whole, int64_t rows, int64_t columns) noexcept nogil
 cdef int64_t list_pixels(int64_t* offsets, int64_t spacing, const Strided* array, const int64_t* count) noexcept nogil
 cdef int64_t list_pixel_terms(Term* terms, const Strided* a, const Strided* b, const int64_t* count) noexcept nogil
 cdef Strided output_array(const Pack* pack) noexcept nogil

@@ -39,6 +39,26 @@ cdef void multiply(Worker* worker, const Microkernel* microkernel, const Gemm* w
         gemm.c_rows += height
 
 
+cdef void multiply_inner(Worker* worker, const Gemm* whole, int64_t rows, int64_t columns) noexcept nogil:
+    # All of C, by the `inner` microkernel. That loads more of A than of B, so here it is MR rows of A that stay in L1,
+    # while all rows of B go by.
+    require(rows > 0 and columns > 0 and whole.count > 0)
+    cdef const Microkernel* microkernel = worker.plan.simd.inner
+    cdef Gemm gemm = whole[0]
+    cdef int64_t height = balanced_size(rows, microkernel.max_mr[microkernel.max_nr], 1)
+    cdef int64_t width = balanced_size(columns, microkernel.max_nr, 1)
+    cdef int64_t row = 0
+    cdef int64_t column
+    while row < rows:
+        gemm.a_rows, gemm.c_rows, column = whole.a_rows + row, whole.c_rows + row, 0
+        while column < columns:
+            gemm.b, gemm.c = whole.b + column * gemm.b_step, whole.c + column * worker.plan.simd.real_bytes
+            gemm.next_block = current_prefetch(&worker.block_prefetch)
+            microkernel.run(&gemm, <int>min(height, rows - row), <int>min(width, columns - column))
+            column += width
+        row += height
+
+
 cdef int64_t list_pixels(int64_t* offsets, int64_t spacing, const Strided* array, const int64_t* count) noexcept nogil:
     # Writes each pixel's offset in the array to every spacing-th entry, and returns their number.
     cdef int64_t step = array.step[WIDTH]

@@ -59,7 +59,14 @@ typedef struct {
  *     c[c_rows[m]][n] = the sum over k < count of a[a_rows[m] + terms[k].a] * b[terms[k].b][n]
  *
  * The tables of offsets let A be an image, with no im2col copy: in a forward pass, a row is an output pixel, and a term
- * is one tap of one input channel. The NR elements of a row of B or C are adjacent. */
+ * is one tap of one input channel. The NR elements of a row of B or C are adjacent.
+ *
+ * The `inner` microkernel has the summed axis in its lanes. A term is then `length` adjacent reals of both operands,
+ * and NR counts reals of C and rows of B:
+ *
+ *     c[c_rows[m]][n] = the sum over k < count and i < length of
+ *                       a[a_rows[m] + terms[k].a][i] * b[n * b_step + terms[k].b][i]
+ */
 typedef struct {
     const char *a;
     const int64_t *a_rows; /* MR byte offsets from `a` */
@@ -73,6 +80,9 @@ typedef struct {
     Prefetch *next_panel; /* the next panel of this block's own operands; never NULL */
     /* After so many terms the accumulators go to c and start from 0, which limits rounding error. */
     int64_t terms_per_run;
+    /* For `inner` alone, which takes all terms in one run, and prefetches no panel. */
+    int64_t length;
+    int64_t b_step;
 } Gemm;
 
 /* The largest NR of any microkernel, in vectors. */
@@ -118,6 +128,7 @@ typedef struct {
     Mode mode;            /* for `out`; with STREAM, each position must be aligned to a vector */
     Prefetch *next_block; /* the operands of the next block; never NULL */
     int reads_ahead;      /* touches those with loads rather than prefetches; see read_ahead_for */
+    int reads_in_place;   /* `pack` has no room after its `lanes`; this needs the table's `stencil_masks` */
 } Stencil;
 
 /* Copies a matrix between a strided tensor and a packed buffer. A load kernel fills `packed`; a store kernel reads it.
@@ -137,6 +148,25 @@ typedef struct {
     int64_t ahead;    /* bytes from an element of the tensor to one worth prefetching; 0 if the caller knows of none */
 } Move;
 typedef void (*MoveKernel)(const Move *);
+
+typedef struct {
+    int64_t count;
+    int64_t to_step;   /* in bytes */
+    int64_t from_step; /* likewise */
+} WindowLoop;
+
+/* An innermost loop goes by the vector if both steps are one real, and it has at least MIN_VECTOR_RUN elements. For
+ * fewer, a vector's mask and its partial store would cost more than they save. */
+enum { WINDOW_LOOPS = 5, MIN_VECTOR_RUN = 4 };
+
+/* Copies or adds reals over a nest of loops, outermost first. Outer loops may visit a place of `to` more than once, as
+ * windows that overlap do, and it is then added to in the loops' order. */
+typedef struct {
+    char *to;
+    const char *from;
+    WindowLoop loops[WINDOW_LOOPS];
+    Mode mode; /* WRITE or ADD */
+} WindowMove;
 
 /* Rounds reals in place to the nearest values that a 16-bit type can hold. */
 typedef void (*RoundKernel)(char *values, int64_t count);
@@ -312,14 +342,17 @@ typedef struct {
     Features needs;            /* the bits that a processor must have to run these kernels */
     int64_t real_bytes;        /* 4 or 8; 0 in the empty table of a header that does not apply */
     int64_t lanes;             /* reals in a vector */
-    int64_t stencil_positions; /* the most positions that one call of `stencil` computes */
+    int64_t stencil_positions; /* the most positions in a tile of `stencil` */
     int64_t stencil_run;       /* the most taps in a Run */
-    int stencil_masks;         /* `stencil` reads no lane of the pack past the Stencil's `lanes` */
+    int stencil_masks;         /* `stencil` can leave the pack's lanes past the Stencil's `lanes` unread */
 
     /* The rest are described where they are defined. gemm.h: */
     const Microkernel *broadcast; /* an element of A is a real */
     const Microkernel *lanewise;  /* an element of A is a vector, with another matrix in each lane */
     const Microkernel *dot;       /* an element is two bfloat16; a table has either this alone, or all but this */
+
+    /* inner.h */
+    const Microkernel *inner;
 
     /* stencil.h and transforms.h */
     int64_t (*stencil)(const Stencil *, int64_t positions);
@@ -329,6 +362,9 @@ typedef struct {
     MoveKernel load[FLOAT_KINDS], store[FLOAT_KINDS];
     MoveKernel load_opaque, store_opaque;
     RoundKernel round[FLOAT_KINDS]; /* NULL too for a kind that needs no rounding */
+
+    /* windows.h */
+    void (*move_windows)(const WindowMove *);
 
     /* sums.h */
     void (*flush_sums)(double *totals, char *sums, int64_t count);

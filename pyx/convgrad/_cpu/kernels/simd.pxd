@@ -17,6 +17,8 @@ cdef extern from "kernels/simd.h" nogil:
         ROW_SUMS
         MARK_BITS
         FLOAT_KINDS
+        WINDOW_LOOPS
+        MIN_VECTOR_RUN
 
     ctypedef struct Prefetch:
         uintptr_t next, run_end
@@ -36,7 +38,7 @@ cdef extern from "kernels/simd.h" nogil:
         Mode mode
         Prefetch* next_block
         Prefetch* next_panel
-        int64_t terms_per_run
+        int64_t terms_per_run, length, b_step
 
     ctypedef struct Microkernel:
         void (*run)(const Gemm*, int mr, int nr) noexcept nogil
@@ -62,7 +64,7 @@ cdef extern from "kernels/simd.h" nogil:
         int64_t lanes
         Mode mode
         Prefetch* next_block
-        bint reads_ahead
+        bint reads_ahead, reads_in_place
 
     ctypedef struct Move:
         char* packed
@@ -71,6 +73,15 @@ cdef extern from "kernels/simd.h" nogil:
         int64_t row_step, column_step, rows, columns, itemsize
         Mode mode
         int64_t ahead
+
+    ctypedef struct WindowLoop:
+        int64_t count, to_step, from_step
+
+    ctypedef struct WindowMove:
+        char* to
+        const char* source "from"
+        WindowLoop loops[WINDOW_LOOPS]
+        Mode mode
 
     ctypedef struct Transform:
         char* to
@@ -190,12 +201,14 @@ cdef extern from "kernels/simd.h" nogil:
         const Microkernel* broadcast
         const Microkernel* lanewise
         const Microkernel* dot
+        const Microkernel* inner
         int64_t (*stencil)(const Stencil*, int64_t positions) noexcept nogil
         bint (*transform)(const Transform*, Stage) noexcept nogil
         MoveKernel load[FLOAT_KINDS]
         MoveKernel store[FLOAT_KINDS]
         MoveKernel load_opaque, store_opaque
         RoundKernel round[FLOAT_KINDS]
+        void (*move_windows)(const WindowMove*) noexcept nogil
         void (*flush_sums)(double* totals, char* sums, int64_t count) noexcept nogil
         void (*sum_columns)(double*, const char*, int64_t pitch, int64_t rows, int64_t columns) noexcept nogil
         double (*sum_row)(const char* values, int64_t count) noexcept nogil

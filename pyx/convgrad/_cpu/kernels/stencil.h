@@ -15,13 +15,19 @@
  * vector takes one: 2 * 8 + 2 * 7 + 1 = 31 of 32, or 2 * 4 + 2 * 3 + 1 = 15 of 16. */
 #define STENCIL_POSITIONS (REGISTERS == 32 ? 8 : 4)
 #define STENCIL_RUN (REGISTERS == 32 ? 7 : 3)
-#define STENCIL_MASKS (VECTOR_BYTES == 64) /* in AVX-512 a masked load costs nothing */
+/* In AVX-512 a masked load costs nothing, so all loads have a mask. AVX2 has a second copy of the kernel for that. */
+#define STENCIL_MASKS (VECTOR_BYTES >= 32)
+#define ALWAYS_MASKS (VECTOR_BYTES == 64)
+
+/* A call takes several tiles if each is a single vector wide, since that is too little work to pay for a call. */
+#define NARROW_TILES 8
 
 /* The constants that a copy of the kernel is compiled for. */
 typedef struct {
     int positions; /* in the tile */
     int has_out;   /* it computes `out` */
     int has_sums;  /* it adds to `sums` */
+    int masks;     /* it loads only the lanes that are in use */
 } StencilForm;
 
 /* Adds one run of `length` taps to the tile `out`, and to the Stencil's sums. `count` is the lanes that are in use. */
@@ -38,7 +44,7 @@ INLINE void stencil_run(const Stencil *s, StencilForm form, int length, const ch
     UNROLLED for (int at = 0; at < STENCIL_POSITIONS + STENCIL_RUN - 1; at++) {
         if (at >= form.positions + length - 1)
             continue;
-        vec value = STENCIL_MASKS ? load_first(pack, count) : load(pack);
+        vec value = form.masks ? load_first(pack, count) : load(pack);
         KEEP_IN_REGISTER(value);
         pack += s->pack_step;
         KEEP_MOVING(pack);
@@ -112,39 +118,54 @@ INLINE void stencil_vector(const Stencil *s, StencilForm form, int64_t offset, i
     }
 }
 
-/* The copy of the arguments tells the compiler that no store changes them. */
-INLINE int64_t stencil_tile(const Stencil *given, StencilForm form) {
-    const Stencil s = *given;
-    int64_t weight_offset = 0;
-    for (int64_t lane = 0; lane < s.lanes; lane += LANES, weight_offset += s.weight_step)
-        stencil_vector(&s, form, lane * REAL_BYTES, weight_offset, min_int(LANES, s.lanes - lane));
-    return form.positions;
+/* Computes `tiles` tiles in a row. The copy of the arguments tells the compiler that no store changes them. */
+INLINE int64_t stencil_tiles(const Stencil *given, StencilForm form, int64_t tiles) {
+    Stencil s = *given;
+    for (int64_t tile = 0; tile < tiles; tile++) {
+        int64_t weight_offset = 0;
+        for (int64_t lane = 0; lane < s.lanes; lane += LANES, weight_offset += s.weight_step)
+            stencil_vector(&s, form, lane * REAL_BYTES, weight_offset, min_int(LANES, s.lanes - lane));
+        s.pack += form.positions * s.pack_step;
+        if (form.has_sums)
+            s.x += form.positions * s.x_step;
+        if (form.has_out)
+            s.out += form.positions * s.out_step;
+    }
+    return tiles * form.positions;
 }
 
 /* Picks the next tile's size. Tiles one short of full go first, if that leaves a whole number of full ones: with tiles
  * of 8, a line of 30 is 7 + 7 + 8 + 8, rather than 8 + 8 + 8 + 4 + 1 + 1. */
-INLINE int64_t dispatch_positions(const Stencil *s, int64_t positions, int has_out, int has_sums) {
+INLINE int64_t dispatch_positions(const Stencil *s, int64_t positions, int has_out, int has_sums, int masks) {
     const int full = STENCIL_POSITIONS;
     int64_t short_tiles = (full - positions % full) % full;
-    if (positions >= full && (short_tiles == 0 || short_tiles * (full - 1) > positions))
-        return stencil_tile(s, (StencilForm){full, has_out, has_sums});
+    if (positions >= full && (short_tiles == 0 || short_tiles * (full - 1) > positions)) {
+        int64_t tiles = s->lanes <= LANES ? min_int(positions / full, NARROW_TILES) : 1;
+        return stencil_tiles(s, (StencilForm){full, has_out, has_sums, masks}, tiles);
+    }
     if (positions >= full - 1)
-        return stencil_tile(s, (StencilForm){full - 1, has_out, has_sums});
+        return stencil_tiles(s, (StencilForm){full - 1, has_out, has_sums, masks}, 1);
     if (full > 4 && positions >= 4)
-        return stencil_tile(s, (StencilForm){4, has_out, has_sums});
-    return stencil_tile(s, (StencilForm){1, has_out, has_sums});
+        return stencil_tiles(s, (StencilForm){4, has_out, has_sums, masks}, 1);
+    return stencil_tiles(s, (StencilForm){1, has_out, has_sums, masks}, 1);
 }
 
-/* Computes the first tile of a line that has `positions` left, and returns how many positions that tile had. */
+INLINE int64_t dispatch_results(const Stencil *s, int64_t positions, int masks) {
+    if (!s->x)
+        return dispatch_positions(s, positions, 1, 0, masks);
+    if (!s->out)
+        return dispatch_positions(s, positions, 0, 1, masks);
+    return dispatch_positions(s, positions, 1, 1, masks);
+}
+
+/* Computes the first tiles of a line that has `positions` left, and returns how many positions those had. */
 static int64_t stencil(const Stencil *s, int64_t positions) {
     assert(positions > 0 && s->lanes >= 0 && s->run_count >= 0);
     assert(s->pack && s->next_block && (s->out || s->x));
     assert((!s->out || s->weights) && (!s->x || s->sums));
     assert(s->run_count == 0 || (1 <= s->runs[0].length && s->runs[0].length <= STENCIL_RUN));
     assert(!s->out || s->mode != STREAM || s->lanes < LANES || is_aligned(s->out));
-    if (!s->x)
-        return dispatch_positions(s, positions, 1, 0);
-    if (!s->out)
-        return dispatch_positions(s, positions, 0, 1);
-    return dispatch_positions(s, positions, 1, 1);
+    if (ALWAYS_MASKS || (STENCIL_MASKS && s->reads_in_place && s->lanes % LANES))
+        return dispatch_results(s, positions, 1);
+    return dispatch_results(s, positions, 0);
 }

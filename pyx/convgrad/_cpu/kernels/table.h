@@ -14,10 +14,12 @@ const Simd TABLE = {.name = NAME, .needs = NEEDS, .real_bytes = REAL_BYTES, .dot
 #else
 #include "access.h"
 #include "gemm.h"
+#include "inner.h"
 #include "stencil.h"
 #include "opaque.h"
 #include "transpose.h"
 #include "moves.h"
+#include "windows.h"
 #include "sums.h"
 #include "finite.h"
 #include "peaks.h"
@@ -44,6 +46,7 @@ const Simd TABLE = {
     .stencil_masks = STENCIL_MASKS,
     .broadcast = &broadcast,
     .lanewise = &lanewise,
+    .inner = &inner,
     .stencil = stencil,
     .transform = transform,
 #if REAL_BYTES == 4
@@ -59,6 +62,7 @@ const Simd TABLE = {
 #endif
     .load_opaque = load_opaque,
     .store_opaque = store_opaque,
+    .move_windows = move_windows,
     .flush_sums = flush_sums,
     .sum_columns = sum_columns,
     .sum_row = sum_row,

@@ -35,3 +35,10 @@ cdef bint divide_blocks(Blocking* blocks, const Footprint* footprint, double fac
 cdef void place_block(const Blocking* blocks, int64_t block, Box* box) noexcept nogil
 cdef void place_part(const Blocking* blocks, int axis, int64_t part, Box* box) noexcept nogil
 cdef void set_parts(Blocking* blocks, int axis, int64_t parts) noexcept nogil
+
+
+cdef inline void forget_halo(Footprint* footprint) noexcept nogil:
+    # For a source that is read in place. Nothing is copied, so a block brings only its own cells into the cache.
+    cdef int axis
+    for axis in range(3):
+        footprint.halo[axis], footprint.density[axis] = 0, min(footprint.density[axis], footprint.taps[axis])

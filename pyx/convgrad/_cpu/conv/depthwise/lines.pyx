@@ -173,7 +173,7 @@ cdef void begin_walk(Worker* worker, PhaseWalk* walk, const Box* box, const Phas
     stencil.pack_step, stencil.x_step, stencil.out_step = (
         walk.source.step[axis], walk.x.step[axis], walk.out.step[axis])
     stencil.weight_step = 0 if by_rows(plan) else vector_bytes(plan.simd)
-    stencil.reads_ahead = reads_ahead(worker)
+    stencil.reads_ahead, stencil.reads_in_place = reads_ahead(worker), depthwise_of(plan).reads_in_place
     # Taps share their loads only if the next one reads what this one will read at the next position.
     if conv.dilation != common or plan.pack.axis[walk.along].segments > walk.period or is_one_row(plan):
         walk.period = 0

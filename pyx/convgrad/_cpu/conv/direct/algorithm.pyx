@@ -10,6 +10,7 @@ from convgrad._cpu.conv.direct.dw cimport direct_dw_block, plan_direct_dw
 from convgrad._cpu.conv.direct.fma cimport FMA
 from convgrad._cpu.conv.direct.group_lanes cimport GROUP_LANES
 from convgrad._cpu.conv.direct.image cimport direct_block, pack_direct_filter
+from convgrad._cpu.conv.direct.input_lanes cimport INPUT_LANES
 from convgrad._cpu.conv.direct.pixel_lanes cimport PIXEL_LANES
 from convgrad._cpu.conv.direct.planner cimport plan_direct_fused_dx, plan_direct_image
 from convgrad._cpu.conv.direct.state cimport Cost, Direct, GemmConfig, Variant, direct_of
@@ -18,12 +19,12 @@ from convgrad._cpu.conv.job cimport WHOLE_NUMBERS
 from convgrad._cpu.conv.plan cimport NAN_CONFINED, Algorithm, Estimate, Plan, output_pixels
 
 cdef enum:
-    VARIANT_COUNT = 3
+    VARIANT_COUNT = 4
     CONFIG_COUNT = 2
 
 # In both lists a tie goes to the earlier one.
 cdef const Variant* variants[VARIANT_COUNT]
-variants[:] = [&GROUP_LANES, &CHANNEL_LANES, &PIXEL_LANES]
+variants[:] = [&GROUP_LANES, &CHANNEL_LANES, &PIXEL_LANES, &INPUT_LANES]
 cdef const GemmConfig* configs[CONFIG_COUNT]
 configs[:] = [&FMA, &BFLOAT16_DOT]
 

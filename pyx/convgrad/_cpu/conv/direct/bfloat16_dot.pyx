@@ -30,7 +30,7 @@ cdef enum:
 
 cdef const Microkernel* find_microkernel(const Plan* plan, const Variant* variant) noexcept nogil:
     # It broadcasts one factor. And the fused unit's dy, which is computed as it is packed, is wider than bfloat16.
-    if plan.job.kind != BFLOAT16 or variant.lane_axis == GROUP or plan.job.dy.norm:
+    if plan.job.kind != BFLOAT16 or variant.lane_axis == GROUP or variant.sums_lanes or plan.job.dy.norm:
         return NULL
     return dot_microkernel()
 

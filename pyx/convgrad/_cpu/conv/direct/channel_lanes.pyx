@@ -11,6 +11,7 @@ from convgrad._cpu.conv.direct.panels cimport add_phase_by_panels, count_pixel_r
 from convgrad._cpu.conv.direct.state cimport Cost, Direct, direct_of
 from convgrad._cpu.conv.direct.strips cimport plan_strips
 from convgrad._cpu.conv.direct.terms cimport choose_pack_ins
+from convgrad._cpu.conv.in_place cimport is_pointwise
 from convgrad._cpu.conv.plan cimport Plan
 from convgrad._cpu.conv.roofline cimport terms_per_result, vectors_for_outs
 from convgrad._cpu.runtime.integers cimport ceil_div
@@ -45,7 +46,8 @@ cdef void plan_terms(Plan* plan, int64_t* _alignment) noexcept nogil:
 
 
 cdef bint can_read(const Plan* plan, const Strided* source) noexcept nogil:
-    return source.step[CHANNEL] == source.itemsize and not (plan.for_dw and source.step[WIDTH] % CROWDED_X_STEP == 0)
+    cdef bint is_crowded = plan.for_dw and source.step[WIDTH] % CROWDED_X_STEP == 0
+    return is_pointwise(plan) and source.step[CHANNEL] == source.itemsize and not is_crowded
 
 
 cdef bint can_write(const Plan* plan, const Strided* output) noexcept nogil:
@@ -53,7 +55,8 @@ cdef bint can_write(const Plan* plan, const Strided* output) noexcept nogil:
 
 
 CHANNEL_LANES = Variant(
-    name=b"channel lanes", lane_axis=CHANNEL, accepts=accepts, estimate=estimate, configure=configure,
-    plan_terms=plan_terms, lay_out_filter=lay_out_panel, can_read=can_read, can_write=can_write,
-    lay_out_sums=count_pixel_rows, pack_filter=pack_panel, add_phase=add_phase_by_panels, gather_block=NULL,
+    name=b"channel lanes", lane_axis=CHANNEL, sums_lanes=False, accepts=accepts, estimate=estimate,
+    configure=configure, plan_terms=plan_terms, lay_out_filter=lay_out_panel, can_read=can_read,
+    can_write=can_write, lay_out_sums=count_pixel_rows, pack_filter=pack_panel, add_phase=add_phase_by_panels,
+    gather_block=NULL,
 )

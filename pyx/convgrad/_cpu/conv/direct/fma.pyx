@@ -12,6 +12,8 @@ from convgrad._cpu.tensor.strided cimport GROUP, PACK, Box, Strided, array_at, m
 
 
 cdef const Microkernel* find_microkernel(const Plan* plan, const Variant* variant) noexcept nogil:
+    if variant.sums_lanes:
+        return plan.simd.inner
     # Groups share no operand, so with groups in the lanes both factors are vectors. Otherwise one is broadcast.
     return plan.simd.lanewise if variant.lane_axis == GROUP else plan.simd.broadcast
 

@@ -1,6 +1,7 @@
 from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.direct.state cimport PackedPhase
+from convgrad._cpu.conv.direct.terms cimport PhaseProduct
 from convgrad._cpu.conv.plan cimport Plan, Worker
 from convgrad._cpu.tensor.strided cimport Box, Strided
 
@@ -9,4 +10,6 @@ from convgrad._cpu.tensor.strided cimport Box, Strided
 cdef void lay_out_panel(Plan* plan) noexcept nogil
 cdef int64_t count_pixel_rows(Plan* plan, const int64_t* extent) noexcept nogil
 cdef void pack_panel(const Plan* plan, const Box* box, const Strided* packed, char* local) noexcept nogil
+# Adds a phase with pixels for the rows of the GEMM, strip by strip.
+cdef void add_strips(Worker* worker, const PackedPhase* packed, PhaseProduct product) noexcept nogil
 cdef void add_phase_by_panels(Worker* worker, const PackedPhase* packed) noexcept nogil

@@ -63,7 +63,8 @@ cdef void multiply_panels(Worker* worker, const Gemm* first_panel, const Strided
         gemm.b += direct.panel_bytes
 
 
-cdef void add_strip(Worker* worker, const PackedPhase* packed, const Strip* strip, Strided sums) noexcept nogil:
+cdef void add_strip(Worker* worker, const PackedPhase* packed, const Strip* strip, Strided sums,
+                    PhaseProduct product) noexcept nogil:
     # `sums` points at the phase's first output.
     cdef const Plan* plan = worker.plan
     cdef const Direct* direct = direct_of(plan)
@@ -81,14 +82,18 @@ cdef void add_strip(Worker* worker, const PackedPhase* packed, const Strip* stri
     cdef int64_t taps = list_taps(<Term*>(worker.local + direct.gemm.taps_at), &plan.pack, packed.block, phase,
                                   &direct.filter)
     add_terms(worker, packed, &gemm, taps, Term(plan.pack.layout.step[CHANNEL], direct.filter.step[CHANNEL]),
-              multiply_panels, &sums, phase)
+              product, &sums, phase)
 
 
-cdef void add_phase_by_panels(Worker* worker, const PackedPhase* packed) noexcept nogil:
+cdef void add_strips(Worker* worker, const PackedPhase* packed, PhaseProduct product) noexcept nogil:
     cdef Strided block = block_sums(worker, packed.block)
     cdef Strided sums = phase_array(&block, &packed.phase)
     cdef Strip strip
     first_strip(worker.plan, packed.block, &packed.phase, &strip)
-    add_strip(worker, packed, &strip, sums)
+    add_strip(worker, packed, &strip, sums, product)
     while next_strip(worker.plan, packed.block, &packed.phase, &strip):
-        add_strip(worker, packed, &strip, sums)
+        add_strip(worker, packed, &strip, sums, product)
+
+
+cdef void add_phase_by_panels(Worker* worker, const PackedPhase* packed) noexcept nogil:
+    add_strips(worker, packed, multiply_panels)

@@ -19,13 +19,13 @@ from libc.math cimport sqrt
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.conv.direct.packs cimport OVERREAD_BYTES, reads_in_place
+from convgrad._cpu.conv.direct.packs cimport OVERREAD_BYTES
 from convgrad._cpu.conv.direct.state cimport (
     VARIANT_STATE_WORDS, Cost, Direct, PackedPhase, direct_of, lay_out_taps, slice_length, taps_per_phase,
 )
 from convgrad._cpu.conv.direct.terms cimport add_terms, block_sums, choose_pack_ins, first_panel_of
 from convgrad._cpu.conv.gemm cimport gemm_of, list_taps, multiply
-from convgrad._cpu.conv.in_place cimport is_pointwise
+from convgrad._cpu.conv.in_place cimport is_pointwise, reads_in_place
 from convgrad._cpu.conv.plan cimport Plan, Worker, output_pixels
 from convgrad._cpu.conv.roofline cimport phases_of, terms_per_result
 from convgrad._cpu.kernels.simd cimport WRITE, Gemm, Microkernel, Simd, Term
@@ -152,7 +152,7 @@ cdef bint has_whole_rows(const Plan* plan, const Strided* array) noexcept nogil:
 
 
 cdef bint can_read(const Plan* plan, const Strided* source) noexcept nogil:
-    return has_whole_rows(plan, source) and source.step[CHANNEL] % CROWDED_PLANE_STEP != 0
+    return is_pointwise(plan) and has_whole_rows(plan, source) and source.step[CHANNEL] % CROWDED_PLANE_STEP != 0
 
 
 cdef bint can_write(const Plan* plan, const Strided* output) noexcept nogil:
@@ -245,7 +245,7 @@ cdef void add_shifted(Worker* worker, const Gemm* gemm, int64_t outs, int64_t in
     cdef double one  # room for a real of either size
     cdef Gemm adder = Gemm(<char*>&one, &no_offset, NULL, NULL, &no_offset, <Term*>(worker.local + state.shifts_at),
                            inner, gemm.mode, current_prefetch(&worker.block_prefetch),
-                           current_prefetch(&worker.panel_prefetch), inner)
+                           current_prefetch(&worker.panel_prefetch), inner, 0, 0)
     cdef int64_t out, first
     set_real(simd, <char*>&one, 0, 1)
     for out in range(outs):
@@ -335,7 +335,7 @@ cdef Strided interleave_phases(Worker* worker, const Box* box) noexcept nogil:
 
 
 PIXEL_LANES = Variant(
-    name=b"pixel lanes", lane_axis=WIDTH, accepts=accepts, estimate=estimate, configure=configure,
+    name=b"pixel lanes", lane_axis=WIDTH, sums_lanes=False, accepts=accepts, estimate=estimate, configure=configure,
     plan_terms=plan_terms, lay_out_filter=lay_out_filter, can_read=can_read, can_write=can_write,
     lay_out_sums=lay_out_sums, pack_filter=pack_rows, add_phase=add_phase, gather_block=interleave_phases,
 )

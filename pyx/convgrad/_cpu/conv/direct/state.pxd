@@ -1,6 +1,7 @@
 # The direct sum is an implicit GEMM (../gemm.pyx). Two records say how a pass runs it, and each has a file of its own:
 #
-#     Variant      which axis lies in the lanes of a vector    channel_lanes.pyx, group_lanes.pyx, pixel_lanes.pyx
+#     Variant      which axis lies in the lanes of a vector    channel_lanes.pyx, group_lanes.pyx, input_lanes.pyx,
+#                                                             pixel_lanes.pyx
 #     GemmConfig   the microkernel, and how its operands       fma.pyx, bfloat16_dot.pyx
 #                  are packed
 #
@@ -37,6 +38,7 @@ cdef struct PackedPhase:
 cdef struct Variant:
     const char* name
     int lane_axis  # CHANNEL, GROUP or WIDTH
+    bint sums_lanes  # the lanes hold input channels, so that a term is a tap with all channels of the pack
     bint (*accepts)(const Plan* plan) noexcept nogil
     # `useful_share` is the share of the time that is left if products with padding are skipped; see strips.pyx.
     Cost (*estimate)(const Plan* plan, double useful_share) noexcept nogil

@@ -8,12 +8,13 @@ into float64 totals after each pack, and after every RUNS_PER_FLUSH runs.
 """
 
 from convgrad._cpu.conv.direct.state cimport slice_length, taps_per_phase
-from convgrad._cpu.conv.gemm cimport list_terms
+from convgrad._cpu.conv.gemm cimport INNER_RUN_BYTES, list_terms
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, RUNS_PER_FLUSH
 from convgrad._cpu.kernels.simd cimport ADD, WRITE
 from convgrad._cpu.runtime.checks cimport require
-from convgrad._cpu.runtime.integers cimport CACHE_LINE, balanced_size
+from convgrad._cpu.runtime.integers cimport CACHE_LINE, balanced_size, round_up
 from convgrad._cpu.runtime.team cimport keep_going
+from convgrad._cpu.tensor.strided cimport vector_bytes
 
 cdef enum:
     MAX_TERMS_FOR_WHOLE_LINES = 128  # per input channel; with more, a cache line of channels makes too large a pack
@@ -46,7 +47,11 @@ cdef void add_terms(Worker* worker, const PackedPhase* packed, Gemm* gemm, int64
     cdef const Direct* direct = direct_of(plan)
     cdef const Term* tap_table = <Term*>(worker.local + direct.gemm.taps_at)
     cdef int64_t terms = taps * packed.read.count[CHANNEL]
-    cdef int64_t run_terms = balanced_size(terms, MAX_RUN_TERMS, 1)
+    cdef int64_t max_run_terms = MAX_RUN_TERMS
+    if direct.variant.sums_lanes:
+        terms, gemm.length = taps, packed.read.count[CHANNEL]
+        max_run_terms = INNER_RUN_BYTES // round_up(gemm.length * plan.simd.real_bytes, vector_bytes(plan.simd))
+    cdef int64_t run_terms = balanced_size(terms, max_run_terms, 1)
     cdef int64_t first = 0
     cdef bint starts_sums = packed.read.start[CHANNEL] == 0 and not plan.sums.is_long  # a long sum is cleared first
     require(not direct.writes_in_place or (starts_sums and run_terms == terms))

@@ -28,7 +28,7 @@ cdef void add_pixels(Worker* worker, const Microkernel* microkernel, const Strid
     cdef const Plan* plan = worker.plan
     cdef const int64_t* rows = <int64_t*>(worker.local + tiling_of(plan).plain_rows_at)
     cdef Term* terms = <Term*>(worker.local + tiling_of(plan).plain_terms_at)
-    cdef Gemm gemm = Gemm(x.data, rows, NULL, NULL, rows + plan.chunk_rows, NULL, 0, ADD, NULL, NULL, 0)
+    cdef Gemm gemm = Gemm(x.data, rows, NULL, NULL, rows + plan.chunk_rows, NULL, 0, ADD, NULL, NULL, 0, 0, 0)
     cdef int64_t pixels = pixels_of(count)
     cdef int64_t run_pixels = balanced_size(max(pixels, 1), plan.tuning.direct_dw_run_pixels, 1)
     cdef int64_t run, panel, first_out

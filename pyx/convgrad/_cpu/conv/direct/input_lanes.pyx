@@ -1,0 +1,113 @@
+"""The variant for few output channels, and for cells that few windows read: a vector holds input channels.
+
+    C[pixel][out] += sum over in of A[pixel + tap][in] * B[out][tap][in]        MR pixels by NR output channels
+
+The lanes are summed at the end, by the `inner` microkernel. A source with channels last is read where it lies. It has
+no padding there, so the block is divided into strips along every axis on which a window leaves the source.
+"""
+
+from libc.math cimport INFINITY
+from libc.stdint cimport int64_t
+
+from convgrad._core.problem cimport Axis
+from convgrad._cpu.conv.direct.panels cimport add_strips, count_pixel_rows
+from convgrad._cpu.conv.direct.state cimport Cost, Direct, PackedPhase, direct_of
+from convgrad._cpu.conv.direct.strips cimport plan_strips
+from convgrad._cpu.conv.gemm cimport INNER_RUN_BYTES, multiply_inner
+from convgrad._cpu.conv.in_place cimport can_read_in_place, is_pointwise
+from convgrad._cpu.conv.plan cimport Plan, Worker
+from convgrad._cpu.kernels.simd cimport Gemm
+from convgrad._cpu.runtime.integers cimport balanced_size, padded_pitch
+from convgrad._cpu.tensor.pack cimport Phase
+from convgrad._cpu.tensor.strided cimport (
+    CHANNEL, CHANNELS_ADJACENT, DEPTH, OUT, Box, Strided, pixels_of, real_array,
+)
+
+
+cdef bint accepts(const Plan* plan) noexcept nogil:
+    return not plan.for_dw
+
+
+cdef inline int64_t reach(const Axis* conv) noexcept nogil:
+    # From a window's first cell to its last.
+    return (conv.kernel - 1) * conv.dilation
+
+
+cdef inline int64_t last_start(const Axis* conv) noexcept nogil:
+    return (conv.output - 1) * conv.stride - conv.before
+
+
+cdef bint can_read(const Plan* plan, const Strided* source) noexcept nogil:
+    # A strip keeps one tap at least, so every window has to meet the source.
+    cdef const Axis* conv
+    cdef int axis
+    for axis in range(3):
+        conv = &plan.job.geometry.axis[axis]
+        if conv.before > reach(conv) or last_start(conv) >= conv.input or (reach(conv) and conv.dilation > conv.input):
+            return False
+    return source.step[CHANNEL] == source.itemsize and (not plan.pack.backward or is_pointwise(plan))
+
+
+cdef inline bint will_read_in_place(const Plan* plan) noexcept nogil:
+    return can_read_in_place(plan, plan.source) and can_read(plan, &plan.source.array)
+
+
+cdef Cost estimate(const Plan* plan, double useful_share) noexcept nogil:
+    return Cost(INFINITY, INFINITY)
+
+
+cdef void configure(Plan* plan) noexcept nogil:
+    cdef Direct* direct = direct_of(plan)
+    direct.order = direct.pack_order = CHANNELS_ADJACENT
+    direct.outs_per_vector = 1
+
+
+cdef void plan_terms(Plan* plan, int64_t* _alignment) noexcept nogil:
+    cdef Direct* direct = direct_of(plan)
+    cdef int64_t max_ins = INNER_RUN_BYTES // plan.simd.real_bytes
+    cdef const Axis* conv
+    cdef int axis
+    plan_strips(plan)
+    if will_read_in_place(plan):
+        for axis in range(3):
+            conv = &plan.job.geometry.axis[axis]
+            direct.strip_axes |= (conv.before > 0 or last_start(conv) + reach(conv) >= conv.input) << axis
+    else:
+        max_ins = max(max_ins // plan.taps, 4 * plan.simd.lanes)
+    direct.gemm.pack_ins = min(plan.ins, balanced_size(plan.ins, max_ins, plan.simd.lanes))
+
+
+cdef void lay_out_filter(Plan* plan) noexcept nogil:
+    # [out][tap][in]: one row for each of the microkernel's. A chunk is one panel.
+    cdef Direct* direct = direct_of(plan)
+    cdef int64_t row_bytes = plan.ins * plan.simd.real_bytes
+    cdef int axis
+    plan.panel = plan.chunk_outs
+    direct.filter = real_array(plan.simd, NULL)
+    direct.filter.step[CHANNEL] = plan.simd.real_bytes
+    for axis in range(2, -1, -1):
+        direct.filter.step[DEPTH + axis] = row_bytes
+        row_bytes *= plan.job.geometry.axis[axis].kernel
+    direct.filter.step[OUT] = padded_pitch(row_bytes)
+    direct.panel_bytes = direct.filter.step[OUT] * plan.panel
+
+
+cdef void pack_rows(const Plan* plan, const Box* box, const Strided* packed, char* local) noexcept nogil:
+    direct_of(plan).config.pack_weights(plan, box, packed, 1, NULL)
+
+
+cdef void multiply_pixels(Worker* worker, const Gemm* run, const Strided* sums, const Phase* phase) noexcept nogil:
+    cdef Gemm gemm = run[0]
+    gemm.c, gemm.b_step = sums.data, direct_of(worker.plan).filter.step[OUT]
+    multiply_inner(worker, &gemm, pixels_of(phase.box.count), phase.box.count[CHANNEL])
+
+
+cdef void add_phase(Worker* worker, const PackedPhase* packed) noexcept nogil:
+    add_strips(worker, packed, multiply_pixels)
+
+
+INPUT_LANES = Variant(
+    name=b"input lanes", lane_axis=CHANNEL, sums_lanes=True, accepts=accepts, estimate=estimate, configure=configure,
+    plan_terms=plan_terms, lay_out_filter=lay_out_filter, can_read=can_read, can_write=NULL,
+    lay_out_sums=count_pixel_rows, pack_filter=pack_rows, add_phase=add_phase, gather_block=NULL,
+)

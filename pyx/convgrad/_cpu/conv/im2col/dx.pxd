@@ -1,0 +1,8 @@
+from libc.stdint cimport int64_t
+
+from convgrad._cpu.conv.plan cimport Plan, Worker
+from convgrad._cpu.tensor.strided cimport Box
+
+
+cdef void plan_dx(Plan* plan, int64_t threads) noexcept nogil
+cdef void dx_block(Worker* worker, const Box* box) noexcept nogil

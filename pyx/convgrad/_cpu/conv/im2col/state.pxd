@@ -1,0 +1,52 @@
+# A convolution as one plain GEMM on the matrix of its windows, which exists only a tile at a time:
+#
+#     columns[pixel][in][tap] = x[in][pixel * stride + tap * dilation - before]
+#
+#     y    y[out][pixel]     = sum over k of w[out][k] * columns[pixel][k]            forward.pyx
+#     dx   columns[pixel][k] = sum over out of dy[pixel][out] * w[out][k]             dx.pyx
+#     dw   dw[out][k]        = sum over pixel of dy[pixel][out] * columns[pixel][k]   dw.pyx
+#
+# Here k counts the pairs of an input channel and a tap, in the filter's own order, and always lies in the lanes. So the
+# lanes are full however few channels there are, a dense filter is read where it lies, and dx has no phases and
+# multiplies no padding. The price is that each entry of the matrix is moved once; windows.pyx does that.
+from libc.stdint cimport int64_t
+
+from convgrad._cpu.conv.gemm cimport GemmPlan
+from convgrad._cpu.conv.plan cimport Plan, Worker
+from convgrad._cpu.runtime.integers cimport add_buffer, padded_pitch
+from convgrad._cpu.tensor.strided cimport Strided
+
+
+cdef struct Im2col:
+    GemmPlan gemm  # its `pack_ins` are the channels of x in the columns
+    int64_t tile_pixels  # in the columns, at most
+    int64_t column_pitch  # bytes from one pixel's columns to the next's
+    int64_t columns_at
+
+    # For y and dx: the filter as reals, [group][out][in][tap], with the axes of the job's `w`. It is a copy in shared
+    # scratch if the plan has any, and else that array itself.
+    Strided filter
+
+    # For dx and dw.
+    Strided dy  # the layout of a tile's copy of it
+    int64_t dy_at
+
+    # For dx: the copy of the part of the filter that is being multiplied.
+    int64_t weights_at
+    int64_t weights_pitch
+    int64_t weights_bytes
+
+
+cdef inline Im2col* im2col_of(const Plan* plan) noexcept nogil:
+    return <Im2col*>plan.state
+
+
+cdef inline void place_columns(Plan* plan, int64_t pixels) noexcept nogil:
+    cdef Im2col* state = im2col_of(plan)
+    state.tile_pixels = pixels
+    state.column_pitch = padded_pitch(state.gemm.pack_ins * plan.taps * plan.simd.real_bytes)
+    state.columns_at = add_buffer(&plan.local_bytes, pixels * state.column_pitch)
+
+
+cdef inline char* columns_of(const Worker* worker) noexcept nogil:
+    return worker.local + im2col_of(worker.plan).columns_at

@@ -1,0 +1,17 @@
+from libc.stdint cimport int64_t
+
+from convgrad._core.problem cimport Axis
+from convgrad._cpu.conv.plan cimport Plan, Worker
+from convgrad._cpu.runtime.integers cimport ceil_div, clamp
+from convgrad._cpu.tensor.strided cimport Box, Strided
+
+
+cdef void place_x(Plan* plan) noexcept nogil
+# In both, `tile` has pixels of y and channels of x.
+cdef void gather_windows(Worker* worker, const Box* tile) noexcept nogil
+cdef void add_windows(Worker* worker, const Box* tile, const Box* box, const Strided* block) noexcept nogil
+
+
+cdef inline int64_t first_tap_from(const Axis* conv, int64_t output, int64_t cell) noexcept nogil:
+    # The first tap of an output's window that reads this cell or a later one; the kernel's size if none does.
+    return clamp(ceil_div(cell - output * conv.stride + conv.before, conv.dilation), 0, conv.kernel)
