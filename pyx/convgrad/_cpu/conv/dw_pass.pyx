@@ -73,6 +73,8 @@ cdef void add_to_bias(Worker* worker, const Box* box, int64_t split) noexcept no
     cdef const Geometry* shape = &plan.job.geometry
     cdef double* totals = partial_bias(plan, worker.shared, split)
     cdef Box part = across_stride(plan, box, False) if plan.pack.backward else box[0]
+    if worker.block == first_block(plan, split):
+        clear_partial_bias(worker, &part, split)
     # Blocks may span only the first images of the batch, and stand for as many of each later run of that length.
     while part.start[BATCH] < shape.batch:
         part.count[BATCH] = min(part.count[BATCH], shape.batch - part.start[BATCH])
@@ -121,7 +123,6 @@ cdef bint run_dw_pass(const Plan* plan, Team* team) noexcept nogil:
     cdef int needs_fallback = False
     cdef DwPass args = DwPass(plan, &needs_fallback)
     note_run(plan)
-    clear_partial_bias(plan, team)
     if plan.algorithm.prepare:
         plan.algorithm.prepare(plan, team)
     if plan.fused_dx and plan.fused_dx.algorithm.prepare:

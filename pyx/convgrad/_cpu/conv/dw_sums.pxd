@@ -15,7 +15,7 @@ cdef void flush_sums(Worker* worker, const Box* box) noexcept nogil
 cdef void store_sums(Worker* worker, const Box* box, int64_t split) noexcept nogil
 
 # Before the tasks, and after them.
-cdef void clear_partial_bias(const Plan* plan, Team* team) noexcept nogil
+cdef void clear_partial_bias(const Worker* worker, const Box* box, int64_t split) noexcept nogil
 cdef void merge_bias(const Plan* plan, Team* team) noexcept nogil
 cdef void merge_dw(const Plan* plan, Team* team) noexcept nogil
 

@@ -13,8 +13,8 @@ from convgrad._cpu.conv.job cimport Job
 from convgrad._cpu.conv.plan cimport NAN_CONFINED, PLAIN_SUM
 from convgrad._cpu.kernels.simd cimport ADD, WRITE, Move
 from convgrad._cpu.runtime.checks cimport require
-from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, ceil_div, round_up
-from convgrad._cpu.runtime.team cimport raise_flag, read_flag, run_tasks, threads_for
+from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, balanced_size, ceil_div, round_up
+from convgrad._cpu.runtime.team cimport raise_flag, read_flag, run_ranges, run_tasks, threads_for
 from convgrad._cpu.tensor.linear cimport Linear, add_axis, begin_linear, is_dense, move_range
 from convgrad._cpu.tensor.strided cimport (
     CHANNEL, DEPTH, GROUP, OUT, PACK, UNPACK, WIDTH, Strided, array_at, array_in, move, real_array, real_kind, set_real,
@@ -22,8 +22,14 @@ from convgrad._cpu.tensor.strided cimport (
 )
 
 cdef enum:
-    MERGED_PER_TASK = 2048  # entries of dw
-    MERGED_BYTES_PER_THREAD = 1 << 16  # at least, of the partial results
+    MERGED_PER_TASK = 2048  # entries of dw, at most
+    MERGED_BYTES_PER_CYCLE = 4  # of the partial results, roughly
+    BIAS_TERM_CYCLES = 3  # to add one split's sum of a channel
+    BIAS_STORE_CYCLES = 20
+
+cdef struct BiasMerge:
+    const Plan* plan
+    char* shared
 
 
 cdef inline int64_t dw_entries(const Job* job) noexcept nogil:
@@ -154,14 +160,20 @@ cdef void store_sums(Worker* worker, const Box* box, int64_t split) noexcept nog
         raise_flag(worker.needs_fallback)
 
 
+cdef inline int64_t merged_per_task(const Plan* plan, const Team* team) noexcept nogil:
+    # In whole cache lines, and few enough for each thread to get some.
+    cdef int64_t share = round_up(ceil_div(dw_entries(plan.job), team.size), CACHE_LINE // plan.simd.real_bytes)
+    return balanced_size(share, MERGED_PER_TASK, CACHE_LINE // plan.simd.real_bytes)
+
+
 cdef void merge_task(const void* args, Team* team, int64_t task, char* local, int thread) noexcept nogil:
     # Adds the later splits to the first, and stores that.
     cdef const Plan* plan = <const Plan*>args
     cdef Linear dw = linear_dw(plan.job)
     cdef int64_t size = plan.simd.real_bytes
     cdef int64_t partial_bytes = dw_entries(plan.job) * size
-    cdef int64_t first = task * MERGED_PER_TASK
-    cdef int64_t count = min(<int64_t>MERGED_PER_TASK, dw_entries(plan.job) - first)
+    cdef int64_t first = task * merged_per_task(plan, team)
+    cdef int64_t count = min(merged_per_task(plan, team), dw_entries(plan.job) - first)
     cdef char* sums = partial_dw(plan, team.shared, 0) + first * size
     cdef Move later_splits  # as the rows of a matrix, which a pitch of 0 adds to one and the same row
     later_splits.packed, later_splits.pitch, later_splits.mode = sums, 0, ADD
@@ -175,20 +187,32 @@ cdef void merge_task(const void* args, Team* team, int64_t task, char* local, in
 cdef void merge_dw(const Plan* plan, Team* team) noexcept nogil:
     if skips_partials(plan):
         return
-    cdef int64_t tasks = ceil_div(dw_entries(plan.job), MERGED_PER_TASK)
-    cdef int threads = threads_for(team, plan.shared_bytes // MERGED_BYTES_PER_THREAD)
+    cdef int64_t tasks = ceil_div(dw_entries(plan.job), merged_per_task(plan, team))
+    cdef int threads = threads_for(team, tasks, plan.shared_bytes / MERGED_BYTES_PER_CYCLE)
     run_tasks(team, merge_task, plan, tasks, ceil_div(tasks, threads), threads, 0)
 
 
-cdef void clear_partial_bias(const Plan* plan, Team* team) noexcept nogil:
-    memset(partial_bias(plan, team.shared, 0), 0, partial_bias_bytes(plan))
+cdef void clear_partial_bias(const Worker* worker, const Box* box, int64_t split) noexcept nogil:
+    # In the channels of dy that a task sums.
+    cdef int64_t channels = worker.plan.job.geometry.out_channels
+    cdef double* sums = partial_bias(worker.plan, worker.shared, split) + box.start[CHANNEL]
+    cdef int64_t group
+    for group in range(box.start[GROUP], box.start[GROUP] + box.count[GROUP]):
+        memset(sums + group * channels, 0, box.count[CHANNEL] * sizeof(double))
+
+
+cdef void merge_bias_range(const void* args, int64_t first, int64_t end) noexcept nogil:
+    cdef const BiasMerge* merge = <const BiasMerge*>args
+    cdef int64_t channel, split
+    cdef double total
+    for channel in range(first, end):
+        total = 0
+        for split in range(merge.plan.splits):
+            total += partial_bias(merge.plan, merge.shared, split)[channel]
+        write_value(&merge.plan.job.dbias, channel, total, merge.plan.job.accumulate)
 
 
 cdef void merge_bias(const Plan* plan, Team* team) noexcept nogil:
-    cdef int64_t channel, split
-    cdef double total
-    for channel in range(plan.job.geometry.groups * plan.job.geometry.out_channels):
-        total = 0
-        for split in range(plan.splits):
-            total += partial_bias(plan, team.shared, split)[channel]
-        write_value(&plan.job.dbias, channel, total, plan.job.accumulate)
+    cdef BiasMerge merge = BiasMerge(plan, team.shared)
+    run_ranges(team, merge_bias_range, &merge, plan.job.geometry.groups * plan.job.geometry.out_channels,
+               BIAS_TERM_CYCLES * plan.splits + BIAS_STORE_CYCLES)

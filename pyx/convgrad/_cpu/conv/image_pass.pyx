@@ -10,7 +10,7 @@ from convgrad._cpu.conv.tasks cimport first_block
 from convgrad._cpu.conv.worker cimport begin_worker, enter_block, run_plan
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.team cimport keep_going, useful_threads
-from convgrad._cpu.tensor.strided cimport Box
+from convgrad._cpu.tensor.strided cimport CHANNEL, GROUP, Box
 
 
 cdef struct ImagePass:
@@ -32,6 +32,13 @@ cdef void plan_image_pass(Plan* plan, const Job* job, Team* team) noexcept nogil
     plan_within_bound(plan_image, plan, NULL, job, team)
 
 
+cdef void clear_moments(const Worker* worker, const Box* box) noexcept nogil:
+    # Those of the task's channels.
+    cdef int64_t group
+    for group in range(box.start[GROUP], box.start[GROUP] + box.count[GROUP]):
+        memset(worker.moments + group * worker.plan.outs + box.start[CHANNEL], 0, box.count[CHANNEL] * sizeof(Moments))
+
+
 cdef void image_task(const void* args, Team* team, int64_t task, char* local, int thread) noexcept nogil:
     cdef const Plan* plan = (<const ImagePass*>args).plan
     cdef Moments* moments = (<const ImagePass*>args).moments
@@ -43,6 +50,8 @@ cdef void image_task(const void* args, Team* team, int64_t task, char* local, in
         worker.moments = moments + split * plan.job.geometry.groups * plan.outs
     for block in range(first_block(plan, split), first_block(plan, split + 1)):
         enter_block(worker, task, block, &box)
+        if worker.is_first_block and moments:
+            clear_moments(worker, &box)
         if worker.is_first_block and plan.algorithm.begin_task:
             plan.algorithm.begin_task(worker, &box)
         (make_block_with_border if plan.job.output.border else plan.algorithm.image_block)(worker, &box)
@@ -53,8 +62,6 @@ cdef void image_task(const void* args, Team* team, int64_t task, char* local, in
 
 cdef void run_image_pass(const Plan* plan, Team* team, Moments* moments) noexcept nogil:
     cdef ImagePass args = ImagePass(plan, moments)
-    if moments:
-        memset(moments, 0, plan.splits * plan.job.geometry.groups * plan.outs * sizeof(Moments))
     note_run(plan)
     if plan.algorithm.prepare:
         plan.algorithm.prepare(plan, team)

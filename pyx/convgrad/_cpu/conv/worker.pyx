@@ -5,13 +5,13 @@ from libc.string cimport memset
 from convgrad._cpu.conv.plan cimport MAX_PACKS, chunks_of
 from convgrad._cpu.conv.tasks cimport CYCLES_BETWEEN_POLLS, first_block, locate_block
 from convgrad._cpu.runtime.checks cimport require
-from convgrad._cpu.runtime.team cimport count_tasks, run_tasks, threads_for, useful_threads
+from convgrad._cpu.runtime.team cimport count_tasks, run_tasks, threads_for
 from convgrad._cpu.tensor.prefetch cimport clear_queue
 from convgrad._cpu.tensor.strided cimport BATCH
 
 cdef enum:
     BATCHES_PER_THREAD = 8  # of tasks, at least, so that the threads still end together
-    SERIAL_FILTER_BYTES = 1 << 16  # a packed filter up to this size is not worth waking the team
+    FILTER_BYTES_PER_CYCLE = 2  # that are packed, roughly
 
 cdef struct FilterPacking:
     const Plan* plan
@@ -64,7 +64,7 @@ cdef void run_plan(const Plan* plan, Team* team, TaskFunction run, const void* a
     cdef double task_cycles = plan.cycles / plan.tasks
     cdef int64_t batch = min(plan.tasks // (BATCHES_PER_THREAD * team.size),
                              <int64_t>(CYCLES_BETWEEN_POLLS / task_cycles))
-    cdef int threads = threads_for(team, min(plan.tasks, useful_threads(team, plan.cycles)))
+    cdef int threads = threads_for(team, plan.tasks, plan.cycles)
     count_tasks(run_tasks(team, run, args, plan.tasks, max(batch, 1), threads, task_cycles))
 
 
@@ -75,5 +75,7 @@ cdef void pack_filter_part(const void* args, Team* team, int64_t part, char* loc
 
 cdef void pack_filter(const Plan* plan, Team* team, FilterPacker pack, int64_t parts) noexcept nogil:
     cdef FilterPacking packing = FilterPacking(plan, pack)
-    cdef int threads = threads_for(team, parts if plan.shared_bytes > SERIAL_FILTER_BYTES else 1)
+    cdef double cycles = plan.shared_bytes / FILTER_BYTES_PER_CYCLE
+    # The pass that follows has to wake the team anyway, if it is long enough.
+    cdef int threads = threads_for(team, parts, plan.cycles) if cycles > plan.tuning.team_cycles else 1
     run_tasks(team, pack_filter_part, &packing, parts, max(parts // threads, 1), threads, 0)

@@ -12,11 +12,10 @@ Either way a part that fits the cache is read twice, for its mean and for the de
 in float64 (moments.pxd). Each split of the norm's Sweep leaves its own Moments, and those are merged last.
 """
 
-from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from convgrad._cpu.elementwise.moments cimport Samples, merge_measured, merge_splits
-from convgrad._cpu.elementwise.sweep cimport Sweep, element_count, repeats_to_fill_vectors, run_sweep
+from convgrad._cpu.elementwise.moments cimport Moments, Samples, merge_measured
+from convgrad._cpu.elementwise.sweep cimport Sweep, element_count, repeats_to_fill_vectors
 from convgrad._cpu.kernels.simd cimport WRITE, Simd
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp, range_start
@@ -150,13 +149,6 @@ cdef void measure_task(const void* args, Team* team, int64_t task, char* local, 
 
 cdef void plan_measure(const Normalize* norm, Team* team) noexcept nogil:
     # Reserves the scratch. plan_normalize must have run.
+    require(norm.problem.inputs == 1 and norm.sweep.chunks == 1 and norm.sweep.channels % norm.problem.group_size == 0)
     reserve(team, norm.sweep.splits * group_count(norm) * sizeof(Moments),
             BLOCK_COLUMNS * (2 * sizeof(double) + BLOCK_ROWS * norm.sweep.simd.real_bytes))
-
-
-cdef Moments* run_measure(const Normalize* norm, Team* team) noexcept nogil:
-    require(norm.problem.inputs == 1 and norm.sweep.chunks == 1 and norm.sweep.channels % norm.problem.group_size == 0)
-    cdef Moments* moments = <Moments*>team.shared
-    run_sweep(&norm.sweep, team, measure_task, norm)
-    merge_splits(moments, norm.sweep.splits, group_count(norm))
-    return moments

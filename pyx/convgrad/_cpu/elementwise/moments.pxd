@@ -92,12 +92,13 @@ cdef inline void merge_measured(const Simd* simd, Moments* total, Samples sample
     merge_moments(total, samples.count, mean, squares)
 
 
-cdef inline void merge_splits(Moments* moments, int64_t splits, int64_t channels) noexcept nogil:
-    # `moments` is [split][channel]. They are merged in order, into the first split's.
+cdef inline void merge_splits(Moments* moments, int64_t splits, int64_t channels, int64_t first,
+                              int64_t end) noexcept nogil:
+    # `moments` is [split][channel]. Those of a range of channels are merged in order, into the first split's.
     cdef const Moments* part
     cdef int64_t split, channel
     for split in range(1, splits):
-        for channel in range(channels):
+        for channel in range(first, end):
             part = &moments[split * channels + channel]
             if part.count:
                 merge_moments(&moments[channel], part.count, part.mean, part.squares)

@@ -9,11 +9,16 @@ from convgrad._cpu.tensor.linear cimport Linear
 from convgrad._cpu.tensor.strided cimport read_value
 
 
+# Rough costs of the steps between passes, for sharing them among threads.
+cdef enum:
+    CHANNEL_CYCLES = 50  # to make one channel's coefficients, or to update its statistics
+    MERGE_CYCLES = 12  # to add one split's part to a channel's
+
 # The forward pass of a norm. Arrays of two have an entry for each of the problem's inputs.
 cdef struct Normalize:
     # The caller sets these.
     const NormProblem* problem
-    Moments* moments[2]  # of each group of channels; NULL to use the running statistics
+    Moments* moments[2]  # [split][group of channels]; NULL to use the running statistics
     char* coefficients[2][FORWARD_COEFFICIENTS]  # room for a real per channel, which set_coefficients fills
 
     # plan_normalize sets these.
@@ -26,8 +31,9 @@ cdef struct Normalize:
 cdef bint walks_by_planes(const NormProblem* problem) noexcept nogil
 cdef void plan_norm_sweep(Sweep* sweep, const NormProblem* problem) noexcept nogil
 cdef void linearize_operand(Linear* linear, const Image* image, const NormProblem* problem) noexcept nogil
-cdef void set_coefficients(Normalize* norm, int index) noexcept nogil
+cdef void set_coefficients(const Normalize* norm, int index, int64_t splits, Team* team) noexcept nogil
 cdef void plan_normalize(Normalize* norm, Team* team) noexcept nogil
+cdef void normalize_task(const void* args, Team* team, int64_t task, char* local, int thread) noexcept nogil
 cdef void run_normalize(const Normalize* norm, Team* team) noexcept nogil
 
 

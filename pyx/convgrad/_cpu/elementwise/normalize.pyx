@@ -11,22 +11,28 @@ from libc.stdint cimport int64_t
 
 from convgrad.capi cimport CONVGRAD_ACT_NONE
 from convgrad._core.problem cimport AS_IN_MEMORY, BY_PLANES, NormInput
-from convgrad._cpu.elementwise.moments cimport inverse_deviation, variance_of
+from convgrad._cpu.elementwise.moments cimport inverse_deviation, merge_splits, variance_of
 from convgrad._cpu.elementwise.sweep cimport (
     INTERMEDIATE_BUFFER, RESIDUAL_BUFFER, SEGMENT_ELEMENTS, X_BUFFER, ChannelTables, Span, add_coefficient,
-    begin_tables, choose_output, element_count, plan_sweep, run_segment, run_sweep, segment_buffer, span_of,
-    store_output, tables_memory,
+    begin_tables, choose_output, element_count, flat_span, plan_sweep, run_segment, run_sweep, segment_buffer,
+    spread_writing, store_output, tables_memory,
 )
 from convgrad._cpu.kernels.simd cimport BIAS, FORWARD_COEFFICIENTS, GAIN, MEAN, WRITE, RoundKernel, Row, Simd
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.processor cimport simd_for, write_mode
-from convgrad._cpu.runtime.team cimport keep_going_at, reserve
+from convgrad._cpu.runtime.team cimport keep_going_at, reserve, run_ranges
 from convgrad._cpu.tensor.linear cimport add_axis, begin_linear, read_range
 from convgrad._cpu.tensor.strided cimport Strided, get_real, image_array, is_planar, set_real, write_value
 
 cdef enum:
     IMAGE_AXES = 5  # of an Image: the batch, the channels, and three spatial ones
     CHANNEL_AXIS = 1
+
+# The arguments of a step over the channels of one input.
+cdef struct InputStep:
+    const Normalize* norm
+    int index
+    int64_t splits  # of its moments
 
 
 # ---- The order of the elements, which the gradient shares
@@ -59,18 +65,20 @@ cdef void linearize_operand(Linear* linear, const Image* image, const NormProble
 
 # ---- Statistics
 
-cdef void set_coefficients(Normalize* norm, int index) noexcept nogil:
-    # Fills one input's coefficients from its statistics. Also saves its mean and invstd, if the problem has room for
-    # them.
-    require(0 <= index < norm.problem.inputs and norm.problem.group_size > 0)
+cdef void set_range_of_coefficients(const void* args, int64_t first, int64_t end) noexcept nogil:
+    # For a range of groups.
+    cdef const Normalize* norm = (<const InputStep*>args).norm
+    cdef int index = (<const InputStep*>args).index
     cdef const NormInput* input = &norm.problem.input[index]
     cdef const Simd* simd = simd_for(norm.problem.y.kind)
-    cdef char** coefficients = norm.coefficients[index]
+    cdef char** coefficients = <char**>norm.coefficients[index]
     cdef Moments* moments = norm.moments[index]
     cdef int64_t group_size = norm.problem.group_size
     cdef int64_t group, channel
     cdef double mean, invstd, gain
-    for group in range(norm.problem.y.shape[CHANNEL_AXIS] // group_size):
+    if moments:
+        merge_splits(moments, (<const InputStep*>args).splits, norm.problem.y.shape[CHANNEL_AXIS] // group_size, first, end)
+    for group in range(first, end):
         if moments:
             mean, invstd = moments[group].mean, inverse_deviation(&moments[group], norm.problem.eps)
         else:
@@ -88,13 +96,25 @@ cdef void set_coefficients(Normalize* norm, int index) noexcept nogil:
             write_value(&input.invstd, group, invstd, False)
 
 
-cdef void update_running(const Normalize* norm, int index) noexcept nogil:
-    # Moves a batch norm's running statistics towards the batch's. The variance is the unbiased one.
+cdef void set_coefficients(const Normalize* norm, int index, int64_t splits, Team* team) noexcept nogil:
+    # Fills one input's coefficients from its statistics, whose splits it merges first. Also saves its mean and invstd,
+    # if the problem has room for them.
+    require(0 <= index < norm.problem.inputs and norm.problem.group_size > 0)
+    cdef InputStep step = InputStep(norm, index, splits)
+    run_ranges(team, set_range_of_coefficients, &step, norm.problem.y.shape[CHANNEL_AXIS] // norm.problem.group_size,
+               MERGE_CYCLES * splits + CHANNEL_CYCLES * norm.problem.group_size)
+
+
+cdef void update_running(const void* args, int64_t first, int64_t end) noexcept nogil:
+    # Moves a batch norm's running statistics towards the batch's, in a range of channels. The variance is the unbiased
+    # one.
+    cdef const Normalize* norm = (<const InputStep*>args).norm
+    cdef int index = (<const InputStep*>args).index
     cdef const NormInput* input = &norm.problem.input[index]
     cdef double kept = norm.problem.momentum
     cdef const Moments* batch
     cdef int64_t channel
-    for channel in range(norm.problem.y.shape[CHANNEL_AXIS]):
+    for channel in range(first, end):
         batch = &norm.moments[index][channel]
         write_value(&input.running_mean, channel,
                     kept * read_value(&input.running_mean, channel) + (1 - kept) * batch.mean, False)
@@ -143,7 +163,7 @@ cdef inline void normalize_segment(const Normalize* norm, ChannelTables* tables,
 
 cdef void normalize_task(const void* args, Team* team, int64_t task, char* local, int thread) noexcept nogil:
     cdef const Normalize* norm = <const Normalize*>args
-    cdef Span span = span_of(&norm.sweep, task)
+    cdef Span span = flat_span(&norm.sweep, norm.sweep.writing_tasks, task)
     cdef int64_t first = span.first
     cdef int64_t end = span.first + span.length
     cdef ChannelTables tables[2]
@@ -164,6 +184,7 @@ cdef void plan_normalize(Normalize* norm, Team* team) noexcept nogil:
     cdef Sweep* sweep = &norm.sweep
     cdef int index
     plan_norm_sweep(sweep, problem)
+    spread_writing(sweep, team.size)
     for index in range(problem.inputs):
         linearize_operand(&norm.x[index], &problem.input[index].x, problem)
     linearize_operand(&norm.y, &problem.y, problem)
@@ -175,8 +196,10 @@ cdef void plan_normalize(Normalize* norm, Team* team) noexcept nogil:
 
 cdef void run_normalize(const Normalize* norm, Team* team) noexcept nogil:
     # After set_coefficients for each input. Writes y and the mask, and then updates any running statistics.
+    cdef InputStep step
     cdef int index
-    run_sweep(&norm.sweep, team, normalize_task, norm)
+    run_sweep(&norm.sweep, team, normalize_task, norm, norm.sweep.writing_tasks)
     if norm.moments[0] and norm.problem.input[0].running_mean.present and not team.cancelled:
         for index in range(norm.problem.inputs):
-            update_running(norm, index)
+            step = InputStep(norm, index, 1)
+            run_ranges(team, update_running, &step, norm.sweep.channels, CHANNEL_CYCLES)

@@ -1,3 +1,5 @@
+from libc.stdint cimport int64_t
+
 from convgrad._core.problem cimport NormProblem, UnitConv
 from convgrad._cpu.elementwise.sweep cimport Sweep
 from convgrad._cpu.kernels.simd cimport Mode
@@ -19,7 +21,7 @@ cdef struct NormalizeGrad:
     Linear saved_g  # where the first pass leaves g: in dz, or in dx for the time being; else its data is NULL
     Mode g_mode  # in which it does so
 
-    # For write_dx.
+    # For dx_task.
     Linear dx
     Mode dx_mode
     bint dx_reads_saved_g  # and does not compute g again
@@ -28,6 +30,17 @@ cdef struct NormalizeGrad:
 cdef void plan_normalize_grad(NormalizeGrad* grad, const NormProblem* problem, const UnitConv* convs,
                               Team* team) noexcept nogil
 cdef void run_normalize_grad(NormalizeGrad* grad, Team* team) noexcept nogil
-# A norm on its own also stores dx. It calls plan_dx after plan_normalize_grad, and write_dx after run_normalize_grad.
-cdef void plan_dx(NormalizeGrad* grad, Mode mode) noexcept nogil
-cdef void write_dx(NormalizeGrad* grad, Team* team) noexcept nogil
+
+# The steps of run_normalize_grad. The pass between the other two has a sum_task for each of summing_tasks.
+cdef void begin_normalize_grad(NormalizeGrad* grad, Team* team) noexcept nogil
+cdef void sum_task(const void* args, Team* team, int64_t task, char* local, int thread) noexcept nogil
+cdef void use_sums(const NormalizeGrad* grad, Team* team) noexcept nogil
+
+# A norm on its own also stores dx. It calls plan_dx after plan_normalize_grad, and after use_sums it has a pass with a
+# dx_task for each of the sweep's `writing_tasks`.
+cdef void plan_dx(NormalizeGrad* grad, Mode mode, int64_t threads) noexcept nogil
+cdef void dx_task(const void* args, Team* team, int64_t task, char* local, int thread) noexcept nogil
+
+
+cdef inline int64_t summing_tasks(const NormalizeGrad* grad) noexcept nogil:
+    return grad.sweep.tasks if grad.problem.dz.present or grad.needs_sums[0] or grad.needs_sums[1] else 0

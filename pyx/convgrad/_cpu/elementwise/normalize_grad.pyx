@@ -13,23 +13,24 @@ A ReLU's derivative comes from the saved mask. A smooth activation's needs its a
 """
 
 from libc.math cimport frexp, isfinite, ldexp
-from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from convgrad.capi cimport CONVGRAD_ACT_NONE
 from convgrad._core.problem cimport NORM_TRAIN, NormInput, is_smooth
-from convgrad._cpu.elementwise.normalize cimport activation_of, linearize_operand, plan_norm_sweep, value_or
+from convgrad._cpu.elementwise.normalize cimport (
+    CHANNEL_CYCLES, activation_of, linearize_operand, plan_norm_sweep, value_or,
+)
 from convgrad._cpu.elementwise.sweep cimport (
     DY_BUFFER, RESIDUAL_BUFFER, SEGMENT_ELEMENTS, X_BUFFER, ChannelTables, Span, add_coefficient, begin_tables,
-    choose_output, element_count, run_segment, run_sweep, segment_buffer, span_of, store_output, tables_memory,
-    total_sums,
+    choose_output, element_count, flat_span, run_segment, run_sweep, segment_buffer, span_of, spread_writing,
+    store_output, sweep_threads, tables_memory, total_sums,
 )
 from convgrad._cpu.kernels.simd cimport (
     BIAS, COEFFICIENTS, DEVIATION_GAIN, GAIN, MEAN, OFFSET, RESCALE, WRITE, Row, Simd,
 )
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.processor cimport write_mode
-from convgrad._cpu.runtime.team cimport keep_going_at, reserve
+from convgrad._cpu.runtime.team cimport RangeFunction, keep_going_at, reserve, run_ranges
 from convgrad._cpu.tensor.linear cimport read_range
 from convgrad._cpu.tensor.strided cimport image_array, read_value, real_kind, set_real, write_value
 
@@ -42,6 +43,12 @@ cdef enum:
 
 cdef enum:
     KNOWN_COEFFICIENTS = DEVIATION_GAIN  # how many come before DEVIATION_GAIN, and so do not depend on the sums
+
+# The arguments of a step over the channels of one input.
+cdef struct InputStep:
+    const NormalizeGrad* grad
+    const Team* team
+    int index
 
 # Between these, products with d stay far inside the range of a real.
 cdef double MIN_ORDINARY_INVSTD = 1e-6
@@ -145,33 +152,38 @@ cdef void sum_task(const void* args, Team* team, int64_t task, char* local, int 
                    sweep.channels * sizeof(double))
 
 
-cdef const double* merge_partial_sums(const NormalizeGrad* grad, const Team* team, int index) noexcept nogil:
-    # Adds the splits' sums, in order, to those of the first, and returns those.
-    cdef double* sums = partial_sums(grad, team, index, 0)
+cdef const double* merge_partial_sums(const InputStep* step, int64_t first, int64_t end) noexcept nogil:
+    # For a range of channels, adds the splits' sums in order to those of the first. Returns that split's.
+    cdef int64_t channels = step.grad.sweep.channels
+    cdef double* sums = partial_sums(step.grad, step.team, step.index, 0)
     cdef const double* part
-    cdef int64_t split, entry
-    for split in range(1, grad.sweep.splits):
-        part = partial_sums(grad, team, index, split)
-        for entry in range(SUM_COUNT * grad.sweep.channels):
-            sums[entry] += part[entry]
+    cdef int64_t split, which, entry
+    for split in range(1, step.grad.sweep.splits):
+        part = partial_sums(step.grad, step.team, step.index, split)
+        for which in range(SUM_COUNT):
+            for entry in range(which * channels + first, which * channels + end):
+                sums[entry] += part[entry]
     return sums
 
 
-cdef void use_sums(const NormalizeGrad* grad, const Team* team, int index) noexcept nogil:
-    # Writes one input's dscale and dbias, and its coefficients DEVIATION_GAIN and OFFSET.
+cdef void use_range_of_sums(const void* args, int64_t first, int64_t end) noexcept nogil:
+    # For a range of groups, writes one input's dscale and dbias, and its coefficients DEVIATION_GAIN and OFFSET.
     # The saved mean was rounded, so d does not quite average 0. That average is taken out of d wherever it is used.
+    cdef const InputStep* step = <const InputStep*>args
+    cdef const NormalizeGrad* grad = step.grad
+    cdef int index = step.index
     cdef const NormInput* input = &grad.problem.input[index]
     cdef const NormGrad* norm = &grad.norms[index]
     cdef const Sweep* sweep = &grad.sweep
     cdef int64_t group_size = grad.problem.group_size
     cdef double share = 1.0 / max(sweep.outer * sweep.inner * group_size, 1)  # of one element in an average
-    cdef const double* sums = merge_partial_sums(grad, team, index)
+    cdef const double* sums = merge_partial_sums(step, first * group_size, end * group_size)
     cdef const double* sum_g = sums + SUM_OF_G * sweep.channels
     cdef const double* sum_g_d = sums + SUM_OF_G_D * sweep.channels
     cdef const double* sum_d = sums + SUM_OF_D * sweep.channels
     cdef double invstd, rescaled_invstd, gain, average_d, centred_g_d, sum_gain_g, sum_gain_g_d, tilt
     cdef int64_t group, channel
-    for group in range(sweep.channels // group_size):
+    for group in range(first, end):
         invstd = read_value(&input.invstd, group)
         rescaled_invstd = invstd / rescale_for(invstd)  # which goes with a rescaled d
         average_d = sum_gain_g = sum_gain_g_d = 0
@@ -230,19 +242,18 @@ cdef void plan_normalize_grad(NormalizeGrad* grad, const NormProblem* problem, c
             sweep.buffers_bytes + problem.inputs * sweep.tables_bytes)
 
 
-cdef void set_known_coefficients(NormalizeGrad* grad, int index, char* memory) noexcept nogil:
-    # Places one input's coefficients in `memory`, and fills those that follow from the saved statistics. They are the
+cdef void set_known_coefficients(const void* args, int64_t first, int64_t end) noexcept nogil:
+    # For a range of groups, fills those of one input's coefficients that follow from the saved statistics. They are the
     # forward pass's, but for what rounding took off the mean.
+    cdef const NormalizeGrad* grad = (<const InputStep*>args).grad
+    cdef int index = (<const InputStep*>args).index
     cdef const NormInput* input = &grad.problem.input[index]
     cdef const Simd* simd = grad.sweep.simd
-    cdef char** coefficients = grad.norms[index].coefficients
+    cdef char** coefficients = <char**>grad.norms[index].coefficients
     cdef int64_t group_size = grad.problem.group_size
     cdef int64_t group, channel
     cdef double mean, invstd
-    cdef int which
-    for which in range(COEFFICIENTS):
-        coefficients[which] = memory + (index * COEFFICIENTS + which) * grad.sweep.channels * simd.real_bytes
-    for group in range(grad.sweep.channels // group_size):
+    for group in range(first, end):
         mean, invstd = read_value(&input.mean, group), read_value(&input.invstd, group)
         for channel in range(group * group_size, (group + 1) * group_size):
             set_real(simd, coefficients[<int>MEAN], channel, mean)
@@ -251,17 +262,37 @@ cdef void set_known_coefficients(NormalizeGrad* grad, int index, char* memory) n
             set_real(simd, coefficients[<int>RESCALE], channel, rescale_for(invstd))
 
 
+cdef void step_over_groups(const NormalizeGrad* grad, Team* team, int index, RangeFunction run,
+                           int64_t splits) noexcept nogil:
+    cdef InputStep step = InputStep(grad, team, index)
+    cdef int64_t group_size = grad.problem.group_size
+    run_ranges(team, run, &step, grad.sweep.channels // group_size, (SUM_COUNT * splits + CHANNEL_CYCLES) * group_size)
+
+
+cdef void begin_normalize_grad(NormalizeGrad* grad, Team* team) noexcept nogil:
+    # The coefficients lie in the team's kept scratch.
+    cdef int64_t coefficient_bytes = grad.sweep.channels * grad.sweep.simd.real_bytes
+    cdef int index, which
+    sweep_threads(&grad.sweep, team, grad.sweep.tasks)  # if the pass will wake the team, this step may use it too
+    for index in range(grad.problem.inputs):
+        for which in range(COEFFICIENTS):
+            grad.norms[index].coefficients[which] = team.kept + (index * COEFFICIENTS + which) * coefficient_bytes
+        step_over_groups(grad, team, index, set_known_coefficients, 0)
+
+
+cdef void use_sums(const NormalizeGrad* grad, Team* team) noexcept nogil:
+    cdef int index
+    for index in range(grad.problem.inputs):
+        if grad.needs_sums[index]:
+            step_over_groups(grad, team, index, use_range_of_sums, grad.sweep.splits)
+
+
 cdef void run_normalize_grad(NormalizeGrad* grad, Team* team) noexcept nogil:
     # Writes dz, dscale and dbias, and completes `norms`.
-    cdef const NormProblem* problem = grad.problem
-    cdef int index
-    for index in range(problem.inputs):
-        set_known_coefficients(grad, index, team.kept)
-    if problem.dz.present or grad.needs_sums[0] or grad.needs_sums[1]:
-        run_sweep(&grad.sweep, team, sum_task, grad)
-    for index in range(problem.inputs):
-        if grad.needs_sums[index]:
-            use_sums(grad, team, index)
+    begin_normalize_grad(grad, team)
+    if summing_tasks(grad):
+        run_sweep(&grad.sweep, team, sum_task, grad, summing_tasks(grad))
+    use_sums(grad, team)
 
 
 # ---- The pass for dx
@@ -270,7 +301,7 @@ cdef void dx_task(const void* args, Team* team, int64_t task, char* local, int t
     cdef const NormalizeGrad* grad = <const NormalizeGrad*>args
     cdef const Sweep* sweep = &grad.sweep
     cdef int coefficient_count = <int>KNOWN_COEFFICIENTS if grad.norms[0].frozen else <int>COEFFICIENTS
-    cdef Span span = span_of(sweep, task)
+    cdef Span span = flat_span(sweep, sweep.writing_tasks, task)
     cdef int64_t first = span.first
     cdef ChannelTables tables
     cdef Row segment
@@ -284,11 +315,12 @@ cdef void dx_task(const void* args, Team* team, int64_t task, char* local, int t
         first += SEGMENT_ELEMENTS
 
 
-cdef void plan_dx(NormalizeGrad* grad, Mode mode) noexcept nogil:
+cdef void plan_dx(NormalizeGrad* grad, Mode mode, int64_t threads) noexcept nogil:
     # A smooth activation's derivative costs more than a store and a load. So the first pass saves g, if it can do so
     # without rounding: in dz, or failing that in dx, which then has to stay in the cache.
     require(grad.problem.inputs == 1)
     cdef const NormProblem* problem = grad.problem
+    spread_writing(&grad.sweep, threads)
     linearize_operand(&grad.dx, &problem.input[0].dx, problem)
     grad.dx_mode = grad.g_mode = mode
     cdef bint has_both_passes = grad.needs_sums[0] and problem.input[0].dx.present
@@ -296,8 +328,3 @@ cdef void plan_dx(NormalizeGrad* grad, Mode mode) noexcept nogil:
     grad.dx_reads_saved_g = is_smooth(problem.activation) and has_both_passes and can_save_exactly
     if grad.dx_reads_saved_g and not problem.dz.present:
         grad.saved_g, grad.dx_mode, grad.g_mode = grad.dx, WRITE, WRITE
-
-
-cdef void write_dx(NormalizeGrad* grad, Team* team) noexcept nogil:
-    require(grad.problem.input[0].dx.present)
-    run_sweep(&grad.sweep, team, dx_task, grad)

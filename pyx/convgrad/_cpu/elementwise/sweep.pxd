@@ -8,10 +8,10 @@ from convgrad._cpu.tensor.linear cimport Linear
 
 cdef enum:
     SEGMENT_ELEMENTS = 1024  # at most; the segments of all operands stay in L1 together
-    TASK_ELEMENTS = 32768  # the fewest that pay for a task, and for a thread
+    TASK_ELEMENTS = 32768  # the fewest that pay for a second thread
     MAX_SUMS = 3  # for each channel, as in a Row
     MAX_PARTIAL_SUMS = 1 << 19  # of each kind, over all splits and channels; this bounds their scratch
-    USUAL_MAX_SPLITS = 256
+    USUAL_MAX_SPLITS = 192  # which teams of most sizes share evenly
     CYCLES_PER_ELEMENT = 4  # roughly, in one pass
 
 # A thread's scratch starts with a buffer for one segment of each of these, as reals. An operand goes through its buffer
@@ -37,6 +37,7 @@ cdef struct Sweep:
     int64_t chunks
     int64_t splits
     int64_t tasks  # numbered [split][chunk]
+    int64_t writing_tasks  # for a pass that takes no sums, and has all channels; these may follow the threads
     int64_t buffers_bytes  # of local scratch, for all buffers
     int64_t tables_bytes  # and for one ChannelTables
 
@@ -63,7 +64,10 @@ cdef struct Span:
 
 cdef void plan_sweep(Sweep* sweep, const Simd* simd, int64_t outer, int64_t channels, int64_t inner,
                      bint may_chunk) noexcept nogil
-cdef void run_sweep(const Sweep* sweep, Team* team, TaskFunction run, const void* args) noexcept nogil
+cdef void spread_writing(Sweep* sweep, int64_t threads) noexcept nogil
+cdef int sweep_threads(const Sweep* sweep, Team* team, int64_t tasks) noexcept nogil
+cdef void run_sweep(const Sweep* sweep, Team* team, TaskFunction run, const void* args, int64_t tasks) noexcept nogil
+cdef Span flat_span(const Sweep* sweep, int64_t tasks, int64_t task) noexcept nogil
 cdef Span span_of(const Sweep* sweep, int64_t task) noexcept nogil
 cdef void begin_tables(ChannelTables* tables, const Sweep* sweep, int64_t task, char* memory,
                        int sum_count) noexcept nogil

@@ -35,6 +35,9 @@ cdef enum:
 
 cdef enum:
     MAX_CHUNK_ELEMENTS = 8192  # in one run of each of a chunk's channels, if there are more channels than this
+    MIN_SPLIT_ELEMENTS = 16384
+    MIN_WRITTEN_ELEMENTS = 4096  # in a task that takes no sums
+    SPLIT_UNIT = USUAL_MAX_SPLITS // 4  # more splits than this come in multiples of it
     TABLE_USES_PER_SPLIT = 32  # at least, to pay for filling the tables and merging their sums
     LONG_SPLIT_ELEMENTS = 1 << 24  # splits may be more than usual, to keep them about this short
     # Splits start at multiples of this, so that no two share a byte of the mask, nor a cache line of an aligned result.
@@ -77,24 +80,45 @@ cdef void plan_sweep(Sweep* sweep, const Simd* simd, int64_t outer, int64_t chan
     sweep.table_length = table_length(sweep, sweep.chunk_channels)
 
     cdef int64_t elements = outer * period  # of one chunk
-    cdef int64_t min_split_elements = max(<int64_t>TASK_ELEMENTS, TABLE_USES_PER_SPLIT * sweep.table_length)
+    cdef int64_t min_split_elements = max(<int64_t>MIN_SPLIT_ELEMENTS, TABLE_USES_PER_SPLIT * sweep.table_length)
     cdef int64_t max_splits = max(<int64_t>USUAL_MAX_SPLITS, elements // LONG_SPLIT_ELEMENTS)
     sweep.splits = clamp(elements // min_split_elements, 1, clamp(MAX_PARTIAL_SUMS // channels, 1, max_splits))
+    if sweep.splits > SPLIT_UNIT:
+        sweep.splits -= sweep.splits % SPLIT_UNIT
     if sweep.chunks > 1:
         sweep.splits = clamp(outer, 1, sweep.splits)
-    sweep.tasks = sweep.splits * sweep.chunks
+    sweep.writing_tasks = sweep.tasks = sweep.splits * sweep.chunks
 
     sweep.buffers_bytes = BUFFER_COUNT * padded_pitch(SEGMENT_ELEMENTS * simd.real_bytes)
     sweep.tables_bytes = (TABLES * table_pitch(sweep)
                           + MAX_SUMS * round_up(sweep.table_length * sizeof(double), CACHE_LINE))
 
 
+cdef void spread_writing(Sweep* sweep, int64_t threads) noexcept nogil:
+    # Gives each thread as many writing tasks, as long as they stay worth their start.
+    require(sweep.chunks == 1)
+    cdef int64_t most = element_count(sweep) // max(<int64_t>MIN_WRITTEN_ELEMENTS, MIN_TABLE_USES * sweep.table_length)
+    sweep.writing_tasks = clamp(most, sweep.splits, round_up(sweep.splits, threads))
+
+
 # ---- Tasks
 
-cdef void run_sweep(const Sweep* sweep, Team* team, TaskFunction run, const void* args) noexcept nogil:
+cdef int sweep_threads(const Sweep* sweep, Team* team, int64_t tasks) noexcept nogil:
     cdef int64_t elements = element_count(sweep)
-    cdef int threads = threads_for(team, min(sweep.tasks, elements // TASK_ELEMENTS))
-    run_tasks(team, run, args, sweep.tasks, 1, threads, <double>CYCLES_PER_ELEMENT * elements / sweep.tasks)
+    return threads_for(team, tasks if elements >= 2 * TASK_ELEMENTS else 1, elements)  # a cycle each, at the least
+
+
+cdef void run_sweep(const Sweep* sweep, Team* team, TaskFunction run, const void* args, int64_t tasks) noexcept nogil:
+    run_tasks(team, run, args, tasks, 1, sweep_threads(sweep, team, tasks),
+              <double>CYCLES_PER_ELEMENT * element_count(sweep) / tasks)
+
+
+cdef Span flat_span(const Sweep* sweep, int64_t tasks, int64_t task) noexcept nogil:
+    # One of so many equal ranges of all elements.
+    cdef int64_t units = ceil_div(element_count(sweep), SPLIT_ALIGNMENT)
+    cdef int64_t first = range_start(units, tasks, task) * SPLIT_ALIGNMENT
+    cdef int64_t end = min(range_start(units, tasks, task + 1) * SPLIT_ALIGNMENT, element_count(sweep))
+    return Span(first=first, length=end - first, period=0, ranges=1)
 
 
 cdef Span span_of(const Sweep* sweep, int64_t task) noexcept nogil:
@@ -102,12 +126,9 @@ cdef Span span_of(const Sweep* sweep, int64_t task) noexcept nogil:
     cdef int64_t split = task // sweep.chunks
     cdef int64_t channel = task % sweep.chunks * sweep.chunk_channels
     cdef int64_t period = sweep.channels * sweep.inner
-    cdef int64_t units = ceil_div(element_count(sweep), SPLIT_ALIGNMENT)
     cdef int64_t first, end
     if sweep.chunks == 1:
-        first = range_start(units, sweep.splits, split) * SPLIT_ALIGNMENT
-        end = min(range_start(units, sweep.splits, split + 1) * SPLIT_ALIGNMENT, element_count(sweep))
-        return Span(first=first, length=end - first, period=0, ranges=1)
+        return flat_span(sweep, sweep.splits, split)
     # Here the splits divide the outer axis.
     first, end = range_start(sweep.outer, sweep.splits, split), range_start(sweep.outer, sweep.splits, split + 1)
     cdef int64_t channels = min(sweep.chunk_channels, sweep.channels - channel)
@@ -120,7 +141,7 @@ cdef Span span_of(const Sweep* sweep, int64_t task) noexcept nogil:
 cdef void begin_tables(ChannelTables* tables, const Sweep* sweep, int64_t task, char* memory,
                        int sum_count) noexcept nogil:
     # Starts with sums of 0, and no coefficients. In `memory` lie the coefficients, then the sums, then their totals.
-    require(0 <= task < sweep.tasks and 0 <= sum_count <= MAX_SUMS)
+    require(0 <= task < max(sweep.tasks, sweep.writing_tasks) and 0 <= sum_count <= MAX_SUMS)
     cdef int which
     tables.sweep, tables.memory = sweep, memory
     tables.first_channel = task % sweep.chunks * sweep.chunk_channels

@@ -141,7 +141,8 @@ cdef void plan_col2vol(Col2vol* args, const ColumnsProblem* problem, Team* team)
     if args.mode == STREAM and is_planar(&work.vol) and not rows_start_on_lines:
         args.mode = WRITE  # a task's rows are short, and few of their lines would be whole
     footprint.per_source = args.residues[ROW_AXIS] * work.simd.real_bytes
-    plan_tasks(work, &footprint, CHUNK_SHARE, useful_threads(team, (read_bytes + written_bytes) / BYTES_PER_CYCLE))
+    work.cycles = (read_bytes + written_bytes) / BYTES_PER_CYCLE
+    plan_tasks(work, &footprint, CHUNK_SHARE, useful_threads(team, work.cycles))
     args.task_cycles = (terms_per_entry * args.residues[ROW_AXIS]
                         * (pixels_of(work.blocks.extent) * work.chunk + MOVE_CYCLES))
     lay_out_sums(args, team)
@@ -357,5 +358,6 @@ cdef convgrad_status run_col2vol(convgrad_context* context, const ColumnsProblem
     plan_col2vol(&args, problem, &team)
     if not open_team(&team):
         return team.status
-    run_tasks(&team, col2vol_task, &args, args.work.tasks, 1, threads_for(&team, args.work.tasks), args.task_cycles)
+    cdef int threads = threads_for(&team, args.work.tasks, args.work.cycles)
+    run_tasks(&team, col2vol_task, &args, args.work.tasks, 1, threads, args.task_cycles)
     return close_team(&team)

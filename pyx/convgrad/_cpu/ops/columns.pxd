@@ -32,6 +32,7 @@ cdef struct Columns:
     int64_t chunk  # channels in a task, at most
     int64_t chunks
     int64_t tasks
+    double cycles  # roughly, for all of them
     int64_t classes[3]  # how many there are along each spatial axis
     Blocking blocks
 

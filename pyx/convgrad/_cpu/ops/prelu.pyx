@@ -181,7 +181,7 @@ cdef convgrad_status run_prelu(convgrad_context* context, const PreluProblem* pr
             sweep.buffers_bytes + sweep.tables_bytes + sweep.chunk_channels * sweep.simd.real_bytes)
     if not open_team(&team):
         return team.status
-    run_sweep(sweep, &team, prelu_task, &prelu)
+    run_sweep(sweep, &team, prelu_task, &prelu, sweep.tasks)
     if merges_splits:
         store_dalpha(&prelu, <double*>team.shared, sweep.splits, 0, sweep.channels, team.shared + partial_bytes)
     return close_team(&team)

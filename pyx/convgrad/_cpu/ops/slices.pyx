@@ -22,6 +22,7 @@ from convgrad._cpu.tensor.strided cimport PACK, UNPACK, Strided, kind_to_copy, m
 cdef enum:
     PART_BYTES = 65536  # at most 2 ** MAX_LOOPS, so that one Loops can hold a part of any rank
     PARTS_PER_TASK = 8
+    BYTES_PER_CYCLE = 8  # that one thread writes, roughly
     BUFFER_BYTES = PART_BYTES + CACHE_LINE  # a thread's scratch is two: the part, and dy's entries for it
 
 cdef struct SliceAxis:
@@ -167,6 +168,7 @@ cdef convgrad_status run_slice_grad(convgrad_context* context, const SliceProble
     if not open_team(&team):
         return team.status
     cdef int64_t tasks = ceil_div(args.parts, PARTS_PER_TASK)
-    run_tasks(&team, add_task if problem.accumulate else write_task, &args, tasks, 1, threads_for(&team, tasks),
+    cdef int threads = threads_for(&team, tasks, <double>total * problem.dx.itemsize / BYTES_PER_CYCLE)
+    run_tasks(&team, add_task if problem.accumulate else write_task, &args, tasks, 1, threads,
               task_cycles=PARTS_PER_TASK * PART_BYTES)
     return close_team(&team)

@@ -12,7 +12,7 @@ from convgrad.capi cimport CONVGRAD_OK
 from convgrad._core.problem cimport NORM_INFER, NORM_TRAIN, NormProblem, UnitConv
 from convgrad._cpu.conv.epilogue cimport ADD_IMAGE, MEASURE, NORMALIZE, Epilogue, Step, append_activation, append_step
 from convgrad._cpu.conv.schedule cimport Schedule, begin_job, plan_job, run_job, want_dw, want_image
-from convgrad._cpu.elementwise.moments cimport Moments, merge_splits
+from convgrad._cpu.elementwise.moments cimport Moments
 from convgrad._cpu.elementwise.normalize cimport Normalize, plan_normalize, run_normalize, set_coefficients
 from convgrad._cpu.elementwise.normalize_grad cimport NormalizeGrad, plan_normalize_grad, run_normalize_grad
 from convgrad._cpu.kernels.simd cimport FORWARD_COEFFICIENTS
@@ -47,13 +47,12 @@ cdef void run_forward(Schedule* schedule, Normalize* normalize, int index, Team*
     # Leaves the norm's coefficients set: from the running statistics, or from those that the convolution takes.
     cdef Moments* moments = normalize.moments[index]
     if not moments:
-        set_coefficients(normalize, index)
+        set_coefficients(normalize, index, 0, team)
     if normalize.problem.mode == NORM_INFER:
         schedule.job.output.epilogue.steps[0].coefficients = normalize.coefficients[index]
     run_job(schedule, team, moments)
     if moments:
-        merge_splits(moments, schedule.image.splits, normalize.problem.y.shape[1])
-        set_coefficients(normalize, index)
+        set_coefficients(normalize, index, schedule.image.splits, team)
 
 
 cdef convgrad_status run_unit(convgrad_context* context, const UnitProblem* problem) noexcept nogil:

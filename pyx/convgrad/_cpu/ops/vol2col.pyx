@@ -101,7 +101,8 @@ cdef void plan_vol2col(Vol2col* args, const ColumnsProblem* problem, Team* team)
                                 * footprint.density[axis])
         col_bytes *= <double>conv.kernel * conv.output
     begin_columns(work, problem, kind_to_copy(problem.itemsize), outputs)
-    plan_tasks(work, &footprint, CHUNK_SHARE, useful_threads(team, col_bytes / BYTES_PER_CYCLE))
+    work.cycles = col_bytes / BYTES_PER_CYCLE
+    plan_tasks(work, &footprint, CHUNK_SHARE, useful_threads(team, work.cycles))
     args.mode, work.blocks.extent[CHANNEL] = write_mode(col_bytes, False), work.chunk
     args.task_cycles = (<double>args.taps[0] * args.taps[1] * args.taps[2] * work.chunk
                         * (pixels_of(work.blocks.extent) * problem.itemsize + MOVE_CYCLES))
@@ -199,5 +200,6 @@ cdef convgrad_status run_vol2col(convgrad_context* context, const ColumnsProblem
     plan_vol2col(&args, problem, &team)
     if not open_team(&team):
         return team.status
-    run_tasks(&team, vol2col_task, &args, args.work.tasks, 1, threads_for(&team, args.work.tasks), args.task_cycles)
+    cdef int threads = threads_for(&team, args.work.tasks, args.work.cycles)
+    run_tasks(&team, vol2col_task, &args, args.work.tasks, 1, threads, args.task_cycles)
     return close_team(&team)

@@ -7,5 +7,6 @@ cdef int max_threads(int asked) noexcept nogil
 cdef int fair_share(int asked, int wanted) noexcept nogil
 cdef void claim_cores(int count) noexcept nogil
 cdef void release_cores(int count) noexcept nogil
+cdef bint ends_idle_threads() noexcept nogil
 cdef int startable_threads(int wanted) noexcept nogil
 cdef bint must_avoid_pool() noexcept nogil

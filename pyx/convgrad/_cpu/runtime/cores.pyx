@@ -189,6 +189,11 @@ cdef bint must_avoid_pool() noexcept nogil:
     return may_inherit_pool and is_first_thread()
 
 
+cdef bint ends_idle_threads() noexcept nogil:
+    # Whether OpenMP ends the threads of its pool that a smaller region leaves out. libomp lets them sleep.
+    return is_libgomp
+
+
 cdef int start_pool(int size) noexcept nogil:
     # Grows OpenMP's pool with an empty region of `size` threads, and returns its workers. The sum keeps the compiler
     # from dropping the region.
@@ -210,8 +215,8 @@ cdef int startable_threads(int wanted) noexcept nogil:
     if wanted - 1 > pool_workers:
         possible = pool_workers + try_threads(wanted - 1 - pool_workers)
         pool_workers = start_pool(wanted if possible == wanted - 1 else 1 + max(pool_workers, possible // 2))
-    elif wanted > 1:
-        pool_workers = wanted - 1  # libgomp ends the threads that a smaller region leaves out
+    elif wanted > 1 and ends_idle_threads():
+        pool_workers = wanted - 1
     return min(wanted, pool_workers + 1)
 
 

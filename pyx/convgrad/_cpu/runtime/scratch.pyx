@@ -32,7 +32,6 @@ cdef extern from * nogil:
     void ASAN_UNPOISON_MEMORY_REGION(void* start, size_t size)
 
 cdef enum:
-    MAX_CACHED_BYTES = 64 << 20  # larger scratch is unmapped after its call
     PAGE_BYTES = 4096
     MAX_HUGE_PAGE_GROWTH = 8  # scratch is rounded up to a huge page if that makes it at most this many times as large
 
@@ -85,10 +84,10 @@ cdef char* borrow_scratch(int64_t size) noexcept nogil:
     return scratch
 
 
-cdef void return_scratch(char* scratch) noexcept nogil:
+cdef void return_scratch(char* scratch, int64_t max_cached_bytes) noexcept nogil:
     # Caches it for the thread's next call, unless it is too large or a nested call has left its own there.
     require(scratch != NULL)
-    cdef bint may_cache = header_of(scratch).capacity <= MAX_CACHED_BYTES and not pthread_getspecific(cached_scratch)
+    cdef bint may_cache = header_of(scratch).capacity <= max_cached_bytes and not pthread_getspecific(cached_scratch)
     if not may_cache or pthread_setspecific(cached_scratch, scratch) != 0:
         unmap(scratch)
 

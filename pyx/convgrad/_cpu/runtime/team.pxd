@@ -36,12 +36,16 @@ cdef struct Team:
     char* local  # thread 0's
     unsigned long long float_mode  # the caller's floating-point mode
     double next_poll  # the time, in seconds on the monotonic clock, at which the caller next polls for cancelling
+    bint is_awake  # threads_for has given a pass of this call several threads, so others get them cheaply
     int cancelled  # a flag that all threads read
     Team* parent  # NULL unless this is a team of one inside a task of another team; see open_subteam
     int parent_thread  # its thread's number in that team
 
 # Runs one task of a pass. `thread` is from 0 to the team's size, and `local` is that thread's scratch.
 ctypedef void (*TaskFunction)(const void* args, Team* team, int64_t task, char* local, int thread) noexcept nogil
+
+# Works on items `first` to `end` of many that are all alike, and independent.
+ctypedef void (*RangeFunction)(const void* args, int64_t first, int64_t end) noexcept nogil
 
 cdef void init_team(Team* team, convgrad_context* context) noexcept nogil
 cdef int64_t useful_threads(const Team* team, double cycles) noexcept nogil
@@ -51,10 +55,11 @@ cdef int64_t fit_team(Team* team) noexcept nogil
 cdef bint open_team(Team* team) noexcept nogil
 cdef convgrad_status close_team(Team* team) noexcept nogil
 cdef void open_subteam(Team* alone, Team* parent, int thread, char* scratch) noexcept nogil
-cdef int threads_for(const Team* team, int64_t tasks) noexcept nogil
+cdef int threads_for(Team* team, int64_t tasks, double cycles) noexcept nogil
 cdef bint keep_going(Team* team, int thread) noexcept nogil
 cdef int64_t run_tasks(Team* team, TaskFunction run, const void* args, int64_t tasks, int64_t tasks_per_grab,
                        int threads, double task_cycles) noexcept nogil
+cdef void run_ranges(Team* team, RangeFunction run, const void* args, int64_t items, double item_cycles) noexcept nogil
 cdef void count_tasks(int64_t tasks) noexcept nogil
 
 

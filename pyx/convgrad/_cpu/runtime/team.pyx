@@ -14,6 +14,7 @@ The threads are OpenMP's, unless a caller from C lends those of its own pool thr
 """
 
 from cython.parallel cimport prange, threadid
+from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t, uintptr_t
 from libc.stdio cimport snprintf
 from libc.stdlib cimport free, malloc
@@ -26,11 +27,12 @@ from convgrad.capi cimport (
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.contention cimport is_contended, note_pass
 from convgrad._cpu.runtime.cores cimport (
-    MAX_TEAM_SIZE, claim_cores, fair_share, has_fixed_count, max_threads, must_avoid_pool, release_cores,
-    startable_threads,
+    MAX_TEAM_SIZE, claim_cores, ends_idle_threads, fair_share, has_fixed_count, max_threads, must_avoid_pool,
+    release_cores, startable_threads,
 )
-from convgrad._cpu.runtime.integers cimport CACHE_LINE, clamp, round_up
+from convgrad._cpu.runtime.integers cimport CACHE_LINE, ceil_div, clamp, round_up
 from convgrad._cpu.runtime.processor cimport get_tuning
+from convgrad._cpu.runtime.rehearsal cimport is_rehearsing, note_call_edge, note_task
 from convgrad._cpu.runtime.scratch cimport borrow_scratch, return_scratch
 from convgrad._cpu.runtime.tuning cimport Tuning
 
@@ -62,6 +64,9 @@ cdef enum:
     CALL_ALLOWANCE = 56 << 20
     THREAD_ALLOWANCE = (4 << 20) - (256 << 10)
     FILTER_COPIES = 16
+    # Scratch up to the first two terms of that bound is kept for the caller's next call.
+    KEPT_ALLOWANCE = 64 << 20
+    KEPT_THREAD_ALLOWANCE = 4 << 20
 
     LONG_TASK_CYCLES = 50000000  # a task beyond this could keep Ctrl-C waiting noticeably
     SHORT_PASS_CYCLES = 30000000  # a few of the scheduler's time slices
@@ -87,6 +92,12 @@ cdef struct LentPass:
     int64_t finished  # those of them that joined the pass and have run out of tasks
     int64_t done  # tasks that they ran
 
+cdef struct Ranges:
+    RangeFunction run
+    const void* args
+    int64_t items
+    int64_t length  # of a range
+
 cdef int64_t CLOSED = <int64_t>1 << 32  # more than any count of threads
 cdef double POLL_SECONDS = 0.05  # between calls of `context.poll`
 
@@ -111,6 +122,8 @@ cdef void init_team(Team* team, convgrad_context* context) noexcept nogil:
     if not (context.scratch or context.dry_run):
         team.size = fair_share(context.threads, team.size)
     last_tasks = 0
+    if is_rehearsing():
+        note_call_edge(seconds_now())
 
 
 cdef int64_t useful_threads(const Team* team, double cycles) noexcept nogil:
@@ -189,10 +202,13 @@ cdef bint open_team(Team* team) noexcept nogil:
 
 cdef convgrad_status close_team(Team* team) noexcept nogil:
     # Gives back what open_team took, and returns the call's status.
+    cdef int largest_team = max(team.size, max_threads(0))  # the next call may get more cores than this one
     release_cores(team.size)
     set_float_mode(team.float_mode)
     if team.borrowed:
-        return_scratch(team.borrowed)
+        return_scratch(team.borrowed, KEPT_ALLOWANCE + <int64_t>KEPT_THREAD_ALLOWANCE * largest_team)
+    if is_rehearsing():
+        note_call_edge(seconds_now())
     if team.cancelled:
         snprintf(team.context.message, CONVGRAD_MESSAGE_BYTES, "the call was cancelled")
         return CONVGRAD_CANCELLED
@@ -207,12 +223,20 @@ cdef void open_subteam(Team* alone, Team* parent, int thread, char* scratch) noe
     place_scratch(alone, scratch)
 
 
-cdef int threads_for(const Team* team, int64_t tasks) noexcept nogil:
-    # The threads to give run_tasks: one or all. libgomp ends the threads that a smaller region leaves out, and would
-    # have to start them again.
-    if tasks <= 1 or team.parent:
+cdef int threads_for(Team* team, int64_t tasks, double cycles) noexcept nogil:
+    # The threads to give run_tasks, for a pass of so many cycles that has work for no more than `tasks` of them.
+    cdef double thread_cycles = get_tuning().thread_cycles
+    cdef double worth = min(<double>team.size, cycles / thread_cycles) if team.is_awake else useful_threads(team, cycles)
+    cdef int usable = <int>min(<double>tasks, worth)
+    if usable <= 1 or team.parent:
         return 1
-    return team.size if team.context.lend else startable_threads(team.size)
+    if ends_idle_threads() and not team.context.lend:
+        # Those would have to be started again, so a pass gets the whole team or none. Waking it has to pay.
+        if not team.is_awake and cycles - cycles / usable < thread_cycles * (team.size - 1):
+            return 1
+        usable = team.size
+    team.is_awake = True
+    return usable if team.context.lend or is_rehearsing() else startable_threads(usable)
 
 
 cdef bint keep_going(Team* team, int thread) noexcept nogil:
@@ -317,6 +341,17 @@ cdef int64_t run_on_lent_threads(Team* team, Queue* queue, int threads) noexcept
     return done
 
 
+cdef int64_t rehearse_pass(Team* team, const Queue* queue, int threads) noexcept nogil:
+    cdef double began
+    cdef int64_t task
+    for task in range(queue.tasks):
+        began = seconds_now()
+        queue.run(queue.args, team, task, team.local, 0)
+        note_task(task, queue.tasks_per_grab, threads, seconds_now() - began)
+    finish_streaming()
+    return queue.tasks
+
+
 cdef int64_t run_tasks(Team* team, TaskFunction run, const void* args, int64_t tasks, int64_t tasks_per_grab,
                        int threads, double task_cycles) noexcept nogil:
     # Runs a pass until it ends or the call is cancelled, and returns the number of tasks done. `threads` comes from
@@ -327,6 +362,8 @@ cdef int64_t run_tasks(Team* team, TaskFunction run, const void* args, int64_t t
     cdef bint caller_polls = threads > 1 and team.context.poll != NULL and task_cycles > LONG_TASK_CYCLES
     cdef Queue queue = Queue(run=run, args=args, tasks=tasks, tasks_per_grab=tasks_per_grab, next_task=0,
                              busy_threads=0, caller_polls=caller_polls)
+    if is_rehearsing() and not team.parent:
+        return rehearse_pass(team, &queue, threads)
     if threads == 1:
         return take_tasks(team, &queue, 0)
     if team.context.lend:
@@ -335,6 +372,25 @@ cdef int64_t run_tasks(Team* team, TaskFunction run, const void* args, int64_t t
     if must_avoid_pool():
         return run_on_nested_openmp(team, &queue, threads, yields_cores)
     return run_on_openmp(team, &queue, threads, yields_cores)
+
+
+cdef void run_range(const void* args, Team* team, int64_t task, char* local, int thread) noexcept nogil:
+    cdef const Ranges* ranges = <const Ranges*>args
+    ranges.run(ranges.args, task * ranges.length, min((task + 1) * ranges.length, ranges.items))
+
+
+cdef void run_ranges(Team* team, RangeFunction run, const void* args, int64_t items, double item_cycles) noexcept nogil:
+    # For the short steps between passes, such as merging each channel's partial sums. Some write what a cancelled call
+    # must leave whole, so once begun they are not cancelled.
+    cdef int threads = threads_for(team, items, items * item_cycles)
+    if threads == 1 or team.cancelled:
+        run(args, 0, items)
+        return
+    cdef Ranges ranges = Ranges(run, args, items, ceil_div(items, threads))
+    cdef double next_poll = team.next_poll
+    team.next_poll = INFINITY
+    run_tasks(team, run_range, &ranges, ceil_div(items, ranges.length), 1, threads, ranges.length * item_cycles)
+    team.next_poll = next_poll
 
 
 cdef void count_tasks(int64_t tasks) noexcept nogil:

@@ -2,7 +2,7 @@
 
 USUAL = {
     "team_cycles": 30_000,
-    "thread_cycles": 5_000,
+    "thread_cycles": 3_000,
     "split_cycles": 20_000,
     "streamed_l3": 0.25,
     "far_filter_l2": 0.5,

@@ -29,7 +29,7 @@ from convgrad._cpu.conv.worker cimport begin_worker
 from convgrad._cpu.kernels.simd cimport Simd
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport add_buffer
-from convgrad._cpu.runtime.team cimport run_tasks, threads_for, useful_threads
+from convgrad._cpu.runtime.team cimport run_tasks, threads_for
 from convgrad._cpu.tensor.blocking cimport place_block
 from convgrad._cpu.tensor.pack cimport Pack, fill_pack
 from convgrad._cpu.tensor.prologue cimport Source
@@ -165,7 +165,7 @@ cdef void screen_blocks(const Plan* plan, Team* team) noexcept nogil:
     # The pass of its own, which records each block's method in shared scratch.
     require(tiling_of(plan).has_screening_pass)
     cdef int64_t tasks = plan.job.geometry.groups * plan.blocks.count
-    cdef int threads = threads_for(team, min(tasks, useful_threads(team, plan.cycles)))
+    cdef int threads = threads_for(team, tasks, plan.cycles)
     run_tasks(team, screen_task, plan, tasks, 1, threads, plan.cycles / tasks)
 
 

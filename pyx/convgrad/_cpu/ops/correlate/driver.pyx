@@ -195,6 +195,5 @@ cdef convgrad_status run_correlate(convgrad_context* context, const CorrelatePro
         return team.status
     list_taps(&args, team.kept)
     list_places(&args, 0, 0, <int64_t*>(team.kept + args.places_at))
-    run_tasks(&team, correlate_tile, &args, args.tiles, 1,
-              threads_for(&team, min(args.tiles, useful_threads(&team, cycles))), cycles / args.tiles)
+    run_tasks(&team, correlate_tile, &args, args.tiles, 1, threads_for(&team, args.tiles, cycles), cycles / args.tiles)
     return close_team(&team)

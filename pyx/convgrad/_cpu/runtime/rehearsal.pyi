@@ -1,0 +1,3 @@
+from collections.abc import Callable
+
+def rehearse(call: Callable[[], object]) -> tuple[float, list[tuple[int, int, list[float]]]]: ...
