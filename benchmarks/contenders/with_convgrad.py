@@ -9,8 +9,8 @@ import numpy as np
 import convgrad
 from benchmarks.contenders import EPSILON, MOMENTUM
 from benchmarks.measure.suite import TimedCall
-from benchmarks.workloads.layers import Columns, Conv, Prelu, Slice, Unit
-from benchmarks.workloads.operands import Array, Operands
+from benchmarks.workloads.layers import Columns, Conv, Norm, Prelu, Slice, Unit
+from benchmarks.workloads.operands import Array, Operands, norm_operands
 from benchmarks.workloads.problems import Problem
 
 
@@ -51,6 +51,13 @@ def _batch_norm(operands: Operands) -> convgrad.BatchNorm:
 def normalize(problem: Problem, layer: Prelu, operands: Operands) -> TimedCall:
     run = partial(convgrad.normalize, operands["x"], _batch_norm(operands), act="relu", layout=problem.layout)
     return TimedCall(run, _without_saved)
+
+
+def norm_and_dy(norm: Norm, layout: str) -> tuple[Callable[[], tuple[Array, Any]], Array]:
+    """The forward call, and the gradient of its result."""
+    (x, dy), bn = norm_operands(norm, layout), convgrad.BatchNorm.identity(norm.x[1])
+    parameters = convgrad.GroupNorm(bn.scale, bn.bias, norm.groups) if norm.groups else bn
+    return partial(convgrad.normalize, x, parameters, act=norm.act), dy
 
 
 def _unit_forward(problem: Problem, layer: Unit, operands: Operands) -> Callable[[], Any]:

@@ -26,6 +26,7 @@ SUITES = {
     "threads": Suite("all threads against one, on compute-bound layers", "layers:threads"),
     "scaling": Suite("ten times the batch or the volume", "layers:scaling"),
     "tasks": Suite("the tasks that a call has for 64 threads", "planner:tasks"),
+    "many_cores": Suite("a model of teams of 8 to 64 threads, at batch 32", "many_cores:cases", in_all=False),
     "survey": _short_turns("random layers against PyTorch", "survey:cases", timeout_seconds=60),
     "variants": _short_turns("the chosen kernel against each other, on those layers", "planner:variants", in_all=False),
     "recordings": _short_turns("operands of real training steps against normal ones", "locality:recorded", rounds=41),

@@ -99,6 +99,17 @@ class Slice:
         return [(start, size - stop) for size, (start, stop) in zip(self.x, self.bounds, strict=True)]
 
 
+@dataclass(frozen=True)
+class Norm:
+    x: Shape
+    act: str
+    groups: int | None = None  # None for a batch norm
+
+    def name_in(self, layout: str) -> str:
+        kind = f"{self.groups} groups" if self.groups else "batch"
+        return f"{list(self.x)} {kind} {self.act} {layout.removeprefix('channels_')}"
+
+
 Layer = Conv | Columns | Prelu | Slice
 
 
@@ -140,10 +151,22 @@ UNITS = (
     Unit("reduce_28", "other", (16, 512, 28, 28), (128, 512, 1, 1)),
 )
 
+NORMS = (
+    Norm((16, 64, 56, 56), "relu"),
+    Norm((16, 144, 56, 56), "relu6"),
+    Norm((16, 256, 14, 14), "relu"),
+    Norm((16, 960, 7, 7), "hardswish"),
+    Norm((1, 32, 64, 64, 64), "leaky_relu", groups=32),
+    Norm((4, 128, 64, 64), "silu", groups=32),
+    Norm((8, 256, 16, 16), "silu", groups=32),
+    Norm((8, 192, 28, 28), "gelu", groups=8),
+)
+
 COLUMNS = (
     Columns("k3", (16, 48, 48, 48), kernel=3, stride=1, padding=1),
     Columns("k3_stride2", (32, 64, 64, 64), kernel=3, stride=2, padding=1),
     Columns("patches", (1, 192, 192, 192), kernel=16, stride=8, padding=0),
+    Columns("short_rows", (6, 30, 30, 27), kernel=5, stride=1, padding=0),
 )
 
 PRELUS = (

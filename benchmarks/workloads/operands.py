@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.workloads.layers import Shape
+from benchmarks.workloads.layers import Norm, Shape
 from benchmarks.workloads.problems import Problem
 
 Array = NDArray[Any]
@@ -42,6 +42,13 @@ def normal_noise(name: str, shape: Shape, dtype: str = "float32") -> Array:
 
 def make_operands(problem: Problem) -> Operands:
     return {name: normal_noise(name, shape, problem.dtype) for name, shape in problem.operand_shapes().items()}
+
+
+def norm_operands(norm: Norm, layout: str) -> list[Array]:
+    """x and dy, with the layout's order in memory, but with their channels as the second axis."""
+    if layout == "channels_first":
+        return [normal_noise(name, norm.x) for name in ("x", "dy")]
+    return [np.moveaxis(normal_noise(name, (norm.x[0], *norm.x[2:], norm.x[1])), -1, 1) for name in ("x", "dy")]
 
 
 def uniform_noise(*shape: int) -> Array:

@@ -1,8 +1,8 @@
 """Gives each pass to an algorithm. This is the only place where one is compared with another.
 
-The plain sum with the fewest estimated cycles is the default. A transform replaces it if that sum would take longer
-than the transform's break-even point, and among those that qualify, again the fewest cycles win. A tie goes to the
-first name in the alphabet, so the order of FOLDERS never matters.
+The plain sum with the fewest estimated cycles, its overhead included, is the default. A transform replaces it if that
+sum's products would take longer than the transform's break-even point, and among those that qualify, again the fewest
+cycles win. A tie goes to the first name in the alphabet, so the order of FOLDERS never matters.
 """
 
 from cpython.pycapsule cimport PyCapsule_GetPointer
@@ -32,32 +32,33 @@ cdef struct Choice:
     const Algorithm* algorithm  # NULL for none yet
     int variant
     double cycles
+    double overhead
 
 cdef const Algorithm* algorithms[MAX_ALGORITHMS]
 cdef int algorithm_count = 0
-cdef Choice forced = Choice(NULL, 0, 0)
+cdef Choice forced = Choice(NULL, 0, 0, 0)
 cdef dict variants_by_name = {}  # each variant's place in `algorithms`, and its number there
 
 
 cdef void consider(Plan* plan, const Algorithm* algorithm, double plain_cycles, Choice* best) noexcept nogil:
     # Puts the algorithm's best variant in `best`, if it is better, and breaks even below `plain_cycles`.
     cdef Estimate estimates[MAX_VARIANTS]
-    cdef double cycles
+    cdef double total
     cdef bint wins_ties
     cdef int variant
     for variant in range(MAX_VARIANTS):
-        estimates[variant] = Estimate(INFINITY, INFINITY)
+        estimates[variant] = Estimate(INFINITY, 0, INFINITY)
     algorithm.estimate(plan, estimates)
     for variant in range(MAX_VARIANTS):
         if estimates[variant].break_even < plain_cycles:
-            cycles = estimates[variant].cycles
+            total = estimates[variant].cycles + estimates[variant].overhead
             wins_ties = best.algorithm == NULL or strcmp(algorithm.name, best.algorithm.name) < 0
-            if cycles < best.cycles or (cycles == best.cycles and wins_ties):
-                best[0] = Choice(algorithm, variant, cycles)
+            if total < best.cycles + best.overhead or (total == best.cycles + best.overhead and wins_ties):
+                best[0] = Choice(algorithm, variant, estimates[variant].cycles, estimates[variant].overhead)
 
 
 cdef void choose(Plan* plan, Accuracy accuracy) noexcept nogil:
-    cdef Choice best = Choice(NULL, 0, INFINITY)
+    cdef Choice best = Choice(NULL, 0, INFINITY, 0)
     cdef double plain_cycles
     cdef int index
     if plan.job.direct_only:
@@ -69,6 +70,7 @@ cdef void choose(Plan* plan, Accuracy accuracy) noexcept nogil:
 
     if accuracy == ERROR_BOUNDED:
         plain_cycles = best.cycles = max(best.cycles, load_bound_cycles(plan))  # the roofline of that plain sum
+        best.overhead = 0
         for index in range(algorithm_count):
             if algorithms[index].accuracy == ERROR_BOUNDED:
                 consider(plan, algorithms[index], plain_cycles, &best)

@@ -46,10 +46,12 @@ cdef enum Accuracy:
     PLAIN_SUM  # a plain sum of products, as "direct" asks
     NAN_CONFINED  # and a NaN reaches only the entries of dw whose formula reads it
 
-# What a variant would take for one group of a pass, in cycles of one core. It counts products and transforms, and
-# leaves out the packing and storing that every algorithm does.
+# What a variant would take for one group of a pass, in cycles of one core.
 cdef struct Estimate:
-    double cycles  # on ordinary data; infinity to decline the pass
+    double cycles  # for its products and transforms, on ordinary data; infinity to decline the pass
+    # For a plain sum: the cycles for all the rest, mostly to move its operands. They help to choose among the plain
+    # sums. A transform has to move its operands too, and is compared with one by `cycles` alone.
+    double overhead
     # For a transform: it is worth its risks only where a plain sum would take more cycles than this. The risks are
     # an error in the estimate, and data on which it has to do some of its work twice.
     double break_even
@@ -203,6 +205,8 @@ ctypedef void (*Planner)(Plan* plan, Plan* fused_dx, const Job* job, const Team*
 cdef void plan_within_bound(Planner planner, Plan* plan, Plan* fused_dx, const Job* job, Team* team) noexcept nogil
 cdef void begin_plan(Plan* plan, const Job* job, bint backward, int attempt) noexcept nogil
 cdef void orient(Plan* plan, bint backward) noexcept nogil
+cdef void begin_footprint(const Plan* plan, const Source* source, bint over_x, Footprint* footprint,
+                          int64_t* size) noexcept nogil
 cdef void begin_blocks(Plan* plan, bint over_x, const int64_t* alignment) noexcept nogil
 cdef void block_extent(const Plan* plan, int64_t channels, int64_t* extent) noexcept nogil
 

@@ -67,20 +67,27 @@ cdef void orient(Plan* plan, bint backward) noexcept nogil:
     plan.chunk_groups, plan.chunk_outs, plan.chunk_rows = 1, plan.outs, plan.ins * plan.taps
 
 
-cdef void begin_blocks(Plan* plan, bint over_x, const int64_t* alignment) noexcept nogil:
-    # Starts with one block over all of x or of y, and notes how much of the other image a block reads. The caller adds
-    # the bytes per pixel to the footprint, and then divides the block. Blocks will start at multiples of `alignment`.
+cdef void begin_footprint(const Plan* plan, const Source* source, bint over_x, Footprint* footprint,
+                          int64_t* size) noexcept nogil:
+    # For blocks of x or of y, notes how much of the other image, `source`, a block reads. Sets `size` to the spatial
+    # size of their own image.
     cdef const Axis* conv
-    cdef int64_t size[3]
     cdef int axis
     for axis in range(3):
         conv = &plan.job.geometry.axis[axis]
         size[axis] = conv.input if over_x else conv.output
-        plan.footprint.taps[axis] = conv.kernel
-        plan.footprint.density[axis] = 1.0 / conv.stride if over_x else min(conv.stride, conv.kernel * conv.dilation)
-        plan.footprint.halo[axis] = <double>(conv.kernel - 1) * conv.dilation / (conv.stride if over_x else 1)
-    plan.footprint.row_cost = (
-        plan.tuning.planar_row_pixels if is_planar(&plan.source.array) else plan.tuning.interleaved_row_pixels)
+        footprint.taps[axis] = conv.kernel
+        footprint.density[axis] = 1.0 / conv.stride if over_x else min(conv.stride, conv.kernel * conv.dilation)
+        footprint.halo[axis] = <double>(conv.kernel - 1) * conv.dilation / (conv.stride if over_x else 1)
+    footprint.row_cost = (
+        plan.tuning.planar_row_pixels if is_planar(&source.array) else plan.tuning.interleaved_row_pixels)
+
+
+cdef void begin_blocks(Plan* plan, bint over_x, const int64_t* alignment) noexcept nogil:
+    # Starts with one block over all of x or of y. The caller adds the bytes per pixel to the footprint, and then divides
+    # the block. Blocks will start at multiples of `alignment`.
+    cdef int64_t size[3]
+    begin_footprint(plan, plan.source, over_x, &plan.footprint, size)
     whole_block(&plan.blocks, plan.job.geometry.batch, size, alignment)
 
 

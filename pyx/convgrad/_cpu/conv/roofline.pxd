@@ -3,18 +3,24 @@ from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Axis, Geometry
 from convgrad._cpu.conv.plan cimport Plan
-from convgrad._cpu.runtime.integers cimport ceil_div
+from convgrad._cpu.runtime.integers cimport ceil_div, clamp, gcd
 
 
 cdef enum:
     LONG_FILTER_TAPS = 64
+    MAX_COUNTED_TAPS = 1024  # along an axis, for counting their products to be cheap
+
+
+cdef inline double fmas_for(const Plan* plan, int64_t vectors) noexcept nogil:
+    # What it costs to multiply one value by so many vectors, in FMAs at the peak rate. A panel of a single vector needs
+    # a load for each FMA, and stays well below that rate.
+    cdef bint has_lone_vector = vectors == 1 or (plan.simd.broadcast.max_nr == 2 and vectors % 2)
+    return vectors + has_lone_vector * (1 / plan.tuning.one_vector_speed - 1)
 
 
 cdef inline double vectors_for_outs(const Plan* plan) noexcept nogil:
-    # What it costs to multiply one value by all output channels of a group, side by side in vectors: in FMAs at the
-    # peak rate. A single vector needs a load for each FMA, and stays well below that rate.
-    cdef int64_t vectors = ceil_div(plan.outs, plan.simd.lanes)
-    return vectors if vectors > 1 else 1 / plan.tuning.one_vector_speed
+    # The same for all output channels of a group, side by side.
+    return fmas_for(plan, ceil_div(plan.outs, plan.simd.lanes))
 
 
 cdef inline double phases_of(const Geometry* shape) noexcept nogil:
@@ -31,6 +37,17 @@ cdef inline int64_t phase_length(const Axis* conv, bint backward) noexcept nogil
     return max(ceil_div(conv.input, conv.stride) if backward else conv.output, 1)
 
 
+cdef inline int64_t taps_per_phase(const Plan* plan) noexcept nogil:
+    # At most.
+    cdef const Axis* conv
+    cdef int64_t taps = 1
+    cdef int axis
+    for axis in range(3):
+        conv = &plan.job.geometry.axis[axis]
+        taps *= ceil_div(conv.kernel, conv.stride // gcd(conv.stride, conv.dilation) if plan.pack.backward else 1)
+    return taps
+
+
 cdef inline double terms_per_result(const Plan* plan) noexcept nogil:
     # The length of the sum behind one element of y or dx, on average. A pixel of dx meets only one phase of the taps.
     return <double>plan.ins * plan.taps / (phases_of(&plan.job.geometry) if plan.pack.backward else 1)
@@ -41,10 +58,52 @@ cdef inline int64_t result_length(const Plan* plan, int axis) noexcept nogil:
     return conv.input if plan.pack.backward else conv.output
 
 
+cdef inline double result_pixels(const Plan* plan) noexcept nogil:
+    return <double>plan.job.geometry.batch * result_length(plan, 0) * result_length(plan, 1) * result_length(plan, 2)
+
+
+cdef inline double pixel_tap_pairs(const Plan* plan, bint backward) noexcept nogil:
+    # The products of one input channel with one output channel, in a sum that gathers. They include those with padding.
+    cdef const Axis* axes = plan.job.geometry.axis
+    cdef double pairs = <double>plan.job.geometry.batch * plan.taps
+    cdef int axis
+    for axis in range(3):
+        pairs *= <double>axes[axis].input / axes[axis].stride if backward else axes[axis].output
+    return pairs
+
+
+cdef inline double summed_pixels(const Plan* plan, bint backward) noexcept nogil:
+    # The pixels of the result that some tap reaches.
+    return pixel_tap_pairs(plan, backward) / plan.taps * (phases_of(&plan.job.geometry) if backward else 1)
+
+
+cdef inline double weight_count(const Plan* plan) noexcept nogil:
+    return <double>plan.ins * plan.outs * plan.taps
+
+
+cdef inline double share_meeting_source(const Axis* conv, bint backward) noexcept nogil:
+    # Of the products along an axis, those that take no padding.
+    cdef double useful = 0
+    cdef int64_t tap, shift
+    if not 1 < conv.kernel <= MAX_COUNTED_TAPS or conv.input == 0:
+        return 1
+    for tap in range(conv.kernel):
+        shift = conv.before - tap * conv.dilation
+        useful += (clamp(ceil_div(shift + conv.input, conv.stride), 0, conv.output)
+                   - clamp(ceil_div(shift, conv.stride), 0, conv.output))
+    return max(useful / (<double>conv.input / conv.stride if backward else conv.output), 1) / conv.kernel
+
+
+cdef inline double unpadded_share(const Plan* plan) noexcept nogil:
+    # The same over all axes, going forward.
+    cdef const Axis* axes = plan.job.geometry.axis
+    return (share_meeting_source(&axes[0], False) * share_meeting_source(&axes[1], False)
+            * share_meeting_source(&axes[2], False))
+
+
 cdef inline double product_vectors(const Plan* plan) noexcept nogil:
     # The products in the formula of one group with stride 1, in full vectors.
-    cdef double results = <double>plan.job.geometry.batch * result_length(plan, 0) * result_length(plan, 1)
-    return results * result_length(plan, 2) * plan.taps * plan.ins * plan.outs / plan.simd.lanes
+    return result_pixels(plan) * weight_count(plan) / plan.simd.lanes
 
 
 cdef inline double load_bound_cycles(const Plan* plan) noexcept nogil:

@@ -33,13 +33,27 @@ cdef struct Tuning:
     int64_t direct_dw_run_pixels  # whose panel of dy stays in L1
     int64_t memory_bound_products  # for each element of dy, up to which reading dy twice would show
 
+    # ---- Moves: estimates. These and the cycles of the plain sums below were fitted to times of all variants together,
+    # on a thousand random layers.
+    double move_start_cycles  # for one call of `move`, or one segment of a row of windows
+    double run_start_cycles  # for one run of elements
+    double copy_cycles  # for a vector
+    double transpose_cycles  # likewise
+    double gather_cycles  # for one element
+    double weight_read_cycles  # for one weight that is read where it lies,
+    double weight_copy_cycles  # that is packed in its order,
+    double weight_transpose_cycles  # or in another
+
     # ---- The direct sum: estimates
     double one_vector_speed  # of a microkernel one vector wide, which loads more for each product
     double group_lanes_speed  # of one that loads both factors as vectors
-    double straddling_speed  # of one whose loads straddle cache lines, as under pixel lanes
-    double phase_cost  # to pixel lanes, as a share of their time, for each square root of the further phases
-    double transposing_terms  # the cost of transposing a vector, in terms of its sum
-    double gathering_terms  # and of gathering one value
+    double inner_speed  # of one that also sums its lanes
+    double sum_start_cycles  # to start and store a vector of sums
+    double pixel_start_cycles  # and under pixel lanes, a vector for each of the microkernel's rows
+    double straddling_cycles  # for a load that straddles cache lines, as under pixel lanes
+    double fold_cycles  # to add up the lanes of a sum
+    double inner_term_cycles  # to start a term of a row, where the lanes are summed
+    double transposing_terms  # the cost of storing a vector, in terms of its sum
     double strips_share  # of the time, at most, that strips must leave to be chosen
     double strip_rows  # the cost of starting a strip: so many more rows of its GEMM,
     double strip_start_products  # and so many vectors of products
@@ -56,9 +70,8 @@ cdef struct Tuning:
 
     # ---- The depthwise stencil: estimates
     double stencil_speed
-    double stencil_start_rows  # the cost of starting a plane under row lanes, in rows
-    double stencil_start_taps  # the cost of starting and storing a vector of outputs, in taps
-    double depthwise_transposing_taps  # and of moving it into the lanes
+    double stencil_tile_cycles  # to start and store a tile of outputs
+    double stencil_line_cycles  # to start a line of them
 
     # ---- Winograd's method: estimates
     double winograd_start_cycles  # per pass

@@ -3,73 +3,107 @@
 from cpython.pycapsule cimport PyCapsule_New
 from libc.stdint cimport int64_t
 
-from convgrad._core.problem cimport Geometry
+from convgrad._core.problem cimport Axis, Geometry
 from convgrad._cpu.conv.depthwise.block cimport depthwise_block, pack_depthwise_filter
-from convgrad._cpu.conv.depthwise.planner cimport plan_depthwise
+from convgrad._cpu.conv.depthwise.planner cimport has_short_ends, plan_depthwise
 from convgrad._cpu.conv.depthwise.state cimport CHANNEL_LANES, ROW_LANES, Depthwise, has_short_sums
 from convgrad._cpu.conv.job cimport WHOLE_NUMBERS
+from convgrad._cpu.conv.move_costs cimport Packing, Piece, element_cycles, pack_cycles, run_cycles
 from convgrad._cpu.conv.plan cimport PLAIN_SUM, Algorithm, Estimate, Plan, output_pixels
-from convgrad._cpu.conv.roofline cimport phase_length, phases_of
-from convgrad._cpu.runtime.integers cimport ceil_div, lane_utilization
+from convgrad._cpu.conv.roofline cimport phase_length, pixel_tap_pairs, summed_pixels, weight_count
+from convgrad._cpu.runtime.integers cimport CACHE_LINE, ceil_div
 from convgrad._cpu.runtime.tuning cimport FMAS_PER_CYCLE, Tuning
-from convgrad._cpu.tensor.prologue cimport Source
-from convgrad._cpu.tensor.strided cimport is_planar
+from convgrad._cpu.tensor.strided cimport GROUPS_ADJACENT, PLANAR, Strided, is_planar
 
 cdef enum:
     MAX_DW_WEIGHTS = 65536  # per input channel, as each has a vector of sums in every thread
-    MAX_STRIDE = 8
+    MAX_BACKWARD_STRIDE = 8  # since blocks of dx start on the stride
+    MAX_FORWARD_STRIDE = 64
+    USUAL_CHUNK_LINES = 2  # of the channels of a pixel, that a chunk is taken to have
+
+
+cdef inline bint goes_backward(const Plan* plan) noexcept nogil:
+    # Both gradients come from a pack of dy.
+    return plan.for_dw or plan.pack.backward
 
 
 cdef bint accepts(Plan* plan, int _variant) noexcept nogil:
     cdef const Geometry* shape = &plan.job.geometry
+    cdef int64_t max_stride = MAX_BACKWARD_STRIDE if goes_backward(plan) else MAX_FORWARD_STRIDE
     cdef int axis
     for axis in range(3):
-        if shape.axis[axis].stride > MAX_STRIDE or shape.axis[axis].input == 0:
+        if shape.axis[axis].stride > max_stride or shape.axis[axis].input == 0:
             return False
     return shape.in_channels == 1 and (
         <double>shape.out_channels * plan.taps <= MAX_DW_WEIGHTS if plan.for_dw else has_short_sums(plan))
 
 
-cdef inline bint has_large_multiplier(const Plan* plan) noexcept nogil:
-    # The stencil loads its source anew for each output channel of a group. That is a waste from two vectors of them on,
-    # or from half a vector where there are no other groups to fill the lanes.
+cdef inline double tiles_per_position(const Plan* plan, int64_t positions) noexcept nogil:
+    # Along a line. Its last positions fill a tile that is one short, or else have one each.
+    cdef int64_t full = plan.simd.stencil_positions
+    cdef int64_t rest = positions % full
+    cdef bint is_short = rest < full - 1 and positions < (full - rest) * (full - 1)
+    return <double>(positions // full + (rest if is_short else min(rest, 1))) / positions
+
+
+cdef Estimate estimate_lanes(const Plan* plan, bint by_rows) noexcept nogil:
     cdef const Geometry* shape = &plan.job.geometry
-    return shape.out_channels >= 2 * plan.simd.lanes if shape.groups > 1 else 2 * shape.out_channels > plan.simd.lanes
+    cdef const Tuning* tuning = plan.tuning
+    cdef const Axis* across = &shape.axis[2]
+    cdef bint backward = goes_backward(plan)
+    cdef bint has_planar_source = is_planar(&plan.job.dy.array if backward else &plan.job.x.array)
+    cdef const Strided* other = &plan.job.x.array if plan.for_dw else &plan.job.output.array
+    cdef int64_t lanes = plan.simd.lanes
+    cdef int64_t ins = shape.out_channels if backward else 1
+    cdef int64_t outs = 1 if backward else shape.out_channels
+    cdef int64_t height = phase_length(&shape.axis[1], backward)
+    cdef int64_t width = phase_length(across, backward)
+    cdef int64_t line_groups = CACHE_LINE // plan.simd.real_bytes
+    cdef int64_t groups = min(shape.groups, line_groups if by_rows else USUAL_CHUNK_LINES * line_groups)
+    if by_rows and has_planar_source:
+        groups = 1
+
+    # The stencil itself. A line is a plane under row lanes, and else a row of a chunk's channels.
+    cdef double vectors_per_value = (<double>ceil_div(width, lanes) / width if by_rows
+                                     else <double>ceil_div(shape.groups, lanes) / shape.groups)
+    cdef double sums = summed_pixels(plan, backward) * shape.out_channels
+    cdef int64_t positions = width if not by_rows else height if height > 1 else ceil_div(width, lanes)
+    cdef double lines = sums / width / (height if by_rows else min(shape.groups, tuning.depthwise_chunk_channels))
+    cdef double cycles = (pixel_tap_pairs(plan, backward) * shape.out_channels * vectors_per_value
+                          / (FMAS_PER_CYCLE * tuning.stencil_speed))
+    cdef double sliding = sums * vectors_per_value * tiles_per_position(plan, positions) * tuning.stencil_tile_cycles
+
+    # Its source.
+    if not by_rows and not has_planar_source and ins == 1 and has_short_ends(across):
+        lines *= min(width, 1 + 2 * ceil_div(across.before, across.stride))  # in place, each end starts again
+    else:
+        sliding += pack_cycles(plan, Packing(
+            backward=backward, order=PLANAR if by_rows else GROUPS_ADJACENT, unit_steps=True, groups=groups, channels=ins,
+            outs=outs, l2_share=tuning.depthwise_plane_l2 if by_rows else tuning.depthwise_block_l2))
+    sliding += lines * tuning.stencil_line_cycles
+    if plan.for_dw and plan.job.wants_image:  # the pass makes dx too, which would otherwise need as much again
+        sliding /= 2
+
+    # The other image.
+    cdef double moves = weight_count(plan) * tuning.weight_transpose_cycles
+    cdef bint has_spaced_phases = by_rows and backward and across.stride > 1
+    cdef double elements = output_pixels(plan) * outs
+    if backward:
+        elements = <double>shape.batch * shape.axis[0].input * shape.axis[1].input * across.input
+    if has_spaced_phases or is_planar(other) != by_rows or (outs > 1 and not by_rows):
+        moves += elements * element_cycles(plan, other, Piece(
+            PLANAR if by_rows else GROUPS_ADJACENT, groups, outs, across.input if backward else across.output, 1))
+    if has_spaced_phases:
+        moves += summed_pixels(plan, True) * run_cycles(plan, width, False)
+    return Estimate(cycles, sliding + moves, cycles)
 
 
 cdef void estimate(Plan* plan, Estimate* estimates) noexcept nogil:
-    cdef const Geometry* shape = &plan.job.geometry
-    cdef const Tuning* tuning = plan.tuning
-    cdef const Source* source = &plan.job.dy if plan.for_dw else plan.source
-    cdef bint backward = plan.for_dw or plan.pack.backward
-    cdef int64_t lanes = plan.simd.lanes
-    if not accepts(plan, ROW_LANES) or has_large_multiplier(plan):
+    if not accepts(plan, ROW_LANES):
         return
-
-    # The cost of one full vector of outputs under each variant, counted in taps.
-    cdef int64_t height = phase_length(&shape.axis[1], backward)
-    cdef int64_t width = phase_length(&shape.axis[2], backward)
-    cdef int64_t positions = height if height > 1 else ceil_div(width, lanes)  # that row lanes slide over
-    cdef double taps = <double>plan.taps * shape.out_channels / (phases_of(shape) if backward else 1)
-    cdef double taps_with_start = taps + tuning.stencil_start_taps
-    cdef double channel_utilization = lane_utilization(shape.groups, lanes)
-    cdef double channel_cost = taps_with_start / channel_utilization
-    cdef double row_cost = taps_with_start / lane_utilization(width, lanes)
-    row_cost *= 1 + tuning.stencil_start_rows / positions
-    cdef double transposing = tuning.depthwise_transposing_taps * (1 + phases_of(shape)) / channel_utilization
-    if is_planar(&source.array):
-        channel_cost += transposing
-    else:
-        row_cost += 2 * transposing  # which is slower in this direction
-
-    # The products at the stencil's speed, with three corrections. Row lanes may save some of the cost above. On a short
-    # row a weight serves few positions. And an Estimate leaves out the start of a sum, which is unusually cheap here,
-    # so the stencil is credited with the share of the time that it has at so few taps.
-    cdef double correction = min(row_cost / channel_cost, 1) * (1 + 1.0 / width) * taps / taps_with_start
-    cdef double peak_cycles = output_pixels(plan) * plan.taps * shape.out_channels / (FMAS_PER_CYCLE * lanes)
-    cdef double cycles = peak_cycles * correction / tuning.stencil_speed
-    cdef int variant = ROW_LANES if row_cost < channel_cost or shape.groups == 1 else CHANNEL_LANES
-    estimates[variant] = Estimate(cycles, cycles)
+    estimates[<int>ROW_LANES] = estimate_lanes(plan, True)
+    if plan.job.geometry.groups > 1:
+        estimates[<int>CHANNEL_LANES] = estimate_lanes(plan, False)
 
 
 cdef const char* variants[3]

@@ -70,14 +70,15 @@ cdef void choose_store(Plan* plan) noexcept nogil:
         plan.mode, depthwise.writes_in_place = STREAM, False
 
 
-cdef bint can_skip_pack(const Plan* plan) noexcept nogil:
+cdef bint has_short_ends(const Axis* across) noexcept nogil:
     # Without a pack the ends of a row go one pixel at a time, which only a narrow border can afford.
-    cdef const Axis* across = &plan.job.geometry.axis[2]
-    cdef bint has_short_ends = (across.kernel <= FEW_TAPS * across.stride
-                                or LONG_ROW_KERNELS * across.kernel < across.input)
+    return across.kernel <= FEW_TAPS * across.stride or LONG_ROW_KERNELS * across.kernel < across.input
+
+
+cdef bint can_skip_pack(const Plan* plan) noexcept nogil:
     cdef bint stays_inside = plan.simd.stencil_masks or plan.job.geometry.groups % plan.simd.lanes == 0
     return (not by_rows(plan) and can_read_in_place(plan, plan.source) and is_in_lane_order(plan, &plan.source.array)
-            and stays_inside and has_short_ends)
+            and stays_inside and has_short_ends(&plan.job.geometry.axis[2]))
 
 
 cdef void lay_out_weights(Plan* plan) noexcept nogil:

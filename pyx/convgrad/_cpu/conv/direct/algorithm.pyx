@@ -1,7 +1,6 @@
-"""The direct sum, which takes any pass: its variants and microkernels, and the choice among them."""
+"""The direct sum, which takes any pass: its variants and microkernels."""
 
 from cpython.pycapsule cimport PyCapsule_New
-from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.direct.bfloat16_dot cimport BFLOAT16_DOT
@@ -16,7 +15,7 @@ from convgrad._cpu.conv.direct.planner cimport plan_direct_fused_dx, plan_direct
 from convgrad._cpu.conv.direct.state cimport Cost, Direct, GemmConfig, Variant, direct_of
 from convgrad._cpu.conv.direct.strips cimport choose_strips
 from convgrad._cpu.conv.job cimport WHOLE_NUMBERS
-from convgrad._cpu.conv.plan cimport NAN_CONFINED, Algorithm, Estimate, Plan, output_pixels
+from convgrad._cpu.conv.plan cimport NAN_CONFINED, Algorithm, Estimate, Plan
 
 cdef enum:
     VARIANT_COUNT = 4
@@ -43,20 +42,15 @@ cdef bint accepts(Plan* plan, int variant) noexcept nogil:
 
 
 cdef void estimate(Plan* plan, Estimate* estimates) noexcept nogil:
-    # Offers the variant with the lowest total cost.
     cdef int strip_axes, index
-    cdef int best = 0
     cdef double useful_share = 1 if plan.for_dw else choose_strips(plan, &strip_axes)
-    cdef Cost lowest = Cost(INFINITY, INFINITY)
+    cdef double cycles
     cdef Cost cost
     for index in range(VARIANT_COUNT):
         if variants[index].accepts(plan):
             cost = variants[index].estimate(plan, useful_share)
-            if cost.total < lowest.total:
-                best, lowest = index, cost
-    cdef double vectors = output_pixels(plan) * plan.taps * plan.ins * lowest.products * useful_share
-    cdef double cycles = vectors * fastest_config(plan, variants[best]).estimate(plan)
-    estimates[best] = Estimate(cycles, cycles)
+            cycles = cost.fmas * fastest_config(plan, variants[index]).estimate(plan)
+            estimates[index] = Estimate(cycles, cost.overhead, cycles)
 
 
 cdef void adopt_variant(Plan* plan) noexcept nogil:

@@ -7,13 +7,16 @@ panels.pyx has the loops.
 
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.conv.direct.panels cimport add_phase_by_panels, count_pixel_rows, lay_out_panel, pack_panel
+from convgrad._cpu.conv.direct.panels cimport (
+    add_phase_by_panels, count_pixel_rows, lay_out_panel, pack_panel, panel_overhead, source_cycles,
+)
 from convgrad._cpu.conv.direct.state cimport Cost, Direct, direct_of
 from convgrad._cpu.conv.direct.strips cimport plan_strips
 from convgrad._cpu.conv.direct.terms cimport choose_pack_ins
 from convgrad._cpu.conv.in_place cimport is_pointwise
-from convgrad._cpu.conv.plan cimport Plan
-from convgrad._cpu.conv.roofline cimport terms_per_result, vectors_for_outs
+from convgrad._cpu.conv.move_costs cimport other_image, other_image_cycles
+from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, Plan
+from convgrad._cpu.conv.roofline cimport pixel_tap_pairs, result_pixels, summed_pixels, vectors_for_outs
 from convgrad._cpu.runtime.integers cimport ceil_div
 from convgrad._cpu.tensor.strided cimport CHANNEL, CHANNELS_ADJACENT, PLANAR, WIDTH, Strided, is_planar
 
@@ -26,11 +29,16 @@ cdef bint accepts(const Plan* plan) noexcept nogil:
 
 
 cdef Cost estimate(const Plan* plan, double useful_share) noexcept nogil:
-    cdef double products = vectors_for_outs(plan)
-    cdef double total = terms_per_result(plan) * products * useful_share
-    if is_planar(&plan.job.output.array):  # the store has to transpose
-        total += plan.tuning.transposing_terms * ceil_div(plan.outs, plan.simd.lanes)
-    return Cost(products, total)
+    cdef bint backward = plan.pack.backward
+    cdef bint has_planar_source = is_planar(&plan.source.array)
+    cdef double overhead = panel_overhead(plan, ceil_div(plan.outs, plan.simd.lanes))
+    if has_planar_source or not is_pointwise(plan):
+        overhead += source_cycles(plan, PLANAR if has_planar_source else CHANNELS_ADJACENT, 1)
+    cdef bint is_finished_in_place = plan.for_dw or (
+        plan.ins * plan.taps <= MAX_RUN_TERMS and summed_pixels(plan, backward) >= result_pixels(plan))
+    if not (is_finished_in_place and can_write(plan, other_image(plan))):
+        overhead += other_image_cycles(plan, CHANNELS_ADJACENT, 1)
+    return Cost(pixel_tap_pairs(plan, backward) * plan.ins * vectors_for_outs(plan) * useful_share, overhead)
 
 
 cdef void configure(Plan* plan) noexcept nogil:

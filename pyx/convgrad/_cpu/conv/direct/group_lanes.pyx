@@ -8,13 +8,16 @@ panels.pyx has the loops.
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.conv.direct.panels cimport add_phase_by_panels, count_pixel_rows, lay_out_panel, pack_panel
+from convgrad._cpu.conv.direct.panels cimport (
+    add_phase_by_panels, count_pixel_rows, lay_out_panel, pack_panel, panel_overhead, source_cycles,
+)
 from convgrad._cpu.conv.direct.state cimport Cost, Direct, direct_of
 from convgrad._cpu.conv.direct.strips cimport plan_strips
 from convgrad._cpu.conv.direct.terms cimport choose_pack_ins
+from convgrad._cpu.conv.move_costs cimport other_image_cycles
 from convgrad._cpu.conv.plan cimport Plan
-from convgrad._cpu.conv.roofline cimport terms_per_result, vectors_for_outs
-from convgrad._cpu.runtime.integers cimport lane_utilization
+from convgrad._cpu.conv.roofline cimport fmas_for, pixel_tap_pairs
+from convgrad._cpu.runtime.integers cimport ceil_div
 from convgrad._cpu.tensor.strided cimport GROUP, GROUPS_ADJACENT
 
 
@@ -22,23 +25,16 @@ cdef bint accepts(const Plan* plan) noexcept nogil:
     return True
 
 
-cdef bint has_narrow_groups(const Plan* plan) noexcept nogil:
-    # Whether the groups fill at least half a vector, and fill it better than the channels of one group do.
-    cdef int64_t lanes = plan.simd.lanes
-    cdef int64_t groups = plan.job.geometry.groups
-    cdef double speed = plan.tuning.group_lanes_speed * lane_utilization(groups, lanes)
-    return 2 * groups >= lanes and <double>plan.outs / lanes / speed < vectors_for_outs(plan)
-
-
 cdef Cost estimate(const Plan* plan, double useful_share) noexcept nogil:
-    if not has_narrow_groups(plan):
-        return Cost(INFINITY, INFINITY)
-    cdef double products = <double>plan.outs / plan.simd.lanes
-    if plan.for_dw and plan.ins == 1:
-        # The GEMM then has only the taps for rows, so it packs nearly as much as it multiplies, and stays far from the
-        # peak. As a rough figure for that, each group counts as if it had vectors to itself.
-        products = vectors_for_outs(plan)
-    return Cost(products, terms_per_result(plan) * products * useful_share)
+    cdef int64_t groups = min(plan.job.geometry.groups, plan.simd.lanes)
+    if groups == 1:
+        return Cost(INFINITY, 0)
+    # One group has so much of each vector.
+    cdef double share = <double>ceil_div(plan.job.geometry.groups, plan.simd.lanes) / plan.job.geometry.groups
+    cdef double fmas = fmas_for(plan, plan.outs) + plan.outs * (1 / plan.tuning.group_lanes_speed - 1)
+    return Cost(pixel_tap_pairs(plan, plan.pack.backward) * plan.ins * fmas * share * useful_share,
+                panel_overhead(plan, plan.outs * share) + source_cycles(plan, GROUPS_ADJACENT, groups)
+                + other_image_cycles(plan, GROUPS_ADJACENT, groups))
 
 
 cdef void configure(Plan* plan) noexcept nogil:

@@ -6,7 +6,7 @@ The lanes are summed at the end, by the `inner` microkernel. A source with chann
 no padding there, so the block is divided into strips along every axis on which a window leaves the source.
 """
 
-from libc.math cimport INFINITY
+from libc.math cimport ceil
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Axis
@@ -15,13 +15,17 @@ from convgrad._cpu.conv.direct.state cimport Cost, Direct, PackedPhase, direct_o
 from convgrad._cpu.conv.direct.strips cimport plan_strips
 from convgrad._cpu.conv.gemm cimport INNER_RUN_BYTES, multiply_inner
 from convgrad._cpu.conv.in_place cimport can_read_in_place, is_pointwise
+from convgrad._cpu.conv.move_costs cimport Packing, other_image_cycles, pack_cycles
 from convgrad._cpu.conv.plan cimport Plan, Worker
+from convgrad._cpu.conv.roofline cimport pixel_tap_pairs, summed_pixels, terms_per_result, unpadded_share, weight_count
 from convgrad._cpu.kernels.simd cimport Gemm
-from convgrad._cpu.runtime.integers cimport balanced_size, padded_pitch
+from convgrad._cpu.runtime.integers cimport balanced_size, ceil_div, padded_pitch
+from convgrad._cpu.runtime.tuning cimport Tuning
 from convgrad._cpu.tensor.pack cimport Phase
-from convgrad._cpu.tensor.strided cimport (
-    CHANNEL, CHANNELS_ADJACENT, DEPTH, OUT, Box, Strided, pixels_of, real_array,
-)
+from convgrad._cpu.tensor.strided cimport CHANNEL, CHANNELS_ADJACENT, DEPTH, OUT, Box, Strided, pixels_of, real_array
+
+cdef enum:
+    MIN_TERM_VECTORS = 4  # of a pack's channels, to pay for starting a term
 
 
 cdef bint accepts(const Plan* plan) noexcept nogil:
@@ -52,8 +56,33 @@ cdef inline bint will_read_in_place(const Plan* plan) noexcept nogil:
     return can_read_in_place(plan, plan.source) and can_read(plan, &plan.source.array)
 
 
+cdef int64_t choose_pack_ins(const Plan* plan) noexcept nogil:
+    # As many as one run of terms has. In place they are taken whole, tap by tap, since that is their order in memory.
+    cdef int64_t max_ins = INNER_RUN_BYTES // plan.simd.real_bytes
+    if not will_read_in_place(plan):
+        max_ins = max(max_ins // plan.taps, MIN_TERM_VECTORS * plan.simd.lanes)
+    return min(plan.ins, balanced_size(plan.ins, max_ins, plan.simd.lanes))
+
+
 cdef Cost estimate(const Plan* plan, double useful_share) noexcept nogil:
-    return Cost(INFINITY, INFINITY)
+    cdef const Tuning* tuning = plan.tuning
+    cdef bint backward = plan.pack.backward
+    cdef int64_t pack_ins = choose_pack_ins(plan)
+    cdef double overhead = other_image_cycles(plan, CHANNELS_ADJACENT, 1)
+    if will_read_in_place(plan):
+        useful_share = unpadded_share(plan)
+    else:
+        overhead += pack_cycles(plan, Packing(
+            backward=backward, order=CHANNELS_ADJACENT, unit_steps=False, groups=1, channels=pack_ins,
+            outs=min(plan.outs, tuning.direct_chunk_channels), l2_share=tuning.direct_block_l2))
+    cdef double pairs = pixel_tap_pairs(plan, backward) * useful_share
+    cdef double runs = ceil(terms_per_result(plan) * plan.simd.real_bytes / INNER_RUN_BYTES)
+    overhead += summed_pixels(plan, backward) * plan.outs * runs * tuning.fold_cycles
+    overhead += (pairs * ceil_div(plan.ins, pack_ins) * ceil_div(plan.outs, plan.simd.inner.max_nr)
+                 * tuning.inner_term_cycles)
+    overhead += weight_count(plan) * (
+        tuning.weight_transpose_cycles if plan.taps > 1 or backward else tuning.weight_copy_cycles)
+    return Cost(pairs * ceil_div(plan.ins, plan.simd.lanes) * plan.outs / tuning.inner_speed, overhead)
 
 
 cdef void configure(Plan* plan) noexcept nogil:
@@ -64,7 +93,6 @@ cdef void configure(Plan* plan) noexcept nogil:
 
 cdef void plan_terms(Plan* plan, int64_t* _alignment) noexcept nogil:
     cdef Direct* direct = direct_of(plan)
-    cdef int64_t max_ins = INNER_RUN_BYTES // plan.simd.real_bytes
     cdef const Axis* conv
     cdef int axis
     plan_strips(plan)
@@ -72,9 +100,7 @@ cdef void plan_terms(Plan* plan, int64_t* _alignment) noexcept nogil:
         for axis in range(3):
             conv = &plan.job.geometry.axis[axis]
             direct.strip_axes |= (conv.before > 0 or last_start(conv) + reach(conv) >= conv.input) << axis
-    else:
-        max_ins = max(max_ins // plan.taps, 4 * plan.simd.lanes)
-    direct.gemm.pack_ins = min(plan.ins, balanced_size(plan.ins, max_ins, plan.simd.lanes))
+    direct.gemm.pack_ins = choose_pack_ins(plan)
 
 
 cdef void lay_out_filter(Plan* plan) noexcept nogil:

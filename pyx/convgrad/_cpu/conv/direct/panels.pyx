@@ -4,19 +4,49 @@ A panel is [in][tap][out], where an entry is one real, or one for each group of 
 for every MR pixels, from start to end.
 """
 
+from libc.math cimport ceil
 from libc.string cimport memset
 
 from convgrad._cpu.conv.direct.packs cimport needs_pixel_tables
 from convgrad._cpu.conv.direct.state cimport Direct, direct_of, lay_out_taps
 from convgrad._cpu.conv.direct.strips cimport Strip, first_strip, next_strip
-from convgrad._cpu.conv.direct.terms cimport add_terms, block_sums, first_panel_of
+from convgrad._cpu.conv.direct.terms cimport add_terms, block_sums, first_panel_of, pack_ins_for
 from convgrad._cpu.conv.gemm cimport gemm_of, list_pixels, list_taps, multiply, output_array, panel_size
+from convgrad._cpu.conv.move_costs cimport Packing, pack_cycles
+from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, output_pixels
+from convgrad._cpu.conv.roofline cimport summed_pixels, taps_per_phase, terms_per_result, weight_count
 from convgrad._cpu.kernels.simd cimport Gemm, Term
-from convgrad._cpu.runtime.integers cimport ceil_div, round_up
+from convgrad._cpu.runtime.integers cimport ceil_div, clamp, round_up
 from convgrad._cpu.runtime.processor cimport cache_size
+from convgrad._cpu.runtime.tuning cimport Tuning
 from convgrad._cpu.tensor.pack cimport Phase, phase_array
 from convgrad._cpu.tensor.prefetch cimport prefetch_range
-from convgrad._cpu.tensor.strided cimport CHANNEL, DEPTH, GROUP, OUT, WIDTH, pixels_of, real_array
+from convgrad._cpu.tensor.strided cimport CHANNEL, DEPTH, GROUP, GROUPS_ADJACENT, OUT, WIDTH, pixels_of, real_array
+
+
+cdef double panel_overhead(const Plan* plan, double vectors) noexcept nogil:
+    # For a group whose output channels take so many vectors: starting their sums, and transposing the filter or dw.
+    cdef double starts = summed_pixels(plan, plan.pack.backward) * ceil(terms_per_result(plan) / MAX_RUN_TERMS)
+    if plan.for_dw:
+        starts = ceil(output_pixels(plan) / plan.tuning.direct_dw_run_pixels) * plan.ins * plan.taps
+    return starts * vectors * plan.tuning.sum_start_cycles + weight_count(plan) * plan.tuning.weight_transpose_cycles
+
+
+cdef double source_cycles(const Plan* plan, Order order, int64_t groups) noexcept nogil:
+    # Each chunk of output channels packs the source again.
+    cdef const Tuning* tuning = plan.tuning
+    cdef int64_t lane_groups = plan.simd.lanes if order == GROUPS_ADJACENT else 1
+    cdef int64_t outs = min(plan.outs, tuning.direct_chunk_channels // lane_groups)
+    cdef int64_t row_bytes = round_up(outs * lane_groups, plan.simd.lanes) * plan.simd.real_bytes  # of the sums of dw
+    cdef Packing packing = Packing(
+        backward=plan.pack.backward, order=order, unit_steps=False, groups=groups, outs=outs,
+        channels=pack_ins_for(plan, plan.ins, tuning.direct_pack_channels, taps_per_phase(plan), lane_groups),
+        l2_share=tuning.direct_block_l2)
+    if plan.for_dw:
+        packing.channels = clamp(<int64_t>(tuning.direct_dw_sums_l2 * cache_size(2)) // row_bytes // plan.taps, 1,
+                                 min(plan.ins, tuning.direct_chunk_channels))
+        packing.l2_share = tuning.direct_dw_block_l2
+    return ceil_div(plan.outs, outs) * pack_cycles(plan, packing)
 
 
 cdef void lay_out_panel(Plan* plan) noexcept nogil:

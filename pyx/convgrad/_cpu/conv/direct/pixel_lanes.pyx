@@ -15,24 +15,28 @@ too, all reading the same cells, and a second step shifts those rows and adds th
     sums[out][cell] = sum over inner tap of partial[out][inner tap][cell + inner tap]
 """
 
-from libc.math cimport sqrt
+from libc.math cimport ceil
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.direct.packs cimport OVERREAD_BYTES
 from convgrad._cpu.conv.direct.state cimport (
-    VARIANT_STATE_WORDS, Cost, Direct, PackedPhase, direct_of, lay_out_taps, slice_length, taps_per_phase,
+    VARIANT_STATE_WORDS, Cost, Direct, PackedPhase, direct_of, lay_out_taps, slice_length,
 )
-from convgrad._cpu.conv.direct.terms cimport add_terms, block_sums, choose_pack_ins, first_panel_of
+from convgrad._cpu.conv.direct.terms cimport add_terms, block_sums, choose_pack_ins, first_panel_of, pack_ins_for
 from convgrad._cpu.conv.gemm cimport gemm_of, list_taps, multiply
 from convgrad._cpu.conv.in_place cimport is_pointwise, reads_in_place
-from convgrad._cpu.conv.plan cimport Plan, Worker, output_pixels
-from convgrad._cpu.conv.roofline cimport phases_of, terms_per_result
+from convgrad._cpu.conv.move_costs cimport Packing, other_image_cycles, pack_cycles, run_cycles
+from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, Plan, Worker
+from convgrad._cpu.conv.roofline cimport (
+    phase_length, phases_of, pixel_tap_pairs, result_pixels, summed_pixels, taps_per_phase, terms_per_result,
+    weight_count,
+)
 from convgrad._cpu.kernels.simd cimport WRITE, Gemm, Microkernel, Simd, Term
 from convgrad._cpu.runtime.integers cimport (
     CACHE_LINE, add_buffer, balanced_size, ceil_div, lane_utilization, padded_pitch,
 )
-from convgrad._cpu.runtime.tuning cimport Tuning
+from convgrad._cpu.runtime.tuning cimport FMAS_PER_CYCLE, Tuning
 from convgrad._cpu.tensor.pack cimport Phase, find_phase, leaves_gaps, phase_array, phase_count
 from convgrad._cpu.tensor.prefetch cimport current_prefetch
 from convgrad._cpu.tensor.strided cimport (
@@ -75,27 +79,47 @@ cdef bint accepts(const Plan* plan) noexcept nogil:
     return not plan.for_dw and not (plan.pack.backward and phases_of(&plan.job.geometry) > MAX_PHASES)
 
 
-cdef double share_of_peak(const Plan* plan) noexcept nogil:
-    # The share of the lanes that do useful work, less what unaligned loads and phases cost.
+cdef double useful_lanes(const Plan* plan) noexcept nogil:
+    # The share of the lanes that hold a pixel of the result, and not the halo or the end of a plane.
     cdef const Axis* axes = plan.job.geometry.axis
+    cdef double width = phase_length(&axes[2], plan.pack.backward)
     cdef double halo = <double>(axes[2].kernel - 1) * axes[2].dilation / axes[2].stride
-    cdef double plane_cells = axes[1].output * (axes[2].output + halo) - halo
     if plan.taps == 1:
-        return lane_utilization(output_pixels(plan), plan.simd.lanes)
-    cdef double useful_lanes = axes[2].output / (axes[2].output + halo) * lane_utilization(plane_cells, plan.simd.lanes)
-    return (useful_lanes * plan.tuning.straddling_speed
-            / (1 + plan.tuning.phase_cost * sqrt(phases_of(&plan.job.geometry) - 1)))
+        return lane_utilization(summed_pixels(plan, plan.pack.backward), plan.simd.lanes)
+    if halo >= width * (2 * axes[2].kernel - 1):  # the pack then has a segment for each tap
+        halo = 0
+    cdef double plane_cells = phase_length(&axes[1], plan.pack.backward) * (width + halo) - halo
+    return width / (width + halo) * lane_utilization(ceil(plane_cells), plan.simd.lanes)
+
+
+cdef double move_cycles(const Plan* plan) noexcept nogil:
+    cdef const Tuning* tuning = plan.tuning
+    cdef const Axis* across = &plan.job.geometry.axis[2]
+    cdef bint backward = plan.pack.backward
+    cdef double summed = summed_pixels(plan, backward)
+    cdef double cycles = other_image_cycles(plan, PLANAR, 1)
+    cycles += weight_count(plan) * (tuning.weight_transpose_cycles if backward else tuning.weight_copy_cycles)
+    if not (is_pointwise(plan) and is_planar(&plan.source.array) and across.stride == 1
+            and across.input % plan.simd.lanes == 0):
+        cycles += pack_cycles(plan, Packing(
+            backward=backward, order=PLANAR, unit_steps=True, groups=1, outs=min(plan.outs, tuning.pixel_chunk_channels),
+            channels=pack_ins_for(plan, plan.ins, tuning.pixel_pack_channels, taps_per_phase(plan), 1),
+            l2_share=tuning.direct_block_l2))
+    if backward and (phases_of(&plan.job.geometry) > 1 or summed < result_pixels(plan)):  # the phases are interleaved
+        cycles += summed * plan.outs * run_cycles(plan, phase_length(across, True), across.stride == 1)
+    return cycles
 
 
 cdef Cost estimate(const Plan* plan, double _useful_share) noexcept nogil:
-    cdef int64_t lanes = plan.simd.lanes
-    cdef double total = terms_per_result(plan) * plan.outs / lanes / share_of_peak(plan)
-    if not is_planar(&plan.job.output.array):  # packing and storing both have to transpose
-        total += plan.tuning.transposing_terms * (ceil_div(plan.ins, lanes) + ceil_div(plan.outs, lanes))
-    # Packing can take every second pixel of a plane by the vector, but gathers them one by one at other strides.
-    if not plan.pack.backward and plan.job.geometry.axis[2].stride > (2 if is_planar(&plan.source.array) else 1):
-        total += plan.tuning.gathering_terms * plan.ins * phases_of(&plan.job.geometry)
-    return Cost(ceil_div(plan.outs, lanes), total)  # rounding the products up is a rough allowance for the idle lanes
+    cdef const Microkernel* microkernel = plan.simd.broadcast
+    cdef double vectors_per_pixel = 1 / (plan.simd.lanes * useful_lanes(plan))
+    cdef double loads = pixel_tap_pairs(plan, plan.pack.backward) * plan.ins * vectors_per_pixel
+    cdef double starts = (summed_pixels(plan, plan.pack.backward) * vectors_per_pixel
+                          * ceil(terms_per_result(plan) / MAX_RUN_TERMS))
+    cdef double tiles = ceil_div(plan.outs, microkernel.max_mr[microkernel.max_nr])  # each of which loads the pack
+    cdef double straddling = plan.tuning.straddling_cycles * FMAS_PER_CYCLE if plan.taps > 1 else 0
+    return Cost(loads * (plan.outs + tiles * straddling),
+                starts * tiles * plan.tuning.pixel_start_cycles + move_cycles(plan))
 
 
 cdef void configure(Plan* plan) noexcept nogil:

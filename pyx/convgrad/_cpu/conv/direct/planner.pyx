@@ -5,11 +5,12 @@ from libc.string cimport memcpy
 
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.direct.packs cimport place_source_pack
-from convgrad._cpu.conv.direct.state cimport Direct, direct_of, slice_length, taps_per_phase
+from convgrad._cpu.conv.direct.state cimport Direct, direct_of, slice_length
 from convgrad._cpu.conv.gemm cimport GemmPlan, add_row_tables
 from convgrad._cpu.conv.in_place cimport can_read_in_place
 from convgrad._cpu.conv.job cimport Output, can_stream_in_place, can_sum_in_place
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, RUNS_PER_FLUSH, begin_blocks, block_extent
+from convgrad._cpu.conv.roofline cimport taps_per_phase
 from convgrad._cpu.conv.tasks cimport count_chunks, parallelize_image
 from convgrad._cpu.kernels.simd cimport STREAM, Term
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, balanced_size, ceil_div

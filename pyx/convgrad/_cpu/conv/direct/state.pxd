@@ -8,12 +8,11 @@
 # algorithm.pyx lists them. The other files here know none of them by name.
 from libc.stdint cimport int64_t
 
-from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.gemm cimport GemmPlan
 from convgrad._cpu.conv.plan cimport Plan, Worker
 from convgrad._cpu.conv.worker cimport pack_filter
 from convgrad._cpu.kernels.simd cimport Microkernel
-from convgrad._cpu.runtime.integers cimport ceil_div, clamp, gcd
+from convgrad._cpu.runtime.integers cimport ceil_div, clamp
 from convgrad._cpu.tensor.pack cimport Pack, PackState, Phase
 from convgrad._cpu.tensor.prologue cimport Source
 from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, DEPTH, Box, Order, Strided
@@ -22,10 +21,10 @@ from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, DEPTH, Box, Order, Str
 cdef enum:
     VARIANT_STATE_WORDS = 16
 
-# What a variant would take for one pixel of one group of the result, in FMAs at the peak rate.
+# What a variant would take for one group.
 cdef struct Cost:
-    double products  # of one term of its sum, for all output channels; this makes the algorithm's Estimate
-    double total  # of all terms, with the moves into the lanes and out; this ranks the variants. Infinity to decline.
+    double fmas  # at the peak rate, that its products are worth; infinity to decline
+    double overhead  # in cycles, as in an Estimate
 
 # One phase of a block of y or dx, over the input channels that are in the pack.
 cdef struct PackedPhase:
@@ -127,17 +126,6 @@ cdef inline Box in_slice(const Plan* plan, const Box* box, int64_t slice) noexce
     moved.start[axis] += slice * slice_length(plan)
     moved.count[axis] = clamp(summed_length(plan) - moved.start[axis], 0, box.count[axis])
     return moved
-
-
-cdef inline int64_t taps_per_phase(const Plan* plan) noexcept nogil:
-    # At most.
-    cdef const Axis* conv
-    cdef int64_t taps = 1
-    cdef int axis
-    for axis in range(3):
-        conv = &plan.job.geometry.axis[axis]
-        taps *= ceil_div(conv.kernel, conv.stride // gcd(conv.stride, conv.dilation) if plan.pack.backward else 1)
-    return taps
 
 
 cdef inline int64_t lay_out_taps(const Plan* plan, Strided* filter, int64_t tap_bytes) noexcept nogil:

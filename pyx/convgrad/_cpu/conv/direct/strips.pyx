@@ -11,28 +11,14 @@ the threads.
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.direct.state cimport direct_of
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS
-from convgrad._cpu.conv.roofline cimport phase_length, terms_per_result
+from convgrad._cpu.conv.roofline cimport phase_length, share_meeting_source, terms_per_result
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp, floor_div
 from convgrad._cpu.runtime.tuning cimport Tuning
 from convgrad._cpu.tensor.pack cimport PackAxis, first_source
 from convgrad._cpu.tensor.strided cimport DEPTH
 
 cdef enum:
-    MAX_TAPS = 1024  # along an axis, for counting them to be cheap
     AXIS_SUBSETS = 1 << 3
-
-
-cdef double useful_share(const Axis* conv, bint backward) noexcept nogil:
-    # Of the products along an axis, those that take no padding.
-    cdef double useful = 0
-    cdef int64_t tap, shift
-    if not 1 < conv.kernel <= MAX_TAPS or conv.input == 0:
-        return 1
-    for tap in range(conv.kernel):
-        shift = conv.before - tap * conv.dilation
-        useful += (clamp(ceil_div(shift + conv.input, conv.stride), 0, conv.output)
-                   - clamp(ceil_div(shift, conv.stride), 0, conv.output))
-    return max(useful / (<double>conv.input / conv.stride if backward else conv.output), 1) / conv.kernel
 
 
 cdef double choose_strips(const Plan* plan, int* strip_axes) noexcept nogil:
@@ -48,7 +34,7 @@ cdef double choose_strips(const Plan* plan, int* strip_axes) noexcept nogil:
     cdef double share, rows
     cdef int axis, subset
     for axis in range(3):
-        useful[axis] = useful_share(&axes[axis], plan.pack.backward)
+        useful[axis] = share_meeting_source(&axes[axis], plan.pack.backward)
         lengths[axis] = phase_length(&axes[axis], plan.pack.backward)
     strip_axes[0] = 0
     if useful[0] * useful[1] * useful[2] >= best_share:

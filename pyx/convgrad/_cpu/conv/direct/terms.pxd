@@ -11,6 +11,8 @@ from convgrad._cpu.tensor.strided cimport CHANNEL, GROUP, Box, Strided, array_at
 # A variant's product of one run of terms, for all pixels and output channels of a phase.
 ctypedef void (*PhaseProduct)(Worker* worker, const Gemm* gemm, const Strided* sums, const Phase* phase) noexcept nogil
 
+cdef int64_t pack_ins_for(const Plan* plan, int64_t ins, int64_t max_ins, int64_t terms_per_channel,
+                          int64_t groups) noexcept nogil
 cdef void choose_pack_ins(Plan* plan, int64_t max_ins) noexcept nogil
 cdef void add_terms(Worker* worker, const PackedPhase* packed, Gemm* gemm, int64_t taps, Term channel_step,
                     PhaseProduct product, const Strided* sums, const Phase* phase) noexcept nogil

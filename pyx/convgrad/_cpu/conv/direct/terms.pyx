@@ -7,9 +7,10 @@ The microkernel sums each run from zero, and adds it to the block. Mostly a pack
 into float64 totals after each pack, and after every RUNS_PER_FLUSH runs.
 """
 
-from convgrad._cpu.conv.direct.state cimport slice_length, taps_per_phase
+from convgrad._cpu.conv.direct.state cimport slice_length
 from convgrad._cpu.conv.gemm cimport INNER_RUN_BYTES, list_terms
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, RUNS_PER_FLUSH
+from convgrad._cpu.conv.roofline cimport taps_per_phase
 from convgrad._cpu.kernels.simd cimport ADD, WRITE
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, balanced_size, round_up
@@ -20,17 +21,21 @@ cdef enum:
     MAX_TERMS_FOR_WHOLE_LINES = 128  # per input channel; with more, a cache line of channels makes too large a pack
 
 
-cdef void choose_pack_ins(Plan* plan, int64_t max_ins) noexcept nogil:
-    # A pack takes one run's worth of channels, but whole cache lines of them while that is still small. With groups in
-    # the lanes each channel is a vector already.
-    cdef Direct* direct = direct_of(plan)
-    cdef int64_t ins = slice_length(plan)
-    cdef int64_t terms_per_channel = taps_per_phase(plan) // direct.rows_per_out
+cdef int64_t pack_ins_for(const Plan* plan, int64_t ins, int64_t max_ins, int64_t terms_per_channel,
+                          int64_t groups) noexcept nogil:
+    # A pack takes one run's worth of channels, but whole cache lines of them while that is still small. With several
+    # groups in the lanes each channel is a vector already.
     cdef int64_t unit = 1
-    if plan.chunk_groups == 1 and terms_per_channel <= MAX_TERMS_FOR_WHOLE_LINES:
+    if groups == 1 and terms_per_channel <= MAX_TERMS_FOR_WHOLE_LINES:
         unit = CACHE_LINE // plan.simd.real_bytes
     max_ins = min(max_ins, MAX_RUN_TERMS // terms_per_channel)
-    direct.gemm.pack_ins = min(ins, balanced_size(ins, max_ins // unit * unit, unit))
+    return min(ins, balanced_size(ins, max_ins // unit * unit, unit))
+
+
+cdef void choose_pack_ins(Plan* plan, int64_t max_ins) noexcept nogil:
+    cdef Direct* direct = direct_of(plan)
+    direct.gemm.pack_ins = pack_ins_for(plan, slice_length(plan), max_ins, taps_per_phase(plan) // direct.rows_per_out,
+                                        plan.chunk_groups)
 
 
 cdef void flush_block(Worker* worker) noexcept nogil:

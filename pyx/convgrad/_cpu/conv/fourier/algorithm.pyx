@@ -56,7 +56,7 @@ cdef void estimate(Plan* plan, Estimate* estimates) noexcept nogil:
     # Where a plain sum is bound by its loads, that bound is its true time, and the transforms have to beat it.
     cdef bint loses_to_plain_sum = 0 < load_bound_cycles(plan) <= break_even
     if not loses_to_plain_sum:
-        estimates[0] = Estimate(cycles, break_even)
+        estimates[0] = Estimate(cycles, 0, break_even)
 
 
 cdef void prepare(const Plan* plan, Team* team) noexcept nogil:

@@ -8,14 +8,13 @@ The sums have dw's own order, so they are stored by a plain copy.
 from libc.string cimport memset
 
 from convgrad._cpu.conv.gemm cimport add_row_tables, gemm_of, list_pixels, multiply
-from convgrad._cpu.conv.im2col.state cimport Im2col, columns_of, im2col_of, place_columns
+from convgrad._cpu.conv.im2col.state cimport Im2col, column_channels, columns_of, im2col_of, place_columns
 from convgrad._cpu.conv.im2col.windows cimport gather_windows, place_x
 from convgrad._cpu.conv.in_place cimport can_read_in_place
 from convgrad._cpu.conv.plan cimport RUNS_PER_FLUSH, Sums, begin_blocks, block_extent
 from convgrad._cpu.conv.tasks cimport parallelize_dw, split_sum
 from convgrad._cpu.kernels.simd cimport ADD, WRITE, Gemm, Microkernel, Term
-from convgrad._cpu.runtime.integers cimport add_buffer, balanced_size, ceil_div, padded_pitch
-from convgrad._cpu.runtime.processor cimport cache_size
+from convgrad._cpu.runtime.integers cimport add_buffer, balanced_size, ceil_div
 from convgrad._cpu.tensor.blocking cimport fit_blocks
 from convgrad._cpu.tensor.prefetch cimport clear_queue, spread_prefetches
 from convgrad._cpu.tensor.prologue cimport fetch, prefetch_source
@@ -24,7 +23,6 @@ from convgrad._cpu.tensor.strided cimport (
 )
 
 cdef enum:
-    CHUNK_ROW_BYTES = 1024  # of one output channel's sums, unless a single input channel takes more
     OUT_UNIT = 6  # by which a chunk shrinks: the microkernel's usual height
 
 
@@ -33,13 +31,12 @@ cdef void plan_dw(Plan* plan, int64_t threads) noexcept nogil:
     cdef Sums* sums = &plan.sums
     cdef int64_t size = plan.simd.real_bytes
     cdef int64_t extent[AXES]
-    cdef int64_t chunk_ins = balanced_size(plan.ins, CHUNK_ROW_BYTES // size // plan.taps, 1)
-    plan.chunk_rows = chunk_ins * plan.taps
+    plan.chunk_rows = column_channels(plan) * plan.taps
     plan.chunk_outs = balanced_size(plan.outs, plan.tuning.direct_chunk_channels, 1)
     begin_blocks(plan, False, [1, 1, 1])
-    # A block is one run of pixels. Where x is packed, a larger pack than the columns makes it shorter.
+    # A block is one run of pixels, so the footprint counts rows of the columns. A pack of x adds its share of those.
     plan.footprint.per_output = 1
-    plan.footprint.per_source = 0 if can_read_in_place(plan, plan.source) else 0.25 / plan.taps
+    plan.footprint.per_source = 0 if can_read_in_place(plan, plan.source) else 1.0 / plan.taps
     fit_blocks(&plan.blocks, &plan.footprint, plan.tuning.direct_dw_run_pixels)
     split_sum(plan, <double>pixels_of(plan.blocks.size),
               plan.job.geometry.groups * ceil_div(plan.outs, OUT_UNIT) * plan.ins)

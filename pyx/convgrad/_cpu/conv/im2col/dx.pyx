@@ -11,29 +11,27 @@ from libc.string cimport memset
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.gemm cimport add_row_tables, gemm_of, list_pixels, multiply
 from convgrad._cpu.conv.im2col.filter cimport filter_of, place_filter
-from convgrad._cpu.conv.im2col.state cimport Im2col, columns_of, im2col_of, place_columns
+from convgrad._cpu.conv.im2col.state cimport (
+    GRADIENT_ROW_BYTES, RUN_CHANNELS, Im2col, column_channels, columns_of, im2col_of, place_columns,
+)
 from convgrad._cpu.conv.im2col.windows cimport add_windows, first_tap_from
-from convgrad._cpu.conv.job cimport prefetch_output
 from convgrad._cpu.conv.plan cimport begin_blocks, block_extent
 from convgrad._cpu.conv.store cimport store_block
 from convgrad._cpu.conv.tasks cimport parallelize_image
 from convgrad._cpu.kernels.simd cimport ADD, WRITE, Gemm, Microkernel, Move, Term
-from convgrad._cpu.runtime.integers cimport add_buffer, balanced_size, ceil_div, clamp, floor_div, padded_pitch
+from convgrad._cpu.runtime.integers cimport add_buffer, balanced_size, ceil_div, padded_pitch
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.team cimport keep_going
 from convgrad._cpu.tensor.blocking cimport fit_blocks
 from convgrad._cpu.tensor.prefetch cimport clear_queue, spread_prefetches
 from convgrad._cpu.tensor.prologue cimport fetch, prefetch_source
 from convgrad._cpu.tensor.strided cimport (
-    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, DEPTH, GROUP, HEIGHT, OUT, PLANAR, WIDTH, Strided, array_in, is_planar,
+    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, DEPTH, GROUP, OUT, PLANAR, WIDTH, Strided, array_in, is_planar,
     lay_out, pixels_of, real_array, real_kind,
 )
 
-# These were found by measurement. They keep the columns, and the copies of dy and of the weights, in L2 together.
 cdef enum:
-    TILE_PIXELS = 96
-    RUN_CHANNELS = 128  # of dy, that are multiplied at a time
-    SPAN_BYTES = 1024  # of a row of the filter, likewise
+    TILE_PIXELS = 96  # which keeps the columns, and the copies of dy and of the weights, in L2 together
 
 
 cdef void plan_dx(Plan* plan, int64_t threads) noexcept nogil:
@@ -41,7 +39,7 @@ cdef void plan_dx(Plan* plan, int64_t threads) noexcept nogil:
     cdef int64_t size = plan.simd.real_bytes
     cdef int64_t run_channels = min(plan.ins, <int64_t>RUN_CHANNELS)
     cdef int64_t extent[AXES]
-    plan.chunk_outs = balanced_size(plan.outs, SPAN_BYTES // size // plan.taps, 1)
+    plan.chunk_outs = column_channels(plan)
     begin_blocks(plan, True, [1, 1, 1])
     plan.footprint.per_output = plan.chunk_outs * size
     fit_blocks(&plan.blocks, &plan.footprint, plan.tuning.direct_block_l2 * cache_size(2))
@@ -53,8 +51,10 @@ cdef void plan_dx(Plan* plan, int64_t threads) noexcept nogil:
     plan.block_at = add_buffer(&plan.local_bytes, plan.block_bytes)
     place_columns(plan, TILE_PIXELS)
     place_filter(plan)
-    state.dy_at = add_buffer(&plan.local_bytes, padded_pitch(TILE_PIXELS * size) * padded_pitch(run_channels * size) // size)
-    state.weights_pitch = min(state.column_pitch, padded_pitch(SPAN_BYTES))
+    # In either order; lay_out may pad both the pixels and the channels.
+    state.dy_at = add_buffer(&plan.local_bytes,
+                             padded_pitch(TILE_PIXELS * size) * padded_pitch(run_channels * size) // size)
+    state.weights_pitch = min(state.column_pitch, padded_pitch(GRADIENT_ROW_BYTES))
     state.weights_bytes = run_channels * state.weights_pitch
     state.weights_at = add_buffer(&plan.local_bytes, state.weights_bytes)
     add_row_tables(plan, &state.gemm, TILE_PIXELS)
@@ -136,7 +136,7 @@ cdef void multiply_span(Worker* worker, Gemm* gemm, int64_t pixels, Move* weight
     cdef int64_t done
     cdef Move piece = weights[0]
     while first < end:
-        piece.tensor, piece.columns = weights.tensor + first * size, min(SPAN_BYTES // size, end - first)
+        piece.tensor, piece.columns = weights.tensor + first * size, min(GRADIENT_ROW_BYTES // size, end - first)
         plan.simd.load[<int>real_kind(plan.simd)](&piece)
         done = 0
         while done < piece.columns:

@@ -8,21 +8,21 @@ L1, so the filter is read once for each block, from wherever it lies.
 
 from convgrad._cpu.conv.gemm cimport INNER_RUN_BYTES, add_row_tables, gemm_of, multiply_inner
 from convgrad._cpu.conv.im2col.filter cimport filter_of, place_filter
-from convgrad._cpu.conv.im2col.state cimport Im2col, columns_of, im2col_of, place_columns
+from convgrad._cpu.conv.im2col.state cimport Im2col, column_channels, columns_of, im2col_of, place_columns
 from convgrad._cpu.conv.im2col.windows cimport gather_windows, place_x
 from convgrad._cpu.conv.in_place cimport can_read_in_place
 from convgrad._cpu.conv.plan cimport begin_blocks, block_extent
 from convgrad._cpu.conv.store cimport store_block
 from convgrad._cpu.conv.tasks cimport parallelize_image
 from convgrad._cpu.kernels.simd cimport ADD, WRITE, Gemm, Term
-from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, balanced_size, padded_pitch
+from convgrad._cpu.runtime.integers cimport add_buffer, balanced_size, padded_pitch
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.team cimport keep_going
 from convgrad._cpu.tensor.blocking cimport fit_blocks
 from convgrad._cpu.tensor.pack cimport prefetch_pack
 from convgrad._cpu.tensor.prefetch cimport clear_queue, spread_prefetches
 from convgrad._cpu.tensor.strided cimport (
-    AXES, BATCH, CHANNEL, GROUP, OUT, PLANAR, Strided, array_in, is_planar, lay_out, pixels_of, volume_of,
+    AXES, BATCH, CHANNEL, GROUP, OUT, PLANAR, Strided, array_in, lay_out, pixels_of, volume_of,
 )
 
 
@@ -30,10 +30,7 @@ cdef void plan_forward(Plan* plan, int64_t threads) noexcept nogil:
     cdef Im2col* state = im2col_of(plan)
     cdef int64_t size = plan.simd.real_bytes
     cdef int64_t extent[AXES]
-    # Channels that share their cache lines are gathered together, unless that makes the columns far too long.
-    cdef bint takes_lines = not is_planar(&plan.source.array) and plan.taps * CACHE_LINE <= 2 * INNER_RUN_BYTES
-    cdef int64_t unit = CACHE_LINE // size if takes_lines else 1
-    state.gemm.pack_ins = min(plan.ins, balanced_size(plan.ins, INNER_RUN_BYTES // size // plan.taps, unit))
+    state.gemm.pack_ins = column_channels(plan)
     plan.chunk_outs = balanced_size(plan.outs, plan.tuning.pixel_chunk_channels, 1)
     begin_blocks(plan, False, [1, 1, 1])
     plan.footprint.per_source = 0 if can_read_in_place(plan, plan.source) else state.gemm.pack_ins * size

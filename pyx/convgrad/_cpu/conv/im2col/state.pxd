@@ -11,11 +11,16 @@
 # multiplies no padding. The price is that each entry of the matrix is moved once; windows.pyx does that.
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.conv.gemm cimport GemmPlan
+from convgrad._cpu.conv.gemm cimport INNER_RUN_BYTES, GemmPlan
 from convgrad._cpu.conv.plan cimport Plan, Worker
-from convgrad._cpu.runtime.integers cimport add_buffer, padded_pitch
-from convgrad._cpu.tensor.strided cimport Strided
+from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, balanced_size, padded_pitch
+from convgrad._cpu.tensor.strided cimport Strided, is_planar
 
+
+cdef enum:
+    # Of a row of the columns for dx and dw, unless a single channel's taps take more. It was found by measurement.
+    GRADIENT_ROW_BYTES = 1024
+    RUN_CHANNELS = 128  # of dy, that dx multiplies at a time
 
 cdef struct Im2col:
     GemmPlan gemm  # its `pack_ins` are the channels of x in the columns
@@ -27,9 +32,8 @@ cdef struct Im2col:
     # scratch if the plan has any, and else that array itself.
     Strided filter
 
-    # For dx and dw.
-    Strided dy  # the layout of a tile's copy of it
-    int64_t dy_at
+    int64_t dy_at  # for dx and dw: a tile's copy of it
+    Strided dy  # for dw: the layout of that copy
 
     # For dx: the copy of the part of the filter that is being multiplied.
     int64_t weights_at
@@ -39,6 +43,18 @@ cdef struct Im2col:
 
 cdef inline Im2col* im2col_of(const Plan* plan) noexcept nogil:
     return <Im2col*>plan.state
+
+
+cdef inline int64_t column_channels(const Plan* plan) noexcept nogil:
+    # The channels of x that the columns hold at a time. For y, those that share their cache lines are gathered together,
+    # unless that makes the columns far too long.
+    cdef int64_t channels = plan.job.geometry.in_channels
+    cdef int64_t size = plan.simd.real_bytes
+    if plan.for_dw or plan.pack.backward:
+        return balanced_size(channels, GRADIENT_ROW_BYTES // size // plan.taps, 1)
+    cdef bint takes_lines = not is_planar(&plan.source.array) and plan.taps * CACHE_LINE <= 2 * INNER_RUN_BYTES
+    cdef int64_t unit = CACHE_LINE // size if takes_lines else 1
+    return min(channels, balanced_size(channels, INNER_RUN_BYTES // size // plan.taps, unit))
 
 
 cdef inline void place_columns(Plan* plan, int64_t pixels) noexcept nogil:

@@ -69,8 +69,8 @@ cdef void estimate(Plan* plan, Estimate* estimates) noexcept nogil:
             # A scheme has to win clearly, and must not lose badly on an image whose tiles are all subdivided.
             cycles = scheme_cycles(plan)
             subdivided_cycles = cycles * slot_count(tiling) / tiling.positions
-            estimates[scheme] = Estimate(cycles, max(cycles / plan.tuning.winograd_share,
-                                                     subdivided_cycles / plan.tuning.subdivided_share))
+            estimates[scheme] = Estimate(cycles, 0, max(cycles / plan.tuning.winograd_share,
+                                                        subdivided_cycles / plan.tuning.subdivided_share))
 
 
 cdef void prepare(const Plan* plan, Team* team) noexcept nogil:
