@@ -25,9 +25,12 @@ LAYERS = MEDIUM_LAYERS | PARTED_LAYERS | SCHEME_LAYERS
 CALLS = [{"y": "image"}, {"dx": "image"}, {"dx": "image", "dw": "dw", "dbias": None}]
 
 
-def accepted_passes(variant, layer):
+def accepted_passes(variant, layer, operands=None):
+    """The operands' type and order can matter, since the variant that is chosen for dw may make dx as well."""
+    operands = operands or layer
     with forcing(variant):
-        return {plan["pass"] for plan in _plans(layer.x, layer.w, **layer.options) if plan["algorithm"] == variant}
+        plans = _plans(operands.x, operands.w, **layer.options)
+    return {plan["pass"] for plan in plans if plan["algorithm"].removesuffix(" bfloat16 dot") == variant}
 
 
 def suits(variant, layer):
@@ -46,7 +49,7 @@ def typical_trial(layer, dtype, order, accumulate):
 
 def verify_forced(variant, trial, thread_counts):
     """Returns whether the variant has accepted any pass."""
-    accepted = accepted_passes(variant, trial.layer)
+    accepted = accepted_passes(variant, trial.layer, trial)
     with forcing(variant):
         for results in CALLS:
             if accepted & results.keys():

@@ -12,11 +12,16 @@ of a 3x3 pack, with offsets counted in elements:
 For dw the same two lists change places: the taps are the rows, and the pixels are the terms. The tables hold bytes.
 """
 
+from convgrad._cpu.kernels.simd cimport SHORT_SUM_MR
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport ceil_div
 from convgrad._cpu.tensor.pack cimport output_step, tap_offset
 from convgrad._cpu.tensor.prefetch cimport current_prefetch
 from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, DEPTH, HEIGHT, WIDTH
+
+cdef enum:
+    SHORT_SUM_TERMS = 31  # up to which several tiles go in one call; from 32 on the microkernel prefetches its tile of C
+    TILES_PER_CALL = 16  # at most, since the prefetches move on to their next stack only between calls
 
 
 cdef void multiply(Worker* worker, const Microkernel* microkernel, const Gemm* whole, int64_t rows,
@@ -25,11 +30,22 @@ cdef void multiply(Worker* worker, const Microkernel* microkernel, const Gemm* w
     # leaves no thin remainder. A `terms_per_run` of 0 stands for all terms.
     require(rows > 0 and 0 < vectors <= microkernel.max_nr and whole.count > 0)
     cdef Gemm gemm = whole[0]
+    cdef int64_t tiles
+    gemm.terms_per_run = whole.terms_per_run or gemm.count
+    if microkernel.run_short and gemm.count <= min(gemm.terms_per_run, <int64_t>SHORT_SUM_TERMS):
+        while rows >= SHORT_SUM_MR:
+            tiles = min(rows // SHORT_SUM_MR, <int64_t>TILES_PER_CALL)
+            gemm.next_block = current_prefetch(&worker.block_prefetch)
+            microkernel.run_short(&gemm, tiles, <int>vectors)
+            gemm.a_rows += tiles * SHORT_SUM_MR
+            gemm.c_rows += tiles * SHORT_SUM_MR
+            rows -= tiles * SHORT_SUM_MR
+        if rows == 0:
+            return
     cdef int64_t calls = ceil_div(rows, microkernel.max_mr[vectors])
     cdef int64_t shortest = rows // calls
     cdef int64_t taller_calls = rows - shortest * calls
     cdef int64_t index, height
-    gemm.terms_per_run = whole.terms_per_run or gemm.count
     for index in range(calls):
         height = shortest + (index < taller_calls)
         gemm.next_block = current_prefetch(&worker.block_prefetch)

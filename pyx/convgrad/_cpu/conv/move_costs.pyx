@@ -4,10 +4,11 @@ With few channels, or with cells that few windows read, this takes longer than t
 sums. The cases are those of kernels/moves.h: a move copies runs, transposes squares, or goes element by element.
 """
 
-from convgrad._core.problem cimport Axis
-from convgrad._cpu.conv.plan cimport begin_footprint
-from convgrad._cpu.conv.roofline cimport result_length, result_pixels
-from convgrad._cpu.runtime.integers cimport ceil_div
+from convgrad._core.problem cimport Axis, Geometry
+from convgrad._cpu.conv.job cimport Job
+from convgrad._cpu.conv.plan cimport begin_footprint, output_pixels
+from convgrad._cpu.conv.roofline cimport result_length, result_pixels, summed_pixels
+from convgrad._cpu.runtime.integers cimport CACHE_LINE, ceil_div
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.tensor.blocking cimport Blocking, Footprint, fit_blocks, whole_block
 from convgrad._cpu.tensor.pack cimport Pack, pack_length, shape_pack
@@ -88,6 +89,19 @@ cdef double pack_cycles(const Plan* plan, Packing packing) noexcept nogil:
         cell_cycles += plan.tuning.copy_cycles / plan.simd.lanes  # to clear the padding
     return segments * channels * (
         segment_cells * cell_cycles + plan.tuning.move_start_cycles / (packing.channels * packing.groups))
+
+
+cdef double shared_line_cycles(const Plan* plan) noexcept nogil:
+    # A variant that takes one group at a time goes through an image with channels last once for each.
+    cdef const Job* job = plan.job
+    cdef const Geometry* shape = &job.geometry
+    cdef int64_t line_channels = CACHE_LINE // plan.simd.real_bytes
+    cdef double lines = 0
+    if shape.groups > 1 and not is_planar(&job.output.array if plan.pack.backward else &job.x.array):
+        lines += summed_pixels(plan, True) * ceil_div(shape.in_channels, line_channels)
+    if shape.groups > 1 and not is_planar(&job.dy.array if job.backward else &job.output.array):
+        lines += output_pixels(plan) * ceil_div(shape.out_channels, line_channels)
+    return lines * plan.tuning.shared_line_cycles
 
 
 cdef double other_image_cycles(const Plan* plan, Order order, int64_t groups) noexcept nogil:

@@ -61,6 +61,32 @@ INLINE void add_products(vec *acc, const char *a, const vec *b_row, Product prod
     UNROLLED for (int n = 0; n < nr; n++) acc[n] = multiply_add(a_element, b_row[n], acc[n], product);
 }
 
+/* One term of the whole tile. a[m] points at row m of A. */
+INLINE void add_term(vec acc[MAX_MR][MAX_NR], const char *const *a, const char *b, const Term *term, Product product,
+                     int mr, int nr) {
+    vec b_row[MAX_NR];
+    UNROLLED for (int n = 0; n < nr; n++) {
+        b_row[n] = load(b + term->b + n * VECTOR_BYTES);
+        if (mr > 1)
+            KEEP_IN_REGISTER(b_row[n]);
+    }
+    UNROLLED for (int m = 0; m < mr; m++) add_products(acc[m], a[m] + term->a, b_row, product, nr);
+}
+
+INLINE void store_tile(char *c, const int64_t *c_rows, vec acc[MAX_MR][MAX_NR], Mode mode, int mr, int nr) {
+    UNROLLED for (int m = 0; m < mr; m++) {
+        char *row = c + c_rows[m];
+        if (mode == ADD) {
+            UNROLLED for (int n = 0; n < nr; n++) acc[m][n] += load(row + n * VECTOR_BYTES);
+        }
+        if (mode == STREAM) {
+            UNROLLED for (int n = 0; n < nr; n++) stream(row + n * VECTOR_BYTES, acc[m][n]);
+        } else {
+            UNROLLED for (int n = 0; n < nr; n++) store(row + n * VECTOR_BYTES, acc[m][n]);
+        }
+    }
+}
+
 /* Sums the terms from `term` up to `end` in registers, and stores the tile. a[m] points at row m of A. */
 INLINE void accumulate_and_store(const Gemm *gemm, const char *const *a, const Term *term, const Term *end, Mode mode,
                                  Product product, int mr, int nr) {
@@ -76,32 +102,12 @@ INLINE void accumulate_and_store(const Gemm *gemm, const char *const *a, const T
         prefetch_for(gemm->next_panel, (stop - term) * mr * nr);
         prefetch_for(gemm->next_block, (stop - term) * mr * nr);
         UNROLL_TERMS do {
-            vec b_row[MAX_NR];
-            UNROLLED for (int n = 0; n < nr; n++) {
-                b_row[n] = load(b + term->b + n * VECTOR_BYTES);
-                if (mr > 1)
-                    KEEP_IN_REGISTER(b_row[n]);
-            }
-            UNROLLED for (int m = 0; m < mr; m++) add_products(acc[m], a[m] + term->a, b_row, product, nr);
+            add_term(acc, a, b, term, product, mr, nr);
         }
         while (++term != stop)
             ;
     } while (term != end);
-
-    /* Store the tile. */
-    char *c = gemm->c;
-    const int64_t *c_rows = gemm->c_rows;
-    UNROLLED for (int m = 0; m < mr; m++) {
-        char *row = c + c_rows[m];
-        if (mode == ADD) {
-            UNROLLED for (int n = 0; n < nr; n++) acc[m][n] += load(row + n * VECTOR_BYTES);
-        }
-        if (mode == STREAM) {
-            UNROLLED for (int n = 0; n < nr; n++) stream(row + n * VECTOR_BYTES, acc[m][n]);
-        } else {
-            UNROLLED for (int n = 0; n < nr; n++) store(row + n * VECTOR_BYTES, acc[m][n]);
-        }
-    }
+    store_tile(gemm->c, gemm->c_rows, acc, mode, mr, nr);
 }
 
 /* The whole microkernel, for an mr and nr that are constants. Each run of terms after the first is added to C. */
@@ -175,10 +181,51 @@ INLINE void pair_vector(char *first, const char *second, int64_t at, int64_t cou
 
 static void pair(char *first, const char *second, int64_t count) { FOR_VECTORS(count, pair_vector, first, second); }
 static void dot_gemm(const Gemm *gemm, int mr, int nr) { dispatch_nr(gemm, DOT, mr, nr); }
-static const Microkernel dot = {dot_gemm, MAX_NR, MAX_MR_BY_NR, pair};
+static const Microkernel dot = {dot_gemm, MAX_NR, MAX_MR_BY_NR, pair, NULL};
 #else
+/* Tiles of SHORT_SUM_MR rows, one below the other, for a sum so short that a call for each would take as long. */
+INLINE void short_sum_tiles(const Gemm *given, int64_t tiles, Mode mode, int nr) {
+    const Gemm gemm = *given;
+    for (int64_t first = 0; first < tiles * SHORT_SUM_MR; first += SHORT_SUM_MR) {
+        const char *a[MAX_MR];
+        vec acc[MAX_MR][MAX_NR];
+        prefetch_for(gemm.next_block, gemm.count * SHORT_SUM_MR * nr);
+        UNROLLED for (int m = 0; m < SHORT_SUM_MR; m++) {
+            a[m] = gemm.a + gemm.a_rows[first + m];
+            UNROLLED for (int n = 0; n < nr; n++) acc[m][n] = (vec){0};
+        }
+        const Term *term = gemm.terms;
+        UNROLL_BY(1) do { add_term(acc, a, gemm.b, term, BROADCAST, SHORT_SUM_MR, nr); }
+        while (++term != gemm.terms + gemm.count)
+            ;
+        store_tile(gemm.c, gemm.c_rows + first, acc, mode, SHORT_SUM_MR, nr);
+    }
+}
+
+/* These two turn the mode and nr into constants. */
+INLINE void dispatch_short_mode(const Gemm *gemm, int64_t tiles, int nr) {
+    if (gemm->mode == WRITE)
+        short_sum_tiles(gemm, tiles, WRITE, nr);
+    else
+        short_sum_tiles(gemm, tiles, gemm->mode, nr);
+}
+
+static void short_sums(const Gemm *gemm, int64_t tiles, int nr) {
+    assert(1 <= nr && nr <= MAX_NR && 0 < gemm->count && gemm->count <= gemm->terms_per_run);
+    if (nr == 1)
+        dispatch_short_mode(gemm, tiles, 1);
+#if MAX_NR == 4
+    else if (nr == 2)
+        dispatch_short_mode(gemm, tiles, 2);
+    else if (nr == 3)
+        dispatch_short_mode(gemm, tiles, 3);
+#endif
+    else
+        dispatch_short_mode(gemm, tiles, MAX_NR);
+}
+
 static void broadcast_gemm(const Gemm *gemm, int mr, int nr) { dispatch_nr(gemm, BROADCAST, mr, nr); }
 static void lanewise_gemm(const Gemm *gemm, int mr, int nr) { dispatch_nr(gemm, LANEWISE, mr, nr); }
-static const Microkernel broadcast = {broadcast_gemm, MAX_NR, MAX_MR_BY_NR, NULL};
-static const Microkernel lanewise = {lanewise_gemm, MAX_NR, MAX_MR_BY_NR, NULL};
+static const Microkernel broadcast = {broadcast_gemm, MAX_NR, MAX_MR_BY_NR, NULL, short_sums};
+static const Microkernel lanewise = {lanewise_gemm, MAX_NR, MAX_MR_BY_NR, NULL, NULL};
 #endif

@@ -96,4 +96,4 @@ static void inner_gemm(const Gemm *gemm, int mr, int nr) {
         dispatch_inner_mr(gemm, mr, MAX_NR);
 }
 
-static const Microkernel inner = {inner_gemm, MAX_NR, {0, INNER_MR, INNER_MR, INNER_MR, INNER_MR}, NULL};
+static const Microkernel inner = {inner_gemm, MAX_NR, {0, INNER_MR, INNER_MR, INNER_MR, INNER_MR}, NULL, NULL};

@@ -88,6 +88,8 @@ typedef struct {
 /* The largest NR of any microkernel, in vectors. */
 enum { MAX_NR_VECTORS = 4 };
 
+enum { SHORT_SUM_MR = 6 };
+
 /* A GEMM microkernel, for every size of tile whose accumulators fit the registers. */
 typedef struct {
     void (*run)(const Gemm *, int mr, int nr); /* for a tile of `mr` rows by `nr` vectors */
@@ -96,6 +98,9 @@ typedef struct {
     /* NULL unless the microkernel takes two bfloat16 terms at once. Packs first[i] and second[i], which are bfloat16
      * values held as float32, into the low and high halves of first[i]. */
     void (*pair)(char *first, const char *second, int64_t count);
+    /* NULL, or the same as `run` for several tiles of SHORT_SUM_MR rows. It is the faster for a few terms, which have
+     * to be one run. It prefetches no panel. */
+    void (*run_short)(const Gemm *, int64_t tiles, int nr);
 } Microkernel;
 
 /* Taps of a Stencil that lie one position apart in the pack, and `tap_step` apart in the weights. */
@@ -104,6 +109,9 @@ typedef struct {
     int64_t weight; /* byte offset of the first tap in `weights` and in `sums` */
     int64_t length; /* in taps: 1, 2 or 3, or else 5 or 7 where the table's `stencil_run` is 7 */
 } Run;
+
+/* In a full tile of the stencil, where it takes no sums. */
+enum { STENCIL_POSITIONS = 8 };
 
 /* A depthwise convolution along a line of positions p. With v = pack[p + tap][lane], it computes either or both of
  *
@@ -342,7 +350,7 @@ typedef struct {
     Features needs;            /* the bits that a processor must have to run these kernels */
     int64_t real_bytes;        /* 4 or 8; 0 in the empty table of a header that does not apply */
     int64_t lanes;             /* reals in a vector */
-    int64_t stencil_positions; /* the most positions in a tile of `stencil` */
+    int64_t stencil_positions; /* in a full tile of `stencil` where it adds to `sums` */
     int64_t stencil_run;       /* the most taps in a Run */
     int stencil_masks;         /* `stencil` can leave the pack's lanes past the Stencil's `lanes` unread */
 

@@ -19,6 +19,8 @@ cdef extern from "kernels/simd.h" nogil:
         FLOAT_KINDS
         WINDOW_LOOPS
         MIN_VECTOR_RUN
+        SHORT_SUM_MR
+        STENCIL_POSITIONS
 
     ctypedef struct Prefetch:
         uintptr_t next, run_end
@@ -45,6 +47,7 @@ cdef extern from "kernels/simd.h" nogil:
         int64_t max_nr
         int64_t max_mr[MAX_NR_VECTORS + 1]
         void (*pair)(char* first, const char* second, int64_t count) noexcept nogil
+        void (*run_short)(const Gemm*, int64_t tiles, int nr) noexcept nogil
 
     ctypedef struct Run:
         int64_t pack, weight, length

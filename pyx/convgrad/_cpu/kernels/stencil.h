@@ -12,8 +12,9 @@
  */
 
 /* Going backward, each position takes two registers (out and x), as does each tap (weights and sums), and the pack's
- * vector takes one: 2 * 8 + 2 * 7 + 1 = 31 of 32, or 2 * 4 + 2 * 3 + 1 = 15 of 16. */
-#define STENCIL_POSITIONS (REGISTERS == 32 ? 8 : 4)
+ * vector takes one: 2 * 8 + 2 * 7 + 1 = 31 of 32, or 2 * 4 + 2 * 3 + 1 = 15 of 16. Without sums each takes
+ * one, which leaves room for STENCIL_POSITIONS everywhere. */
+#define SUMMING_POSITIONS (REGISTERS == 32 ? 8 : 4)
 #define STENCIL_RUN (REGISTERS == 32 ? 7 : 3)
 /* In AVX-512 a masked load costs nothing, so all loads have a mask. AVX2 has a second copy of the kernel for that. */
 #define STENCIL_MASKS (VECTOR_BYTES >= 32)
@@ -135,9 +136,10 @@ INLINE int64_t stencil_tiles(const Stencil *given, StencilForm form, int64_t til
 }
 
 /* Picks the next tile's size. Tiles one short of full go first, if that leaves a whole number of full ones: with tiles
- * of 8, a line of 30 is 7 + 7 + 8 + 8, rather than 8 + 8 + 8 + 4 + 1 + 1. */
+ * of 8, a line of 30 is 7 + 7 + 8 + 8, rather than 8 + 8 + 8 + 4 + 1 + 1. Where the kernel with sums has
+ * tiles of 3, so has the one without. */
 INLINE int64_t dispatch_positions(const Stencil *s, int64_t positions, int has_out, int has_sums, int masks) {
-    const int full = STENCIL_POSITIONS;
+    const int full = has_sums ? SUMMING_POSITIONS : STENCIL_POSITIONS;
     int64_t short_tiles = (full - positions % full) % full;
     if (positions >= full && (short_tiles == 0 || short_tiles * (full - 1) > positions)) {
         int64_t tiles = s->lanes <= LANES ? min_int(positions / full, NARROW_TILES) : 1;
@@ -145,8 +147,10 @@ INLINE int64_t dispatch_positions(const Stencil *s, int64_t positions, int has_o
     }
     if (positions >= full - 1)
         return stencil_tiles(s, (StencilForm){full - 1, has_out, has_sums, masks}, 1);
-    if (full > 4 && positions >= 4)
+    if (full > 4 && positions >= 4 && !(full > SUMMING_POSITIONS && positions == 6))
         return stencil_tiles(s, (StencilForm){4, has_out, has_sums, masks}, 1);
+    if (full > SUMMING_POSITIONS && positions >= 3)
+        return stencil_tiles(s, (StencilForm){3, has_out, has_sums, masks}, 1);
     return stencil_tiles(s, (StencilForm){1, has_out, has_sums, masks}, 1);
 }
 

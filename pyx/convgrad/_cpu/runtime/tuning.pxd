@@ -40,6 +40,7 @@ cdef struct Tuning:
     double copy_cycles  # for a vector
     double transpose_cycles  # likewise
     double gather_cycles  # for one element
+    double shared_line_cycles  # for a cache line of one group's channels, where each pixel has those of all groups
     double weight_read_cycles  # for one weight that is read where it lies,
     double weight_copy_cycles  # that is packed in its order,
     double weight_transpose_cycles  # or in another
@@ -71,6 +72,7 @@ cdef struct Tuning:
     # ---- The depthwise stencil: estimates
     double stencil_speed
     double stencil_tile_cycles  # to start and store a tile of outputs
+    double stencil_run_cycles  # to start a run of taps in it
     double stencil_line_cycles  # to start a line of them
 
     # ---- Winograd's method: estimates

@@ -11,6 +11,7 @@ from convgrad._cpu.conv.job cimport WHOLE_NUMBERS
 from convgrad._cpu.conv.move_costs cimport Packing, Piece, element_cycles, pack_cycles, run_cycles
 from convgrad._cpu.conv.plan cimport PLAIN_SUM, Algorithm, Estimate, Plan, output_pixels
 from convgrad._cpu.conv.roofline cimport phase_length, pixel_tap_pairs, summed_pixels, weight_count
+from convgrad._cpu.kernels.simd cimport STENCIL_POSITIONS
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, ceil_div
 from convgrad._cpu.runtime.tuning cimport FMAS_PER_CYCLE, Tuning
 from convgrad._cpu.tensor.strided cimport GROUPS_ADJACENT, PLANAR, Strided, is_planar
@@ -38,12 +39,19 @@ cdef bint accepts(Plan* plan, int _variant) noexcept nogil:
         <double>shape.out_channels * plan.taps <= MAX_DW_WEIGHTS if plan.for_dw else has_short_sums(plan))
 
 
+cdef inline bint has_large_multiplier(const Plan* plan) noexcept nogil:
+    # The stencil loads its source anew for each output channel of a group. That is a waste from two vectors of them on,
+    # or from half a vector where there are no other groups to fill the lanes.
+    cdef const Geometry* shape = &plan.job.geometry
+    return shape.out_channels >= 2 * plan.simd.lanes if shape.groups > 1 else 2 * shape.out_channels > plan.simd.lanes
+
+
 cdef inline double tiles_per_position(const Plan* plan, int64_t positions) noexcept nogil:
-    # Along a line. Its last positions fill a tile that is one short, or else have one each.
-    cdef int64_t full = plan.simd.stencil_positions
+    # Along a line. Unless tiles that are one short even it out, its last positions need up to two more.
+    cdef int64_t full = plan.simd.stencil_positions if plan.for_dw else STENCIL_POSITIONS
     cdef int64_t rest = positions % full
-    cdef bint is_short = rest < full - 1 and positions < (full - rest) * (full - 1)
-    return <double>(positions // full + (rest if is_short else min(rest, 1))) / positions
+    cdef bint is_even = rest == 0 or positions >= (full - rest) * (full - 1)
+    return (ceil_div(positions, full) + (0 if is_even else (rest - 1) % 3)) / <double>positions
 
 
 cdef Estimate estimate_lanes(const Plan* plan, bint by_rows) noexcept nogil:
@@ -69,9 +77,14 @@ cdef Estimate estimate_lanes(const Plan* plan, bint by_rows) noexcept nogil:
     cdef double sums = summed_pixels(plan, backward) * shape.out_channels
     cdef int64_t positions = width if not by_rows else height if height > 1 else ceil_div(width, lanes)
     cdef double lines = sums / width / (height if by_rows else min(shape.groups, tuning.depthwise_chunk_channels))
-    cdef double cycles = (pixel_tap_pairs(plan, backward) * shape.out_channels * vectors_per_value
-                          / (FMAS_PER_CYCLE * tuning.stencil_speed))
-    cdef double sliding = sums * vectors_per_value * tiles_per_position(plan, positions) * tuning.stencil_tile_cycles
+    cdef const Axis* along = &shape.axis[1] if by_rows else across
+    cdef int64_t run_taps = 1
+    if along.dilation == 1 and not (by_rows and height == 1):
+        run_taps = min(ceil_div(along.kernel, along.stride), plan.simd.stencil_run)
+    cdef double products = pixel_tap_pairs(plan, backward) * shape.out_channels
+    cdef double cycles = products * vectors_per_value / (FMAS_PER_CYCLE * tuning.stencil_speed)
+    cdef double sliding = vectors_per_value * tiles_per_position(plan, positions) * (
+        sums * tuning.stencil_tile_cycles + products / run_taps * tuning.stencil_run_cycles)
 
     # Its source.
     if not by_rows and not has_planar_source and ins == 1 and has_short_ends(across):
@@ -99,7 +112,7 @@ cdef Estimate estimate_lanes(const Plan* plan, bint by_rows) noexcept nogil:
 
 
 cdef void estimate(Plan* plan, Estimate* estimates) noexcept nogil:
-    if not accepts(plan, ROW_LANES):
+    if not accepts(plan, ROW_LANES) or has_large_multiplier(plan):
         return
     estimates[<int>ROW_LANES] = estimate_lanes(plan, True)
     if plan.job.geometry.groups > 1:

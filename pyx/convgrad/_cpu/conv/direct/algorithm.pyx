@@ -13,9 +13,10 @@ from convgrad._cpu.conv.direct.input_lanes cimport INPUT_LANES
 from convgrad._cpu.conv.direct.pixel_lanes cimport PIXEL_LANES
 from convgrad._cpu.conv.direct.planner cimport plan_direct_fused_dx, plan_direct_image
 from convgrad._cpu.conv.direct.state cimport Cost, Direct, GemmConfig, Variant, direct_of
-from convgrad._cpu.conv.direct.strips cimport choose_strips
 from convgrad._cpu.conv.job cimport WHOLE_NUMBERS
+from convgrad._cpu.conv.move_costs cimport shared_line_cycles
 from convgrad._cpu.conv.plan cimport NAN_CONFINED, Algorithm, Estimate, Plan
+from convgrad._cpu.tensor.strided cimport GROUP
 
 cdef enum:
     VARIANT_COUNT = 4
@@ -42,14 +43,15 @@ cdef bint accepts(Plan* plan, int variant) noexcept nogil:
 
 
 cdef void estimate(Plan* plan, Estimate* estimates) noexcept nogil:
-    cdef int strip_axes, index
-    cdef double useful_share = 1 if plan.for_dw else choose_strips(plan, &strip_axes)
+    cdef int index
     cdef double cycles
     cdef Cost cost
     for index in range(VARIANT_COUNT):
         if variants[index].accepts(plan):
-            cost = variants[index].estimate(plan, useful_share)
+            cost = variants[index].estimate(plan)
             cycles = cost.fmas * fastest_config(plan, variants[index]).estimate(plan)
+            if variants[index].lane_axis != GROUP:
+                cost.overhead += shared_line_cycles(plan)
             estimates[index] = Estimate(cycles, cost.overhead, cycles)
 
 

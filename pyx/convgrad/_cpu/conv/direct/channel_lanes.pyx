@@ -2,22 +2,24 @@
 
     C[pixel][out] += A[pixel + tap][in] * B[in][tap][out]        MR pixels by NR output channels
 
-panels.pyx has the loops.
+panels.pyx has the loops. Since A is only broadcast from, it can have any order. So where no two windows of y share a
+cell, the source is not packed at all.
 """
 
 from libc.stdint cimport int64_t
 
+from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.direct.panels cimport (
     add_phase_by_panels, count_pixel_rows, lay_out_panel, pack_panel, panel_overhead, source_cycles,
 )
 from convgrad._cpu.conv.direct.state cimport Cost, Direct, direct_of
-from convgrad._cpu.conv.direct.strips cimport plan_strips
+from convgrad._cpu.conv.direct.strips cimport can_do_without_padding, plan_strips, strips_share
 from convgrad._cpu.conv.direct.terms cimport choose_pack_ins
-from convgrad._cpu.conv.in_place cimport is_pointwise
+from convgrad._cpu.conv.in_place cimport can_read_in_place, is_pointwise
 from convgrad._cpu.conv.move_costs cimport other_image, other_image_cycles
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, Plan
 from convgrad._cpu.conv.roofline cimport pixel_tap_pairs, result_pixels, summed_pixels, vectors_for_outs
-from convgrad._cpu.runtime.integers cimport ceil_div
+from convgrad._cpu.runtime.integers cimport balanced_size, ceil_div, gcd
 from convgrad._cpu.tensor.strided cimport CHANNEL, CHANNELS_ADJACENT, PLANAR, WIDTH, Strided, is_planar
 
 cdef enum:
@@ -28,17 +30,29 @@ cdef bint accepts(const Plan* plan) noexcept nogil:
     return True
 
 
-cdef Cost estimate(const Plan* plan, double useful_share) noexcept nogil:
+cdef bint reads_windows_in_place(const Plan* plan) noexcept nogil:
+    cdef const Axis* conv
+    cdef int axis
+    for axis in range(3):
+        conv = &plan.job.geometry.axis[axis]
+        if conv.output > 1 and conv.kernel > conv.stride // gcd(conv.stride, conv.dilation):
+            return False
+    return plan.taps > 1 and can_read_in_place(plan, plan.source) and can_do_without_padding(plan)
+
+
+cdef Cost estimate(const Plan* plan) noexcept nogil:
     cdef bint backward = plan.pack.backward
     cdef bint has_planar_source = is_planar(&plan.source.array)
     cdef double overhead = panel_overhead(plan, ceil_div(plan.outs, plan.simd.lanes))
-    if has_planar_source or not is_pointwise(plan):
+    cdef bint in_place = reads_windows_in_place(plan)
+    if not in_place and (has_planar_source or not is_pointwise(plan)):
         overhead += source_cycles(plan, PLANAR if has_planar_source else CHANNELS_ADJACENT, 1)
     cdef bint is_finished_in_place = plan.for_dw or (
         plan.ins * plan.taps <= MAX_RUN_TERMS and summed_pixels(plan, backward) >= result_pixels(plan))
     if not (is_finished_in_place and can_write(plan, other_image(plan))):
         overhead += other_image_cycles(plan, CHANNELS_ADJACENT, 1)
-    return Cost(pixel_tap_pairs(plan, backward) * plan.ins * vectors_for_outs(plan) * useful_share, overhead)
+    cdef double terms = pixel_tap_pairs(plan, backward) * plan.ins * strips_share(plan, in_place)
+    return Cost(terms * vectors_for_outs(plan), overhead)
 
 
 cdef void configure(Plan* plan) noexcept nogil:
@@ -49,13 +63,19 @@ cdef void configure(Plan* plan) noexcept nogil:
 
 
 cdef void plan_terms(Plan* plan, int64_t* _alignment) noexcept nogil:
-    plan_strips(plan)
-    choose_pack_ins(plan, plan.tuning.direct_pack_channels)
+    cdef Direct* direct = direct_of(plan)
+    direct.reads_windows_in_place = reads_windows_in_place(plan)
+    direct.sums_tap_by_tap = direct.reads_windows_in_place and not is_planar(&plan.source.array)
+    plan_strips(plan, direct.reads_windows_in_place)
+    if direct.sums_tap_by_tap:
+        direct.gemm.pack_ins = balanced_size(plan.ins, plan.tuning.direct_pack_channels, 1)
+    else:
+        choose_pack_ins(plan, plan.tuning.direct_pack_channels)
 
 
 cdef bint can_read(const Plan* plan, const Strided* source) noexcept nogil:
     cdef bint is_crowded = plan.for_dw and source.step[WIDTH] % CROWDED_X_STEP == 0
-    return is_pointwise(plan) and source.step[CHANNEL] == source.itemsize and not is_crowded
+    return source.step[CHANNEL] == source.itemsize and not is_crowded
 
 
 cdef bint can_write(const Plan* plan, const Strided* output) noexcept nogil:

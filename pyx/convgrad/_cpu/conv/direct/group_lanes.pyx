@@ -12,7 +12,7 @@ from convgrad._cpu.conv.direct.panels cimport (
     add_phase_by_panels, count_pixel_rows, lay_out_panel, pack_panel, panel_overhead, source_cycles,
 )
 from convgrad._cpu.conv.direct.state cimport Cost, Direct, direct_of
-from convgrad._cpu.conv.direct.strips cimport plan_strips
+from convgrad._cpu.conv.direct.strips cimport plan_strips, strips_share
 from convgrad._cpu.conv.direct.terms cimport choose_pack_ins
 from convgrad._cpu.conv.move_costs cimport other_image_cycles
 from convgrad._cpu.conv.plan cimport Plan
@@ -25,14 +25,14 @@ cdef bint accepts(const Plan* plan) noexcept nogil:
     return True
 
 
-cdef Cost estimate(const Plan* plan, double useful_share) noexcept nogil:
+cdef Cost estimate(const Plan* plan) noexcept nogil:
     cdef int64_t groups = min(plan.job.geometry.groups, plan.simd.lanes)
     if groups == 1:
         return Cost(INFINITY, 0)
     # One group has so much of each vector.
     cdef double share = <double>ceil_div(plan.job.geometry.groups, plan.simd.lanes) / plan.job.geometry.groups
     cdef double fmas = fmas_for(plan, plan.outs) + plan.outs * (1 / plan.tuning.group_lanes_speed - 1)
-    return Cost(pixel_tap_pairs(plan, plan.pack.backward) * plan.ins * fmas * share * useful_share,
+    return Cost(pixel_tap_pairs(plan, plan.pack.backward) * plan.ins * fmas * share * strips_share(plan, False),
                 panel_overhead(plan, plan.outs * share) + source_cycles(plan, GROUPS_ADJACENT, groups)
                 + other_image_cycles(plan, GROUPS_ADJACENT, groups))
 
@@ -44,7 +44,7 @@ cdef void configure(Plan* plan) noexcept nogil:
 
 
 cdef void plan_terms(Plan* plan, int64_t* _alignment) noexcept nogil:
-    plan_strips(plan)
+    plan_strips(plan, False)
     choose_pack_ins(plan, plan.tuning.direct_pack_channels)
 
 

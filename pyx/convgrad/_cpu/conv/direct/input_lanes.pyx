@@ -1,4 +1,4 @@
-"""The variant for few output channels, and for cells that few windows read: a vector holds input channels.
+"""The variant for few output channels: a vector holds input channels.
 
     C[pixel][out] += sum over in of A[pixel + tap][in] * B[out][tap][in]        MR pixels by NR output channels
 
@@ -9,20 +9,19 @@ no padding there, so the block is divided into strips along every axis on which 
 from libc.math cimport ceil
 from libc.stdint cimport int64_t
 
-from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.direct.panels cimport add_strips, count_pixel_rows
-from convgrad._cpu.conv.direct.state cimport Cost, Direct, PackedPhase, direct_of
-from convgrad._cpu.conv.direct.strips cimport plan_strips
+from convgrad._cpu.conv.direct.state cimport Cost, Direct, PackedPhase, direct_of, lay_out_taps
+from convgrad._cpu.conv.direct.strips cimport can_do_without_padding, plan_strips, strips_share
 from convgrad._cpu.conv.gemm cimport INNER_RUN_BYTES, multiply_inner
 from convgrad._cpu.conv.in_place cimport can_read_in_place, is_pointwise
 from convgrad._cpu.conv.move_costs cimport Packing, other_image_cycles, pack_cycles
 from convgrad._cpu.conv.plan cimport Plan, Worker
-from convgrad._cpu.conv.roofline cimport pixel_tap_pairs, summed_pixels, terms_per_result, unpadded_share, weight_count
+from convgrad._cpu.conv.roofline cimport pixel_tap_pairs, summed_pixels, terms_per_result, weight_count
 from convgrad._cpu.kernels.simd cimport Gemm
 from convgrad._cpu.runtime.integers cimport balanced_size, ceil_div, padded_pitch
 from convgrad._cpu.runtime.tuning cimport Tuning
 from convgrad._cpu.tensor.pack cimport Phase
-from convgrad._cpu.tensor.strided cimport CHANNEL, CHANNELS_ADJACENT, DEPTH, OUT, Box, Strided, pixels_of, real_array
+from convgrad._cpu.tensor.strided cimport CHANNEL, CHANNELS_ADJACENT, OUT, Box, Strided, pixels_of, real_array
 
 cdef enum:
     MIN_TERM_VECTORS = 4  # of a pack's channels, to pay for starting a term
@@ -32,28 +31,13 @@ cdef bint accepts(const Plan* plan) noexcept nogil:
     return not plan.for_dw
 
 
-cdef inline int64_t reach(const Axis* conv) noexcept nogil:
-    # From a window's first cell to its last.
-    return (conv.kernel - 1) * conv.dilation
-
-
-cdef inline int64_t last_start(const Axis* conv) noexcept nogil:
-    return (conv.output - 1) * conv.stride - conv.before
-
-
 cdef bint can_read(const Plan* plan, const Strided* source) noexcept nogil:
-    # A strip keeps one tap at least, so every window has to meet the source.
-    cdef const Axis* conv
-    cdef int axis
-    for axis in range(3):
-        conv = &plan.job.geometry.axis[axis]
-        if conv.before > reach(conv) or last_start(conv) >= conv.input or (reach(conv) and conv.dilation > conv.input):
-            return False
-    return source.step[CHANNEL] == source.itemsize and (not plan.pack.backward or is_pointwise(plan))
+    return source.step[CHANNEL] == source.itemsize
 
 
 cdef inline bint will_read_in_place(const Plan* plan) noexcept nogil:
-    return can_read_in_place(plan, plan.source) and can_read(plan, &plan.source.array)
+    return (can_read_in_place(plan, plan.source) and can_read(plan, &plan.source.array)
+            and (is_pointwise(plan) or can_do_without_padding(plan)))
 
 
 cdef int64_t choose_pack_ins(const Plan* plan) noexcept nogil:
@@ -64,18 +48,16 @@ cdef int64_t choose_pack_ins(const Plan* plan) noexcept nogil:
     return min(plan.ins, balanced_size(plan.ins, max_ins, plan.simd.lanes))
 
 
-cdef Cost estimate(const Plan* plan, double useful_share) noexcept nogil:
+cdef Cost estimate(const Plan* plan) noexcept nogil:
     cdef const Tuning* tuning = plan.tuning
     cdef bint backward = plan.pack.backward
     cdef int64_t pack_ins = choose_pack_ins(plan)
     cdef double overhead = other_image_cycles(plan, CHANNELS_ADJACENT, 1)
-    if will_read_in_place(plan):
-        useful_share = unpadded_share(plan)
-    else:
+    if not will_read_in_place(plan):
         overhead += pack_cycles(plan, Packing(
             backward=backward, order=CHANNELS_ADJACENT, unit_steps=False, groups=1, channels=pack_ins,
             outs=min(plan.outs, tuning.direct_chunk_channels), l2_share=tuning.direct_block_l2))
-    cdef double pairs = pixel_tap_pairs(plan, backward) * useful_share
+    cdef double pairs = pixel_tap_pairs(plan, backward) * strips_share(plan, will_read_in_place(plan))
     cdef double runs = ceil(terms_per_result(plan) * plan.simd.real_bytes / INNER_RUN_BYTES)
     overhead += summed_pixels(plan, backward) * plan.outs * runs * tuning.fold_cycles
     overhead += (pairs * ceil_div(plan.ins, pack_ins) * ceil_div(plan.outs, plan.simd.inner.max_nr)
@@ -93,28 +75,18 @@ cdef void configure(Plan* plan) noexcept nogil:
 
 cdef void plan_terms(Plan* plan, int64_t* _alignment) noexcept nogil:
     cdef Direct* direct = direct_of(plan)
-    cdef const Axis* conv
-    cdef int axis
-    plan_strips(plan)
-    if will_read_in_place(plan):
-        for axis in range(3):
-            conv = &plan.job.geometry.axis[axis]
-            direct.strip_axes |= (conv.before > 0 or last_start(conv) + reach(conv) >= conv.input) << axis
+    direct.reads_windows_in_place = will_read_in_place(plan) and not is_pointwise(plan)
+    direct.sums_tap_by_tap = True
+    plan_strips(plan, direct.reads_windows_in_place)
     direct.gemm.pack_ins = choose_pack_ins(plan)
 
 
 cdef void lay_out_filter(Plan* plan) noexcept nogil:
     # [out][tap][in]: one row for each of the microkernel's. A chunk is one panel.
     cdef Direct* direct = direct_of(plan)
-    cdef int64_t row_bytes = plan.ins * plan.simd.real_bytes
-    cdef int axis
     plan.panel = plan.chunk_outs
     direct.filter = real_array(plan.simd, NULL)
-    direct.filter.step[CHANNEL] = plan.simd.real_bytes
-    for axis in range(2, -1, -1):
-        direct.filter.step[DEPTH + axis] = row_bytes
-        row_bytes *= plan.job.geometry.axis[axis].kernel
-    direct.filter.step[OUT] = padded_pitch(row_bytes)
+    direct.filter.step[OUT] = padded_pitch(lay_out_taps(plan, &direct.filter, plan.simd.real_bytes))
     direct.panel_bytes = direct.filter.step[OUT] * plan.panel
 
 

@@ -3,7 +3,9 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcmp
 
 from convgrad._cpu.conv.direct.state cimport Direct, Variant, direct_of, in_slice
-from convgrad._cpu.conv.in_place cimport can_read_in_place, pack_in_place, reads_in_place, view_source_as_pack
+from convgrad._cpu.conv.in_place cimport (
+    can_read_in_place, is_pointwise, pack_in_place, reads_in_place, view_source_as_pack,
+)
 from convgrad._cpu.conv.plan cimport Plan, Worker
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, round_up
 from convgrad._cpu.tensor.pack cimport Pack, PackState, lay_out_pack, prefetch_pack, shape_pack
@@ -32,7 +34,8 @@ cdef inline void place_source_pack(Plan* plan, const int64_t* extent, bint may_r
     shape_pack(&plan.pack, plan.job.geometry.axis, plan.pack.backward, variant.lane_axis == WIDTH, extent)
     lay_out_pack(&plan.pack, &plan.block, direct.pack_order, extent, lanes)
     plan.pack.padded_lanes = variant.lane_axis != CHANNEL  # it is then read by the vector
-    if (may_read_in_place and can_read_in_place(plan, plan.source) and variant.can_read
+    if direct.reads_windows_in_place or (
+            may_read_in_place and is_pointwise(plan) and can_read_in_place(plan, plan.source) and variant.can_read
             and variant.can_read(plan, &plan.source.array)):
         view_source_as_pack(&plan.pack, plan.source)
     plan.pack_at = add_pack_buffer(plan, &plan.pack)

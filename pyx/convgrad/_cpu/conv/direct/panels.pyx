@@ -66,8 +66,10 @@ cdef int64_t count_pixel_rows(Plan* plan, const int64_t* extent) noexcept nogil:
 
 cdef void pack_panel(const Plan* plan, const Box* box, const Strided* packed, char* local) noexcept nogil:
     cdef const Direct* direct = direct_of(plan)
+    cdef int64_t tap
     if box.count[OUT] * box.count[GROUP] < plan.panel * plan.chunk_groups:  # the spare lanes are multiplied too
-        memset(packed.data, 0, box.count[CHANNEL] * packed.step[CHANNEL])
+        for tap in range(plan.taps if direct.sums_tap_by_tap else 1):
+            memset(packed.data + tap * packed.step[WIDTH], 0, box.count[CHANNEL] * packed.step[CHANNEL])
     direct.config.pack_weights(plan, box, packed, 1, local + direct.spare_weights_at)
 
 
@@ -88,7 +90,7 @@ cdef void multiply_panels(Worker* worker, const Gemm* first_panel, const Strided
         first_out += plan.panel
         if prefetches and first_out < outs:
             prefetch_range(&worker.panel_prefetch, gemm.b + direct.panel_bytes + gemm.terms[0].b,
-                           gemm.count * direct.filter.step[WIDTH], rows * vectors * gemm.count)
+                           gemm.count * plan.panel * direct.filter.step[OUT], rows * vectors * gemm.count)
         multiply(worker, direct.gemm.microkernel, &gemm, rows, vectors)
         gemm.b += direct.panel_bytes
 

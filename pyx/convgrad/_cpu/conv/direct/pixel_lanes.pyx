@@ -110,7 +110,7 @@ cdef double move_cycles(const Plan* plan) noexcept nogil:
     return cycles
 
 
-cdef Cost estimate(const Plan* plan, double _useful_share) noexcept nogil:
+cdef Cost estimate(const Plan* plan) noexcept nogil:
     cdef const Microkernel* microkernel = plan.simd.broadcast
     cdef double vectors_per_pixel = 1 / (plan.simd.lanes * useful_lanes(plan))
     cdef double loads = pixel_tap_pairs(plan, plan.pack.backward) * plan.ins * vectors_per_pixel
@@ -176,7 +176,7 @@ cdef bint has_whole_rows(const Plan* plan, const Strided* array) noexcept nogil:
 
 
 cdef bint can_read(const Plan* plan, const Strided* source) noexcept nogil:
-    return is_pointwise(plan) and has_whole_rows(plan, source) and source.step[CHANNEL] % CROWDED_PLANE_STEP != 0
+    return has_whole_rows(plan, source) and source.step[CHANNEL] % CROWDED_PLANE_STEP != 0
 
 
 cdef bint can_write(const Plan* plan, const Strided* output) noexcept nogil:

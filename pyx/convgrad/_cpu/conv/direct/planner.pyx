@@ -7,7 +7,6 @@ from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.direct.packs cimport place_source_pack
 from convgrad._cpu.conv.direct.state cimport Direct, direct_of, slice_length
 from convgrad._cpu.conv.gemm cimport GemmPlan, add_row_tables
-from convgrad._cpu.conv.in_place cimport can_read_in_place
 from convgrad._cpu.conv.job cimport Output, can_stream_in_place, can_sum_in_place
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, RUNS_PER_FLUSH, begin_blocks, block_extent
 from convgrad._cpu.conv.roofline cimport taps_per_phase
@@ -45,8 +44,7 @@ cdef void size_blocks(Plan* plan, int64_t threads) noexcept nogil:
     plan.footprint.per_source = direct.gemm.pack_ins * channel_bytes * direct.config.kr
     plan.footprint.per_output = plan.chunk_outs * channel_bytes * direct.rows_per_out
     plan.footprint.per_output += 2 * sizeof(int64_t)  # its entries in the tables of rows
-    if direct.variant.sums_lanes and can_read_in_place(plan, plan.source) and direct.variant.can_read(
-            plan, &plan.source.array):
+    if direct.reads_windows_in_place:
         forget_halo(&plan.footprint)
     fit_blocks(&plan.blocks, &plan.footprint, plan.tuning.direct_block_l2 * cache_size(2))
     parallelize_image(plan, threads, plan.chunk_groups, direct.outs_per_vector)

@@ -39,17 +39,17 @@ cdef struct Variant:
     int lane_axis  # CHANNEL, GROUP or WIDTH
     bint sums_lanes  # the lanes hold input channels, so that a term is a tap with all channels of the pack
     bint (*accepts)(const Plan* plan) noexcept nogil
-    # `useful_share` is the share of the time that is left if products with padding are skipped; see strips.pyx.
-    Cost (*estimate)(const Plan* plan, double useful_share) noexcept nogil
+    Cost (*estimate)(const Plan* plan) noexcept nogil
 
     # Planning, in this order. The first is for dw too, and the rest for y and dx.
     # Sets `order`, `pack_order` and `outs_per_vector`, and may change the plan's `chunk_groups`.
     void (*configure)(Plan* plan) noexcept nogil
-    # Sets `gemm.pack_ins`, and may change `rows_per_out`, `max_chunk_outs` and the blocks' alignment.
+    # Sets `gemm.pack_ins`, and may change the other fields for y and dx, and the blocks' alignment.
     void (*plan_terms)(Plan* plan, int64_t* alignment) noexcept nogil
     # Sets `filter`, `panel_bytes` and the plan's `panel`, to a multiple of which it rounds its `chunk_outs`.
     void (*lay_out_filter)(Plan* plan) noexcept nogil
-    # Whether the microkernel could, and should, use an array of reals where it lies. Either may be NULL, for never.
+    # Whether the microkernel could, and should, use an array of reals where it lies: the source only under a filter of
+    # one tap. Either may be NULL, for never.
     bint (*can_read)(const Plan* plan, const Strided* source) noexcept nogil
     bint (*can_write)(const Plan* plan, const Strided* output) noexcept nogil
     # May give `plan.sums` a place apart from the block. Returns the GEMM's rows for a block of this extent.
@@ -88,6 +88,8 @@ cdef struct Direct:
 
     # For y and dx.
     bint writes_in_place
+    bint reads_windows_in_place  # the source is not packed, though the filter has several taps
+    bint sums_tap_by_tap  # and not channel by channel; that is the order in memory of such a source with channels last
     int64_t rows_per_out  # the sums that a pixel has for each output channel
     int64_t max_chunk_outs  # over all groups of a chunk
     int strip_axes  # a bit for each spatial axis along which a block is divided into strips
@@ -128,11 +130,15 @@ cdef inline Box in_slice(const Plan* plan, const Box* box, int64_t slice) noexce
     return moved
 
 
-cdef inline int64_t lay_out_taps(const Plan* plan, Strided* filter, int64_t tap_bytes) noexcept nogil:
-    # Gives a packed filter the steps of [in][tap], and returns the bytes of all those.
+cdef inline int64_t lay_out_taps(const Plan* plan, Strided* filter, int64_t size) noexcept nogil:
+    # Gives a packed filter the steps of its terms, which have `size` bytes each, and returns the bytes of all of them.
+    cdef bint by_tap = direct_of(plan).sums_tap_by_tap
     cdef int axis
+    if by_tap:
+        filter.step[CHANNEL], size = size, size * slice_length(plan)
     for axis in range(2, -1, -1):
-        filter.step[DEPTH + axis] = tap_bytes
-        tap_bytes *= plan.job.geometry.axis[axis].kernel
-    filter.step[CHANNEL] = tap_bytes
-    return tap_bytes * slice_length(plan)
+        filter.step[DEPTH + axis] = size
+        size *= plan.job.geometry.axis[axis].kernel
+    if not by_tap:
+        filter.step[CHANNEL], size = size, size * slice_length(plan)
+    return size

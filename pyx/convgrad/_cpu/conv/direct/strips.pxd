@@ -10,8 +10,10 @@ cdef struct Strip:
     Phase part  # with just those taps, and the count of those outputs
     int64_t start[3]  # among the phase's outputs
 
-cdef double choose_strips(const Plan* plan, int* strip_axes) noexcept nogil
-cdef void plan_strips(Plan* plan) noexcept nogil
+cdef bint can_do_without_padding(const Plan* plan) noexcept nogil
+# In these, a source that is read `in_place` has no padding, and so needs strips wherever a window leaves it.
+cdef double strips_share(const Plan* plan, bint in_place) noexcept nogil
+cdef void plan_strips(Plan* plan, bint in_place) noexcept nogil
 # If the plan has no strips, the first is the whole phase.
 cdef void first_strip(const Plan* plan, const Box* box, const Phase* phase, Strip* strip) noexcept nogil
 cdef bint next_strip(const Plan* plan, const Box* box, const Phase* phase, Strip* strip) noexcept nogil

@@ -8,6 +8,8 @@ A pixel's taps follow from its place in the image and from the shape, never from
 the threads.
 """
 
+from libc.math cimport INFINITY
+
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.direct.state cimport direct_of
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS
@@ -21,22 +23,62 @@ cdef enum:
     AXIS_SUBSETS = 1 << 3
 
 
-cdef double choose_strips(const Plan* plan, int* strip_axes) noexcept nogil:
+cdef inline int64_t reach(const Axis* conv) noexcept nogil:
+    # From a window's first cell to its last.
+    return (conv.kernel - 1) * conv.dilation
+
+
+cdef inline int64_t last_start(const Axis* conv) noexcept nogil:
+    return (conv.output - 1) * conv.stride - conv.before
+
+
+cdef bint can_do_without_padding(const Plan* plan) noexcept nogil:
+    # For y. A strip keeps one tap at least, so every window has to meet the source.
+    cdef const Axis* conv
+    cdef int axis
+    for axis in range(3):
+        conv = &plan.job.geometry.axis[axis]
+        if conv.before > reach(conv) or last_start(conv) >= conv.input or (reach(conv) and conv.dilation > conv.input):
+            return False
+    return not plan.for_dw and not plan.pack.backward
+
+
+cdef int padded_axes(const Plan* plan) noexcept nogil:
+    # A bit for each axis along which some window of y leaves the source.
+    cdef const Axis* conv
+    cdef int axes = 0
+    cdef int axis
+    for axis in range(3):
+        conv = &plan.job.geometry.axis[axis]
+        axes |= (conv.before > 0 or last_start(conv) + reach(conv) >= conv.input) << axis
+    return axes
+
+
+cdef inline double strips_along(const Axis* conv, bint backward, double length) noexcept nogil:
+    # At most. Each end has one for each result whose window leaves the source, or else for each tap that does.
+    cdef int64_t clipped = ceil_div(max(conv.before, reach(conv) - conv.before if backward else 0), conv.stride)
+    return min(length, 1.0 + 2 * clamp(clipped, 1, conv.kernel))
+
+
+cdef double choose_strips(const Plan* plan, bint in_place, int* strip_axes) noexcept nogil:
     # Sets a bit for each axis that is worth dividing, and returns the share of the time that is then left. Dividing an
-    # axis saves its products with padding, but leaves the GEMM only the other axes for its rows.
+    # axis saves its products with padding, but leaves the GEMM fewer rows.
     cdef const Axis* axes = plan.job.geometry.axis
     cdef const Tuning* tuning = plan.tuning
     cdef double useful[3]
     cdef double lengths[3]
-    cdef double best_share = tuning.strips_share
+    cdef int needed_axes = padded_axes(plan) if in_place else 0
+    cdef double best_share = INFINITY if needed_axes else tuning.strips_share
     cdef double terms = terms_per_result(plan)
     cdef double vectors = ceil_div(plan.outs, plan.simd.lanes)
     cdef double share, rows
     cdef int axis, subset
+    strip_axes[0] = 0
+    if plan.for_dw or not (plan.pack.backward or padded_axes(plan)):
+        return 1
     for axis in range(3):
         useful[axis] = share_meeting_source(&axes[axis], plan.pack.backward)
         lengths[axis] = phase_length(&axes[axis], plan.pack.backward)
-    strip_axes[0] = 0
     if useful[0] * useful[1] * useful[2] >= best_share:
         return 1
 
@@ -51,17 +93,24 @@ cdef double choose_strips(const Plan* plan, int* strip_axes) noexcept nogil:
         for axis in range(3):
             if subset >> axis & 1:
                 share *= useful[axis]
+                rows *= lengths[axis] / strips_along(&axes[axis], plan.pack.backward, lengths[axis])
             else:
                 rows *= lengths[axis]
         share += share * idle_rows / rows + tuning.strip_start_products / (rows * vectors * min(terms, MAX_RUN_TERMS))
         share += (1 - share) * tuning.transposing_terms / (terms + tuning.transposing_terms)  # the store saves nothing
-        if share < best_share:
+        if share < best_share and subset & needed_axes == needed_axes:
             best_share, strip_axes[0] = share, subset
     return best_share if strip_axes[0] else 1
 
 
-cdef void plan_strips(Plan* plan) noexcept nogil:
-    if choose_strips(plan, &direct_of(plan).strip_axes) < 1:
+cdef double strips_share(const Plan* plan, bint in_place) noexcept nogil:
+    cdef int strip_axes
+    return choose_strips(plan, in_place, &strip_axes)
+
+
+cdef void plan_strips(Plan* plan, bint in_place) noexcept nogil:
+    choose_strips(plan, in_place, &direct_of(plan).strip_axes)
+    if direct_of(plan).strip_axes:
         plan.remark = "in strips"
 
 

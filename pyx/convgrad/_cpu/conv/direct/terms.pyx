@@ -4,7 +4,8 @@
     terms                |   run    |    run      |   run    |    run      | ...     MAX_RUN_TERMS at most
 
 The microkernel sums each run from zero, and adds it to the block. Mostly a pack is one run. A very long sum also goes
-into float64 totals after each pack, and after every RUNS_PER_FLUSH runs.
+into float64 totals after each pack, and after every RUNS_PER_FLUSH runs. A source with channels last that is read in
+place has its terms the other way round within a pack: taps, and within each the channels.
 """
 
 from convgrad._cpu.conv.direct.state cimport slice_length
@@ -44,6 +45,19 @@ cdef void flush_block(Worker* worker) noexcept nogil:
                          plan.sums.size // plan.simd.real_bytes)
 
 
+cdef void list_terms_by_tap(Term* terms, int64_t first, int64_t count, const Term* taps, int64_t channels,
+                            Term channel_step) noexcept nogil:
+    # `count` terms, from the `first` on, of a sum over taps and within each over channels.
+    cdef const Term* tap = taps + first // channels
+    cdef int64_t channel = first % channels
+    cdef int64_t index
+    for index in range(count):
+        terms[index] = Term(channel * channel_step.a + tap.a, channel * channel_step.b + tap.b)
+        channel += 1
+        if channel == channels:
+            tap, channel = tap + 1, 0
+
+
 cdef void add_terms(Worker* worker, const PackedPhase* packed, Gemm* gemm, int64_t taps, Term channel_step,
                     PhaseProduct product, const Strided* sums, const Phase* phase) noexcept nogil:
     # Adds all terms of one pack to the sums of a phase. The worker's table of taps has `taps` entries, and `gemm` has
@@ -63,7 +77,10 @@ cdef void add_terms(Worker* worker, const PackedPhase* packed, Gemm* gemm, int64
     while first < terms and (first == 0 or keep_going(worker.team, worker.thread)):
         gemm.count = min(run_terms, terms - first)
         gemm.mode = plan.mode if direct.writes_in_place else WRITE if starts_sums and first == 0 else ADD
-        list_terms(<Term*>gemm.terms, first, gemm.count, tap_table, taps, channel_step)
+        if direct.sums_tap_by_tap:
+            list_terms_by_tap(<Term*>gemm.terms, first, gemm.count, tap_table, terms // taps, channel_step)
+        else:
+            list_terms(<Term*>gemm.terms, first, gemm.count, tap_table, taps, channel_step)
         product(worker, gemm, sums, phase)
         first += gemm.count
         if plan.sums.is_long and first < terms and first % (run_terms * RUNS_PER_FLUSH) == 0:

@@ -10,8 +10,9 @@ from convgrad._cpu.conv.im2col.dx cimport dx_block, plan_dx
 from convgrad._cpu.conv.im2col.filter cimport copy_filter, has_dense_rows
 from convgrad._cpu.conv.im2col.forward cimport forward_block, plan_forward
 from convgrad._cpu.conv.im2col.state cimport RUN_CHANNELS, Im2col, column_channels
+from convgrad._cpu.conv.im2col.windows cimport pays_to_transpose
 from convgrad._cpu.conv.job cimport WHOLE_NUMBERS
-from convgrad._cpu.conv.move_costs cimport Piece, element_cycles, other_image_cycles, run_cycles
+from convgrad._cpu.conv.move_costs cimport Piece, element_cycles, other_image_cycles, run_cycles, shared_line_cycles
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, NAN_CONFINED, Algorithm, Estimate, Plan, Worker, output_pixels
 from convgrad._cpu.conv.roofline cimport fmas_for, taps_per_phase, unpadded_share, weight_count
 from convgrad._cpu.kernels.simd cimport MIN_VECTOR_RUN
@@ -41,9 +42,15 @@ cdef double window_cycles(const Plan* plan) noexcept nogil:
     cdef bint by_vector = (across.kernel >= MIN_VECTOR_RUN and across.dilation == 1
                            and (plan.pack.backward or is_planar(&plan.source.array)))
     cdef int64_t run = across.kernel if by_vector else max(across.kernel, channels, across.output)
+    cdef double entry_cycles = run_cycles(plan, run, by_vector)
+    cdef bint has_adjacent_channels = not (plan.pack.backward or is_planar(&plan.source.array))
+    if has_adjacent_channels and pays_to_transpose(plan, channels, across.kernel):
+        entry_cycles = element_cycles(plan, &plan.source.array, Piece(PLANAR, 1, channels, across.kernel, 1))
+    elif has_adjacent_channels and plan.taps == 1 and channels >= MIN_VECTOR_RUN:
+        entry_cycles = run_cycles(plan, channels, True)
     cdef int64_t clipped_windows = min(2 * min(ceil_div(across.before, across.stride), across.kernel), across.output - 1)
     return output_pixels(plan) * plan.job.geometry.in_channels * (
-        plan.taps * unpadded_share(plan) * run_cycles(plan, run, by_vector)
+        plan.taps * unpadded_share(plan) * entry_cycles
         + plan.tuning.move_start_cycles * (1 + clipped_windows) / across.output / channels)
 
 
@@ -57,7 +64,7 @@ cdef void estimate(Plan* plan, Estimate* estimates) noexcept nogil:
     cdef double rounds = <double>shape.in_channels / channels  # for which the columns are filled
     cdef double dy_elements = output_pixels(plan) * shape.out_channels
     cdef double fmas = fmas_for(plan, vectors)
-    cdef double overhead = window_cycles(plan)
+    cdef double overhead = window_cycles(plan) + shared_line_cycles(plan)
     cdef Piece dy_piece = Piece(PLANAR if is_planar(&plan.job.dy.array) else CHANNELS_ADJACENT, 1, shape.out_channels,
                                 shape.axis[2].output, 1)
     if plan.for_dw:

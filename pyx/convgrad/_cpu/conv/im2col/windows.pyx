@@ -21,7 +21,7 @@ from convgrad._cpu.kernels.simd cimport ADD, MIN_VECTOR_RUN, WINDOW_LOOPS, WRITE
 from convgrad._cpu.runtime.integers cimport add_buffer
 from convgrad._cpu.tensor.pack cimport fill_pack, lay_out_pack, shape_pack, tap_offset
 from convgrad._cpu.tensor.strided cimport (
-    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, DEPTH, HEIGHT, PLANAR, WIDTH, is_planar,
+    AXES, BATCH, CHANNEL, CHANNELS_ADJACENT, DEPTH, GROUP, HEIGHT, PACK, PLANAR, WIDTH, is_planar, move, real_array,
 )
 
 cdef enum:
@@ -85,6 +85,9 @@ cdef inline void order_loops(WindowMove* args, int64_t size) noexcept nogil:
     cdef WindowLoop* across = &loops[LAST_LOOP]
     cdef int longest = LAST_LOOP
     cdef int place
+    if loops[1].count >= MIN_VECTOR_RUN and loops[1].to_step == loops[1].from_step == size:  # a single tap
+        make_innermost(loops, 1, LAST_LOOP)
+        return
     if args.mode == WRITE and (loops[1].count == 1 or llabs(loops[0].from_step) < llabs(loops[1].from_step)):
         make_innermost(loops, 0, LAST_LOOP - 1)
         if across.count < MIN_VECTOR_RUN and across.count < loops[LAST_LOOP - 1].count:
@@ -103,6 +106,20 @@ cdef inline void order_loops(WindowMove* args, int64_t size) noexcept nogil:
         if loops[place].count > loops[longest].count:
             longest = place
     make_innermost(loops, longest, LAST_LOOP)
+
+
+cdef void transpose_windows(const Plan* plan, const WindowMove* args) noexcept nogil:
+    # The same gathering as a `move`, which takes a square of channels and taps at a time.
+    cdef Strided cells = real_array(plan.simd, <char*>args.source)
+    cdef Strided columns = real_array(plan.simd, args.to)
+    cdef int64_t count[AXES]
+    cdef int place, axis
+    count[GROUP] = 1
+    for place in range(WINDOW_LOOPS):
+        axis = place + 1 if place else BATCH
+        count[axis] = args.loops[place].count
+        cells.step[axis], columns.step[axis] = args.loops[place].from_step, args.loops[place].to_step
+    move(plan.simd, &cells, &columns, count, PACK, WRITE)
 
 
 cdef void move_segment(const Plan* plan, const Windows* windows, const Segment* segment, int64_t channels, char* corner,
@@ -128,6 +145,9 @@ cdef void move_segment(const Plan* plan, const Windows* windows, const Segment* 
         for place in range(WINDOW_LOOPS):
             args.loops[place].to_step, args.loops[place].from_step = (
                 args.loops[place].from_step, args.loops[place].to_step)
+    elif windows.corners.step[CHANNEL] == size and pays_to_transpose(plan, channels, segment.taps[2]):
+        transpose_windows(plan, &args)
+        return
     order_loops(&args, size)
     plan.simd.move_windows(&args)
 
