@@ -1,14 +1,15 @@
 """Divides a pass into enough tasks for its threads, and finds where a task lies. plan.pxd has the drawing."""
 
+from libc.math cimport INFINITY
 from libc.stdint cimport INT32_MAX
 
 from convgrad._core.problem cimport Geometry
 from convgrad._cpu.conv.epilogue cimport MEASURE, has_step
-from convgrad._cpu.conv.plan cimport chunks_of
+from convgrad._cpu.conv.plan cimport ERROR_BOUNDED, chunks_of
 from convgrad._cpu.elementwise.moments cimport Moments
 from convgrad._cpu.runtime.checks cimport require
-from convgrad._cpu.runtime.integers cimport balanced_size, ceil_div, clamp
-from convgrad._cpu.tensor.blocking cimport divide_blocks, place_block
+from convgrad._cpu.runtime.integers cimport balanced_size, ceil_div, clamp, round_up
+from convgrad._cpu.tensor.blocking cimport Blocking, Footprint, block_bytes, divide_blocks, place_block
 from convgrad._cpu.tensor.strided cimport CHANNEL, GROUP, pixels_of
 
 cdef enum:
@@ -16,15 +17,29 @@ cdef enum:
 
 # When a pass has enough tasks. These were found by measurement.
 cdef enum:
-    SMALL_TEAM = 8  # threads; a larger team settles for one task each
+    SMALL_TEAM = 8  # threads, which go on until all have as many tasks
+    EVEN_ENOUGH_PERCENT = 93  # a larger team stops once its threads are busy for so much of the time
     TASKS_TO_EVEN_OUT = 6  # per thread, from which it no longer matters that some threads get one more
     TASKS_PER_THREAD = 8  # beyond this, the blocks of an image are joined into runs
+
+# What a task does besides its products, roughly, in cycles for each element. More tasks do more of it again.
+cdef double PACKING_CYCLES = 0.6  # for a cell of an image
+cdef double FILTER_CYCLES = 0.3  # to fetch a weight, or to store one of dw
+cdef double TRANSFORM_FACTOR = 4  # by which a transform makes either dearer
+
+# A way to divide a pass.
+cdef struct Division:
+    Blocking blocks
+    int64_t chunk_groups
+    int64_t chunk_outs
+    int64_t chunk_rows
+    double cycles  # until the last thread has finished
 
 # An image pass that sums over its blocks has these whatever the team, if it is long enough.
 cdef enum:
     FIXED_BLOCKS = 8
     SMALL_BLOCK_PIXELS = 512  # which is not divided for that
-    MAX_MEASURED_SPLITS = 4 * MAX_SPLITS  # statistics are cheaper to merge than a partial dw
+    MAX_MEASURED_SPLITS = 6 * MAX_SPLITS  # statistics are cheaper to merge than a partial dw
 
 
 cdef inline int64_t row_span(const Plan* plan) noexcept nogil:
@@ -42,7 +57,37 @@ cdef void count_chunks(Plan* plan) noexcept nogil:
 
 
 cdef inline bint leaves_threads_idle(int64_t tasks, int64_t threads) noexcept nogil:
-    return tasks < threads or (threads <= SMALL_TEAM and tasks < TASKS_TO_EVEN_OUT * threads and tasks % threads != 0)
+    if tasks >= TASKS_TO_EVEN_OUT * threads:
+        return False
+    return 100 * tasks < (100 if threads <= SMALL_TEAM else <int64_t>EVEN_ENOUGH_PERCENT) * round_up(tasks, threads)
+
+
+cdef double task_cycles(const Plan* plan) noexcept nogil:
+    # For the largest task.
+    cdef double blocks = ceil_div(plan.blocks.count, plan.splits)
+    cdef double groups = min(plan.chunk_groups, plan.job.geometry.groups)
+    cdef double outs = min(plan.chunk_outs, plan.outs)
+    cdef double ins = <double>plan.chunk_rows / plan.taps
+    cdef double pixels = blocks * pixels_of(plan.blocks.extent)
+    cdef double share = (pixels / pixels_of(plan.blocks.size) * groups / plan.job.geometry.groups
+                         * outs / plan.outs * ins / plan.ins)
+    cdef Footprint cells = plan.footprint
+    cells.per_source, cells.per_output = ins, outs
+    cdef double moves = groups * (blocks * block_bytes(&plan.blocks, &cells) * PACKING_CYCLES
+                                  + outs * plan.chunk_rows * FILTER_CYCLES)
+    return share * plan.cycles + moves * (TRANSFORM_FACTOR if plan.algorithm.accuracy == ERROR_BOUNDED else 1)
+
+
+cdef void keep_if_faster(const Plan* plan, int64_t threads, Division* best) noexcept nogil:
+    cdef double cycles = ceil_div(plan.tasks, threads) * task_cycles(plan)
+    if cycles < best.cycles:
+        best.blocks, best.chunk_groups = plan.blocks, plan.chunk_groups
+        best.chunk_outs, best.chunk_rows, best.cycles = plan.chunk_outs, plan.chunk_rows, cycles
+
+
+cdef inline void adopt(Plan* plan, const Division* division) noexcept nogil:
+    plan.blocks, plan.chunk_groups = division.blocks, division.chunk_groups
+    plan.chunk_outs, plan.chunk_rows = division.chunk_outs, division.chunk_rows
 
 
 cdef inline bint shrink(int64_t* chunk, int64_t total, int64_t unit) noexcept nogil:
@@ -67,7 +112,7 @@ cdef bint divide_image_further(Plan* plan, int64_t threads, int64_t group_unit, 
     cdef bint has_few_pixels = pixels_of(plan.blocks.extent) < 2 * plan.chunk_outs * plan.chunk_groups
     if has_few_pixels and shrink_channels(plan, group_unit, out_unit):
         return True
-    return (divide_blocks(&plan.blocks, &plan.footprint, max(<double>threads / plan.tasks, 1.0))
+    return (divide_blocks(&plan.blocks, &plan.footprint, <double>round_up(plan.tasks, threads) / plan.tasks)
             or shrink_channels(plan, group_unit, out_unit))
 
 
@@ -79,14 +124,22 @@ cdef void parallelize_image(Plan* plan, int64_t threads, int64_t group_unit, int
         while plan.blocks.count < FIXED_BLOCKS and pixels_of(plan.blocks.extent) > SMALL_BLOCK_PIXELS:
             divide_blocks(&plan.blocks, &plan.footprint, 2)
 
+    # The pass is divided step by step until the tasks come out even. An earlier step may still be the faster.
+    cdef Division best
+    best.cycles = INFINITY
     while True:
         plan.splits = plan.blocks.count
         count_chunks(plan)
+        keep_if_faster(plan, threads, &best)
         if not leaves_threads_idle(plan.tasks, threads):
             break
         if not (shrink_channels(plan, group_unit, out_unit) if has_fixed_blocks
                 else divide_image_further(plan, threads, group_unit, out_unit)):
             break
+
+    adopt(plan, &best)
+    plan.splits = plan.blocks.count
+    count_chunks(plan)
 
     # So far each block is a split. Where there are many, they are joined into runs.
     cdef int64_t moments_bytes = plan.job.geometry.groups * plan.outs * sizeof(Moments)
@@ -123,13 +176,19 @@ cdef void parallelize_dw(Plan* plan, int64_t threads, int64_t group_unit, int64_
     # chunk has more of.
     cdef int64_t rows = plan.ins * plan.taps
     cdef bint has_more_ins
+    cdef Division best
+    best.cycles = INFINITY
     count_chunks(plan)
+    keep_if_faster(plan, threads, &best)
     while leaves_threads_idle(plan.tasks, threads):
         has_more_ins = plan.chunk_rows > plan.chunk_outs * plan.taps
         if not ((has_more_ins and shrink(&plan.chunk_rows, rows, row_unit))
                 or shrink_channels(plan, group_unit, out_unit) or shrink(&plan.chunk_rows, rows, row_unit)):
             break
         count_chunks(plan)
+        keep_if_faster(plan, threads, &best)
+    adopt(plan, &best)
+    count_chunks(plan)
 
 
 cdef void locate_block(const Plan* plan, int64_t task, int64_t block, Box* box, int64_t* first_row,

@@ -137,6 +137,14 @@ INLINE void load_rows(const Move *given, Storage storage) {
         for (int64_t r = 0; r < m.rows; r++)
             FOR_VECTORS(m.columns, load_adjacent, m.packed + r * m.pitch, m.tensor + r * m.row_step, ahead, storage,
                         ADD);
+    } else if (m.column_step == size && m.columns >= LANES) { /* the last vector overlaps, and needs no mask */
+        for (int64_t r = 0; r < m.rows; r++) {
+            char *to = m.packed + r * m.pitch;
+            const char *from = m.tensor + r * m.row_step;
+            for (int64_t at = 0; at < m.columns - LANES; at += LANES)
+                load_adjacent(to, from, ahead, storage, WRITE, at, LANES);
+            load_adjacent(to, from, ahead, storage, WRITE, m.columns - LANES, LANES);
+        }
     } else if (m.column_step == size) {
         for (int64_t r = 0; r < m.rows; r++)
             FOR_VECTORS(m.columns, load_adjacent, m.packed + r * m.pitch, m.tensor + r * m.row_step, ahead, storage,
@@ -231,6 +239,9 @@ INLINE void store_rows(const Move *given, Storage storage) {
     } else if (m.column_step == size && m.mode == ADD) {
         for (int64_t r = 0; r < m.rows; r++)
             FOR_VECTORS(m.columns, store_adjacent, m.tensor + r * m.row_step, m.packed + r * m.pitch, storage, ADD);
+    } else if (m.column_step == size && storage == AS_REAL && m.columns >= LANES) { /* which needs no mask */
+        for (int64_t r = 0; r < m.rows; r++)
+            copy_bytes(m.tensor + r * m.row_step, m.packed + r * m.pitch, m.columns * size);
     } else if (m.column_step == size) {
         for (int64_t r = 0; r < m.rows; r++)
             FOR_VECTORS(m.columns, store_adjacent, m.tensor + r * m.row_step, m.packed + r * m.pitch, storage, WRITE);

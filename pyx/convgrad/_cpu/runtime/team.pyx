@@ -342,12 +342,14 @@ cdef int64_t run_on_lent_threads(Team* team, Queue* queue, int threads) noexcept
 
 
 cdef int64_t rehearse_pass(Team* team, const Queue* queue, int threads) noexcept nogil:
+    # The time that it takes to note a task goes to the next, and so is not mistaken for serial work.
+    cdef double ended = seconds_now()
     cdef double began
     cdef int64_t task
     for task in range(queue.tasks):
-        began = seconds_now()
         queue.run(queue.args, team, task, team.local, 0)
-        note_task(task, queue.tasks_per_grab, threads, seconds_now() - began)
+        began, ended = ended, seconds_now()
+        note_task(task, queue.tasks_per_grab, threads, ended - began)
     finish_streaming()
     return queue.tasks
 

@@ -27,7 +27,6 @@ from convgrad._cpu.conv.winograd.screening cimport screen_blocks
 from convgrad._cpu.conv.winograd.tiles cimport (
     SCHEME_COUNT, Scheme, Tiling, fit_scheme, is_decomposed, scheme_cycles, slot_count, tiling_of,
 )
-from convgrad._cpu.conv.worker cimport pack_filter
 from convgrad._cpu.runtime.team cimport Team
 
 cdef enum:
@@ -78,7 +77,7 @@ cdef void prepare(const Plan* plan, Team* team) noexcept nogil:
     if tiling.has_screening_pass:
         screen_blocks(plan, team)
     if tiling.keeps_filter:
-        pack_filter(plan, team, pack_winograd_filter, tiling.filter_slices)
+        pack_winograd_filter(plan, team)
 
 
 cdef const char* variants[6]  # in the order of Scheme, then NULL

@@ -9,6 +9,7 @@ is [position][in][summed tap][out]. If they are kept, they lie in shared scratch
 from libc.string cimport memset
 
 from convgrad._cpu.conv.winograd.tiles cimport Tiling, taps_array, tiling_of, transform_taps
+from convgrad._cpu.conv.worker cimport pack_filter
 from convgrad._cpu.kernels.simd cimport FROM_FILTER, WRITE
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport ceil_div
@@ -54,14 +55,26 @@ cdef void transform_slice(const Plan* plan, const Box* whole, char* filter_slice
         first += STAGED_CHANNELS
 
 
-cdef void pack_winograd_filter(const Plan* plan, int64_t task, char* shared, char* local) noexcept nogil:
-    # Each task makes one of the slices that are kept.
+cdef inline int64_t parts_per_slice(const Plan* plan) noexcept nogil:
+    return ceil_div(tiling_of(plan).gemm.pack_ins, STAGED_CHANNELS)
+
+
+cdef void pack_part(const Plan* plan, int64_t task, char* shared, char* local) noexcept nogil:
+    # Each task makes as many input channels of a slice as are staged at a time.
     cdef const Tiling* tiling = tiling_of(plan)
-    require(tiling.keeps_filter and 0 <= task < tiling.filter_slices)
+    cdef int64_t index = task // parts_per_slice(plan)
+    require(0 <= index < tiling.filter_slices)
     cdef int64_t slices_per_panel = ceil_div(plan.ins, tiling.gemm.pack_ins)
     cdef int64_t panels = ceil_div(plan.outs, plan.panel)
-    cdef int64_t group = task // slices_per_panel // panels
-    cdef int64_t first_out = task // slices_per_panel % panels * plan.panel
-    cdef int64_t first_in = task % slices_per_panel * tiling.gemm.pack_ins
-    cdef Box part = filter_box(plan, group, first_out, first_in, tiling.gemm.pack_ins)
-    transform_slice(plan, &part, shared + task * tiling.slice_bytes, local)
+    cdef int64_t first = task % parts_per_slice(plan) * STAGED_CHANNELS
+    cdef int64_t channel_bytes = tiling.summed_taps * plan.panel * plan.simd.real_bytes
+    cdef Box part = filter_box(plan, index // slices_per_panel // panels, index // slices_per_panel % panels * plan.panel,
+                               index % slices_per_panel * tiling.gemm.pack_ins + first,
+                               min(<int64_t>STAGED_CHANNELS, tiling.gemm.pack_ins - first))
+    transform_slice(plan, &part, shared + index * tiling.slice_bytes + first * channel_bytes, local)
+
+
+cdef void pack_winograd_filter(const Plan* plan, Team* team) noexcept nogil:
+    # Makes the slices that are kept.
+    require(tiling_of(plan).keeps_filter)
+    pack_filter(plan, team, pack_part, tiling_of(plan).filter_slices * parts_per_slice(plan))

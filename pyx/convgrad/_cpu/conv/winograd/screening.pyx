@@ -14,11 +14,11 @@ is far above the same sum with the peak of x in the pixel's own window, or if th
 product that does not belong, so there only the second condition matters.
 
 The verdict takes in all channels of a group, since the chunks follow the number of threads and the bits must not.
-Where a group has several chunks, a pass of its own therefore screens the blocks first.
+Where a group has several chunks, a pass of its own therefore takes the sums first, image by image.
 """
 
 from libc.math cimport INFINITY
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.winograd.peaks cimport (
     TileSide, can_take_peaks_in_place, cell_count, down_or_other_axis, plan_peaks, safe_magnitude, side_of,
@@ -39,11 +39,16 @@ from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, DEPTH, GROUP, HE
 cdef double MAX_RATIO = 8
 cdef double MIN_SUM = 1e-280  # below which the squares may have underflowed
 
-# Sums over a block.
+# Sums over some images of a block.
 cdef struct Products:
     double in_tiles  # of (the peak of x in the tile * dy)^2
     double in_windows  # of (the peak of x in the window * dy)^2
     double unsquared  # of each tile's peak of x times its peak of dy, which is 0 only if all products are
+
+
+cdef inline int64_t screening_tasks(const Plan* plan) noexcept nogil:
+    # They are [group][block][image].
+    return plan.job.geometry.groups * plan.blocks.count * plan.blocks.extent[BATCH]
 
 
 cdef void plan_screening(Plan* plan) noexcept nogil:
@@ -54,7 +59,7 @@ cdef void plan_screening(Plan* plan) noexcept nogil:
     tiling.dy_peaks_at = add_buffer(&plan.local_bytes, cell_count(&tiling.dy_pack) * plan.simd.real_bytes)
     tiling.has_screening_pass = plan.out_chunks * plan.row_chunks > 1
     if tiling.has_screening_pass:
-        tiling.methods_at = add_buffer(&plan.shared_bytes, plan.job.geometry.groups * plan.blocks.count)
+        tiling.products_at = add_buffer(&plan.shared_bytes, screening_tasks(plan) * sizeof(Products))
 
 
 cdef void take_operand_peaks(Worker* worker, const Box* box, bint of_dy) noexcept nogil:
@@ -110,13 +115,20 @@ cdef inline void add_tile(const Plan* plan, const char* x_peaks, const char* dy_
     products.unsquared += highest_x * highest_dy
 
 
-cdef BlockMethod method_for(Worker* worker, const Box* box) noexcept nogil:
-    # Screens one block of one group.
+cdef inline void add_products(Products* total, const Products* part) noexcept nogil:
+    total.in_tiles += part.in_tiles
+    total.in_windows += part.in_windows
+    total.unsquared += part.unsquared
+
+
+cdef Products sum_products(Worker* worker, const Box* box) noexcept nogil:
+    # Over a box of one group. Each image has sums of its own, so that the total is the same with and without a pass.
     cdef const Plan* plan = worker.plan
     cdef const Tiling* tiling = tiling_of(plan)
     cdef const char* x_peaks = worker.local + tiling.peaks_at
     cdef const char* dy_peaks = worker.local + tiling.dy_peaks_at
-    cdef Products products = Products(in_tiles=0, in_windows=0, unsquared=0)
+    cdef Products total = Products(0, 0, 0)
+    cdef Products products
     cdef Box whole = round_to_tiles(plan, box)
     cdef int64_t tiles[AXES]
     cdef int64_t _image, deep, row, column
@@ -127,6 +139,7 @@ cdef BlockMethod method_for(Worker* worker, const Box* box) noexcept nogil:
     take_operand_peaks(worker, box, True)
     count_tiles(plan, whole.count, False, tiles)
     for _image in range(tiles[BATCH]):
+        products = Products(0, 0, 0)
         for deep in range(tiles[DEPTH]):
             x[0], dy[0] = side_of(plan, box, 0, deep), dy_side_of(plan, 0, deep)
             for row in range(tiles[HEIGHT]):
@@ -134,37 +147,52 @@ cdef BlockMethod method_for(Worker* worker, const Box* box) noexcept nogil:
                 for column in range(tiles[WIDTH]):
                     x[2], dy[2] = side_of(plan, box, 2, column), dy_side_of(plan, 2, column)
                     add_tile(plan, x_peaks, dy_peaks, x, dy, &products)
+        add_products(&total, &products)
         x_peaks += tiling.peaks.step[BATCH] * plan.simd.real_bytes
         dy_peaks += tiling.dy_pack.layout.step[BATCH] // tiling.dy_pack.layout.step[WIDTH] * plan.simd.real_bytes
+    return total
 
+
+cdef BlockMethod method_for(const Plan* plan, Products products) noexcept nogil:
     if products.unsquared == 0 and products.in_windows == 0:  # the first may have missed a NaN
         return LEFT_OUT
     cdef bint is_in_range = MIN_SUM < products.in_windows < INFINITY and products.unsquared < safe_magnitude(plan.simd)
-    cdef bint is_balanced = tiling.outputs == 2 or products.in_tiles <= MAX_RATIO * products.in_windows
+    cdef bint is_balanced = tiling_of(plan).outputs == 2 or products.in_tiles <= MAX_RATIO * products.in_windows
     return TRANSFORMED if is_in_range and is_balanced else PLAIN
 
 
-cdef inline uint8_t* recorded_method(const Worker* worker, const Box* box) noexcept nogil:
+cdef inline Products* recorded_products(const Worker* worker) noexcept nogil:
+    return <Products*>(worker.shared + tiling_of(worker.plan).products_at)
+
+
+cdef BlockMethod recorded_method(const Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
-    return <uint8_t*>worker.shared + tiling_of(plan).methods_at + box.start[GROUP] * plan.blocks.count + worker.block
+    cdef int64_t first = (box.start[GROUP] * plan.blocks.count + worker.block) * plan.blocks.extent[BATCH]
+    cdef Products total = Products(0, 0, 0)
+    cdef int64_t image
+    for image in range(box.count[BATCH]):
+        add_products(&total, recorded_products(worker) + first + image)
+    return method_for(plan, total)
 
 
 cdef void screen_task(const void* args, Team* team, int64_t task, char* local, int thread) noexcept nogil:
-    # Tasks are [group][block], each with all channels of its group.
     cdef const Plan* plan = <const Plan*>args
     cdef Worker* worker = begin_worker(plan, team, thread, local)
+    cdef int64_t image = task % plan.blocks.extent[BATCH]
+    cdef int64_t block = task // plan.blocks.extent[BATCH]
     cdef Box box
-    worker.block = task % plan.blocks.count
-    place_block(&plan.blocks, worker.block, &box)
-    box.start[GROUP], box.count[GROUP] = task // plan.blocks.count, 1
-    box.start[CHANNEL], box.count[CHANNEL] = 0, plan.outs
-    recorded_method(worker, &box)[0] = method_for(worker, &box)
+    place_block(&plan.blocks, block % plan.blocks.count, &box)
+    if image < box.count[BATCH]:
+        box.start[BATCH], box.count[BATCH] = box.start[BATCH] + image, 1
+        box.start[GROUP], box.count[GROUP] = block // plan.blocks.count, 1
+        box.start[CHANNEL], box.count[CHANNEL] = 0, plan.outs
+        recorded_products(worker)[task] = sum_products(worker, &box)
 
 
 cdef void screen_blocks(const Plan* plan, Team* team) noexcept nogil:
-    # The pass of its own, which records each block's method in shared scratch.
+    # The pass of its own, which records the sums in shared scratch.
     require(tiling_of(plan).has_screening_pass)
-    cdef int64_t tasks = plan.job.geometry.groups * plan.blocks.count
+    cdef int64_t tasks = screening_tasks(plan)
     cdef int threads = threads_for(team, tasks, plan.cycles)
     run_tasks(team, screen_task, plan, tasks, 1, threads, plan.cycles / tasks)
 
@@ -173,8 +201,8 @@ cdef BlockMethod pack_and_screen(Worker* worker, const Box* box) noexcept nogil:
     # Returns the block's method. Unless that is LEFT_OUT, the two packs then hold the worker's chunk of the block.
     cdef const Plan* plan = worker.plan
     if not tiling_of(plan).has_screening_pass:
-        return method_for(worker, box)
-    cdef BlockMethod method = <BlockMethod>recorded_method(worker, box)[0]
+        return method_for(plan, sum_products(worker, box))
+    cdef BlockMethod method = recorded_method(worker, box)
     cdef const Tiling* tiling = tiling_of(plan)
     cdef Box read = round_to_tiles(plan, box)
     if method != LEFT_OUT:

@@ -81,7 +81,7 @@ cdef struct Tiling:
     int64_t dy_pack_at
     int64_t dy_peaks_at  # a real for each of its cells
     bint has_screening_pass  # blocks are screened before the pass, and not as they are added; see screening.pyx
-    int64_t methods_at  # in shared scratch: that pass's BlockMethod for each [group][block], as a byte
+    int64_t products_at  # in shared scratch: what that pass records; see screening.pyx
     int64_t plain_rows_at  # the GEMM's two tables of rows, for plain_dw.pyx
     int64_t plain_terms_at  # and its terms
 
