@@ -22,6 +22,7 @@
 
 /* A call takes several tiles if each is a single vector wide, since that is too little work to pay for a call. */
 #define NARROW_TILES 8
+#define LONG_PIXEL_VECTORS 4
 
 /* The constants that a copy of the kernel is compiled for. */
 typedef struct {
@@ -135,22 +136,31 @@ INLINE int64_t stencil_tiles(const Stencil *given, StencilForm form, int64_t til
     return tiles * form.positions;
 }
 
-/* Picks the next tile's size. Tiles one short of full go first, if that leaves a whole number of full ones: with tiles
- * of 8, a line of 30 is 7 + 7 + 8 + 8, rather than 8 + 8 + 8 + 4 + 1 + 1. Where the kernel with sums has
- * tiles of 3, so has the one without. */
-INLINE int64_t dispatch_positions(const Stencil *s, int64_t positions, int has_out, int has_sums, int masks) {
-    const int full = has_sums ? SUMMING_POSITIONS : STENCIL_POSITIONS;
+/* The size of the next tile of a line. Tiles one short of full go first, if that leaves a whole number of full ones:
+ * with tiles of 8, a line of 30 is 7 + 7 + 8 + 8, rather than 8 + 8 + 8 + 4 + 1 + 1. Returns 0 if neither fits. */
+INLINE int next_tile(int64_t positions, int full) {
     int64_t short_tiles = (full - positions % full) % full;
-    if (positions >= full && (short_tiles == 0 || short_tiles * (full - 1) > positions)) {
-        int64_t tiles = s->lanes <= LANES ? min_int(positions / full, NARROW_TILES) : 1;
-        return stencil_tiles(s, (StencilForm){full, has_out, has_sums, masks}, tiles);
+    if (positions >= full && (short_tiles == 0 || short_tiles * (full - 1) > positions))
+        return full;
+    return positions >= full - 1 ? full - 1 : 0;
+}
+
+/* Turns that size into a constant. Long pixels that are read in place come from beyond the cache, and the fewer of them
+ * a tile takes, the more nearly it reads them in their order. */
+INLINE int64_t dispatch_positions(const Stencil *s, int64_t positions, int has_out, int has_sums, int masks) {
+    const int tall = has_sums ? SUMMING_POSITIONS : STENCIL_POSITIONS, low = SUMMING_POSITIONS;
+    int size = s->reads_in_place && s->lanes > LONG_PIXEL_VECTORS * LANES ? 0 : next_tile(positions, tall);
+    size = size ? size : next_tile(positions, low);
+    if (size == tall) {
+        int64_t tiles = !has_sums && s->lanes <= LANES ? min_int(positions / tall, NARROW_TILES) : 1;
+        return stencil_tiles(s, (StencilForm){tall, has_out, has_sums, masks}, tiles);
     }
-    if (positions >= full - 1)
-        return stencil_tiles(s, (StencilForm){full - 1, has_out, has_sums, masks}, 1);
-    if (full > 4 && positions >= 4 && !(full > SUMMING_POSITIONS && positions == 6))
+    if (size == tall - 1)
+        return stencil_tiles(s, (StencilForm){tall - 1, has_out, has_sums, masks}, 1);
+    if (low < tall && size == low - 1)
+        return stencil_tiles(s, (StencilForm){low - 1, has_out, has_sums, masks}, 1);
+    if (tall > 4 && positions >= 4)
         return stencil_tiles(s, (StencilForm){4, has_out, has_sums, masks}, 1);
-    if (full > SUMMING_POSITIONS && positions >= 3)
-        return stencil_tiles(s, (StencilForm){3, has_out, has_sums, masks}, 1);
     return stencil_tiles(s, (StencilForm){1, has_out, has_sums, masks}, 1);
 }
 

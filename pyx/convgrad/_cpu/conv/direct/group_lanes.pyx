@@ -18,6 +18,7 @@ from convgrad._cpu.conv.move_costs cimport other_image_cycles
 from convgrad._cpu.conv.plan cimport Plan
 from convgrad._cpu.conv.roofline cimport fmas_for, pixel_tap_pairs
 from convgrad._cpu.runtime.integers cimport ceil_div
+from convgrad._cpu.runtime.tuning cimport FMAS_PER_CYCLE
 from convgrad._cpu.tensor.strided cimport GROUP, GROUPS_ADJACENT
 
 
@@ -31,10 +32,12 @@ cdef Cost estimate(const Plan* plan) noexcept nogil:
         return Cost(INFINITY, 0)
     # One group has so much of each vector.
     cdef double share = <double>ceil_div(plan.job.geometry.groups, plan.simd.lanes) / plan.job.geometry.groups
-    cdef double fmas = fmas_for(plan, plan.outs) + plan.outs * (1 / plan.tuning.group_lanes_speed - 1)
-    return Cost(pixel_tap_pairs(plan, plan.pack.backward) * plan.ins * fmas * share * strips_share(plan, False),
-                panel_overhead(plan, plan.outs * share) + source_cycles(plan, GROUPS_ADJACENT, groups)
-                + other_image_cycles(plan, GROUPS_ADJACENT, groups))
+    cdef double terms = pixel_tap_pairs(plan, plan.pack.backward) * plan.ins * share * strips_share(plan, False)
+    # Waiting for loads counts as overhead, since a transform of such narrow groups waits for them too.
+    cdef double loading = fmas_for(plan, plan.outs) - plan.outs + plan.outs * (1 / plan.tuning.group_lanes_speed - 1)
+    return Cost(terms * plan.outs,
+                terms * loading / FMAS_PER_CYCLE + panel_overhead(plan, plan.outs * share)
+                + source_cycles(plan, GROUPS_ADJACENT, groups) + other_image_cycles(plan, GROUPS_ADJACENT, groups))
 
 
 cdef void configure(Plan* plan) noexcept nogil:

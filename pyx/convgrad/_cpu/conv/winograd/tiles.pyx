@@ -39,6 +39,9 @@ cdef inline bint takes_axis(Scheme scheme, const Axis* conv) noexcept nogil:
         return conv.kernel > conv.stride and (conv.stride == 1 or conv.dilation == 1)
     return conv.stride == 1 and conv.kernel == (5 if scheme == F2X2_5X5 else 3)
 
+# What a term of a single vector costs, as measured. It is more than in the direct sum, whose runs are longer.
+cdef double ONE_VECTOR_FMAS = 2.5
+
 
 cdef bint fit_scheme(const Plan* plan, Scheme scheme) noexcept nogil:
     # Gives the scheme the innermost axes that it can take, and fills the first section of the Tiling. Returns False if
@@ -101,7 +104,8 @@ cdef double scheme_cycles(const Plan* plan) noexcept nogil:
     cdef double in_vectors = ceil_div(plan.ins, plan.simd.lanes)
     cdef double out_vectors = ceil_div(plan.outs, plan.simd.lanes)
     cdef double filter_vectors = plan.ins * out_vectors * tiling.summed_taps
-    cdef double product_cycles = plan.ins * tiling.summed_taps * vectors_for_outs(plan) / FMAS_PER_CYCLE
+    cdef double fmas = vectors_for_outs(plan) if out_vectors > 1 else ONE_VECTOR_FMAS
+    cdef double product_cycles = plan.ins * tiling.summed_taps * fmas / FMAS_PER_CYCLE
     if tiling.positions * filter_vectors * vector_bytes(plan.simd) > cache_size(2):
         product_cycles /= tuning.far_filter_speed
     cdef double transform_cycles = tuning.transform_cycles
