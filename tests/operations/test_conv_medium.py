@@ -9,7 +9,10 @@ from support.arrays import BFLOAT16, FIRST, FLOAT16, FLOAT32, FLOAT_TYPES, LAST,
 from support.conv_trial import ConvTrial, images_in
 from support.layers import FAMILY_LAYERS, MEDIUM_LAYERS, STREAMING_LAYERS
 
-DIRECT_KERNELS = {"channel lanes", "pixel lanes", "group lanes", "depthwise channel lanes", "depthwise row lanes"}
+DIRECT_KERNELS = {
+    *("channel lanes", "pixel lanes", "group lanes", "input lanes"),
+    *("im2col tap lanes", "depthwise channel lanes", "depthwise row lanes"),
+}
 MIXED_STORAGES = {
     "opposite orders": {"x": Storage(LAST), "dx": Storage(LAST), "w": Storage(LAST), "dw": Storage(LAST)},
     "cropped": images_in(LAST, margin=3, offset=1) | {"x": Storage(FIRST, margin=2), "dx": Storage(FIRST, margin=1)},

@@ -51,6 +51,8 @@ DENSE_LAYERS = {
     "one output": Layer((9, 21, 6, 7), (35, 21, 7, 7), padding=((1, 0), (0, 1)), stride=(1, 2)),
     "patches": Layer((2, 3, 50, 67), (37, 3, 16, 16), stride=16),
     "over 1024 phases": Layer((2, 1, 75, 71), (2, 1, 37, 35), stride=(37, 35)),
+    "padded patches": Layer((2, 45, 26, 23), (27, 45, 4, 5), stride=(4, 6), padding=(2, 3)),
+    "large filter on few pixels": Layer((1, 139, 9, 13), (53, 139, 3, 5), stride=4, padding=1),
     "two wide groups": Layer((2, 38, 13, 15), (42, 19, 3, 3), stride=(1, 2), padding=1),
 }
 POINTWISE_LAYERS = {
@@ -71,6 +73,9 @@ FEW_CHANNEL_LAYERS = {
     "five outputs at stride 2": Layer((2, 6, 41, 77), (5, 6, 4, 5), stride=2, padding="same"),
     "one channel": Layer((3, 1, 97, 101), (1, 1, 5, 4), padding="same", dilation=(1, 2)),
     "stereo signal": Layer((2, 2, 10007), (2, 2, 9), padding=4),
+    "two outputs of over 1024 inputs": Layer((2, 1061, 7, 9), (2, 1061, 3, 2), stride=(2, 1), padding=(1, 0)),
+    "filter bank": Layer((2, 1, 3500), (141, 1, 301), stride=64, padding=100),
+    "two inputs dilated": Layer((1, 2, 43, 131), (45, 2, 4, 5), padding=(9, 0), dilation=7),
 }
 GROUPED_LAYERS = {
     "groups of 2": Layer((2, 70, 13, 17), (70, 2, 3, 3), padding=1),
@@ -129,7 +134,10 @@ MEDIUM_LAYERS = (
 # One layer of each kernel family, for checks too dear to run on them all.
 FAMILY_LAYERS = {
     name: MEDIUM_LAYERS[name]
-    for name in ("stride 2", "1x1", "three outputs", "groups of 2", "depthwise 3x3", "3x3", "5x5", "3x3x3")
+    for name in (
+        *("stride 2", "1x1", "three outputs", "two outputs of over 1024 inputs", "large filter on few pixels"),
+        *("groups of 2", "depthwise 3x3", "3x3", "5x5", "3x3x3"),
+    )
 }
 
 # One layer for each of Winograd's schemes, which it takes on every instruction set.

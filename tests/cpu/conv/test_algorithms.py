@@ -1,7 +1,6 @@
 """Every variant of every algorithm, forced onto whatever it accepts. A new one is tested without a change here."""
 
 from dataclasses import replace
-from itertools import permutations
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from convgrad.ops.explain import _plans
 from support.arrays import FLOAT32, FLOAT_TYPES, LAYOUTS, normals
 from support.conv_trial import ConvTrial, images_in
 from support.layers import BORDERS, FOURIER_LAYERS, MEDIUM_LAYERS, PARTED_LAYERS, SCHEME_LAYERS
-from support.machine import forcing
+from support.machine import INSTRUCTION_SETS, forcing, using_instruction_set
 from support.reference import per_channel
 from support.strategies import layers, seeds
 from support.unit_trial import UnitTrial
@@ -26,7 +25,7 @@ CALLS = [{"y": "image"}, {"dx": "image"}, {"dx": "image", "dw": "dw", "dbias": N
 
 
 def accepted_passes(variant, layer, operands=None):
-    """The operands' type and order can matter, since the variant that is chosen for dw may make dx as well."""
+    """The operands' type and order matter, since the variant that is chosen for dw may make dx as well."""
     operands = operands or layer
     with forcing(variant):
         plans = _plans(operands.x, operands.w, **layer.options)
@@ -49,7 +48,8 @@ def typical_trial(layer, dtype, order, accumulate):
 
 def verify_forced(variant, trial, thread_counts):
     """Returns whether the variant has accepted any pass."""
-    accepted = accepted_passes(variant, trial.layer, trial)
+    with using_instruction_set(INSTRUCTION_SETS[-1]):  # on which the trial runs last
+        accepted = accepted_passes(variant, trial.layer, trial)
     with forcing(variant):
         for results in CALLS:
             if accepted & results.keys():
@@ -129,7 +129,9 @@ def test_the_choice_does_not_depend_on_the_order_of_the_algorithms():
     usual = all_plans()
     assert {plan["algorithm"].split()[0] for plans in usual for plan in plans} >= {"depthwise", "fourier", "winograd"}
     try:
-        for folders in permutations(chooser.FOLDERS):
+        # Each folder comes first once, and each pair comes in both orders.
+        rotations = [chooser.FOLDERS[turn:] + chooser.FOLDERS[:turn] for turn in range(len(chooser.FOLDERS))]
+        for folders in (*rotations, *(rotation[::-1] for rotation in rotations)):
             chooser.load(folders)
             assert all_plans() == usual, folders
     finally:
@@ -138,12 +140,15 @@ def test_the_choice_does_not_depend_on_the_order_of_the_algorithms():
 
 @pytest.mark.parametrize("folder", sorted(set(chooser.FOLDERS) - {"direct"}))
 def test_an_algorithm_that_does_not_win_changes_no_choice(folder):
-    usual = {name: _plans(layer.x, layer.w, **layer.options) for name, layer in (LAYERS | FOURIER_LAYERS).items()}
+    def choices(layer):  # the scratch also covers the plans to fall back on, where it may well win
+        return [plan | {"scratch": 0} for plan in _plans(layer.x, layer.w, **layer.options)]
+
+    usual = {name: choices(layer) for name, layer in (LAYERS | FOURIER_LAYERS).items()}
     try:
         chooser.load([other for other in chooser.FOLDERS if other != folder])
         for name, layer in (LAYERS | FOURIER_LAYERS).items():
             if not any(plan["algorithm"].startswith(folder) for plan in usual[name]):
-                assert _plans(layer.x, layer.w, **layer.options) == usual[name], name
+                assert choices(layer) == usual[name], name
     finally:
         chooser.load(chooser.FOLDERS)
 

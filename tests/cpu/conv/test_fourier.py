@@ -145,7 +145,8 @@ def test_a_nan_reaches_only_the_taps_that_read_it(rng):
     assert_equal(np.flatnonzero(np.isnan(convgrad.conv_grad(x, (1, 1, 1000), dy, wrt="w"))), np.arange(10))
 
 
-def test_the_plain_dw_keeps_its_kernel_past_4096_taps():
+def test_the_stencil_takes_dw_past_4096_taps():
     layer = Layer((1, 2, 5000), (2, 1, 4100), padding=30)
-    assert _plans(layer.x, layer.w, **layer.options, algorithm="direct")[-1]["algorithm"].startswith("depthwise")
-    ConvTrial(layer, FLOAT32, integers, {}).verify("direct")
+    with forcing("depthwise row lanes"):
+        assert _plans(layer.x, layer.w, **layer.options, algorithm="direct")[-1]["algorithm"].startswith("depthwise")
+        ConvTrial(layer, FLOAT32, integers, {}).verify("direct")

@@ -106,9 +106,29 @@ def test_depthwise_that_reads_its_next_block_ahead(order):
         using_instruction_set(processor.instruction_set()),
         patch.dict(USUAL, read_ahead_lines=0.5),  # a vector of 16 bytes never reads the usual number of lines
         patch.dict(PROCESSORS["avx512"][1], clear=True),
+        patch.dict(PROCESSORS["avx2"][1], clear=True),
     ):
         trial.verify("direct")
     assert did_read_ahead()
+
+
+@pytest.mark.parametrize("variant", ["channel lanes", "input lanes", "im2col tap lanes"])
+@every_order
+def test_what_is_read_in_place_is_read_no_further_than_its_ends(variant, order):
+    """Windows reach into padding that does not exist there, and vectors past the last channel or tap."""
+    layer = MEDIUM_LAYERS["padded patches"]
+    trial = ConvTrial(layer, FLOAT32, integers, images_in(order))
+    x, w = amid_nans(trial.x), amid_nans(trial.w)
+    with forcing(variant):
+        trial.expected["y"].assert_exact(convgrad.conv(x, w, trial.bias, **layer.options), "y")
+
+
+def amid_nans(array):
+    """A view with the same values and order, and with a NaN on each side of every line."""
+    padded = np.full_like(array, np.nan, shape=[length + 2 for length in array.shape])
+    view = padded[(slice(1, -1),) * array.ndim]
+    view[...] = array
+    return view
 
 
 def test_no_cpu_kernel_can_take_the_gil():

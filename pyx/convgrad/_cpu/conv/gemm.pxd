@@ -9,6 +9,7 @@ from convgrad._cpu.tensor.strided cimport Box, Strided
 
 
 cdef enum:
+    SHORT_SUM_TERMS = 31  # up to which several tiles go in one call; a longer sum has time to prefetch its tile of C
     INNER_RUN_BYTES = 4096  # of a row of A, in one call of multiply_inner: MR such rows stay in L1
 
 # The part of a plan that an algorithm built on the microkernel keeps.

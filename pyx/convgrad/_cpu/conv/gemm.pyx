@@ -20,7 +20,6 @@ from convgrad._cpu.tensor.prefetch cimport current_prefetch
 from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, DEPTH, HEIGHT, WIDTH
 
 cdef enum:
-    SHORT_SUM_TERMS = 31  # up to which several tiles go in one call; from 32 on the microkernel prefetches its tile of C
     TILES_PER_CALL = 16  # at most, since the prefetches move on to their next stack only between calls
 
 

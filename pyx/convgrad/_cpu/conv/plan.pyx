@@ -84,8 +84,8 @@ cdef void begin_footprint(const Plan* plan, const Source* source, bint over_x, F
 
 
 cdef void begin_blocks(Plan* plan, bint over_x, const int64_t* alignment) noexcept nogil:
-    # Starts with one block over all of x or of y. The caller adds the bytes per pixel to the footprint, and then divides
-    # the block. Blocks will start at multiples of `alignment`.
+    # Starts with one block over all of x or of y. The caller adds the bytes per pixel to the footprint, and then
+    # divides the block. Blocks will start at multiples of `alignment`.
     cdef int64_t size[3]
     begin_footprint(plan, plan.source, over_x, &plan.footprint, size)
     whole_block(&plan.blocks, plan.job.geometry.batch, size, alignment)

@@ -2,8 +2,9 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Axis, Geometry
-from convgrad._cpu.conv.plan cimport Plan
+from convgrad._cpu.conv.plan cimport Plan, output_pixels
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp, gcd
+from convgrad._cpu.runtime.processor cimport cache_size
 
 
 cdef enum:
@@ -75,6 +76,15 @@ cdef inline double pixel_tap_pairs(const Plan* plan, bint backward) noexcept nog
 cdef inline double summed_pixels(const Plan* plan, bint backward) noexcept nogil:
     # The pixels of the result that some tap reaches.
     return pixel_tap_pairs(plan, backward) / plan.taps * (phases_of(&plan.job.geometry) if backward else 1)
+
+
+cdef inline bint has_near_images(const Plan* plan) noexcept nogil:
+    # Whether what a pass for y or dx reads and writes is small enough to be found in L3. The x that dw reads was saved
+    # long before.
+    cdef const Geometry* shape = &plan.job.geometry
+    cdef double elements = summed_pixels(plan, True) * shape.in_channels + output_pixels(plan) * shape.out_channels
+    cdef double size = elements * shape.groups * plan.source.array.itemsize
+    return not plan.for_dw and size < plan.tuning.near_images_l3 * cache_size(3)
 
 
 cdef inline double weight_count(const Plan* plan) noexcept nogil:

@@ -33,7 +33,7 @@ cdef struct Division:
     int64_t chunk_groups
     int64_t chunk_outs
     int64_t chunk_rows
-    double cycles  # until the last thread has finished
+    double cycles  # from finishing_cycles
 
 # An image pass that sums over its blocks has these whatever the team, if it is long enough.
 cdef enum:
@@ -62,8 +62,8 @@ cdef inline bint leaves_threads_idle(int64_t tasks, int64_t threads) noexcept no
     return 100 * tasks < (100 if threads <= SMALL_TEAM else <int64_t>EVEN_ENOUGH_PERCENT) * round_up(tasks, threads)
 
 
-cdef double task_cycles(const Plan* plan) noexcept nogil:
-    # For the largest task.
+cdef double finishing_cycles(const Plan* plan, int64_t threads) noexcept nogil:
+    # Until the last thread has finished, if it gets the largest task and otherwise average ones.
     cdef double blocks = ceil_div(plan.blocks.count, plan.splits)
     cdef double groups = min(plan.chunk_groups, plan.job.geometry.groups)
     cdef double outs = min(plan.chunk_outs, plan.outs)
@@ -75,11 +75,13 @@ cdef double task_cycles(const Plan* plan) noexcept nogil:
     cells.per_source, cells.per_output = ins, outs
     cdef double moves = groups * (blocks * block_bytes(&plan.blocks, &cells) * PACKING_CYCLES
                                   + outs * plan.chunk_rows * FILTER_CYCLES)
-    return share * plan.cycles + moves * (TRANSFORM_FACTOR if plan.algorithm.accuracy == ERROR_BOUNDED else 1)
+    cdef double largest = share * plan.cycles + moves * (
+        TRANSFORM_FACTOR if plan.algorithm.accuracy == ERROR_BOUNDED else 1)
+    return largest + (ceil_div(plan.tasks, threads) - 1) * largest / (share * plan.tasks)
 
 
 cdef void keep_if_faster(const Plan* plan, int64_t threads, Division* best) noexcept nogil:
-    cdef double cycles = ceil_div(plan.tasks, threads) * task_cycles(plan)
+    cdef double cycles = finishing_cycles(plan, threads)
     if cycles < best.cycles:
         best.blocks, best.chunk_groups = plan.blocks, plan.chunk_groups
         best.chunk_outs, best.chunk_rows, best.cycles = plan.chunk_outs, plan.chunk_rows, cycles

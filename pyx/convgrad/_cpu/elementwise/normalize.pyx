@@ -74,10 +74,11 @@ cdef void set_range_of_coefficients(const void* args, int64_t first, int64_t end
     cdef char** coefficients = <char**>norm.coefficients[index]
     cdef Moments* moments = norm.moments[index]
     cdef int64_t group_size = norm.problem.group_size
+    cdef int64_t groups = norm.problem.y.shape[CHANNEL_AXIS] // group_size
     cdef int64_t group, channel
     cdef double mean, invstd, gain
     if moments:
-        merge_splits(moments, (<const InputStep*>args).splits, norm.problem.y.shape[CHANNEL_AXIS] // group_size, first, end)
+        merge_splits(moments, (<const InputStep*>args).splits, groups, first, end)
     for group in range(first, end):
         if moments:
             mean, invstd = moments[group].mean, inverse_deviation(&moments[group], norm.problem.eps)

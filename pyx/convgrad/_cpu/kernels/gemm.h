@@ -101,9 +101,7 @@ INLINE void accumulate_and_store(const Gemm *gemm, const char *const *a, const T
         const Term *stop = term + min_int(end - term, terms_between_prefetches);
         prefetch_for(gemm->next_panel, (stop - term) * mr * nr);
         prefetch_for(gemm->next_block, (stop - term) * mr * nr);
-        UNROLL_TERMS do {
-            add_term(acc, a, b, term, product, mr, nr);
-        }
+        UNROLL_TERMS do { add_term(acc, a, b, term, product, mr, nr); }
         while (++term != stop)
             ;
     } while (term != end);

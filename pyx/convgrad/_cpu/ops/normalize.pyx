@@ -14,7 +14,8 @@ one. A group norm has one for each image, or for each chunk of whole groups in i
                   +-------------+-------------+
 
 Where there are enough tasks, each thread takes whole ones and works on them alone. Otherwise the team takes a wave of
-subproblems at a time, as many as keep it busy, and shares each pass over all of those. The bits are the same either way.
+subproblems at a time, as many as keep it busy, and shares each pass over all of those. The bits are the same
+either way.
 """
 
 from libc.stdint cimport int64_t

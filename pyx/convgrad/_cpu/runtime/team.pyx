@@ -226,8 +226,8 @@ cdef void open_subteam(Team* alone, Team* parent, int thread, char* scratch) noe
 cdef int threads_for(Team* team, int64_t tasks, double cycles) noexcept nogil:
     # The threads to give run_tasks, for a pass of so many cycles that has work for no more than `tasks` of them.
     cdef double thread_cycles = get_tuning().thread_cycles
-    cdef double worth = min(<double>team.size, cycles / thread_cycles) if team.is_awake else useful_threads(team, cycles)
-    cdef int usable = <int>min(<double>tasks, worth)
+    cdef double worth = cycles / thread_cycles if team.is_awake else useful_threads(team, cycles)
+    cdef int usable = <int>min(<double>min(tasks, team.size), worth)
     if usable <= 1 or team.parent:
         return 1
     if ends_idle_threads() and not team.context.lend:

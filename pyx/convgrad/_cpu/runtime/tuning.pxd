@@ -16,6 +16,7 @@ cdef struct Tuning:
     double split_cycles  # and for each split of a sum
     double streamed_l3  # a larger result is written past the cache
     double far_filter_l2  # a larger packed filter is prefetched
+    double near_images_l3  # a pass with little work for each cell prefetches nothing if its images fit this
     double planar_row_pixels  # the cost of starting a row of a block in a planar image, in pixels
     double interleaved_row_pixels  # and in a channels-last one
     double trimmed_share  # of the cost with all taps, below which those that read only padding are dropped

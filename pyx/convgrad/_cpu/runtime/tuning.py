@@ -6,6 +6,7 @@ USUAL = {
     "split_cycles": 20_000,
     "streamed_l3": 0.25,
     "far_filter_l2": 0.5,
+    "near_images_l3": 0,
     "planar_row_pixels": 64,
     "interleaved_row_pixels": 16,
     "trimmed_share": 0.75,
@@ -86,7 +87,8 @@ PROCESSORS: dict[str, tuple[str, dict[str, float]]] = {
     "avx512_bf16": ("avx512", {}),
     # Measured on Ice Lake, which does better with plain prefetches, and with more of L2 left for the next block.
     "avx512": ("avx512", {"read_ahead_lines": float("inf"), "direct_block_l2": 0.35, "direct_dw_block_l2": 0.2}),
-    "avx2": ("avx2", {}),
+    # Measured on Zen 3, whose own prefetcher keeps up with L3.
+    "avx2": ("avx2", {"near_images_l3": 0.4}),
     "neon": ("neon", {}),
     "baseline": ("baseline", {}),
 }

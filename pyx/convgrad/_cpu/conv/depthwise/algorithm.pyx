@@ -91,8 +91,8 @@ cdef Estimate estimate_lanes(const Plan* plan, bint by_rows) noexcept nogil:
         lines *= min(width, 1 + 2 * ceil_div(across.before, across.stride))  # in place, each end starts again
     else:
         sliding += pack_cycles(plan, Packing(
-            backward=backward, order=PLANAR if by_rows else GROUPS_ADJACENT, unit_steps=True, groups=groups, channels=ins,
-            outs=outs, l2_share=tuning.depthwise_plane_l2 if by_rows else tuning.depthwise_block_l2))
+            backward=backward, order=PLANAR if by_rows else GROUPS_ADJACENT, unit_steps=True, groups=groups,
+            channels=ins, outs=outs, l2_share=tuning.depthwise_plane_l2 if by_rows else tuning.depthwise_block_l2))
     sliding += lines * tuning.stencil_line_cycles
     if plan.for_dw and plan.job.wants_image:  # the pass makes dx too, which would otherwise need as much again
         sliding /= 2

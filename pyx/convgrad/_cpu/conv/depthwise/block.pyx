@@ -14,6 +14,7 @@ from convgrad._cpu.conv.depthwise.lines cimport PhaseWalk, reads_ahead, run_sten
 from convgrad._cpu.conv.depthwise.state cimport Depthwise, by_rows, depthwise_of
 from convgrad._cpu.conv.job cimport prefetch_output
 from convgrad._cpu.conv.plan cimport Plan
+from convgrad._cpu.conv.roofline cimport has_near_images
 from convgrad._cpu.conv.store cimport finish_in_place, store_block
 from convgrad._cpu.kernels.simd cimport STREAM, WRITE
 from convgrad._cpu.runtime.integers cimport ceil_div
@@ -58,7 +59,7 @@ cdef void queue_prefetches(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef Box read = worker.next
     clear_queue(&worker.block_prefetch)
-    if read.count[BATCH] == 0:
+    if read.count[BATCH] == 0 or has_near_images(plan):
         return
     read.start[CHANNEL], read.count[CHANNEL] = 0, plan.ins
     prefetch_pack(&worker.block_prefetch, &plan.pack, plan.source, &read, box)

@@ -17,7 +17,9 @@ from libc.string cimport memset
 from convgrad._cpu.conv.direct.packs cimport open_pack, prefetch_slices
 from convgrad._cpu.conv.direct.state cimport Direct, PackedPhase, direct_of, slice_length
 from convgrad._cpu.conv.direct.terms cimport flush_block
+from convgrad._cpu.conv.gemm cimport SHORT_SUM_TERMS
 from convgrad._cpu.conv.job cimport prefetch_output
+from convgrad._cpu.conv.roofline cimport has_near_images
 from convgrad._cpu.conv.store cimport finish_in_place, store_block
 from convgrad._cpu.conv.worker cimport pack_filter
 from convgrad._cpu.kernels.simd cimport STREAM
@@ -74,6 +76,8 @@ cdef void queue_prefetches(Worker* worker, const Box* box, const Box* read, int6
     cdef double products = <double>volume_of(box.count) * read.count[CHANNEL]
     cdef int axis
     clear_queue(&worker.block_prefetch)
+    if (direct_of(plan).reads_windows_in_place or plan.ins * plan.taps <= SHORT_SUM_TERMS) and has_near_images(plan):
+        return
     if following.count[BATCH]:
         prefetch_slices(worker, &plan.pack, plan.source, &following, read)
     if is_last and plan.mode != STREAM:

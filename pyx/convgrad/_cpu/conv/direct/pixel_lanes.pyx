@@ -102,7 +102,8 @@ cdef double move_cycles(const Plan* plan) noexcept nogil:
     if not (is_pointwise(plan) and is_planar(&plan.source.array) and across.stride == 1
             and across.input % plan.simd.lanes == 0):
         cycles += pack_cycles(plan, Packing(
-            backward=backward, order=PLANAR, unit_steps=True, groups=1, outs=min(plan.outs, tuning.pixel_chunk_channels),
+            backward=backward, order=PLANAR, unit_steps=True, groups=1,
+            outs=min(plan.outs, tuning.pixel_chunk_channels),
             channels=pack_ins_for(plan, plan.ins, tuning.pixel_pack_channels, taps_per_phase(plan), 1),
             l2_share=tuning.direct_block_l2))
     if backward and (phases_of(&plan.job.geometry) > 1 or summed < result_pixels(plan)):  # the phases are interleaved

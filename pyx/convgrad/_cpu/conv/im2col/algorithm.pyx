@@ -48,10 +48,10 @@ cdef double window_cycles(const Plan* plan) noexcept nogil:
         entry_cycles = element_cycles(plan, &plan.source.array, Piece(PLANAR, 1, channels, across.kernel, 1))
     elif has_adjacent_channels and plan.taps == 1 and channels >= MIN_VECTOR_RUN:
         entry_cycles = run_cycles(plan, channels, True)
-    cdef int64_t clipped_windows = min(2 * min(ceil_div(across.before, across.stride), across.kernel), across.output - 1)
+    cdef int64_t clipped = min(2 * min(ceil_div(across.before, across.stride), across.kernel), across.output - 1)
     return output_pixels(plan) * plan.job.geometry.in_channels * (
         plan.taps * unpadded_share(plan) * entry_cycles
-        + plan.tuning.move_start_cycles * (1 + clipped_windows) / across.output / channels)
+        + plan.tuning.move_start_cycles * (1 + clipped) / across.output / channels)
 
 
 cdef void estimate(Plan* plan, Estimate* estimates) noexcept nogil:
@@ -95,7 +95,7 @@ cdef void image_block(Worker* worker, const Box* box) noexcept nogil:
 
 
 cdef const char* variants[2]
-variants[:] = [b"tap lanes", NULL]
+variants[:] = [b"im2col tap lanes", NULL]
 cdef Algorithm algorithm = Algorithm(
     name=b"im2col", variants=&variants[0], accuracy=NAN_CONFINED, tolerates=WHOLE_NUMBERS, state_bytes=sizeof(Im2col),
     accepts=accepts, estimate=estimate, plan_image=plan_image, plan_dw=plan_dw, plan_fused_dx=NULL, prepare=copy_filter,

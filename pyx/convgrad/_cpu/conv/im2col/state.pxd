@@ -46,8 +46,8 @@ cdef inline Im2col* im2col_of(const Plan* plan) noexcept nogil:
 
 
 cdef inline int64_t column_channels(const Plan* plan) noexcept nogil:
-    # The channels of x that the columns hold at a time. For y, those that share their cache lines are gathered together,
-    # unless that makes the columns far too long.
+    # The channels of x that the columns hold at a time. For y, those that share their cache lines are gathered
+    # together, unless that makes the columns far too long.
     cdef int64_t channels = plan.job.geometry.in_channels
     cdef int64_t size = plan.simd.real_bytes
     if plan.for_dw or plan.pack.backward:

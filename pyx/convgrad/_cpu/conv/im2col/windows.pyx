@@ -215,7 +215,8 @@ cdef void add_windows(Worker* worker, const Box* tile, const Box* box, const Str
     windows.corners.data += (tile.start[BATCH] - box.start[BATCH]) * block.step[BATCH]
     for axis in range(3):
         conv = &worker.plan.job.geometry.axis[axis]
-        windows.low[axis], windows.high[axis] = box.start[DEPTH + axis], box.start[DEPTH + axis] + box.count[DEPTH + axis]
+        windows.low[axis] = box.start[DEPTH + axis]
+        windows.high[axis] = box.start[DEPTH + axis] + box.count[DEPTH + axis]
         windows.corners.data += (
             (tile.start[DEPTH + axis] * conv.stride - conv.before - windows.low[axis]) * block.step[DEPTH + axis])
         windows.corners.step[DEPTH + axis] *= conv.stride

@@ -68,7 +68,8 @@ cdef void pack_part(const Plan* plan, int64_t task, char* shared, char* local) n
     cdef int64_t panels = ceil_div(plan.outs, plan.panel)
     cdef int64_t first = task % parts_per_slice(plan) * STAGED_CHANNELS
     cdef int64_t channel_bytes = tiling.summed_taps * plan.panel * plan.simd.real_bytes
-    cdef Box part = filter_box(plan, index // slices_per_panel // panels, index // slices_per_panel % panels * plan.panel,
+    cdef int64_t panel = index // slices_per_panel
+    cdef Box part = filter_box(plan, panel // panels, panel % panels * plan.panel,
                                index % slices_per_panel * tiling.gemm.pack_ins + first,
                                min(<int64_t>STAGED_CHANNELS, tiling.gemm.pack_ins - first))
     transform_slice(plan, &part, shared + index * tiling.slice_bytes + first * channel_bytes, local)

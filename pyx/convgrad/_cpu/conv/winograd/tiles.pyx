@@ -29,6 +29,9 @@ cdef enum:
     HALO_DISCOUNT = 8
     UNLIMITED_EXTENT = 1 << 20  # pixels; for so long a block, a pack holds each axis as a single segment
 
+# What a term of a single vector costs, as measured. It is more than in the direct sum, whose runs are longer.
+cdef double ONE_VECTOR_FMAS = 2.5
+
 
 # ---- Schemes
 
@@ -38,9 +41,6 @@ cdef inline bint takes_axis(Scheme scheme, const Axis* conv) noexcept nogil:
     if scheme == F2X2_3X3 or scheme == F2_5:
         return conv.kernel > conv.stride and (conv.stride == 1 or conv.dilation == 1)
     return conv.stride == 1 and conv.kernel == (5 if scheme == F2X2_5X5 else 3)
-
-# What a term of a single vector costs, as measured. It is more than in the direct sum, whose runs are longer.
-cdef double ONE_VECTOR_FMAS = 2.5
 
 
 cdef bint fit_scheme(const Plan* plan, Scheme scheme) noexcept nogil:
