@@ -71,7 +71,7 @@ def test_a_short_call_starts_no_more_threads_than_it_can_use():
 @every_order
 @pytest.mark.parametrize("threads", [20, 48, 64])
 def test_tasks_come_out_even(rng, threads, order):
-    x, w = Storage(order).place(normals(rng, (32, 96, 14, 14), FLOAT32)), normals(rng, (96, 96, 1, 1), FLOAT32)
+    x, w = Storage(order).place(normals(rng, (32, 96, 28, 28), FLOAT32)), normals(rng, (96, 96, 1, 1), FLOAT32)
     tasks = passes_of(partial(convgrad.conv, x, w), threads)[-1][1]
     assert tasks / (-(-tasks // threads) * threads) >= 0.85
 
