@@ -35,7 +35,8 @@ cdef enum:
 
 cdef enum:
     MAX_CHUNK_ELEMENTS = 8192  # in one run of each of a chunk's channels, if there are more channels than this
-    MIN_SPLIT_ELEMENTS = 16384
+    GRABS_PER_THREAD = 8  # of tasks, at least, so that the threads still end together
+    MIN_SPLIT_ELEMENTS = 32768  # with half as many, merging the splits costs two threads 5%
     MIN_WRITTEN_ELEMENTS = 4096  # in a task that takes no sums
     SPLIT_UNIT = USUAL_MAX_SPLITS // 4  # more splits than this come in multiples of it
     TABLE_USES_PER_SPLIT = 32  # at least, to pay for filling the tables and merging their sums
@@ -109,7 +110,9 @@ cdef int sweep_threads(const Sweep* sweep, Team* team, int64_t tasks) noexcept n
 
 
 cdef void run_sweep(const Sweep* sweep, Team* team, TaskFunction run, const void* args, int64_t tasks) noexcept nogil:
-    run_tasks(team, run, args, tasks, 1, sweep_threads(sweep, team, tasks),
+    # A small team takes several tasks in a row, since long stretches of memory are the faster to read.
+    cdef int threads = sweep_threads(sweep, team, tasks)
+    run_tasks(team, run, args, tasks, max(tasks // (GRABS_PER_THREAD * threads), 1), threads,
               <double>CYCLES_PER_ELEMENT * element_count(sweep) / tasks)
 
 

@@ -225,14 +225,12 @@ cdef void open_subteam(Team* alone, Team* parent, int thread, char* scratch) noe
 
 cdef int threads_for(Team* team, int64_t tasks, double cycles) noexcept nogil:
     # The threads to give run_tasks, for a pass of so many cycles that has work for no more than `tasks` of them.
-    cdef double thread_cycles = get_tuning().thread_cycles
-    cdef double worth = cycles / thread_cycles if team.is_awake else useful_threads(team, cycles)
-    cdef int usable = <int>min(<double>min(tasks, team.size), worth)
+    cdef int usable = <int>min(tasks, useful_threads(team, cycles))
     if usable <= 1 or team.parent:
         return 1
     if ends_idle_threads() and not team.context.lend:
         # Those would have to be started again, so a pass gets the whole team or none. Waking it has to pay.
-        if not team.is_awake and cycles - cycles / usable < thread_cycles * (team.size - 1):
+        if not team.is_awake and cycles - cycles / usable < get_tuning().thread_cycles * (team.size - 1):
             return 1
         usable = team.size
     team.is_awake = True
