@@ -41,6 +41,8 @@ TARGETS = {
     ("threads", "conv_grad, batch 1", ONE_THREAD): Target(1.8),
     ("threads", "conv", ONE_THREAD): Target(1.8),
     ("threads", "conv, batch 1", ONE_THREAD): Target(1.8),
+    ("survey", "conv", PEERS): Target(worst=0.7),
+    ("survey", "conv_grad", PEERS): Target(worst=0.7),
     ("norms", "normalize, both passes", PEERS): Target(2.0),
     ("paddle", "others", "enable vs stock"): Target(3.0, 1.0),
     ("dask", "conv", "chunks vs whole array"): Target(worst=0.7),
