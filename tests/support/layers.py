@@ -73,7 +73,7 @@ FEW_CHANNEL_LAYERS = {
     "five outputs at stride 2": Layer((2, 6, 41, 77), (5, 6, 4, 5), stride=2, padding="same"),
     "one channel": Layer((3, 1, 97, 101), (1, 1, 5, 4), padding="same", dilation=(1, 2)),
     "stereo signal": Layer((2, 2, 10007), (2, 2, 9), padding=4),
-    "two outputs of over 1024 inputs": Layer((2, 1061, 7, 9), (2, 1061, 3, 2), stride=(2, 1), padding=(1, 0)),
+    "two outputs of over 1024 inputs": Layer((2, 1061, 5, 11), (2, 1061, 3, 2), stride=(2, 1), padding=(1, 0)),
     "filter bank": Layer((2, 1, 3500), (141, 1, 301), stride=64, padding=100),
     "two inputs dilated": Layer((1, 2, 43, 131), (45, 2, 4, 5), padding=(9, 0), dilation=7),
 }
