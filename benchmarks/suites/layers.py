@@ -13,7 +13,18 @@ from benchmarks.measure.race import Race
 from benchmarks.measure.results import SHARE_OF_LIMIT, Figures
 from benchmarks.measure.suite import Case, Check, Contender, Options, Setup, our
 from benchmarks.workloads.held_out import HELD_OUT
-from benchmarks.workloads.layers import COLUMNS, CONVS, CONVS_AT_BATCH_1, PRELUS, SLICES, TINY, UNITS, Layer, stretched
+from benchmarks.workloads.layers import (
+    COLUMNS,
+    CONVS,
+    CONVS_AT_BATCH_1,
+    PRELUS,
+    SHORT_ROWS,
+    SLICES,
+    TINY,
+    UNITS,
+    Layer,
+    stretched,
+)
 from benchmarks.workloads.operands import make_operands
 from benchmarks.workloads.problems import MIB, Problem, problems_of
 
@@ -103,7 +114,8 @@ def in_float32(options: Options) -> Iterator[Case]:
     for problem in problems_of("resnet_unit", UNITS) + problems_of("resnet_unit_grad", UNITS):
         compiled = _baseline("torch.compile", problem, "torch.compile")
         yield replace(_case(problem, ("torch", "paddle", "jax"), [compiled]), tags=("fused unit, both passes",))
-    for operation, layers in ("vol2col", COLUMNS), ("col2vol", COLUMNS), ("prelu_grad", PRELUS), ("slice_grad", SLICES):
+    moves = {"vol2col": (*COLUMNS, SHORT_ROWS), "col2vol": COLUMNS, "prelu_grad": PRELUS, "slice_grad": SLICES}
+    for operation, layers in moves.items():
         yield from (_case(problem, PEERS) for problem in problems_of(operation, layers))
 
 

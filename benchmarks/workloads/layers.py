@@ -166,8 +166,10 @@ COLUMNS = (
     Columns("k3", (16, 48, 48, 48), kernel=3, stride=1, padding=1),
     Columns("k3_stride2", (32, 64, 64, 64), kernel=3, stride=2, padding=1),
     Columns("patches", (1, 192, 192, 192), kernel=16, stride=8, padding=0),
-    Columns("short_rows", (6, 30, 30, 27), kernel=5, stride=1, padding=0),
 )
+
+# Its rows are no whole number of a CPU's vectors, or of its cache lines.
+SHORT_ROWS = Columns("short_rows", (6, 30, 30, 27), kernel=5, stride=1, padding=0)
 
 PRELUS = (
     Prelu("vnet", (2, 32, 64, 64, 64)),
