@@ -7,7 +7,7 @@ plan for one thread, over that of all threads of the team. It leaves out the mem
 
 import heapq
 import statistics
-import time
+import timeit
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -62,11 +62,9 @@ class _Timings:
 
 
 def _seconds(calls: list[Call], threads: int) -> float:
+    """The shortest of several, since a thread that has slept through the rehearsals is slow to get a core."""
     with convgrad.threads(threads):
-        began = time.perf_counter()
-        for call in calls:
-            call()
-        return time.perf_counter() - began
+        return min(timeit.repeat(lambda: [call() for call in calls], number=1, repeat=REHEARSALS))
 
 
 def model(calls: list[Call]) -> Figures:
