@@ -114,7 +114,12 @@ def in_float32(options: Options) -> Iterator[Case]:
     for problem in problems_of("resnet_unit", UNITS) + problems_of("resnet_unit_grad", UNITS):
         compiled = _baseline("torch.compile", problem, "torch.compile")
         yield replace(_case(problem, ("torch", "paddle", "jax"), [compiled]), tags=("fused unit, both passes",))
-    moves = {"vol2col": (*COLUMNS, SHORT_ROWS), "col2vol": COLUMNS, "prelu_grad": PRELUS, "slice_grad": SLICES}
+    moves: dict[str, tuple[Layer, ...]] = {
+        "vol2col": (*COLUMNS, SHORT_ROWS),
+        "col2vol": COLUMNS,
+        "prelu_grad": PRELUS,
+        "slice_grad": SLICES,
+    }
     for operation, layers in moves.items():
         yield from (_case(problem, PEERS) for problem in problems_of(operation, layers))
 
