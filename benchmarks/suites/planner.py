@@ -1,4 +1,4 @@
-"""What the planner decides. No public call tells that, so these are the only CPU suites that use private names."""
+"""What the planner decides. No public call tells that, so these suites use private names."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,6 +1,7 @@
 """Every variant of every algorithm, forced onto whatever it accepts. A new one is tested without a change here."""
 
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -129,9 +130,7 @@ def test_the_choice_does_not_depend_on_the_order_of_the_algorithms():
     usual = all_plans()
     assert {plan["algorithm"].split()[0] for plans in usual for plan in plans} >= {"depthwise", "fourier", "winograd"}
     try:
-        # Each folder comes first once, and each pair comes in both orders.
-        rotations = [chooser.FOLDERS[turn:] + chooser.FOLDERS[:turn] for turn in range(len(chooser.FOLDERS))]
-        for folders in (*rotations, *(rotation[::-1] for rotation in rotations)):
+        for folders in permutations(chooser.FOLDERS):
             chooser.load(folders)
             assert all_plans() == usual, folders
     finally:

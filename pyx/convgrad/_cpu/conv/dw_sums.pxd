@@ -14,7 +14,7 @@ cdef void begin_sums(Worker* worker) noexcept nogil
 cdef void flush_sums(Worker* worker, const Box* box) noexcept nogil
 cdef void store_sums(Worker* worker, const Box* box, int64_t split) noexcept nogil
 
-# Before the tasks, and after them.
+# The first comes before a task's first block, and the others after all tasks.
 cdef void clear_partial_bias(const Worker* worker, const Box* box, int64_t split) noexcept nogil
 cdef void merge_bias(const Plan* plan, Team* team) noexcept nogil
 cdef void merge_dw(const Plan* plan, Team* team) noexcept nogil

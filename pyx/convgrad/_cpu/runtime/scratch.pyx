@@ -9,7 +9,8 @@ from libc.stdint cimport int64_t, uintptr_t
 from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
 
 from convgrad._cpu.runtime.checks cimport require
-from convgrad._cpu.runtime.integers cimport CACHE_LINE, round_up
+from convgrad._cpu.runtime.cores cimport max_threads
+from convgrad._cpu.runtime.integers cimport CACHE_LINE, ceil_div, round_up
 from convgrad._pages cimport HUGE_PAGE, prefer_huge_pages
 
 
@@ -32,6 +33,9 @@ cdef extern from * nogil:
     void ASAN_UNPOISON_MEMORY_REGION(void* start, size_t size)
 
 cdef enum:
+    # Scratch is cached up to the first two terms of the documented bound on memory.
+    CACHED_BYTES = 64 << 20
+    CACHED_BYTES_PER_THREAD = 4 << 20
     PAGE_BYTES = 4096
     MAX_HUGE_PAGE_GROWTH = 8  # scratch is rounded up to a huge page if that makes it at most this many times as large
 
@@ -84,10 +88,17 @@ cdef char* borrow_scratch(int64_t size) noexcept nogil:
     return scratch
 
 
-cdef void return_scratch(char* scratch, int64_t max_cached_bytes) noexcept nogil:
+cdef bint is_small_enough_to_cache(int64_t capacity, int threads) noexcept nogil:
+    # The next call may get more threads than this one. Asking how many is a system call, so it comes second.
+    cdef int64_t threads_needed = ceil_div(capacity - CACHED_BYTES, CACHED_BYTES_PER_THREAD)
+    return threads_needed <= threads or threads_needed <= max_threads(0)
+
+
+cdef void return_scratch(char* scratch, int threads) noexcept nogil:
     # Caches it for the thread's next call, unless it is too large or a nested call has left its own there.
     require(scratch != NULL)
-    cdef bint may_cache = header_of(scratch).capacity <= max_cached_bytes and not pthread_getspecific(cached_scratch)
+    cdef bint may_cache = (is_small_enough_to_cache(header_of(scratch).capacity, threads)
+                           and not pthread_getspecific(cached_scratch))
     if not may_cache or pthread_setspecific(cached_scratch, scratch) != 0:
         unmap(scratch)
 

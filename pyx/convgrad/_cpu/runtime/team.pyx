@@ -64,9 +64,6 @@ cdef enum:
     CALL_ALLOWANCE = 56 << 20
     THREAD_ALLOWANCE = (4 << 20) - (256 << 10)
     FILTER_COPIES = 16
-    # Scratch up to the first two terms of that bound is kept for the caller's next call.
-    KEPT_ALLOWANCE = 64 << 20
-    KEPT_THREAD_ALLOWANCE = 4 << 20
 
     LONG_TASK_CYCLES = 50000000  # a task beyond this could keep Ctrl-C waiting noticeably
     SHORT_PASS_CYCLES = 30000000  # a few of the scheduler's time slices
@@ -202,11 +199,10 @@ cdef bint open_team(Team* team) noexcept nogil:
 
 cdef convgrad_status close_team(Team* team) noexcept nogil:
     # Gives back what open_team took, and returns the call's status.
-    cdef int largest_team = max(team.size, max_threads(0))  # the next call may get more cores than this one
     release_cores(team.size)
     set_float_mode(team.float_mode)
     if team.borrowed:
-        return_scratch(team.borrowed, KEPT_ALLOWANCE + <int64_t>KEPT_THREAD_ALLOWANCE * largest_team)
+        return_scratch(team.borrowed, team.size)
     if is_rehearsing():
         note_call_edge(seconds_now())
     if team.cancelled:

@@ -18,7 +18,7 @@ from convgrad._cpu.tensor.strided cimport Strided, is_planar
 
 
 cdef enum:
-    # Of a row of the columns for dx and dw, unless a single channel's taps take more. It was found by measurement.
+    # Of a row of the columns for dx and dw, unless a single channel's taps take more.
     GRADIENT_ROW_BYTES = 1024
     RUN_CHANNELS = 128  # of dy, that dx multiplies at a time
 

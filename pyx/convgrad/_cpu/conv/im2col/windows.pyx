@@ -55,13 +55,12 @@ cdef void place_x(Plan* plan) noexcept nogil:
     plan.pack_at = add_buffer(&plan.local_bytes, plan.pack.size)
 
 
-cdef inline bint clip_taps(const Plan* plan, const Windows* windows, int axis, int64_t output,
+cdef inline void clip_taps(const Plan* plan, const Windows* windows, int axis, int64_t output,
                            Segment* segment) noexcept nogil:
-    # Sets the segment's taps along one axis, and returns whether it has any.
+    # Sets the segment's taps along one axis.
     cdef const Axis* conv = &plan.job.geometry.axis[axis]
     segment.first_tap[axis] = first_tap_from(conv, output, windows.low[axis])
     segment.taps[axis] = first_tap_from(conv, output, windows.high[axis]) - segment.first_tap[axis]
-    return segment.taps[axis] > 0
 
 
 cdef inline int64_t same_taps_until(const Axis* conv, int64_t tap, int64_t cell, int64_t end) noexcept nogil:
