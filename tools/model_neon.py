@@ -14,14 +14,15 @@ from pathlib import Path
 FMA_PIPES = {"neoverse-n1": 2, "neoverse-n2": 2, "neoverse-v1": 4, "neoverse-v2": 4}
 REFERENCE_CORE = "neoverse-v1"
 LEAST_SHARE = 0.85
-LEAVES = ("broadcast_gemm", "lanewise_gemm", "stencil")
+# Each kernel's functions, as a pattern.
+LEAVES = {"broadcast_gemm": r"broadcast_gemm_\dx\d", "lanewise_gemm": r"lanewise_gemm_\dx\d", "stencil": r"\w+_line"}
 TURNS = 200
 
 
-def hot_loops(assembly: str, function: str) -> Iterator[str]:
-    """What lies between a label and the next branch, wherever a function multiplies there."""
-    (body,) = re.findall(rf"(?ms)^{function}:$(.*?)^\t\.size\t{function},", assembly)
-    for block in re.split(r"(?m)^\.L\w+:$", body):
+def hot_loops(assembly: str, functions: str) -> Iterator[str]:
+    """What lies between a label and the next branch, wherever one of the functions multiplies there."""
+    bodies = "".join(body for _, body in re.findall(rf"(?ms)^({functions}):$(.*?)^\t\.size\t\1,", assembly))
+    for block in re.split(r"(?m)^\.L\w+:$", bodies):
         if (loop := re.match(r"(?s).*?\s\.L\d+\n", block)) and "fmla" in loop[0]:
             yield re.sub(r"(?m)^(\t?\.|//|#).*\n", "", loop[0])
 
@@ -39,7 +40,7 @@ def share_of_fma_rate(llvm_mca: str, loop: str, core: str) -> float:
 
 def check(llvm_mca: str, path: Path, function: str) -> bool:
     """Prints a line for the function's loops with the most products, which a large layer spends its time in."""
-    loops = list(hot_loops(path.read_text(), function))
+    loops = list(hot_loops(path.read_text(), LEAVES[function]))
     most = max(loop.count("fmla") for loop in loops)
     largest = [loop for loop in loops if loop.count("fmla") == most]
     shares = {core: min(share_of_fma_rate(llvm_mca, loop, core) for loop in largest) for core in FMA_PIPES}

@@ -10,8 +10,8 @@ from support.conv_trial import ConvTrial, images_in
 from support.layers import FAMILY_LAYERS, MEDIUM_LAYERS, STREAMING_LAYERS
 
 DIRECT_KERNELS = {
-    *("channel lanes", "pixel lanes", "group lanes", "input lanes"),
-    *("im2col tap lanes", "depthwise channel lanes", "depthwise row lanes"),
+    *("channel lanes", "in-place channel lanes", "pixel lanes", "group lanes", "input lanes"),
+    *("im2col tap lanes", "depthwise channel lanes", "depthwise row lanes", "depthwise pixel lanes"),
 }
 MIXED_STORAGES = {
     "opposite orders": {"x": Storage(LAST), "dx": Storage(LAST), "w": Storage(LAST), "dw": Storage(LAST)},

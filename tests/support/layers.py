@@ -103,6 +103,11 @@ DEPTHWISE_LAYERS = {
     "depthwise large planes": Layer((1, 5, 131, 149), (5, 1, 3, 3), padding=1),
     "depthwise colour": Layer((2, 3, 11, 77), (3, 1, 3, 3), padding=1),
     "depthwise colour and alpha": Layer((1, 4, 9, 101), (4, 1, 2, 3)),
+    "depthwise stereo": Layer((3, 2, 4099), (2, 1, 5), padding=2),
+    "depthwise pairs at stride 2": Layer((2, 2, 23, 45), (2, 1, 3, 4), stride=2, padding=(1, 2)),
+    "depthwise pairs in a volume": Layer((2, 2, 5, 9, 37), (2, 1, 2, 3, 3), padding="same", dilation=(1, 1, 2)),
+    "depthwise patches": Layer((2, 37, 35, 31), (37, 1, 4, 5), stride=(4, 5), padding=(2, 3)),
+    "depthwise on mostly padding": Layer((5, 70, 3, 4), (70, 1, 5, 7), padding=(2, 3)),
     "depthwise signal": Layer((1, 17, 4999), (17, 1, 11), padding=((10, 0),)),
     "depthwise volume": Layer((1, 18, 7, 13, 19), (18, 1, 3, 3, 3), padding=1),
     "depthwise volume at stride 2": Layer((2, 17, 7, 11, 21), (17, 1, 3, 5, 5), stride=(1, 2, 2), padding=(1, 2, 2)),
@@ -136,7 +141,7 @@ FAMILY_LAYERS = {
     name: MEDIUM_LAYERS[name]
     for name in (
         *("stride 2", "1x1", "three outputs", "two outputs of over 1024 inputs", "large filter on few pixels"),
-        *("groups of 2", "depthwise 3x3", "3x3", "5x5", "3x3x3"),
+        *("groups of 2", "depthwise 3x3", "3x3", "5x5", "3x3x3", "depthwise pairs in a volume"),
     )
 }
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import permutations
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -41,6 +42,18 @@ def suits(variant, layer):
 PAIRS = [(variant, name) for variant in chooser.variants() for name in LAYERS if suits(variant, LAYERS[name])]
 
 
+def accepted_type(variant, layer, turn):
+    """Each in turn. A variant may need operands that it can read as they are, or a number of lanes."""
+
+    def is_accepted(dtype):
+        operands = SimpleNamespace(x=np.empty(layer.x, dtype), w=np.empty(layer.w, dtype))
+        return accepted_passes(variant, layer, operands)
+
+    with using_instruction_set(INSTRUCTION_SETS[-1]):
+        dtypes = list(filter(is_accepted, FLOAT_TYPES))
+    return dtypes[turn % len(dtypes)]
+
+
 def typical_trial(layer, dtype, order, accumulate):
     """The first draw for which the exact results, rounded once, keep to the bounds. A lone 16-bit sum may not."""
     trials = (ConvTrial(layer, dtype, normals, images_in(order), accumulate=accumulate, seed=seed) for seed in range(9))
@@ -68,7 +81,7 @@ def test_every_variant_accepts_several_layers():
 
 @pytest.mark.parametrize(("turn", "variant", "name"), [(turn, *pair) for turn, pair in enumerate(PAIRS)], ids=str)
 def test_medium_layers(turn, variant, name):
-    dtype, order = FLOAT_TYPES[turn // 2 % 4], LAYOUTS[turn % 2]
+    dtype, order = accepted_type(variant, LAYERS[name], turn // 2), LAYOUTS[turn % 2]
     trial = typical_trial(LAYERS[name], dtype, order, accumulate=turn % 3 == 0)
     assert verify_forced(variant, trial, (1, 3))
 
@@ -85,12 +98,13 @@ BORDERED = [
 
 
 def test_every_variant_accepts_a_layer_with_a_border():
-    assert {variant for _, variant, _ in BORDERED} == set(chooser.variants())
+    """Except the one that has no pack to put it in."""
+    assert {variant for _, variant, _ in BORDERED} == set(chooser.variants()) - {"in-place channel lanes"}
 
 
 @pytest.mark.parametrize(("turn", "variant", "name"), BORDERED, ids=str)
 def test_medium_layers_with_a_border(turn, variant, name):
-    dtype, order = FLOAT_TYPES[turn // 12 % 4], LAYOUTS[turn % 5 % 2]
+    dtype, order = accepted_type(variant, with_border(turn, name), turn // 12), LAYOUTS[turn % 5 % 2]
     trial = typical_trial(with_border(turn, name), dtype, order, accumulate=turn % 7 < 2)
     assert verify_forced(variant, trial, (1, 3))
 
@@ -107,8 +121,10 @@ def test_small_layers(layer, dtype, order, seed, border):
 @pytest.mark.parametrize("variant", chooser.variants())
 def test_the_fused_unit(variant, mode):
     name = next(name for each, name in reversed(PAIRS) if each == variant)
+    trial = UnitTrial(LAYERS[name], FLOAT32, mode, "added", unit_images_in(LAYOUTS[0]))
     with forcing(variant):
-        UnitTrial(LAYERS[name], FLOAT32, mode, "added", unit_images_in(LAYOUTS[0])).verify("auto", thread_counts=(1, 3))
+        trial.verify("auto", thread_counts=(1, 3))
+        trial.forward("auto")
     assert chooser.last_run()["image"] == variant
 
 

@@ -112,7 +112,7 @@ def test_depthwise_that_reads_its_next_block_ahead(order):
     assert did_read_ahead()
 
 
-@pytest.mark.parametrize("variant", ["channel lanes", "input lanes", "im2col tap lanes"])
+@pytest.mark.parametrize("variant", ["in-place channel lanes", "input lanes", "im2col tap lanes"])
 @every_order
 def test_what_is_read_in_place_is_read_no_further_than_its_ends(variant, order):
     """Windows reach into padding that does not exist there, and vectors past the last channel or tap."""
@@ -121,6 +121,36 @@ def test_what_is_read_in_place_is_read_no_further_than_its_ends(variant, order):
     x, w = amid_nans(trial.x), amid_nans(trial.w)
     with forcing(variant):
         trial.expected["y"].assert_exact(convgrad.conv(x, w, trial.bias, **layer.options), "y")
+
+
+@pytest.mark.parametrize("channels", [3, 16, 83])
+@pytest.mark.parametrize(("kernel", "stride", "dilation"), [(3, 1, 1), (3, 2, 1), (3, 1, 2), (4, 4, 1)])
+def test_the_stencil_in_place_on_rectangles_of_every_size(kernel, stride, dilation, channels):
+    """Each side needs other tiles, narrow or wide, along the rows and down their ends."""
+    for side in range(1, 12):
+        x_shape = (2, channels, stride * side, stride * (13 - side))
+        layer = Layer(x_shape, (channels, 1, kernel, kernel), stride, kernel // 2 * dilation, dilation)
+        trial = ConvTrial(layer, FLOAT32, integers, images_in(LAST))
+        trial.x, trial.dy = amid_nans(trial.x), amid_nans(trial.dy)
+        with forcing("depthwise channel lanes"):
+            trial.verify("direct", thread_counts=[1])
+
+
+@pytest.mark.parametrize("accumulate", [False, True])
+@pytest.mark.parametrize("length", [7, 9, 17, 121, 257, 1091])
+def test_rows_that_end_within_a_vector_are_finished_once(length, accumulate):
+    """Their last vector overlaps the one before it, where a 1x1 layer writes straight into its result."""
+    layer = Layer((1, 29, length), (331, 29, 1))
+    trial = ConvTrial(layer, FLOAT32, integers, images_in(FIRST, offset=1), accumulate=accumulate)
+    with forcing("pixel lanes"):
+        trial.verify("direct", ("y", "dx", "transposed"), (1, 2, 7, 29))
+
+
+def test_three_vectors_of_outputs_are_one_panel(instruction_set):
+    lanes = {"avx512_bf16": 16, "avx512": 16, "avx2": 8}.get(instruction_set, 4)
+    with forcing("channel lanes"), convgrad.threads(1):
+        plans = _plans((2, 3 * lanes, 9, 9), (3 * lanes, 3 * lanes, 2, 2))
+    assert [plan["panel"].split()[0] for plan in plans] == [str(3 * lanes)] * 3
 
 
 def amid_nans(array):

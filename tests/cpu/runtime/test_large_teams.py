@@ -8,6 +8,7 @@ import pytest
 
 import convgrad
 from convgrad._cpu.runtime.rehearsal import rehearse
+from convgrad.ops.explain import _plans
 from support.accuracy import same_bits
 from support.arrays import FLOAT32, LAYOUTS, Storage, normals
 from support.processes import python_output
@@ -74,6 +75,18 @@ def test_tasks_come_out_even(rng, threads, order):
     x, w = Storage(order).place(normals(rng, (32, 96, 28, 28), FLOAT32)), normals(rng, (96, 96, 1, 1), FLOAT32)
     tasks = passes_of(partial(convgrad.conv, x, w), threads)[-1][1]
     assert tasks / (-(-tasks // threads) * threads) >= 0.85
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "stride", "least_channels"),
+    [((32, 256, 56, 56), (512, 256, 1, 1), 2, 128), ((32, 64, 56, 56), (64, 64, 3, 3), 1, 32)],
+)
+def test_dw_gives_each_thread_one_wide_chunk(x, w, stride, least_channels):
+    """Every further chunk would pack an operand again."""
+    with convgrad.threads(64):
+        plan = _plans(x, w, stride=stride, padding="same")[-1]
+    assert plan["tasks"] == 64
+    assert int(plan["block"].split()[-2]) >= least_channels
 
 
 @every_order

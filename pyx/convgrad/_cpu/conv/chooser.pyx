@@ -67,6 +67,7 @@ cdef void choose(Plan* plan, Accuracy accuracy) noexcept nogil:
         if algorithms[index].accuracy >= max(accuracy, PLAIN_SUM):
             consider(plan, algorithms[index], INFINITY, &best)
     require(best.algorithm != NULL)  # the direct sum takes any pass
+    plan.cycles = 1 + plan.job.geometry.groups * (best.cycles + best.overhead)  # a transform puts in its own
 
     if accuracy == ERROR_BOUNDED:
         plain_cycles = best.cycles = max(best.cycles, load_bound_cycles(plan))  # the roofline of that plain sum

@@ -12,9 +12,10 @@ from convgrad._cpu.conv.dw_sums cimport (
 )
 from convgrad._cpu.conv.fused_dx cimport across_stride, make_fused_dx, try_to_fuse_dx
 from convgrad._cpu.conv.plan cimport (
-    ERROR_BOUNDED, NAN_CONFINED, PLAIN_SUM, Algorithm, Worker, begin_blocks, begin_plan, chunks_of, plan_within_bound,
+    ERROR_BOUNDED, NAN_CONFINED, PLAIN_SUM, Algorithm, Worker, begin_blocks, begin_plan, chunks_of, cycles_to_share,
+    output_pixels, plan_within_bound,
 )
-from convgrad._cpu.conv.tasks cimport count_chunks, first_block, split_sum
+from convgrad._cpu.conv.tasks cimport LARGE_TEAM, TERMS_PER_SPLIT, count_chunks, first_block, split_sum
 from convgrad._cpu.conv.worker cimport begin_worker, enter_block, run_plan
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport balanced_size
@@ -26,7 +27,7 @@ from convgrad._cpu.tensor.strided cimport BATCH, Box, pixels_of
 
 cdef enum:
     BIAS_CHUNK_CHANNELS = 1024  # in a pass for the bias gradient alone
-    PRODUCTS_PER_BIAS_TERM = 10  # which take about as long as adding one element to it
+    BIAS_VECTOR_CYCLES = 8  # to read a vector of dy and add it up, roughly
 
 cdef struct DwPass:
     const Plan* plan
@@ -39,14 +40,14 @@ bias_only.accuracy = NAN_CONFINED
 
 cdef void plan_bias_only(Plan* plan) noexcept nogil:
     plan.algorithm, plan.sums.blocks_per_flush = &bias_only, 1
-    plan.cycles /= 1 + plan.ins * plan.taps / <double>PRODUCTS_PER_BIAS_TERM
+    plan.cycles = 1 + output_pixels(plan) * plan.job.geometry.groups * plan.outs * BIAS_VECTOR_CYCLES / plan.simd.lanes
     plan.ins = plan.taps = plan.chunk_rows = 1
     plan.chunk_outs = balanced_size(plan.outs, BIAS_CHUNK_CHANNELS, 1)
     plan.chunk_groups = balanced_size(plan.job.geometry.groups, BIAS_CHUNK_CHANNELS // plan.chunk_outs, 1)
     begin_blocks(plan, False, [1, 1, 1])
     plan.footprint.per_output = plan.chunk_groups * plan.chunk_outs * plan.simd.real_bytes
     fit_blocks(&plan.blocks, &plan.footprint, cache_size(2))
-    split_sum(plan, <double>pixels_of(plan.blocks.size), 1)
+    split_sum(plan, <double>pixels_of(plan.blocks.size) / TERMS_PER_SPLIT, LARGE_TEAM, 1)
     count_chunks(plan)
 
 
@@ -55,7 +56,7 @@ cdef void plan_dw(Plan* plan, Plan* fused_dx, const Job* job, const Team* team, 
     plan.for_dw = True
     if job.wants_dw:
         choose(plan, NAN_CONFINED if not fused_dx else ERROR_BOUNDED if attempt == 0 else PLAIN_SUM)
-        plan.algorithm.plan_dw(plan, useful_threads(team, plan.cycles))
+        plan.algorithm.plan_dw(plan, useful_threads(team, cycles_to_share(plan)))
     else:
         plan_bias_only(plan)
     plan_sums(plan)

@@ -2,8 +2,9 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from convgrad._cpu.conv.plan cimport Plan, Worker
+from convgrad._cpu.conv.roofline cimport panel_vectors
 from convgrad._cpu.kernels.simd cimport WRITE, Gemm, Microkernel, Term
-from convgrad._cpu.runtime.integers cimport add_buffer, balanced_size
+from convgrad._cpu.runtime.integers cimport add_buffer, balanced_size, ceil_div
 from convgrad._cpu.tensor.pack cimport Pack, Phase
 from convgrad._cpu.tensor.strided cimport Box, Strided
 
@@ -42,7 +43,8 @@ cdef inline void add_row_tables(Plan* plan, GemmPlan* gemm, int64_t rows) noexce
 
 cdef inline int64_t panel_size(const GemmPlan* gemm, int64_t outs, int64_t outs_per_vector) noexcept nogil:
     # Divides the output channels evenly into the fewest panels that the microkernel is wide enough for.
-    return balanced_size(outs, gemm.microkernel.max_nr * outs_per_vector, outs_per_vector)
+    return balanced_size(outs, panel_vectors(gemm.microkernel, ceil_div(outs, outs_per_vector)) * outs_per_vector,
+                         outs_per_vector)
 
 
 cdef inline Gemm gemm_of(const Worker* worker, const GemmPlan* plan) noexcept nogil:

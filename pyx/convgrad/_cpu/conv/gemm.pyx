@@ -12,7 +12,7 @@ of a 3x3 pack, with offsets counted in elements:
 For dw the same two lists change places: the taps are the rows, and the pixels are the terms. The tables hold bytes.
 """
 
-from convgrad._cpu.kernels.simd cimport SHORT_SUM_MR
+from convgrad._cpu.kernels.simd cimport MAX_NR_VECTORS, SHORT_SUM_MR
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport ceil_div
 from convgrad._cpu.tensor.pack cimport output_step, tap_offset
@@ -27,7 +27,7 @@ cdef void multiply(Worker* worker, const Microkernel* microkernel, const Gemm* w
                    int64_t vectors) noexcept nogil:
     # One panel of `vectors` vectors, MR rows at a time. The microkernel's calls differ in height by at most 1, which
     # leaves no thin remainder. A `terms_per_run` of 0 stands for all terms.
-    require(rows > 0 and 0 < vectors <= microkernel.max_nr and whole.count > 0)
+    require(rows > 0 and 0 < vectors <= MAX_NR_VECTORS and microkernel.max_mr[vectors] > 0 and whole.count > 0)
     cdef Gemm gemm = whole[0]
     cdef int64_t tiles
     gemm.terms_per_run = whole.terms_per_run or gemm.count
@@ -60,8 +60,8 @@ cdef void multiply_inner(Worker* worker, const Gemm* whole, int64_t rows, int64_
     require(rows > 0 and columns > 0 and whole.count > 0)
     cdef const Microkernel* microkernel = worker.plan.simd.inner
     cdef Gemm gemm = whole[0]
-    cdef int64_t height = balanced_size(rows, microkernel.max_mr[microkernel.max_nr], 1)
-    cdef int64_t width = balanced_size(columns, microkernel.max_nr, 1)
+    cdef int64_t height = balanced_size(rows, microkernel.max_mr[microkernel.usual_nr], 1)
+    cdef int64_t width = balanced_size(columns, microkernel.usual_nr, 1)
     cdef int64_t row = 0
     cdef int64_t column
     while row < rows:
@@ -131,12 +131,13 @@ cdef void list_terms(Term* terms, int64_t first, int64_t count, const Term* taps
     require(tap_count > 0)
     cdef int64_t channel = first // tap_count
     cdef int64_t tap = first % tap_count
-    cdef int64_t index
-    for index in range(count):
-        terms[index] = Term(channel * channel_step.a + taps[tap].a, channel * channel_step.b + taps[tap].b)
-        tap += 1
-        if tap == tap_count:
-            channel, tap = channel + 1, 0
+    cdef int64_t index, listed
+    cdef Term start
+    while count > 0:
+        listed, start = min(tap_count - tap, count), Term(channel * channel_step.a, channel * channel_step.b)
+        for index in range(listed):
+            terms[index] = Term(start.a + taps[tap + index].a, start.b + taps[tap + index].b)
+        terms, count, channel, tap = terms + listed, count - listed, channel + 1, 0
 
 
 cdef void list_dw_rows(const Worker* worker, int64_t* a_rows, int64_t* c_rows) noexcept nogil:

@@ -45,7 +45,10 @@ cdef double element_cycles(const Plan* plan, const Strided* image, Piece piece) 
         return run_cycles(plan, columns, True)
     if rows < MIN_TRANSPOSED_ROWS or (planar and piece.spacing > 1):
         return run_cycles(plan, columns, False)
-    return plan.tuning.transpose_cycles * lanes * ceil_div(rows, lanes) * ceil_div(columns, lanes) / rows / columns
+    cdef double whole_squares = (rows // lanes) * (columns // lanes)
+    cdef double partial_squares = ceil_div(rows, lanes) * ceil_div(columns, lanes) - whole_squares
+    return (whole_squares * plan.tuning.transpose_cycles
+            + partial_squares * plan.tuning.partial_transpose_cycles) * lanes / rows / columns
 
 
 cdef inline double share_inside(const Axis* conv, bint backward) noexcept nogil:
@@ -66,7 +69,7 @@ cdef double pack_cycles(const Plan* plan, Packing packing) noexcept nogil:
     cdef Blocking blocks
     cdef Pack pack
     cdef int axis
-    begin_footprint(plan, source, packing.backward, &footprint, size)
+    begin_footprint(plan, packing.backward, &footprint, size)
     if size[0] * size[1] * size[2] == 0:
         return 0
     whole_block(&blocks, plan.job.geometry.batch, size, [1, 1, 1])
@@ -89,6 +92,13 @@ cdef double pack_cycles(const Plan* plan, Packing packing) noexcept nogil:
         cell_cycles += plan.tuning.copy_cycles / plan.simd.lanes  # to clear the padding
     return segments * channels * (
         segment_cells * cell_cycles + plan.tuning.move_start_cycles / (packing.channels * packing.groups))
+
+
+cdef double in_place_cycles(const Plan* plan) noexcept nogil:
+    # To fetch the cells of a source that is not packed.
+    cdef double cells = output_pixels(plan) if plan.pack.backward else min(
+        summed_pixels(plan, True), output_pixels(plan) * plan.taps)
+    return cells * plan.ins * plan.simd.real_bytes / CACHE_LINE * plan.tuning.fetch_cycles
 
 
 cdef double shared_line_cycles(const Plan* plan) noexcept nogil:

@@ -11,7 +11,12 @@ from convgrad._core.problem cimport FLOAT64, Axis, Geometry
 from convgrad._cpu.conv.job cimport GENERAL, INFINITIES, NONNEGATIVE, WHOLE_NUMBERS, ZERO_TAPS
 from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, OUT, WIDTH, Strided, read_scalar
 
+
+cdef extern from * nogil:
+    void __builtin_prefetch(const void* address)
+
 cdef enum:
+    SAMPLES_AT_ONCE = 16  # whose misses in the cache overlap; the rest of the team waits meanwhile
     WHOLE_SAMPLES = 1024  # elements that have to be whole numbers; other data ends the search at once
     MAX_INFINITY_SAMPLES = 128
     CYCLES_PER_SAMPLE = 20000  # of the pass, for which one element is looked at: each is a miss in the cache
@@ -28,8 +33,6 @@ cdef double HUGE_FLOAT32 = 1e33, HUGE_FLOAT64 = 1e303
 
 # Knuth's linear congruential generator, whose low bits are the least random.
 cdef uint64_t LCG_MULTIPLIER = 6364136223846793005ULL, LCG_INCREMENT = 1442695040888963407ULL
-cdef enum:
-    LCG_WEAK_BITS = 16
 
 
 cdef inline int magnitude_flags(const Strided* array, char* place) noexcept nogil:
@@ -39,26 +42,37 @@ cdef inline int magnitude_flags(const Strided* array, char* place) noexcept nogi
     return (magnitude > floor(magnitude)) * HAS_FRACTION | (magnitude > huge) * HAS_INFINITY
 
 
+cdef inline int64_t draw_offset(uint64_t* state, const Strided* image, const int64_t* count) noexcept nogil:
+    # That of the next element of a fixed scatter. A random fraction of 32 bits picks its place along each axis.
+    cdef int64_t offset = 0
+    cdef int axis
+    for axis in range(AXES):
+        state[0] = state[0] * LCG_MULTIPLIER + LCG_INCREMENT
+        offset += <int64_t>((state[0] >> 32) * <uint64_t>count[axis] >> 32) * image.step[axis]
+    return offset
+
+
 cdef bint sample_has(int flag, int64_t samples, const Strided* image, const Geometry* shape,
                      bint is_output) noexcept nogil:
-    # Looks for a flag in a fixed scatter of the elements of x, or of dy if `is_output`. To miss one costs time alone.
+    # Looks for a flag in some elements of x, or of dy if `is_output`. To miss one costs time alone.
     cdef int64_t count[AXES]
+    cdef char* places[SAMPLES_AT_ONCE]
     cdef uint64_t state = 1
-    cdef int64_t offset, _sample
+    cdef int64_t sample
     cdef int axis
     count[BATCH], count[GROUP] = shape.batch, shape.groups
     count[CHANNEL] = shape.out_channels if is_output else shape.in_channels
     for axis in range(3):
         count[DEPTH + axis] = shape.axis[axis].output if is_output else (
             shape.border.size[axis] if shape.border.mode else shape.axis[axis].input)
-    for _sample in range(samples):
-        offset = 0
-        for axis in range(AXES):
-            state = state * LCG_MULTIPLIER + LCG_INCREMENT
-            if count[axis] > 1:
-                offset += <int64_t>((state >> LCG_WEAK_BITS) % <uint64_t>count[axis]) * image.step[axis]
-        if magnitude_flags(image, image.data + offset) & flag:
-            return True
+    while samples > 0:
+        for sample in range(min(samples, <int64_t>SAMPLES_AT_ONCE)):
+            places[sample] = image.data + draw_offset(&state, image, count)
+            __builtin_prefetch(places[sample])
+        for sample in range(min(samples, <int64_t>SAMPLES_AT_ONCE)):
+            if magnitude_flags(image, places[sample]) & flag:
+                return True
+        samples -= SAMPLES_AT_ONCE
     return False
 
 
@@ -130,6 +144,8 @@ cdef Pattern find_image_pattern(const Plan* plan) noexcept nogil:
     cdef bint has_whole_source = looks_whole(&plan.source.array, shape, plan.pack.backward)
     for group in range(shape.groups):
         for out in range(plan.outs):
+            __builtin_prefetch(plan.w.data + group * plan.w.step[GROUP]
+                               + min(out + SAMPLES_AT_ONCE, plan.outs - 1) * plan.w.step[OUT])
             pattern = max(pattern, channel_pattern(
                 plan, plan.w.data + group * plan.w.step[GROUP] + out * plan.w.step[OUT], pattern, has_whole_source))
             if pattern == (WHOLE_NUMBERS if has_whole_source else NONNEGATIVE):

@@ -138,6 +138,7 @@ cdef struct Plan:
     int64_t row_chunks
     int64_t splits
     int64_t tasks
+    double filter_factor  # by which getting the filter is dearer for each block than usual
     int64_t panel  # the channels of a chunk that the innermost loops take at a time; in a GEMM, NR
 
     # Local scratch.
@@ -205,14 +206,18 @@ ctypedef void (*Planner)(Plan* plan, Plan* fused_dx, const Job* job, const Team*
 cdef void plan_within_bound(Planner planner, Plan* plan, Plan* fused_dx, const Job* job, Team* team) noexcept nogil
 cdef void begin_plan(Plan* plan, const Job* job, bint backward, int attempt) noexcept nogil
 cdef void orient(Plan* plan, bint backward) noexcept nogil
-cdef void begin_footprint(const Plan* plan, const Source* source, bint over_x, Footprint* footprint,
-                          int64_t* size) noexcept nogil
+cdef void begin_footprint(const Plan* plan, bint over_x, Footprint* footprint, int64_t* size) noexcept nogil
 cdef void begin_blocks(Plan* plan, bint over_x, const int64_t* alignment) noexcept nogil
 cdef void block_extent(const Plan* plan, int64_t channels, int64_t* extent) noexcept nogil
 
 
 cdef inline int64_t chunks_of(const Plan* plan) noexcept nogil:
     return plan.group_chunks * plan.out_chunks * plan.row_chunks
+
+
+cdef inline double cycles_to_share(const Plan* plan) noexcept nogil:
+    # For useful_threads and threads_for. A short pass stays on the calling thread.
+    return plan.cycles if plan.cycles >= plan.tuning.conv_team_cycles else 0
 
 
 cdef inline double output_pixels(const Plan* plan) noexcept nogil:

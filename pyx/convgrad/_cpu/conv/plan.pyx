@@ -7,7 +7,6 @@ from convgrad._cpu.kernels.simd cimport STREAM, WRITE
 from convgrad._cpu.runtime.integers cimport add_buffer
 from convgrad._cpu.runtime.processor cimport get_tuning
 from convgrad._cpu.runtime.team cimport reserve, useful_threads
-from convgrad._cpu.runtime.tuning cimport FMAS_PER_CYCLE
 from convgrad._cpu.tensor.blocking cimport whole_block
 from convgrad._cpu.tensor.strided cimport AXES, CHANNEL, GROUP, OUT, is_planar, real_array
 
@@ -17,9 +16,6 @@ cdef enum:
     SCRATCH_ALLOWANCE = 28 << 20
     FILTER_COPIES = 12
     LAST_ATTEMPT = 8  # whose blocks are 1/128 of the usual
-
-cdef enum:
-    COPY_OPERATIONS = 20  # packing or storing an element takes about as long as this many products
 
 
 cdef void plan_within_bound(Planner planner, Plan* plan, Plan* fused_dx, const Job* job, Team* team) noexcept nogil:
@@ -33,7 +29,7 @@ cdef void plan_within_bound(Planner planner, Plan* plan, Plan* fused_dx, const J
         planner(plan, fused_dx, job, &alone, attempt)
         if plan.shared_bytes + plan.local_bytes <= SCRATCH_ALLOWANCE + FILTER_COPIES * team.filter_bytes:
             break
-    if useful_threads(team, plan.cycles) > 1:
+    if useful_threads(team, cycles_to_share(plan)) > 1:
         planner(plan, fused_dx, job, team, attempt)
     reserve(team, plan.shared_bytes, plan.local_bytes)
 
@@ -47,12 +43,10 @@ cdef void begin_plan(Plan* plan, const Job* job, bint backward, int attempt) noe
     orient(plan, backward)
     plan.footprint.cache_share = 1.0 / (1 << max(attempt - 1, 0))
     add_buffer(&plan.local_bytes, sizeof(Worker))
-    cdef double operations = <double>plan.ins * plan.outs * plan.taps + COPY_OPERATIONS * (plan.ins + plan.outs)
-    plan.cycles = 1 + output_pixels(plan) * job.geometry.groups * operations / (FMAS_PER_CYCLE * job.simd.lanes)
     # Prefetching the output behind the arithmetic is cheaper than streaming a finished block out to it.
     plan.mode = WRITE if job.output.mode == STREAM else job.output.mode
     plan.block = plan.sums.layout = real_array(job.simd, NULL)
-    plan.sums.lanes = 1
+    plan.sums.lanes, plan.filter_factor = 1, 1
 
 
 cdef void orient(Plan* plan, bint backward) noexcept nogil:
@@ -67,10 +61,10 @@ cdef void orient(Plan* plan, bint backward) noexcept nogil:
     plan.chunk_groups, plan.chunk_outs, plan.chunk_rows = 1, plan.outs, plan.ins * plan.taps
 
 
-cdef void begin_footprint(const Plan* plan, const Source* source, bint over_x, Footprint* footprint,
-                          int64_t* size) noexcept nogil:
-    # For blocks of x or of y, notes how much of the other image, `source`, a block reads. Sets `size` to the spatial
-    # size of their own image.
+cdef void begin_footprint(const Plan* plan, bint over_x, Footprint* footprint, int64_t* size) noexcept nogil:
+    # For blocks of x or of y, notes how much of the other image a block reads. Sets `size` to the spatial size of their
+    # own image.
+    cdef const Source* source = &plan.job.dy if over_x else &plan.job.x
     cdef const Axis* conv
     cdef int axis
     for axis in range(3):
@@ -87,7 +81,7 @@ cdef void begin_blocks(Plan* plan, bint over_x, const int64_t* alignment) noexce
     # Starts with one block over all of x or of y. The caller adds the bytes per pixel to the footprint, and then
     # divides the block. Blocks will start at multiples of `alignment`.
     cdef int64_t size[3]
-    begin_footprint(plan, plan.source, over_x, &plan.footprint, size)
+    begin_footprint(plan, over_x, &plan.footprint, size)
     whole_block(&plan.blocks, plan.job.geometry.batch, size, alignment)
 
 

@@ -3,6 +3,7 @@ from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Axis, Geometry
 from convgrad._cpu.conv.plan cimport Plan, output_pixels
+from convgrad._cpu.kernels.simd cimport Microkernel
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp, gcd
 from convgrad._cpu.runtime.processor cimport cache_size
 
@@ -12,10 +13,16 @@ cdef enum:
     MAX_COUNTED_TAPS = 1024  # along an axis, for counting their products to be cheap
 
 
+cdef inline int64_t panel_vectors(const Microkernel* microkernel, int64_t vectors) noexcept nogil:
+    # The most in a panel, among so many. Where pairs are usual, threes are taken if they leave no vector alone.
+    cdef bint pairs_leave_one = microkernel.usual_nr == 2 and vectors % 2
+    return 3 if pairs_leave_one and vectors % 3 != 1 and microkernel.max_mr[3] else microkernel.usual_nr
+
+
 cdef inline double fmas_for(const Plan* plan, int64_t vectors) noexcept nogil:
     # What it costs to multiply one value by so many vectors, in FMAs at the peak rate. A panel of a single vector needs
     # a load for each FMA, and stays well below that rate.
-    cdef bint has_lone_vector = vectors == 1 or (plan.simd.broadcast.max_nr == 2 and vectors % 2)
+    cdef bint has_lone_vector = vectors == 1 or (panel_vectors(plan.simd.broadcast, vectors) == 2 and vectors % 2)
     return vectors + has_lone_vector * (1 / plan.tuning.one_vector_speed - 1)
 
 

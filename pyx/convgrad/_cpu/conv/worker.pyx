@@ -2,7 +2,7 @@
 
 from libc.string cimport memset
 
-from convgrad._cpu.conv.plan cimport MAX_PACKS, chunks_of
+from convgrad._cpu.conv.plan cimport MAX_PACKS, chunks_of, cycles_to_share
 from convgrad._cpu.conv.tasks cimport CYCLES_BETWEEN_POLLS, first_block, locate_block
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.team cimport count_tasks, run_tasks, threads_for
@@ -64,7 +64,7 @@ cdef void run_plan(const Plan* plan, Team* team, TaskFunction run, const void* a
     cdef double task_cycles = plan.cycles / plan.tasks
     cdef int64_t batch = min(plan.tasks // (BATCHES_PER_THREAD * team.size),
                              <int64_t>(CYCLES_BETWEEN_POLLS / task_cycles))
-    cdef int threads = threads_for(team, plan.tasks, plan.cycles)
+    cdef int threads = threads_for(team, plan.tasks, cycles_to_share(plan))
     count_tasks(run_tasks(team, run, args, plan.tasks, max(batch, 1), threads, task_cycles))
 
 
@@ -77,5 +77,5 @@ cdef void pack_filter(const Plan* plan, Team* team, FilterPacker pack, int64_t p
     cdef FilterPacking packing = FilterPacking(plan, pack)
     cdef double cycles = plan.shared_bytes / FILTER_BYTES_PER_CYCLE
     # The pass that follows has to wake the team anyway, if it is long enough.
-    cdef int threads = threads_for(team, parts, plan.cycles) if cycles > plan.tuning.team_cycles else 1
+    cdef int threads = threads_for(team, parts, cycles_to_share(plan)) if cycles > plan.tuning.team_cycles else 1
     run_tasks(team, pack_filter_part, &packing, parts, max(parts // threads, 1), threads, 0)

@@ -4,6 +4,7 @@
 
 #define PRAGMA(words) _Pragma(#words)
 #define INLINE static inline __attribute__((always_inline))
+#define NOT_INLINED static __attribute__((noinline))
 
 /* UNROLLED        unrolls in full a loop whose count is a constant once it is inlined, so that the arrays that it
  *                 indexes can live in registers. Given a number instead, Clang would unroll before it inlines.

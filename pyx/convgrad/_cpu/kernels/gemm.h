@@ -8,7 +8,7 @@
  *     a[a_rows[1] + terms[k].a]  -- broadcast -->  [ acc[1][0]] [ acc[1][1]]  -->  c[c_rows[1]]
  *     a[a_rows[2] + terms[k].a]  -- broadcast -->  [ acc[2][0]] [ acc[2][1]]  -->  c[c_rows[2]]
  *
- * One inlined body is compiled for each (mr, nr), so a tile at the edge of C needs no masks. A header that defines
+ * One body is compiled for each (mr, nr), so a tile at the edge of C needs no masks. A header that defines
  * HAS_DOT_PAIRS and dot_pairs() gets the `dot` microkernel, and any other gets `broadcast` and `lanewise`. */
 #include "prefetch.h"
 
@@ -20,16 +20,19 @@ typedef enum {
 } Product;
 
 /* A tile needs mr * nr registers for its accumulators, nr for a row of B, and one for an element of A:
- * 6 * 4 + 4 + 1 = 29 of 32, or 6 * 2 + 2 + 1 = 15 of 16. The counts of FMAs are tuning values. */
+ * 6 * 4 + 4 + 1 = 29 of 32, or 6 * 2 + 2 + 1 = 15 of 16. With 16 there is also a tile of 4 * 3 + 3 + 1, since panels of
+ * two vectors would leave the third alone. The counts of FMAs are tuning values. */
 #define MAX_MR 8
 #if REGISTERS == 32
+#define USUAL_NR 4
 #define MAX_NR 4
 #define MAX_MR_BY_NR {[1] = MAX_MR, [2] = MAX_MR, [3] = MAX_MR, [4] = 6}
 #define UNROLL_TERMS UNROLL_BY(1)
 #define FMAS_BETWEEN_PREFETCHES 384
 #else
-#define MAX_NR 2
-#define MAX_MR_BY_NR {[1] = MAX_MR, [2] = 6}
+#define USUAL_NR 2
+#define MAX_NR 3
+#define MAX_MR_BY_NR {[1] = MAX_MR, [2] = 6, [3] = 4}
 #define UNROLL_TERMS UNROLL_BY(4) /* the loop's own instructions would crowd a small tile's */
 #define FMAS_BETWEEN_PREFETCHES 768
 #endif
@@ -124,27 +127,20 @@ INLINE void gemm_tile(const Gemm *gemm, Product product, int mr, int nr) {
     }
 }
 
-/* These two turn mr and nr into constants. The test of max_mr drops the sizes that would not fit the registers. */
-INLINE void dispatch_mr(const Gemm *gemm, Product product, int mr, int nr) {
-    const int max_mr[MAX_NR + 1] = MAX_MR_BY_NR;
-#define CASE_MR(fixed_mr)                                                                                              \
-    case fixed_mr:                                                                                                     \
-        if (fixed_mr <= max_mr[nr])                                                                                    \
-            gemm_tile(gemm, product, fixed_mr, nr);                                                                    \
-        break
-    switch (mr) {
-        CASE_MR(1);
-        CASE_MR(2);
-        CASE_MR(3);
-        CASE_MR(4);
-        CASE_MR(5);
-        CASE_MR(6);
-        CASE_MR(7);
-        CASE_MR(8);
-    }
-}
+/* Calls function(arguments..., nr) with nr as a constant, which is at most `widest`. */
+#define WITH_CONSTANT_NR(nr, widest, function, ...)                                                                    \
+    do {                                                                                                               \
+        if (nr == 1)                                                                                                   \
+            function(__VA_ARGS__, 1);                                                                                  \
+        else if (widest > 2 && nr == 2)                                                                                \
+            function(__VA_ARGS__, 2);                                                                                  \
+        else if (widest > 3 && nr == 3)                                                                                \
+            function(__VA_ARGS__, 3);                                                                                  \
+        else                                                                                                           \
+            function(__VA_ARGS__, widest);                                                                             \
+    } while (0)
 
-INLINE void dispatch_nr(const Gemm *gemm, Product product, int mr, int nr) {
+INLINE void check_tile(const Gemm *gemm, int mr, int nr) {
     assert(1 <= nr && nr <= MAX_NR);
     assert(1 <= mr && mr <= ((const int[])MAX_MR_BY_NR)[nr]);
     assert(gemm->a && gemm->a_rows && gemm->b && gemm->c && gemm->c_rows && gemm->next_block && gemm->next_panel);
@@ -152,23 +148,30 @@ INLINE void dispatch_nr(const Gemm *gemm, Product product, int mr, int nr) {
                            : gemm->mode == ADD); /* no terms would leave C unwritten */
     assert(gemm->mode != STREAM ||
            (is_aligned(gemm->c + gemm->c_rows[0]) && is_aligned(gemm->c + gemm->c_rows[mr - 1])));
-    switch (nr) {
-    case 1:
-        dispatch_mr(gemm, product, mr, 1);
-        break;
-    case 2:
-        dispatch_mr(gemm, product, mr, 2);
-        break;
-#if MAX_NR == 4
-    case 3:
-        dispatch_mr(gemm, product, mr, 3);
-        break;
-    case 4:
-        dispatch_mr(gemm, product, mr, 4);
-        break;
-#endif
-    }
+    (void)gemm, (void)mr, (void)nr;
 }
+
+/* Defines name(gemm, mr, nr), which calls a function for that size of tile. Were they all inlined into it, GCC would
+ * give up allocating registers loop by loop, and spill in the innermost. Sizes that would not fit stay empty. */
+#define DEFINE_MICROKERNEL(name, product)                                                                              \
+    FOR_TILE_SIZES(DEFINE_TILE, name, product)                                                                         \
+    static void name(const Gemm *gemm, int mr, int nr) {                                                               \
+        static void (*const tiles[MAX_NR_VECTORS + 1][MAX_MR + 1])(const Gemm *) = {FOR_TILE_SIZES(LIST_TILE, name)};  \
+        check_tile(gemm, mr, nr);                                                                                      \
+        tiles[nr][mr](gemm);                                                                                           \
+    }
+#define DEFINE_TILE(mr, nr, name, product)                                                                             \
+    static void name##_##mr##x##nr(const Gemm *gemm) {                                                                 \
+        if (mr <= ((const int[MAX_NR_VECTORS + 1]) MAX_MR_BY_NR)[nr])                                                  \
+            gemm_tile(gemm, product, mr, nr);                                                                          \
+    }
+#define LIST_TILE(mr, nr, name) [nr][mr] = name##_##mr##x##nr,
+#define FOR_TILE_SIZES(...) FOR_MR(1, __VA_ARGS__) FOR_MR(2, __VA_ARGS__) FOR_MR(3, __VA_ARGS__) FOR_MR(4, __VA_ARGS__)
+/* clang-format off */
+#define FOR_MR(nr, EACH, ...)                                                                                          \
+    EACH(1, nr, __VA_ARGS__) EACH(2, nr, __VA_ARGS__) EACH(3, nr, __VA_ARGS__) EACH(4, nr, __VA_ARGS__)                \
+    EACH(5, nr, __VA_ARGS__) EACH(6, nr, __VA_ARGS__) EACH(7, nr, __VA_ARGS__) EACH(8, nr, __VA_ARGS__)
+/* clang-format on */
 
 #ifdef HAS_DOT_PAIRS
 INLINE void pair_vector(char *first, const char *second, int64_t at, int64_t count) {
@@ -178,29 +181,30 @@ INLINE void pair_vector(char *first, const char *second, int64_t at, int64_t cou
 }
 
 static void pair(char *first, const char *second, int64_t count) { FOR_VECTORS(count, pair_vector, first, second); }
-static void dot_gemm(const Gemm *gemm, int mr, int nr) { dispatch_nr(gemm, DOT, mr, nr); }
-static const Microkernel dot = {dot_gemm, MAX_NR, MAX_MR_BY_NR, pair, NULL};
+DEFINE_MICROKERNEL(dot_gemm, DOT)
+static const Microkernel dot = {dot_gemm, USUAL_NR, MAX_MR_BY_NR, pair, NULL};
 #else
 /* Tiles of SHORT_SUM_MR rows, one below the other, for a sum so short that a call for each would take as long. */
 INLINE void short_sum_tiles(const Gemm *given, int64_t tiles, Mode mode, int nr) {
     const Gemm gemm = *given;
-    for (int64_t first = 0; first < tiles * SHORT_SUM_MR; first += SHORT_SUM_MR) {
+    const int mr = nr > USUAL_NR ? SHORT_SUM_MR / 2 : SHORT_SUM_MR; /* the widest take two turns */
+    for (int64_t first = 0; first < tiles * SHORT_SUM_MR; first += mr) {
         const char *a[MAX_MR];
         vec acc[MAX_MR][MAX_NR];
-        prefetch_for(gemm.next_block, gemm.count * SHORT_SUM_MR * nr);
-        UNROLLED for (int m = 0; m < SHORT_SUM_MR; m++) {
+        prefetch_for(gemm.next_block, gemm.count * mr * nr);
+        UNROLLED for (int m = 0; m < mr; m++) {
             a[m] = gemm.a + gemm.a_rows[first + m];
             UNROLLED for (int n = 0; n < nr; n++) acc[m][n] = (vec){0};
         }
         const Term *term = gemm.terms;
-        UNROLL_BY(1) do { add_term(acc, a, gemm.b, term, BROADCAST, SHORT_SUM_MR, nr); }
+        UNROLL_BY(1) do { add_term(acc, a, gemm.b, term, BROADCAST, mr, nr); }
         while (++term != gemm.terms + gemm.count)
             ;
-        store_tile(gemm.c, gemm.c_rows + first, acc, mode, SHORT_SUM_MR, nr);
+        store_tile(gemm.c, gemm.c_rows + first, acc, mode, mr, nr);
     }
 }
 
-/* These two turn the mode and nr into constants. */
+/* Turns the usual mode into a constant. */
 INLINE void dispatch_short_mode(const Gemm *gemm, int64_t tiles, int nr) {
     if (gemm->mode == WRITE)
         short_sum_tiles(gemm, tiles, WRITE, nr);
@@ -210,20 +214,11 @@ INLINE void dispatch_short_mode(const Gemm *gemm, int64_t tiles, int nr) {
 
 static void short_sums(const Gemm *gemm, int64_t tiles, int nr) {
     assert(1 <= nr && nr <= MAX_NR && 0 < gemm->count && gemm->count <= gemm->terms_per_run);
-    if (nr == 1)
-        dispatch_short_mode(gemm, tiles, 1);
-#if MAX_NR == 4
-    else if (nr == 2)
-        dispatch_short_mode(gemm, tiles, 2);
-    else if (nr == 3)
-        dispatch_short_mode(gemm, tiles, 3);
-#endif
-    else
-        dispatch_short_mode(gemm, tiles, MAX_NR);
+    WITH_CONSTANT_NR(nr, MAX_NR, dispatch_short_mode, gemm, tiles);
 }
 
-static void broadcast_gemm(const Gemm *gemm, int mr, int nr) { dispatch_nr(gemm, BROADCAST, mr, nr); }
-static void lanewise_gemm(const Gemm *gemm, int mr, int nr) { dispatch_nr(gemm, LANEWISE, mr, nr); }
-static const Microkernel broadcast = {broadcast_gemm, MAX_NR, MAX_MR_BY_NR, NULL, short_sums};
-static const Microkernel lanewise = {lanewise_gemm, MAX_NR, MAX_MR_BY_NR, NULL, NULL};
+DEFINE_MICROKERNEL(broadcast_gemm, BROADCAST)
+DEFINE_MICROKERNEL(lanewise_gemm, LANEWISE)
+static const Microkernel broadcast = {broadcast_gemm, USUAL_NR, MAX_MR_BY_NR, NULL, short_sums};
+static const Microkernel lanewise = {lanewise_gemm, USUAL_NR, MAX_MR_BY_NR, NULL, NULL};
 #endif

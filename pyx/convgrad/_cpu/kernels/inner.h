@@ -9,7 +9,7 @@
  *     [ vector of row 1 of A ]    [ acc[1][0] ]            [ acc[1][1] ]  -- add lanes -->  c[c_rows[1]][0], [1]
  */
 
-/* With gemm.h's MAX_NR, a tile leaves one register for the mask of a term's last vector. */
+/* With gemm.h's USUAL_NR, a tile leaves one register for the mask of a term's last vector. */
 #define INNER_MR 6
 
 /* Adds the upper half of the lanes to the lower until one is left, in the same order wherever the tile holds them. */
@@ -27,9 +27,9 @@ INLINE real fold_lanes(vec value) {
 }
 
 /* acc[m][n] += a[m][at...] * b[n][at...], for `count` lanes. a[m] and b[n] point at a term's first element. */
-INLINE void add_lane_products(vec acc[INNER_MR][MAX_NR], const char *const *a, const char *const *b, int mr, int nr,
+INLINE void add_lane_products(vec acc[INNER_MR][USUAL_NR], const char *const *a, const char *const *b, int mr, int nr,
                               int64_t at, int64_t count) {
-    vec b_vector[MAX_NR];
+    vec b_vector[USUAL_NR];
     UNROLLED for (int n = 0; n < nr; n++) {
         b_vector[n] = load_some(b[n] + at * REAL_BYTES, count);
         KEEP_IN_REGISTER(b_vector[n]);
@@ -44,12 +44,12 @@ INLINE void add_lane_products(vec acc[INNER_MR][MAX_NR], const char *const *a, c
 
 /* The whole microkernel, for an mr and nr that are constants. */
 INLINE void inner_tile(const Gemm *gemm, int mr, int nr) {
-    vec acc[INNER_MR][MAX_NR];
+    vec acc[INNER_MR][USUAL_NR];
     UNROLLED for (int m = 0; m < mr; m++) { UNROLLED for (int n = 0; n < nr; n++) acc[m][n] = (vec){0}; }
 
     const int64_t length = gemm->length;
     for (const Term *term = gemm->terms; term != gemm->terms + gemm->count; term++) {
-        const char *a[INNER_MR], *b[MAX_NR];
+        const char *a[INNER_MR], *b[USUAL_NR];
         UNROLLED for (int m = 0; m < mr; m++) a[m] = gemm->a + (gemm->a_rows[m] + term->a);
         UNROLLED for (int n = 0; n < nr; n++) b[n] = gemm->b + (n * gemm->b_step + term->b);
         prefetch_for(gemm->next_block, (length + LANES - 1) / LANES * mr * nr);
@@ -64,7 +64,7 @@ INLINE void inner_tile(const Gemm *gemm, int mr, int nr) {
     }
 }
 
-/* These two turn mr and nr into constants. */
+/* Turns mr into a constant. */
 INLINE void dispatch_inner_mr(const Gemm *gemm, int mr, int nr) {
     if (mr == 1)
         inner_tile(gemm, 1, nr);
@@ -81,19 +81,10 @@ INLINE void dispatch_inner_mr(const Gemm *gemm, int mr, int nr) {
 }
 
 static void inner_gemm(const Gemm *gemm, int mr, int nr) {
-    assert(1 <= mr && mr <= INNER_MR && 1 <= nr && nr <= MAX_NR);
+    assert(1 <= mr && mr <= INNER_MR && 1 <= nr && nr <= USUAL_NR);
     assert(gemm->a && gemm->a_rows && gemm->b && gemm->c && gemm->c_rows && gemm->terms && gemm->next_block);
     assert(gemm->count > 0 && gemm->length > 0 && gemm->mode != STREAM);
-    if (nr == 1)
-        dispatch_inner_mr(gemm, mr, 1);
-#if MAX_NR == 4
-    else if (nr == 2)
-        dispatch_inner_mr(gemm, mr, 2);
-    else if (nr == 3)
-        dispatch_inner_mr(gemm, mr, 3);
-#endif
-    else
-        dispatch_inner_mr(gemm, mr, MAX_NR);
+    WITH_CONSTANT_NR(nr, USUAL_NR, dispatch_inner_mr, gemm, mr);
 }
 
-static const Microkernel inner = {inner_gemm, MAX_NR, {0, INNER_MR, INNER_MR, INNER_MR, INNER_MR}, NULL, NULL};
+static const Microkernel inner = {inner_gemm, USUAL_NR, {[USUAL_NR] = INNER_MR}, NULL, NULL};

@@ -145,6 +145,9 @@ INLINE void load_rows(const Move *given, Storage storage) {
                 load_adjacent(to, from, ahead, storage, WRITE, at, LANES);
             load_adjacent(to, from, ahead, storage, WRITE, m.columns - LANES, LANES);
         }
+    } else if (m.column_step == size && m.columns == LANES / 2) {
+        for (int64_t r = 0; r < m.rows; r++)
+            load_adjacent(m.packed + r * m.pitch, m.tensor + r * m.row_step, ahead, storage, WRITE, 0, LANES / 2);
     } else if (m.column_step == size) {
         for (int64_t r = 0; r < m.rows; r++)
             FOR_VECTORS(m.columns, load_adjacent, m.packed + r * m.pitch, m.tensor + r * m.row_step, ahead, storage,

@@ -93,8 +93,8 @@ enum { SHORT_SUM_MR = 6 };
 /* A GEMM microkernel, for every size of tile whose accumulators fit the registers. */
 typedef struct {
     void (*run)(const Gemm *, int mr, int nr); /* for a tile of `mr` rows by `nr` vectors */
-    int64_t max_nr;
-    int64_t max_mr[MAX_NR_VECTORS + 1]; /* indexed by nr */
+    int64_t usual_nr;                          /* of a panel, where C is wide */
+    int64_t max_mr[MAX_NR_VECTORS + 1];        /* indexed by nr; 0 if there is no tile so wide */
     /* NULL unless the microkernel takes two bfloat16 terms at once. Packs first[i] and second[i], which are bfloat16
      * values held as float32, into the low and high halves of first[i]. */
     void (*pair)(char *first, const char *second, int64_t count);
@@ -112,6 +112,7 @@ typedef struct {
 
 /* In a full tile of the stencil, where it takes no sums. */
 enum { STENCIL_POSITIONS = 8 };
+enum { WIDE_POSITIONS = 3, WIDE_VECTORS = 4 }; /* in one of its wide tiles, which have several vectors at a position */
 
 /* A depthwise convolution along a line of positions p. With v = pack[p + tap][lane], it computes either or both of
  *
@@ -137,6 +138,7 @@ typedef struct {
     Prefetch *next_block; /* the operands of the next block; never NULL */
     int reads_ahead;      /* touches those with loads rather than prefetches; see read_ahead_for */
     int reads_in_place;   /* `pack` has no room after its `lanes`; this needs the table's `stencil_masks` */
+    int takes_wide_tiles; /* see wide_tile; not with `sums`, nor with a `weight_step` of 0 */
 } Stencil;
 
 /* Copies a matrix between a strided tensor and a packed buffer. A load kernel fills `packed`; a store kernel reads it.

@@ -21,6 +21,8 @@ cdef extern from "kernels/simd.h" nogil:
         MIN_VECTOR_RUN
         SHORT_SUM_MR
         STENCIL_POSITIONS
+        WIDE_POSITIONS
+        WIDE_VECTORS
 
     ctypedef struct Prefetch:
         uintptr_t next, run_end
@@ -44,7 +46,7 @@ cdef extern from "kernels/simd.h" nogil:
 
     ctypedef struct Microkernel:
         void (*run)(const Gemm*, int mr, int nr) noexcept nogil
-        int64_t max_nr
+        int64_t usual_nr
         int64_t max_mr[MAX_NR_VECTORS + 1]
         void (*pair)(char* first, const char* second, int64_t count) noexcept nogil
         void (*run_short)(const Gemm*, int64_t tiles, int nr) noexcept nogil
@@ -67,7 +69,7 @@ cdef extern from "kernels/simd.h" nogil:
         int64_t lanes
         Mode mode
         Prefetch* next_block
-        bint reads_ahead, reads_in_place
+        bint reads_ahead, reads_in_place, takes_wide_tiles
 
     ctypedef struct Move:
         char* packed

@@ -30,6 +30,7 @@ typedef struct {
     int has_out;   /* it computes `out` */
     int has_sums;  /* it adds to `sums` */
     int masks;     /* it loads only the lanes that are in use */
+    int is_wide;   /* it takes wide tiles as far as the lanes go */
 } StencilForm;
 
 /* Adds one run of `length` taps to the tile `out`, and to the Stencil's sums. `count` is the lanes that are in use. */
@@ -120,12 +121,39 @@ INLINE void stencil_vector(const Stencil *s, StencilForm form, int64_t offset, i
     }
 }
 
+/* The same for WIDE_VECTORS whole vectors at each position, without sums. Its taps share no loads, but it reads
+ * whole cache lines. Long pixels crowd a few sets of L1, so a line would be gone before its second vector was read. */
+INLINE void wide_tile(const Stencil *s, StencilForm form, int64_t offset) {
+    vec out[WIDE_POSITIONS][WIDE_VECTORS];
+    prefetch_for(s->next_block, form.positions * WIDE_VECTORS);
+    UNROLLED for (int p = 0; p < form.positions; p++) {
+        UNROLLED for (int v = 0; v < WIDE_VECTORS; v++) out[p][v] = (vec){0};
+    }
+    for (const Run *run = s->runs; run != s->runs + s->run_count; run++) {
+        const char *pack = s->pack + run->pack + offset, *weights = s->weights + run->weight + offset;
+        UNROLL_BY(1) for (int tap = 0; tap < run->length; tap++, pack += s->pack_step, weights += s->tap_step) {
+            UNROLLED for (int v = 0; v < WIDE_VECTORS; v++) {
+                vec weight = load(weights + v * VECTOR_BYTES);
+                KEEP_IN_REGISTER(weight);
+                UNROLLED for (int p = 0; p < form.positions; p++)
+                    ADD_PRODUCT(out[p][v], weight, load(pack + p * s->pack_step + v * VECTOR_BYTES));
+            }
+        }
+    }
+    UNROLLED for (int p = 0; p < form.positions; p++) {
+        UNROLLED for (int v = 0; v < WIDE_VECTORS; v++)
+            store_some(s->out + p * s->out_step + offset + v * VECTOR_BYTES, out[p][v], LANES, s->mode);
+    }
+}
+
 /* Computes `tiles` tiles in a row. The copy of the arguments tells the compiler that no store changes them. */
 INLINE int64_t stencil_tiles(const Stencil *given, StencilForm form, int64_t tiles) {
     Stencil s = *given;
     for (int64_t tile = 0; tile < tiles; tile++) {
-        int64_t weight_offset = 0;
-        for (int64_t lane = 0; lane < s.lanes; lane += LANES, weight_offset += s.weight_step)
+        int64_t lane = 0;
+        for (; form.is_wide && lane + WIDE_VECTORS * LANES <= s.lanes; lane += WIDE_VECTORS * LANES)
+            wide_tile(&s, form, lane * REAL_BYTES);
+        for (int64_t weight_offset = lane * REAL_BYTES; lane < s.lanes; lane += LANES, weight_offset += s.weight_step)
             stencil_vector(&s, form, lane * REAL_BYTES, weight_offset, min_int(LANES, s.lanes - lane));
         s.pack += form.positions * s.pack_step;
         if (form.has_sums)
@@ -151,25 +179,46 @@ INLINE int64_t dispatch_positions(const Stencil *s, int64_t positions, int has_o
     const int tall = has_sums ? SUMMING_POSITIONS : STENCIL_POSITIONS, low = SUMMING_POSITIONS;
     int size = s->reads_in_place && s->lanes > LONG_PIXEL_VECTORS * LANES ? 0 : next_tile(positions, tall);
     size = size ? size : next_tile(positions, low);
+    if (!has_sums && (positions == 2 || positions == 5 || positions == 6))
+        size = (int)positions; /* a tile of one position would wait for each FMA in turn */
     if (size == tall) {
         int64_t tiles = !has_sums && s->lanes <= LANES ? min_int(positions / tall, NARROW_TILES) : 1;
-        return stencil_tiles(s, (StencilForm){tall, has_out, has_sums, masks}, tiles);
+        return stencil_tiles(s, (StencilForm){tall, has_out, has_sums, masks, 0}, tiles);
     }
     if (size == tall - 1)
-        return stencil_tiles(s, (StencilForm){tall - 1, has_out, has_sums, masks}, 1);
+        return stencil_tiles(s, (StencilForm){tall - 1, has_out, has_sums, masks, 0}, 1);
     if (low < tall && size == low - 1)
-        return stencil_tiles(s, (StencilForm){low - 1, has_out, has_sums, masks}, 1);
+        return stencil_tiles(s, (StencilForm){low - 1, has_out, has_sums, masks, 0}, 1);
+    if (!has_sums && size == 6)
+        return stencil_tiles(s, (StencilForm){6, has_out, has_sums, masks, 0}, 1);
+    if (!has_sums && size == 5)
+        return stencil_tiles(s, (StencilForm){5, has_out, has_sums, masks, 0}, 1);
+    if (!has_sums && size == 2)
+        return stencil_tiles(s, (StencilForm){2, has_out, has_sums, masks, 0}, 1);
     if (tall > 4 && positions >= 4)
-        return stencil_tiles(s, (StencilForm){4, has_out, has_sums, masks}, 1);
-    return stencil_tiles(s, (StencilForm){1, has_out, has_sums, masks}, 1);
+        return stencil_tiles(s, (StencilForm){4, has_out, has_sums, masks, 0}, 1);
+    return stencil_tiles(s, (StencilForm){1, has_out, has_sums, masks, 0}, 1);
 }
 
-INLINE int64_t dispatch_results(const Stencil *s, int64_t positions, int masks) {
-    if (!s->x)
-        return dispatch_positions(s, positions, 1, 0, masks);
-    if (!s->out)
-        return dispatch_positions(s, positions, 0, 1, masks);
-    return dispatch_positions(s, positions, 1, 1, masks);
+/* Each is a function of its own, for the same reason as the tiles in gemm.h. */
+#define DEFINE_LINE(name, ...)                                                                                         \
+    NOT_INLINED int64_t name(const Stencil *s, int64_t positions) {                                                    \
+        return dispatch_positions(s, positions, __VA_ARGS__);                                                          \
+    }
+DEFINE_LINE(out_line, 1, 0, ALWAYS_MASKS)
+DEFINE_LINE(sums_line, 0, 1, ALWAYS_MASKS)
+DEFINE_LINE(both_line, 1, 1, ALWAYS_MASKS)
+DEFINE_LINE(masked_out_line, 1, 0, 1)
+DEFINE_LINE(masked_sums_line, 0, 1, 1)
+DEFINE_LINE(masked_both_line, 1, 1, 1)
+
+/* What the wide tiles leave of a pixel is little, so it always takes masks if the processor has them. */
+NOT_INLINED int64_t wide_line(const Stencil *s, int64_t positions) {
+    if (positions == 1)
+        return stencil_tiles(s, (StencilForm){1, 1, 0, STENCIL_MASKS, 1}, 1);
+    if (positions == 2 || positions == WIDE_POSITIONS + 1)
+        return stencil_tiles(s, (StencilForm){2, 1, 0, STENCIL_MASKS, 1}, 1);
+    return stencil_tiles(s, (StencilForm){WIDE_POSITIONS, 1, 0, STENCIL_MASKS, 1}, 1);
 }
 
 /* Computes the first tiles of a line that has `positions` left, and returns how many positions those had. */
@@ -177,9 +226,12 @@ static int64_t stencil(const Stencil *s, int64_t positions) {
     assert(positions > 0 && s->lanes >= 0 && s->run_count >= 0);
     assert(s->pack && s->next_block && (s->out || s->x));
     assert((!s->out || s->weights) && (!s->x || s->sums));
+    assert(!s->takes_wide_tiles || (!s->x && s->weight_step == VECTOR_BYTES));
     assert(s->run_count == 0 || (1 <= s->runs[0].length && s->runs[0].length <= STENCIL_RUN));
     assert(!s->out || s->mode != STREAM || s->lanes < LANES || is_aligned(s->out));
-    if (ALWAYS_MASKS || (STENCIL_MASKS && s->reads_in_place && s->lanes % LANES))
-        return dispatch_results(s, positions, 1);
-    return dispatch_results(s, positions, 0);
+    if (s->takes_wide_tiles)
+        return wide_line(s, positions);
+    if (STENCIL_MASKS && !ALWAYS_MASKS && s->reads_in_place && s->lanes % LANES)
+        return (!s->x ? masked_out_line : !s->out ? masked_sums_line : masked_both_line)(s, positions);
+    return (!s->x ? out_line : !s->out ? sums_line : both_line)(s, positions);
 }

@@ -3,19 +3,12 @@
 from libc.string cimport memset
 
 from convgrad.capi cimport convgrad_context
-from convgrad._cpu.conv.plan cimport Plan
+from convgrad._cpu.conv.plan cimport Plan, cycles_to_share
 from convgrad._cpu.conv.schedule cimport Schedule, begin_job, plan_job, want_image
+from convgrad._cpu.conv.tasks cimport largest_share
 from convgrad._cpu.ops.conv cimport describe_conv_grad
-from convgrad._cpu.runtime.integers cimport ceil_div
 from convgrad._cpu.runtime.team cimport Team, fit_team, init_team, useful_threads
-from convgrad._cpu.tensor.strided cimport BATCH, DEPTH, HEIGHT, WIDTH, pixels_of
-
-
-cdef double largest_task(const Plan* plan):
-    # The work of the largest task over the mean, at most.
-    cdef double share = <double>ceil_div(plan.blocks.count, plan.splits) * pixels_of(plan.blocks.extent)
-    share *= min(<double>plan.chunk_groups / plan.job.geometry.groups, 1) * min(<double>plan.chunk_outs / plan.outs, 1)
-    return share * plan.chunk_rows / (plan.ins * plan.taps) / pixels_of(plan.blocks.size) * plan.tasks
+from convgrad._cpu.tensor.strided cimport BATCH, DEPTH, HEIGHT, WIDTH
 
 
 cdef dict describe(str name, const Plan* plan, const Plan* runner, Team* team):
@@ -30,8 +23,8 @@ cdef dict describe(str name, const Plan* plan, const Plan* runner, Team* team):
         "panel": f"{plan.panel} channels" + (f", {plan.remark.decode()}" if plan.remark else ""),
         "block": block + (", in the pass that sums dw" if name == "dx" and runner.for_dw else ""),
         "tasks": runner.tasks,
-        "largest": largest_task(runner),
-        "threads": min(runner.tasks, team.size) if useful_threads(team, runner.cycles) > 1 else 1,
+        "largest": largest_share(runner) * runner.tasks,  # over the mean
+        "threads": min(runner.tasks, team.size) if useful_threads(team, cycles_to_share(runner)) > 1 else 1,
         "scratch": scratch,
         "with_dw": name == "dx" and runner.for_dw,
     }

@@ -33,9 +33,10 @@ cdef extern from * nogil:
     void ASAN_UNPOISON_MEMORY_REGION(void* start, size_t size)
 
 cdef enum:
-    # Scratch is cached up to the first two terms of the documented bound on memory.
+    # The most that is cached. It exceeds the first two terms of the documented bound on memory, since a large team may
+    # use some of what that allows for the filter.
     CACHED_BYTES = 64 << 20
-    CACHED_BYTES_PER_THREAD = 4 << 20
+    CACHED_BYTES_PER_THREAD = 6 << 20
     PAGE_BYTES = 4096
     MAX_HUGE_PAGE_GROWTH = 8  # scratch is rounded up to a huge page if that makes it at most this many times as large
 

@@ -14,6 +14,7 @@ cdef struct Tuning:
     double team_cycles  # the least work that pays for waking the team
     double thread_cycles  # and for each further thread
     double split_cycles  # and for each split of a sum
+    double conv_team_cycles  # and for a pass of a convolution, whose threads have to share its plan and filter
     double streamed_l3  # a larger result is written past the cache
     double far_filter_l2  # a larger packed filter is prefetched
     double near_images_l3  # a pass with little work for each cell prefetches nothing if its images fit this
@@ -35,13 +36,16 @@ cdef struct Tuning:
     int64_t memory_bound_products  # for each element of dy, up to which reading dy twice would show
 
     # ---- Moves: estimates. These and the cycles of the plain sums below were fitted to times of all variants together,
-    # on a thousand random layers.
+    # on 700 random layers.
+    double block_start_cycles  # for each group, or vector of groups, that has blocks of its own
     double move_start_cycles  # for one call of `move`, or one segment of a row of windows
     double run_start_cycles  # for one run of elements
     double copy_cycles  # for a vector
     double transpose_cycles  # likewise
+    double partial_transpose_cycles  # and in a square that is not full
     double gather_cycles  # for one element
     double shared_line_cycles  # for a cache line of one group's channels, where each pixel has those of all groups
+    double fetch_cycles  # for a cache line of the source that is read where it lies
     double weight_read_cycles  # for one weight that is read where it lies,
     double weight_copy_cycles  # that is packed in its order,
     double weight_transpose_cycles  # or in another
@@ -49,6 +53,7 @@ cdef struct Tuning:
     # ---- The direct sum: estimates
     double one_vector_speed  # of a microkernel one vector wide, which loads more for each product
     double group_lanes_speed  # of one that loads both factors as vectors
+    double in_place_speed  # of one that finds its windows in the source, and not in a pack
     double inner_speed  # of one that also sums its lanes
     double sum_start_cycles  # to start and store a vector of sums
     double pixel_start_cycles  # and under pixel lanes, a vector for each of the microkernel's rows
@@ -59,7 +64,6 @@ cdef struct Tuning:
     double strips_share  # of the time, at most, that strips must leave to be chosen
     double strip_rows  # the cost of starting a strip: so many more rows of its GEMM,
     double strip_start_products  # and so many vectors of products
-    double strip_block_pixels  # that a block is taken to have
 
     # ---- The depthwise stencil: sizes
     double depthwise_block_l2  # for a block under channel lanes
@@ -74,7 +78,9 @@ cdef struct Tuning:
     double stencil_speed
     double stencil_tile_cycles  # to start and store a tile of outputs
     double stencil_run_cycles  # to start a run of taps in it
+    double stencil_mask_cycles  # for a pixel whose last vector is not full
     double stencil_line_cycles  # to start a line of them
+    double stencil_listing_cycles  # for a tap, where the runs are listed again
 
     # ---- Winograd's method: estimates
     double winograd_start_cycles  # per pass

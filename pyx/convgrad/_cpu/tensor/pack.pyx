@@ -27,6 +27,10 @@ from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, 
 # Footprint's bound on the cells of a block, in blocking.pxd, has the same 2.
 cdef double MIN_PER_TAP_SAVING = 2
 
+# Of the cells that a pack spans along an axis, so many have to be read for all to be prefetched. More have to be where
+# the others have cache lines of their own.
+cdef double MIN_SHARE = 0.5, MIN_SHARE_OF_LINES = 0.8
+
 
 cdef inline int64_t length_along(const PackAxis* along, bint backward, int64_t outputs) noexcept nogil:
     # The places in one segment, for a block of this many outputs.
@@ -164,7 +168,7 @@ cdef void prefetch_pack(PrefetchQueue* queue, const Pack* pack, const Source* so
     cdef Source spaced = source[0]
     cdef const PackAxis* along
     cdef int64_t offset[3]
-    cdef int64_t low, high, unused
+    cdef int64_t low, high, places, unused
     cdef int axis
     for axis in range(3):
         along = &pack.axis[axis]
@@ -174,8 +178,9 @@ cdef void prefetch_pack(PrefetchQueue* queue, const Pack* pack, const Source* so
             subsample(&spaced, &read, DEPTH + axis, along.spacing)
             continue
         find_span(pack, axis, box, &low, &high)
-        if high - low > 2 * along.segments * pack_length(pack, axis, box.count[DEPTH + axis]):
-            return  # the segments lie so far apart that over half of the span would not be read
+        places = along.segments * pack_length(pack, axis, box.count[DEPTH + axis])
+        if places < (high - low) * (MIN_SHARE_OF_LINES if source.array.step[DEPTH + axis] >= CACHE_LINE else MIN_SHARE):
+            return  # the segments leave too much of the span unread
         if directly_follows(box, previous, DEPTH + axis):
             find_span(pack, axis, previous, &unused, &low)
         low, high = max(low, 0), min(high, along.sources)

@@ -11,7 +11,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from convgrad._cpu.conv.depthwise.lines cimport PhaseWalk, reads_ahead, run_stencil
-from convgrad._cpu.conv.depthwise.state cimport Depthwise, by_rows, depthwise_of
+from convgrad._cpu.conv.depthwise.state cimport Depthwise, by_rows, depthwise_of, lanes_per_pixel
 from convgrad._cpu.conv.job cimport prefetch_output
 from convgrad._cpu.conv.plan cimport Plan
 from convgrad._cpu.conv.roofline cimport has_near_images
@@ -47,8 +47,8 @@ cdef void pack_depthwise_filter(Worker* worker, const Box* box) noexcept nogil:
         add_loop(&loops, plan.job.geometry.axis[axis].kernel, w.step[DEPTH + axis], packed.step[DEPTH + axis])
     add_loop(&loops, plan.job.geometry.out_channels, w.step[OUT], packed.step[OUT])
     add_loop(&loops, box.count[GROUP], w.step[GROUP], packed.step[GROUP])
-    if by_rows(plan):  # each weight fills a vector
-        add_loop(&loops, plan.simd.lanes, 0, packed.itemsize)
+    if by_rows(plan):  # each pixel of a vector gets the weight
+        add_loop(&loops, plan.simd.lanes // lanes_per_pixel(plan), 0, lanes_per_pixel(plan) * packed.itemsize)
     else:
         memset(packed.data, 0, plan.sums.size)
     move_loops(plan.simd, &loops, &w, &packed, PACK, WRITE)

@@ -1,11 +1,14 @@
 # Depthwise layers have one input channel in each group, so there is no matrix to multiply. They run as a stencil, with
-# one of two things in the lanes of its vectors:
+# one of three things in the lanes of its vectors:
 #
 #     channel lanes   a vector holds one pixel of adjacent groups, and the stencil slides along a row
 #     row lanes       a vector holds adjacent pixels of a row, and the stencil slides down the plane
+#     pixel lanes     the same, but each pixel has all groups, as in an image with channels last; for very few groups
 from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.plan cimport Plan
+from convgrad._cpu.conv.roofline cimport has_near_images
+from convgrad._cpu.kernels.simd cimport WIDE_VECTORS
 from convgrad._cpu.tensor.strided cimport Strided
 
 
@@ -15,6 +18,7 @@ cdef enum:
 cdef enum:
     CHANNEL_LANES
     ROW_LANES
+    PIXEL_LANES
 
 cdef struct Depthwise:
     bint reads_in_place  # the plan's source, with no pack
@@ -44,7 +48,19 @@ cdef inline Depthwise* depthwise_of(const Plan* plan) noexcept nogil:
 
 
 cdef inline bint by_rows(const Plan* plan) noexcept nogil:
-    return plan.variant == ROW_LANES
+    return plan.variant != CHANNEL_LANES
+
+
+cdef inline int64_t lanes_per_pixel(const Plan* plan) noexcept nogil:
+    # Where rows lie in the lanes.
+    return plan.job.geometry.groups if plan.variant == PIXEL_LANES else 1
+
+
+cdef inline bint takes_wide_tiles(const Plan* plan, int64_t channels, int64_t run_taps) noexcept nogil:
+    # Under channel lanes. Short runs have few loads to share, and gain more from reading whole lines. Runs of two do so
+    # only where memory is not the limit.
+    return (not plan.for_dw and channels >= WIDE_VECTORS * plan.simd.lanes
+            and (run_taps == 1 or (run_taps == 2 and has_near_images(plan))))
 
 
 cdef inline bint has_short_sums(const Plan* plan) noexcept nogil:

@@ -4,7 +4,7 @@ from cpython.pycapsule cimport PyCapsule_New
 from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.direct.bfloat16_dot cimport BFLOAT16_DOT
-from convgrad._cpu.conv.direct.channel_lanes cimport CHANNEL_LANES
+from convgrad._cpu.conv.direct.channel_lanes cimport CHANNEL_LANES, CHANNEL_LANES_IN_PLACE
 from convgrad._cpu.conv.direct.dw cimport direct_dw_block, plan_direct_dw
 from convgrad._cpu.conv.direct.fma cimport FMA
 from convgrad._cpu.conv.direct.group_lanes cimport GROUP_LANES
@@ -19,12 +19,12 @@ from convgrad._cpu.conv.plan cimport NAN_CONFINED, Algorithm, Estimate, Plan
 from convgrad._cpu.tensor.strided cimport GROUP
 
 cdef enum:
-    VARIANT_COUNT = 4
+    VARIANT_COUNT = 5
     CONFIG_COUNT = 2
 
 # In both lists a tie goes to the earlier one.
 cdef const Variant* variants[VARIANT_COUNT]
-variants[:] = [&GROUP_LANES, &CHANNEL_LANES, &PIXEL_LANES, &INPUT_LANES]
+variants[:] = [&GROUP_LANES, &CHANNEL_LANES, &CHANNEL_LANES_IN_PLACE, &PIXEL_LANES, &INPUT_LANES]
 cdef const GemmConfig* configs[CONFIG_COUNT]
 configs[:] = [&FMA, &BFLOAT16_DOT]
 
@@ -50,8 +50,10 @@ cdef void estimate(Plan* plan, Estimate* estimates) noexcept nogil:
         if variants[index].accepts(plan):
             cost = variants[index].estimate(plan)
             cycles = cost.fmas * fastest_config(plan, variants[index]).estimate(plan)
-            if variants[index].lane_axis != GROUP:
-                cost.overhead += shared_line_cycles(plan)
+            if variants[index].lane_axis == GROUP:
+                cost.overhead += plan.tuning.block_start_cycles / min(plan.job.geometry.groups, plan.simd.lanes)
+            else:
+                cost.overhead += plan.tuning.block_start_cycles + shared_line_cycles(plan)
             estimates[index] = Estimate(cycles, cost.overhead, cycles)
 
 

@@ -2,13 +2,12 @@
 
     C[pixel][out] += A[pixel + tap][in] * B[in][tap][out]        MR pixels by NR output channels
 
-panels.pyx has the loops. Since A is only broadcast from, it can have any order. So where no two windows of y share a
-cell, the source is not packed at all.
+panels.pyx has the loops. Since A is only broadcast from, it can have any order. So a second variant makes y with no
+pack at all. The source has no padding, so a block is then divided into strips along every axis that would need some.
 """
 
 from libc.stdint cimport int64_t
 
-from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.direct.panels cimport (
     add_phase_by_panels, count_pixel_rows, lay_out_panel, pack_panel, panel_overhead, source_cycles,
 )
@@ -16,10 +15,11 @@ from convgrad._cpu.conv.direct.state cimport Cost, Direct, direct_of
 from convgrad._cpu.conv.direct.strips cimport can_do_without_padding, plan_strips, strips_share
 from convgrad._cpu.conv.direct.terms cimport choose_pack_ins
 from convgrad._cpu.conv.in_place cimport can_read_in_place, is_pointwise
-from convgrad._cpu.conv.move_costs cimport other_image, other_image_cycles
+from convgrad._cpu.conv.move_costs cimport in_place_cycles, other_image, other_image_cycles
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, Plan
 from convgrad._cpu.conv.roofline cimport pixel_tap_pairs, result_pixels, summed_pixels, vectors_for_outs
-from convgrad._cpu.runtime.integers cimport balanced_size, ceil_div, gcd
+from convgrad._cpu.runtime.integers cimport balanced_size, ceil_div
+from convgrad._cpu.runtime.tuning cimport FMAS_PER_CYCLE
 from convgrad._cpu.tensor.strided cimport CHANNEL, CHANNELS_ADJACENT, PLANAR, WIDTH, Strided, is_planar
 
 cdef enum:
@@ -30,29 +30,38 @@ cdef bint accepts(const Plan* plan) noexcept nogil:
     return True
 
 
-cdef bint reads_windows_in_place(const Plan* plan) noexcept nogil:
-    cdef const Axis* conv
-    cdef int axis
-    for axis in range(3):
-        conv = &plan.job.geometry.axis[axis]
-        if conv.output > 1 and conv.kernel > conv.stride // gcd(conv.stride, conv.dilation):
-            return False
+cdef bint accepts_in_place(const Plan* plan) noexcept nogil:
     return plan.taps > 1 and can_read_in_place(plan, plan.source) and can_do_without_padding(plan)
 
 
-cdef Cost estimate(const Plan* plan) noexcept nogil:
+cdef Cost product_cost(const Plan* plan, bint in_place) noexcept nogil:
+    # All but that of getting the source.
     cdef bint backward = plan.pack.backward
-    cdef bint has_planar_source = is_planar(&plan.source.array)
     cdef double overhead = panel_overhead(plan, ceil_div(plan.outs, plan.simd.lanes))
-    cdef bint in_place = reads_windows_in_place(plan)
-    if not in_place and (has_planar_source or not is_pointwise(plan)):
-        overhead += source_cycles(plan, PLANAR if has_planar_source else CHANNELS_ADJACENT, 1)
     cdef bint is_finished_in_place = plan.for_dw or (
         plan.ins * plan.taps <= MAX_RUN_TERMS and summed_pixels(plan, backward) >= result_pixels(plan))
     if not (is_finished_in_place and can_write(plan, other_image(plan))):
         overhead += other_image_cycles(plan, CHANNELS_ADJACENT, 1)
     cdef double terms = pixel_tap_pairs(plan, backward) * plan.ins * strips_share(plan, in_place)
     return Cost(terms * vectors_for_outs(plan), overhead)
+
+
+cdef Cost estimate(const Plan* plan) noexcept nogil:
+    cdef bint has_planar_source = is_planar(&plan.source.array)
+    cdef Cost cost = product_cost(plan, False)
+    if has_planar_source or not is_pointwise(plan):
+        cost.overhead += source_cycles(plan, PLANAR if has_planar_source else CHANNELS_ADJACENT, 1)
+    else:
+        cost.overhead += in_place_cycles(plan)
+    return cost
+
+
+cdef Cost estimate_in_place(const Plan* plan) noexcept nogil:
+    cdef Cost cost = product_cost(plan, True)
+    cost.overhead += in_place_cycles(plan) + cost.fmas / FMAS_PER_CYCLE * (1 / plan.tuning.in_place_speed - 1)
+    if plan.job.geometry.groups > 1 and not is_planar(&plan.source.array):  # each tap then reads a line for a few terms
+        cost.overhead += pixel_tap_pairs(plan, False) * plan.tuning.shared_line_cycles
+    return cost
 
 
 cdef void configure(Plan* plan) noexcept nogil:
@@ -63,10 +72,14 @@ cdef void configure(Plan* plan) noexcept nogil:
 
 
 cdef void plan_terms(Plan* plan, int64_t* _alignment) noexcept nogil:
+    plan_strips(plan, False)
+    choose_pack_ins(plan, plan.tuning.direct_pack_channels)
+
+
+cdef void plan_terms_in_place(Plan* plan, int64_t* _alignment) noexcept nogil:
     cdef Direct* direct = direct_of(plan)
-    direct.reads_windows_in_place = reads_windows_in_place(plan)
-    direct.sums_tap_by_tap = direct.reads_windows_in_place and not is_planar(&plan.source.array)
-    plan_strips(plan, direct.reads_windows_in_place)
+    direct.reads_windows_in_place, direct.sums_tap_by_tap = True, not is_planar(&plan.source.array)
+    plan_strips(plan, True)
     if direct.sums_tap_by_tap:
         direct.gemm.pack_ins = balanced_size(plan.ins, plan.tuning.direct_pack_channels, 1)
     else:
@@ -88,3 +101,6 @@ CHANNEL_LANES = Variant(
     can_write=can_write, lay_out_sums=count_pixel_rows, pack_filter=pack_panel, add_phase=add_phase_by_panels,
     gather_block=NULL,
 )
+CHANNEL_LANES_IN_PLACE = CHANNEL_LANES
+CHANNEL_LANES_IN_PLACE.name, CHANNEL_LANES_IN_PLACE.accepts = b"in-place channel lanes", accepts_in_place
+CHANNEL_LANES_IN_PLACE.estimate, CHANNEL_LANES_IN_PLACE.plan_terms = estimate_in_place, plan_terms_in_place

@@ -15,7 +15,7 @@ from convgrad._cpu.conv.gemm cimport (
 )
 from convgrad._cpu.conv.in_place cimport can_read_in_place, view_source_as_pack
 from convgrad._cpu.conv.plan cimport MAX_PACKS, RUNS_PER_FLUSH, Sums, begin_blocks, block_extent, chunks_of
-from convgrad._cpu.conv.tasks cimport parallelize_dw, split_sum
+from convgrad._cpu.conv.tasks cimport LARGE_TEAM, TERMS_PER_SPLIT, parallelize_dw, split_sum
 from convgrad._cpu.kernels.simd cimport ADD, WRITE, Gemm, Term
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, balanced_size, ceil_div, clamp, padded_pitch
@@ -100,7 +100,7 @@ cdef void plan_direct_dw(Plan* plan, int64_t threads) noexcept nogil:
     cdef int64_t finest_chunks = (ceil_div(plan.job.geometry.groups, plan.chunk_groups)
                                   * ceil_div(plan.outs, direct.outs_per_vector)
                                   * ceil_div(plan.ins * plan.taps, row_unit))
-    split_sum(plan, <double>pixels_of(plan.blocks.size), finest_chunks)
+    split_sum(plan, <double>pixels_of(plan.blocks.size) / TERMS_PER_SPLIT, LARGE_TEAM, finest_chunks)
     parallelize_dw(plan, threads, plan.chunk_groups, direct.outs_per_vector, row_unit)
     plan.panel = panel_size(gemm, plan.chunk_outs, direct.outs_per_vector)
     # A chunk that ends within a channel may begin within another.

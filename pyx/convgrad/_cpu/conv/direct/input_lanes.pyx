@@ -14,7 +14,7 @@ from convgrad._cpu.conv.direct.state cimport Cost, Direct, PackedPhase, direct_o
 from convgrad._cpu.conv.direct.strips cimport can_do_without_padding, plan_strips, strips_share
 from convgrad._cpu.conv.gemm cimport INNER_RUN_BYTES, multiply_inner
 from convgrad._cpu.conv.in_place cimport can_read_in_place, is_pointwise
-from convgrad._cpu.conv.move_costs cimport Packing, other_image_cycles, pack_cycles
+from convgrad._cpu.conv.move_costs cimport Packing, in_place_cycles, other_image_cycles, pack_cycles
 from convgrad._cpu.conv.plan cimport Plan, Worker
 from convgrad._cpu.conv.roofline cimport pixel_tap_pairs, summed_pixels, terms_per_result, weight_count
 from convgrad._cpu.kernels.simd cimport Gemm
@@ -53,14 +53,16 @@ cdef Cost estimate(const Plan* plan) noexcept nogil:
     cdef bint backward = plan.pack.backward
     cdef int64_t pack_ins = choose_pack_ins(plan)
     cdef double overhead = other_image_cycles(plan, CHANNELS_ADJACENT, 1)
-    if not will_read_in_place(plan):
+    if will_read_in_place(plan):
+        overhead += in_place_cycles(plan)
+    else:
         overhead += pack_cycles(plan, Packing(
             backward=backward, order=CHANNELS_ADJACENT, unit_steps=False, groups=1, channels=pack_ins,
             outs=min(plan.outs, tuning.direct_chunk_channels), l2_share=tuning.direct_block_l2))
     cdef double pairs = pixel_tap_pairs(plan, backward) * strips_share(plan, will_read_in_place(plan))
     cdef double runs = ceil(terms_per_result(plan) * plan.simd.real_bytes / INNER_RUN_BYTES)
     overhead += summed_pixels(plan, backward) * plan.outs * runs * tuning.fold_cycles
-    overhead += (pairs * ceil_div(plan.ins, pack_ins) * ceil_div(plan.outs, plan.simd.inner.max_nr)
+    overhead += (pairs * ceil_div(plan.ins, pack_ins) * ceil_div(plan.outs, plan.simd.inner.usual_nr)
                  * tuning.inner_term_cycles)
     overhead += weight_count(plan) * (
         tuning.weight_transpose_cycles if plan.taps > 1 or backward else tuning.weight_copy_cycles)

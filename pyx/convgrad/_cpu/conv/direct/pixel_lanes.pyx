@@ -26,17 +26,19 @@ from convgrad._cpu.conv.direct.state cimport (
 from convgrad._cpu.conv.direct.terms cimport add_terms, block_sums, choose_pack_ins, first_panel_of, pack_ins_for
 from convgrad._cpu.conv.gemm cimport gemm_of, list_taps, multiply
 from convgrad._cpu.conv.in_place cimport is_pointwise, reads_in_place
-from convgrad._cpu.conv.move_costs cimport Packing, other_image_cycles, pack_cycles, run_cycles
+from convgrad._cpu.conv.move_costs cimport Packing, in_place_cycles, other_image_cycles, pack_cycles, run_cycles
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, Plan, Worker
 from convgrad._cpu.conv.roofline cimport (
     phase_length, phases_of, pixel_tap_pairs, result_pixels, summed_pixels, taps_per_phase, terms_per_result,
     weight_count,
 )
-from convgrad._cpu.kernels.simd cimport WRITE, Gemm, Microkernel, Simd, Term
+from convgrad._cpu.kernels.simd cimport ADD, WRITE, Gemm, Microkernel, Simd, Term
+from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport (
     CACHE_LINE, add_buffer, balanced_size, ceil_div, lane_utilization, padded_pitch,
 )
 from convgrad._cpu.runtime.tuning cimport FMAS_PER_CYCLE, Tuning
+from convgrad._cpu.tensor.blocking cimport Blocking
 from convgrad._cpu.tensor.pack cimport Phase, find_phase, leaves_gaps, phase_array, phase_count
 from convgrad._cpu.tensor.prefetch cimport current_prefetch
 from convgrad._cpu.tensor.strided cimport (
@@ -99,8 +101,10 @@ cdef double move_cycles(const Plan* plan) noexcept nogil:
     cdef double summed = summed_pixels(plan, backward)
     cdef double cycles = other_image_cycles(plan, PLANAR, 1)
     cycles += weight_count(plan) * (tuning.weight_transpose_cycles if backward else tuning.weight_copy_cycles)
-    if not (is_pointwise(plan) and is_planar(&plan.source.array) and across.stride == 1
+    if (is_pointwise(plan) and is_planar(&plan.source.array) and across.stride == 1
             and across.input % plan.simd.lanes == 0):
+        cycles += in_place_cycles(plan)
+    else:
         cycles += pack_cycles(plan, Packing(
             backward=backward, order=PLANAR, unit_steps=True, groups=1,
             outs=min(plan.outs, tuning.pixel_chunk_channels),
@@ -117,7 +121,7 @@ cdef Cost estimate(const Plan* plan) noexcept nogil:
     cdef double loads = pixel_tap_pairs(plan, plan.pack.backward) * plan.ins * vectors_per_pixel
     cdef double starts = (summed_pixels(plan, plan.pack.backward) * vectors_per_pixel
                           * ceil(terms_per_result(plan) / MAX_RUN_TERMS))
-    cdef double tiles = ceil_div(plan.outs, microkernel.max_mr[microkernel.max_nr])  # each of which loads the pack
+    cdef double tiles = ceil_div(plan.outs, microkernel.max_mr[microkernel.usual_nr])  # each of which loads the pack
     cdef double straddling = plan.tuning.straddling_cycles * FMAS_PER_CYCLE if plan.taps > 1 else 0
     return Cost(loads * (plan.outs + tiles * straddling),
                 starts * tiles * plan.tuning.pixel_start_cycles + move_cycles(plan))
@@ -157,7 +161,7 @@ cdef void plan_terms(Plan* plan, int64_t* alignment) noexcept nogil:
     choose_pack_ins(plan, tuning.pixel_pack_channels if is_large else tuning.direct_pack_channels)
     direct.max_chunk_outs = tuning.pixel_chunk_channels
     if plan.taps == 1:
-        alignment[2] *= plan.simd.lanes * direct.gemm.microkernel.max_nr
+        alignment[2] *= plan.simd.lanes * direct.gemm.microkernel.usual_nr
 
 
 cdef void lay_out_filter(Plan* plan) noexcept nogil:
@@ -170,18 +174,27 @@ cdef void lay_out_filter(Plan* plan) noexcept nogil:
     direct.panel_bytes = direct.filter.step[OUT] * plan.panel
 
 
-cdef bint has_whole_rows(const Plan* plan, const Strided* array) noexcept nogil:
-    # Whether a block is a whole number of vectors that lie side by side in the array.
-    return (array.step[WIDTH] == array.itemsize and plan.blocks.size[WIDTH] % plan.simd.lanes == 0
-            and pixels_of(plan.blocks.extent) == plan.blocks.extent[WIDTH] and plan.job.geometry.axis[2].stride == 1)
+cdef bint is_one_row(const Plan* plan, const Strided* array) noexcept nogil:
+    # Whether a block's pixels lie side by side in the array.
+    return (array.step[WIDTH] == array.itemsize and pixels_of(plan.blocks.extent) == plan.blocks.extent[WIDTH]
+            and plan.job.geometry.axis[2].stride == 1)
+
+
+cdef inline bint has_whole_vectors(const Plan* plan) noexcept nogil:
+    return plan.blocks.size[WIDTH] % plan.simd.lanes == 0
 
 
 cdef bint can_read(const Plan* plan, const Strided* source) noexcept nogil:
-    return has_whole_rows(plan, source) and source.step[CHANNEL] % CROWDED_PLANE_STEP != 0
+    return is_one_row(plan, source) and has_whole_vectors(plan) and source.step[CHANNEL] % CROWDED_PLANE_STEP != 0
 
 
 cdef bint can_write(const Plan* plan, const Strided* output) noexcept nogil:
-    return is_pointwise(plan) and has_whole_rows(plan, output)
+    # A last vector that is not full is moved back, and writes some pixels again. The block needs room for that.
+    cdef const Blocking* blocks = &plan.blocks
+    cdef bint has_long_blocks = blocks.extent[WIDTH] > (
+        plan.simd.lanes if blocks.parts[WIDTH] == 1 else 2 * blocks.alignment[WIDTH])
+    return (is_pointwise(plan) and is_one_row(plan, output)
+            and (has_whole_vectors(plan) or (has_long_blocks and plan.mode != ADD)))
 
 
 cdef int64_t lay_out_sums(Plan* plan, const int64_t* extent) noexcept nogil:
@@ -248,7 +261,7 @@ cdef void multiply_span(Worker* worker, const Gemm* first, int64_t rows, int64_t
     # All rows by a span of adjacent vectors, NR cells at a time.
     cdef const Microkernel* microkernel = direct_of(worker.plan).gemm.microkernel
     cdef int64_t vector = vector_bytes(worker.plan.simd)
-    cdef int64_t widest = microkernel.max_nr
+    cdef int64_t widest = microkernel.usual_nr
     cdef int64_t width
     cdef Gemm gemm = first[0]
     if microkernel.max_mr[widest] < rows <= microkernel.max_mr[widest - 1]:  # a narrower tile takes all rows at once
@@ -278,8 +291,8 @@ cdef void add_shifted(Worker* worker, const Gemm* gemm, int64_t outs, int64_t in
         while first < vectors:
             adder.b = worker.local + state.partials_at + out * inner * pitch + first * vector_bytes(simd)
             adder.c = gemm.c + out * pitch + first * vector_bytes(simd)
-            simd.broadcast.run(&adder, 1, <int>min(simd.broadcast.max_nr, vectors - first))
-            first += simd.broadcast.max_nr
+            simd.broadcast.run(&adder, 1, <int>min(simd.broadcast.usual_nr, vectors - first))
+            first += simd.broadcast.usual_nr
 
 
 cdef void sum_span(Worker* worker, const Gemm* at_start, const Phase* phase, int64_t first, int64_t end) noexcept nogil:
@@ -324,6 +337,20 @@ cdef void multiply_planes(Worker* worker, const Gemm* run, const Strided* sums, 
     sum_span(worker, &gemm, phase, first, end)
 
 
+cdef void multiply_row_in_place(Worker* worker, const Gemm* run, const Strided* output,
+                                const Phase* phase) noexcept nogil:
+    cdef int64_t lanes = worker.plan.simd.lanes
+    cdef int64_t pixels = phase.box.count[WIDTH]
+    cdef Gemm gemm = run[0]
+    require(pixels >= lanes)
+    gemm.c = output.data
+    multiply_span(worker, &gemm, phase.box.count[CHANNEL], pixels // lanes)
+    if pixels % lanes:
+        gemm.b += (pixels - lanes) * output.itemsize
+        gemm.c += (pixels - lanes) * output.itemsize
+        multiply_span(worker, &gemm, phase.box.count[CHANNEL], 1)
+
+
 cdef inline Strided sums_of_phase(const Worker* worker, int64_t index) noexcept nogil:
     cdef const PixelLanes* state = state_of(worker.plan)
     return array_in(&state.sums, worker.local + worker.plan.sums.at + index * state.phase_bytes)
@@ -340,7 +367,7 @@ cdef void add_phase(Worker* worker, const PackedPhase* packed) noexcept nogil:
     taps = list_rows(worker, &sums, &packed.phase, taps)
     gemm.a, gemm.b = first_panel_of(worker, packed), packed.pack
     add_terms(worker, packed, &gemm, taps, Term(direct.filter.step[CHANNEL], plan.pack.layout.step[CHANNEL]),
-              multiply_planes, &sums, &packed.phase)
+              multiply_row_in_place if direct.writes_in_place else multiply_planes, &sums, &packed.phase)
 
 
 cdef Strided interleave_phases(Worker* worker, const Box* box) noexcept nogil:

@@ -16,7 +16,7 @@ from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, balanced_siz
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.tensor.blocking cimport fit_blocks, forget_halo
 from convgrad._cpu.tensor.pack cimport leaves_gaps
-from convgrad._cpu.tensor.strided cimport AXES, CHANNEL, Strided, lay_out, real_kind, vector_bytes
+from convgrad._cpu.tensor.strided cimport AXES, CHANNEL, WIDTH, Strided, lay_out, real_kind, vector_bytes
 
 cdef enum:
     MAX_ALIGNED_PHASES = 256  # up to which blocks of dx start on the stride, and so hold each phase equally often
@@ -59,10 +59,13 @@ cdef void place_filter(Plan* plan) noexcept nogil:
 
 cdef bint has_aligned_vectors(const Plan* plan, const Strided* array) noexcept nogil:
     cdef int64_t vector = vector_bytes(plan.simd)
+    cdef int lane_axis = direct_of(plan).variant.lane_axis
     cdef int axis
     for axis in range(AXES):
-        if axis != direct_of(plan).variant.lane_axis and array.step[axis] % vector:
+        if axis != lane_axis and array.step[axis] % vector:
             return False
+    if lane_axis == WIDTH and plan.blocks.size[WIDTH] % plan.simd.lanes:
+        return False
     return <uintptr_t>array.data % vector == 0
 
 
@@ -73,19 +76,20 @@ cdef bint can_write_in_place(const Plan* plan) noexcept nogil:
     cdef const Output* output = &plan.job.output
     cdef bint is_one_run = plan.ins <= direct.gemm.pack_ins and direct.gemm.pack_ins * plan.taps <= MAX_RUN_TERMS
     return (is_one_run and not leaves_gaps(&plan.pack) and can_sum_in_place(output)
-            and output.array.kind == real_kind(plan.simd) and has_aligned_vectors(plan, &output.array)
-            and direct.variant.can_write != NULL and direct.variant.can_write(plan, &output.array))
+            and output.array.kind == real_kind(plan.simd) and direct.variant.can_write != NULL
+            and direct.variant.can_write(plan, &output.array))
 
 
 cdef void place_buffers(Plan* plan, bint may_work_in_place) noexcept nogil:
     cdef Direct* direct = direct_of(plan)
     cdef GemmPlan* gemm = &direct.gemm
+    cdef const Output* output = &plan.job.output
     cdef int64_t size = plan.simd.real_bytes
     cdef int64_t extent[AXES]
     block_extent(plan, gemm.pack_ins, extent)
     place_source_pack(plan, extent, may_work_in_place)
     direct.writes_in_place = may_work_in_place and can_write_in_place(plan)
-    if direct.writes_in_place and can_stream_in_place(&plan.job.output):
+    if direct.writes_in_place and can_stream_in_place(output) and has_aligned_vectors(plan, &output.array):
         plan.mode = STREAM
 
     # The block has its place even if it goes unused, so that the scratch does not depend on the output's address.

@@ -12,12 +12,17 @@ from libc.math cimport INFINITY
 
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.direct.state cimport direct_of
-from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS
-from convgrad._cpu.conv.roofline cimport phase_length, share_meeting_source, terms_per_result
+from convgrad._cpu.conv.direct.terms cimport pack_ins_for
+from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, begin_footprint
+from convgrad._cpu.conv.roofline cimport (
+    phase_length, result_pixels, share_meeting_source, taps_per_phase, terms_per_result,
+)
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp, floor_div
+from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.tuning cimport Tuning
+from convgrad._cpu.tensor.blocking cimport Blocking, Footprint, fit_blocks, forget_halo, whole_block
 from convgrad._cpu.tensor.pack cimport PackAxis, first_source
-from convgrad._cpu.tensor.strided cimport DEPTH
+from convgrad._cpu.tensor.strided cimport BATCH, DEPTH, is_planar
 
 cdef enum:
     AXIS_SUBSETS = 1 << 3
@@ -56,8 +61,27 @@ cdef int padded_axes(const Plan* plan) noexcept nogil:
 
 cdef inline double strips_along(const Axis* conv, bint backward, double length) noexcept nogil:
     # At most. Each end has one for each result whose window leaves the source, or else for each tap that does.
-    cdef int64_t clipped = ceil_div(max(conv.before, reach(conv) - conv.before if backward else 0), conv.stride)
+    cdef int64_t overhang = max(conv.before, reach(conv) - conv.before if backward else 0)
+    cdef int64_t clipped = ceil_div(overhang, max(conv.stride, conv.dilation))
     return min(length, 1.0 + 2 * clamp(clipped, 1, conv.kernel))
+
+
+cdef Blocking likely_blocks(const Plan* plan, bint in_place) noexcept nogil:
+    # About as the planner will cut the image for two threads.
+    cdef const Tuning* tuning = plan.tuning
+    cdef int64_t size[3]
+    cdef Footprint footprint
+    cdef Blocking blocks
+    begin_footprint(plan, plan.pack.backward, &footprint, size)
+    whole_block(&blocks, ceil_div(plan.job.geometry.batch, 2), size, [1, 1, 1])
+    footprint.per_source = plan.simd.real_bytes * (
+        min(plan.ins, tuning.direct_pack_channels) if in_place and not is_planar(&plan.source.array)
+        else pack_ins_for(plan, plan.ins, tuning.direct_pack_channels, taps_per_phase(plan), 1))
+    footprint.per_output, footprint.cache_share = plan.simd.real_bytes * min(plan.outs, tuning.direct_chunk_channels), 1
+    if in_place:
+        forget_halo(&footprint)
+    fit_blocks(&blocks, &footprint, tuning.direct_block_l2 * cache_size(2))
+    return blocks
 
 
 cdef double choose_strips(const Plan* plan, bint in_place, int* strip_axes) noexcept nogil:
@@ -71,10 +95,10 @@ cdef double choose_strips(const Plan* plan, bint in_place, int* strip_axes) noex
     cdef double best_share = INFINITY if needed_axes else tuning.strips_share
     cdef double terms = terms_per_result(plan)
     cdef double vectors = ceil_div(plan.outs, plan.simd.lanes)
-    cdef double share, rows
+    cdef double share, rows, pieces
     cdef int axis, subset
     strip_axes[0] = 0
-    if plan.for_dw or not (plan.pack.backward or padded_axes(plan)):
+    if plan.for_dw or not (plan.pack.backward or padded_axes(plan)) or result_pixels(plan) == 0:
         return 1
     for axis in range(3):
         useful[axis] = share_meeting_source(&axes[axis], plan.pack.backward)
@@ -82,20 +106,18 @@ cdef double choose_strips(const Plan* plan, bint in_place, int* strip_axes) noex
     if useful[0] * useful[1] * useful[2] >= best_share:
         return 1
 
-    # The images in a block, if two threads share the batch.
-    cdef double images = max(1.0, min(plan.job.geometry.batch / 2.0,
-                                      tuning.strip_block_pixels / (lengths[0] * lengths[1] * lengths[2])))
+    cdef Blocking blocks = likely_blocks(plan, in_place)
     # A short GEMM runs as if it had so many more rows, and a narrow one as if it had two more vectors for each of
     # those.
     cdef double idle_rows = tuning.strip_rows * (1 + 2 / vectors)
     for subset in range(1, AXIS_SUBSETS):
-        share, rows = 1, images
+        share, rows = 1, blocks.extent[BATCH]
         for axis in range(3):
+            pieces = blocks.parts[DEPTH + axis]
             if subset >> axis & 1:
                 share *= useful[axis]
-                rows *= lengths[axis] / strips_along(&axes[axis], plan.pack.backward, lengths[axis])
-            else:
-                rows *= lengths[axis]
+                pieces += strips_along(&axes[axis], plan.pack.backward, lengths[axis]) - 1
+            rows *= max(lengths[axis] / pieces, 1.0)
         share += share * idle_rows / rows + tuning.strip_start_products / (rows * vectors * min(terms, MAX_RUN_TERMS))
         share += (1 - share) * tuning.transposing_terms / (terms + tuning.transposing_terms)  # the store saves nothing
         if share < best_share and subset & needed_axes == needed_axes:

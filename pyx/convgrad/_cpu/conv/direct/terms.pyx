@@ -50,12 +50,15 @@ cdef void list_terms_by_tap(Term* terms, int64_t first, int64_t count, const Ter
     # `count` terms, from the `first` on, of a sum over taps and within each over channels.
     cdef const Term* tap = taps + first // channels
     cdef int64_t channel = first % channels
-    cdef int64_t index
-    for index in range(count):
-        terms[index] = Term(channel * channel_step.a + tap.a, channel * channel_step.b + tap.b)
-        channel += 1
-        if channel == channels:
-            tap, channel = tap + 1, 0
+    cdef int64_t index, listed
+    cdef Term term
+    while count > 0:
+        listed = min(channels - channel, count)
+        term = Term(tap.a + channel * channel_step.a, tap.b + channel * channel_step.b)
+        for index in range(listed):
+            terms[index] = term
+            term = Term(term.a + channel_step.a, term.b + channel_step.b)
+        terms, count, tap, channel = terms + listed, count - listed, tap + 1, 0
 
 
 cdef void add_terms(Worker* worker, const PackedPhase* packed, Gemm* gemm, int64_t taps, Term channel_step,

@@ -16,7 +16,7 @@ from convgrad._cpu.conv.move_costs cimport Piece, element_cycles, other_image_cy
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, NAN_CONFINED, Algorithm, Estimate, Plan, Worker, output_pixels
 from convgrad._cpu.conv.roofline cimport fmas_for, taps_per_phase, unpadded_share, weight_count
 from convgrad._cpu.kernels.simd cimport MIN_VECTOR_RUN
-from convgrad._cpu.runtime.integers cimport ceil_div
+from convgrad._cpu.runtime.integers cimport CACHE_LINE, ceil_div
 from convgrad._cpu.runtime.tuning cimport FMAS_PER_CYCLE, Tuning
 from convgrad._cpu.tensor.strided cimport CHANNELS_ADJACENT, PLANAR, Box, is_planar
 
@@ -48,9 +48,13 @@ cdef double window_cycles(const Plan* plan) noexcept nogil:
         entry_cycles = element_cycles(plan, &plan.source.array, Piece(PLANAR, 1, channels, across.kernel, 1))
     elif has_adjacent_channels and plan.taps == 1 and channels >= MIN_VECTOR_RUN:
         entry_cycles = run_cycles(plan, channels, True)
+    if has_adjacent_channels and channels < plan.job.geometry.in_channels:  # each round takes a line or so of a pixel
+        entry_cycles += plan.tuning.shared_line_cycles / min(channels, CACHE_LINE // plan.simd.real_bytes)
     cdef int64_t clipped = min(2 * min(ceil_div(across.before, across.stride), across.kernel), across.output - 1)
+    cdef double unpadded = unpadded_share(plan)
+    cdef double clearing = 0 if plan.pack.backward else (1 - unpadded) * plan.tuning.copy_cycles / plan.simd.lanes
     return output_pixels(plan) * plan.job.geometry.in_channels * (
-        plan.taps * unpadded_share(plan) * entry_cycles
+        plan.taps * (unpadded * entry_cycles + clearing)
         + plan.tuning.move_start_cycles * (1 + clipped) / across.output / channels)
 
 
@@ -64,7 +68,7 @@ cdef void estimate(Plan* plan, Estimate* estimates) noexcept nogil:
     cdef double rounds = <double>shape.in_channels / channels  # for which the columns are filled
     cdef double dy_elements = output_pixels(plan) * shape.out_channels
     cdef double fmas = fmas_for(plan, vectors)
-    cdef double overhead = window_cycles(plan) + shared_line_cycles(plan)
+    cdef double overhead = tuning.block_start_cycles + window_cycles(plan) + shared_line_cycles(plan)
     cdef Piece dy_piece = Piece(PLANAR if is_planar(&plan.job.dy.array) else CHANNELS_ADJACENT, 1, shape.out_channels,
                                 shape.axis[2].output, 1)
     if plan.for_dw:

@@ -12,7 +12,7 @@ from convgrad._cpu.conv.im2col.state cimport Im2col, column_channels, columns_of
 from convgrad._cpu.conv.im2col.windows cimport gather_windows, place_x
 from convgrad._cpu.conv.in_place cimport can_read_in_place
 from convgrad._cpu.conv.plan cimport RUNS_PER_FLUSH, Sums, begin_blocks, block_extent
-from convgrad._cpu.conv.tasks cimport parallelize_dw, split_sum
+from convgrad._cpu.conv.tasks cimport LARGE_TEAM, TERMS_PER_SPLIT, parallelize_dw, split_sum
 from convgrad._cpu.kernels.simd cimport ADD, WRITE, Gemm, Microkernel, Term
 from convgrad._cpu.runtime.integers cimport add_buffer, balanced_size, ceil_div
 from convgrad._cpu.tensor.blocking cimport fit_blocks
@@ -38,7 +38,7 @@ cdef void plan_dw(Plan* plan, int64_t threads) noexcept nogil:
     plan.footprint.per_output = 1
     plan.footprint.per_source = 0 if can_read_in_place(plan, plan.source) else 1.0 / plan.taps
     fit_blocks(&plan.blocks, &plan.footprint, plan.tuning.direct_dw_run_pixels)
-    split_sum(plan, <double>pixels_of(plan.blocks.size),
+    split_sum(plan, <double>pixels_of(plan.blocks.size) / TERMS_PER_SPLIT, LARGE_TEAM,
               plan.job.geometry.groups * ceil_div(plan.outs, OUT_UNIT) * plan.ins)
     parallelize_dw(plan, threads, 1, OUT_UNIT, plan.taps)
     plan.panel, state.gemm.pack_ins = plan.chunk_outs, plan.chunk_rows // plan.taps
@@ -88,5 +88,5 @@ cdef void dw_block(Worker* worker, const Box* box) noexcept nogil:
     while done < vectors:
         gemm.b = columns_of(worker) + done * plan.simd.lanes * plan.simd.real_bytes
         gemm.c = worker.local + plan.sums.at + done * plan.simd.lanes * plan.simd.real_bytes
-        multiply(worker, microkernel, &gemm, box.count[CHANNEL], min(microkernel.max_nr, vectors - done))
-        done += microkernel.max_nr
+        multiply(worker, microkernel, &gemm, box.count[CHANNEL], min(microkernel.usual_nr, vectors - done))
+        done += microkernel.usual_nr

@@ -132,7 +132,7 @@ cdef void multiply_span(Worker* worker, Gemm* gemm, int64_t pixels, Move* weight
     cdef const Plan* plan = worker.plan
     cdef const Microkernel* microkernel = plan.simd.broadcast
     cdef int64_t size = plan.simd.real_bytes
-    cdef int64_t panel = microkernel.max_nr * plan.simd.lanes
+    cdef int64_t panel = microkernel.usual_nr * plan.simd.lanes
     cdef int64_t done
     cdef Move piece = weights[0]
     while first < end:

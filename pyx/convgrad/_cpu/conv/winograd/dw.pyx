@@ -10,7 +10,7 @@ from libc.string cimport memset
 
 from convgrad._cpu.conv.gemm cimport add_row_tables, gemm_of, list_pixel_terms, multiply, panel_size
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, RUNS_PER_FLUSH, block_extent
-from convgrad._cpu.conv.tasks cimport TERMS_PER_SPLIT, parallelize_dw, split_sum
+from convgrad._cpu.conv.tasks cimport LARGE_TEAM, parallelize_dw, split_sum
 from convgrad._cpu.conv.winograd.plain_dw cimport add_plain_block, plan_plain_blocks
 from convgrad._cpu.conv.winograd.screening cimport PLAIN, TRANSFORMED, BlockMethod, pack_and_screen, plan_screening
 from convgrad._cpu.conv.winograd.tiles cimport (
@@ -31,7 +31,7 @@ from convgrad._cpu.tensor.strided cimport (
 )
 
 cdef enum:
-    TILES_FOR_TWO_SPLITS = 640  # from which a filter that is a single chunk has its sum split in two at least
+    TILES_PER_SPLIT = 384  # transforming its sums back and merging them then costs about 3% of computing them
     BLOCKS_PER_FLUSH = RUNS_PER_FLUSH // 2  # each block is one run of the transformed sums
 
 
@@ -59,12 +59,8 @@ cdef void size_chunks(Plan* plan, int64_t threads) noexcept nogil:
     cdef double budget = max(tuning.winograd_dw_block_l2 * cache_size(2), tuning.winograd_dw_tiles * tile_bytes)
     fit_blocks(&plan.blocks, &plan.footprint, min(budget, MAX_RUN_TERMS * tile_bytes, tuning.winograd_dw_block_bytes))
 
-    # A second split is cheaper than a second chunk, which packs one operand again and needs a pass for screening.
-    cdef bint is_one_chunk = plan.chunk_outs >= plan.outs and ins >= plan.ins
-    cdef double terms = tile_count(plan)
-    if is_one_chunk and terms >= TILES_FOR_TWO_SPLITS:
-        terms = max(terms, 2.0 * TERMS_PER_SPLIT)
-    split_sum(plan, terms,
+    # A split is cheaper than a chunk, which packs and transforms one operand again, and needs a pass for screening.
+    split_sum(plan, tile_count(plan) / TILES_PER_SPLIT, LARGE_TEAM,
               plan.job.geometry.groups * ceil_div(plan.outs, simd.lanes) * ceil_div(plan.ins, line_channels))
     parallelize_dw(plan, threads, 1, simd.lanes, line_channels * plan.taps)
     plan.panel = panel_size(&tiling.gemm, plan.chunk_outs, simd.lanes)

@@ -44,6 +44,7 @@ cdef enum:
     TRANSFORMED_RUN_TERMS = 64
     KEPT_SLICE_TERMS = 512  # in each sum, for one slice of a filter that is kept
     LOCAL_SLICE_TERMS = 64  # and of one that is transformed as it is used, which has to stay in the cache meanwhile
+    TRANSFORMING_OVER_READING = 4  # a weight, in time
     NAN_BYTE = 0xFF  # a float or a double of such bytes is a NaN
 
 
@@ -59,10 +60,11 @@ cdef void size_blocks(Plan* plan, int64_t threads) noexcept nogil:
     cdef double filter_bytes = channel_bytes * tiling.summed_taps * plan.ins * plan.outs
     cdef double tile_pixels = pixels_per_tile(tiling)
     tiling.keeps_filter = tile_count(plan) > tuning.winograd_few_tiles or filter_bytes < cache_size(2)
+    plan.filter_factor = 1 if tiling.keeps_filter else TRANSFORMING_OVER_READING
     plan.chunk_outs = round_up(plan.outs, lanes)
 
     begin_tiled_blocks(plan)
-    cdef int64_t widest_panel = min(plan.chunk_outs, tiling.gemm.microkernel.max_nr * lanes)
+    cdef int64_t widest_panel = panel_size(&tiling.gemm, plan.outs, lanes)
     plan.footprint.per_source = channel_bytes * plan.ins / tile_pixels
     plan.footprint.per_output = channel_bytes * widest_panel / tile_pixels
     cdef double tile_bytes = (plan.footprint.per_source + plan.footprint.per_output) * tile_pixels

@@ -20,6 +20,7 @@ Where a group has several chunks, a pass of its own therefore takes the sums fir
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
+from convgrad._cpu.conv.plan cimport cycles_to_share
 from convgrad._cpu.conv.winograd.peaks cimport (
     TileSide, can_take_peaks_in_place, cell_count, down_or_other_axis, plan_peaks, safe_magnitude, side_of,
     take_cell_peaks, take_cell_peaks_in_place, take_window_peaks,
@@ -193,7 +194,7 @@ cdef void screen_blocks(const Plan* plan, Team* team) noexcept nogil:
     # The pass of its own, which records the sums in shared scratch.
     require(tiling_of(plan).has_screening_pass)
     cdef int64_t tasks = screening_tasks(plan)
-    cdef int threads = threads_for(team, tasks, plan.cycles)
+    cdef int threads = threads_for(team, tasks, cycles_to_share(plan))
     run_tasks(team, screen_task, plan, tasks, 1, threads, plan.cycles / tasks)
 
 
