@@ -48,6 +48,8 @@ class _Timings:
 
     def rehearse(self) -> None:
         with convgrad.threads(self.threads):
+            for call in self.calls:  # since a smaller team may have given back the scratch
+                rehearse(call)
             rehearsals = [rehearse(call) for call in self.calls]
         passes = [each for _, of_call in rehearsals for each in of_call]
         self.serial = min(self.serial, sum(total for total, _ in rehearsals) - sum(sum(each[2]) for each in passes))
