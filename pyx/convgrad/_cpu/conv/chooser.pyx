@@ -10,7 +10,7 @@ from libc.math cimport INFINITY
 from libc.string cimport memset, strcmp
 
 from convgrad._cpu.conv.plan cimport ERROR_BOUNDED, MAX_VARIANTS, PLAIN_SUM, STATE_BYTES, Algorithm, Estimate
-from convgrad._cpu.conv.roofline cimport load_bound_cycles
+from convgrad._cpu.conv.roofline cimport image_elements, load_bound_cycles
 from convgrad._cpu.runtime.checks cimport require
 
 from importlib import import_module
@@ -67,7 +67,8 @@ cdef void choose(Plan* plan, Accuracy accuracy) noexcept nogil:
         if algorithms[index].accuracy >= max(accuracy, PLAIN_SUM):
             consider(plan, algorithms[index], INFINITY, &best)
     require(best.algorithm != NULL)  # the direct sum takes any pass
-    plan.cycles = 1 + plan.job.geometry.groups * (best.cycles + best.overhead)  # a transform puts in its own
+    # The estimates leave out what all variants spend on memory alike. A transform later puts in its own cycles.
+    plan.cycles = 1 + max(plan.job.geometry.groups * (best.cycles + best.overhead), image_elements(plan))
 
     if accuracy == ERROR_BOUNDED:
         plain_cycles = best.cycles = max(best.cycles, load_bound_cycles(plan))  # the roofline of that plain sum

@@ -26,6 +26,7 @@ cdef double run_cycles(const Plan* plan, int64_t length, bint is_adjacent) noexc
 cdef double element_cycles(const Plan* plan, const Strided* image, Piece piece) noexcept nogil
 # These are for one group.
 cdef double pack_cycles(const Plan* plan, Packing packing) noexcept nogil
+cdef double part_of_pixel_cycles(const Plan* plan, int64_t channels, int64_t all_channels) noexcept nogil
 cdef double in_place_cycles(const Plan* plan) noexcept nogil
 cdef double shared_line_cycles(const Plan* plan) noexcept nogil
 cdef double other_image_cycles(const Plan* plan, Order order, int64_t groups) noexcept nogil

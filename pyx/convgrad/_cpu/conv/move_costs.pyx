@@ -8,7 +8,7 @@ from convgrad._core.problem cimport Axis, Geometry
 from convgrad._cpu.conv.job cimport Job
 from convgrad._cpu.conv.plan cimport begin_footprint, output_pixels
 from convgrad._cpu.conv.roofline cimport result_length, result_pixels, summed_pixels
-from convgrad._cpu.runtime.integers cimport CACHE_LINE, ceil_div
+from convgrad._cpu.runtime.integers cimport CACHE_LINE, ceil_div, gcd
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.tensor.blocking cimport Blocking, Footprint, fit_blocks, whole_block
 from convgrad._cpu.tensor.pack cimport Pack, pack_length, shape_pack
@@ -51,6 +51,14 @@ cdef double element_cycles(const Plan* plan, const Strided* image, Piece piece) 
             + partial_squares * plan.tuning.partial_transpose_cycles) * lanes / rows / columns
 
 
+cdef double part_of_pixel_cycles(const Plan* plan, int64_t channels, int64_t all_channels) noexcept nogil:
+    # For each element, where an image with channels last is gone through a few of its channels at a time.
+    cdef int64_t line_channels = CACHE_LINE // plan.simd.real_bytes
+    if channels >= all_channels or channels > line_channels:
+        return 0
+    return plan.tuning.shared_line_cycles / channels
+
+
 cdef inline double share_inside(const Axis* conv, bint backward) noexcept nogil:
     # Of the cells that all packs span along an axis, those that are not padding.
     cdef double reach = <double>(conv.kernel - 1) * conv.dilation
@@ -88,6 +96,8 @@ cdef double pack_cycles(const Plan* plan, Packing packing) noexcept nogil:
     cdef Piece piece = Piece(packing.order, packing.groups, packing.channels,
                              pack_length(&pack, 2, blocks.extent[WIDTH]), pack.axis[2].spacing)
     cdef double cell_cycles = inside * element_cycles(plan, &source.array, piece)
+    if not is_planar(&source.array):
+        cell_cycles += inside * part_of_pixel_cycles(plan, packing.channels, channels)
     if inside < 1:
         cell_cycles += plan.tuning.copy_cycles / plan.simd.lanes  # to clear the padding
     return segments * channels * (
@@ -96,8 +106,13 @@ cdef double pack_cycles(const Plan* plan, Packing packing) noexcept nogil:
 
 cdef double in_place_cycles(const Plan* plan) noexcept nogil:
     # To fetch the cells of a source that is not packed.
-    cdef double cells = output_pixels(plan) if plan.pack.backward else min(
-        summed_pixels(plan, True), output_pixels(plan) * plan.taps)
+    cdef const Axis* conv
+    cdef double cells = plan.job.geometry.batch
+    cdef int axis
+    for axis in range(3):
+        conv = &plan.job.geometry.axis[axis]
+        cells *= conv.output if plan.pack.backward else min(
+            <double>ceil_div(conv.input, gcd(conv.stride, conv.dilation)), <double>conv.output * conv.kernel)
     return cells * plan.ins * plan.simd.real_bytes / CACHE_LINE * plan.tuning.fetch_cycles
 
 

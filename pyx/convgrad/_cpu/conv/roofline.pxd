@@ -85,12 +85,16 @@ cdef inline double summed_pixels(const Plan* plan, bint backward) noexcept nogil
     return pixel_tap_pairs(plan, backward) / plan.taps * (phases_of(&plan.job.geometry) if backward else 1)
 
 
+cdef inline double image_elements(const Plan* plan) noexcept nogil:
+    # Of x and y, as far as the windows reach them. Each takes a cycle or so to come from memory, or to go there.
+    cdef const Geometry* shape = &plan.job.geometry
+    return shape.groups * (summed_pixels(plan, True) * shape.in_channels + output_pixels(plan) * shape.out_channels)
+
+
 cdef inline bint has_near_images(const Plan* plan) noexcept nogil:
     # Whether what a pass for y or dx reads and writes is small enough to be found in L3. The x that dw reads was saved
     # long before.
-    cdef const Geometry* shape = &plan.job.geometry
-    cdef double elements = summed_pixels(plan, True) * shape.in_channels + output_pixels(plan) * shape.out_channels
-    cdef double size = elements * shape.groups * plan.source.array.itemsize
+    cdef double size = image_elements(plan) * plan.source.array.itemsize
     return not plan.for_dw and size < plan.tuning.near_images_l3 * cache_size(3)
 
 

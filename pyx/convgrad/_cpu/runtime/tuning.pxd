@@ -77,6 +77,7 @@ cdef struct Tuning:
     # ---- The depthwise stencil: estimates
     double stencil_speed
     double stencil_tile_cycles  # to start and store a tile of outputs
+    double stencil_dw_tile_cycles  # and one that also sums dw
     double stencil_run_cycles  # to start a run of taps in it
     double stencil_mask_cycles  # for a pixel whose last vector is not full
     double stencil_line_cycles  # to start a line of them

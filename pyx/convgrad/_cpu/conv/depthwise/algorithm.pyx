@@ -33,13 +33,14 @@ cdef inline bint goes_backward(const Plan* plan) noexcept nogil:
 
 cdef bint accepts(Plan* plan, int variant) noexcept nogil:
     cdef const Geometry* shape = &plan.job.geometry
+    cdef int64_t lanes = plan.simd.lanes
     cdef int64_t max_stride = MAX_BACKWARD_STRIDE if goes_backward(plan) else MAX_FORWARD_STRIDE
     cdef int axis
     for axis in range(3):
         if shape.axis[axis].stride > max_stride or shape.axis[axis].input == 0:
             return False
     if variant == PIXEL_LANES:  # every vector must have the same weights, and the sums of dw are not laid out so
-        if plan.for_dw or shape.out_channels > 1 or shape.groups == 1 or plan.simd.lanes % shape.groups:
+        if plan.for_dw or shape.out_channels > 1 or not 1 < shape.groups < lanes or lanes % shape.groups:
             return False
     return shape.in_channels == 1 and (
         <double>shape.out_channels * plan.taps <= MAX_DW_WEIGHTS if plan.for_dw else has_short_sums(plan))
@@ -114,7 +115,8 @@ cdef Estimate estimate_stencil(const Plan* plan, int variant) noexcept nogil:
     cdef double tiles = sum_vectors * tiles_per_position(plan, positions)
     if not by_rows and takes_wide_tiles(plan, shape.groups, run_taps):
         tiles = sum_vectors * ceil_div(positions, WIDE_POSITIONS) / positions / WIDE_VECTORS
-    overhead += tiles * (tuning.stencil_tile_cycles + sum_taps / run_taps * tuning.stencil_run_cycles)
+    cdef double tile_cycles = tuning.stencil_dw_tile_cycles if plan.for_dw else tuning.stencil_tile_cycles
+    overhead += tiles * (tile_cycles + sum_taps / run_taps * tuning.stencil_run_cycles)
     cdef double cycles = sum_vectors * sum_taps / (FMAS_PER_CYCLE * tuning.stencil_speed)
     return Estimate(cycles, overhead + lines * tuning.stencil_line_cycles, cycles)
 

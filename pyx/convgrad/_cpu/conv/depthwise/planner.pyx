@@ -11,7 +11,7 @@ from convgrad._cpu.conv.job cimport Output, can_stream_in_place, can_sum_in_plac
 from convgrad._cpu.conv.plan cimport begin_blocks, block_extent, orient
 from convgrad._cpu.conv.roofline cimport has_near_images, unpadded_share
 from convgrad._cpu.conv.tasks cimport LARGE_TEAM, parallelize_dw, parallelize_image, split_sum
-from convgrad._cpu.kernels.simd cimport STREAM, Run
+from convgrad._cpu.kernels.simd cimport STENCIL_POSITIONS, STREAM, Run
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, balanced_size, ceil_div, padded_pitch
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.tuning cimport Tuning
@@ -228,6 +228,8 @@ cdef void plan_depthwise(Plan* plan, int64_t threads) noexcept nogil:
         group_unit = 1 if is_planar(&plan.source.array) else min(group_unit, plan.job.geometry.groups)
     for axis in range(3):
         alignment[axis] = axes[axis].stride if plan.pack.backward else 1
+    if by_rows(plan) and axes[1].kernel == 1:  # with no halo, blocks would end up too low for the stencil's tiles
+        alignment[1] *= STENCIL_POSITIONS
     begin_blocks(plan, plan.pack.backward, alignment)
     depthwise.reads_in_place = can_skip_pack(plan)
     depthwise.reads_x_in_place = plan.for_dw and is_in_lane_order(plan, &plan.job.x.array)

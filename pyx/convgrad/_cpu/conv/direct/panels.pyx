@@ -11,17 +11,22 @@ from convgrad._cpu.conv.direct.packs cimport needs_pixel_tables
 from convgrad._cpu.conv.direct.state cimport Direct, direct_of, lay_out_taps
 from convgrad._cpu.conv.direct.strips cimport Strip, first_strip, next_strip
 from convgrad._cpu.conv.direct.terms cimport add_terms, block_sums, first_panel_of, pack_ins_for
-from convgrad._cpu.conv.gemm cimport gemm_of, list_pixels, list_taps, multiply, output_array, panel_size
+from convgrad._cpu.conv.gemm cimport (
+    SHORT_SUM_TERMS, gemm_of, list_pixels, list_taps, multiply, output_array, panel_size,
+)
 from convgrad._cpu.conv.move_costs cimport Packing, pack_cycles
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, output_pixels
 from convgrad._cpu.conv.roofline cimport summed_pixels, taps_per_phase, terms_per_result, weight_count
-from convgrad._cpu.kernels.simd cimport Gemm, Term
+from convgrad._cpu.kernels.simd cimport STREAM, Gemm, Term
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp, round_up
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.tuning cimport Tuning
 from convgrad._cpu.tensor.pack cimport Phase, phase_array
 from convgrad._cpu.tensor.prefetch cimport prefetch_range
 from convgrad._cpu.tensor.strided cimport CHANNEL, DEPTH, GROUP, GROUPS_ADJACENT, OUT, WIDTH, pixels_of, real_array
+
+cdef enum:
+    STORE_BOUND_ROWS = 24  # that meet all panels at a time, where the stores are the limit
 
 
 cdef double panel_overhead(const Plan* plan, double vectors) noexcept nogil:
@@ -73,12 +78,10 @@ cdef void pack_panel(const Plan* plan, const Box* box, const Strided* packed, ch
     direct.config.pack_weights(plan, box, packed, 1, local + direct.spare_weights_at)
 
 
-cdef void multiply_panels(Worker* worker, const Gemm* first_panel, const Strided* sums,
-                          const Phase* phase) noexcept nogil:
+cdef void multiply_rows(Worker* worker, const Gemm* first_panel, const Strided* sums, int64_t rows,
+                        int64_t outs) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef const Direct* direct = direct_of(plan)
-    cdef int64_t rows = pixels_of(phase.box.count)
-    cdef int64_t outs = phase.box.count[CHANNEL]
     # Only going forward are a run's weights one stretch of the panel.
     cdef bint prefetches = plan.shared_bytes > plan.tuning.far_filter_l2 * cache_size(2) and not plan.pack.backward
     cdef int64_t first_out = 0
@@ -93,6 +96,22 @@ cdef void multiply_panels(Worker* worker, const Gemm* first_panel, const Strided
                            gemm.count * plan.panel * direct.filter.step[OUT], rows * vectors * gemm.count)
         multiply(worker, direct.gemm.microkernel, &gemm, rows, vectors)
         gemm.b += direct.panel_bytes
+
+
+cdef void multiply_panels(Worker* worker, const Gemm* first_panel, const Strided* sums,
+                          const Phase* phase) noexcept nogil:
+    # A panel usually meets all pixels while it is in L1. But short sums that are streamed wait for memory. There a few
+    # pixels meet all panels, so that the output is written nearly in its order.
+    cdef int64_t rows = pixels_of(phase.box.count)
+    cdef int64_t outs = phase.box.count[CHANNEL]
+    cdef bint is_store_bound = first_panel.mode == STREAM and first_panel.count <= SHORT_SUM_TERMS
+    cdef int64_t turn_rows = STORE_BOUND_ROWS if is_store_bound and outs > worker.plan.panel else rows
+    cdef Gemm gemm = first_panel[0]
+    while rows > 0:
+        multiply_rows(worker, &gemm, sums, min(rows, turn_rows), outs)
+        gemm.a_rows += min(rows, turn_rows)
+        gemm.c_rows += min(rows, turn_rows)
+        rows -= turn_rows
 
 
 cdef void add_strip(Worker* worker, const PackedPhase* packed, const Strip* strip, Strided sums,

@@ -6,6 +6,7 @@ from libc.string cimport memcpy
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.direct.packs cimport place_source_pack
 from convgrad._cpu.conv.direct.state cimport Direct, direct_of, slice_length
+from convgrad._cpu.conv.direct.terms cimport drop_pack_from_footprint
 from convgrad._cpu.conv.gemm cimport GemmPlan, add_row_tables
 from convgrad._cpu.conv.job cimport Output, can_stream_in_place, can_sum_in_place
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, RUNS_PER_FLUSH, begin_blocks, block_extent
@@ -14,7 +15,7 @@ from convgrad._cpu.conv.tasks cimport count_chunks, parallelize_image
 from convgrad._cpu.kernels.simd cimport STREAM, Term
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, balanced_size, ceil_div
 from convgrad._cpu.runtime.processor cimport cache_size
-from convgrad._cpu.tensor.blocking cimport fit_blocks, forget_halo
+from convgrad._cpu.tensor.blocking cimport fit_blocks
 from convgrad._cpu.tensor.pack cimport leaves_gaps
 from convgrad._cpu.tensor.strided cimport AXES, CHANNEL, WIDTH, Strided, lay_out, real_kind, vector_bytes
 
@@ -45,7 +46,7 @@ cdef void size_blocks(Plan* plan, int64_t threads) noexcept nogil:
     plan.footprint.per_output = plan.chunk_outs * channel_bytes * direct.rows_per_out
     plan.footprint.per_output += 2 * sizeof(int64_t)  # its entries in the tables of rows
     if direct.reads_windows_in_place:
-        forget_halo(&plan.footprint)
+        drop_pack_from_footprint(plan, &plan.footprint)
     fit_blocks(&plan.blocks, &plan.footprint, plan.tuning.direct_block_l2 * cache_size(2))
     parallelize_image(plan, threads, plan.chunk_groups, direct.outs_per_vector)
 

@@ -12,7 +12,7 @@ from libc.math cimport INFINITY
 
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.direct.state cimport direct_of
-from convgrad._cpu.conv.direct.terms cimport pack_ins_for
+from convgrad._cpu.conv.direct.terms cimport pack_ins_for, drop_pack_from_footprint
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, begin_footprint
 from convgrad._cpu.conv.roofline cimport (
     phase_length, result_pixels, share_meeting_source, taps_per_phase, terms_per_result,
@@ -20,7 +20,7 @@ from convgrad._cpu.conv.roofline cimport (
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp, floor_div
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.tuning cimport Tuning
-from convgrad._cpu.tensor.blocking cimport Blocking, Footprint, fit_blocks, forget_halo, whole_block
+from convgrad._cpu.tensor.blocking cimport Blocking, Footprint, fit_blocks, whole_block
 from convgrad._cpu.tensor.pack cimport PackAxis, first_source
 from convgrad._cpu.tensor.strided cimport BATCH, DEPTH, is_planar
 
@@ -79,7 +79,7 @@ cdef Blocking likely_blocks(const Plan* plan, bint in_place) noexcept nogil:
         else pack_ins_for(plan, plan.ins, tuning.direct_pack_channels, taps_per_phase(plan), 1))
     footprint.per_output, footprint.cache_share = plan.simd.real_bytes * min(plan.outs, tuning.direct_chunk_channels), 1
     if in_place:
-        forget_halo(&footprint)
+        drop_pack_from_footprint(plan, &footprint)
     fit_blocks(&blocks, &footprint, tuning.direct_block_l2 * cache_size(2))
     return blocks
 

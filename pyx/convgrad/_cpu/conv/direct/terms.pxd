@@ -4,6 +4,7 @@ from convgrad._cpu.conv.direct.state cimport Direct, PackedPhase, direct_of
 from convgrad._cpu.conv.plan cimport Plan, Worker
 from convgrad._cpu.kernels.simd cimport Gemm, Term
 from convgrad._cpu.runtime.integers cimport ceil_div
+from convgrad._cpu.tensor.blocking cimport Footprint
 from convgrad._cpu.tensor.pack cimport Phase
 from convgrad._cpu.tensor.strided cimport CHANNEL, GROUP, Box, Strided, array_at, array_in
 
@@ -16,6 +17,7 @@ cdef int64_t pack_ins_for(const Plan* plan, int64_t ins, int64_t max_ins, int64_
 cdef void choose_pack_ins(Plan* plan, int64_t max_ins) noexcept nogil
 cdef void add_terms(Worker* worker, const PackedPhase* packed, Gemm* gemm, int64_t taps, Term channel_step,
                     PhaseProduct product, const Strided* sums, const Phase* phase) noexcept nogil
+cdef void drop_pack_from_footprint(const Plan* plan, Footprint* footprint) noexcept nogil
 cdef void flush_block(Worker* worker) noexcept nogil
 
 

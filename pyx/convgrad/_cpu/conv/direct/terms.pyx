@@ -16,6 +16,7 @@ from convgrad._cpu.kernels.simd cimport ADD, WRITE
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, balanced_size, round_up
 from convgrad._cpu.runtime.team cimport keep_going
+from convgrad._cpu.tensor.blocking cimport forget_halo
 from convgrad._cpu.tensor.strided cimport vector_bytes
 
 cdef enum:
@@ -37,6 +38,13 @@ cdef void choose_pack_ins(Plan* plan, int64_t max_ins) noexcept nogil:
     cdef Direct* direct = direct_of(plan)
     direct.gemm.pack_ins = pack_ins_for(plan, slice_length(plan), max_ins, taps_per_phase(plan) // direct.rows_per_out,
                                         plan.chunk_groups)
+
+
+cdef void drop_pack_from_footprint(const Plan* plan, Footprint* footprint) noexcept nogil:
+    # With no pack, only what one run of terms reads has to stay in the cache, while the panels go by.
+    forget_halo(footprint)
+    cdef double cells_per_pixel = footprint.density[0] * footprint.density[1] * footprint.density[2]
+    footprint.per_source = min(footprint.per_source, MAX_RUN_TERMS * plan.simd.real_bytes / cells_per_pixel)
 
 
 cdef void flush_block(Worker* worker) noexcept nogil:

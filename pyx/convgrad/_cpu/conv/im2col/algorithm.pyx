@@ -12,11 +12,13 @@ from convgrad._cpu.conv.im2col.forward cimport forward_block, plan_forward
 from convgrad._cpu.conv.im2col.state cimport RUN_CHANNELS, Im2col, column_channels
 from convgrad._cpu.conv.im2col.windows cimport pays_to_transpose
 from convgrad._cpu.conv.job cimport WHOLE_NUMBERS
-from convgrad._cpu.conv.move_costs cimport Piece, element_cycles, other_image_cycles, run_cycles, shared_line_cycles
+from convgrad._cpu.conv.move_costs cimport (
+    Piece, element_cycles, other_image_cycles, part_of_pixel_cycles, run_cycles, shared_line_cycles,
+)
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, NAN_CONFINED, Algorithm, Estimate, Plan, Worker, output_pixels
-from convgrad._cpu.conv.roofline cimport fmas_for, taps_per_phase, unpadded_share, weight_count
+from convgrad._cpu.conv.roofline cimport fmas_for, result_pixels, taps_per_phase, unpadded_share, weight_count
 from convgrad._cpu.kernels.simd cimport MIN_VECTOR_RUN
-from convgrad._cpu.runtime.integers cimport CACHE_LINE, ceil_div
+from convgrad._cpu.runtime.integers cimport ceil_div
 from convgrad._cpu.runtime.tuning cimport FMAS_PER_CYCLE, Tuning
 from convgrad._cpu.tensor.strided cimport CHANNELS_ADJACENT, PLANAR, Box, is_planar
 
@@ -48,8 +50,8 @@ cdef double window_cycles(const Plan* plan) noexcept nogil:
         entry_cycles = element_cycles(plan, &plan.source.array, Piece(PLANAR, 1, channels, across.kernel, 1))
     elif has_adjacent_channels and plan.taps == 1 and channels >= MIN_VECTOR_RUN:
         entry_cycles = run_cycles(plan, channels, True)
-    if has_adjacent_channels and channels < plan.job.geometry.in_channels:  # each round takes a line or so of a pixel
-        entry_cycles += plan.tuning.shared_line_cycles / min(channels, CACHE_LINE // plan.simd.real_bytes)
+    if has_adjacent_channels:
+        entry_cycles += part_of_pixel_cycles(plan, channels, plan.job.geometry.in_channels)
     cdef int64_t clipped = min(2 * min(ceil_div(across.before, across.stride), across.kernel), across.output - 1)
     cdef double unpadded = unpadded_share(plan)
     cdef double clearing = 0 if plan.pack.backward else (1 - unpadded) * plan.tuning.copy_cycles / plan.simd.lanes
@@ -79,6 +81,8 @@ cdef void estimate(Plan* plan, Estimate* estimates) noexcept nogil:
         overhead += weight_count(plan) * (
             tuning.weight_read_cycles + (0 if has_dense_rows(plan) else tuning.weight_copy_cycles))
         overhead += other_image_cycles(plan, PLANAR, 1)
+    if plan.pack.backward and not is_planar(&plan.job.output.array):  # a block has only the columns' channels
+        overhead += result_pixels(plan) * plan.outs * part_of_pixel_cycles(plan, channels, plan.outs)
     if plan.pack.backward:
         overhead += output_pixels(plan) * ceil_div(plan.ins, RUN_CHANNELS) * vectors * rounds * tuning.sum_start_cycles
     if plan.for_dw or plan.pack.backward:
