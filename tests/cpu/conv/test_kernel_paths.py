@@ -146,6 +146,13 @@ def test_rows_that_end_within_a_vector_are_finished_once(length, accumulate):
         trial.verify("direct", ("y", "dx", "transposed"), (1, 2, 7, 29))
 
 
+def test_a_stencil_whose_smallest_block_is_longer_than_it_would_like():
+    """Blocks start on the stride, and under a kernel one row high on several rows of it."""
+    trial = ConvTrial(Layer((1, 2, 17, 130, 17), (2, 1, 2, 1, 2), stride=8), FLOAT64, integers, images_in(FIRST))
+    with forcing("depthwise row lanes"):
+        trial.verify("direct")
+
+
 def test_three_vectors_of_outputs_are_one_panel(instruction_set):
     lanes = {"avx512_bf16": 16, "avx512": 16, "avx2": 8}.get(instruction_set, 4)
     with forcing("channel lanes"), convgrad.threads(1):

@@ -163,7 +163,8 @@ cdef void divide_dw(Plan* plan, int64_t threads, int64_t group_unit) noexcept no
     # One lane of a sum takes a term from each pixel, or from each vector of a row.
     cdef int64_t lanes = plan.simd.lanes if by_rows(plan) else 1
     while pixels_of(plan.blocks.extent) > MAX_BLOCK_TERMS * max(lanes // 2, 1):  # rows may fill only half
-        divide_blocks(&plan.blocks, &plan.footprint, BLOCK_DIVISOR)
+        if not divide_blocks(&plan.blocks, &plan.footprint, BLOCK_DIVISOR):
+            break  # only large strides align a block so coarsely, and they leave few terms
     cdef int64_t split_pixels = ROW_VECTORS_PER_SPLIT * lanes if by_rows(plan) else <int64_t>PIXELS_PER_SPLIT
     split_sum(plan, <double>pixels_of(plan.blocks.size) / split_pixels, MAX_SPLITS,
               ceil_div(plan.job.geometry.groups, group_unit))

@@ -12,7 +12,7 @@ from libc.math cimport INFINITY
 
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.direct.state cimport direct_of
-from convgrad._cpu.conv.direct.terms cimport pack_ins_for, drop_pack_from_footprint
+from convgrad._cpu.conv.direct.terms cimport drop_pack_from_footprint, pack_ins_for
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, begin_footprint
 from convgrad._cpu.conv.roofline cimport (
     phase_length, result_pixels, share_meeting_source, taps_per_phase, terms_per_result,
