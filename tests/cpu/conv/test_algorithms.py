@@ -39,7 +39,8 @@ def suits(variant, layer):
     return accepted_passes(variant, layer) and (variant != "fourier" or layer.w[0] * layer.w[1] < 100)
 
 
-PAIRS = [(variant, name) for variant in chooser.variants() for name in LAYERS if suits(variant, LAYERS[name])]
+with using_instruction_set(INSTRUCTION_SETS[-1]):  # whose vectors are the narrowest
+    PAIRS = [(variant, name) for variant in chooser.variants() for name in LAYERS if suits(variant, LAYERS[name])]
 
 
 def accepted_type(variant, layer, turn):
