@@ -123,9 +123,11 @@ def test_small_layers(layer, dtype, order, seed, border):
 def test_the_fused_unit(variant, mode):
     name = next(name for each, name in reversed(PAIRS) if each == variant)
     trial = UnitTrial(LAYERS[name], FLOAT32, mode, "added", unit_images_in(LAYOUTS[0]))
+    makes_dx = "dx" in accepted_passes(variant, LAYERS[name])
     with forcing(variant):
         trial.verify("auto", thread_counts=(1, 3))
-        trial.forward("auto")
+        if not makes_dx:  # which training makes last
+            trial.forward("auto")
     assert chooser.last_run()["image"] == variant
 
 

@@ -153,8 +153,31 @@ def test_a_stencil_whose_smallest_block_is_longer_than_it_would_like():
         trial.verify("direct")
 
 
+def float32_lanes(instruction_set):
+    return {"avx512_bf16": 16, "avx512": 16, "avx2": 8}.get(instruction_set, 4)
+
+
+@pytest.mark.parametrize("stride", [1, 3])
+def test_depthwise_pixels_of_half_a_vector(instruction_set, stride):
+    groups = float32_lanes(instruction_set) // 2
+    layer = Layer((2, groups, 19, 43), (groups, 1, 3, 4), stride, padding=(1, 2))
+    trial = ConvTrial(layer, FLOAT32, integers, images_in(LAST))
+    with forcing("depthwise pixel lanes"):
+        assert _plans(trial.x, trial.w, **layer.options)[0]["algorithm"] == "depthwise pixel lanes"
+        trial.verify("direct", ("y", "dx"), (1, 3))
+
+
+def test_short_sums_that_are_streamed_a_few_pixels_at_a_time(rng, instruction_set):
+    """The result is aligned, has several panels, and is large enough to bypass the cache."""
+    x, w = integers(rng, (1, 29_003, 3), FLOAT32), integers(rng, (80, 3, 1), FLOAT32)
+    with forcing("channel lanes"):
+        y = convgrad.conv(x, w, layout=LAST)
+    assert y.nbytes > USUAL["streamed_l3"] * processor.cache_bytes()[2]
+    np.testing.assert_array_equal(y, x @ w[..., 0].T)
+
+
 def test_three_vectors_of_outputs_are_one_panel(instruction_set):
-    lanes = {"avx512_bf16": 16, "avx512": 16, "avx2": 8}.get(instruction_set, 4)
+    lanes = float32_lanes(instruction_set)
     with forcing("channel lanes"), convgrad.threads(1):
         plans = _plans((2, 3 * lanes, 9, 9), (3 * lanes, 3 * lanes, 2, 2))
     assert [plan["panel"].split()[0] for plan in plans] == [str(3 * lanes)] * 3

@@ -26,7 +26,7 @@ cdef enum:
 cdef double PACKING_CYCLES = 0.6  # for a cell of an image
 cdef double FILTER_CYCLES = 0.3  # to fetch a weight, or to store one of dw
 cdef double TRANSFORM_FACTOR = 4  # by which a transform makes either dearer
-cdef double PROLOGUE_FACTOR = 3  # and forming dy from the gradient of a norm, the first
+cdef double PROLOGUE_FACTOR = 3  # by which packing dy is dearer if it has to be formed from a norm's gradient
 
 cdef struct Chunk:
     int64_t groups
@@ -61,14 +61,14 @@ cdef void count_chunks(Plan* plan) noexcept nogil:
 
 
 cdef double largest_share(const Plan* plan) noexcept nogil:
-    # Of the pass's products, that one task has.
+    # The share of the pass's products that its largest task has.
     cdef double pixels = <double>ceil_div(plan.blocks.count, plan.splits) * pixels_of(plan.blocks.extent)
     return (pixels / pixels_of(plan.blocks.size) * min(<double>plan.chunk_groups / plan.job.geometry.groups, 1.0)
             * min(<double>plan.chunk_outs / plan.outs, 1.0) * plan.chunk_rows / (plan.ins * plan.taps))
 
 
 cdef inline double finishing_share(const Plan* plan, int64_t threads) noexcept nogil:
-    # That of the last thread to finish, if it gets the largest task and otherwise average ones.
+    # The share that the last thread to finish does, if it gets the largest task and otherwise average ones.
     return largest_share(plan) + (ceil_div(plan.tasks, threads) - 1.0) / plan.tasks
 
 
@@ -194,7 +194,7 @@ cdef inline void even_out_batch(Blocking* blocks) noexcept nogil:
 
 
 cdef void fix_blocks(Plan* plan) noexcept nogil:
-    # Gives a pass as many blocks as a large team can share evenly, whatever the team is.
+    # Chooses the blocks from the shape alone. A long pass gets several, so that a team has some to share.
     if plan.cycles > FIXED_BLOCKS * plan.tuning.split_cycles:
         while plan.blocks.count < FIXED_BLOCKS and pixels_of(plan.blocks.extent) > SMALL_BLOCK_PIXELS:
             divide_blocks(&plan.blocks, &plan.footprint, 2)

@@ -27,8 +27,8 @@ from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, 
 # Footprint's bound on the cells of a block, in blocking.pxd, has the same 2.
 cdef double MIN_PER_TAP_SAVING = 2
 
-# Of the cells that a pack spans along an axis, so many have to be read for all to be prefetched. More have to be where
-# the others have cache lines of their own.
+# A pack is prefetched only if it reads this share of the cells that it spans along each axis. The second share applies
+# where a cell is a cache line or more, since fetching a skipped one is then pure waste.
 cdef double MIN_SHARE = 0.5, MIN_SHARE_OF_LINES = 0.8
 
 

@@ -26,7 +26,7 @@ from convgrad._cpu.tensor.prefetch cimport prefetch_range
 from convgrad._cpu.tensor.strided cimport CHANNEL, DEPTH, GROUP, GROUPS_ADJACENT, OUT, WIDTH, pixels_of, real_array
 
 cdef enum:
-    STORE_BOUND_ROWS = 24  # that meet all panels at a time, where the stores are the limit
+    STORE_BOUND_ROWS = 24  # the pixels that are taken through all panels at a time; see multiply_panels
 
 
 cdef double panel_overhead(const Plan* plan, double vectors) noexcept nogil:

@@ -44,7 +44,7 @@ cdef enum:
     TRANSFORMED_RUN_TERMS = 64
     KEPT_SLICE_TERMS = 512  # in each sum, for one slice of a filter that is kept
     LOCAL_SLICE_TERMS = 64  # and of one that is transformed as it is used, which has to stay in the cache meanwhile
-    TRANSFORMING_OVER_READING = 4  # a weight, in time
+    TRANSFORMING_OVER_READING = 4  # how much longer it takes to transform a weight than to read a transformed one
     NAN_BYTE = 0xFF  # a float or a double of such bytes is a NaN
 
 
