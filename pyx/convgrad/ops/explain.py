@@ -54,6 +54,7 @@ def explain(
     for plan in plans:
         lines += [
             f"{plan['pass']}: {plan['algorithm']}",
+            *(["  may skip zeros"] if plan["may_skip_zeros"] else []),
             f"  panel: {plan['panel']}",
             f"  block: {plan['block']}",
             f"  tasks: {plan['tasks']}, threads: {plan['threads']}, scratch: {-(-plan['scratch'] // 1024):,} KiB",

@@ -107,6 +107,20 @@ cdef struct BorderBuffer:
     int64_t size  # in bytes
     bint holds_totals  # those of border_sums.pyx, and not reals
 
+# For a pass that may skip zeros. See skipping.pyx, and for the second part sparse_gemm.pyx.
+cdef struct Skipping:
+    int64_t max_lines  # the rows or columns of a GEMM that there is room for; 0 if the pass skips nothing
+    int64_t max_terms
+    int64_t panel_bytes  # of B; 0 if all its columns are adjacent
+    int64_t columns_at  # an int64_t for each column: its offset in B
+    int64_t terms_at  # an int64_t for each term: its offset in A; and then the same for B
+
+    int64_t max_panel_lines
+    int64_t max_stretch_terms
+    int64_t marks_at  # [stretch][line]
+    int64_t panel_at
+    int64_t carried_at
+
 cdef struct Plan:
     const Job* job
     const Simd* simd
@@ -151,6 +165,7 @@ cdef struct Plan:
     Mode mode  # in which they are stored
     Sums sums
     BorderBuffer border
+    Skipping skipping
 
     # Shared scratch.
     int64_t shared_at  # where this plan's part begins; not 0 in a `fused_dx`
@@ -189,6 +204,7 @@ cdef struct Worker:
     Staging stages[3]  # for packing through a prologue
     PrefetchQueue block_prefetch  # what the next block will read, and this one will write
     PrefetchQueue panel_prefetch  # the next panel of the filter
+    int64_t listed_columns  # in the table at `skipping.columns_at`
 
     Moments* moments  # this split's statistics of each channel, if the epilogue measures; else NULL
     BorderProgress border

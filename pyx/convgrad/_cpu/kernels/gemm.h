@@ -76,6 +76,13 @@ INLINE void add_term(vec acc[MAX_MR][MAX_NR], const char *const *a, const char *
     UNROLLED for (int m = 0; m < mr; m++) add_products(acc[m], a[m] + term->a, b_row, product, nr);
 }
 
+/* Adding this to a sum changes nothing, except that +0 and -0 come out alike: as +0, or when rounding downward as -0.
+ * Which of them a sum is can depend on its products with 0, and sparse.h leaves those out. */
+INLINE vec sign_settling_zero(void) {
+    static const volatile real zero = 0; /* so that it is subtracted in the caller's rounding mode */
+    return splat(zero - zero);
+}
+
 INLINE void store_tile(char *c, const int64_t *c_rows, vec acc[MAX_MR][MAX_NR], Mode mode, int mr, int nr) {
     UNROLLED for (int m = 0; m < mr; m++) {
         char *row = c + c_rows[m];
@@ -108,6 +115,10 @@ INLINE void accumulate_and_store(const Gemm *gemm, const char *const *a, const T
         while (++term != stop)
             ;
     } while (term != end);
+    if (product == BROADCAST) {
+        const vec zero = sign_settling_zero();
+        UNROLLED for (int m = 0; m < mr; m++) { UNROLLED for (int n = 0; n < nr; n++) acc[m][n] += zero; }
+    }
     store_tile(gemm->c, gemm->c_rows, acc, mode, mr, nr);
 }
 

@@ -98,6 +98,7 @@ INLINE vec at_least(vec value, real bound) { return OP(max)(splat(bound), value)
 INLINE vec at_most(vec value, real bound) { return OP(min)(splat(bound), value); }
 
 INLINE uint32_t positive_bits(vec value) { return OP(movemask)((vec)(value > 0)); }
+INLINE uint32_t nonzero_bits(vec value) { return OP(movemask)((vec)(value != 0)); }
 INLINE vec keep_bits(uint32_t bits, vec value) {
     return (vec)(((((lane_ints){0} + 1) << LANE_NUMBERS & (real_bits)bits) != 0) & (lane_ints)value);
 }

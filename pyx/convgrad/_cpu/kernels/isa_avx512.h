@@ -62,6 +62,7 @@ INLINE vec at_least(vec value, real bound) { return OP(max)(splat(bound), value)
 INLINE vec at_most(vec value, real bound) { return OP(min)(splat(bound), value); }
 
 INLINE uint32_t positive_bits(vec value) { return COMPARE(value, (vec){0}, _CMP_GT_OQ); }
+INLINE uint32_t nonzero_bits(vec value) { return COMPARE(value, (vec){0}, _CMP_NEQ_UQ); }
 INLINE vec keep_bits(uint32_t bits, vec value) { return OP(maskz_mov)(bits, value); }
 
 #if REAL_BYTES == 4

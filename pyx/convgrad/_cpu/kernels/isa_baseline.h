@@ -39,6 +39,9 @@ INLINE uint32_t positive_bits(vec value) {
     return bits;
 }
 
+/* Bit i is whether lane i is anything but 0, which a NaN is. */
+INLINE uint32_t nonzero_bits(vec value) { return positive_bits((vec)((value != 0) & (lane_ints)splat(1))); }
+
 /* Zeroes the lanes whose bit is clear. */
 INLINE vec keep_bits(uint32_t bits, vec value) {
     lane_ints kept = {0};

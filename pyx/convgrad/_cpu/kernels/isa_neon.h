@@ -40,6 +40,7 @@ INLINE vec odd_lanes(vec a, vec b) { return OP(uzp2)(a, b); }
 #include "portable.h"
 
 INLINE uint32_t positive_bits(vec value) { return ON_BITS(addv)((lane_ints)(value > 0) & LANE_BITS); }
+INLINE uint32_t nonzero_bits(vec value) { return ON_BITS(addv)((lane_ints)(value != 0) & LANE_BITS); }
 INLINE vec keep_bits(uint32_t bits, vec value) {
     return (vec)((lane_ints)ON_BITS(tst)((lane_ints){0} | (real_bits)bits, LANE_BITS) & (lane_ints)value);
 }

@@ -103,6 +103,50 @@ typedef struct {
     void (*run_short)(const Gemm *, int64_t tiles, int nr);
 } Microkernel;
 
+/* A factor of a GEMM, or part of one. A line is a row of A or a column of B, and its value for a term lies at
+ * data[lines[line] + terms[term]]. */
+typedef struct {
+    const char *data;
+    const int64_t *lines; /* byte offsets */
+    int64_t line_count;
+    const int64_t *terms; /* byte offsets */
+    int64_t term_count;
+    int is_read_along_terms; /* a vector takes several terms of a line, and not one term of several lines */
+} Factor;
+
+/* A streak is a series of evenly spaced offsets, whose values one vector can take. This is the length of the one at the
+ * start of a table, from 1 to `most`. */
+static inline int64_t streak_length(const int64_t *offsets, int64_t most) {
+    int64_t length = 1;
+    while (length < most && offsets[length] - offsets[length - 1] == offsets[1] - offsets[0])
+        length++;
+    return length;
+}
+
+/* The step of a table that is one streak of several offsets; else 0. */
+static inline int64_t even_step(const int64_t *offsets, int64_t count) {
+    return count > 1 && streak_length(offsets, count) == count ? offsets[1] - offsets[0] : 0;
+}
+
+/* One stretch of a GEMM that skips the zeros of a factor, for each of its lines and for n < NR:
+ *
+ *     sums[line][n] += the sum over the marked terms of factor[line][term] * panel[term][n]
+ *
+ * The rows of `panel` and of `carried` are NR vectors each, end to end. */
+typedef struct {
+    Factor factor;         /* with at most MARK_BITS terms */
+    int64_t term_step;     /* the even_step of those */
+    const uint64_t *marks; /* a word for each line, with a bit for each term */
+    uint64_t unskipped;    /* terms that count as marked in every line */
+    const char *panel;
+    char *carried; /* the sums between one stretch and the next */
+    int resumes;   /* the sums start from `carried`, and not from 0 */
+    char *c;       /* where they go if they are finished, as in a Gemm; or NULL, for `carried` */
+    const int64_t *c_rows;
+    Mode mode;
+    Prefetch *next_block; /* the operands of the next block; never NULL */
+} SparseGemm;
+
 /* Taps of a Stencil that lie one position apart in the pack, and `tap_step` apart in the weights. */
 typedef struct {
     int64_t pack;   /* byte offset from a position to the cell under the first tap */
@@ -363,6 +407,13 @@ typedef struct {
 
     /* inner.h */
     const Microkernel *inner;
+
+    /* sparse.h */
+    int64_t sparse_nr; /* the most vectors in a row of a panel */
+    int64_t (*mark_nonzeros)(uint64_t *marks, const Factor *);
+    int (*pack_finite)(char *panel, const Factor *);
+    void (*sparse_gemm)(const SparseGemm *, int nr);
+    void (*store_carried_transposed)(const SparseGemm *, int64_t rows);
 
     /* stencil.h and transforms.h */
     int64_t (*stencil)(const Stencil *, int64_t positions);

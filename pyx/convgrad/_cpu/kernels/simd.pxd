@@ -51,6 +51,30 @@ cdef extern from "kernels/simd.h" nogil:
         void (*pair)(char* first, const char* second, int64_t count) noexcept nogil
         void (*run_short)(const Gemm*, int64_t tiles, int nr) noexcept nogil
 
+    ctypedef struct Factor:
+        const char* data
+        const int64_t* lines
+        int64_t line_count
+        const int64_t* terms
+        int64_t term_count
+        bint is_read_along_terms
+
+    int64_t streak_length(const int64_t* offsets, int64_t most)
+    int64_t even_step(const int64_t* offsets, int64_t count)
+
+    ctypedef struct SparseGemm:
+        Factor factor
+        int64_t term_step
+        const uint64_t* marks
+        uint64_t unskipped
+        const char* panel
+        char* carried
+        bint resumes
+        char* c
+        const int64_t* c_rows
+        Mode mode
+        Prefetch* next_block
+
     ctypedef struct Run:
         int64_t pack, weight, length
 
@@ -207,6 +231,11 @@ cdef extern from "kernels/simd.h" nogil:
         const Microkernel* lanewise
         const Microkernel* dot
         const Microkernel* inner
+        int64_t sparse_nr
+        int64_t (*mark_nonzeros)(uint64_t* marks, const Factor*) noexcept nogil
+        bint (*pack_finite)(char* panel, const Factor*) noexcept nogil
+        void (*sparse_gemm)(const SparseGemm*, int nr) noexcept nogil
+        void (*store_carried_transposed)(const SparseGemm*, int64_t rows) noexcept nogil
         int64_t (*stencil)(const Stencil*, int64_t positions) noexcept nogil
         bint (*transform)(const Transform*, Stage) noexcept nogil
         MoveKernel load[FLOAT_KINDS]

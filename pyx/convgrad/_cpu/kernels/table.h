@@ -22,6 +22,7 @@ const Simd TABLE = {.name = NAME, .needs = NEEDS, .real_bytes = REAL_BYTES, .dot
 #include "windows.h"
 #include "sums.h"
 #include "finite.h"
+#include "sparse.h"
 #include "peaks.h"
 #include "marks.h"
 #include "screening.h"
@@ -47,6 +48,11 @@ const Simd TABLE = {
     .broadcast = &broadcast,
     .lanewise = &lanewise,
     .inner = &inner,
+    .sparse_nr = MAX_SPARSE_NR,
+    .mark_nonzeros = mark_nonzeros,
+    .pack_finite = pack_finite,
+    .sparse_gemm = sparse_gemm,
+    .store_carried_transposed = store_carried_transposed,
     .stencil = stencil,
     .transform = transform,
 #if REAL_BYTES == 4

@@ -22,6 +22,7 @@ cdef dict describe(str name, const Plan* plan, const Plan* runner, Team* team):
         "algorithm": algorithm + (f" {plan.microkernel_name.decode()}" if plan.microkernel_name else ""),
         "panel": f"{plan.panel} channels" + (f", {plan.remark.decode()}" if plan.remark else ""),
         "block": block + (", in the pass that sums dw" if name == "dx" and runner.for_dw else ""),
+        "may_skip_zeros": plan.skipping.max_lines > 0,
         "tasks": runner.tasks,
         "largest": largest_share(runner) * runner.tasks,  # over the mean
         "threads": min(runner.tasks, team.size) if useful_threads(team, cycles_to_share(runner)) > 1 else 1,

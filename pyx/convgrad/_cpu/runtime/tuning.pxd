@@ -28,6 +28,7 @@ cdef struct Tuning:
     double direct_block_l2  # for a block of y or dx, with its pack
     double direct_dw_block_l2  # for the packs of x and dy
     double direct_dw_sums_l2  # for a chunk of dw
+    int64_t skipping_block_pixels  # which a block that may skip zeros has room for, whatever those shares are
     int64_t direct_chunk_channels  # in a chunk: enough to pay for packing the other operand
     int64_t pixel_chunk_channels  # the same under pixel lanes
     int64_t direct_pack_channels  # in a pack, at most
@@ -64,6 +65,14 @@ cdef struct Tuning:
     double strips_share  # of the time, at most, that strips must leave to be chosen
     double strip_rows  # the cost of starting a strip: so many more rows of its GEMM,
     double strip_start_products  # and so many vectors of products
+
+    # ---- Skipping zeros. These never change a result.
+    double sparse_panel_l1  # for the packed part of the other factor
+    double sparse_max_share  # of values that are not 0, above which a factor is not even considered
+    double sparse_load_cycles  # for each load of the microkernel that skips
+    double sparse_line_cycles  # to start a line of sums, which follows a mispredicted branch
+    double sparse_read_cycles  # for a vector that is marked, packed or carried
+    double sparse_transpose_cycles  # and more, if it is transposed
 
     # ---- The depthwise stencil: sizes
     double depthwise_block_l2  # for a block under channel lanes

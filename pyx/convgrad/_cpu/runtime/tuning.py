@@ -16,6 +16,7 @@ USUAL = {
     "direct_block_l2": 0.5,
     "direct_dw_block_l2": 0.3,
     "direct_dw_sums_l2": 0.3,
+    "skipping_block_pixels": 128,
     "direct_chunk_channels": 256,
     "pixel_chunk_channels": 512,
     "direct_pack_channels": 512,
@@ -33,7 +34,7 @@ USUAL = {
     "fetch_cycles": 3.7,
     "weight_read_cycles": 1.7,
     "weight_copy_cycles": 2.7,
-    "weight_transpose_cycles": 3.6,
+    "weight_transpose_cycles": 3.0,
     "one_vector_speed": 0.62,
     "group_lanes_speed": 0.75,
     "in_place_speed": 0.95,
@@ -47,6 +48,12 @@ USUAL = {
     "strip_rows": 1.8,
     "strip_start_products": 600,
     "transposing_terms": 5,
+    "sparse_panel_l1": 0.75,
+    "sparse_max_share": 0.75,
+    "sparse_load_cycles": 0.6,
+    "sparse_line_cycles": 30,
+    "sparse_read_cycles": 2.3,
+    "sparse_transpose_cycles": 3,
     "depthwise_rows_l2": 0.04,
     "depthwise_plane_l2": 0.25,
     "depthwise_block_l2": 0.3,
@@ -94,8 +101,19 @@ PROCESSORS: dict[str, tuple[str, dict[str, float]]] = {
     "avx512_bf16": ("avx512", {}),
     # Measured on Ice Lake, which does better with plain prefetches, and with more of L2 left for the next block.
     "avx512": ("avx512", {"read_ahead_lines": float("inf"), "direct_block_l2": 0.35, "direct_dw_block_l2": 0.2}),
-    # Measured on Zen 3, whose own prefetcher keeps up with L3.
-    "avx2": ("avx2", {"near_images_l3": 0.4}),
-    "neon": ("neon", {}),
+    # Measured on Zen 3, whose own prefetcher keeps up with L3, so that blocks and chunks may outgrow its small L2.
+    "avx2": (
+        "avx2",
+        {
+            "near_images_l3": 0.4,
+            "skipping_block_pixels": 256,
+            "direct_chunk_channels": 512,
+            "direct_dw_sums_l2": 1,
+            "pixel_pack_channels": 256,
+            "sparse_load_cycles": 0.53,
+        },
+    ),
+    # Not measured. Its wider cores make three loads in the time of four FMAs.
+    "neon": ("neon", {"sparse_load_cycles": 0.72}),
     "baseline": ("baseline", {}),
 }

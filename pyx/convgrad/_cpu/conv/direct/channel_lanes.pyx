@@ -18,6 +18,7 @@ from convgrad._cpu.conv.in_place cimport can_read_in_place, is_pointwise
 from convgrad._cpu.conv.move_costs cimport in_place_cycles, other_image, other_image_cycles
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, Plan
 from convgrad._cpu.conv.roofline cimport pixel_tap_pairs, result_pixels, summed_pixels, vectors_for_outs
+from convgrad._cpu.conv.skipping cimport suits_skipping
 from convgrad._cpu.runtime.integers cimport balanced_size, ceil_div
 from convgrad._cpu.runtime.tuning cimport FMAS_PER_CYCLE
 from convgrad._cpu.tensor.strided cimport CHANNEL, CHANNELS_ADJACENT, PLANAR, WIDTH, Strided, is_planar
@@ -72,6 +73,10 @@ cdef void configure(Plan* plan) noexcept nogil:
 
 
 cdef void plan_terms(Plan* plan, int64_t* _alignment) noexcept nogil:
+    # Zeros are found a vector at a time, so where they may be skipped, the terms follow the pack's order.
+    cdef Direct* direct = direct_of(plan)
+    direct.sums_tap_by_tap = (direct.pack_order == CHANNELS_ADJACENT and plan.taps > 1 and plan.ins >= plan.simd.lanes
+                              and suits_skipping(plan, direct.gemm.microkernel, plan.outs, plan.ins * plan.taps))
     plan_strips(plan, False)
     choose_pack_ins(plan, plan.tuning.direct_pack_channels)
 

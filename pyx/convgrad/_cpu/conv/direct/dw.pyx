@@ -15,6 +15,7 @@ from convgrad._cpu.conv.gemm cimport (
 )
 from convgrad._cpu.conv.in_place cimport can_read_in_place, view_source_as_pack
 from convgrad._cpu.conv.plan cimport MAX_PACKS, RUNS_PER_FLUSH, Sums, begin_blocks, block_extent, chunks_of
+from convgrad._cpu.conv.skipping cimport GemmSize, plan_skipping, room_for_skipping, suits_skipping, try_skipping
 from convgrad._cpu.conv.tasks cimport LARGE_TEAM, TERMS_PER_SPLIT, parallelize_dw, split_sum
 from convgrad._cpu.kernels.simd cimport ADD, WRITE, Gemm, Term
 from convgrad._cpu.runtime.checks cimport require
@@ -62,7 +63,11 @@ cdef void size_blocks(Plan* plan) noexcept nogil:
     plan.blocks.extent[BATCH] = plan.blocks.size[BATCH] = slice_length(plan)
     plan.footprint.per_source = ceil_div(plan.chunk_rows, plan.taps) * channel_bytes
     plan.footprint.per_output = plan.chunk_outs * channel_bytes + sizeof(Term)
-    fit_blocks(&plan.blocks, &plan.footprint, plan.tuning.direct_dw_block_l2 * cache_size(2))
+    cdef double room = plan.tuning.direct_dw_block_l2 * cache_size(2)
+    cdef int64_t run_pixels = plan.tuning.direct_dw_run_pixels
+    if suits_skipping(plan, direct_of(plan).gemm.microkernel, plan.outs, run_pixels):
+        room = room_for_skipping(plan, room, min(plan.tuning.skipping_block_pixels, run_pixels))
+    fit_blocks(&plan.blocks, &plan.footprint, room)
 
 
 cdef void place_dy_pack(Plan* plan, const int64_t* extent) noexcept nogil:
@@ -116,6 +121,8 @@ cdef void plan_direct_dw(Plan* plan, int64_t threads) noexcept nogil:
     place_sums(plan)
     add_row_tables(plan, gemm, plan.chunk_rows)
     gemm.terms_at = add_buffer(&plan.local_bytes, pixels_of(extent) * sizeof(Term))
+    cdef int64_t run_pixels = min(pixels_of(extent), plan.tuning.direct_dw_run_pixels)
+    plan_skipping(plan, gemm.microkernel, GemmSize(plan.chunk_rows, plan.chunk_outs, run_pixels), 0)
 
 
 cdef inline Box with_row_channels(const Plan* plan, const Box* box, int64_t first_row, int64_t rows) noexcept nogil:
@@ -163,6 +170,9 @@ cdef void direct_dw_block(Worker* worker, const Box* box) noexcept nogil:
     for run in range(ceil_div(pixels, run_pixels)):
         gemm.terms, gemm.count = terms + run * run_pixels, min(run_pixels, pixels - run * run_pixels)
         gemm.mode = WRITE if worker.is_first_block and run == 0 else ADD
+        gemm.b, gemm.c = dy, worker.local + plan.sums.at
+        if try_skipping(worker, &gemm, worker.rows, ceil_div(outs, direct.outs_per_vector)):
+            continue
         for panel in range(ceil_div(outs, plan.panel)):
             first_out = panel * plan.panel
             gemm.b = dy + first_out * plan.sums.layout.step[OUT]

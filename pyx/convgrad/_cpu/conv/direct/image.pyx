@@ -15,7 +15,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from convgrad._cpu.conv.direct.packs cimport open_pack, prefetch_slices
-from convgrad._cpu.conv.direct.state cimport Direct, PackedPhase, direct_of, slice_length
+from convgrad._cpu.conv.direct.state cimport Direct, PackedPhase, direct_of, pack_in_filter, slice_length
 from convgrad._cpu.conv.direct.terms cimport flush_block
 from convgrad._cpu.conv.gemm cimport SHORT_SUM_TERMS
 from convgrad._cpu.conv.job cimport prefetch_output
@@ -58,7 +58,7 @@ cdef void pack_filter_part(const Plan* plan, int64_t part, char* shared, char* l
         box.start[DEPTH + axis], box.count[DEPTH + axis] = 0, plan.job.geometry.axis[axis].kernel
     box = with_pack_channels(plan, &box, part % pack_count(plan))
     cdef Strided packed = array_in(
-        &direct.filter, shared + panel * direct.panel_bytes + box.start[CHANNEL] * direct.filter.step[CHANNEL])
+        &direct.filter, shared + panel * direct.panel_bytes + pack_in_filter(plan, box.start[CHANNEL]))
     direct.variant.pack_filter(plan, &box, &packed, local)
 
 

@@ -10,13 +10,14 @@ from libc.string cimport memset
 from convgrad._cpu.conv.direct.packs cimport needs_pixel_tables
 from convgrad._cpu.conv.direct.state cimport Direct, direct_of, lay_out_taps
 from convgrad._cpu.conv.direct.strips cimport Strip, first_strip, next_strip
-from convgrad._cpu.conv.direct.terms cimport add_terms, block_sums, first_panel_of, pack_ins_for
+from convgrad._cpu.conv.direct.terms cimport add_terms, block_sums, first_panel_of, longest_run, pack_ins_for
 from convgrad._cpu.conv.gemm cimport (
     SHORT_SUM_TERMS, gemm_of, list_pixels, list_taps, multiply, output_array, panel_size,
 )
 from convgrad._cpu.conv.move_costs cimport Packing, pack_cycles
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, output_pixels
 from convgrad._cpu.conv.roofline cimport summed_pixels, taps_per_phase, terms_per_result, weight_count
+from convgrad._cpu.conv.skipping cimport GemmSize, plan_skipping, try_skipping
 from convgrad._cpu.kernels.simd cimport STREAM, Gemm, Term
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp, round_up
 from convgrad._cpu.runtime.processor cimport cache_size
@@ -66,6 +67,9 @@ cdef void lay_out_panel(Plan* plan) noexcept nogil:
 
 
 cdef int64_t count_pixel_rows(Plan* plan, const int64_t* extent) noexcept nogil:
+    cdef const Direct* direct = direct_of(plan)
+    plan_skipping(plan, direct.gemm.microkernel, GemmSize(pixels_of(extent), plan.chunk_outs, longest_run(plan)),
+                  direct.panel_bytes)
     return pixels_of(extent)
 
 
@@ -107,6 +111,9 @@ cdef void multiply_panels(Worker* worker, const Gemm* first_panel, const Strided
     cdef bint is_store_bound = first_panel.mode == STREAM and first_panel.count <= SHORT_SUM_TERMS
     cdef int64_t turn_rows = STORE_BOUND_ROWS if is_store_bound and outs > worker.plan.panel else rows
     cdef Gemm gemm = first_panel[0]
+    gemm.c = sums.data
+    if try_skipping(worker, &gemm, rows, ceil_div(outs, direct_of(worker.plan).outs_per_vector)):
+        return
     while rows > 0:
         multiply_rows(worker, &gemm, sums, min(rows, turn_rows), outs)
         gemm.a_rows += min(rows, turn_rows)

@@ -23,7 +23,9 @@ from convgrad._cpu.conv.direct.packs cimport OVERREAD_BYTES
 from convgrad._cpu.conv.direct.state cimport (
     VARIANT_STATE_WORDS, Cost, Direct, PackedPhase, direct_of, lay_out_taps, slice_length,
 )
-from convgrad._cpu.conv.direct.terms cimport add_terms, block_sums, choose_pack_ins, first_panel_of, pack_ins_for
+from convgrad._cpu.conv.direct.terms cimport (
+    add_terms, block_sums, choose_pack_ins, first_panel_of, longest_run, pack_ins_for,
+)
 from convgrad._cpu.conv.gemm cimport gemm_of, list_taps, multiply
 from convgrad._cpu.conv.in_place cimport is_pointwise, reads_in_place
 from convgrad._cpu.conv.move_costs cimport Packing, in_place_cycles, other_image_cycles, pack_cycles, run_cycles
@@ -32,6 +34,7 @@ from convgrad._cpu.conv.roofline cimport (
     phase_length, phases_of, pixel_tap_pairs, result_pixels, summed_pixels, taps_per_phase, terms_per_result,
     weight_count,
 )
+from convgrad._cpu.conv.skipping cimport GemmSize, plan_skipping, try_skipping
 from convgrad._cpu.kernels.simd cimport ADD, WRITE, Gemm, Microkernel, Simd, Term
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport (
@@ -214,6 +217,9 @@ cdef int64_t lay_out_sums(Plan* plan, const int64_t* extent) noexcept nogil:
     plan.sums.at = add_buffer(&plan.local_bytes, plan.sums.size)
     state.partials_at = add_buffer(&plan.local_bytes, rows * sums.step[CHANNEL] if state.row_axes else 0)
     state.shifts_at = add_buffer(&plan.local_bytes, direct.rows_per_out * sizeof(Term))
+    if state.row_axes == 0:
+        plan_skipping(plan, direct.gemm.microkernel,
+                      GemmSize(rows, sums.step[CHANNEL] // sums.itemsize, longest_run(plan)), 0)
     return rows
 
 
@@ -264,6 +270,8 @@ cdef void multiply_span(Worker* worker, const Gemm* first, int64_t rows, int64_t
     cdef int64_t widest = microkernel.usual_nr
     cdef int64_t width
     cdef Gemm gemm = first[0]
+    if try_skipping(worker, &gemm, rows, vectors):
+        return
     if microkernel.max_mr[widest] < rows <= microkernel.max_mr[widest - 1]:  # a narrower tile takes all rows at once
         widest -= 1
     while vectors > 0:

@@ -6,11 +6,12 @@ from libc.string cimport memcpy
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.direct.packs cimport place_source_pack
 from convgrad._cpu.conv.direct.state cimport Direct, direct_of, slice_length
-from convgrad._cpu.conv.direct.terms cimport drop_pack_from_footprint
+from convgrad._cpu.conv.direct.terms cimport drop_pack_from_footprint, longest_run
 from convgrad._cpu.conv.gemm cimport GemmPlan, add_row_tables
 from convgrad._cpu.conv.job cimport Output, can_stream_in_place, can_sum_in_place
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, RUNS_PER_FLUSH, begin_blocks, block_extent
 from convgrad._cpu.conv.roofline cimport taps_per_phase
+from convgrad._cpu.conv.skipping cimport room_for_skipping, suits_skipping
 from convgrad._cpu.conv.tasks cimport count_chunks, parallelize_image
 from convgrad._cpu.kernels.simd cimport STREAM, Term
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, balanced_size, ceil_div
@@ -47,7 +48,10 @@ cdef void size_blocks(Plan* plan, int64_t threads) noexcept nogil:
     plan.footprint.per_output += 2 * sizeof(int64_t)  # its entries in the tables of rows
     if direct.reads_windows_in_place:
         drop_pack_from_footprint(plan, &plan.footprint)
-    fit_blocks(&plan.blocks, &plan.footprint, plan.tuning.direct_block_l2 * cache_size(2))
+    cdef double room = plan.tuning.direct_block_l2 * cache_size(2)
+    if suits_skipping(plan, direct.gemm.microkernel, plan.outs, longest_run(plan)):
+        room = room_for_skipping(plan, room, plan.tuning.skipping_block_pixels)
+    fit_blocks(&plan.blocks, &plan.footprint, room)
     parallelize_image(plan, threads, plan.chunk_groups, direct.outs_per_vector)
 
 
@@ -104,7 +108,7 @@ cdef void place_buffers(Plan* plan, bint may_work_in_place) noexcept nogil:
     cdef int64_t pack_terms = gemm.pack_ins * plan.taps
     add_row_tables(plan, gemm, rows)
     gemm.taps_at = add_buffer(&plan.local_bytes, taps_per_phase(plan) * sizeof(Term))
-    gemm.terms_at = add_buffer(&plan.local_bytes, min(pack_terms, <int64_t>MAX_RUN_TERMS) * sizeof(Term))
+    gemm.terms_at = add_buffer(&plan.local_bytes, longest_run(plan) * sizeof(Term))
     direct.spare_weights_at = add_buffer(&plan.local_bytes, (direct.config.kr - 1) * plan.panel * pack_terms * size)
 
 

@@ -132,13 +132,19 @@ cdef inline Box in_slice(const Plan* plan, const Box* box, int64_t slice) noexce
 
 cdef inline int64_t lay_out_taps(const Plan* plan, Strided* filter, int64_t size) noexcept nogil:
     # Gives a packed filter the steps of its terms, which have `size` bytes each, and returns the bytes of all of them.
-    cdef bint by_tap = direct_of(plan).sums_tap_by_tap
+    # They lie in the order in which they are summed: [in][tap], or tap by tap [pack][tap][in].
+    cdef const Direct* direct = direct_of(plan)
+    cdef int64_t channels = slice_length(plan)
+    cdef int64_t step = size * direct.gemm.pack_ins if direct.sums_tap_by_tap else size
     cdef int axis
-    if by_tap:
-        filter.step[CHANNEL], size = size, size * slice_length(plan)
     for axis in range(2, -1, -1):
-        filter.step[DEPTH + axis] = size
-        size *= plan.job.geometry.axis[axis].kernel
-    if not by_tap:
-        filter.step[CHANNEL], size = size, size * slice_length(plan)
-    return size
+        filter.step[DEPTH + axis] = step
+        step *= plan.job.geometry.axis[axis].kernel
+    filter.step[CHANNEL] = size if direct.sums_tap_by_tap else step
+    return step * (ceil_div(channels, direct.gemm.pack_ins) if direct.sums_tap_by_tap else channels)
+
+
+cdef inline int64_t pack_in_filter(const Plan* plan, int64_t first_channel) noexcept nogil:
+    # Where the weights of a pack begin, in a row or a panel of the packed filter.
+    cdef const Direct* direct = direct_of(plan)
+    return first_channel * direct.filter.step[CHANNEL] * (plan.taps if direct.sums_tap_by_tap else 1)

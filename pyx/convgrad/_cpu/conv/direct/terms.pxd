@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.conv.direct.state cimport Direct, PackedPhase, direct_of
-from convgrad._cpu.conv.plan cimport Plan, Worker
+from convgrad._cpu.conv.direct.state cimport Direct, PackedPhase, direct_of, pack_in_filter
+from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, Plan, Worker
 from convgrad._cpu.kernels.simd cimport Gemm, Term
 from convgrad._cpu.runtime.integers cimport ceil_div
 from convgrad._cpu.tensor.blocking cimport Footprint
@@ -27,7 +27,11 @@ cdef inline const char* first_panel_of(const Worker* worker, const PackedPhase* 
     cdef const Direct* direct = direct_of(plan)
     cdef int64_t panel = (packed.block.start[GROUP] // plan.chunk_groups * ceil_div(plan.outs, plan.panel)
                           + packed.block.start[CHANNEL] // plan.panel)
-    return worker.shared + panel * direct.panel_bytes + packed.read.start[CHANNEL] * direct.filter.step[CHANNEL]
+    return worker.shared + panel * direct.panel_bytes + pack_in_filter(plan, packed.read.start[CHANNEL])
+
+
+cdef inline int64_t longest_run(const Plan* plan) noexcept nogil:
+    return min(direct_of(plan).gemm.pack_ins * plan.taps, <int64_t>MAX_RUN_TERMS)
 
 
 cdef inline Strided block_sums(const Worker* worker, const Box* box) noexcept nogil:

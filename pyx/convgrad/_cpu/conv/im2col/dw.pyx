@@ -7,13 +7,16 @@ The sums have dw's own order, so they are stored by a plain copy.
 
 from libc.string cimport memset
 
-from convgrad._cpu.conv.gemm cimport add_row_tables, gemm_of, list_pixels, multiply
-from convgrad._cpu.conv.im2col.state cimport Im2col, column_channels, columns_of, im2col_of, place_columns
+from convgrad._cpu.conv.gemm cimport add_row_tables, gemm_of, list_pixels
+from convgrad._cpu.conv.im2col.state cimport (
+    Im2col, column_channels, columns_of, im2col_of, multiply_columns, place_columns,
+)
 from convgrad._cpu.conv.im2col.windows cimport gather_windows, place_x
 from convgrad._cpu.conv.in_place cimport can_read_in_place
 from convgrad._cpu.conv.plan cimport RUNS_PER_FLUSH, Sums, begin_blocks, block_extent
+from convgrad._cpu.conv.skipping cimport GemmSize, plan_skipping
 from convgrad._cpu.conv.tasks cimport LARGE_TEAM, TERMS_PER_SPLIT, parallelize_dw, split_sum
-from convgrad._cpu.kernels.simd cimport ADD, WRITE, Gemm, Microkernel, Term
+from convgrad._cpu.kernels.simd cimport ADD, WRITE, Gemm, Term
 from convgrad._cpu.runtime.integers cimport add_buffer, balanced_size, ceil_div
 from convgrad._cpu.tensor.blocking cimport fit_blocks
 from convgrad._cpu.tensor.prefetch cimport clear_queue, spread_prefetches
@@ -55,12 +58,12 @@ cdef void plan_dw(Plan* plan, int64_t threads) noexcept nogil:
     sums.at = add_buffer(&plan.local_bytes, sums.size)
     add_row_tables(plan, &state.gemm, plan.chunk_outs)
     state.gemm.terms_at = add_buffer(&plan.local_bytes, state.tile_pixels * sizeof(Term))
+    plan_skipping(plan, plan.simd.broadcast, GemmSize(plan.chunk_outs, plan.chunk_rows, state.tile_pixels), 0)
 
 
 cdef void dw_block(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef const Im2col* state = im2col_of(plan)
-    cdef const Microkernel* microkernel = plan.simd.broadcast
     cdef Strided dy = array_in(&state.dy, worker.local + state.dy_at)
     cdef Gemm gemm = gemm_of(worker, &state.gemm)
     cdef Term* terms = <Term*>gemm.terms
@@ -84,9 +87,5 @@ cdef void dw_block(Worker* worker, const Box* box) noexcept nogil:
     if worker.next.count[BATCH]:
         prefetch_source(&worker.block_prefetch, &plan.job.dy, &worker.next)
     spread_prefetches(&worker.block_prefetch, <double>gemm.count * box.count[CHANNEL] * vectors)
-    cdef int64_t done = 0
-    while done < vectors:
-        gemm.b = columns_of(worker) + done * plan.simd.lanes * plan.simd.real_bytes
-        gemm.c = worker.local + plan.sums.at + done * plan.simd.lanes * plan.simd.real_bytes
-        multiply(worker, microkernel, &gemm, box.count[CHANNEL], min(microkernel.usual_nr, vectors - done))
-        done += microkernel.usual_nr
+    gemm.b, gemm.c = columns_of(worker), worker.local + plan.sums.at
+    multiply_columns(worker, &gemm, box.count[CHANNEL], vectors)

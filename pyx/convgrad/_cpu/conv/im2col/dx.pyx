@@ -9,16 +9,17 @@ out the first or last taps, which fall outside.
 from libc.string cimport memset
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.conv.gemm cimport add_row_tables, gemm_of, list_pixels, multiply
+from convgrad._cpu.conv.gemm cimport add_row_tables, gemm_of, list_pixels
 from convgrad._cpu.conv.im2col.filter cimport filter_of, place_filter
 from convgrad._cpu.conv.im2col.state cimport (
-    GRADIENT_ROW_BYTES, RUN_CHANNELS, Im2col, column_channels, columns_of, im2col_of, place_columns,
+    GRADIENT_ROW_BYTES, RUN_CHANNELS, Im2col, column_channels, columns_of, im2col_of, multiply_columns, place_columns,
 )
 from convgrad._cpu.conv.im2col.windows cimport add_windows, first_tap_from
 from convgrad._cpu.conv.plan cimport begin_blocks, block_extent
+from convgrad._cpu.conv.skipping cimport GemmSize, plan_skipping
 from convgrad._cpu.conv.store cimport store_block
 from convgrad._cpu.conv.tasks cimport parallelize_image
-from convgrad._cpu.kernels.simd cimport ADD, WRITE, Gemm, Microkernel, Move, Term
+from convgrad._cpu.kernels.simd cimport ADD, WRITE, Gemm, Move, Term
 from convgrad._cpu.runtime.integers cimport add_buffer, balanced_size, ceil_div, padded_pitch
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.team cimport keep_going
@@ -59,6 +60,8 @@ cdef void plan_dx(Plan* plan, int64_t threads) noexcept nogil:
     state.weights_at = add_buffer(&plan.local_bytes, state.weights_bytes)
     add_row_tables(plan, &state.gemm, TILE_PIXELS)
     state.gemm.terms_at = add_buffer(&plan.local_bytes, run_channels * sizeof(Term))
+    cdef int64_t piece_columns = min(plan.chunk_outs * plan.taps, GRADIENT_ROW_BYTES // size)
+    plan_skipping(plan, plan.simd.broadcast, GemmSize(TILE_PIXELS, piece_columns, run_channels), 0)
 
 
 cdef bint find_readers(const Plan* plan, const Box* box, Box* readers) noexcept nogil:
@@ -130,19 +133,13 @@ cdef void multiply_span(Worker* worker, Gemm* gemm, int64_t pixels, Move* weight
     # Entries `first` to `end` of the columns. `weights` has the run's rows of the filter, from the chunk's first entry.
     # They are copied piece by piece, since a filter's rows often lie a power of 2 apart, and then crowd the cache.
     cdef const Plan* plan = worker.plan
-    cdef const Microkernel* microkernel = plan.simd.broadcast
     cdef int64_t size = plan.simd.real_bytes
-    cdef int64_t panel = microkernel.usual_nr * plan.simd.lanes
-    cdef int64_t done
     cdef Move piece = weights[0]
     while first < end:
         piece.tensor, piece.columns = weights.tensor + first * size, min(GRADIENT_ROW_BYTES // size, end - first)
         plan.simd.load[<int>real_kind(plan.simd)](&piece)
-        done = 0
-        while done < piece.columns:
-            gemm.b, gemm.c = piece.packed + done * size, columns_of(worker) + (first + done) * size
-            multiply(worker, microkernel, gemm, pixels, ceil_div(min(panel, piece.columns - done), plan.simd.lanes))
-            done += panel
+        gemm.b, gemm.c = piece.packed, columns_of(worker) + first * size
+        multiply_columns(worker, gemm, pixels, ceil_div(piece.columns, plan.simd.lanes))
         first += piece.columns
 
 

@@ -11,10 +11,12 @@
 # multiplies no padding. The price is that each entry of the matrix is moved once; windows.pyx does that.
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.conv.gemm cimport INNER_RUN_BYTES, GemmPlan
+from convgrad._cpu.conv.gemm cimport INNER_RUN_BYTES, GemmPlan, multiply
 from convgrad._cpu.conv.plan cimport Plan, Worker
+from convgrad._cpu.conv.skipping cimport try_skipping
+from convgrad._cpu.kernels.simd cimport Gemm, Microkernel
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, balanced_size, padded_pitch
-from convgrad._cpu.tensor.strided cimport Strided, is_planar
+from convgrad._cpu.tensor.strided cimport Strided, is_planar, vector_bytes
 
 
 cdef enum:
@@ -66,3 +68,16 @@ cdef inline void place_columns(Plan* plan, int64_t pixels) noexcept nogil:
 
 cdef inline char* columns_of(const Worker* worker) noexcept nogil:
     return worker.local + im2col_of(worker.plan).columns_at
+
+
+cdef inline void multiply_columns(Worker* worker, const Gemm* whole, int64_t rows, int64_t vectors) noexcept nogil:
+    # The GEMM of dx or dw, whose B and C are so many adjacent vectors wide.
+    cdef const Microkernel* microkernel = worker.plan.simd.broadcast
+    cdef Gemm gemm = whole[0]
+    if try_skipping(worker, whole, rows, vectors):
+        return
+    while vectors > 0:
+        multiply(worker, microkernel, &gemm, rows, min(microkernel.usual_nr, vectors))
+        gemm.b += microkernel.usual_nr * vector_bytes(worker.plan.simd)
+        gemm.c += microkernel.usual_nr * vector_bytes(worker.plan.simd)
+        vectors -= microkernel.usual_nr
