@@ -17,9 +17,9 @@ cdef enum:
 
 # When a pass has enough tasks. These were found by measurement.
 cdef enum:
-    SMALL_TEAM = 8  # threads, which go on until all have as many tasks, or TASKS_PER_THREAD
+    SMALL_TEAM = 8  # threads, which go on until all have as many tasks
     EVEN_ENOUGH_PERCENT = 93  # a larger team stops once its threads are busy for so much of the time
-    TASKS_TO_EVEN_OUT = 6  # per thread of a larger one, from which it matters little that some get one more
+    TASKS_TO_EVEN_OUT = 6  # per thread, from which it no longer matters that some threads get one more
     TASKS_PER_THREAD = 8  # beyond this, the blocks of an image are joined into runs
 
 # What a task does besides its products, roughly, in cycles for each element. More tasks do more of it again.
@@ -73,10 +73,10 @@ cdef inline double finishing_share(const Plan* plan, int64_t threads) noexcept n
 
 
 cdef inline bint leaves_threads_idle(const Plan* plan, int64_t threads) noexcept nogil:
-    if threads <= SMALL_TEAM and plan.tasks < TASKS_PER_THREAD * threads:
-        return plan.tasks % threads != 0
     if plan.tasks >= TASKS_TO_EVEN_OUT * threads:
         return False
+    if threads <= SMALL_TEAM:
+        return plan.tasks % threads != 0
     return finishing_share(plan, threads) * threads * EVEN_ENOUGH_PERCENT > 100
 
 

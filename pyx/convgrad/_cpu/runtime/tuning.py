@@ -106,7 +106,7 @@ PROCESSORS: dict[str, tuple[str, dict[str, float]]] = {
         "avx2",
         {
             "near_images_l3": 0.4,
-            "skipping_block_pixels": 256,
+            "skipping_block_pixels": 200,
             "direct_chunk_channels": 512,
             "direct_dw_sums_l2": 1,
             "pixel_pack_channels": 256,
