@@ -1,12 +1,13 @@
 """Skipping zeros never shows in a result: forced onto either factor of the GEMMs, it gives the dense sum's bits."""
 
 from contextlib import contextmanager, nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
 
 import convgrad
-from convgrad._cpu.conv import skipping
+from convgrad._cpu.conv import chooser, skipping
 from convgrad.ops.explain import _plans
 from support.accuracy import same_bits
 from support.arrays import FIRST, FLOAT16, FLOAT32, FLOAT64, LAST, Storage, normals
@@ -160,9 +161,9 @@ def test_sums_that_are_zero_have_the_dense_sign(mode, order, instruction_set, rn
     assert not dense["y"][:, :, :4].any()
 
 
-def mostly_zeros(array, rng):
+def mostly_zeros(array, rng, share=0.9):
     array = array.copy(order="K")
-    array[rng.random(array.shape) < 0.9] = 0
+    array[rng.random(array.shape) < share] = 0
     return array
 
 
@@ -183,6 +184,33 @@ def test_one_sparse_image_among_dense_ones_is_skipped(rng):
     y, skipped = results_and_skipped(lambda: convgrad.conv(x, w, layout=LAST))
     assert skipped == {"a"}
     assert same_bits(y, results_and_skipped(lambda: convgrad.conv(x, w, layout=LAST), "neither")[0])
+
+
+def empty_but_for_a_corner(array, rng):
+    corner = np.zeros(array.shape[2:], FLOAT32)
+    corner[:4, :4] = 1
+    return array * corner
+
+
+@every_order
+@pytest.mark.parametrize(
+    ("thin_out", "is_transformed"),
+    [
+        pytest.param(partial(mostly_zeros, share=0.7), True, id="70% of zeros"),
+        pytest.param(partial(mostly_zeros, share=0.98), False, id="98% of zeros"),
+        pytest.param(empty_but_for_a_corner, True, id="empty tiles"),
+    ],
+)
+def test_winograd_gives_way_to_skipping_only_for_nearly_all_zeros_scattered(thin_out, is_transformed, order, rng):
+    layer = Layer((2, 128, 24, 24), (128, 128, 3, 3), padding=1)
+    trial = ConvTrial(layer, FLOAT32, normals, images_in(order))
+    trial.x, trial.dy = thin_out(trial.x, rng), thin_out(trial.dy, rng)
+    for name in PASSES:
+        chooser.last_run()
+        results, skipped = results_and_skipped(partial(trial.run, "auto", [name]))
+        (variant,) = chooser.last_run().values()
+        assert (variant.startswith("winograd"), not skipped) == (is_transformed, is_transformed), name
+        np.testing.assert_allclose(results[name], trial.run("direct", [name])[name], atol=5e-3)
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "direct"])

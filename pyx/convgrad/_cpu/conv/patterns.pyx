@@ -1,4 +1,5 @@
 """Recognises the operands on which a transform's rounding errors would show: boxes, discs, Gaussians, masks, counts.
+It also recognises two kinds on which a plain sum is the faster: many infinities, and nearly only zeros.
 
 A filter is judged by output channel. A trained one has a negative weight and no tap of zeros, which its first few
 weights prove, so little of it is read.
@@ -7,8 +8,12 @@ weights prove, so little of it is read.
 from libc.math cimport fabs, floor
 from libc.stdint cimport int16_t, int32_t, int64_t, uint64_t
 
-from convgrad._core.problem cimport FLOAT64, Axis, Geometry
-from convgrad._cpu.conv.job cimport GENERAL, INFINITIES, NONNEGATIVE, WHOLE_NUMBERS, ZERO_TAPS
+from convgrad._core.problem cimport BFLOAT16, FLOAT64, Axis, Geometry
+from convgrad._cpu.conv.job cimport GENERAL, INFINITIES, MOSTLY_ZEROS, NONNEGATIVE, WHOLE_NUMBERS, ZERO_TAPS, Job
+from convgrad._cpu.conv.roofline cimport LONG_FILTER_TAPS
+from convgrad._cpu.conv.sparse_gemm cimport LATENCY_VECTORS
+from convgrad._cpu.runtime.processor cimport dot_microkernel
+from convgrad._cpu.tensor.prologue cimport Source
 from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, OUT, WIDTH, Strided, read_scalar
 
 
@@ -20,6 +25,13 @@ cdef enum:
     WHOLE_SAMPLES = 1024  # elements that have to be whole numbers; other data ends the search at once
     MAX_INFINITY_SAMPLES = 128
     CYCLES_PER_SAMPLE = 20000  # of the pass, for which one element is looked at: each is a miss in the cache
+
+# When an image is MOSTLY_ZEROS. At 92% of zeros, skipping them is about as fast as Winograd's method at its best.
+cdef enum:
+    ZERO_SAMPLES = 128
+    MAX_NONZEROS = 10  # among those
+    PROBES = 8  # pieces of a row, of which half must have a value; else that method skips whole tiles
+    PROBE_PIXELS = 6  # as in the row of a tile
 
 # Flags for what has been seen among some values.
 cdef enum:
@@ -39,7 +51,8 @@ cdef inline int magnitude_flags(const Strided* array, char* place) noexcept nogi
     # Inf and NaN have no fraction: they may well stand for what is missing among whole numbers.
     cdef double magnitude = fabs(read_scalar(place, array.kind))
     cdef double huge = HUGE_FLOAT64 if array.kind == FLOAT64 else HUGE_FLOAT32
-    return (magnitude > floor(magnitude)) * HAS_FRACTION | (magnitude > huge) * HAS_INFINITY
+    return ((magnitude != 0) * HAS_NONZERO | (magnitude > floor(magnitude)) * HAS_FRACTION
+            | (magnitude > huge) * HAS_INFINITY)
 
 
 cdef inline int64_t draw_offset(uint64_t* state, const Strided* image, const int64_t* count) noexcept nogil:
@@ -52,32 +65,68 @@ cdef inline int64_t draw_offset(uint64_t* state, const Strided* image, const int
     return offset
 
 
-cdef bint sample_has(int flag, int64_t samples, const Strided* image, const Geometry* shape,
-                     bint is_output) noexcept nogil:
-    # Looks for a flag in some elements of x, or of dy if `is_output`. To miss one costs time alone.
-    cdef int64_t count[AXES]
-    cdef char* places[SAMPLES_AT_ONCE]
-    cdef uint64_t state = 1
-    cdef int64_t sample
+cdef void measure_image(int64_t* count, const Geometry* shape, bint is_output) noexcept nogil:
+    # The size of x, or of dy if `is_output`, along each axis.
     cdef int axis
     count[BATCH], count[GROUP] = shape.batch, shape.groups
     count[CHANNEL] = shape.out_channels if is_output else shape.in_channels
     for axis in range(3):
         count[DEPTH + axis] = shape.axis[axis].output if is_output else (
             shape.border.size[axis] if shape.border.mode else shape.axis[axis].input)
+
+
+cdef bint sample_has(int flag, int64_t least, int64_t samples, const Strided* image, const Geometry* shape,
+                     bint is_output) noexcept nogil:
+    # Whether at least so many among some elements of the image have a flag. To miss them costs time alone.
+    cdef int64_t count[AXES]
+    cdef char* places[SAMPLES_AT_ONCE]
+    cdef uint64_t state = 1
+    cdef int64_t sample
+    measure_image(count, shape, is_output)
     while samples > 0:
         for sample in range(min(samples, <int64_t>SAMPLES_AT_ONCE)):
             places[sample] = image.data + draw_offset(&state, image, count)
             __builtin_prefetch(places[sample])
         for sample in range(min(samples, <int64_t>SAMPLES_AT_ONCE)):
-            if magnitude_flags(image, places[sample]) & flag:
+            least -= magnitude_flags(image, places[sample]) & flag != 0
+            if least == 0:
                 return True
         samples -= SAMPLES_AT_ONCE
     return False
 
 
 cdef inline bint looks_whole(const Strided* image, const Geometry* shape, bint is_output) noexcept nogil:
-    return not sample_has(HAS_FRACTION, WHOLE_SAMPLES, image, shape, is_output)
+    return not sample_has(HAS_FRACTION, 1, WHOLE_SAMPLES, image, shape, is_output)
+
+
+cdef bint has_value(const Strided* image, char* first, int64_t pixels, int64_t channels) noexcept nogil:
+    # Whether a piece of a row has anything but zeros.
+    cdef int64_t pixel, channel
+    for channel in range(channels):
+        for pixel in range(pixels):
+            if magnitude_flags(image, first + channel * image.step[CHANNEL] + pixel * image.step[WIDTH]):
+                return True
+    return False
+
+
+cdef bint is_mostly_zeros(const Plan* plan, const Source* source, bint is_output) noexcept nogil:
+    # Only for Winograd's method, and where the plain sum in its place would skip them at full speed.
+    cdef const Geometry* shape = &plan.job.geometry
+    cdef int64_t other_channels = shape.in_channels if is_output else shape.out_channels
+    if (plan.algorithm.tolerates >= MOSTLY_ZEROS or plan.taps >= LONG_FILTER_TAPS or source.norm
+            or other_channels < LATENCY_VECTORS * plan.simd.lanes or (plan.job.kind == BFLOAT16 and dot_microkernel())
+            or sample_has(HAS_NONZERO, MAX_NONZEROS + 1, ZERO_SAMPLES, &source.array, shape, is_output)):
+        return False
+    cdef int64_t starts[AXES]
+    cdef uint64_t state = 1
+    cdef int64_t found = 0
+    measure_image(starts, shape, is_output)
+    cdef int64_t channels = starts[CHANNEL], pixels = min(starts[WIDTH], <int64_t>PROBE_PIXELS)
+    starts[CHANNEL], starts[WIDTH] = 1, starts[WIDTH] - pixels + 1
+    for _probe in range(PROBES):
+        found += has_value(&source.array, source.array.data + draw_offset(&state, &source.array, starts), pixels,
+                           channels)
+    return 2 * found >= PROBES
 
 
 cdef inline int sign_flags(const char* place, int64_t itemsize) noexcept nogil:
@@ -152,12 +201,13 @@ cdef Pattern find_image_pattern(const Plan* plan) noexcept nogil:
                 return pattern
     cdef int64_t samples = <int64_t>min(plan.cycles / CYCLES_PER_SAMPLE, <double>MAX_INFINITY_SAMPLES)
     if max(pattern, plan.algorithm.tolerates) < INFINITIES and sample_has(
-            HAS_INFINITY, samples, &plan.source.array, shape, plan.pack.backward):
+            HAS_INFINITY, 1, samples, &plan.source.array, shape, plan.pack.backward):
         return INFINITIES
-    return pattern
+    return MOSTLY_ZEROS if pattern == GENERAL and is_mostly_zeros(plan, plan.source, plan.pack.backward) else pattern
 
 
-cdef Pattern find_dw_pattern(const Job* job) noexcept nogil:
+cdef Pattern find_dw_pattern(const Plan* plan) noexcept nogil:
+    cdef const Job* job = plan.job
     if looks_whole(&job.dy.array, &job.geometry, True) and looks_whole(&job.x.array, &job.geometry, False):
         return WHOLE_NUMBERS
-    return GENERAL
+    return MOSTLY_ZEROS if is_mostly_zeros(plan, &job.x, False) or is_mostly_zeros(plan, &job.dy, True) else GENERAL

@@ -86,7 +86,7 @@ cdef void size_other_plans(Schedule* schedule, Team* team) noexcept nogil:
         schedule.max_image_splits = max(schedule.max_image_splits, other.splits)
         covered = max(job.image_pattern, other.algorithm.tolerates)
     if transforms_dw(schedule):
-        job.dw_pattern = WHOLE_NUMBERS
+        job.dw_pattern = WHOLE_NUMBERS  # MOSTLY_ZEROS is found only where it gives the same plan
         plan_dw_pass(&other, &fused_dx, &job, &sizing)
     team.max_shared_bytes, team.max_local_bytes = sizing.max_shared_bytes, sizing.max_local_bytes
 
@@ -102,7 +102,7 @@ cdef void plan_for_operands(Schedule* schedule, Team* team) noexcept nogil:
     if team.context.dry_run:
         return
     cdef Pattern of_image = find_image_pattern(&schedule.image) if transforms_image(schedule) else GENERAL
-    cdef Pattern of_dw = find_dw_pattern(&schedule.job) if transforms_dw(schedule) else GENERAL
+    cdef Pattern of_dw = find_dw_pattern(&schedule.dw) if transforms_dw(schedule) else GENERAL
     if of_image != GENERAL or of_dw != GENERAL:
         team.shared_bytes, team.local_bytes = shared_bytes, local_bytes
         plan_passes(schedule, team, of_image, of_dw)
