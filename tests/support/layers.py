@@ -127,8 +127,9 @@ WINOGRAD_LAYERS = {
     "7x3": Layer((1, 32, 21, 26), (33, 32, 7, 3), padding="same"),
 }
 # Winograd's method takes these axes in parts. Their transformed filters fit any L2, or the choice would follow it.
+# So would that for the first, if its padding let the direct sum read it in place.
 PARTED_LAYERS = {
-    "5x5 at stride 2": Layer((3, 48, 48, 48), (48, 48, 5, 5), stride=2, padding=((2, 1), (1, 3))),
+    "5x5 at stride 2": Layer((3, 48, 48, 48), (48, 48, 5, 5), stride=2, padding=((2, 1), (1, 7))),
     "7x1": Layer((2, 61, 50, 11), (63, 61, 7, 1), padding=(3, 0)),
     "11 dilated along a signal": Layer((2, 77, 401), (79, 77, 11), padding="same", dilation=3),
 }
