@@ -18,6 +18,7 @@ class Target:
 
 PEERS = f"convgrad vs {FASTEST_PEER}"
 ONE_THREAD = "convgrad vs 1 thread"
+DENSE_SUM = "convgrad vs dense sum"
 
 # By the suite, the group or tag, and the comparison.
 TARGETS = {
@@ -43,6 +44,14 @@ TARGETS = {
     ("threads", "conv, batch 1", ONE_THREAD): Target(1.8),
     ("survey", "conv", PEERS): Target(worst=0.7),
     ("survey", "conv_grad", PEERS): Target(worst=0.7),
+    ("zeros", "0% of zeros", DENSE_SUM): Target(worst=0.97),
+    ("zeros", "20% of zeros", DENSE_SUM): Target(worst=0.97),
+    ("zeros", "35% of zeros", DENSE_SUM): Target(worst=0.97),
+    ("zeros", "50% of zeros", DENSE_SUM): Target(1.3, 0.97),
+    ("zeros", "70% of zeros", DENSE_SUM): Target(1.9, 0.97),
+    ("real_zeros", "inference", "backend vs dense sum"): Target(1.3),
+    ("real_zeros", "training, frozen batch norms", "backend vs dense sum"): Target(1.3),
+    ("real_zeros", "training, live batch norms", "backend vs dense sum"): Target(1.15),
     ("norms", "normalize, both passes", PEERS): Target(2.0),
     ("paddle", "others", "enable vs stock"): Target(3.0, 1.0),
     ("dask", "conv", "chunks vs whole array"): Target(worst=0.7),

@@ -31,6 +31,7 @@ SUITES = {
     "variants": _short_turns("the chosen kernel against each other, on those layers", "planner:variants", in_all=False),
     "recordings": _short_turns("operands of real training steps against normal ones", "locality:recorded", rounds=41),
     "hostile": _short_turns('"auto" against "direct" on uneven and non-finite data', "locality:hostile"),
+    "zeros": _short_turns("1x1 and strided layers with zeros against the dense sum", "zeros:cases", rounds=9),
     "ndimage": Suite("convgrad.ndimage against SciPy's, in six types", "filters:ndimage_types"),
     "filters": Suite("images, volumes and signals against OpenCV and SciPy", "filters:cases"),
     "borders": Suite("each padding mode against zeros", "borders:cases"),
@@ -38,6 +39,7 @@ SUITES = {
     "torch_training": _programs("training steps of PyTorch networks", "torch_steps:training", rounds=9),
     "torch_inference": _programs("those networks at batch 1", "torch_steps:inference", rounds=9),
     "fine_tune": _programs("fine-tuning a pretrained ResNet-50, with its losses", "fine_tune:cases"),
+    "real_zeros": _programs("that network on photographs, with and without skipping zeros", "real_zeros:cases"),
     "jax": _programs("training and inference of Flax networks", "jax_steps:cases"),
     "paddle": _programs(
         "training steps of Paddle networks", "paddle_steps:cases", rounds=5, turn_seconds=1.0, sets_threads=False

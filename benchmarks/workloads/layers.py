@@ -140,6 +140,30 @@ CONVS = (
     Conv("unet3d_down", "other", (2, 32, 48, 48, 48), (64, 32, 3, 3, 3), stride=2, padding=1),
 )
 
+
+def _square(ins: int, outs: int, side: int, kernel: int = 1, stride: int = 1) -> Conv:
+    name = f"{ins} to {outs} on {side}x{side}, {kernel}x{kernel} at stride {stride}"
+    return Conv(name, "other", (16, ins, side, side), (outs, ins, kernel, kernel), stride, kernel // 2)
+
+
+# 1x1 and strided layers from each stage of ResNet-50.
+RESNET_50_DIRECT = (
+    _square(64, 256, 56),
+    _square(256, 64, 56),
+    _square(256, 128, 56),
+    _square(128, 128, 56, kernel=3, stride=2),
+    _square(256, 512, 56, stride=2),
+    _square(128, 512, 28),
+    _square(512, 128, 28),
+    _square(256, 256, 28, kernel=3, stride=2),
+    _square(256, 1024, 14),
+    _square(1024, 256, 14),
+    _square(512, 512, 14, kernel=3, stride=2),
+    _square(1024, 2048, 14, stride=2),
+    _square(512, 2048, 7),
+    _square(2048, 512, 7),
+)
+
 CONVS_AT_BATCH_1 = tuple(replace(layer, x=(1, *layer.x[1:])) for layer in CONVS)
 
 TINY = Conv("tiny", "3x3", (1, 4, 8, 8), (4, 4, 3, 3), padding=1)

@@ -107,8 +107,8 @@ cdef double sample_nonzeros(const Plan* plan, const Factor* factor, const int64_
     # The share of a factor's values that are not 0, or 1 if skipping could not gain. `terms` points into the Terms.
     if not could_gain(plan, factor.line_count, other_lines, factor.term_count):
         return 1
-    cdef int64_t samples = min(factor.line_count * other_lines * factor.term_count // plan.simd.lanes // FMAS_PER_SAMPLE,
-                               <int64_t>MAX_SAMPLES)
+    cdef int64_t products = factor.line_count * other_lines * factor.term_count
+    cdef int64_t samples = min(products // (plan.simd.lanes * FMAS_PER_SAMPLE), <int64_t>MAX_SAMPLES)
     cdef uint32_t along_lines = 0, along_terms = 0
     cdef int64_t nonzeros = 0
     cdef int64_t sample, line, term

@@ -23,7 +23,7 @@
  * streaks get copies of their own, with constants. */
 #define FOR_STREAKS(offsets, total, function, ...)                                                                     \
     for (int64_t first_ = 0, count_; first_ < (total); first_ += count_) {                                             \
-        count_ = streak_length((offsets) + first_, min_int((total)-first_, LANES));                                    \
+        count_ = streak_length((offsets) + first_, min_int((total) - first_, LANES));                                  \
         const int64_t step_ = count_ > 1 ? (offsets)[first_ + 1] - (offsets)[first_] : REAL_BYTES;                     \
         if (step_ == REAL_BYTES && count_ == LANES)                                                                    \
             function(__VA_ARGS__, first_, LANES, REAL_BYTES);                                                          \

@@ -25,10 +25,10 @@ typedef uint64_t unsigned_bits;
 
 /* A cast between vectors of one size keeps their bits. A comparison gives all ones or 0 in each lane. */
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
-typedef real_bits lane_ints __attribute__((vector_size(VECTOR_BYTES)));    /* a signed integer per lane, or a mask */
+typedef real_bits lane_ints __attribute__((vector_size(VECTOR_BYTES))); /* a signed integer per lane, or a mask */
 typedef unsigned_bits unsigned_lanes __attribute__((vector_size(VECTOR_BYTES))); /* an unsigned one */
-typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES)));         /* the bits of a float32 per lane */
-typedef uint16_t halfwords __attribute__((vector_size(VECTOR_BYTES / 2))); /* a 16-bit float per float32 lane */
+typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES)));               /* the bits of a float32 per lane */
+typedef uint16_t halfwords __attribute__((vector_size(VECTOR_BYTES / 2)));       /* a 16-bit float per float32 lane */
 typedef vec unaligned_vec __attribute__((aligned(1), may_alias));
 typedef halfwords unaligned_halfwords __attribute__((aligned(1), may_alias));
 typedef real unaligned_real __attribute__((aligned(1), may_alias));
