@@ -186,9 +186,9 @@ def test_one_sparse_image_among_dense_ones_is_skipped(rng):
     assert same_bits(y, results_and_skipped(lambda: convgrad.conv(x, w, layout=LAST), "neither")[0])
 
 
-def empty_but_for_a_corner(array, rng):
+def empty_but_for_a_corner(array, rng, side):
     corner = np.zeros(array.shape[2:], FLOAT32)
-    corner[:4, :4] = 1
+    corner[:side, :side] = 1
     return array * corner
 
 
@@ -197,11 +197,12 @@ def empty_but_for_a_corner(array, rng):
     ("thin_out", "is_transformed"),
     [
         pytest.param(partial(mostly_zeros, share=0.7), True, id="70% of zeros"),
-        pytest.param(partial(mostly_zeros, share=0.98), False, id="98% of zeros"),
-        pytest.param(empty_but_for_a_corner, True, id="empty tiles"),
+        pytest.param(partial(mostly_zeros, share=0.96), False, id="96% of zeros"),
+        pytest.param(partial(empty_but_for_a_corner, side=6), True, id="empty tiles"),
+        pytest.param(partial(empty_but_for_a_corner, side=1), False, id="one pixel"),
     ],
 )
-def test_winograd_gives_way_to_skipping_only_for_nearly_all_zeros_scattered(thin_out, is_transformed, order, rng):
+def test_winograd_gives_way_to_skipping_only_where_that_is_faster(thin_out, is_transformed, order, rng):
     layer = Layer((2, 128, 24, 24), (128, 128, 3, 3), padding=1)
     trial = ConvTrial(layer, FLOAT32, normals, images_in(order))
     trial.x, trial.dy = thin_out(trial.x, rng), thin_out(trial.dy, rng)

@@ -14,7 +14,7 @@ from convgrad._cpu.tensor.strided cimport Box, Strided
 # patterns.pyx recognises them, and docs/accuracy.md says what is promised for each of the last three.
 cdef enum Pattern:
     GENERAL
-    MOSTLY_ZEROS  # in an image, and scattered, so that a plain sum that skips them is the faster
+    MOSTLY_ZEROS  # in an image, so that a plain sum that skips them is the faster
     INFINITIES  # many elements are infinite, or nearly so, and the results that read them have to be summed directly
     ZERO_TAPS  # all weights of some tap are 0
     NONNEGATIVE  # no weight is negative

@@ -30,7 +30,8 @@ cdef enum:
 cdef enum:
     ZERO_SAMPLES = 128
     MAX_NONZEROS = 10  # among those
-    PROBES = 8  # pieces of a row, of which half must have a value; else that method skips whole tiles
+    FEW_NONZEROS = 2  # up to which it does not matter how they lie. More have to be scattered, as shown by
+    PROBES = 8  # pieces of a row, of which half have a value. Else that method would skip whole tiles.
     PROBE_PIXELS = 6  # as in the row of a tile
 
 # Flags for what has been seen among some values.
@@ -117,6 +118,8 @@ cdef bint is_mostly_zeros(const Plan* plan, const Source* source, bint is_output
             or other_channels < LATENCY_VECTORS * plan.simd.lanes or (plan.job.kind == BFLOAT16 and dot_microkernel())
             or sample_has(HAS_NONZERO, MAX_NONZEROS + 1, ZERO_SAMPLES, &source.array, shape, is_output)):
         return False
+    if not sample_has(HAS_NONZERO, FEW_NONZEROS + 1, ZERO_SAMPLES, &source.array, shape, is_output):
+        return True
     cdef int64_t starts[AXES]
     cdef uint64_t state = 1
     cdef int64_t found = 0
@@ -191,13 +194,16 @@ cdef Pattern find_image_pattern(const Plan* plan) noexcept nogil:
     cdef Pattern pattern = GENERAL
     cdef int64_t group, out
     cdef bint has_whole_source = looks_whole(&plan.source.array, shape, plan.pack.backward)
+    cdef Pattern enough = WHOLE_NUMBERS if has_whole_source else NONNEGATIVE  # since no other can be found
+    if plan.taps < LONG_FILTER_TAPS:  # only Fourier's method tells them apart
+        enough = ZERO_TAPS
     for group in range(shape.groups):
         for out in range(plan.outs):
             __builtin_prefetch(plan.w.data + group * plan.w.step[GROUP]
                                + min(out + SAMPLES_AT_ONCE, plan.outs - 1) * plan.w.step[OUT])
             pattern = max(pattern, channel_pattern(
                 plan, plan.w.data + group * plan.w.step[GROUP] + out * plan.w.step[OUT], pattern, has_whole_source))
-            if pattern == (WHOLE_NUMBERS if has_whole_source else NONNEGATIVE):
+            if pattern >= enough:
                 return pattern
     cdef int64_t samples = <int64_t>min(plan.cycles / CYCLES_PER_SAMPLE, <double>MAX_INFINITY_SAMPLES)
     if max(pattern, plan.algorithm.tolerates) < INFINITIES and sample_has(

@@ -9,7 +9,7 @@ pack at all. The source has no padding, so a block is then divided into strips a
 from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.direct.panels cimport (
-    add_phase_by_panels, count_pixel_rows, lay_out_panel, pack_panel, panel_overhead, source_cycles,
+    add_phase_by_panels, lay_out_panel, pack_panel, panel_overhead, plan_pixel_rows, source_cycles,
 )
 from convgrad._cpu.conv.direct.state cimport Cost, Direct, direct_of
 from convgrad._cpu.conv.direct.strips cimport can_do_without_padding, plan_strips, strips_share
@@ -103,7 +103,7 @@ cdef bint can_write(const Plan* plan, const Strided* output) noexcept nogil:
 CHANNEL_LANES = Variant(
     name=b"channel lanes", lane_axis=CHANNEL, sums_lanes=False, accepts=accepts, estimate=estimate,
     configure=configure, plan_terms=plan_terms, lay_out_filter=lay_out_panel, can_read=can_read,
-    can_write=can_write, lay_out_sums=count_pixel_rows, pack_filter=pack_panel, add_phase=add_phase_by_panels,
+    can_write=can_write, lay_out_sums=plan_pixel_rows, pack_filter=pack_panel, add_phase=add_phase_by_panels,
     gather_block=NULL,
 )
 CHANNEL_LANES_IN_PLACE = CHANNEL_LANES

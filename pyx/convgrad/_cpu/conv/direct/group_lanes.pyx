@@ -9,7 +9,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.direct.panels cimport (
-    add_phase_by_panels, count_pixel_rows, lay_out_panel, pack_panel, panel_overhead, source_cycles,
+    add_phase_by_panels, lay_out_panel, pack_panel, panel_overhead, plan_pixel_rows, source_cycles,
 )
 from convgrad._cpu.conv.direct.state cimport Cost, Direct, direct_of
 from convgrad._cpu.conv.direct.strips cimport plan_strips, strips_share
@@ -54,5 +54,5 @@ cdef void plan_terms(Plan* plan, int64_t* _alignment) noexcept nogil:
 GROUP_LANES = Variant(
     name=b"group lanes", lane_axis=GROUP, sums_lanes=False, accepts=accepts, estimate=estimate, configure=configure,
     plan_terms=plan_terms, lay_out_filter=lay_out_panel, can_read=NULL, can_write=NULL,
-    lay_out_sums=count_pixel_rows, pack_filter=pack_panel, add_phase=add_phase_by_panels, gather_block=NULL,
+    lay_out_sums=plan_pixel_rows, pack_filter=pack_panel, add_phase=add_phase_by_panels, gather_block=NULL,
 )

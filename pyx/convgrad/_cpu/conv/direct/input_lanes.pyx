@@ -9,7 +9,7 @@ no padding there, so the block is divided into strips along every axis on which 
 from libc.math cimport ceil
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.conv.direct.panels cimport add_strips, count_pixel_rows
+from convgrad._cpu.conv.direct.panels cimport add_strips, plan_pixel_rows
 from convgrad._cpu.conv.direct.state cimport Cost, Direct, PackedPhase, direct_of, lay_out_taps
 from convgrad._cpu.conv.direct.strips cimport can_do_without_padding, plan_strips, strips_share
 from convgrad._cpu.conv.gemm cimport INNER_RUN_BYTES, multiply_inner
@@ -109,5 +109,5 @@ cdef void add_phase(Worker* worker, const PackedPhase* packed) noexcept nogil:
 INPUT_LANES = Variant(
     name=b"input lanes", lane_axis=CHANNEL, sums_lanes=True, accepts=accepts, estimate=estimate, configure=configure,
     plan_terms=plan_terms, lay_out_filter=lay_out_filter, can_read=can_read, can_write=NULL,
-    lay_out_sums=count_pixel_rows, pack_filter=pack_rows, add_phase=add_phase, gather_block=NULL,
+    lay_out_sums=plan_pixel_rows, pack_filter=pack_rows, add_phase=add_phase, gather_block=NULL,
 )

@@ -8,7 +8,7 @@ from convgrad._cpu.tensor.strided cimport Box, Order, Strided
 
 # These are the hooks of a Variant.
 cdef void lay_out_panel(Plan* plan) noexcept nogil
-cdef int64_t count_pixel_rows(Plan* plan, const int64_t* extent) noexcept nogil
+cdef int64_t plan_pixel_rows(Plan* plan, const int64_t* extent) noexcept nogil
 cdef void pack_panel(const Plan* plan, const Box* box, const Strided* packed, char* local) noexcept nogil
 # Parts of the estimates, for dw too.
 cdef double panel_overhead(const Plan* plan, double vectors) noexcept nogil

@@ -1,6 +1,6 @@
 """y and dx for the variants whose GEMM has pixels for rows, and panels of output channels for columns.
 
-A panel is [in][tap][out], where an entry is one real, or one for each group of the chunk. The microkernel reads it once
+A panel is [term][out], where an entry is one real, or one for each group of the chunk. The microkernel reads it once
 for every MR pixels, from start to end.
 """
 
@@ -66,7 +66,7 @@ cdef void lay_out_panel(Plan* plan) noexcept nogil:
     direct.panel_bytes = lay_out_taps(plan, &direct.filter, direct.filter.step[OUT] * plan.panel)
 
 
-cdef int64_t count_pixel_rows(Plan* plan, const int64_t* extent) noexcept nogil:
+cdef int64_t plan_pixel_rows(Plan* plan, const int64_t* extent) noexcept nogil:
     cdef const Direct* direct = direct_of(plan)
     plan_skipping(plan, direct.gemm.microkernel, GemmSize(pixels_of(extent), plan.chunk_outs, longest_run(plan)),
                   direct.panel_bytes)
@@ -111,14 +111,19 @@ cdef void multiply_panels(Worker* worker, const Gemm* first_panel, const Strided
     cdef bint is_store_bound = first_panel.mode == STREAM and first_panel.count <= SHORT_SUM_TERMS
     cdef int64_t turn_rows = STORE_BOUND_ROWS if is_store_bound and outs > worker.plan.panel else rows
     cdef Gemm gemm = first_panel[0]
-    gemm.c = sums.data
-    if try_skipping(worker, &gemm, rows, ceil_div(outs, direct_of(worker.plan).outs_per_vector)):
-        return
     while rows > 0:
         multiply_rows(worker, &gemm, sums, min(rows, turn_rows), outs)
         gemm.a_rows += min(rows, turn_rows)
         gemm.c_rows += min(rows, turn_rows)
         rows -= turn_rows
+
+
+cdef void multiply_run(Worker* worker, const Gemm* first_panel, const Strided* sums, const Phase* phase) noexcept nogil:
+    cdef int64_t vectors = ceil_div(phase.box.count[CHANNEL], direct_of(worker.plan).outs_per_vector)
+    cdef Gemm whole = first_panel[0]
+    whole.c = sums.data
+    if not try_skipping(worker, &whole, pixels_of(phase.box.count), vectors):
+        multiply_panels(worker, first_panel, sums, phase)
 
 
 cdef void add_strip(Worker* worker, const PackedPhase* packed, const Strip* strip, Strided sums,
@@ -154,4 +159,4 @@ cdef void add_strips(Worker* worker, const PackedPhase* packed, PhaseProduct pro
 
 
 cdef void add_phase_by_panels(Worker* worker, const PackedPhase* packed) noexcept nogil:
-    add_strips(worker, packed, multiply_panels)
+    add_strips(worker, packed, multiply_run)

@@ -89,7 +89,7 @@ cdef struct Direct:
     # For y and dx.
     bint writes_in_place
     bint reads_windows_in_place  # the source is not packed, though the filter has several taps
-    bint sums_tap_by_tap  # and not channel by channel; that is the order in memory of such a source with channels last
+    bint sums_tap_by_tap  # and not channel by channel; that is the order in memory of a source with channels last
     int64_t rows_per_out  # the sums that a pixel has for each output channel
     int64_t max_chunk_outs  # over all groups of a chunk
     int strip_axes  # a bit for each spatial axis along which a block is divided into strips

@@ -5,7 +5,8 @@
 
 The microkernel sums each run from zero, and adds it to the block. Mostly a pack is one run. A very long sum also goes
 into float64 totals after each pack, and after every RUNS_PER_FLUSH runs. A source with channels last that is read in
-place has its terms the other way round within a pack: taps, and within each the channels.
+place, or whose zeros may be skipped, has its terms the other way round within a pack: taps, and within each the
+channels.
 """
 
 from convgrad._cpu.conv.direct.state cimport slice_length
