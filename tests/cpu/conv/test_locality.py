@@ -69,8 +69,10 @@ def test_every_entry_keeps_the_bound(layer, image, weights, dtype, order, seed):
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
 @pytest.mark.parametrize("scheme", [*SCHEME_LAYERS, *PARTED_LAYERS])
 def test_every_scheme_keeps_the_bound(scheme, dtype):
-    for seed, image in enumerate(["lone pixels", "fill values"]):
-        verify_drawn(LAYERS[scheme], image, "normal", dtype, LAYOUTS[seed], seed)
+    layer = LAYERS[scheme]
+    with forcing(_plans(layer.x, layer.w, **layer.options)[0]["algorithm"]):  # so many zeros would avert it
+        for seed, image in enumerate(["lone pixels", "fill values"]):
+            verify_drawn(layer, image, "normal", dtype, LAYOUTS[seed], seed)
 
 
 @pytest.mark.parametrize("channels", [32, 64, 512])
@@ -96,10 +98,12 @@ def test_a_hole_in_a_mask_stays_empty(instruction_set):
     assert (convgrad.conv(x, np.ones(SQUARE.w, np.float32), padding=1) == 0).sum() == 4096
 
 
-def test_the_gradient_of_one_pixel_reaches_nine(instruction_set, rng):
+@pytest.mark.parametrize("variant", [None, "winograd F(4x4, 3x3)"])
+def test_the_gradient_of_one_pixel_reaches_nine(instruction_set, rng, variant):
     dy = np.zeros(SQUARE.y, np.float32)
     dy[..., 13, 13] = 1e6
-    reached = convgrad.conv_transpose(dy, normals(rng, SQUARE.w), padding=1).any(axis=(0, 1))
+    with forcing(variant):
+        reached = convgrad.conv_transpose(dy, normals(rng, SQUARE.w), padding=1).any(axis=(0, 1))
     assert np.argwhere(reached).tolist() == [[row, column] for row in (12, 13, 14) for column in (12, 13, 14)]
 
 
