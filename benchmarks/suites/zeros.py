@@ -14,7 +14,7 @@ from benchmarks.workloads.operands import Operands, make_operands
 from benchmarks.workloads.problems import LAYOUTS, Problem
 from convgrad._cpu.conv import skipping
 
-SHARES = (0, 0.2, 0.35, 0.5, 0.7)  # the gain begins at about the third
+SHARES = (0, 0.2, 0.35, 0.5, 0.7)  # the gain begins near 0.35
 
 
 @lru_cache(1)  # for the next pass
