@@ -17,7 +17,7 @@ extern "C" {
 #endif
 
 /* Goes up whenever the table or a struct changes. */
-#define CONVGRAD_API_VERSION 4
+#define CONVGRAD_API_VERSION 5
 #define CONVGRAD_API_CAPSULE "convgrad._C_API"
 
 typedef enum convgrad_status {
@@ -118,8 +118,8 @@ enum { CONVGRAD_PAD_ZEROS = 0, CONVGRAD_PAD_REFLECT, CONVGRAD_PAD_SYMMETRIC, CON
 enum { CONVGRAD_PRELU_AUTO = 0, CONVGRAD_PRELU_ALL = 1, CONVGRAD_PRELU_CHANNEL = 2, CONVGRAD_PRELU_ELEMENT = 3 };
 enum { CONVGRAD_UNIT_TRAIN = 0, CONVGRAD_UNIT_FROZEN = 1, CONVGRAD_UNIT_INFER = 2 };
 
-/* After a norm, the three ReLUs save a mask for the gradient. The smooth ones, from SILU on, save none: their gradient
-   reads the biases and the added input instead. */
+/* After a norm, the three ReLUs save a mask for the gradient. Those from SILU on save none: their gradient reads
+   the biases and the added input instead. */
 enum {
     CONVGRAD_ACT_NONE = 0,
     CONVGRAD_ACT_RELU = 1,
@@ -127,7 +127,8 @@ enum {
     CONVGRAD_ACT_LEAKY_RELU = 3,
     CONVGRAD_ACT_SILU = 4,
     CONVGRAD_ACT_HARDSWISH = 5,
-    CONVGRAD_ACT_GELU = 6
+    CONVGRAD_ACT_GELU = 6,
+    CONVGRAD_ACT_PRELU = 7
 };
 
 /* How a kernel moves over an image. With n spatial axes, the first n entries of each array count. */
@@ -147,9 +148,12 @@ typedef struct convgrad_conv_options {
     int32_t algorithm;
     int32_t accumulate;
     int64_t padding_mode;
-    /* Applied after the bias, by conv and conv_transpose. It is refused by conv_grad, and with `accumulate`. */
+    /* Applied last, by conv and conv_transpose. It is refused by conv_grad, and with `accumulate`. */
     int64_t activation;
-    double slope; /* of LEAKY_RELU */
+    double slope;                 /* of LEAKY_RELU */
+    const convgrad_tensor *alpha; /* the slopes of PRELU, one per channel */
+    /* NULL, or an image to add to the result after the bias. conv_grad adds it to dx. */
+    const convgrad_tensor *added;
 } convgrad_conv_options;
 
 typedef struct convgrad_columns_options {
@@ -191,6 +195,8 @@ typedef struct convgrad_branch {
     const convgrad_tensor *dx, *dw, *dscale, *dbias;
     /* Backward only, in the main branch: the added input, if the activation needs it. */
     const convgrad_tensor *added;
+    /* Backward only: NULL, or an image to add to dx, such as the gradient that x has from a residual's path. */
+    const convgrad_tensor *added_to_dx;
 } convgrad_branch;
 
 /* A batch norm or a group norm, and its input. The fields are used as in convgrad_branch. */
@@ -214,6 +220,8 @@ typedef struct convgrad_unit_options {
     int64_t accumulate; /* gradient only */
     int64_t activation;
     double slope; /* of LEAKY_RELU */
+    /* The slopes of PRELU, one per channel; and going backward their gradient, or NULL. */
+    const convgrad_tensor *alpha, *dalpha;
 } convgrad_unit_options;
 
 /* ---- The functions. None needs the GIL, and any number of threads may call them at once.

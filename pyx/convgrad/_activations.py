@@ -20,3 +20,5 @@ ACTIVATIONS: dict[str | None, Activation] = {
     "hardswish": Activation(5, needs_input=True),
     "gelu": Activation(6, needs_input=True),
 }
+# The C table also has a PReLU, whose slopes are a tensor.
+C_ACTIVATIONS = ACTIVATIONS | {"prelu": Activation(7, needs_input=True)}

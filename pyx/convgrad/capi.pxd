@@ -106,6 +106,7 @@ cdef extern from "convgrad.h" nogil:
         CONVGRAD_ACT_SILU
         CONVGRAD_ACT_HARDSWISH
         CONVGRAD_ACT_GELU
+        CONVGRAD_ACT_PRELU
 
     ctypedef struct convgrad_window:
         int64_t stride[3]
@@ -124,6 +125,8 @@ cdef extern from "convgrad.h" nogil:
         int64_t padding_mode
         int64_t activation
         double slope
+        const convgrad_tensor* alpha
+        const convgrad_tensor* added
 
     ctypedef struct convgrad_columns_options:
         size_t size
@@ -163,6 +166,7 @@ cdef extern from "convgrad.h" nogil:
         const convgrad_tensor* dscale
         const convgrad_tensor* dbias
         const convgrad_tensor* added
+        const convgrad_tensor* added_to_dx
 
     ctypedef struct convgrad_norm:
         size_t size
@@ -188,6 +192,8 @@ cdef extern from "convgrad.h" nogil:
         int64_t accumulate
         int64_t activation
         double slope
+        const convgrad_tensor* alpha
+        const convgrad_tensor* dalpha
 
     ctypedef struct convgrad_api:
         uint32_t version

@@ -237,9 +237,9 @@ def test_the_activation_of_a_norm():
     assert call.run() == OK
     expected, _ = convgrad.normalize(x, convgrad.GroupNorm(scale, bias, 3), z=z, act="leaky_relu", slope=0.25)
     assert np.array_equal(y, expected)
-    options.activation = 7
+    options.activation = 8
     assert call.run() == VALUE_ERROR
-    assert "activation is 7" in call.message
+    assert "activation is 8" in call.message
 
 
 @pytest.mark.parametrize(("operation", "result"), [("conv", "y"), ("conv_transpose", "x")])
@@ -252,6 +252,49 @@ def test_the_activation_of_a_convolution(operation, result):
     options.accumulate = 0
     assert call.run() == OK
     assert np.array_equal(call.tensors[result].array, np.where(sums > 0, sums, 0.25 * sums))
+
+
+def normals_like(array, order):
+    values = np.random.default_rng(1).standard_normal(array.shape)
+    return Guarded(array.shape, array.dtype, Storage(order), values).array
+
+
+@pytest.mark.parametrize("order", LAYOUTS)
+@pytest.mark.parametrize(
+    ("operation", "result"), [("conv", "y"), ("conv_transpose", "x"), ("conv_grad", "dx"), ("resnet_unit_grad", "dx")]
+)
+def test_an_added_image(operation, result, order):
+    call = table_call(operation)
+    holder, field = (
+        (call.arguments["main"], "added_to_dx") if "unit" in operation else (call.arguments["options"], "added")
+    )
+    added = normals_like(call.expected[result], order)
+    for wrong in added[1:], added.astype(np.float64), call.tensors[result].array:
+        setattr(holder, field, c.pointer(tensor(wrong)))
+        assert call.run() != OK
+        assert field in call.message
+        assert call.wrote_nothing()
+    setattr(holder, field, c.pointer(tensor(added)))
+    call.expected[result] = call.expected[result] + added
+    assert call.run() == OK
+    assert call.matches_facade()
+
+
+@pytest.mark.parametrize(("operation", "result"), [("conv", "y"), ("conv_transpose", "x"), ("normalize", "y")])
+def test_prelu_as_an_activation(operation, result):
+    call = table_call(operation)
+    options, y = call.arguments["options"], call.tensors[result].array
+    options.activation = c_table.ACT_NONE
+    assert call.run() == OK
+    alpha = np.linspace(-1, 1, y.shape[1], dtype=np.float32)
+    expected, options.activation = convgrad.prelu(y, alpha), c_table.ACT_PRELU
+    for wrong in None, c.pointer(tensor(alpha[1:])):
+        options.alpha = wrong
+        assert call.run() == VALUE_ERROR
+        assert call.message.startswith("alpha")
+    options.alpha = c.pointer(tensor(alpha))
+    assert call.run() == OK
+    assert np.array_equal(y, expected)
 
 
 def test_conv_grad_refuses_an_activation_that_it_would_ignore():

@@ -11,7 +11,7 @@ OK, VALUE_ERROR, TYPE_ERROR, INDEX_ERROR, MEMORY_ERROR, CANCELLED = range(6)
 CPU, CUDA, CUDA_HOST = 1, 2, 3
 TYPE_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 BFLOAT = 4
-ACT_NONE, ACT_RELU, ACT_RELU6, ACT_LEAKY_RELU, ACT_SILU, ACT_HARDSWISH, ACT_GELU = range(7)
+ACT_NONE, ACT_RELU, ACT_RELU6, ACT_LEAKY_RELU, ACT_SILU, ACT_HARDSWISH, ACT_GELU, ACT_PRELU = range(8)
 
 Ints = c.POINTER(c.c_int64)
 Poll = c.CFUNCTYPE(c.c_int, c.c_void_p)
@@ -67,6 +67,7 @@ ConvOptions = struct(
     **each(c.c_int32, "layout algorithm accumulate"),
     **each(c.c_int64, "padding_mode activation"),
     slope=c.c_double,
+    **each(TensorPointer, "alpha added"),
 )
 ColumnsOptions = struct(
     "convgrad_columns_options",
@@ -82,7 +83,8 @@ Branch = struct(
     size=c.c_size_t,
     window=Window,
     groups=c.c_int64,
-    **each(TensorPointer, "x w scale bias running_mean running_var conv mean invstd dx dw dscale dbias added"),
+    **each(TensorPointer, "x w scale bias running_mean running_var conv mean invstd dx dw dscale dbias"),
+    **each(TensorPointer, "added added_to_dx"),
 )
 Norm = struct(
     "convgrad_norm",
@@ -96,6 +98,7 @@ UnitOptions = struct(
     **each(c.c_double, "momentum eps"),
     **each(c.c_int64, "mode layout algorithm accumulate activation"),
     slope=c.c_double,
+    **each(TensorPointer, "alpha dalpha"),
 )
 
 

@@ -79,6 +79,11 @@ def unit(*steps):
     return f"resnet_unit ({', '.join(steps)})"
 
 
+def conv(*steps):
+    """A chain with no norm."""
+    return f"{steps[0]} ({', '.join(steps)})"
+
+
 def norm(*steps):
     return f"normalize ({', '.join(steps)})"
 

@@ -4,15 +4,18 @@ from convgrad._core.tensor cimport Operand
 
 
 cdef enum:
-    MAX_OPERANDS = 28  # the fused unit's gradient, with a shortcut, has up to 25
+    MAX_OPERANDS = 32  # the fused unit's gradient, with a shortcut, has up to 29
     NO_DEVICE = 0  # for planning: data pointers are ignored
 
-# How a call uses a tensor. OPTIONAL, added to another, lets it be NULL.
+# How a call uses a tensor. OPTIONAL, added to another, lets it be NULL. A PARAMETER is read, and on the CPU need not be
+# aligned: weights that are mapped from a safetensors file often are not.
 cdef enum:
     SHAPE_ONLY = 0
     READ = 1
     WRITE = 2
     OPTIONAL = 4
+    ANY_ADDRESS = 8
+    PARAMETER = READ | ANY_ADDRESS
 
 cdef struct OperandList:
     Verdict* verdict

@@ -37,7 +37,7 @@ cdef Operand* take(OperandList* call, const char* name, const convgrad_tensor* t
             # Never read. Planning offsets it, which C does not allow of NULL.
             operand.view.data = <char*>(<size_t>1 << 62)
         elif not verdict.status:
-            read_data(verdict, tensor, verdict.device, operand)
+            read_data(verdict, tensor, verdict.device, use & ANY_ADDRESS != 0, operand)
     return operand
 
 

@@ -1,10 +1,11 @@
 """Checks the three convolution calls, and answers their shape queries."""
 
 from convgrad.capi cimport (
-    CONVGRAD_ACT_NONE, CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_VALUE_ERROR, convgrad_default_conv_options,
+    CONVGRAD_ACT_NONE, CONVGRAD_ACT_PRELU, CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_VALUE_ERROR,
+    convgrad_default_conv_options,
 )
 from convgrad._core.call cimport (
-    OPTIONAL, READ, SHAPE_ONLY, WRITE, OperandList, answer_shape, begin_operands, expect_no_overlap, take,
+    OPTIONAL, PARAMETER, READ, SHAPE_ONLY, WRITE, OperandList, answer_shape, begin_operands, expect_no_overlap, take,
 )
 from convgrad._core.geometry cimport (
     Frame, as_filter, as_image, as_vector, choose_size, expect_channels, expect_filter, expect_window, input_shape,
@@ -105,10 +106,14 @@ cdef void check_conv(
     cdef convgrad_shape shape
     begin_operands(&call, verdict)
     cdef Operand* image = take(&call, b"y" if transposed else b"x", source, READ)
-    cdef Operand* filters = take(&call, "w", w, READ)
-    cdef Operand* offsets = take(&call, "bias", bias, READ | OPTIONAL)
+    cdef Operand* filters = take(&call, "w", w, PARAMETER)
+    cdef Operand* offsets = take(&call, "bias", bias, PARAMETER | OPTIONAL)
     cdef Operand* result = take(&call, "out", target, WRITE)
     cdef convgrad_conv_options options = read_options(verdict, given)
+    cdef Operand* added = take(&call, "added", options.added, READ | OPTIONAL)
+    cdef bint is_prelu = options.activation == CONVGRAD_ACT_PRELU
+    cdef Operand* alpha = take(&call, "alpha", options.alpha if is_prelu else NULL,
+                               PARAMETER if is_prelu else OPTIONAL)
     if options.accumulate and options.activation != CONVGRAD_ACT_NONE:
         refuse(verdict, CONVGRAD_VALUE_ERROR, "accumulate is set together with an activation; expected only one")
     if transposed:
@@ -125,6 +130,10 @@ cdef void check_conv(
     expect_shape(verdict, offsets, 1, &shape.shape[frame.channel_axis], "one value per channel of the result")
     expect_shape(verdict, result, shape.ndim, shape.shape, "the result's")
     expect_type_of(verdict, result, image)
+    expect_shape(verdict, added, shape.ndim, shape.shape, "the result's")
+    expect_type_of(verdict, added, image)
+    expect_float(verdict, alpha)
+    expect_shape(verdict, alpha, 1, &shape.shape[frame.channel_axis], "one value per channel of the result")
     expect_no_overlap(&call)
     take_border(verdict, options.padding_mode, &problem.geometry)
     if verdict.status:
@@ -133,17 +142,18 @@ cdef void check_conv(
     problem.x = as_image(&result.view if transposed else &image.view, frame)
     problem.w = as_filter(&filters.view)
     problem.y = as_image(&image.view if transposed else &result.view, frame)
-    problem.bias = as_vector(&offsets.view)
+    problem.bias, problem.alpha = as_vector(&offsets.view), as_vector(&alpha.view)
+    problem.added = as_image(&added.view, frame)
     problem.activation, problem.slope = <int>options.activation, options.slope
     problem.direct_only = options.algorithm == CONVGRAD_ALGORITHM_DIRECT
     problem.accumulate = options.accumulate != 0
 
 
-cdef Operand* take_factor(OperandList* call, const char* name, const convgrad_tensor* tensor,
+cdef Operand* take_factor(OperandList* call, const char* name, const convgrad_tensor* tensor, int use,
                           bint needed) noexcept nogil:
     """Takes x or w. One that is not needed may be a bare shape; if it has data, no result may overlap it."""
     cdef bint has_data = tensor != NULL and tensor.data != NULL
-    cdef Operand* operand = take(call, name, tensor, READ if needed or has_data else SHAPE_ONLY)
+    cdef Operand* operand = take(call, name, tensor, use if needed or has_data else SHAPE_ONLY)
     operand.view.present = operand.view.present and needed
     return operand
 
@@ -157,13 +167,14 @@ cdef void check_conv_grad(
     cdef Frame frame
     cdef convgrad_shape shape
     begin_operands(&call, verdict)
-    cdef Operand* image = take_factor(&call, "x", x, dw != NULL)
-    cdef Operand* filters = take_factor(&call, "w", w, dx != NULL)
+    cdef Operand* image = take_factor(&call, "x", x, READ, dw != NULL)
+    cdef Operand* filters = take_factor(&call, "w", w, PARAMETER, dx != NULL)
     cdef Operand* upstream = take(&call, "dy", dy, READ)
     cdef Operand* image_grad = take(&call, 'out for "x"', dx, WRITE | OPTIONAL)
     cdef Operand* filters_grad = take(&call, 'out for "w"', dw, WRITE | OPTIONAL)
     cdef Operand* bias_grad = take(&call, 'out for "bias"', dbias, WRITE | OPTIONAL)
     cdef convgrad_conv_options options = read_options(verdict, given)
+    cdef Operand* added = take(&call, "added", options.added, READ | OPTIONAL)
     if options.activation != CONVGRAD_ACT_NONE:
         refuse(verdict, CONVGRAD_VALUE_ERROR,
                "activation is %lld; expected none, and a dy that has already passed through its derivative",
@@ -175,12 +186,14 @@ cdef void check_conv_grad(
     shape = output_shape(&problem.geometry, frame)
     expect_shape(verdict, upstream, shape.ndim, shape.shape, "that of the convolution's output")
     expect_shape(verdict, image_grad, image.view.rank, image.view.shape, "that of x")
+    expect_shape(verdict, added, image.view.rank, image.view.shape, "that of x")
     expect_shape(verdict, filters_grad, filters.view.rank, filters.view.shape, "that of w")
     expect_shape(verdict, bias_grad, 1, filters.view.shape, "one value per output channel")
     expect_float(verdict, upstream)
     expect_type_of(verdict, image, upstream)
     expect_type_of(verdict, filters, upstream)
     expect_type_of(verdict, image_grad, upstream)
+    expect_type_of(verdict, added, upstream)
     expect_sum_type_of(verdict, filters_grad, upstream)
     expect_sum_type_of(verdict, bias_grad, upstream)
     expect_no_overlap(&call)
@@ -192,6 +205,7 @@ cdef void check_conv_grad(
     problem.w = as_filter(&filters.view)
     problem.dy = as_image(&upstream.view, frame)
     problem.dx = as_image(&image_grad.view, frame)
+    problem.added = as_image(&added.view, frame)
     problem.dw = as_filter(&filters_grad.view)
     problem.dbias = as_vector(&bias_grad.view)
     problem.direct_only = options.algorithm == CONVGRAD_ALGORITHM_DIRECT

@@ -27,6 +27,7 @@ cdef Image take_output_image(NormCheck* check, const char* name, const convgrad_
 cdef Vector take_parameter(NormCheck* check, const char* name, const convgrad_tensor* tensor, int use) noexcept nogil
 cdef Vector take_statistic(NormCheck* check, const char* name, const convgrad_tensor* tensor, int use) noexcept nogil
 cdef Vector take_running(NormCheck* check, const char* name, const convgrad_tensor* tensor) noexcept nogil
+cdef void take_slopes(NormCheck* check, NormProblem* problem) noexcept nogil  # PReLU's, and their gradient
 cdef void take_images(
     NormCheck* check, const convgrad_tensor* z, const convgrad_tensor* y_or_dy, const convgrad_tensor* dz,
     NormProblem* problem,

@@ -5,10 +5,10 @@ from libc.stdint cimport int32_t, uint8_t
 from libc.string cimport memset
 
 from convgrad.capi cimport (
-    CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_TYPE_ERROR, CONVGRAD_UINT, CONVGRAD_UNIT_FROZEN, CONVGRAD_UNIT_INFER,
-    CONVGRAD_UNIT_TRAIN, CONVGRAD_VALUE_ERROR, convgrad_default_unit_options,
+    CONVGRAD_ACT_PRELU, CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_TYPE_ERROR, CONVGRAD_UINT, CONVGRAD_UNIT_FROZEN,
+    CONVGRAD_UNIT_INFER, CONVGRAD_UNIT_TRAIN, CONVGRAD_VALUE_ERROR, convgrad_default_unit_options,
 )
-from convgrad._core.call cimport OPTIONAL, READ, WRITE, begin_operands, take
+from convgrad._core.call cimport OPTIONAL, PARAMETER, READ, WRITE, begin_operands, take
 from convgrad._core.geometry cimport as_image, as_vector
 from convgrad._core.problem cimport NORM_FROZEN, NORM_INFER, NORM_TRAIN, has_mask, is_smooth
 from convgrad._core.status cimport dtype_text, expect_activation, expect_choice, read_struct, refuse, shape_text
@@ -63,7 +63,7 @@ cdef Operand* take_per_channel(NormCheck* check, const char* name, const convgra
 
 
 cdef Vector take_parameter(NormCheck* check, const char* name, const convgrad_tensor* tensor, int use) noexcept nogil:
-    cdef Operand* operand = take_per_channel(check, name, tensor, use)
+    cdef Operand* operand = take_per_channel(check, name, tensor, use | PARAMETER)
     expect_float(check.call.verdict, operand)
     return as_vector(&operand.view)
 
@@ -76,7 +76,7 @@ cdef Vector take_statistic(NormCheck* check, const char* name, const convgrad_te
 
 cdef Vector take_running(NormCheck* check, const char* name, const convgrad_tensor* tensor) noexcept nogil:
     cdef bint training = check.options.mode == CONVGRAD_UNIT_TRAIN
-    cdef Operand* operand = take_per_channel(check, name, tensor, WRITE if training else READ)
+    cdef Operand* operand = take_per_channel(check, name, tensor, WRITE if training else PARAMETER)
     if not training:
         expect_float(check.call.verdict, operand)
     elif operand.view.present and operand.view.kind != FLOAT32 and operand.view.kind != FLOAT64:
@@ -99,6 +99,14 @@ cdef void take_mask(NormCheck* check, const convgrad_tensor* mask, int64_t size,
     if size > 1 and operand.view.step[0] != 1:
         refuse(verdict, CONVGRAD_VALUE_ERROR, "saved.mask has a stride of %lld; expected 1", operand.view.step[0])
     problem.mask = <uint8_t*>operand.view.data
+
+
+cdef void take_slopes(NormCheck* check, NormProblem* problem) noexcept nogil:
+    if problem.activation != CONVGRAD_ACT_PRELU:
+        return
+    problem.alpha = take_parameter(check, "alpha", check.options.alpha, READ)
+    if check.backward:
+        problem.input[0].dalpha = take_statistic(check, 'out for "alpha"', check.options.dalpha, WRITE | OPTIONAL)
 
 
 cdef void take_images(

@@ -7,7 +7,7 @@ from convgrad._core.call cimport OPTIONAL, READ, WRITE, expect_no_overlap, take
 from convgrad._core.geometry cimport as_image, frame_of
 from convgrad._core.norm cimport (
     NormCheck, begin_norm_check, expect_batch, reads_argument, statistics_kind, take_images, take_mask,
-    take_output_image, take_parameter, take_running, take_statistic,
+    take_output_image, take_parameter, take_running, take_slopes, take_statistic,
 )
 from convgrad._core.problem cimport NORM_TRAIN, NormInput, Vector
 from convgrad._core.status cimport expect_choice, read_struct, refuse, shape_text
@@ -86,6 +86,7 @@ cdef void check_normalize(
     if verdict.status:
         return
     take_vectors(&check, &norm, problem)
+    take_slopes(&check, problem)
     take_images(&check, z, y_or_dy, dz, problem)
     if backward:
         problem.input[0].dx = take_output_image(&check, 'out for "x"', norm.dx, WRITE | OPTIONAL)

@@ -66,15 +66,17 @@ cdef struct Geometry:
     Axis axis[3]
     Border border
 
-# conv writes y, with a bias per channel of y and then the activation; conv_transpose does the same to x.
+# conv writes y, with a bias per channel of y, the added image and the activation; conv_transpose does the same to x.
 cdef struct ConvProblem:
     Geometry geometry
     Image x
     Image w
     Image y
     Vector bias
+    Image added
     int32_t activation  # as in convgrad.h
     double slope  # of a leaky ReLU
+    Vector alpha  # PReLU's slopes
     bint direct_only
     bint accumulate
 
@@ -85,6 +87,7 @@ cdef struct ConvGradProblem:
     Image w
     Image dy
     Image dx
+    Image added  # to dx
     Image dw
     Vector dbias
     bint direct_only
@@ -144,6 +147,7 @@ cdef struct NormInput:
     Image dx
     Vector dscale
     Vector dbias
+    Vector dalpha  # of the first input only
 
 # The order in which elements are visited, and in which the mask has them.
 cdef enum Walk:
@@ -169,6 +173,7 @@ cdef struct NormProblem:
     int64_t group_size  # the adjacent channels that share their statistics
     int32_t activation  # as in convgrad.h
     double slope  # of a leaky ReLU
+    Vector alpha  # PReLU's slopes
     bint accumulate
     double momentum
     double eps
@@ -178,7 +183,8 @@ cdef struct UnitConv:
     Geometry geometry
     Image x
     Image w
-    Image dx  # backward only, as dw is
+    Image dx  # backward only, as the rest is
+    Image added_to_dx
     Image dw
 
 # The fused unit: conv[i] makes norm.input[i].x. Those images are part of the saved state, and so absent in NORM_INFER.
@@ -195,5 +201,6 @@ cdef inline bint has_mask(int32_t activation) noexcept nogil:
 
 
 cdef inline bint is_smooth(int32_t activation) noexcept nogil:
-    # Its derivative takes more than a bit, so the gradient computes its input again.
+    # Its derivative takes more than a bit, so the gradient computes its input again. PReLU counts as
+    # one, for the gradient of its slopes.
     return activation >= CONVGRAD_ACT_SILU

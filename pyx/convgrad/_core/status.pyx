@@ -5,7 +5,7 @@ from libc.stdio cimport snprintf
 from libc.string cimport memcpy
 
 from convgrad.capi cimport (
-    CONVGRAD_ACT_GELU, CONVGRAD_BFLOAT, CONVGRAD_BOOL, CONVGRAD_COMPLEX, CONVGRAD_FLOAT, CONVGRAD_INT,
+    CONVGRAD_ACT_PRELU, CONVGRAD_BFLOAT, CONVGRAD_BOOL, CONVGRAD_COMPLEX, CONVGRAD_FLOAT, CONVGRAD_INT,
     CONVGRAD_MESSAGE_BYTES, CONVGRAD_OK, CONVGRAD_UINT, CONVGRAD_VALUE_ERROR, convgrad_default_context,
 )
 
@@ -79,7 +79,7 @@ cdef void expect_choice(Verdict* verdict, const char* name, int64_t choice, int6
 
 
 cdef void expect_activation(Verdict* verdict, int64_t activation, double slope) noexcept nogil:
-    expect_choice(verdict, "activation", activation, CONVGRAD_ACT_GELU)
+    expect_choice(verdict, "activation", activation, CONVGRAD_ACT_PRELU)
     if not isfinite(slope):
         refuse(verdict, CONVGRAD_VALUE_ERROR, "slope is %g; expected a finite number", slope)
 

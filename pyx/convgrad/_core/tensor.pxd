@@ -18,7 +18,8 @@ cdef struct Operand:
 # In order: each relies on the one before.
 cdef void read_shape(Verdict* verdict, const convgrad_tensor* tensor, Operand* operand) noexcept nogil
 cdef void read_steps(Verdict* verdict, const convgrad_tensor* tensor, Operand* operand) noexcept nogil
-cdef void read_data(Verdict* verdict, const convgrad_tensor* tensor, int32_t device, Operand* operand) noexcept nogil
+cdef void read_data(Verdict* verdict, const convgrad_tensor* tensor, int32_t device, bint takes_any_address,
+                    Operand* operand) noexcept nogil
 
 cdef int64_t count_elements(
     Verdict* verdict, const char* name, int rank, const int64_t* shape, int64_t itemsize

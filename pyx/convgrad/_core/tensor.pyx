@@ -98,7 +98,8 @@ cdef const char* memory_name(int32_t device) noexcept nogil:
     return "device"
 
 
-cdef void read_data(Verdict* verdict, const convgrad_tensor* tensor, int32_t device, Operand* operand) noexcept nogil:
+cdef void read_data(Verdict* verdict, const convgrad_tensor* tensor, int32_t device, bint takes_any_address,
+                    Operand* operand) noexcept nogil:
     cdef View* view = &operand.view
     cdef uintptr_t address = <uintptr_t>tensor.data + tensor.byte_offset
     cdef int alignment = tensor.dtype.bits // (16 if tensor.dtype.code == CONVGRAD_COMPLEX else 8)
@@ -115,7 +116,7 @@ cdef void read_data(Verdict* verdict, const convgrad_tensor* tensor, int32_t dev
     if tensor.data == NULL:
         refuse(verdict, CONVGRAD_VALUE_ERROR, "%s has NULL data; expected %lld elements",
                operand.name, operand.elements)
-    if alignment > 1 and address & (alignment - 1):
+    if alignment > 1 and address & (alignment - 1) and not (takes_any_address and device == CONVGRAD_DEVICE_CPU):
         refuse(verdict, CONVGRAD_VALUE_ERROR, "%s is misaligned; expected an address that is a multiple of %d",
                operand.name, alignment)
     operand.low = address

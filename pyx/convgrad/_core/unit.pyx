@@ -6,11 +6,11 @@ from libc.string cimport memset
 from convgrad.capi cimport (
     CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_UNIT_INFER, CONVGRAD_VALUE_ERROR, convgrad_default_branch, convgrad_shape,
 )
-from convgrad._core.call cimport OPTIONAL, READ, WRITE, expect_no_overlap, take
+from convgrad._core.call cimport OPTIONAL, PARAMETER, READ, WRITE, expect_no_overlap, take
 from convgrad._core.geometry cimport Frame, as_filter, as_image, output_shape, resolve_conv
 from convgrad._core.norm cimport (
     NormCheck, begin_norm_check, expect_batch, reads_argument, take_images, take_mask, take_output_image,
-    take_parameter, take_running, take_statistic,
+    take_parameter, take_running, take_slopes, take_statistic,
 )
 from convgrad._core.problem cimport NORM_INFER, Geometry, Image, NormInput, NormProblem, UnitConv
 from convgrad._core.status cimport read_struct, refuse, shape_text
@@ -30,6 +30,7 @@ cdef struct Names:
     const char* mean
     const char* invstd
     const char* dx
+    const char* added_to_dx
     const char* dw
     const char* dscale
     const char* dbias
@@ -37,12 +38,12 @@ cdef struct Names:
 cdef Names NAMES[2]
 NAMES[0] = Names(
     "", "x", "w", "bn.scale", "bn.bias", "bn.mean", "bn.var", "saved.conv", "saved.mean", "saved.invstd",
-    'out for "x"', 'out for "w"', 'out for "scale"', 'out for "bias"',
+    'out for "x"', "added_to_dx", 'out for "w"', 'out for "scale"', 'out for "bias"',
 )
 NAMES[1] = Names(
     "shortcut.", "z", "shortcut.w", "shortcut.bn.scale", "shortcut.bn.bias", "shortcut.bn.mean", "shortcut.bn.var",
     "saved.conv_z", "saved.mean_z", "saved.invstd_z",
-    'out for "z"', 'out for "w_z"', 'out for "scale_z"', 'out for "bias_z"',
+    'out for "z"', "shortcut.added_to_dx", 'out for "w_z"', 'out for "scale_z"', 'out for "bias_z"',
 )
 
 
@@ -62,14 +63,18 @@ cdef void take_gradients(
 ) noexcept nogil:
     cdef Verdict* verdict = check.call.verdict
     cdef Operand* dx = take(&check.call, names.dx, given.dx, WRITE | OPTIONAL)
+    cdef Operand* added = take(&check.call, names.added_to_dx, given.added_to_dx, READ | OPTIONAL)
     cdef Operand* dw = take(&check.call, names.dw, given.dw, WRITE | OPTIONAL)
     expect_shape(verdict, dx, x.view.rank, x.view.shape, "that of its input")
+    expect_shape(verdict, added, x.view.rank, x.view.shape, "that of its input")
     expect_shape(verdict, dw, w.view.rank, w.view.shape, "that of its filter")
     expect_type_of(verdict, dx, x)
+    expect_type_of(verdict, added, x)
     expect_sum_type_of(verdict, dw, x)
     if verdict.status:
         return
     conv.dx = as_image(&dx.view, check.frame)
+    conv.added_to_dx = as_image(&added.view, check.frame)
     conv.dw = as_filter(&dw.view)
     input.needs_dx = conv.dx.present or conv.dw.present
     input.dscale = take_statistic(check, names.dscale, given.dscale, WRITE | OPTIONAL)
@@ -83,7 +88,7 @@ cdef void take_branch(NormCheck* check, int index, const convgrad_branch* given,
     cdef const Names* names = &NAMES[index]
     cdef int saved_use = READ if check.backward else WRITE
     cdef Operand* x = take(&check.call, names.x, given.x, READ)
-    cdef Operand* w = take(&check.call, names.w, given.w, READ)
+    cdef Operand* w = take(&check.call, names.w, given.w, PARAMETER)
     cdef Frame frame
     resolve_conv(verdict, names.owner, x, w, &given.window, given.groups, check.options.layout, &frame, &conv.geometry)
     if verdict.status:
@@ -158,6 +163,7 @@ cdef void check_unit(
     if verdict.status:
         return
 
+    take_slopes(&check, norm)
     if backward:
         take_images(&check, first.added if shortcut == NULL else NULL, y_or_dy, z_or_dz, norm)
     else:

@@ -13,7 +13,7 @@ from libc.string cimport memcpy, memset
 from convgrad._dlpack cimport DLPACK_MAJOR_VERSION, DLPackExchangeAPI
 from convgrad._pages cimport prefer_huge_pages
 from convgrad.capi cimport (
-    CONVGRAD_ACT_NONE, CONVGRAD_ALGORITHM_AUTO, CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_BFLOAT, CONVGRAD_BOOL,
+    CONVGRAD_ALGORITHM_AUTO, CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_BFLOAT, CONVGRAD_BOOL,
     CONVGRAD_CHANNELS_FIRST, CONVGRAD_CHANNELS_LAST, CONVGRAD_COMPLEX, CONVGRAD_DEVICE_CPU, CONVGRAD_DEVICE_CUDA,
     CONVGRAD_FLOAT, CONVGRAD_INT, CONVGRAD_MEMORY_ERROR, CONVGRAD_TYPE_ERROR, CONVGRAD_UINT, CONVGRAD_UNIT_FROZEN,
     CONVGRAD_UNIT_INFER, CONVGRAD_UNIT_TRAIN, convgrad_api, convgrad_branch, convgrad_columns_options, convgrad_context,
@@ -27,7 +27,7 @@ from numbers import Integral
 import torch
 
 from convgrad import channel_axis
-from convgrad._activations import ACTIVATIONS
+from convgrad._activations import C_ACTIVATIONS
 from convgrad._borders import MODES as PADDING_MODES
 from convgrad.torch._private import address_of, is_compiler_watching, is_copy_on_write
 
@@ -162,10 +162,13 @@ cdef dict branch_offsets(convgrad_branch* branch, str suffix):
 cdef dict CONV_OFFSETS = dict(
     x=at(&template.x), w=at(&template.w), bias=at(&template.bias), y=at(&template.y),
     dx=at(&template.dx), dw=at(&template.dw), dbias=at(&template.dbias), dy=at(&template.dy),
+    z=at(&template.conv_options.added), added_to_dx=at(&template.conv_options.added),
+    alpha=at(&template.conv_options.alpha),
 )
 cdef dict COLUMNS_OFFSETS = dict(vol=at(&template.vol), col=at(&template.col))
 cdef dict AFTER_NORM_OFFSETS = dict(
     z=at(&template.z), y=at(&template.y), mask=at(&template.mask), dz=at(&template.dz), dy=at(&template.dy),
+    alpha=at(&template.unit_options.alpha), dalpha=at(&template.unit_options.dalpha),
 )
 cdef dict NORM_OFFSETS = AFTER_NORM_OFFSETS | dict(
     x=at(&template.norm.x), scale=at(&template.norm.scale), bias=at(&template.norm.bias),
@@ -174,9 +177,13 @@ cdef dict NORM_OFFSETS = AFTER_NORM_OFFSETS | dict(
     dx=at(&template.norm.dx), dscale=at(&template.norm.dscale), dbias=at(&template.norm.dbias),
 )
 cdef dict UNIT_OFFSETS = (
-    AFTER_NORM_OFFSETS | dict(x=at(&template.main.x), dx=at(&template.main.dx))
+    AFTER_NORM_OFFSETS
+    | dict(x=at(&template.main.x), dx=at(&template.main.dx), added_to_dx=at(&template.main.added_to_dx))
     | branch_offsets(&template.main, "") | branch_offsets(&template.shortcut, "_z")
 )
+# The inputs that the table reads at any address, unless it updates them.
+cdef set PARAMETERS = {"alpha"} | {
+    name + suffix for name in ("w", "scale", "bias", "running_mean", "running_var") for suffix in ("", "_z")}
 cdef dict SHORTCUT_INPUT_OFFSETS = dict(z=at(&template.shortcut.x), dz=at(&template.shortcut.dx))
 
 
@@ -256,6 +263,7 @@ cdef int read_conv_options(object conv, Arguments* a) except -1:
     read_window(conv, &a.conv_options.window)
     a.conv_options.groups, a.conv_options.padding_mode = conv.groups, PADDING_MODES.index(conv.padding_mode)
     a.conv_options.algorithm = a.unit_options.algorithm = ALGORITHMS[conv.algorithm]
+    a.conv_options.activation, a.conv_options.slope = C_ACTIVATIONS[conv.act].code, conv.slope
     a.main.window, a.main.groups = a.conv_options.window, conv.groups
     return 0
 
@@ -272,7 +280,7 @@ cdef int read_columns_options(object columns, Arguments* a) except -1:
 cdef int read_norm_options(object norm, Arguments* a) except -1:
     a.unit_options.mode, a.unit_options.eps = MODES[norm.mode], norm.eps
     a.unit_options.momentum = 1 - norm.momentum  # convgrad's is the weight of the old value
-    a.unit_options.activation, a.unit_options.slope = CONVGRAD_ACT_NONE + ACTIVATIONS[norm.act].code, norm.slope
+    a.unit_options.activation, a.unit_options.slope = C_ACTIVATIONS[norm.act].code, norm.slope
     return 0
 
 
@@ -282,6 +290,7 @@ cdef struct Operand:
     size_t offset  # in bytes, of its pointer in Arguments
     bint is_result
     bint is_updated  # an input that the call writes to
+    bint is_parameter
 
 
 cdef class Kernel:
@@ -327,7 +336,7 @@ cdef class Kernel:
                     raise AssertionError(f"{name} has no tensor {field!r}; expected one of {list(offsets)}")
                 self.operands[self.operand_count] = Operand(
                     index=index, offset=offsets[field], is_result=record_type is result_type,
-                    is_updated=is_training and field.startswith("running_"))
+                    is_updated=is_training and field.startswith("running_"), is_parameter=field in PARAMETERS)
                 self.operand_count += 1
 
     def __call__(self, inputs, results):
@@ -349,7 +358,7 @@ cdef class Kernel:
             if operand.is_updated and tensor is not None:
                 tensor.data_ptr()  # gives one that is copied on write its own memory
             described[number] = describe(tensor, &snapshots[number])
-            if is_misaligned(described[number]):  # as weights are that lie in a mapped safetensors file
+            if is_misaligned(described[number]) and (operand.is_updated or not operand.is_parameter):
                 copy = tensor.detach().clone()
                 aligned_copies.append((tensor, copy, operand.is_updated))
                 described[number] = describe(copy, &snapshots[number])

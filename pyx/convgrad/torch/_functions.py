@@ -154,13 +154,15 @@ def _read_conv_options(
     expect_algorithm(algorithm)
     if groups < 1:
         raise ValueError(f"groups is {groups}; expected at least 1")
+    channels_last = is_channels_last(image)
     return ConvOptions(
         stride=window.stride,
         padding=flat_padding(window, size),
         dilation=window.dilation,
         groups=int(groups),
         algorithm=algorithm,
-        channels_last=is_channels_last(image),
+        x_channels_last=channels_last,
+        y_channels_last=channels_last,
         padding_mode=read_padding_mode(padding_mode),
     )
 

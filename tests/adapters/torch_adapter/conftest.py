@@ -26,8 +26,9 @@ def any_size(monkeypatch):
             for plans in operators.values():
                 plans.clear()
 
-    for name in ("_LEAST_PRODUCTS", "_LEAST_ELEMENTS", "_LEAST_IMAGE", "_LEAST_UNFUSED_NORM"):
+    for name in ("_LEAST_PRODUCTS", "_LEAST_ELEMENTS", "_LEAST_IMAGE", "_LEAST_UNFUSED_NORM", "_LEAST_PRELU"):
         monkeypatch.setattr(thresholds, name, 0)
+    monkeypatch.setattr(thresholds, "_LEAST_CHANNELS_LAST", 2)
     monkeypatch.setattr(thresholds, "has_amx", lambda _: False)
     forget_plans()
     yield

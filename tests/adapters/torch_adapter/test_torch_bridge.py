@@ -12,7 +12,9 @@ from convgrad.torch._ops.activations import TORCH_ACTIVATIONS
 from convgrad.torch._ops.conv import ConvInputs, ConvOptions, ConvResult, TransposeInputs
 from convgrad.torch._records import RecordReader
 
-OPTIONS = ConvOptions(stride=[1], padding=[0, 0], dilation=[1], groups=1, algorithm="direct", channels_last=False)
+OPTIONS = ConvOptions(
+    stride=[1], padding=[0, 0], dilation=[1], groups=1, algorithm="direct", x_channels_last=False, y_channels_last=False
+)
 X, W = torch.tensor([[[1.0, 2.0, 3.0]]]), torch.tensor([[[10.0, 1.0]]])
 
 

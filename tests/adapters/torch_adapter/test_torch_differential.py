@@ -39,12 +39,31 @@ NORMS = [
     "F.group_norm({a}, m.cells, eps=m.share)",
     "F.instance_norm({a}, weight=m.gn.weight, bias=m.gn.bias)",
 ]
+SCALES_AND_SHIFTS = [
+    "{a} * m.gn.weight.view(1, 4, 1, 1) + m.gn.bias.view(1, 4, 1, 1)",
+    "m.means[:4, None, None] + m.variances[:4, None, None].rsqrt() * {a}",
+    "({a} - m.bn[{i}].running_mean.view(4, 1, 1)) / m.gn.weight.view(4, 1, 1)",
+    "{a}.mul_(m.gn.weight[:, None, None]).sub_(m.gn.bias[:, None, None])",
+    "torch.addcmul(m.gn.bias.view(4, 1, 1), {a}, m.bn[{i}].weight.view(4, 1, 1))",
+    "{a} + m.gn.bias.view(4, 1, 1)",
+]
 SUMS = ["{a} + {b}", "{b} + {a}", "{a}.add_({b} * 1)", "{a}.add_({b})", "{b}.add_({a})"]
 ACTIVATIONS = [
     "{a}.relu()",
     "{a}.relu_()",
     "F.leaky_relu({a}, m.share)",
     "F.silu({a})",
+    "F.gelu(F.dropout({a}, 0.0))",
+    "m.prelu[{i}]({a})",
+    "m.prelu[{i}](F.dropout2d({a}, 0.5, False))",
+]
+# What hands on the memory order of its input.
+BLIND = [
+    "F.max_pool2d({a}, 3, 1, 1)",
+    "F.interpolate(F.avg_pool2d({a}, 2), scale_factor=2.0)",
+    "{a} * {b}.mean((2, 3), keepdim=True).sigmoid()",
+    "{a} * {b}",
+    "F.conv2d(torch.cat([{a}, {b}], 1), m.conv[{i}].weight.repeat(1, 2, 1, 1), padding=1)",
 ]
 # At a NaN, PyTorch's own gradient of these depends on whether its vector loop or its scalar loop meets the entry.
 CLAMPS = ["F.relu6({a}, inplace=True)", "F.hardtanh({a}, 0.0, m.top)", "F.hardswish({a})"]
@@ -74,6 +93,7 @@ class Layers(nn.Module):
         super().__init__()
         self.conv = nn.ModuleList([nn.Conv2d(4, 4, 3, padding=1, bias=bool(i)) for i in range(2)])
         self.bn, self.gn = nn.ModuleList([nn.BatchNorm2d(4) for _ in range(2)]), nn.GroupNorm(2, 4)
+        self.prelu = nn.ModuleList([nn.PReLU(1), nn.PReLU(4)])
         self.means, self.variances = nn.Buffer(torch.empty(5)), nn.Buffer(torch.empty(5))
         with torch.no_grad():
             for tensor in (*self.parameters(), *self.buffers()):
@@ -95,8 +115,8 @@ def draw_source(rng, activations):
         lines.append(f"{names[-1]} = {step.format(a=a, b=rng.choice(names[:-1]), i=rng.randrange(2))}")
         return names[-1]
 
-    last = "v0"
-    for _ in range(rng.randint(1, 3)):
+    last, interruptions = "v0", rng.choice([0, 0.25, 0.25])
+    for _ in range(rng.randint(1, 4)):
         last = rng.choice([last, last, rng.choice(names)])
         if rng.random() < 0.2:
             body = "t"
@@ -104,10 +124,16 @@ def draw_source(rng, activations):
                 body = rng.choice(steps).format(a=body, i=rng.randrange(2))
             last = assign(f"checkpoint(lambda t: {body}, {{a}}, use_reentrant=False)", last)
             continue
-        for steps in CONVOLUTIONS, NORMS, SUMS, activations:
-            while rng.random() < 0.25:
+        if rng.random() < 0.2:
+            body = "{a}"
+            for steps in CONVOLUTIONS, rng.choice([NORMS, SCALES_AND_SHIFTS, activations]), CONVOLUTIONS:
+                body = rng.choice(steps).replace("{a}", f"({body})")
+            last = assign(body + " + {a}", last)  # a residual block
+            continue
+        for steps in CONVOLUTIONS, rng.choice([NORMS, NORMS, SCALES_AND_SHIFTS]), SUMS, activations, BLIND:
+            while rng.random() < interruptions:
                 assign(rng.choice(INTERRUPTIONS), last)
-            if rng.random() < 0.8:
+            if rng.random() < (0.3 if steps is BLIND else 0.75):
                 last = assign(rng.choice(steps), last)
     lines.append(f"return {last}, {rng.choice(names)}")
     return "def program(m, x):\n" + textwrap.indent("\n".join(lines), "    ")
@@ -120,7 +146,7 @@ class Results(NamedTuple):
 
 
 def results_of(program, model, x, as_option):
-    """Of two calls with different options."""
+    """Of two calls with different options, and then of one without gradients."""
     results = []
     for options in (1, 0.25, 6.0), (2, 0.5, 1.0):
         model.cells, model.share, model.top = map(as_option, options)
@@ -134,7 +160,9 @@ def results_of(program, model, x, as_option):
         except RuntimeError as error:
             gradients = error
         results.append(Results(forward, [moving_strides(output) for output in outputs], gradients))
-    return results
+    with torch.no_grad():
+        outputs = program(model, x.clone())
+    return [*results, Results([*outputs, *model.buffers()], [moving_strides(output) for output in outputs], ())]
 
 
 class WithOwnStatistics:
@@ -195,6 +223,8 @@ def compare(seed):
             assert isinstance(run("eager")[0].gradients, RuntimeError), ours.gradients
             break
         assert_close(ours.gradients, theirs.gradients, **TOLERANCES)
+        if x.is_contiguous() and ".mT" not in source:  # so no order that the backend chose may show
+            assert all(gradient.is_contiguous() for gradient in ours.gradients[:1])
     return taken(report)
 
 
@@ -209,5 +239,14 @@ def test_drawn_programs_give_the_results_of_eager_pytorch():
         operators.update(found)
 
     draw()
-    for words in "resnet_unit (", "resnet_unit_grad (", "normalize (", ", add", "conv_grad":
+    for words in (
+        "resnet_unit (",
+        "resnet_unit_grad (",
+        "normalize (",
+        ", add",
+        "conv_grad",
+        "conv (",
+        "scale_shift",
+        "prelu",
+    ):
         assert any(words in name for name in operators), words

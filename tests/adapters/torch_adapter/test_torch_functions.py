@@ -109,6 +109,8 @@ def test_types_are_promoted_and_autocast_is_obeyed():
 
 
 def address(array):
+    if array is None:
+        return None
     return array.data_ptr() if isinstance(array, torch.Tensor) else array.ctypes.data
 
 

@@ -48,7 +48,7 @@ def test_no_other_module_uses_a_private_name_of_pytorch():
     folder = Path(_private.__file__).parent
     of_python = {"_current_frames", "_asdict", "_fields", "_make", "_replace"}
     ours = {"_adopt", "_convgrad_algorithm", "_is_watched_by_convgrad", "_original"}
-    ours |= {"_function", "_function_with_hidden_gradient"}
+    ours |= {"_function", "_function_with_hidden_gradient", "_forking_function"}
     found = {
         str(path.relative_to(folder)): private_names(path) for path in folder.rglob("*.py*") if path.suffix != ".pyc"
     }

@@ -2,7 +2,7 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Border, Geometry, Kind, Vector
-from convgrad._cpu.conv.epilogue cimport Epilogue, can_run_in_place
+from convgrad._cpu.conv.epilogue cimport Epilogue, can_run_in_place, changes_sums
 from convgrad._cpu.kernels.simd cimport ADD, STREAM, Mode, Simd
 from convgrad._cpu.tensor.border cimport inside_of
 from convgrad._cpu.tensor.prefetch cimport PrefetchQueue, prefetch_box
@@ -63,14 +63,18 @@ cdef inline bint can_sum_in_place(const Output* output) noexcept nogil:
     # Whether an algorithm may write its sums straight into the output, and call finish_in_place after that.
     if output.skipped_by or output.border:
         return False
-    return output.epilogue.count == 0 or (output.mode != ADD and can_run_in_place(&output.epilogue))
+    return can_run_in_place(&output.epilogue) and not (output.mode == ADD and changes_sums(&output.epilogue))
 
 
 cdef inline bint can_stream_in_place(const Output* output) noexcept nogil:
     # Streaming stores bypass the cache, from which an epilogue would have to read the sums back.
-    return output.mode == STREAM and output.epilogue.count == 0
+    return output.mode == STREAM and not changes_sums(&output.epilogue)
 
 
-cdef inline void prefetch_output(PrefetchQueue* queue, const Output* output, const Box* box) noexcept nogil:
+cdef inline void prefetch_output(PrefetchQueue* queue, const Output* output, Mode mode, const Box* box) noexcept nogil:
+    # Queues what storing the box in this mode will read.
     cdef Box inside = inside_of(output.border, box)
-    prefetch_box(queue, &output.array, &inside)
+    if mode != STREAM:
+        prefetch_box(queue, &output.array, &inside)
+    if output.epilogue.added.data:
+        prefetch_box(queue, &output.epilogue.added, &inside)

@@ -18,6 +18,14 @@ from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, DEPTH, GROUP, HE
 
 
 cdef extern from * nogil:
+    """
+    typedef int64_t unaligned_int64 __attribute__((aligned(1), may_alias));
+    typedef int32_t unaligned_int32 __attribute__((aligned(1), may_alias));
+    typedef int16_t unaligned_int16 __attribute__((aligned(1), may_alias));
+    """
+    ctypedef int64_t unaligned_int64
+    ctypedef int32_t unaligned_int32
+    ctypedef int16_t unaligned_int16
     void __builtin_prefetch(const void* address)
 
 cdef enum:
@@ -136,11 +144,11 @@ cdef inline int sign_flags(const char* place, int64_t itemsize) noexcept nogil:
     # From the bits, moved to the top of a word, which serves every float type with no conversion.
     cdef int64_t bits
     if itemsize == 8:
-        bits = (<const int64_t*>place)[0]
+        bits = (<const unaligned_int64*>place)[0]
     elif itemsize == 4:
-        bits = <int64_t>(<uint64_t>(<const int32_t*>place)[0] << 32)
+        bits = <int64_t>(<uint64_t>(<const unaligned_int32*>place)[0] << 32)
     else:
-        bits = <int64_t>(<uint64_t>(<const int16_t*>place)[0] << 48)
+        bits = <int64_t>(<uint64_t>(<const unaligned_int16*>place)[0] << 48)
     cdef bint is_nonzero = <uint64_t>bits << 1 != 0  # without the sign bit
     return is_nonzero * (HAS_NONZERO | (bits < 0) * HAS_NEGATIVE)
 

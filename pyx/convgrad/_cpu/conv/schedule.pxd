@@ -26,11 +26,12 @@ cdef struct Schedule:
     Strided whole_dw  # as the caller gave it, with those taps
     int64_t whole_kernel[3]
 
-# A driver describes `schedule.job` with the first three, and appends any steps to its output's epilogue. It then plans,
-# opens its team and runs.
+# A driver describes `schedule.job` with the first four, and sets any other steps of its output's epilogue. It then
+# plans, opens its team and runs.
 cdef void begin_job(Job* job, const Geometry* geometry, const Image* x, const Image* w, const Image* y, bint backward,
                     bint direct_only) noexcept nogil
 cdef void want_image(Job* job, const Image* result, bint accumulate) noexcept nogil
+cdef void add_image(Job* job, const Image* added) noexcept nogil  # to y or dx, if it is present
 cdef void want_dw(Job* job, const Image* dw) noexcept nogil
 cdef void plan_job(Schedule* schedule, Team* team) noexcept nogil
 cdef void run_job(const Schedule* schedule, Team* team, Moments* moments) noexcept nogil

@@ -46,6 +46,11 @@ cdef void want_image(Job* job, const Image* result, bint accumulate) noexcept no
     job.output.mode, job.wants_image = write_mode(result_bytes, accumulate), result_bytes > 0
 
 
+cdef void add_image(Job* job, const Image* added) noexcept nogil:
+    if added.present:
+        job.output.epilogue.added = image_array(added, job.geometry.groups)
+
+
 cdef void want_dw(Job* job, const Image* dw) noexcept nogil:
     job.dw, job.wants_dw = filter_array(dw, job.geometry.groups), True
 

@@ -3,7 +3,6 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.conv.epilogue cimport ADD_IMAGE, Epilogue
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp
 from convgrad._cpu.runtime.processor cimport get_tuning
 from convgrad._cpu.tensor.strided cimport DEPTH, WIDTH, Strided
@@ -71,14 +70,10 @@ cdef inline bint rows_follow_on(const Strided* image, int axis, int64_t width) n
 
 
 cdef bint can_join(const Job* job, int axis) noexcept nogil:
-    cdef const Epilogue* epilogue = &job.output.epilogue
     cdef int64_t width = job.geometry.axis[2].input
-    cdef int index
-    for index in range(epilogue.count):
-        if epilogue.steps[index].kind == ADD_IMAGE and not rows_follow_on(&epilogue.steps[index].image, axis, width):
-            return False
     return (rows_follow_on(&job.x.array, axis, width) and rows_follow_on(&job.dy.array, axis, width)
-            and rows_follow_on(&job.output.array, axis, width))
+            and rows_follow_on(&job.output.array, axis, width)
+            and rows_follow_on(&job.output.epilogue.added, axis, width))
 
 
 cdef void join_rows(Job* job) noexcept nogil:

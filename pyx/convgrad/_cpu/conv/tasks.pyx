@@ -4,7 +4,6 @@ from libc.math cimport INFINITY
 from libc.stdint cimport INT32_MAX
 
 from convgrad._core.problem cimport Geometry
-from convgrad._cpu.conv.epilogue cimport MEASURE, has_step
 from convgrad._cpu.conv.plan cimport ERROR_BOUNDED, chunks_of
 from convgrad._cpu.elementwise.moments cimport Moments
 from convgrad._cpu.runtime.checks cimport require
@@ -203,7 +202,7 @@ cdef void fix_blocks(Plan* plan) noexcept nogil:
 
 
 cdef void parallelize_image(Plan* plan, int64_t threads, int64_t group_unit, int64_t out_unit) noexcept nogil:
-    cdef bint measures = has_step(&plan.job.output.epilogue, MEASURE)
+    cdef bint measures = plan.job.output.epilogue.measures
     # Statistics and the gradient of a border are sums over blocks, so those blocks must not follow the threads.
     if measures or plan.job.output.border:
         fix_blocks(plan)

@@ -17,7 +17,7 @@ from convgrad._cpu.elementwise.sweep cimport (
     begin_tables, choose_output, element_count, flat_span, plan_sweep, run_segment, run_sweep, segment_buffer,
     spread_writing, store_output, tables_memory,
 )
-from convgrad._cpu.kernels.simd cimport BIAS, FORWARD_COEFFICIENTS, GAIN, MEAN, WRITE, RoundKernel, Row, Simd
+from convgrad._cpu.kernels.simd cimport BIAS, FORWARD_COEFFICIENTS, GAIN, MEAN, SLOPE, WRITE, RoundKernel, Row, Simd
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.processor cimport simd_for, write_mode
 from convgrad._cpu.runtime.team cimport keep_going_at, reserve, run_ranges
@@ -76,7 +76,7 @@ cdef void set_range_of_coefficients(const void* args, int64_t first, int64_t end
     cdef int64_t group_size = norm.problem.group_size
     cdef int64_t groups = norm.problem.y.shape[CHANNEL_AXIS] // group_size
     cdef int64_t group, channel
-    cdef double mean, invstd, gain
+    cdef double mean, invstd, gain, lost
     if moments:
         merge_splits(moments, (<const InputStep*>args).splits, groups, first, end)
     for group in range(first, end):
@@ -89,9 +89,11 @@ cdef void set_range_of_coefficients(const void* args, int64_t first, int64_t end
             gain = value_or(&input.scale, channel, 1) * invstd
             set_real(simd, coefficients[<int>MEAN], channel, mean)
             set_real(simd, coefficients[<int>GAIN], channel, gain)
-            # What rounding takes off the mean comes back through the bias.
-            set_real(simd, coefficients[<int>BIAS], channel, value_or(&input.bias, channel, 0)
-                     - (mean - get_real(simd, coefficients[<int>MEAN], channel)) * gain)
+            # What rounding takes off the mean comes back through the bias. None is no term, even of an infinite gain.
+            lost = mean - get_real(simd, coefficients[<int>MEAN], channel)
+            set_real(simd, coefficients[<int>BIAS], channel,
+                     value_or(&input.bias, channel, 0) - (lost * gain if lost else 0))
+            set_real(simd, coefficients[<int>SLOPE], channel, value_or(&norm.problem.alpha, channel, 0))
         if input.mean.present:
             write_value(&input.mean, group, mean, False)
             write_value(&input.invstd, group, invstd, False)

@@ -12,8 +12,9 @@ from convgrad._cpu.tensor.prologue cimport NormGrad
 cdef struct NormalizeGrad:
     const NormProblem* problem
     NormGrad norms[2]  # what turns dy into the input's dx, once run_normalize_grad has run
-    bint needs_sums[2]  # for dscale, dbias or dx
-    bint adds_to_parameters  # dscale and dbias are added to, not written
+    bint needs_sums[2]  # for dx, or for a parameter's gradient
+    int sum_count  # for each channel
+    bint adds_to_parameters  # their gradients are added to, not written
     Sweep sweep
     Linear x[2]
     Linear z  # the added image, if the activation's derivative needs it

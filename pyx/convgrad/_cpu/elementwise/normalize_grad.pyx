@@ -2,6 +2,8 @@
 
     dz = g      dbias = sum(g)      dscale = invstd * sum(g * d)
 
+    dalpha = sum(dy * t) where t <= 0, under a PReLU whose argument is t
+
     dx = gain * g  +  d * -invstd^2 * average(gain * g * d)  +  -average(gain * g)
                           `------------- DEVIATION_GAIN ------------'     `---- OFFSET ----'
 
@@ -15,7 +17,7 @@ A ReLU's derivative comes from the saved mask. A smooth activation's needs its a
 from libc.math cimport frexp, isfinite, ldexp
 from libc.string cimport memcpy
 
-from convgrad.capi cimport CONVGRAD_ACT_NONE
+from convgrad.capi cimport CONVGRAD_ACT_NONE, CONVGRAD_ACT_PRELU
 from convgrad._core.problem cimport NORM_TRAIN, NormInput, is_smooth
 from convgrad._cpu.elementwise.normalize cimport (
     CHANNEL_CYCLES, activation_of, linearize_operand, plan_norm_sweep, value_or,
@@ -26,7 +28,7 @@ from convgrad._cpu.elementwise.sweep cimport (
     store_output, sweep_threads, tables_memory, total_sums,
 )
 from convgrad._cpu.kernels.simd cimport (
-    BIAS, COEFFICIENTS, DEVIATION_GAIN, GAIN, MEAN, OFFSET, RESCALE, WRITE, Row, Simd,
+    BIAS, COEFFICIENTS, DEVIATION_GAIN, GAIN, MEAN, OFFSET, RESCALE, SLOPE, WRITE, Row, Simd,
 )
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.processor cimport write_mode
@@ -39,7 +41,8 @@ cdef enum:
     SUM_OF_G
     SUM_OF_G_D
     SUM_OF_D
-    SUM_COUNT
+    SUM_OF_DALPHA  # under PReLU only
+    MOST_SUMS
 
 cdef enum:
     KNOWN_COEFFICIENTS = DEVIATION_GAIN  # how many come before DEVIATION_GAIN, and so do not depend on the sums
@@ -67,7 +70,7 @@ cdef inline double rescale_for(double invstd) noexcept nogil:
 
 cdef inline double* partial_sums(const NormalizeGrad* grad, const Team* team, int index, int64_t split) noexcept nogil:
     # Shared scratch is [input][split][sum][channel].
-    return <double*>team.shared + (index * grad.sweep.splits + split) * SUM_COUNT * grad.sweep.channels
+    return <double*>team.shared + (index * grad.sweep.splits + split) * grad.sum_count * grad.sweep.channels
 
 
 cdef void begin_input_tables(const NormalizeGrad* grad, int index, ChannelTables* tables, int64_t task, char* local,
@@ -127,7 +130,7 @@ cdef void sum_task(const void* args, Team* team, int64_t task, char* local, int 
     cdef Row segment
     cdef int index, which
     for index in range(problem.inputs):
-        begin_input_tables(grad, index, &tables[index], task, local, KNOWN_COEFFICIENTS, SUM_COUNT)
+        begin_input_tables(grad, index, &tables[index], task, local, KNOWN_COEFFICIENTS, grad.sum_count)
 
     while first < span.first + span.length and keep_going_at(team, thread, first // SEGMENT_ELEMENTS):
         read_segment(grad, &segment, first, &span, local, False)
@@ -147,7 +150,7 @@ cdef void sum_task(const void* args, Team* team, int64_t task, char* local, int 
 
     for index in range(problem.inputs):
         total_sums(&tables[index])
-        for which in range(SUM_COUNT):
+        for which in range(grad.sum_count):
             memcpy(partial_sums(grad, team, index, task) + which * sweep.channels, tables[index].totals[which],
                    sweep.channels * sizeof(double))
 
@@ -160,14 +163,14 @@ cdef const double* merge_partial_sums(const InputStep* step, int64_t first, int6
     cdef int64_t split, which, entry
     for split in range(1, step.grad.sweep.splits):
         part = partial_sums(step.grad, step.team, step.index, split)
-        for which in range(SUM_COUNT):
+        for which in range(step.grad.sum_count):
             for entry in range(which * channels + first, which * channels + end):
                 sums[entry] += part[entry]
     return sums
 
 
 cdef void use_range_of_sums(const void* args, int64_t first, int64_t end) noexcept nogil:
-    # For a range of groups, writes one input's dscale and dbias, and its coefficients DEVIATION_GAIN and OFFSET.
+    # For a range of groups, writes the gradients of one input's parameters, and its DEVIATION_GAIN and OFFSET.
     # The saved mean was rounded, so d does not quite average 0. That average is taken out of d wherever it is used.
     cdef const InputStep* step = <const InputStep*>args
     cdef const NormalizeGrad* grad = step.grad
@@ -199,6 +202,9 @@ cdef void use_range_of_sums(const void* args, int64_t first, int64_t end) noexce
                             grad.adds_to_parameters)
             if input.dbias.present:
                 write_value(&input.dbias, channel, sum_g[channel], grad.adds_to_parameters)
+            if input.dalpha.present:
+                write_value(&input.dalpha, channel, sums[SUM_OF_DALPHA * sweep.channels + channel],
+                            grad.adds_to_parameters)
         tilt = -rescaled_invstd * rescaled_invstd * sum_gain_g_d * share
         for channel in range(group * group_size, (group + 1) * group_size):
             set_real(sweep.simd, norm.coefficients[<int>DEVIATION_GAIN], channel, tilt)
@@ -215,7 +221,7 @@ cdef void plan_input(NormalizeGrad* grad, int index, int64_t groups) noexcept no
     norm.mask, norm.frozen, norm.activation = problem.mask, problem.mode != NORM_TRAIN, activation_of(problem)
     norm.sibling = &grad.norms[1 - index] if has_smooth_activation and problem.inputs == 2 else NULL
     norm.residual = image_array(&problem.input[1 - index].x if norm.sibling else &problem.z, groups)
-    cdef bint for_parameters = input.dscale.present or input.dbias.present
+    cdef bint for_parameters = input.dscale.present or input.dbias.present or input.dalpha.present
     cdef bint for_dx = input.needs_dx and not norm.frozen
     cdef bint for_dz = has_smooth_activation and problem.dz.present  # only norm_sums writes such a g
     grad.needs_sums[index] = for_parameters or for_dx or for_dz
@@ -229,6 +235,7 @@ cdef void plan_normalize_grad(NormalizeGrad* grad, const NormProblem* problem, c
     cdef Sweep* sweep = &grad.sweep
     cdef int index
     grad.problem, grad.needs_sums[1], grad.adds_to_parameters = problem, False, problem.accumulate
+    grad.sum_count = <int>MOST_SUMS if problem.activation == CONVGRAD_ACT_PRELU else <int>SUM_OF_DALPHA
     plan_norm_sweep(sweep, problem)
     for index in range(problem.inputs):
         plan_input(grad, index, convs[index].geometry.groups if convs else 1)
@@ -238,7 +245,7 @@ cdef void plan_normalize_grad(NormalizeGrad* grad, const NormProblem* problem, c
     linearize_operand(&grad.saved_g, &problem.dz, problem)
     grad.g_mode = write_mode(<double>element_count(sweep) * grad.dy.array.itemsize, problem.accumulate)
     team.kept_bytes = problem.inputs * COEFFICIENTS * sweep.channels * sweep.simd.real_bytes
-    reserve(team, problem.inputs * sweep.splits * SUM_COUNT * sweep.channels * sizeof(double),
+    reserve(team, problem.inputs * sweep.splits * grad.sum_count * sweep.channels * sizeof(double),
             sweep.buffers_bytes + problem.inputs * sweep.tables_bytes)
 
 
@@ -259,6 +266,7 @@ cdef void set_known_coefficients(const void* args, int64_t first, int64_t end) n
             set_real(simd, coefficients[<int>MEAN], channel, mean)
             set_real(simd, coefficients[<int>GAIN], channel, value_or(&input.scale, channel, 1) * invstd)
             set_real(simd, coefficients[<int>BIAS], channel, value_or(&input.bias, channel, 0))
+            set_real(simd, coefficients[<int>SLOPE], channel, value_or(&grad.problem.alpha, channel, 0))
             set_real(simd, coefficients[<int>RESCALE], channel, rescale_for(invstd))
 
 
@@ -266,7 +274,7 @@ cdef void step_over_groups(const NormalizeGrad* grad, Team* team, int index, Ran
                            int64_t splits) noexcept nogil:
     cdef InputStep step = InputStep(grad, team, index)
     cdef int64_t group_size = grad.problem.group_size
-    run_ranges(team, run, &step, grad.sweep.channels // group_size, (SUM_COUNT * splits + CHANNEL_CYCLES) * group_size)
+    run_ranges(team, run, &step, grad.sweep.channels // group_size, (MOST_SUMS * splits + CHANNEL_CYCLES) * group_size)
 
 
 cdef void begin_normalize_grad(NormalizeGrad* grad, Team* team) noexcept nogil:

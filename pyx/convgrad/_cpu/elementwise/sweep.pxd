@@ -9,7 +9,7 @@ from convgrad._cpu.tensor.linear cimport Linear
 cdef enum:
     SEGMENT_ELEMENTS = 1024  # at most; the segments of all operands stay in L1 together
     TASK_ELEMENTS = 32768  # the fewest that pay for a second thread
-    MAX_SUMS = 3  # for each channel, as in a Row
+    MAX_SUMS = 4  # for each channel, as in a Row
     MAX_PARTIAL_SUMS = 1 << 19  # of each kind, over all splits and channels; this bounds their scratch
     USUAL_MAX_SPLITS = 192  # which teams of most sizes share evenly
     CYCLES_PER_ELEMENT = 4  # roughly, in one pass

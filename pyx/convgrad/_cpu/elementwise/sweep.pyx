@@ -242,7 +242,9 @@ cdef void run_segment(ChannelTables* tables, RowKernel kernel, const Row* segmen
         entry = first % tables.length
     else:
         entry, into_run = first // sweep.inner % tables.channels, first % sweep.inner
-    row.per_element, row.sums[0] = sweep.per_element, NULL
+    row.per_element = sweep.per_element
+    for which in range(tables.sum_count, MAX_SUMS):
+        row.sums[which] = NULL
     for which in range(tables.coefficient_count, COEFFICIENTS):
         row.coefficients[which] = NULL
 

@@ -1,7 +1,8 @@
 /* The activations and their derivatives, with PyTorch's choices at the kinks. NaN passes through each.
  *
  * The derivative of a ReLU of any kind is one bit, which the forward pass saves in a mask. That of a smooth activation
- * (SiLU, GELU or hardswish) is computed from its argument t. */
+ * (SiLU, GELU or hardswish) is computed from its argument t. PReLU counts as smooth, since the gradient of its slopes
+ * needs t. */
 
 #if REAL_BYTES == 4
 #define FRACTION_BITS 23
@@ -73,6 +74,7 @@ INLINE vec cdf_of(int32_t kind, vec t, vec *density) {
 
 INLINE vec relu(vec t) { return blend(t <= 0, (vec){0}, t); }
 INLINE vec relu6(vec t) { return at_most(at_least(t, 0), 6); }
+INLINE vec leaky_relu(vec t, vec slope) { return blend(t > 0, t, t * slope); }
 
 /* A ReLU of any kind, or no activation. */
 INLINE vec any_relu(int32_t kind, real slope, vec t) {
@@ -80,7 +82,7 @@ INLINE vec any_relu(int32_t kind, real slope, vec t) {
         return relu(t);
     if (kind == CONVGRAD_ACT_RELU6)
         return relu6(t);
-    return kind == CONVGRAD_ACT_LEAKY_RELU ? blend(t > 0, t, t * slope) : t;
+    return kind == CONVGRAD_ACT_LEAKY_RELU ? leaky_relu(t, splat(slope)) : t;
 }
 
 /* A bit for each lane in which any_relu's derivative is 1. At a NaN that is so for a plain ReLU alone. */

@@ -4,10 +4,10 @@
  *     prelu        out = x > 0 ? x : alpha * x
  *     prelu_grad   out = x > 0 ? dy : alpha * dy, and sums[0] += x > 0 ? 0 : x * dy; either may be NULL
  *     normalize    out = activation(t)
- *     add_bias     out = activation(x + BIAS)
- *     activate     out = activation(x)
+ *     activate     out = activation(x), for a ReLU of any kind
  *     relu_grad    out = dy times the derivative of a ReLU, which the mask holds
- *     norm_sums    sums[0] += g, sums[1] += g * d and sums[2] += d; out = g unless it is NULL
+ *     norm_sums    sums[0] += g, sums[1] += g * d and sums[2] += d; out = g unless it is NULL;
+ *                  under PReLU also sums[3] += t > 0 ? 0 : t * dy
  *     norm_grad    out = GAIN * g + DEVIATION_GAIN * d + OFFSET; just GAIN * g if DEVIATION_GAIN is NULL
  *
  * Each is a function `<name>_vector` over one vector, which RUN_ROW inlines into the loops. In all of them `at` is the
@@ -119,7 +119,7 @@ INLINE void prefetch_row(const char *values, int64_t at) { prefetch(values, at *
 INLINE void prelu_vector(RowState *s, int64_t at, int64_t count) {
     prefetch_row(s->row.x, at);
     vec x = load_elements(s->row.x, at, count);
-    store_out(s, blend(x > 0, x, coefficient(s, ALPHA, at, count) * x), at, count);
+    store_out(s, leaky_relu(x, coefficient(s, ALPHA, at, count)), at, count);
 }
 
 INLINE void prelu_grad_vector(RowState *s, int64_t at, int64_t count) {
@@ -154,14 +154,20 @@ INLINE vec normalized(const RowState *s, int64_t at, int64_t count) {
 INLINE vec activation_grad(const RowState *s, int64_t at, int64_t count) {
     if (!s->smooth_kind)
         return masked_dy(s, at, count);
-    return smooth_activation_grad(s->smooth_kind, normalized(s, at, count), load_elements(s->row.dy, at, count));
+    vec t = normalized(s, at, count), dy = load_elements(s->row.dy, at, count);
+    if (s->smooth_kind == CONVGRAD_ACT_PRELU)
+        return blend(t > 0, dy, dy * coefficient(s, SLOPE, at, count));
+    return smooth_activation_grad(s->smooth_kind, t, dy);
 }
 
 /* out = activation(t). A ReLU also writes the vector's bits to the mask, if there is one. If they start within a byte,
  * they are ORed into it: the vector before has set that byte's lower bits, and left the rest 0. */
 INLINE void store_activated(RowState *s, vec t, int64_t at, int64_t count) {
     int32_t kind = s->smooth_kind ? s->smooth_kind : s->row.activation.kind;
-    store_out(s, s->smooth_kind ? smooth_activation(kind, t) : any_relu(kind, s->row.activation.slope, t), at, count);
+    vec y = s->smooth_kind == CONVGRAD_ACT_PRELU ? leaky_relu(t, coefficient(s, SLOPE, at, count))
+            : s->smooth_kind                     ? smooth_activation(kind, t)
+                                                 : any_relu(kind, s->row.activation.slope, t);
+    store_out(s, y, at, count);
     if (s->smooth_kind || !s->row.mask)
         return;
     uint64_t first = s->row.first_bit + at;
@@ -181,10 +187,6 @@ INLINE void normalize_vector(RowState *s, int64_t at, int64_t count) {
     store_activated(s, normalized(s, at, count), at, count);
 }
 
-INLINE void add_bias_vector(RowState *s, int64_t at, int64_t count) {
-    store_activated(s, load_elements(s->row.x, at, count) + coefficient(s, BIAS, at, count), at, count);
-}
-
 INLINE void activate_vector(RowState *s, int64_t at, int64_t count) {
     store_activated(s, load_elements(s->row.x, at, count), at, count);
 }
@@ -197,6 +199,10 @@ INLINE void norm_sums_vector(RowState *s, int64_t at, int64_t count) {
     prefetch_row(s->row.x, at);
     prefetch_row(s->row.dy, at);
     vec g = activation_grad(s, at, count), d = deviation(s, at, count);
+    if (s->smooth_kind == CONVGRAD_ACT_PRELU) {
+        vec t = normalized(s, at, count);
+        add_to_sum(s, 3, blend(t > 0, (vec){0}, t * load_elements(s->row.dy, at, count)), at, count);
+    }
     add_to_sum(s, 0, g, at, count);
     add_to_sum(s, 1, g * d, at, count);
     add_to_sum(s, 2, d, at, count);
@@ -221,6 +227,8 @@ INLINE void norm_grad_vector(RowState *s, int64_t at, int64_t count) {
             RUN_ROW(row, step, CONVGRAD_ACT_GELU, coefficients, sums);                                                 \
         else if ((row)->activation.kind == CONVGRAD_ACT_HARDSWISH)                                                     \
             RUN_ROW(row, step, CONVGRAD_ACT_HARDSWISH, coefficients, sums);                                            \
+        else if ((row)->activation.kind == CONVGRAD_ACT_PRELU)                                                         \
+            RUN_ROW(row, step, CONVGRAD_ACT_PRELU, coefficients, sums);                                                \
         else                                                                                                           \
             RUN_ROW(row, step, NOT_SMOOTH, coefficients, sums);                                                        \
     } while (0)
@@ -228,9 +236,8 @@ INLINE void norm_grad_vector(RowState *s, int64_t at, int64_t count) {
 /* The last two arguments are how many coefficients, and how many sums, the kernel uses. */
 static void prelu(const Row *row) { RUN_ROW(row, prelu_vector, NOT_SMOOTH, ALPHA + 1, 0); }
 static void prelu_grad(const Row *row) { RUN_ROW(row, prelu_grad_vector, NOT_SMOOTH, ALPHA + 1, 1); }
-static void normalize(const Row *row) { RUN_ACTIVATED(row, normalize_vector, BIAS + 1, 0); }
-static void add_bias(const Row *row) { RUN_ACTIVATED(row, add_bias_vector, BIAS + 1, 0); }
-static void activate(const Row *row) { RUN_ACTIVATED(row, activate_vector, 0, 0); }
+static void normalize(const Row *row) { RUN_ACTIVATED(row, normalize_vector, SLOPE + 1, 0); }
+static void activate(const Row *row) { RUN_ROW(row, activate_vector, NOT_SMOOTH, 0, 0); }
 static void relu_grad(const Row *row) { RUN_ROW(row, relu_grad_vector, NOT_SMOOTH, 0, 0); }
 static void norm_sums(const Row *row) { RUN_ACTIVATED(row, norm_sums_vector, RESCALE + 1, ROW_SUMS); }
 static void norm_grad(const Row *row) { RUN_ACTIVATED(row, norm_grad_vector, COEFFICIENTS, 0); }

@@ -355,12 +355,13 @@ typedef struct {
  *     t = (x - MEAN) * GAIN + BIAS + residual       y = activation(t)
  *     d = (x - MEAN) * RESCALE                      dx = GAIN * g + DEVIATION_GAIN * d + OFFSET
  *
- * RESCALE is a power of 2 that keeps DEVIATION_GAIN, and products with d, within the range of a real. */
-enum { MEAN, GAIN, BIAS, RESCALE, DEVIATION_GAIN, OFFSET, COEFFICIENTS };
-enum { FORWARD_COEFFICIENTS = BIAS + 1 }; /* those that y needs */
+ * SLOPE is PReLU's, below 0. RESCALE is a power of 2 that keeps DEVIATION_GAIN, and products with d, within the range
+ * of a real. */
+enum { MEAN, GAIN, BIAS, SLOPE, RESCALE, DEVIATION_GAIN, OFFSET, COEFFICIENTS };
+enum { FORWARD_COEFFICIENTS = SLOPE + 1 }; /* those that y needs */
 
 /* The most sums that a RowKernel takes at once. */
-enum { ROW_SUMS = 3 };
+enum { ROW_SUMS = 4 };
 
 /* The operands of an elementwise kernel: one or more runs of `count` elements, end to end. rows.h says which operands
  * each kernel uses. Two runs of three elements have these channels, and so these coefficients and sums:
@@ -384,6 +385,21 @@ typedef struct {
     Activation activation;
 } Row;
 typedef void (*RowKernel)(const Row *);
+
+/* The operands of a convolution's epilogue: rows of `count` adjacent reals. A row is either the channels of a pixel, or
+ * pixels of one channel, which is then the same for all rows. */
+typedef struct {
+    const char *sums;
+    const char *added;                          /* NULL for none */
+    char *out;                                  /* may be either of those two */
+    int64_t sums_pitch, added_pitch, out_pitch; /* bytes from a row to the next */
+    int64_t rows, count;
+    /* From the first element's channel on. Without a GAIN there is no MEAN, and without a BIAS neither. */
+    const char *coefficients[FORWARD_COEFFICIENTS];
+    int per_element; /* a row is a pixel */
+    Mode mode;       /* for `out` */
+    Activation activation;
+} EpilogueRows;
 
 /* Marks are a bit for each value: bit i % MARK_BITS of marks[i / MARK_BITS] belongs to values[i]. */
 enum { MARK_BITS = 64 };
@@ -473,7 +489,10 @@ typedef struct {
     double (*fourier_rows)(const FftRows *, FftRowsStage);
 
     /* rows.h */
-    RowKernel prelu, prelu_grad, normalize, add_bias, activate, relu_grad, norm_sums, norm_grad;
+    RowKernel prelu, prelu_grad, normalize, activate, relu_grad, norm_sums, norm_grad;
+
+    /* epilogue.h */
+    void (*epilogue)(const EpilogueRows *);
 } Simd;
 
 #endif

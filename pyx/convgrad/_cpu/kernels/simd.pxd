@@ -177,6 +177,7 @@ cdef extern from "kernels/simd.h" nogil:
         MEAN
         GAIN
         BIAS
+        SLOPE
         RESCALE
         DEVIATION_GAIN
         OFFSET
@@ -192,6 +193,16 @@ cdef extern from "kernels/simd.h" nogil:
         char* sums[ROW_SUMS]
         uint8_t* mask
         int64_t first_bit, count, extra_runs
+        bint per_element
+        Mode mode
+        Activation activation
+
+    ctypedef struct EpilogueRows:
+        const char* sums
+        const char* added
+        char* out
+        int64_t sums_pitch, added_pitch, out_pitch, rows, count
+        const char* coefficients[FORWARD_COEFFICIENTS]
         bint per_element
         Mode mode
         Activation activation
@@ -270,4 +281,5 @@ cdef extern from "kernels/simd.h" nogil:
         void (*snap_to_whole)(char* sums, const char* magnitudes, int64_t count, double, double) noexcept nogil
         void (*fourier_line)(const FftLine*, bint inverse) noexcept nogil
         double (*fourier_rows)(const FftRows*, FftRowsStage) noexcept nogil
-        RowKernel prelu, prelu_grad, normalize, add_bias, activate, relu_grad, norm_sums, norm_grad
+        RowKernel prelu, prelu_grad, normalize, activate, relu_grad, norm_sums, norm_grad
+        void (*epilogue)(const EpilogueRows*) noexcept nogil

@@ -32,6 +32,7 @@ const Simd TABLE = {.name = NAME, .needs = NEEDS, .real_bytes = REAL_BYTES, .dot
 #endif
 #include "activations.h"
 #include "rows.h"
+#include "epilogue.h"
 #include "transforms.h"
 #include "fourier.h"
 // clang-format on
@@ -96,11 +97,11 @@ const Simd TABLE = {
     .prelu = prelu,
     .prelu_grad = prelu_grad,
     .normalize = normalize,
-    .add_bias = add_bias,
     .activate = activate,
     .relu_grad = relu_grad,
     .norm_sums = norm_sums,
     .norm_grad = norm_grad,
+    .epilogue = epilogue,
 };
 #endif
 

@@ -2,33 +2,44 @@
 
 from libc.stdint cimport int64_t
 
-from convgrad._cpu.conv.epilogue cimport ADD_BIAS, Step, append_activation, append_step
-from convgrad._cpu.conv.schedule cimport Schedule, begin_job, plan_job, run_job, want_dw, want_image
-from convgrad._cpu.kernels.simd cimport BIAS
+from convgrad._core.problem cimport Vector
+from convgrad._cpu.conv.epilogue cimport Epilogue
+from convgrad._cpu.conv.schedule cimport Schedule, add_image, begin_job, plan_job, run_job, want_dw, want_image
+from convgrad._cpu.kernels.simd cimport BIAS, SLOPE, Activation, Simd
+from convgrad._cpu.runtime.integers cimport add_buffer
 from convgrad._cpu.runtime.team cimport Team, close_team, init_team, open_team
 from convgrad._cpu.tensor.strided cimport read_value, set_real
+
+
+cdef char* as_reals(const Simd* simd, const Vector* vector, int64_t count, char* reals) noexcept nogil:
+    # The vector may have any type and stride. Returns `reals`, filled, or NULL if there is no vector.
+    cdef int64_t index
+    if not vector.present:
+        return NULL
+    for index in range(count):
+        set_real(simd, reals, index, read_value(vector, index))
+    return reals
 
 
 cdef convgrad_status run_image(convgrad_context* context, Schedule* schedule,
                                const ConvProblem* problem) noexcept nogil:
     # For a job that has its operands, but no epilogue yet.
     cdef Job* job = &schedule.job
-    cdef int64_t channels = job.geometry.groups * job.output.channels
-    cdef int64_t channel
-    cdef Step* bias = NULL
+    cdef Epilogue* epilogue = &job.output.epilogue
+    cdef int64_t channels = job.geometry.groups * job.output.channels if job.wants_image else 0
     cdef Team team
     init_team(&team, context)
-    if problem.bias.present and job.wants_image:
-        bias = append_step(&job.output.epilogue, ADD_BIAS)
-        team.kept_bytes = channels * job.simd.real_bytes
-    append_activation(&job.output.epilogue, problem.activation, problem.slope)
+    cdef int64_t bias_at = add_buffer(&team.kept_bytes, problem.bias.present * channels * job.simd.real_bytes)
+    cdef int64_t alpha_at = add_buffer(&team.kept_bytes, problem.alpha.present * channels * job.simd.real_bytes)
+    epilogue.has_coefficients = problem.bias.present or problem.alpha.present
+    epilogue.activation = Activation(problem.activation, problem.slope)
+    add_image(job, &problem.added)
     plan_job(schedule, &team)
     if not open_team(&team):
         return team.status
-    if bias:  # which may have any type and stride, and is wanted as reals
-        bias.coefficients[<int>BIAS] = team.kept
-        for channel in range(channels):
-            set_real(job.simd, team.kept, channel, read_value(&problem.bias, channel))
+    if channels and epilogue.has_coefficients:
+        epilogue.coefficients[<int>BIAS] = as_reals(job.simd, &problem.bias, channels, team.kept + bias_at)
+        epilogue.coefficients[<int>SLOPE] = as_reals(job.simd, &problem.alpha, channels, team.kept + alpha_at)
     run_job(schedule, &team, NULL)
     return close_team(&team)
 
@@ -53,6 +64,7 @@ cdef void describe_conv_grad(Job* job, const ConvGradProblem* problem) noexcept 
     job.accumulate, job.dbias = problem.accumulate, problem.dbias
     if problem.dx.present:
         want_image(job, &problem.dx, problem.accumulate)
+        add_image(job, &problem.added)
     if problem.dw.present:
         want_dw(job, &problem.dw)
 

@@ -56,6 +56,7 @@ cdef enum:
 cdef enum:
     DSCALE
     DBIAS
+    DALPHA
     PARAMETERS
 
 # How the whole problem is divided.
@@ -69,7 +70,7 @@ cdef struct NormPlan:
     int64_t chunks
     Mode mode  # in which the results are stored; it follows their whole size
     Team planned  # an unopened team that has reserved the scratch of one subproblem
-    double* sums  # for a group norm going backward, [split][DSCALE, DBIAS][channel]; else NULL
+    double* sums  # for a group norm going backward, [split][parameter][channel]; else NULL
 
 # One subproblem at work. Unless it is the only one, it stands in scratch, since stacks may be tiny. The scratch of its
 # team follows it there.
@@ -140,6 +141,7 @@ cdef void select_subproblem(const NormPlan* plan, NormProblem* part, int64_t ima
     narrow_image(&part.dz, image, channel, plan.chunk_channels)
     skip_values(&input.scale, channel)
     skip_values(&input.bias, channel)
+    skip_values(&part.alpha, channel)
     skip_values(&input.mean, (image * channels + channel) // part.group_size)
     skip_values(&input.invstd, (image * channels + channel) // part.group_size)
     if part.mask:
@@ -207,11 +209,12 @@ cdef void begin_subproblem(const NormPlan* plan, Subproblem* sub, int64_t task, 
                 team.kept + which * plan.chunk_channels * sub.forward.sweep.simd.real_bytes)
         sub.forward.moments[0] = <Moments*>team.shared if pass_tasks(plan, sub, SUMMING) else NULL
         return
-    if plan.sums:  # dscale and dbias are added to the split's float64 sums instead
+    if plan.sums:  # the parameters' gradients are added to the split's float64 sums instead
         sums = plan.sums + PARAMETERS * (task // plan.chunks) * channels + channel
         sub.backward.adds_to_parameters = True
         input.dscale = Vector(True, <char*>(sums + DSCALE * channels), FLOAT64, sizeof(double))
         input.dbias = Vector(True, <char*>(sums + DBIAS * channels), FLOAT64, sizeof(double))
+        input.dalpha = Vector(input.dalpha.present, <char*>(sums + DALPHA * channels), FLOAT64, sizeof(double))
     begin_normalize_grad(&sub.backward, team)
 
 
@@ -300,12 +303,13 @@ cdef void write_parameter_gradients(const void* args, int64_t first, int64_t end
     # For a range of channels, adds up the splits' sums in order.
     cdef const NormPlan* plan = <const NormPlan*>args
     cdef int64_t channels = plan.problem.y.shape[1]
+    cdef const NormInput* input = &plan.problem.input[0]
     cdef const Vector* gradient
     cdef int64_t channel, split
     cdef double total
     cdef int which
     for which in range(PARAMETERS):
-        gradient = &plan.problem.input[0].dscale if which == DSCALE else &plan.problem.input[0].dbias
+        gradient = &input.dscale if which == DSCALE else &input.dbias if which == DBIAS else &input.dalpha
         for channel in range(first, end if gradient.present else first):
             total = 0
             for split in range(plan.splits):
@@ -358,7 +362,8 @@ cdef convgrad_status run_norm(convgrad_context* context, const NormProblem* prob
         reserve(&team, wave_size * subproblem_bytes(&plan, 0), plan.planned.local_bytes)
     else:
         reserve(&team, 0, subproblem_bytes(&plan, 1))
-    cdef bint sums_over_images = problem.per_image and (input.dscale.present or input.dbias.present)
+    cdef bint sums_over_images = problem.per_image and (
+        input.dscale.present or input.dbias.present or input.dalpha.present)
     cdef int64_t sums_at = round_up(team.kept_bytes, CACHE_LINE)
     cdef int64_t sums_bytes = PARAMETERS * plan.splits * problem.y.shape[1] * sizeof(double) if sums_over_images else 0
     team.kept_bytes = sums_at + sums_bytes

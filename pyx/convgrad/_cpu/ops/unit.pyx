@@ -10,36 +10,32 @@ from libc.stdint cimport int64_t
 
 from convgrad.capi cimport CONVGRAD_OK
 from convgrad._core.problem cimport NORM_INFER, NORM_TRAIN, NormProblem, UnitConv
-from convgrad._cpu.conv.epilogue cimport ADD_IMAGE, MEASURE, NORMALIZE, Epilogue, Step, append_activation, append_step
-from convgrad._cpu.conv.schedule cimport Schedule, begin_job, plan_job, run_job, want_dw, want_image
+from convgrad._cpu.conv.epilogue cimport Epilogue
+from convgrad._cpu.conv.schedule cimport Schedule, add_image, begin_job, plan_job, run_job, want_dw, want_image
 from convgrad._cpu.elementwise.moments cimport Moments
-from convgrad._cpu.elementwise.normalize cimport Normalize, plan_normalize, run_normalize, set_coefficients
+from convgrad._cpu.elementwise.normalize cimport (
+    Normalize, activation_of, plan_normalize, run_normalize, set_coefficients,
+)
 from convgrad._cpu.elementwise.normalize_grad cimport NormalizeGrad, plan_normalize_grad, run_normalize_grad
 from convgrad._cpu.kernels.simd cimport FORWARD_COEFFICIENTS
 from convgrad._cpu.runtime.integers cimport add_buffer
 from convgrad._cpu.runtime.processor cimport simd_for
 from convgrad._cpu.runtime.team cimport Team, close_team, init_team, open_team
 from convgrad._cpu.tensor.prologue cimport NormGrad
-from convgrad._cpu.tensor.strided cimport image_array
 
 
 cdef void plan_forward(Schedule* schedule, const UnitProblem* problem, int index, Team* team) noexcept nogil:
     cdef const UnitConv* conv = &problem.conv[index]
     cdef const NormProblem* norm = &problem.norm
     cdef Epilogue* epilogue = &schedule.job.output.epilogue
-    cdef Step* step
     begin_job(&schedule.job, &conv.geometry, &conv.x, &conv.w, NULL, False, problem.direct_only)
     want_image(&schedule.job, &norm.y if norm.mode == NORM_INFER else &norm.input[index].x, False)
-    if norm.mode == NORM_TRAIN:
-        step = append_step(epilogue, MEASURE)
-        step.stored_kind, step.eps = norm.y.kind, norm.eps
-    elif norm.mode == NORM_INFER:
-        append_step(epilogue, NORMALIZE)
+    epilogue.has_coefficients = norm.mode == NORM_INFER
+    epilogue.measures, epilogue.stored_kind, epilogue.eps = norm.mode == NORM_TRAIN, norm.y.kind, norm.eps
     if norm.mode == NORM_INFER and index == 0:
-        if norm.inputs == 2 or norm.z.present:  # a shortcut runs first, and leaves its result in y
-            step = append_step(epilogue, ADD_IMAGE)
-            step.image = image_array(&norm.y if norm.inputs == 2 else &norm.z, conv.geometry.groups)
-        append_activation(epilogue, norm.activation, norm.slope)
+        epilogue.adds_output = norm.inputs == 2  # a shortcut runs first, and leaves its result in y
+        add_image(&schedule.job, &norm.y if epilogue.adds_output else &norm.z)
+        epilogue.activation = activation_of(norm)
     plan_job(schedule, team)
 
 
@@ -49,7 +45,7 @@ cdef void run_forward(Schedule* schedule, Normalize* normalize, int index, Team*
     if not moments:
         set_coefficients(normalize, index, 0, team)
     if normalize.problem.mode == NORM_INFER:
-        schedule.job.output.epilogue.steps[0].coefficients = normalize.coefficients[index]
+        schedule.job.output.epilogue.coefficients = normalize.coefficients[index]
     run_job(schedule, team, moments)
     if moments:
         set_coefficients(normalize, index, schedule.image.splits, team)
@@ -100,6 +96,7 @@ cdef void plan_backward(Schedule* schedule, const UnitProblem* problem, int inde
     schedule.job.dy.norm, schedule.job.accumulate = prologue, accumulate
     if conv.dx.present:
         want_image(&schedule.job, &conv.dx, accumulate)
+        add_image(&schedule.job, &conv.added_to_dx)
     if conv.dw.present:
         want_dw(&schedule.job, &conv.dw)
     plan_job(schedule, team)

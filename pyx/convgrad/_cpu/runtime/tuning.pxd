@@ -33,6 +33,9 @@ cdef struct Tuning:
     int64_t pixel_chunk_channels  # the same under pixel lanes
     int64_t direct_pack_channels  # in a pack, at most
     int64_t pixel_pack_channels  # the same under pixel lanes, so that a panel of the pack stays in L1
+    int64_t direct_few_pixels  # in a pass, up to which a large filter is packed as it is used, and not kept
+    int64_t few_pixels_chunk_channels  # in a chunk of such a pass
+    int64_t few_pixels_run_terms  # and in a pack, so that this chunk of the filter stays in L2
     int64_t direct_dw_run_pixels  # whose panel of dy stays in L1
     int64_t memory_bound_products  # for each element of dy, up to which reading dy twice would show
 
@@ -50,6 +53,7 @@ cdef struct Tuning:
     double weight_read_cycles  # for one weight that is read where it lies,
     double weight_copy_cycles  # that is packed in its order,
     double weight_transpose_cycles  # or in another
+    double weight_in_cache_cycles  # and for one that is packed just before its use
 
     # ---- The direct sum: estimates
     double one_vector_speed  # of a microkernel one vector wide, which loads more for each product

@@ -1,6 +1,7 @@
 # Strided arrays of six axes, boxes within them, and access to single values. A "real" is a value of the type that a
 # Simd keeps its sums in: float64 for float64 data, and float32 for the rest.
 from libc.stdint cimport int64_t
+from libc.string cimport memcpy
 
 from convgrad._core.problem cimport FLOAT32, FLOAT64, OPAQUE, Image, Kind, Vector
 from convgrad._cpu.kernels.simd cimport Mode, Simd
@@ -75,15 +76,26 @@ cdef inline void set_real(const Simd* simd, char* reals, int64_t index, double v
         (<float*>reals)[index] = <float>value
 
 
+cdef inline double read_float(const char* place, bint is_float64) noexcept nogil:
+    # At any address, as a filter or a parameter may have.
+    cdef double wide
+    cdef float narrow
+    if is_float64:
+        memcpy(&wide, place, sizeof(wide))
+        return wide
+    memcpy(&narrow, place, sizeof(narrow))
+    return narrow
+
+
 cdef inline double get_real(const Simd* simd, const char* reals, int64_t index) noexcept nogil:
-    return (<const double*>reals)[index] if simd.real_bytes == 8 else (<const float*>reals)[index]
+    return read_float(reals + index * simd.real_bytes, simd.real_bytes == 8)
 
 
 cdef inline double read_value(const Vector* vector, int64_t index) noexcept nogil:
     cdef char* place = vector.data + index * vector.step
-    if vector.kind == FLOAT64:
-        return (<double*>place)[0]
-    return (<float*>place)[0] if vector.kind == FLOAT32 else read_scalar(place, vector.kind)
+    if vector.kind == FLOAT32 or vector.kind == FLOAT64:
+        return read_float(place, vector.kind == FLOAT64)
+    return read_scalar(place, vector.kind)
 
 
 cdef inline void write_value(const Vector* vector, int64_t index, double value, bint accumulate) noexcept nogil:

@@ -100,10 +100,8 @@ cdef double read_scalar(char* place, Kind kind) noexcept nogil:
     require(kind != OPAQUE)
     cdef float value
     cdef Move one = move_of_halfword(&value, place)
-    if kind == FLOAT64:
-        return (<double*>place)[0]
-    if kind == FLOAT32:
-        return (<float*>place)[0]
+    if kind == FLOAT32 or kind == FLOAT64:
+        return read_float(place, kind == FLOAT64)
     simd_for(kind).load[<int>kind](&one)
     return value
 

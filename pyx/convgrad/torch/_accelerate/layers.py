@@ -71,7 +71,8 @@ def options_of(layer: Any, x: Tensor, weight: Tensor, algorithm: str) -> ConvOpt
         dilation=dilation,
         groups=layer.groups,
         algorithm=algorithm,
-        channels_last=channels_last,
+        x_channels_last=channels_last,
+        y_channels_last=channels_last,
     )
 
 

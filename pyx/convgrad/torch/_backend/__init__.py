@@ -3,13 +3,16 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from torch.fx import GraphModule
+from torch.fx import Graph, GraphModule
 
 from convgrad._adapter.switch import expect_algorithm
 from convgrad.torch._backend.chains import find_chains
 from convgrad.torch._backend.checkpoints import replace_checkpoints
 from convgrad.torch._backend.fusions import graph_algorithm, replace_chain
-from convgrad.torch._backend.steps import recompose_norms
+from convgrad.torch._backend.memory_order import free_memory_orders
+from convgrad.torch._backend.residuals import find_second_uses
+from convgrad.torch._backend.rewrites import recompose_norms, remove_idle_dropouts
+from convgrad.torch._backend.scale_shift import gather_scales_and_shifts
 from convgrad.torch._backend.subclasses import watch_subclasses
 from convgrad.torch._private import backend_in_force, never_compile_alone
 
@@ -28,11 +31,20 @@ def compile_graph(
     for part in parts:
         replace_checkpoints(part)
     for part in parts:
-        recompose_norms(part.graph)
-        for chain in find_chains(part.graph):
-            replace_chain(chain, algorithm)
+        _fuse(part.graph, algorithm)
         part.recompile()
     return module.forward  # type: ignore[no-any-return]
+
+
+def _fuse(graph: Graph, algorithm: str) -> None:
+    recompose_norms(graph)
+    remove_idle_dropouts(graph)
+    gather_scales_and_shifts(graph)
+    chains = find_chains(graph)
+    free_memory_orders(graph, chains)
+    second_uses = find_second_uses(chains)
+    for chain in chains:
+        replace_chain(chain, algorithm, second_uses.get(chain))
 
 
 def _algorithm_in_force() -> str | None:

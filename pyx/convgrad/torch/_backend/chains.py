@@ -4,40 +4,26 @@ That call stands where the run's last node did. So the earlier steps move down t
 are known neither to change what they read nor to read what they change.
 """
 
-import operator
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 from torch.fx import Graph, Node, map_arg
-from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.nn import functional
 
 from convgrad._activations import ACTIVATIONS
+from convgrad.torch._backend.effects import can_move, is_unshared, may_change
 from convgrad.torch._backend.steps import (
     ACTIVATION_STEPS,
     CONVOLUTIONS,
+    FIRST_STEPS,
     NORMS,
     arguments_of,
-    aten,
     example_of,
     find_odd_value,
-    is_ordinary,
+    is_number,
     kind_of,
-    memory_of,
-    running_statistics,
-    updates_statistics,
-    written_by,
+    unit_axes,
 )
 
-# What else a residual's own path is often made of. None of these writes to anything.
-_READERS = (
-    *(functional.avg_pool1d, functional.avg_pool2d, functional.avg_pool3d),
-    *(functional.max_pool1d, functional.max_pool2d, functional.max_pool3d),
-    *(functional.interpolate, operator.getitem, torch.cat, "item", "size"),
-    *(aten.avg_pool2d.default, aten.max_pool2d.default, aten.cat.default, aten.sym_size.int),
-)
 _OPERANDS = ("input", "other", "weight", "bias", "running_mean", "running_var")  # the other arguments are options
 
 
@@ -52,6 +38,7 @@ class Operands(NamedTuple):
     z: Any = None  # what is added
     running_mean: Any = None
     running_var: Any = None
+    alpha: Any = None  # a PReLU's slopes
 
     @property
     def norm_vectors(self) -> tuple[Any, ...]:
@@ -67,24 +54,57 @@ class Chain(NamedTuple):
     add: Node | None = None
     act: Node | None = None
 
+    @classmethod
+    def starting_with(cls, node: Node) -> "Chain":
+        kind = kind_of(node)
+        return cls(conv=node) if kind in CONVOLUTIONS else cls(norm=node) if kind in NORMS else cls(act=node)
+
     @property
     def nodes(self) -> list[Node]:
         return [node for node in self if node is not None]
 
-    def halves(self) -> tuple["Chain", "Chain"]:
-        return Chain(pad=self.pad, conv=self.conv), Chain(norm=self.norm, add=self.add, act=self.act)
+    @property
+    def result(self) -> Node:
+        return self.nodes[-1]
+
+    @property
+    def has_halves(self) -> bool:
+        """Whether there is a convolution, and a step after it."""
+        return self.conv is not None and self.conv is not self.result
+
+    def halves(self) -> list["Chain"]:
+        """Those of the two that are chains themselves."""
+        first = Chain(pad=self.pad, conv=self.conv)
+        return [first, Chain(norm=self.norm, add=self.add, act=self.act)] if self.norm else [first]
 
     @property
     def adds_to_z(self) -> bool:
         """Whether z is the first term, whose strides the sum then takes."""
-        return self.add is not None and arguments_of(self.add)["input"] is not self.norm
+        return self.add is not None and arguments_of(self.add)["input"] is not (self.norm or self.conv)
 
     @property
     def x_may_change(self) -> bool:
         """Before the backward pass. Eager PyTorch allows that if it has padded a copy."""
         first = self.nodes[0]
         may_pad = self.pad or (self.conv and isinstance(arguments_of(self.conv)["padding"], (str, Node)))
-        return bool(may_pad) and _may_change(arguments_of(first)["input"], first)
+        return bool(may_pad) and may_change(arguments_of(first)["input"], first)
+
+    @property
+    def z_may_change(self) -> bool:
+        """Before a backward pass that reads it, to compute the activation's input again. Eager PyTorch's does not."""
+        if self.norm is None or self.add is None or self.act is None or _is_a_relu(self.act):
+            return False
+        return may_change(self.operands().z, self.add)
+
+    @property
+    def is_for_inference(self) -> bool:
+        """Without a norm, an activation's gradient has only the result to go by.
+
+        That tells it for a ReLU of any kind. But only after a plain one does eager PyTorch forbid changing the result.
+        """
+        if self.conv is None or self.norm is not None or self.act is None or kind_of(self.act) == "relu":
+            return False
+        return not _is_a_relu(self.act) or may_change(self.act, self.act)
 
     @property
     def obstacle(self) -> str | None:
@@ -92,7 +112,7 @@ class Chain(NamedTuple):
         return _find_odd_operand(self.nodes[0])
 
     def operands(self) -> Operands:
-        conv, norm, add = ({} if node is None else arguments_of(node) for node in (self.conv, self.norm, self.add))
+        _, conv, norm, add, act = ({} if node is None else arguments_of(node) for node in self)
         return Operands(
             x=arguments_of(self.nodes[0])["input"],
             w=conv.get("weight"),
@@ -102,6 +122,7 @@ class Chain(NamedTuple):
             z=add.get("input" if self.adds_to_z else "other"),
             running_mean=norm.get("running_mean"),
             running_var=norm.get("running_var"),
+            alpha=act.get("weight"),
         )
 
     def options(self) -> list[Node]:
@@ -113,64 +134,61 @@ class Chain(NamedTuple):
 
 
 def find_chains(graph: Graph) -> list[Chain]:
+    """In the order in which their calls will stand."""
     chains, taken = [], set[Node]()
     for node in graph.nodes:
         kind = kind_of(node)
-        if node in taken or kind not in (*CONVOLUTIONS, *NORMS):
+        if node in taken or kind not in FIRST_STEPS:
             continue
-        chain = Chain(norm=node) if kind in NORMS else Chain(conv=node)
+        chain = Chain.starting_with(node)
         if chain.obstacle:  # it stands alone, for the report's sake
             chains.append(chain)
             continue
         if kind == "conv" and _can_fold_padding(pad := arguments_of(node)["input"], node):
             chain = chain._replace(pad=pad)
         for step in ("norm", "add", "act"):
-            user = next(iter(chain.nodes[-1].users), None)
+            user = next(iter(chain.result.users), None)
             if user not in taken and _can_extend(chain, step, user):
                 chain = chain._replace(**{step: user})
         chains.append(chain)
         taken.update(chain.nodes)
-    return chains
+    return sorted(chains, key=lambda chain: chain.result)
 
 
 def _find_odd_operand(node: Node) -> str | None:
     return next(
-        filter(None, (find_odd_value(each) for each in (*node.all_input_nodes, node) if not _is_number(each))), None
+        filter(None, (find_odd_value(each) for each in (*node.all_input_nodes, node) if not is_number(each))), None
     )
 
 
-def _is_number(node: Node) -> bool:
-    return isinstance(example_of(node), (int, float, torch.SymInt, torch.SymFloat, torch.SymBool))
-
-
 def _can_extend(chain: Chain, step: str, user: Any) -> bool:
-    last = chain.nodes[-1]
-    if len(last.users) != 1 or (kind := kind_of(user)) is None or _find_odd_operand(user):
+    last = chain.result
+    if chain.act or len(last.users) != 1 or (kind := kind_of(user)) is None or _find_odd_operand(user):
         return False
     arguments = arguments_of(user)
     uses = [name for name, value in arguments.items() if value is last]
     if step == "norm":
-        fits = chain.norm is None and (kind_of(last), kind) == ("conv", "batch_norm")
+        fits = kind_of(last) == "conv" and kind in ("batch_norm", "scale_shift")
     elif step == "add":
-        fits = last is chain.norm and kind in ("add", "add_") and _are_alike(arguments["input"], arguments["other"])
+        fits = kind in ("add", "add_") and _are_alike(arguments["input"], arguments["other"])
     else:
-        fits = chain.norm is not None and _is_known_activation(kind, arguments)
-        # The gradient of a smooth one would read z again, which eager PyTorch leaves free to be overwritten.
-        fits = fits and not (chain.add and kind in ACTIVATIONS and ACTIVATIONS[kind].needs_input)
-    fits = fits and (uses == ["input"] or (uses == ["other"] and (kind == "add" or _is_unshared(arguments["input"]))))
-    return fits and example_of(user).dtype == example_of(last).dtype and _can_move([*chain.nodes, user])
+        fits = _is_known_activation(kind, arguments)
+        fits = fits and not (example_of(user).requires_grad and chain._replace(act=user).is_for_inference)
+    fits = fits and (uses == ["input"] or (uses == ["other"] and (kind == "add" or is_unshared(arguments["input"]))))
+    return fits and example_of(user).dtype == example_of(last).dtype and can_move([*chain.nodes, user])
 
 
-def _is_unshared(node: Node) -> bool:
-    """Whether it is a new tensor that one node alone sees, so that a sum need not be written into it."""
-    return len(node.users) == 1 and kind_of(node) in (*CONVOLUTIONS, *NORMS)
+def _is_a_relu(act: Node) -> bool:
+    """Of any kind."""
+    kind = kind_of(act)
+    return kind == "hardtanh" or (kind in ACTIVATIONS and ACTIVATIONS[kind].saves_mask)
 
 
 def _is_known_activation(kind: str, arguments: dict[str, Any]) -> bool:
     """Bounds that are not constants are checked on each call."""
     if kind == "hardtanh":
         return isinstance(arguments["max_val"], Node) or (arguments["min_val"], arguments["max_val"]) == (0, 6)
-    return kind in ACTIVATION_STEPS and arguments.get("approximate", "none") == "none"
+    return kind in (*ACTIVATION_STEPS, "prelu") and arguments.get("approximate", "none") == "none"
 
 
 def _are_alike(*terms: object) -> bool:
@@ -178,51 +196,7 @@ def _are_alike(*terms: object) -> bool:
     first, second = map(example_of, terms)
     if not (isinstance(first, Tensor) and isinstance(second, Tensor)) or first.dtype != second.dtype:
         return False
-    units = [[statically_known_true(length == 1) for length in term.shape] for term in (first, second)]
-    return units[0] == units[1]
-
-
-def _following(node: Node) -> Iterator[Node]:
-    while (node := node.next).op != "output":
-        yield node
-
-
-def _can_move(steps: list[Node]) -> bool:
-    moved, passed = list[Node](), list[Node]()
-    for node in (steps[0], *_following(steps[0])):
-        if node is steps[-1]:
-            break
-        if node in steps:
-            moved.append(node)
-        elif _is_harmless(node, passed) and all(_commute(step, node) for step in moved):
-            passed.append(node)
-        else:
-            return False
-    return True
-
-
-def _commute(first: Node, second: Node) -> bool:
-    """The compiler's guards let two norms' statistics share their memory in a later call, so those never do."""
-    if running_statistics(first) and running_statistics(second) and any(map(updates_statistics, (first, second))):
-        return False
-    return not any(
-        written_by(writer).intersection(map(memory_of, reader.all_input_nodes))
-        for writer, reader in ((first, second), (second, first))
-    )
-
-
-def _is_harmless(node: Node, passed: list[Node]) -> bool:
-    kind = kind_of(node)
-    if kind is None:
-        reads = node.target in _READERS and "out" not in node.kwargs
-        computes_size = _is_number(node) and all(map(_is_number, node.all_input_nodes))
-        return node.op in ("placeholder", "get_attr") or reads or computes_size
-    target = arguments_of(node)["input"]
-    if kind == "add_":  # a batch norm counts its batches
-        return is_ordinary(target) and example_of(target).dtype == torch.int64
-    if kind in ACTIVATION_STEPS:  # it may work in place
-        return target in passed and _is_unshared(target)
-    return True
+    return unit_axes(first) == unit_axes(second)
 
 
 def _is_unpadded(padding: Any) -> bool:
@@ -238,13 +212,4 @@ def _can_fold_padding(pad: Node, conv: Node) -> bool:
     if arguments["mode"] != "constant" and not _is_unpadded(arguments_of(conv)["padding"]):
         return False  # a call has one kind of padding
     uses = sum(value is pad for value in arguments_of(conv).values())
-    return uses == 1 and _can_move([pad, conv])
-
-
-def _may_change(x: Node, after: Node) -> bool:
-    """It may if its memory is seen outside the graph, or if a later node that takes it returns it, or no tensor."""
-    views = {node for node in x.graph.nodes if memory_of(node) is memory_of(x)}
-    if any(view.op in ("placeholder", "get_attr") or any(user.op == "output" for user in view.users) for view in views):
-        return True
-    takers = (node for node in _following(after) if not views.isdisjoint(node.all_input_nodes))
-    return any(node in views or not (is_ordinary(node) or node.target == "size") for node in takers)
+    return uses == 1 and can_move([pad, conv])

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from torch.fx import GraphModule, Node
 from torch.utils.checkpoint import checkpoint, noop_context_fn
 
-from convgrad.torch._backend.steps import memory_of, written_by
+from convgrad.torch._backend.effects import written_by
+from convgrad.torch._backend.steps import memory_of
 from convgrad.torch._interception import find_interception
 from convgrad.torch._private import checkpoint_context_of, checkpoint_nodes
 

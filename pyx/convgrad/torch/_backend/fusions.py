@@ -1,18 +1,19 @@
 """Puts one call in the place of a chain. When the graph runs, that call is fused if it can be, or runs the chain."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Graph, GraphModule, map_arg
+from torch.fx import Graph, GraphModule, Node, map_arg
 
 from convgrad.torch._backend.chains import Chain, Operands
 from convgrad.torch._backend.checkpoints import first_interception
+from convgrad.torch._backend.memory_order import in_eager_order, is_free, set_free
 from convgrad.torch._backend.planner import ChainPlanner, Fused
-from convgrad.torch._backend.steps import NORMS, kind_of
 from convgrad.torch._interception import find_interception, find_odd_tensor, find_operator_obstacle
 from convgrad.torch._planning.cache import PLANNING_ERRORS, PlanCache, Run
 from convgrad.torch._private import (
@@ -32,32 +33,36 @@ _ORDINARY_TYPES = frozenset([*PLAIN_TYPES, type(None)])
 graph_algorithm: ContextVar[str | None] = ContextVar("graph_algorithm", default=None)
 
 
-def replace_chain(chain: Chain, algorithm: str) -> None:
-    """The call stands where the chain's last node did."""
-    nodes, fusion = chain.nodes, Fusion(chain, algorithm, chain.obstacle)
+def replace_chain(chain: Chain, algorithm: str, second_use: Node | None = None) -> None:
+    """The call stands where the chain's last node did. A `second_use` of its x then gets that from the call."""
+    fusion = Fusion(chain, algorithm, chain.obstacle, forks=second_use is not None)
     operands = {name: node for name, node in chain.operands()._asdict().items() if node is not None}
-    read_operands = RecordReader(Operands, list(operands))
+    read_operands, run = RecordReader(Operands, list(operands)), fusion.run_and_fork if second_use else fusion.run
 
     @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]  # should this graph be traced again
     def fused(*values: Any) -> Any:
-        return fusion.run(read_operands(values), values[len(operands) :])
+        return run(read_operands(values), values[len(operands) :])
 
-    graph = nodes[-1].graph
-    with graph.inserting_after(nodes[-1]):
-        call = graph.call_function(fused, (*operands.values(), *chain.options()))
-    nodes[-1].replace_all_uses_with(call, propagate_meta=True)
-    for node in reversed(nodes):
+    graph, x = chain.result.graph, operands["x"]
+    with graph.inserting_before(chain.result):
+        result = graph.call_function(fused, (*operands.values(), *chain.options()))
+        if second_use:
+            result, x_again = [graph.call_function(operator.getitem, (result, place)) for place in range(2)]
+            x_again.meta = dict(x.meta)
+            second_use.replace_input_with(x, x_again)
+    chain.result.replace_all_uses_with(result, propagate_meta=True)
+    for node in reversed(chain.nodes):
         graph.erase_node(node)
 
 
 @functools.cache
 def single_step(function: Callable[..., Any], count: int, keywords: tuple[str, ...], algorithm: str) -> Run:
-    """A convolution or a norm outside any graph. It takes so many arguments, and then the values of the keywords."""
+    """A chain of one step outside any graph. It takes so many arguments, and then the values of the keywords."""
     graph = Graph()
     given = [graph.placeholder(f"argument_{place}") for place in range(count + len(keywords))]
     node = graph.call_function(function, tuple(given[:count]), dict(zip(keywords, given[count:], strict=True)))
     graph.output(node)
-    chain = Chain(norm=node) if kind_of(node) in NORMS else Chain(conv=node)
+    chain = Chain.starting_with(node)
     operand_places = {name: given.index(each) for name, each in chain.operands()._asdict().items() if each is not None}
     option_places = [given.index(each) for each in chain.options()]
     fusion = Fusion(chain, algorithm, obstacle=None)
@@ -72,11 +77,11 @@ def single_step(function: Callable[..., Any], count: int, keywords: tuple[str, .
 class Fusion:
     """Stands for one chain. With an `obstacle`, which the compiler has seen already, no call of it is fused."""
 
-    def __init__(self, chain: Chain, algorithm: str, obstacle: str | None) -> None:
+    def __init__(self, chain: Chain, algorithm: str, obstacle: str | None, forks: bool = False) -> None:
         self._algorithm, self._obstacle = algorithm, obstacle
-        self._planner, self._unfused = ChainPlanner(chain, algorithm), _unfused(chain, algorithm)
-        # What stays with PyTorch is listed with its gradient. A unit's halves list their own.
-        self._run_fallback = recorded if chain.conv and chain.norm else recorded_with_gradient
+        self._planner, self._unfused = ChainPlanner(chain, algorithm, forks), _unfused(chain, algorithm)
+        # What stays with PyTorch is listed with its gradient. A chain's halves list their own.
+        self._run_fallback = recorded if chain.has_halves else recorded_with_gradient
         self._plans = PlanCache(
             self._planner.name, self._planner.plan, lists_itself=True, run_fallback=self._run_fallback
         )
@@ -98,6 +103,12 @@ class Fusion:
         finally:
             graph_algorithm.reset(token)
 
+    def run_and_fork(self, given: Operands, options: Sequence[Any]) -> tuple[Tensor, Tensor]:
+        """Also returns x for its second use: the plan's stand-in, if it made one, and autocast has not cast that."""
+        found = self.run(given, options)
+        result, x = found if isinstance(found, tuple) else (found, given.x)
+        return result, x if x.dtype == given.x.dtype else given.x
+
     def _run_traced(self, operands: Operands, options: Sequence[Any]) -> Any:
         """The tracer records convgrad's registered operator. Its tensors may have no memory, so no plan is kept."""
         try:
@@ -108,17 +119,19 @@ class Fusion:
 
 
 def _unfused(chain: Chain, algorithm: str) -> Fused:
-    """The chain's own nodes, for the calls that cannot be fused. A unit's halves get their own try."""
+    """The chain's own nodes, for the calls that cannot be fused. Its halves get their own try."""
     graph = Graph()
-    copies = {}
-    for index, node in enumerate((*chain.operands(), *chain.options())):
-        placeholder = graph.placeholder(f"input_{index}")
+    inputs, copies = (*chain.operands(), *chain.options()), {}
+    for node, placeholder in [(node, graph.placeholder(f"input_{index}")) for index, node in enumerate(inputs)]:
         if node is not None:
             copies[node], placeholder.meta = placeholder, dict(node.meta)
+            if is_free(node) and not is_free(chain.result):  # PyTorch would hand its order on
+                copies[node] = in_eager_order(placeholder)
     for node in chain.nodes:
         copies[node] = graph.node_copy(node, copies.__getitem__)
-    graph.output(copies[chain.nodes[-1]])
-    if chain.conv and chain.norm:
+        set_free(copies[node], is_free(chain.result))
+    graph.output(copies[chain.result])
+    if chain.has_halves:
         for half in Chain(*map_arg(tuple(chain), copies.__getitem__)).halves():
             replace_chain(half, algorithm)
     forward = GraphModule({}, graph).forward
@@ -140,9 +153,11 @@ def _as_number(option: Any) -> Any:
 
 
 def _under_autocast(operands: Operands) -> Operands:
-    if operands.w is None or not torch.is_autocast_enabled("cpu"):
+    if not torch.is_autocast_enabled("cpu"):
         return operands
-    given = {"x": operands.x, "w": operands.w, "conv_bias": operands.conv_bias}
+    given = {"alpha": operands.alpha}
+    if operands.w is not None:
+        given.update(x=operands.x, w=operands.w, conv_bias=operands.conv_bias)
     return operands._replace(
         **{name: each.to(*operand_types(each)) for name, each in given.items() if each is not None}
     )

@@ -5,17 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.fx import Graph, Node
+from torch import Tensor
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 
 from convgrad.torch._ops.activations import TORCH_ACTIVATIONS
-from convgrad.torch._private import (
-    batch_norm_without_running_statistics,
-    builtin_pad,
-    frozen_batch_norm,
-    is_fake,
-    is_lazy_zero,
-)
+from convgrad.torch._private import builtin_pad, is_fake, is_lazy_zero
 
 aten = torch.ops.aten  # which an exported program calls
 
@@ -25,6 +21,14 @@ _RUNNING = {"running_mean": None, "running_var": None}
 _MOMENTUM_AND_EPS = {"momentum": 0.1, "eps": 1e-5}
 _CUDNN = {"cudnn_enabled": True}
 _CONVOLUTIONS = (aten.conv1d, aten.conv2d, aten.conv3d)
+
+
+def scale_and_shift(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """With a value for each channel. scale_shift.py puts it in the place of every other spelling."""
+    per_channel = (-1, *[1] * (input.ndim - 2))
+    scaled = input * weight.view(per_channel)
+    return scaled if bias is None else scaled + bias.view(per_channel)
+
 
 # A kind of step, functions and methods that do it, and their parameters after the input, with the defaults.
 _STEPS: list[tuple[str, tuple[Any, ...], dict[str, Any]]] = [
@@ -70,6 +74,8 @@ _STEPS: list[tuple[str, tuple[Any, ...], dict[str, Any]]] = [
         (torch.instance_norm, aten.instance_norm.default),
         _AFFINE | _RUNNING | {"use_input_stats": True} | _MOMENTUM_AND_EPS | _CUDNN,
     ),
+    ("scale_shift", (scale_and_shift,), _AFFINE),
+    ("prelu", (torch.prelu, "prelu", aten.prelu.default), {"weight": None}),
     ("add", (operator.add, torch.add, "add", aten.add.Tensor), {"other": None}),
     ("add_", (operator.iadd, "add_", aten.add_.Tensor), {"other": None}),
     (
@@ -80,11 +86,11 @@ _STEPS: list[tuple[str, tuple[Any, ...], dict[str, Any]]] = [
     *[(name, (each.function, *each.aliases), each.parameters) for name, each in TORCH_ACTIVATIONS.items()],
 ]
 _FORMS = {target: (kind, parameters) for kind, targets, parameters in _STEPS for target in targets}
-_IN_PLACE_OPERATORS = (operator.iadd, operator.isub, operator.imul, operator.itruediv, operator.setitem)
 
 CONVOLUTIONS = ("conv", "conv_transpose")
-NORMS = ("batch_norm", "group_norm", "instance_norm")
-ACTIVATION_STEPS = (*TORCH_ACTIVATIONS, "hardtanh")
+NORMS = ("batch_norm", "group_norm", "instance_norm", "scale_shift")
+ACTIVATION_STEPS = (*TORCH_ACTIVATIONS, "hardtanh")  # those with no operand but their input
+FIRST_STEPS = (*CONVOLUTIONS, *NORMS, "prelu")  # which convgrad takes even alone
 
 
 def kind_of_call(target: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> str | None:
@@ -101,26 +107,6 @@ def kind_of(node: Node) -> str | None:
 def arguments_of(node: Node) -> dict[str, Any]:
     defaults = _FORMS[node.target][1]
     return defaults | dict(zip(("input", *defaults), node.args, strict=False)) | dict(node.kwargs)
-
-
-def recompose_norms(graph: Graph) -> None:
-    """A decomposed program has norms that also return their statistics. Where those go unused, these are put back."""
-    for node in list(graph.nodes):
-        if node.target is frozen_batch_norm:
-            target, arguments = aten.batch_norm.default, (*node.args[:5], False, *node.args[5:], False)
-        elif node.target is batch_norm_without_running_statistics:
-            target, arguments = aten.batch_norm.default, (*node.args[:3], None, None, *node.args[3:], False)
-        elif node.target is aten.native_group_norm.default:
-            target, arguments = aten.group_norm.default, (node.args[0], node.args[6], *node.args[1:3], node.args[7])
-        else:
-            continue
-        used = [user for user in node.users if user.target is not operator.getitem or user.users]
-        if len(used) == 1 and used[0].target is operator.getitem and used[0].args[1] == 0 and not node.kwargs:
-            parts = list(node.users)
-            node.target, node.args, node.meta = target, arguments, dict(used[0].meta)
-            used[0].replace_all_uses_with(node)
-            for part in parts:
-                graph.erase_node(part)
 
 
 def example_of(value: object) -> Any:
@@ -144,25 +130,16 @@ def is_ordinary(value: object) -> bool:
     return find_odd_value(value) is None
 
 
+def is_number(value: object) -> bool:
+    return isinstance(example_of(value), (int, float, torch.SymInt, torch.SymFloat, torch.SymBool))
+
+
+def unit_axes(value: object, rank: int = 0) -> list[bool]:
+    """For each axis of a tensor, whether it always has length 1. Broadcasting to a higher `rank` puts more before."""
+    shape = example_of(value).shape
+    return [True] * (rank - len(shape)) + [statically_known_true(length == 1) for length in shape]
+
+
 def memory_of(value: object) -> object:
     """The same for a tensor and all of its views. Anything else stands for itself."""
     return example_of(value).untyped_storage() if is_ordinary(value) else value
-
-
-def running_statistics(node: Node) -> list[Node]:
-    arguments = arguments_of(node) if kind_of(node) in NORMS else {}
-    return [arguments[name] for name in _RUNNING if arguments.get(name) is not None]
-
-
-def updates_statistics(node: Node) -> bool:
-    """Also if that is known only when the graph runs. An instance norm may write its own back in any mode."""
-    return bool(running_statistics(node)) and arguments_of(node).get("training") is not False
-
-
-def written_by(node: Node) -> set[object]:
-    """The memory that it changes: a norm's statistics, or the first operand of a call that says it works in place."""
-    if updates_statistics(node):
-        return set(map(memory_of, running_statistics(node)))
-    name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "").partition(".")[0]
-    works_in_place = name.endswith("_") or node.target in _IN_PLACE_OPERATORS or node.kwargs.get("inplace")
-    return {memory_of(node.args[0])} if works_in_place and node.args and isinstance(node.args[0], Node) else set()

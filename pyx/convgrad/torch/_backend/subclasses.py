@@ -2,7 +2,7 @@
 
 The compiler gives up on such a class's ``__torch_function__``, and then runs the model eagerly with no word to its
 backend. So that method is wrapped. Within a function that was compiled for convgrad, it still runs as it is, and keeps
-its metadata; but when it makes the convolution or norm itself, convgrad takes that. Anywhere else nothing changes.
+its metadata; but when it makes a convolution, norm or PReLU, convgrad takes that. Anywhere else nothing changes.
 """
 
 import functools
@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from convgrad.torch._backend.fusions import single_step
-from convgrad.torch._backend.steps import CONVOLUTIONS, NORMS, kind_of_call
+from convgrad.torch._backend.steps import FIRST_STEPS, kind_of_call
 from convgrad.torch._private import never_compile_alone, overrides_functions, overrides_operators
 
 
@@ -58,7 +58,7 @@ def _watching(original: Callable[..., Any], algorithm_in_force: Callable[[], str
         call = (types, args) if kwargs is None else (types, args, kwargs)
         if not torch.compiler.is_compiling():
             algorithm = algorithm_in_force()
-            if algorithm and kind_of_call(function, args, kwargs or {}) in (*CONVOLUTIONS, *NORMS):
+            if algorithm and kind_of_call(function, args, kwargs or {}) in FIRST_STEPS:
                 return take(algorithm, tensor_class, function, *call)
         return original(tensor_class, function, *call)
 

@@ -76,8 +76,8 @@ def _plan_gradients(inputs: ConvGradInputs, wanted: Names, options: ConvOptions)
     """PyTorch gives `dw` the images' memory order too, and `dbias` their type."""
     x = inputs.x
     like = ConvGradients(
-        dx=new_image(x, x.shape, options.channels_last) if "x" in wanted else None,
-        dw=new_image(x, inputs.w.shape, options.channels_last) if "w" in wanted else None,
+        dx=new_image(x, x.shape, options.x_channels_last) if "x" in wanted else None,
+        dw=new_image(x, inputs.w.shape, options.x_channels_last) if "w" in wanted else None,
         dbias=new_tensor(x, inputs.dy.shape[1:2]) if "bias" in wanted else None,
     )
     return Plan(conv_grad, inputs, ConvGradOptions(wanted, options), like=like)

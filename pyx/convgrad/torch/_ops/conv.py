@@ -1,6 +1,7 @@
 """Convolution, its adjoint and its gradients: three operators, whose derivatives are each other.
 
-Images are ``[N, C, *size]``. A convolution goes from `x` to `y`, and so its adjoint from `y` to `x`.
+Images are ``[N, C, *size]``. A convolution goes from `x` to `y`, and so its adjoint from `y` to `x`. On the CPU either
+can also add an image `z` to its result, and apply an activation.
 """
 
 import math
@@ -11,6 +12,7 @@ from torch import Tensor
 
 import convgrad
 from convgrad.torch import _bridge
+from convgrad.torch._ops.activations import TORCH_ACTIVATIONS
 from convgrad.torch._ops.operator import Derivative, Kernel, Operator
 from convgrad.torch._ops.schema import Names
 from convgrad.torch._tensors import (
@@ -31,8 +33,16 @@ class ConvOptions(NamedTuple):
     dilation: Ints
     groups: int
     algorithm: str
-    channels_last: bool  # the memory order of the image that comes out
+    # The memory orders of the images that come out: x or its gradient, and y or its gradient.
+    x_channels_last: bool
+    y_channels_last: bool
     padding_mode: str = "zeros"
+    act: str | None = None  # of these, only a ReLU with a slope of 0 or more has a derivative
+    slope: float = 0.0
+    label: str = ""  # what a report shows after the operator's name
+
+    def without_activation(self) -> "ConvOptions":
+        return self._replace(act=None) if self.act else self
 
     def geometry(self) -> dict[str, Any]:
         """As keywords of convgrad's functions."""
@@ -70,7 +80,7 @@ def flat_padding(window: convgrad.Window, size: Ints) -> tuple[int, ...]:
 
 def new_output(x: Tensor, w: Tensor, options: ConvOptions) -> Tensor:
     window = convgrad.Window(w.shape[2:], stride=options.stride, padding=options.padding, dilation=options.dilation)
-    return new_image(x, (x.shape[0], w.shape[0], *window.output_size(x.shape[2:])), options.channels_last)
+    return new_image(x, (x.shape[0], w.shape[0], *window.output_size(x.shape[2:])), options.y_channels_last)
 
 
 def count_flops(w: Ints, y: Ints) -> int:
@@ -87,6 +97,14 @@ def _suits_bridge(image: Tensor, bias: Tensor | None = None) -> bool:
     return bool(image.is_cpu and (bias is None or bias.dtype in FLOAT_TYPES))
 
 
+def _gradient_before_activation(gradient: Tensor, result: Tensor | None, options: ConvOptions) -> Tensor:
+    if options.act is None:
+        return gradient
+    from_result = TORCH_ACTIVATIONS[options.act].gradient_from_result
+    assert from_result is not None
+    return from_result(gradient, result, options.slope)
+
+
 # ---- conv
 
 
@@ -94,6 +112,8 @@ class ConvInputs(NamedTuple):
     x: Tensor
     w: Tensor
     bias: Tensor | None = None
+    z: Tensor | None = None
+    alpha: Tensor | None = None  # the slopes of a "prelu", one per channel
 
 
 class ConvResult(NamedTuple):
@@ -112,10 +132,17 @@ def _plan_conv(inputs: ConvInputs, options: ConvOptions) -> Kernel[ConvInputs, C
     return kernel
 
 
-def _conv_backward(ctx: Any, wanted: Names, gradient: ConvResult) -> ConvInputs:
-    x, w = ctx.saved_tensors
-    found = conv_grad(ConvGradInputs(x=x, w=w, dy=gradient.y), ConvGradOptions(wanted, ctx.options))
-    return ConvInputs(x=found.dx, w=found.dw, bias=found.dbias)
+def _save_conv(ctx: Any, inputs: ConvInputs, result: ConvResult) -> None:
+    ctx.save_for_backward(inputs.x, inputs.w, result.y if ctx.options.act else None)
+
+
+def _conv_backward(ctx: Any, wanted: Names, gradient: ConvResult, added: Tensor | None = None) -> ConvInputs:
+    x, w, y = ctx.saved_tensors
+    dy, found = _gradient_before_activation(gradient.y, y, ctx.options), _NO_GRADIENTS
+    if computed := [name for name in wanted if name != "z"]:
+        options = ConvGradOptions(computed, ctx.options.without_activation())
+        found = conv_grad(ConvGradInputs(x=x, w=w, dy=dy, added_to_dx=added), options)
+    return ConvInputs(x=found.dx, w=found.dw, bias=found.dbias, z=dy if "z" in wanted else None)
 
 
 conv = Operator(
@@ -125,8 +152,9 @@ conv = Operator(
     ConvResult,
     new_results=lambda inputs, options: ConvResult(new_output(inputs.x, inputs.w, options)),
     plan_kernel=_plan_conv,
-    derivative=Derivative(lambda ctx, inputs, _result: ctx.save_for_backward(inputs.x, inputs.w), _conv_backward),
+    derivative=Derivative(_save_conv, _conv_backward),
     flops=lambda inputs, _options, result: count_flops(inputs.w, result.y),
+    label=lambda options: options.label,
 )
 
 
@@ -137,6 +165,8 @@ class TransposeInputs(NamedTuple):
     y: Tensor
     w: Tensor
     bias: Tensor | None = None
+    z: Tensor | None = None
+    alpha: Tensor | None = None  # the slopes of a "prelu", one per channel
 
 
 class TransposeOptions(NamedTuple):
@@ -150,7 +180,7 @@ class TransposeResult(NamedTuple):
 
 def _new_transposed(inputs: TransposeInputs, options: TransposeOptions) -> TransposeResult:
     shape = inputs.y.shape[0], inputs.w.shape[1] * options.conv.groups, *options.size
-    return TransposeResult(new_image(inputs.y, shape, options.conv.channels_last))
+    return TransposeResult(new_image(inputs.y, shape, options.conv.x_channels_last))
 
 
 def _plan_transpose(inputs: TransposeInputs, options: TransposeOptions) -> Kernel[TransposeInputs, TransposeResult]:
@@ -167,12 +197,20 @@ def _plan_transpose(inputs: TransposeInputs, options: TransposeOptions) -> Kerne
     return kernel
 
 
-def _transpose_backward(ctx: Any, wanted: Names, gradient: TransposeResult) -> TransposeInputs:
-    (y, w), dx, options = ctx.saved_tensors, gradient.x, ctx.options.conv
+def _save_transpose(ctx: Any, inputs: TransposeInputs, result: TransposeResult) -> None:
+    ctx.save_for_backward(inputs.y, inputs.w, result.x if ctx.options.conv.act else None)
+
+
+def _transpose_backward(
+    ctx: Any, wanted: Names, gradient: TransposeResult, added: Tensor | None = None
+) -> TransposeInputs:
+    (y, w, x), options = ctx.saved_tensors, ctx.options.conv.without_activation()
+    dx = _gradient_before_activation(gradient.x, x, ctx.options.conv)
     return TransposeInputs(
-        y=conv(ConvInputs(x=dx, w=w), options).y if "y" in wanted else None,
+        y=conv(ConvInputs(x=dx, w=w, z=added), options._replace(label="")).y if "y" in wanted else None,
         w=conv_grad(ConvGradInputs(x=dx, w=w, dy=y), ConvGradOptions(["w"], options)).dw if "w" in wanted else None,
         bias=dx.sum((0, *range(2, dx.ndim)), dtype=sum_type(dx)) if "bias" in wanted else None,
+        z=dx if "z" in wanted else None,
     )
 
 
@@ -183,8 +221,9 @@ conv_transpose = Operator(
     TransposeResult,
     new_results=_new_transposed,
     plan_kernel=_plan_transpose,
-    derivative=Derivative(lambda ctx, inputs, _result: ctx.save_for_backward(inputs.y, inputs.w), _transpose_backward),
+    derivative=Derivative(_save_transpose, _transpose_backward),
     flops=lambda inputs, _options, _result: count_flops(inputs.w, inputs.y),
+    label=lambda options: options.conv.label,
 )
 
 
@@ -195,6 +234,7 @@ class ConvGradInputs(NamedTuple):
     x: Tensor
     w: Tensor
     dy: Tensor
+    added_to_dx: Tensor | None = None
 
 
 class ConvGradOptions(NamedTuple):
@@ -208,10 +248,13 @@ class ConvGradients(NamedTuple):
     dbias: Tensor | None
 
 
+_NO_GRADIENTS = ConvGradients(dx=None, dw=None, dbias=None)
+
+
 def _new_gradients(inputs: ConvGradInputs, options: ConvGradOptions) -> ConvGradients:
     dy, wanted = inputs.dy, options.wanted
     return ConvGradients(
-        dx=new_image(dy, inputs.x.shape, options.conv.channels_last) if "x" in wanted else None,
+        dx=new_image(dy, inputs.x.shape, options.conv.x_channels_last) if "x" in wanted else None,
         dw=torch.empty_like(inputs.w) if "w" in wanted else None,
         dbias=new_tensor(dy, inputs.w.shape[:1], sum_type(dy)) if "bias" in wanted else None,
     )
@@ -232,14 +275,14 @@ def _plan_grad(inputs: ConvGradInputs, options: ConvGradOptions) -> Kernel[ConvG
 
 def _save_grad(ctx: Any, inputs: ConvGradInputs, _gradients: ConvGradients) -> None:
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*inputs)
+    ctx.save_for_backward(inputs.x, inputs.w, inputs.dy)
 
 
 def _grad_backward(ctx: Any, wanted: Names, gradients: ConvGradients) -> ConvGradInputs:
     """The loss is ``<dy, conv(ddx, w) + conv(x, ddw) + ddbias>``, which is linear in each of x, w and dy."""
-    saved, options = ConvGradInputs(*ctx.saved_tensors), ctx.options.conv
+    saved, options = ConvGradInputs(*ctx.saved_tensors), ctx.options.conv._replace(label="")
     ddx, ddw, ddbias = gradients.dx, gradients.dw, gradients.dbias
-    found = ConvGradients(dx=None, dw=None, dbias=None)
+    found = _NO_GRADIENTS
     if nonzero := [name for name, factor in (("x", ddw), ("w", ddx)) if name in wanted and factor is not None]:
         factors = ConvGradInputs(x=saved.x if ddx is None else ddx, w=saved.w if ddw is None else ddw, dy=saved.dy)
         found = conv_grad(factors, ConvGradOptions(nonzero, options))
@@ -250,7 +293,8 @@ def _grad_backward(ctx: Any, wanted: Names, gradients: ConvGradients) -> ConvGra
         terms.append(conv(ConvInputs(x=saved.x, w=ddw), options).y)
     if "dy" in wanted and ddbias is not None:
         terms.append(ddbias.reshape(-1, *[1] * (saved.dy.ndim - 2)).expand_as(saved.dy))
-    return ConvGradInputs(x=found.dx, w=found.dw, dy=sum(terms[1:], terms[0]) if terms else None)
+    dy = sum(terms[1:], terms[0]) if terms else None
+    return ConvGradInputs(x=found.dx, w=found.dw, dy=dy, added_to_dx=ddx if "added_to_dx" in wanted else None)
 
 
 conv_grad = Operator(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from convgrad._activations import ACTIVATIONS
+from convgrad._activations import C_ACTIVATIONS
 from convgrad.torch._ops.activations import activate
 from convgrad.torch._ops.norm_steps import NormOptions
 from convgrad.torch._ops.operator import Inputs, Operator
@@ -49,7 +49,7 @@ class SavedState:
 
     def _choose(self, inputs: Any, results: Any, norm: NormOptions) -> Any:
         chosen = self._read(inputs + results)
-        if ACTIVATIONS[norm.act].needs_input:
+        if C_ACTIVATIONS[norm.act].needs_input:
             biases = {name: getattr(inputs, name) for name in self._biases if name in chosen._fields}
             copies = {name: bias.clone() for name, bias in biases.items() if bias is not None}
             chosen = chosen._replace(z=inputs.z, **copies)
@@ -77,7 +77,7 @@ def gradients_in_steps(
 
     def differentiate(saved: Any) -> Inputs:
         dy = saved.dy
-        if ACTIVATIONS[norm.act].saves_mask:  # it is linear in pieces, whose slopes are constants
+        if C_ACTIVATIONS[norm.act].saves_mask:  # it is linear in pieces, whose slopes are constants
             with torch.no_grad():
                 slopes = z_gradient(torch.ones((), dtype=dy.dtype, device=dy.device).expand(dy.shape))
             dy = torch.where(slopes == 0, 0, dy * slopes)
@@ -86,8 +86,8 @@ def gradients_in_steps(
         with torch.autocast(dy.device.type, enabled=False):
             inputs = _inputs_as_they_were(input_type._fields, saved, biases)
             y = before_activation(nothing._replace(**inputs))
-            if ACTIVATIONS[norm.act].needs_input:
-                y = activate(y, norm.act, norm.slope)
+            if C_ACTIVATIONS[norm.act].needs_input:
+                y = activate(y, norm.act, norm.slope, inputs.get("alpha"))
             if sources := {name: inputs[name] for name in wanted if name in inputs}:
                 found = torch.autograd.grad(y, list(sources.values()), dy, create_graph=True)
                 gradients.update(zip(sources, found, strict=True))

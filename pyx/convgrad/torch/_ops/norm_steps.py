@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from convgrad._activations import ACTIVATIONS
+from convgrad._activations import C_ACTIVATIONS
 from convgrad.torch._ops.operator import Inputs, Kernel, Results
 from convgrad.torch._tensors import Ints, dense_strides, new_image, new_tensor, sum_type
 
@@ -38,7 +38,7 @@ def new_statistic(image: Tensor, shape: Ints) -> Tensor:
 
 def new_mask(y: Tensor, norm: NormOptions, parts: int = 1) -> Tensor | None:
     """Each of the equal `parts` of `y` starts a new byte."""
-    if not ACTIVATIONS[norm.act].saves_mask:
+    if not C_ACTIVATIONS[norm.act].saves_mask:
         return None
     return new_tensor(y, [parts * ((y.numel() // parts + 7) // 8)], torch.uint8)
 

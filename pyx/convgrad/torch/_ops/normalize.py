@@ -21,6 +21,7 @@ class NormalizeInputs(NamedTuple):
     z: Tensor | None = None
     running_mean: Tensor | None = None
     running_var: Tensor | None = None
+    alpha: Tensor | None = None  # the slopes of a "prelu", one per channel
 
 
 class NormalizeOptions(NamedTuple):
@@ -46,6 +47,7 @@ class NormalizeGradInputs(NamedTuple):
     # Only for an activation whose gradient needs its input.
     bias: Tensor | None = None
     z: Tensor | None = None
+    alpha: Tensor | None = None
 
 
 class NormalizeGradOptions(NamedTuple):
@@ -58,6 +60,7 @@ class NormalizeGradients(NamedTuple):
     dscale: Tensor | None
     dbias: Tensor | None
     dz: Tensor | None
+    dalpha: Tensor | None
 
 
 # ---- The kernels
@@ -87,6 +90,7 @@ def _new_gradients(inputs: NormalizeGradInputs, options: NormalizeGradOptions) -
         dscale=new_statistic(x, x.shape[1:2]) if "scale" in wanted else None,
         dbias=new_statistic(x, x.shape[1:2]) if "bias" in wanted else None,
         dz=new_image(x, x.shape, channels_last) if "z" in wanted else None,
+        dalpha=new_statistic(x, x.shape[1:2]) if "alpha" in wanted else None,
     )
 
 
@@ -115,7 +119,8 @@ def _backward(ctx: Any, wanted: Names, gradient: NormalizeResults) -> NormalizeI
     dz_is_dy = "z" in wanted and options.norm.act is None
     computed = [name for name in wanted if name != "z"] if dz_is_dy else wanted
     found = normalize_grad(saved, NormalizeGradOptions(computed, options))
-    return NormalizeInputs(x=found.dx, scale=found.dscale, bias=found.dbias, z=dy if dz_is_dy else found.dz)
+    dz = dy if dz_is_dy else found.dz
+    return NormalizeInputs(x=found.dx, scale=found.dscale, bias=found.dbias, z=dz, alpha=found.dalpha)
 
 
 def _gradients_in_steps(

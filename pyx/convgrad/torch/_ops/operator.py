@@ -6,6 +6,7 @@ An operation states three named tuples: its input tensors, its options, and its 
     operator.plan(inputs, options)
         .apply(inputs)             with autograd, listed in the report; which calls
         .run(inputs)               new results, which the kernel fills
+        .apply_and_fork(inputs)    `apply`, for a first input that is used a second time
 
 With cold caches, as they are between the layers of a network, the dispatcher's round trips take as long as a small
 convolution. So a plan does all that depends only on shapes, strides, types and options, once.
@@ -41,10 +42,11 @@ class Derivative(NamedTuple):
 
     save: Callable[[Any, Any, Any], None]
     """Takes `ctx`, the inputs and the results, and saves what `backward` needs."""
-    backward: Callable[[Any, Names, Any], Any]
+    backward: Callable[..., Any]
     """Takes `ctx`, the names of the inputs whose gradients are wanted, and a record of results with their gradients.
 
     It returns a record of inputs with theirs. If it calls only operators, there is a derivative of every order.
+    For `Plan.apply_and_fork` it also takes `added`, a tensor to add to the gradient of the first input.
     """
     of_first_result_only: bool = False
     """The other results are then state for `backward`, and only `Operator.dispatch` is sure to return them."""
@@ -101,8 +103,11 @@ class Operator(Generic[Inputs, Options, Results]):
         self._result_count = len(result_type._fields)
         self._differentiable_count = 1 if self._derivative.of_first_result_only else self._result_count
         self._registered = self._register(flops)
-        self._function = self._make_function(hides_gradient=False)
-        self._function_with_hidden_gradient = self._make_function(hides_gradient=True)
+        self._function = self._make_function(self._forward, self._backward, hides_gradient=False)
+        self._function_with_hidden_gradient = self._make_function(self._forward, self._backward, hides_gradient=True)
+        self._forking_function = self._make_function(
+            self._forward_and_fork, self._backward_of_fork, hides_gradient=True
+        )
 
     def __call__(self, inputs: Inputs, options: Options) -> Results:
         if is_intercepted(inputs):
@@ -188,29 +193,46 @@ class Operator(Generic[Inputs, Options, Results]):
 
     # ---- Autograd
 
-    def _make_function(self, hides_gradient: bool) -> Any:
+    def _make_function(self, forward: Callable[..., Any], backward: Callable[..., Any], hides_gradient: bool) -> Any:
         """The same kernel and derivative as a bare ``autograd.Function``.
 
         It takes each input for autograd to see, and then their record and its plan.
         """
 
-        def forward(ctx: Any, *arguments: Any) -> Any:
-            inputs, plan = arguments[-2:]
-            results, ctx.options = plan.run_listed(inputs), plan.options
-            self._derivative.save(ctx, inputs, results)
-            return results[: self._differentiable_count]
+        def unbound(ctx: Any, *gradients: Tensor | None) -> Any:  # compiled autograd takes no bound method
+            return backward(ctx, *gradients)
 
-        def backward(ctx: Any, *gradients: Tensor | None) -> Any:  # compiled autograd takes no bound method
-            return self._backward(ctx, *gradients)
-
-        chosen = hidden_from_compiler(self._backward) if hides_gradient else backward
+        chosen = hidden_from_compiler(backward) if hides_gradient else unbound
         members = {"forward": staticmethod(forward), "backward": staticmethod(chosen)}
         return bare_apply(type(f"convgrad::{self.name}", (torch.autograd.Function,), members))
 
-    def _backward(self, ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+    def _forward(self, ctx: Any, *arguments: Any) -> Any:
+        inputs, plan = arguments[-2:]
+        results, ctx.options = plan.run_listed(inputs), plan.options
+        self._derivative.save(ctx, inputs, results)
+        return results[: self._differentiable_count]
+
+    def _backward(self, ctx: Any, *gradients: Tensor | None, **added: Tensor) -> tuple[Tensor | None, ...]:
         wanted = _wanted_gradients(ctx, self._input_type._fields)
-        found = self._derivative.backward(ctx, wanted, self._result_type(*gradients[: self._differentiable_count]))
+        given = self._result_type(*gradients[: self._differentiable_count])
+        found = self._derivative.backward(ctx, wanted, given, **added)
         return *found, *[None] * (len(ctx.needs_input_grad) - len(found))
+
+    def _forward_and_fork(self, ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
+        (result,) = self._forward(ctx, *arguments)
+        ctx.set_materialize_grads(False)
+        return result, arguments[0].detach()
+
+    def _backward_of_fork(self, ctx: Any, gradient: Tensor | None, second: Tensor | None) -> tuple[Tensor | None, ...]:
+        """`second` is what the first input gets from its second use."""
+        if gradient is None:
+            return second, *[None] * (len(ctx.needs_input_grad) - 1)
+        if second is None or not _wanted_gradients(ctx, self._input_type._fields[:1]):
+            return self._backward(ctx, gradient)
+        if not torch.is_grad_enabled():
+            return self._backward(ctx, gradient, added=second)
+        first, *others = self._backward(ctx, gradient)
+        return first + second, *others
 
 
 class Plan(Generic[Inputs, Results]):
@@ -233,6 +255,7 @@ class Plan(Generic[Inputs, Results]):
         self.options, kernel = options, operator.plan_kernel(inputs, options)
         self._name = operator.name + operator.label(options)
         self._function = operator._function_with_hidden_gradient if hides_gradient else operator._function
+        self._forking_function = operator._forking_function
         self.input_type = type(inputs)
         self._result_type: Any = type(examples)
         # The small ones first. In the other order glibc's heap fragments, by a sixth in MobileNetV2.
@@ -248,6 +271,10 @@ class Plan(Generic[Inputs, Results]):
         if needs_gradient(inputs) or is_in_forward_mode():
             return self._result_type(*self._function(*inputs, inputs, self))  # type: ignore[no-any-return]
         return self.run_listed(inputs)
+
+    def apply_and_fork(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """The first result, and a stand-in for the first input. Its gradient is added as that input's is stored."""
+        return self._forking_function(*inputs, inputs, self)  # type: ignore[no-any-return]
 
 
 def allocator_like(example: Tensor) -> Callable[[], Tensor]:
@@ -270,7 +297,7 @@ def _wanted_gradients(ctx: Any, inputs: Names) -> Names:
     needed = [name for name, is_needed in zip(inputs, ctx.needs_input_grad[: len(inputs)], strict=True) if is_needed]
     if torch.compiler.is_compiling():
         return needed
-    nodes = [node for node, _ in ctx.next_functions if node is not None]
+    nodes = [node for node, _ in ctx.next_functions if node is not None][: len(needed)]
     return [name for name, node in zip(needed, nodes, strict=True) if is_gradient_needed(node)]
 
 

@@ -22,13 +22,13 @@ from convgrad.torch._ops.unit_records import (
 _state = SavedState(UnitInputs, UnitResults, UnitGradInputs)
 
 
-def _backward(ctx: Any, wanted: Names, gradient: UnitResults) -> UnitInputs:
+def _backward(ctx: Any, wanted: Names, gradient: UnitResults, added: Tensor | None = None) -> UnitInputs:
     if gradient.y is None:
         return UnitInputs(*[None] * len(UnitInputs._fields))
     saved, options = _state.restore(ctx, gradient.y, resnet_unit)
     if torch.is_grad_enabled():
         return _gradients_in_steps(saved, ctx.biases, wanted, options)
-    return _fused_gradients(saved, wanted, options)
+    return _fused_gradients(saved if added is None else saved._replace(added_to_dx=added), wanted, options)
 
 
 def _fused_gradients(saved: UnitGradInputs, wanted: Names, options: UnitOptions) -> UnitInputs:
@@ -53,6 +53,7 @@ def _fused_gradients(saved: UnitGradInputs, wanted: Names, options: UnitOptions)
         w_z=found.dw_z,
         scale_z=found.dscale_z,
         bias_z=found.dbias_z,
+        alpha=found.dalpha,
     )
 
 

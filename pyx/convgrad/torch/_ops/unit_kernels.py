@@ -30,7 +30,7 @@ def new_results(inputs: UnitInputs, options: UnitOptions) -> UnitResults:
         return UnitResults(y)
     state = {"mask": new_mask(y, options.norm)}
     for suffix in [""] if inputs.w_z is None else ["", "_z"]:
-        state[f"conv{suffix}"] = new_image(y, y.shape, options.main.channels_last)
+        state[f"conv{suffix}"] = new_image(y, y.shape, options.main.y_channels_last)
         state[f"mean{suffix}"], state[f"invstd{suffix}"] = (new_statistic(y, y.shape[1:2]) for _ in range(2))
     return UnitResults(y, **state)
 
@@ -40,11 +40,11 @@ def new_gradients(inputs: UnitGradInputs, options: UnitGradOptions) -> UnitGradi
 
     def new_gradient(name: str) -> Tensor:
         if name == "x":
-            return new_image(dy, inputs.x.shape, main.channels_last)
+            return new_image(dy, inputs.x.shape, main.x_channels_last)
         if name == "z" and inputs.z is not None and inputs.w_z is not None:
-            return new_image(dy, inputs.z.shape, shortcut.channels_last)
+            return new_image(dy, inputs.z.shape, shortcut.x_channels_last)
         if name == "z":
-            return new_image(dy, dy.shape, main.channels_last)
+            return new_image(dy, dy.shape, main.y_channels_last)
         return torch.empty_like(getattr(inputs, name)) if name in ("w", "w_z") else new_statistic(dy, dy.shape[1:2])
 
     wanted = {f"d{name}": new_gradient(name) for name in options.wanted}
@@ -69,7 +69,7 @@ def plan_unit_grad(inputs: UnitGradInputs, options: UnitGradOptions) -> Kernel[U
         kernel = _bridge.Kernel("resnet_unit_grad", UnitGradInputs, UnitGradients, **bridge_options)
     else:
         kernel = functools.partial(_call_unit_grad, options.forward)
-    channels_last = options.forward.main.channels_last
+    channels_last = options.forward.main.y_channels_last
     return on_dense_inputs(kernel, inputs, {"conv": channels_last, "conv_z": channels_last, "mask": False})
 
 

@@ -27,11 +27,12 @@ class UnitInputs(NamedTuple):
     bias_z: Tensor | None = None
     running_mean_z: Tensor | None = None
     running_var_z: Tensor | None = None
+    alpha: Tensor | None = None  # the slopes of a "prelu", one per channel; on the CPU only
 
 
 class UnitOptions(NamedTuple):
     norm: NormOptions
-    # Both convolutions pad with zeros, and run the main one's algorithm. y has the main one's memory order.
+    # Both convolutions pad with zeros, and run the main one's algorithm. All results have the order of its y.
     main: ConvOptions
     shortcut: ConvOptions  # unused without one
 
@@ -65,6 +66,9 @@ class UnitGradInputs(NamedTuple):
     z: Tensor | None
     bias: Tensor | None
     bias_z: Tensor | None
+    # On the CPU only.
+    alpha: Tensor | None
+    added_to_dx: Tensor | None
 
 
 class UnitGradOptions(NamedTuple):
@@ -81,3 +85,4 @@ class UnitGradients(NamedTuple):
     dw_z: Tensor | None
     dscale_z: Tensor | None
     dbias_z: Tensor | None
+    dalpha: Tensor | None

@@ -48,13 +48,15 @@ def read_convolution(
     if not is_below_stride or (any(extra) and not given.transposed):
         raise Unsupported("its output padding is not below its stride")
     spelled_out = given._replace(stride=stride, padding=padding, dilation=dilation, output_padding=extra)
+    channels_last = gives_channels_last(backward, image, w, bias, *spelled_out)
     options = ConvOptions(
         stride=stride,
         padding=on_both_sides(padding),
         dilation=dilation,
         groups=given.groups,
         algorithm=algorithm,
-        channels_last=gives_channels_last(backward, image, w, bias, *spelled_out),
+        x_channels_last=channels_last,
+        y_channels_last=channels_last,
     )
     batch, _, *size = image.shape
     if not given.transposed:

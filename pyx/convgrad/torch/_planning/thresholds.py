@@ -15,6 +15,8 @@ _LEAST_ELEMENTS = 1024
 _LEAST_MATRIX = 1 << 16  # weights
 _LEAST_IMAGE = 8192  # elements: a group norm plans each image apart
 _LEAST_UNFUSED_NORM = 1 << 21  # elements
+_LEAST_PRELU = 1 << 16  # elements
+_LEAST_CHANNELS_LAST = 8  # channels, which then fill a vector
 
 _TOO_SMALL = "it is too small to gain"
 
@@ -35,6 +37,16 @@ def expect_faster_conv(convolution: Convolution) -> None:
 def expect_enough_elements(shape: Ints) -> None:
     if math.prod(shape) < _LEAST_ELEMENTS:
         raise Unsupported(_TOO_SMALL)
+
+
+def expect_faster_prelu(shape: Ints) -> None:
+    if math.prod(shape) < _LEAST_PRELU:
+        raise Unsupported(_TOO_SMALL)
+
+
+def is_faster_with_channels_last(shape: Ints) -> bool:
+    """For an image that may have either order."""
+    return shape[1] >= _LEAST_CHANNELS_LAST and math.prod(shape[2:]) > 1
 
 
 def expect_faster_norm(

@@ -16,7 +16,7 @@ from convgrad._cpu.conv.job cimport prefetch_output
 from convgrad._cpu.conv.plan cimport Plan
 from convgrad._cpu.conv.roofline cimport has_near_images
 from convgrad._cpu.conv.store cimport finish_in_place, store_block
-from convgrad._cpu.kernels.simd cimport STREAM, WRITE
+from convgrad._cpu.kernels.simd cimport WRITE
 from convgrad._cpu.runtime.integers cimport ceil_div
 from convgrad._cpu.runtime.team cimport raise_flag, read_flag
 from convgrad._cpu.tensor.loops cimport Loops, add_loop, begin_loops
@@ -65,8 +65,8 @@ cdef void queue_prefetches(Worker* worker, const Box* box) noexcept nogil:
     prefetch_pack(&worker.block_prefetch, &plan.pack, plan.source, &read, box)
     if plan.for_dw:
         prefetch_source(&worker.block_prefetch, &plan.job.x, &worker.next)
-    if plan.writes_image and plan.mode != STREAM:
-        prefetch_output(&worker.block_prefetch, &plan.job.output, &worker.next)
+    if plan.writes_image:
+        prefetch_output(&worker.block_prefetch, &plan.job.output, plan.mode, &worker.next)
     cdef int lane_axis = WIDTH if by_rows(plan) else GROUP
     cdef double outputs = <double>pixels_of(box.count) * box.count[GROUP] * plan.job.geometry.out_channels
     spread_prefetches(&worker.block_prefetch,

@@ -17,9 +17,10 @@ from convgrad._cpu.conv.direct.terms cimport choose_pack_ins
 from convgrad._cpu.conv.in_place cimport can_read_in_place, is_pointwise
 from convgrad._cpu.conv.move_costs cimport in_place_cycles, other_image, other_image_cycles
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, Plan
-from convgrad._cpu.conv.roofline cimport pixel_tap_pairs, result_pixels, summed_pixels, vectors_for_outs
+from convgrad._cpu.conv.roofline cimport pixel_tap_pairs, result_pixels, summed_pixels, vectors_for_outs, weight_count
 from convgrad._cpu.conv.skipping cimport suits_skipping
 from convgrad._cpu.runtime.integers cimport balanced_size, ceil_div
+from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.tuning cimport FMAS_PER_CYCLE
 from convgrad._cpu.tensor.strided cimport CHANNEL, CHANNELS_ADJACENT, PLANAR, WIDTH, Strided, is_planar
 
@@ -35,12 +36,21 @@ cdef bint accepts_in_place(const Plan* plan) noexcept nogil:
     return plan.taps > 1 and can_read_in_place(plan, plan.source) and can_do_without_padding(plan)
 
 
+cdef bint meets_few_pixels(const Plan* plan) noexcept nogil:
+    # Whether a filter is so large, and its pixels so few, that one block should take them all and pack it as it goes.
+    # Packed whole, it would leave the cache before its only use.
+    return (not plan.for_dw and result_pixels(plan) <= plan.tuning.direct_few_pixels
+            and weight_count(plan) * plan.simd.real_bytes > plan.tuning.far_filter_l2 * cache_size(2))
+
+
 cdef Cost product_cost(const Plan* plan, bint in_place) noexcept nogil:
     # All but that of getting the source.
     cdef bint backward = plan.pack.backward
     cdef double overhead = panel_overhead(plan, ceil_div(plan.outs, plan.simd.lanes))
     cdef bint is_finished_in_place = plan.for_dw or (
         plan.ins * plan.taps <= MAX_RUN_TERMS and summed_pixels(plan, backward) >= result_pixels(plan))
+    if meets_few_pixels(plan):
+        overhead -= weight_count(plan) * (plan.tuning.weight_transpose_cycles - plan.tuning.weight_in_cache_cycles)
     if not (is_finished_in_place and can_write(plan, other_image(plan))):
         overhead += other_image_cycles(plan, CHANNELS_ADJACENT, 1)
     cdef double terms = pixel_tap_pairs(plan, backward) * plan.ins * strips_share(plan, in_place)
@@ -72,13 +82,22 @@ cdef void configure(Plan* plan) noexcept nogil:
     direct.pack_order = PLANAR if is_planar(&plan.source.array) else CHANNELS_ADJACENT
 
 
+cdef int64_t plan_filter(Plan* plan) noexcept nogil:
+    # Decides when the filter is packed. Returns the most input channels that a pack may then have.
+    cdef Direct* direct = direct_of(plan)
+    if not meets_few_pixels(plan):
+        return plan.tuning.direct_pack_channels
+    direct.packs_filter_as_used, direct.max_chunk_outs = True, plan.tuning.few_pixels_chunk_channels
+    return max(plan.tuning.few_pixels_run_terms // plan.taps, 1)
+
+
 cdef void plan_terms(Plan* plan, int64_t* _alignment) noexcept nogil:
     # Zeros are found a vector at a time, so where they may be skipped, the terms follow the pack's order.
     cdef Direct* direct = direct_of(plan)
     direct.sums_tap_by_tap = (direct.pack_order == CHANNELS_ADJACENT and plan.taps > 1 and plan.ins >= plan.simd.lanes
                               and suits_skipping(plan, direct.gemm.microkernel, plan.outs, plan.ins * plan.taps))
     plan_strips(plan, False)
-    choose_pack_ins(plan, plan.tuning.direct_pack_channels)
+    choose_pack_ins(plan, plan_filter(plan))
 
 
 cdef void plan_terms_in_place(Plan* plan, int64_t* _alignment) noexcept nogil:
@@ -86,9 +105,9 @@ cdef void plan_terms_in_place(Plan* plan, int64_t* _alignment) noexcept nogil:
     direct.reads_windows_in_place, direct.sums_tap_by_tap = True, not is_planar(&plan.source.array)
     plan_strips(plan, True)
     if direct.sums_tap_by_tap:
-        direct.gemm.pack_ins = balanced_size(plan.ins, plan.tuning.direct_pack_channels, 1)
+        direct.gemm.pack_ins = balanced_size(plan.ins, plan_filter(plan), 1)
     else:
-        choose_pack_ins(plan, plan.tuning.direct_pack_channels)
+        choose_pack_ins(plan, plan_filter(plan))
 
 
 cdef bint can_read(const Plan* plan, const Strided* source) noexcept nogil:

@@ -22,12 +22,11 @@ from convgrad._cpu.conv.job cimport prefetch_output
 from convgrad._cpu.conv.roofline cimport has_near_images
 from convgrad._cpu.conv.store cimport finish_in_place, store_block
 from convgrad._cpu.conv.worker cimport pack_filter
-from convgrad._cpu.kernels.simd cimport STREAM
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport ceil_div
 from convgrad._cpu.runtime.team cimport keep_going
 from convgrad._cpu.tensor.pack cimport find_phase, leaves_gaps, phase_count
-from convgrad._cpu.tensor.prefetch cimport clear_queue, spread_prefetches
+from convgrad._cpu.tensor.prefetch cimport clear_queue, prefetch_box, spread_prefetches
 from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, DEPTH, GROUP, OUT, Strided, array_in, set_real, volume_of
 
 
@@ -44,19 +43,26 @@ cdef inline Box with_pack_channels(const Plan* plan, const Box* box, int64_t pac
     return read
 
 
+cdef Box weights_for(const Plan* plan, const Box* block, int64_t pack) noexcept nogil:
+    # The part of the filter that makes a block's channels from the pack of this number.
+    cdef Box box = with_pack_channels(plan, block, pack)
+    cdef int axis
+    box.start[OUT], box.count[OUT] = block.start[CHANNEL], block.count[CHANNEL]
+    for axis in range(3):
+        box.start[DEPTH + axis], box.count[DEPTH + axis] = 0, plan.job.geometry.axis[axis].kernel
+    return box
+
+
 cdef void pack_filter_part(const Plan* plan, int64_t part, char* shared, char* local) noexcept nogil:
     # Parts are [chunk of groups][panel][pack of input channels].
     cdef const Direct* direct = direct_of(plan)
     cdef int64_t panels = ceil_div(plan.outs, plan.panel)
     cdef int64_t panel = part // pack_count(plan)
     cdef Box box
-    cdef int axis
-    box.start[OUT], box.start[GROUP] = panel % panels * plan.panel, panel // panels * plan.chunk_groups
-    box.count[OUT] = min(plan.panel, plan.outs - box.start[OUT])
+    box.start[CHANNEL], box.start[GROUP] = panel % panels * plan.panel, panel // panels * plan.chunk_groups
+    box.count[CHANNEL] = min(plan.panel, plan.outs - box.start[CHANNEL])
     box.count[GROUP] = min(plan.chunk_groups, plan.job.geometry.groups - box.start[GROUP])
-    for axis in range(3):
-        box.start[DEPTH + axis], box.count[DEPTH + axis] = 0, plan.job.geometry.axis[axis].kernel
-    box = with_pack_channels(plan, &box, part % pack_count(plan))
+    box = weights_for(plan, &box, part % pack_count(plan))
     cdef Strided packed = array_in(
         &direct.filter, shared + panel * direct.panel_bytes + pack_in_filter(plan, box.start[CHANNEL]))
     direct.variant.pack_filter(plan, &box, &packed, local)
@@ -64,24 +70,43 @@ cdef void pack_filter_part(const Plan* plan, int64_t part, char* shared, char* l
 
 cdef void pack_direct_filter(const Plan* plan, Team* team) noexcept nogil:
     cdef int64_t panels = plan.group_chunks * ceil_div(plan.outs, plan.panel)
-    if not plan.for_dw:
+    if not (plan.for_dw or direct_of(plan).packs_filter_as_used):
         pack_filter(plan, team, pack_filter_part, panels * pack_count(plan))
 
 
+cdef void pack_own_panels(Worker* worker, const Box* block, int64_t pack) noexcept nogil:
+    # For a filter that is packed as it is used.
+    cdef const Plan* plan = worker.plan
+    cdef const Direct* direct = direct_of(plan)
+    cdef Box box = weights_for(plan, block, pack)
+    cdef int64_t end = box.start[OUT] + box.count[OUT]
+    cdef Strided packed = array_in(&direct.filter, worker.local + direct.panels_at)
+    while box.start[OUT] < end:
+        box.count[OUT] = min(plan.panel, end - box.start[OUT])
+        direct.variant.pack_filter(plan, &box, &packed, worker.local)
+        box.start[OUT] += plan.panel
+        packed.data += direct.panel_bytes
+
+
 cdef void queue_prefetches(Worker* worker, const Box* box, const Box* read, int64_t pack) noexcept nogil:
-    # While a pack is multiplied, the next one's source is fetched; and with the last pack, this block's output.
+    # While a pack is multiplied, the next one's source is fetched, and its weights if they are yet to be packed. With
+    # the last pack comes this block's output.
     cdef const Plan* plan = worker.plan
     cdef bint is_last = pack + 1 == pack_count(plan)
     cdef Box following = with_pack_channels(plan, &worker.next if is_last else box, 0 if is_last else pack + 1)
     cdef double products = <double>volume_of(box.count) * read.count[CHANNEL]
     cdef int axis
     clear_queue(&worker.block_prefetch)
-    if (direct_of(plan).reads_windows_in_place or plan.ins * plan.taps <= SHORT_SUM_TERMS) and has_near_images(plan):
+    if direct_of(plan).packs_filter_as_used:  # its few pixels are in the cache already
+        if following.count[BATCH]:
+            following = weights_for(plan, &worker.next if is_last else box, 0 if is_last else pack + 1)
+            prefetch_box(&worker.block_prefetch, &plan.w, &following)
+    elif (direct_of(plan).reads_windows_in_place or plan.ins * plan.taps <= SHORT_SUM_TERMS) and has_near_images(plan):
         return
-    if following.count[BATCH]:
+    elif following.count[BATCH]:
         prefetch_slices(worker, &plan.pack, plan.source, &following, read)
-    if is_last and plan.mode != STREAM:
-        prefetch_output(&worker.block_prefetch, &plan.job.output, box)
+    if is_last:
+        prefetch_output(&worker.block_prefetch, &plan.job.output, plan.mode, box)
     for axis in range(3 if plan.pack.backward else 0):
         products /= plan.pack.axis[axis].conv.stride
     spread_prefetches(&worker.block_prefetch, products * plan.taps / plan.simd.lanes)
@@ -108,6 +133,8 @@ cdef void direct_block(Worker* worker, const Box* box) noexcept nogil:
             return
         packed.read = with_pack_channels(plan, box, pack)
         packed.pack = open_pack(worker, &plan.pack, plan.source, &packed.read, plan.pack_at, worker.packs)
+        if direct.packs_filter_as_used:
+            pack_own_panels(worker, box, pack)
         queue_prefetches(worker, box, &packed.read, pack)
         for index in range(phase_count(&plan.pack)):
             packed.index = index

@@ -22,6 +22,8 @@ from convgrad._cpu.tensor.strided cimport AXES, CHANNEL, WIDTH, Strided, lay_out
 
 cdef enum:
     MAX_ALIGNED_PHASES = 256  # up to which blocks of dx start on the stride, and so hold each phase equally often
+    FEW_PIXELS_BLOCK_BYTES = 4 << 20
+    PACKING_OVER_READING = 4  # how much longer it takes to pack a weight than to read a packed one
 
 
 cdef void begin_image(Plan* plan) noexcept nogil:
@@ -51,15 +53,21 @@ cdef void size_blocks(Plan* plan, int64_t threads) noexcept nogil:
     cdef double room = plan.tuning.direct_block_l2 * cache_size(2)
     if suits_skipping(plan, direct.gemm.microkernel, plan.outs, longest_run(plan)):
         room = room_for_skipping(plan, room, plan.tuning.skipping_block_pixels)
+    if direct.packs_filter_as_used:  # each block would pack it again
+        room, plan.filter_factor = FEW_PIXELS_BLOCK_BYTES, PACKING_OVER_READING
     fit_blocks(&plan.blocks, &plan.footprint, room)
     parallelize_image(plan, threads, plan.chunk_groups, direct.outs_per_vector)
 
 
 cdef void place_filter(Plan* plan) noexcept nogil:
-    cdef const Direct* direct = direct_of(plan)
+    cdef Direct* direct = direct_of(plan)
     direct.variant.lay_out_filter(plan)
     count_chunks(plan)
-    plan.shared_bytes = plan.group_chunks * ceil_div(plan.outs, plan.panel) * direct.panel_bytes + CACHE_LINE
+    if direct.packs_filter_as_used:
+        plan.remark = "filter packed as it is used"
+        direct.panels_at = add_buffer(&plan.local_bytes, plan.chunk_outs // plan.panel * direct.panel_bytes)
+    else:
+        plan.shared_bytes = plan.group_chunks * ceil_div(plan.outs, plan.panel) * direct.panel_bytes + CACHE_LINE
 
 
 cdef bint has_aligned_vectors(const Plan* plan, const Strided* array) noexcept nogil:

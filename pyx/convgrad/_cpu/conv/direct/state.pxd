@@ -95,6 +95,9 @@ cdef struct Direct:
     int strip_axes  # a bit for each spatial axis along which a block is divided into strips
     Strided filter  # the layout of one packed panel; the panels lie in shared scratch as [chunk of groups][panel]
     int64_t panel_bytes
+    # Or else a block packs its own panels at `panels_at`, for one pack of input channels at a time.
+    bint packs_filter_as_used
+    int64_t panels_at
     int64_t spare_weights_at
 
     # For dw.
@@ -134,7 +137,7 @@ cdef inline int64_t lay_out_taps(const Plan* plan, Strided* filter, int64_t size
     # Gives a packed filter the steps of its terms, which have `size` bytes each, and returns the bytes of all of them.
     # They lie in the order in which they are summed: [in][tap], or tap by tap [pack][tap][in].
     cdef const Direct* direct = direct_of(plan)
-    cdef int64_t channels = slice_length(plan)
+    cdef int64_t channels = direct.gemm.pack_ins if direct.packs_filter_as_used else slice_length(plan)
     cdef int64_t step = size * direct.gemm.pack_ins if direct.sums_tap_by_tap else size
     cdef int axis
     for axis in range(2, -1, -1):

@@ -27,6 +27,8 @@ cdef inline const char* first_panel_of(const Worker* worker, const PackedPhase* 
     cdef const Direct* direct = direct_of(plan)
     cdef int64_t panel = (packed.block.start[GROUP] // plan.chunk_groups * ceil_div(plan.outs, plan.panel)
                           + packed.block.start[CHANNEL] // plan.panel)
+    if direct.packs_filter_as_used:
+        return worker.local + direct.panels_at
     return worker.shared + panel * direct.panel_bytes + pack_in_filter(plan, packed.read.start[CHANNEL])
 
 

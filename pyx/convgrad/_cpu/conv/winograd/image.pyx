@@ -26,7 +26,7 @@ from convgrad._cpu.conv.winograd.tiles cimport (
     ACROSS, TileChoice, Tiling, adopt_scheme, begin_tiled_blocks, count_tiles, lay_out_tiles, pixels_per_tile,
     round_to_tiles, row_slots, slot_of, summed_tap_offset, tile_count, tiling_of, transform_tiles,
 )
-from convgrad._cpu.kernels.simd cimport ADD, FROM_INPUT, STREAM, TO_OUTPUT, WRITE, Gemm, Term
+from convgrad._cpu.kernels.simd cimport ADD, FROM_INPUT, TO_OUTPUT, WRITE, Gemm, Term
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport add_buffer, balanced_size, ceil_div, padded_pitch, round_up
 from convgrad._cpu.runtime.processor cimport cache_size
@@ -253,8 +253,7 @@ cdef void queue_prefetches(Worker* worker, const Box* box, const Box* panel, int
     if is_last_panel and worker.next.count[BATCH]:
         read = source_box(plan, &worker.next, 0, plan.ins)
         prefetch_pack(&worker.block_prefetch, &plan.pack, plan.source, &read, box)
-    if plan.mode != STREAM:
-        prefetch_output(&worker.block_prefetch, &plan.job.output, panel)
+    prefetch_output(&worker.block_prefetch, &plan.job.output, plan.mode, panel)
     spread_prefetches(&worker.block_prefetch, <double>tiling.positions * tiling.summed_taps * plan.ins * rows * vectors)
 
 
