@@ -60,9 +60,11 @@ cdef char* untransformed_sums(Worker* worker) noexcept nogil:
 
 
 cdef void run_plan(const Plan* plan, Team* team, TaskFunction run, const void* args) noexcept nogil:
-    # A thread takes a batch of tasks in a row, so that it can prefetch across them.
+    # A thread takes a batch of tasks in a row, so that it can prefetch across them. That matters most where each has
+    # weights of its own to fetch and pack.
     cdef double task_cycles = plan.cycles / plan.tasks
-    cdef int64_t batch = min(plan.tasks // (BATCHES_PER_THREAD * team.size),
+    cdef int64_t batches_per_thread = 1 if plan.filter_factor > 1 else BATCHES_PER_THREAD
+    cdef int64_t batch = min(plan.tasks // (batches_per_thread * team.size),
                              <int64_t>(CYCLES_BETWEEN_POLLS / task_cycles))
     cdef int threads = threads_for(team, plan.tasks, cycles_to_share(plan))
     count_tasks(run_tasks(team, run, args, plan.tasks, max(batch, 1), threads, task_cycles))

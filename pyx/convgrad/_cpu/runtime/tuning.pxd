@@ -34,8 +34,7 @@ cdef struct Tuning:
     int64_t direct_pack_channels  # in a pack, at most
     int64_t pixel_pack_channels  # the same under pixel lanes, so that a panel of the pack stays in L1
     int64_t direct_few_pixels  # in a pass, up to which a large filter is packed as it is used, and not kept
-    int64_t few_pixels_chunk_channels  # in a chunk of such a pass
-    int64_t few_pixels_run_terms  # and in a pack, so that this chunk of the filter stays in L2
+    int64_t few_pixels_chunk_channels  # in a chunk of such a pass, whose weights for one pack have to stay in L2
     int64_t direct_dw_run_pixels  # whose panel of dy stays in L1
     int64_t memory_bound_products  # for each element of dy, up to which reading dy twice would show
 

@@ -8,7 +8,7 @@ from torch.fx import Graph, GraphModule
 from convgrad._adapter.switch import expect_algorithm
 from convgrad.torch._backend.chains import find_chains
 from convgrad.torch._backend.checkpoints import replace_checkpoints
-from convgrad.torch._backend.fusions import graph_algorithm, replace_chain
+from convgrad.torch._backend.fusions import graph_algorithm, leave_chain, replace_chain
 from convgrad.torch._backend.memory_order import free_memory_orders
 from convgrad.torch._backend.residuals import find_second_uses
 from convgrad.torch._backend.rewrites import recompose_norms, remove_idle_dropouts
@@ -40,11 +40,16 @@ def _fuse(graph: Graph, algorithm: str) -> None:
     recompose_norms(graph)
     remove_idle_dropouts(graph)
     gather_scales_and_shifts(graph)
-    chains = find_chains(graph)
+    found = find_chains(graph)
+    # "direct" is asked for its plain sums, at any size.
+    small = [chain for chain in found if chain.is_too_small and not (chain.conv and algorithm == "direct")]
+    chains = [chain for chain in found if chain not in small]
     free_memory_orders(graph, chains)
     second_uses = find_second_uses(chains)
     for chain in chains:
         replace_chain(chain, algorithm, second_uses.get(chain))
+    for chain in small:
+        leave_chain(chain)
 
 
 def _algorithm_in_force() -> str | None:

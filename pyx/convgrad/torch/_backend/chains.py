@@ -23,6 +23,7 @@ from convgrad.torch._backend.steps import (
     kind_of,
     unit_axes,
 )
+from convgrad.torch._planning.thresholds import is_small_conv_chain, is_small_norm_chain
 
 _OPERANDS = ("input", "other", "weight", "bias", "running_mean", "running_var")  # the other arguments are options
 
@@ -110,6 +111,18 @@ class Chain(NamedTuple):
     def obstacle(self) -> str | None:
         """Why no call of it can be taken, if the compiler has seen that already."""
         return _find_odd_operand(self.nodes[0])
+
+    @property
+    def is_too_small(self) -> bool:
+        """Whether its sizes are fixed, and so small that PyTorch is quicker."""
+        operands, result = self.operands(), example_of(self.result)
+        x, w = example_of(operands.x), example_of(operands.w)
+        if self.obstacle or not all(type(length) is int for each in (x, w, result) for length in getattr(each, "shape", ())):
+            return False
+        if self.conv is None:
+            return is_small_norm_chain(x.shape, result.requires_grad)
+        pixels = (result if kind_of(self.conv) == "conv" else x).numel() // max(w.shape[0], 1)
+        return is_small_conv_chain(x.shape, pixels * w.numel(), has_gradient=result.requires_grad, has_norm=self.norm is not None)
 
     def operands(self) -> Operands:
         _, conv, norm, add, act = ({} if node is None else arguments_of(node) for node in self)

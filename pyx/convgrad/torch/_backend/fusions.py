@@ -14,8 +14,10 @@ from convgrad.torch._backend.chains import Chain, Operands
 from convgrad.torch._backend.checkpoints import first_interception
 from convgrad.torch._backend.memory_order import in_eager_order, is_free, set_free
 from convgrad.torch._backend.planner import ChainPlanner, Fused
+from convgrad.torch._backend.steps import kind_of
 from convgrad.torch._interception import find_interception, find_odd_tensor, find_operator_obstacle
 from convgrad.torch._planning.cache import PLANNING_ERRORS, PlanCache, Run
+from convgrad.torch._planning.thresholds import TOO_SMALL
 from convgrad.torch._private import (
     PLAIN_TYPES,
     has_tracing_mode,
@@ -24,7 +26,7 @@ from convgrad.torch._private import (
     overrides_operators,
 )
 from convgrad.torch._records import RecordReader
-from convgrad.torch._report import recorded, recorded_with_gradient
+from convgrad.torch._report import open_reports, recorded, recorded_with_gradient
 from convgrad.torch._tensors import operand_types
 
 _ORDINARY_TYPES = frozenset([*PLAIN_TYPES, type(None)])
@@ -53,6 +55,22 @@ def replace_chain(chain: Chain, algorithm: str, second_use: Node | None = None) 
     chain.result.replace_all_uses_with(result, propagate_meta=True)
     for node in reversed(chain.nodes):
         graph.erase_node(node)
+
+
+def leave_chain(chain: Chain) -> None:
+    """For one that is too small. Its nodes stay as they are, but that an open report lists the first that we have."""
+    node = chain.conv or chain.nodes[0]
+    if node.op != "call_function":
+        return
+    name, function = str(kind_of(node)), node.target
+
+    @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]  # should this graph be traced again
+    def left(*arguments: Any, **keywords: Any) -> Any:
+        if not open_reports:
+            return function(*arguments, **keywords)
+        return recorded_with_gradient(name, TOO_SMALL, functools.partial(function, **keywords), arguments)
+
+    node.target = left
 
 
 @functools.cache

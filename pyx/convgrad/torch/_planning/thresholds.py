@@ -18,7 +18,24 @@ _LEAST_UNFUSED_NORM = 1 << 21  # elements
 _LEAST_PRELU = 1 << 16  # elements
 _LEAST_CHANNELS_LAST = 8  # channels, which then fill a vector
 
-_TOO_SMALL = "it is too small to gain"
+# For the backend. A chain takes longer to start than PyTorch's own operators do, by about 0.1 ms with a gradient. But
+# PyTorch hands all convolutions except those of one small image to oneDNN, which takes longer still.
+_LEAST_FOR_ONEDNN = 20_481  # elements of that image
+_LEAST_TRAINED_PRODUCTS = 1 << 22  # for such an image
+_LEAST_INFERRED_PRODUCTS = 1 << 20  # and with no gradient, unless there is a norm to fuse
+_LEAST_TRAINED_ELEMENTS = 1 << 15  # for a chain with no convolution
+
+TOO_SMALL = "it is too small to gain"
+
+
+def is_small_conv_chain(x: Ints, products: int, *, has_gradient: bool, has_norm: bool) -> bool:
+    if x[0] > 1 or math.prod(x) >= _LEAST_FOR_ONEDNN or (has_norm and not has_gradient):
+        return products < _LEAST_PRODUCTS
+    return products < (_LEAST_TRAINED_PRODUCTS if has_gradient else _LEAST_INFERRED_PRODUCTS)
+
+
+def is_small_norm_chain(x: Ints, has_gradient: bool) -> bool:
+    return math.prod(x) < (_LEAST_TRAINED_ELEMENTS if has_gradient else _LEAST_ELEMENTS)
 
 
 def expect_faster_conv(convolution: Convolution) -> None:
@@ -27,7 +44,7 @@ def expect_faster_conv(convolution: Convolution) -> None:
     w, y = convolution.w_shape, convolution.y_shape
     pixels = y[0] * math.prod(y[2:])
     if pixels * math.prod(w) < _LEAST_PRODUCTS:
-        raise Unsupported(_TOO_SMALL)
+        raise Unsupported(TOO_SMALL)
     if pixels == 1 and math.prod(w) == math.prod(w[:2]) >= _LEAST_MATRIX:
         raise Unsupported("it is a matrix times one vector, which is too little work to pack the matrix for")
     if w[1] > 1 and convolution.dtype.itemsize == 2 and has_amx(convolution.dtype):
@@ -36,12 +53,12 @@ def expect_faster_conv(convolution: Convolution) -> None:
 
 def expect_enough_elements(shape: Ints) -> None:
     if math.prod(shape) < _LEAST_ELEMENTS:
-        raise Unsupported(_TOO_SMALL)
+        raise Unsupported(TOO_SMALL)
 
 
 def expect_faster_prelu(shape: Ints) -> None:
     if math.prod(shape) < _LEAST_PRELU:
-        raise Unsupported(_TOO_SMALL)
+        raise Unsupported(TOO_SMALL)
 
 
 def is_faster_with_channels_last(shape: Ints) -> bool:
@@ -57,4 +74,4 @@ def expect_faster_norm(
     if groups and math.prod(shape[1:]) < _LEAST_IMAGE:
         raise Unsupported("its images are too small to gain")
     if not fused and (groups or backward) and math.prod(shape) < _LEAST_UNFUSED_NORM * (1 if channels_last else 2):
-        raise Unsupported(_TOO_SMALL)
+        raise Unsupported(TOO_SMALL)

@@ -82,13 +82,10 @@ cdef void configure(Plan* plan) noexcept nogil:
     direct.pack_order = PLANAR if is_planar(&plan.source.array) else CHANNELS_ADJACENT
 
 
-cdef int64_t plan_filter(Plan* plan) noexcept nogil:
-    # Decides when the filter is packed. Returns the most input channels that a pack may then have.
+cdef void plan_filter(Plan* plan) noexcept nogil:
     cdef Direct* direct = direct_of(plan)
-    if not meets_few_pixels(plan):
-        return plan.tuning.direct_pack_channels
-    direct.packs_filter_as_used, direct.max_chunk_outs = True, plan.tuning.few_pixels_chunk_channels
-    return max(plan.tuning.few_pixels_run_terms // plan.taps, 1)
+    if meets_few_pixels(plan):
+        direct.packs_filter_as_used, direct.max_chunk_outs = True, plan.tuning.few_pixels_chunk_channels
 
 
 cdef void plan_terms(Plan* plan, int64_t* _alignment) noexcept nogil:
@@ -97,17 +94,19 @@ cdef void plan_terms(Plan* plan, int64_t* _alignment) noexcept nogil:
     direct.sums_tap_by_tap = (direct.pack_order == CHANNELS_ADJACENT and plan.taps > 1 and plan.ins >= plan.simd.lanes
                               and suits_skipping(plan, direct.gemm.microkernel, plan.outs, plan.ins * plan.taps))
     plan_strips(plan, False)
-    choose_pack_ins(plan, plan_filter(plan))
+    plan_filter(plan)
+    choose_pack_ins(plan, plan.tuning.direct_pack_channels)
 
 
 cdef void plan_terms_in_place(Plan* plan, int64_t* _alignment) noexcept nogil:
     cdef Direct* direct = direct_of(plan)
     direct.reads_windows_in_place, direct.sums_tap_by_tap = True, not is_planar(&plan.source.array)
     plan_strips(plan, True)
+    plan_filter(plan)
     if direct.sums_tap_by_tap:
-        direct.gemm.pack_ins = balanced_size(plan.ins, plan_filter(plan), 1)
+        direct.gemm.pack_ins = balanced_size(plan.ins, plan.tuning.direct_pack_channels, 1)
     else:
-        choose_pack_ins(plan, plan_filter(plan))
+        choose_pack_ins(plan, plan.tuning.direct_pack_channels)
 
 
 cdef bint can_read(const Plan* plan, const Strided* source) noexcept nogil:

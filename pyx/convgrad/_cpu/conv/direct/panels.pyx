@@ -8,7 +8,7 @@ from libc.math cimport ceil
 from libc.string cimport memset
 
 from convgrad._cpu.conv.direct.packs cimport needs_pixel_tables
-from convgrad._cpu.conv.direct.state cimport Direct, direct_of, lay_out_taps
+from convgrad._cpu.conv.direct.state cimport Direct, direct_of, has_filter_by_tap, lay_out_taps
 from convgrad._cpu.conv.direct.strips cimport Strip, first_strip, next_strip
 from convgrad._cpu.conv.direct.terms cimport add_terms, block_sums, first_panel_of, longest_run, pack_ins_for
 from convgrad._cpu.conv.gemm cimport (
@@ -77,7 +77,7 @@ cdef void pack_panel(const Plan* plan, const Box* box, const Strided* packed, ch
     cdef const Direct* direct = direct_of(plan)
     cdef int64_t tap
     if box.count[OUT] * box.count[GROUP] < plan.panel * plan.chunk_groups:  # the spare lanes are multiplied too
-        for tap in range(plan.taps if direct.sums_tap_by_tap else 1):
+        for tap in range(plan.taps if has_filter_by_tap(plan) else 1):
             memset(packed.data + tap * packed.step[WIDTH], 0, box.count[CHANNEL] * packed.step[CHANNEL])
     direct.config.pack_weights(plan, box, packed, 1, local + direct.spare_weights_at)
 

@@ -15,7 +15,7 @@ from convgrad._cpu.kernels.simd cimport Microkernel
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp
 from convgrad._cpu.tensor.pack cimport Pack, PackState, Phase
 from convgrad._cpu.tensor.prologue cimport Source
-from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, DEPTH, Box, Order, Strided
+from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, DEPTH, Box, Order, Strided, is_planar
 
 
 cdef enum:
@@ -133,21 +133,27 @@ cdef inline Box in_slice(const Plan* plan, const Box* box, int64_t slice) noexce
     return moved
 
 
+cdef inline bint has_filter_by_tap(const Plan* plan) noexcept nogil:
+    # Whether the packed terms lie as [pack][tap][in], and not as [in][tap]. That is the order in which they are summed,
+    # unless the filter is packed as it is used: it then stays in the cache, and its own order is the quicker to pack.
+    cdef const Direct* direct = direct_of(plan)
+    return direct.sums_tap_by_tap and not (direct.packs_filter_as_used and is_planar(&plan.job.w))
+
+
 cdef inline int64_t lay_out_taps(const Plan* plan, Strided* filter, int64_t size) noexcept nogil:
     # Gives a packed filter the steps of its terms, which have `size` bytes each, and returns the bytes of all of them.
-    # They lie in the order in which they are summed: [in][tap], or tap by tap [pack][tap][in].
     cdef const Direct* direct = direct_of(plan)
     cdef int64_t channels = direct.gemm.pack_ins if direct.packs_filter_as_used else slice_length(plan)
-    cdef int64_t step = size * direct.gemm.pack_ins if direct.sums_tap_by_tap else size
+    cdef int64_t step = size * direct.gemm.pack_ins if has_filter_by_tap(plan) else size
     cdef int axis
     for axis in range(2, -1, -1):
         filter.step[DEPTH + axis] = step
         step *= plan.job.geometry.axis[axis].kernel
-    filter.step[CHANNEL] = size if direct.sums_tap_by_tap else step
-    return step * (ceil_div(channels, direct.gemm.pack_ins) if direct.sums_tap_by_tap else channels)
+    filter.step[CHANNEL] = size if has_filter_by_tap(plan) else step
+    return step * (ceil_div(channels, direct.gemm.pack_ins) if has_filter_by_tap(plan) else channels)
 
 
 cdef inline int64_t pack_in_filter(const Plan* plan, int64_t first_channel) noexcept nogil:
     # Where the weights of a pack begin, in a row or a panel of the packed filter.
     cdef const Direct* direct = direct_of(plan)
-    return first_channel * direct.filter.step[CHANNEL] * (plan.taps if direct.sums_tap_by_tap else 1)
+    return first_channel * direct.filter.step[CHANNEL] * (plan.taps if has_filter_by_tap(plan) else 1)
