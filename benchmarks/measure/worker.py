@@ -14,7 +14,8 @@ from benchmarks.measure.suite import TimedCall
 
 Answer = TypeVar("Answer")
 
-LIBRARIES = ("convgrad", "cv2", "dask", "jax", "numpy", "paddle", "scipy", "torch")  # whose versions a run records
+# Those whose versions a run records.
+LIBRARIES = ("convgrad", "cv2", "dask", "jax", "numpy", "onnxruntime", "openvino", "paddle", "scipy", "torch")
 PR_SET_PDEATHSIG = 1
 
 

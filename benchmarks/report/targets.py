@@ -17,6 +17,7 @@ class Target:
 
 
 PEERS = f"convgrad vs {FASTEST_PEER}"
+RUNTIMES = f"backend vs {FASTEST_PEER}"
 ONE_THREAD = "convgrad vs 1 thread"
 DENSE_SUM = "convgrad vs dense sum"
 
@@ -52,6 +53,11 @@ TARGETS = {
     ("real_zeros", "inference", "backend vs dense sum"): Target(1.3),
     ("real_zeros", "training, frozen batch norms", "backend vs dense sum"): Target(1.3),
     ("real_zeros", "training, live batch norms", "backend vs dense sum"): Target(1.15),
+    ("frozen_norms", "training, DETR's frozen norms", "backend vs BatchNorm2d.eval()"): Target(1.0),
+    ("runtimes", "ResNet-18, batch 1", RUNTIMES): Target(1.2),
+    ("runtimes", "ResNet-18, batch 16", RUNTIMES): Target(1.4),
+    ("runtimes", "ResNet-50, batch 1", RUNTIMES): Target(1.2),
+    ("runtimes", "ResNet-50, batch 16", RUNTIMES): Target(1.3),
     ("norms", "normalize, both passes", PEERS): Target(2.0),
     ("paddle", "others", "enable vs stock"): Target(3.0, 1.0),
     ("dask", "conv", "chunks vs whole array"): Target(worst=0.7),

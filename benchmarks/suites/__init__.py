@@ -40,6 +40,8 @@ SUITES = {
     "torch_inference": _programs("those networks at batch 1", "torch_steps:inference", rounds=9),
     "fine_tune": _programs("fine-tuning a pretrained ResNet-50, with its losses", "fine_tune:cases"),
     "real_zeros": _programs("that network on photographs, with and without skipping zeros", "real_zeros:cases"),
+    "frozen_norms": _programs("training it with DETR's norms, against PyTorch's", "real_zeros:frozen_norms"),
+    "runtimes": _programs("pretrained ResNets against ONNX Runtime and OpenVINO", "runtimes:cases", turn_seconds=0.5),
     "jax": _programs("training and inference of Flax networks", "jax_steps:cases"),
     "paddle": _programs(
         "training steps of Paddle networks", "paddle_steps:cases", rounds=5, turn_seconds=1.0, sets_threads=False

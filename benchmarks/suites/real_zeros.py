@@ -1,21 +1,23 @@
 """The pretrained ResNet-50 on photographs, whose ReLUs leave real zeros: under the backend with and without skipping
-them, and on stock PyTorch."""
+them, and on stock PyTorch. A second suite trains it with DETR's frozen norms in place of PyTorch's."""
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice, product
+from itertools import product
 
 import numpy as np
 import torch
 from transformers import ResNetForImageClassification
+from transformers.models.detr.modeling_detr import replace_batch_norm
 
 from benchmarks.measure.checks import largest_relative_error
 from benchmarks.measure.machine import core_count
 from benchmarks.measure.suite import Case, Check, Contender, Options, TimedCall
-from benchmarks.workloads.photographs import RESNET_50, batches
+from benchmarks.workloads.photographs import RESNET_50, first_crops
 
 INFERENCE, FROZEN, LIVE = "inference", "training, frozen batch norms", "training, live batch norms"
-JOINED_BATCHES = 2
+DETR = "training, DETR's frozen norms"
+BATCH = 16
 LOSS_TOLERANCE = 1e-3
 
 
@@ -23,9 +25,12 @@ def _prepare(work: str, channels: str, name: str) -> TimedCall:
     """The first step compiles. Its loss is checked with the second's, which has the first's gradients in it."""
     torch.set_num_threads(core_count())
     memory_format = torch.channels_last if channels == "last" else torch.contiguous_format
-    images, labels = map(torch.cat, zip(*islice(batches(), JOINED_BATCHES), strict=True))
+    images, labels = first_crops(BATCH)
     images = images.contiguous(memory_format=memory_format)
     model = ResNetForImageClassification.from_pretrained(RESNET_50).to(memory_format=memory_format).train(work == LIVE)
+    if work == DETR:
+        with torch.no_grad():
+            replace_batch_norm(model)
     if name != "stock":
         from convgrad._cpu.conv import skipping
 
@@ -54,3 +59,10 @@ def cases(options: Options) -> Iterator[Case]:
         ours = Contender("backend", partial(_prepare, work, channels, "backend"), rivals=(dense.name, stock.name))
         check = Check([stock], largest_relative_error, LOSS_TOLERANCE)
         yield Case(work, f"channels {channels}", [stock, dense, ours], check)
+
+
+def frozen_norms(options: Options) -> Iterator[Case]:
+    stock = Contender("stock", partial(_prepare, DETR, "first", "stock"), "baseline")
+    usual = Contender("BatchNorm2d.eval()", partial(_prepare, FROZEN, "first", "backend"), "baseline")
+    ours = Contender("backend", partial(_prepare, DETR, "first", "backend"), rivals=(usual.name, stock.name))
+    yield Case(DETR, "as it is written", [stock, usual, ours], Check([stock], largest_relative_error, LOSS_TOLERANCE))

@@ -46,8 +46,8 @@ def _training_step(network: Network, model: nn.Module, images: Tensor, name: str
     """Forward, loss, backward and SGD with momentum."""
     with torch.no_grad():
         shape = model.eval()(images).shape
-    labels = torch.randint(3, shape[:1] + shape[2:]) if network.classifies else torch.randn(shape)
-    judge = nn.functional.cross_entropy if network.classifies else nn.functional.mse_loss
+    labels = torch.randint(min(shape[1], 3), shape[:1] + shape[2:]) if network.classifies else torch.randn(shape)
+    judge = network.label_loss if network.classifies else nn.functional.mse_loss
     optimiser, run = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9), _switched(model.train(), name)
 
     def step() -> float:

@@ -6,7 +6,8 @@ import skimage.data
 import torch
 from torch import Tensor
 
-RESNET_50 = "microsoft/resnet-50"  # the pretrained model that they are scaled for, on the Hugging Face hub
+# The pretrained models that they are scaled for, on the Hugging Face hub.
+RESNET_18, RESNET_50 = "microsoft/resnet-18", "microsoft/resnet-50"
 PHOTOGRAPHS = ("astronaut", "chelsea", "coffee", "hubble_deep_field", "immunohistochemistry", "rocket")
 STEPS = 20
 BATCH = 8
@@ -26,3 +27,9 @@ def batches() -> Iterator[tuple[Tensor, Tensor]]:
             )
             crops.append(photographs[label][top : top + SIDE, left : left + SIDE])
         yield torch.stack(crops).permute(0, 3, 1, 2).contiguous(), labels
+
+
+def first_crops(count: int) -> tuple[Tensor, Tensor]:
+    """One batch of any size up to all, with its labels."""
+    images, labels = map(torch.cat, zip(*batches(), strict=True))
+    return images[:count].clone(), labels[:count]

@@ -1,4 +1,4 @@
-"""Common networks with random weights: four with the layer shapes of their papers, and three from libraries."""
+"""Common networks with random weights: some with the layer shapes of their papers, and some from libraries."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -148,20 +148,42 @@ def small_resnet() -> nn.Module:
     )
 
 
+def monai_unet() -> nn.Module:
+    """As MONAI's tutorials configure it, with its default instance norms and PReLUs."""
+    from monai.networks.nets import UNet
+
+    return UNet(3, 1, 2, channels=(16, 32, 64, 128, 256), strides=(2, 2, 2, 2), num_res_units=2)
+
+
+def dice_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    from monai.losses import DiceLoss
+
+    return DiceLoss(to_onehot_y=True, softmax=True)(logits, labels.unsqueeze(1))
+
+
+def dqn() -> nn.Module:
+    """For four frames of an Atari game."""
+    layers = [nn.Conv2d(4, 32, 8, 4), nn.ReLU(), nn.Conv2d(32, 64, 4, 2), nn.ReLU(), nn.Conv2d(64, 64, 3), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(64 * 7 * 7, 512), nn.ReLU(), nn.Linear(512, 6))
+
+
 @dataclass(frozen=True)
 class Network:
     build: Callable[[], nn.Module]
     batch: tuple[int, ...]
     targets: dict[str, float]  # the speed-ups that a training step should get
     classifies: bool = True  # or else it is trained on squared errors
+    label_loss: Callable[[Tensor, Tensor], Tensor] = nn.functional.cross_entropy  # if it does
 
 
 NETWORKS = {
     "ResNet-18": Network(resnet18, (16, 3, 224, 224), {"enable": 1.8, "backend": 2.0}),
     "3-D U-Net": Network(UNet3d, (1, 1, 64, 64, 64), {"enable": 2.6, "backend": 3.0}),
+    "MONAI U-Net": Network(monai_unet, (2, 1, 96, 96, 96), {"backend": 3.0}, label_loss=dice_loss),
     "MobileNetV2": Network(mobilenet_v2, (16, 3, 224, 224), {"enable": 1.25, "backend": 1.6}),
     "diffusion U-Net": Network(diffusion_unet, (8, 3, 32, 32), {"enable": 1.9, "backend": 2.1}, False),
     "HiFi-GAN": Network(hifi_gan, (4, 32, 80), {"enable": 1.5, "backend": 1.6}, False),
     "small ResNet": Network(small_resnet, (32, 1, 28, 28), {"enable": 1.15, "backend": 1.15}),
+    "DQN": Network(dqn, (32, 4, 84, 84), {"backend": 1.15}, False),
     "ConvNeXt-T": Network(convnext_tiny, (8, 3, 224, 224), {"enable": 1.0, "backend": 1.0}),
 }
