@@ -152,7 +152,7 @@ typedef struct convgrad_conv_options {
     int64_t activation;
     double slope;                 /* of LEAKY_RELU */
     const convgrad_tensor *alpha; /* the slopes of PRELU, one per channel */
-    /* NULL, or an image to add to the result after the bias. conv_grad adds it to dx. */
+    /* NULL, or an image to add after the bias, which may be the result itself. conv_grad adds another image to dx. */
     const convgrad_tensor *added;
 } convgrad_conv_options;
 
@@ -254,7 +254,7 @@ typedef struct convgrad_api {
                                   const convgrad_tensor *dy, const convgrad_tensor *dx, const convgrad_tensor *dalpha,
                                   const convgrad_prelu_options *options);
     /* At least one of `shortcut` and the added input `z` is NULL. `mask` is uint8 with one bit per element of y,
-       and is ignored without a ReLU of some kind and in inference. */
+       and is ignored without a ReLU of some kind and in inference. In inference `z` may be `y` itself. */
     convgrad_status (*resnet_unit)(convgrad_context *context, const convgrad_branch *main,
                                    const convgrad_branch *shortcut, const convgrad_tensor *z, const convgrad_tensor *y,
                                    const convgrad_tensor *mask, const convgrad_unit_options *options);

@@ -27,6 +27,7 @@ cdef void begin_operands(OperandList* call, Verdict* verdict) noexcept nogil
 # Never NULL, even after a refusal.
 cdef Operand* take(OperandList* call, const char* name, const convgrad_tensor* tensor, int use) noexcept nogil
 
+cdef void allow_in_place(const Operand* result, Operand* source) noexcept nogil
 cdef void expect_no_overlap(OperandList* call) noexcept nogil
 
 # Ends a shape query, for a result of `model`'s type.

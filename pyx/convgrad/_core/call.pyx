@@ -65,6 +65,17 @@ cdef void expect_apart(Verdict* verdict, const Operand* written, const Operand* 
                written.name, other.name)
 
 
+cdef void allow_in_place(const Operand* result, Operand* source) noexcept nogil:
+    """Hides from the overlap check a source that is exactly the result, which then stands for both."""
+    cdef int axis
+    if not (result.view.present and source.view.present and result.view.data == source.view.data):
+        return
+    for axis in range(result.view.rank):
+        if result.view.step[axis] != source.view.step[axis]:
+            return
+    source.low = source.high = 0
+
+
 cdef void expect_no_overlap(OperandList* call) noexcept nogil:
     cdef const Operand* written
     cdef const Operand* other

@@ -5,7 +5,8 @@ from convgrad.capi cimport (
     convgrad_default_conv_options,
 )
 from convgrad._core.call cimport (
-    OPTIONAL, PARAMETER, READ, SHAPE_ONLY, WRITE, OperandList, answer_shape, begin_operands, expect_no_overlap, take,
+    OPTIONAL, PARAMETER, READ, SHAPE_ONLY, WRITE, OperandList, allow_in_place, answer_shape, begin_operands,
+    expect_no_overlap, take,
 )
 from convgrad._core.geometry cimport (
     Frame, as_filter, as_image, as_vector, choose_size, expect_channels, expect_filter, expect_window, input_shape,
@@ -134,6 +135,8 @@ cdef void check_conv(
     expect_type_of(verdict, added, image)
     expect_float(verdict, alpha)
     expect_shape(verdict, alpha, 1, &shape.shape[frame.channel_axis], "one value per channel of the result")
+    if not verdict.status:
+        allow_in_place(result, added)
     expect_no_overlap(&call)
     take_border(verdict, options.padding_mode, &problem.geometry)
     if verdict.status:

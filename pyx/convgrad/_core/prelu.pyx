@@ -4,7 +4,7 @@ from convgrad.capi cimport (
     CONVGRAD_CHANNELS_LAST, CONVGRAD_PRELU_ALL, CONVGRAD_PRELU_AUTO, CONVGRAD_PRELU_CHANNEL, CONVGRAD_PRELU_ELEMENT,
     CONVGRAD_VALUE_ERROR, convgrad_default_prelu_options,
 )
-from convgrad._core.call cimport OPTIONAL, READ, WRITE, OperandList, begin_operands, expect_no_overlap, take
+from convgrad._core.call cimport OPTIONAL, READ, WRITE, OperandList, allow_in_place, begin_operands, expect_no_overlap, take
 from convgrad._core.problem cimport PRELU_ALL, PRELU_CHANNEL, PRELU_ELEMENT, View
 from convgrad._core.status cimport expect_choice, read_struct, refuse, shape_text
 from convgrad._core.tensor cimport Operand, expect_float, expect_shape, expect_sum_type_of, expect_type_of, has_shape
@@ -66,17 +66,6 @@ cdef void resolve_mode(
         refuse(verdict, CONVGRAD_VALUE_ERROR,
                'alpha has shape %s; expected one element or one axis, unless mode is given as "channel" or "element"',
                shape_text(alpha.view.rank, alpha.view.shape).chars)
-
-
-cdef void allow_in_place(const Operand* result, Operand* source) noexcept nogil:
-    """Hides from the overlap check a source that is exactly the result, which then stands for both."""
-    cdef int axis
-    if not (result.view.present and source.view.present and result.view.data == source.view.data):
-        return
-    for axis in range(result.view.rank):
-        if result.view.step[axis] != source.view.step[axis]:
-            return
-    source.low = source.high = 0
 
 
 cdef void check_prelu(

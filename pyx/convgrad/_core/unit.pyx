@@ -4,9 +4,10 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from convgrad.capi cimport (
-    CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_UNIT_INFER, CONVGRAD_VALUE_ERROR, convgrad_default_branch, convgrad_shape,
+    CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_DEVICE_CPU, CONVGRAD_UNIT_INFER, CONVGRAD_VALUE_ERROR, convgrad_default_branch,
+    convgrad_shape,
 )
-from convgrad._core.call cimport OPTIONAL, PARAMETER, READ, WRITE, expect_no_overlap, take
+from convgrad._core.call cimport OPTIONAL, PARAMETER, READ, WRITE, allow_in_place, expect_no_overlap, take
 from convgrad._core.geometry cimport Frame, as_filter, as_image, output_shape, resolve_conv
 from convgrad._core.norm cimport (
     NormCheck, begin_norm_check, expect_batch, reads_argument, take_images, take_mask, take_output_image,
@@ -170,6 +171,8 @@ cdef void check_unit(
         take_images(&check, z_or_dz, y_or_dy, NULL, norm)
     if verdict.status:
         return
+    if norm.mode == NORM_INFER and verdict.device == CONVGRAD_DEVICE_CPU:  # the last two that were taken are z and y
+        allow_in_place(&check.call.operand[check.call.count - 1], &check.call.operand[check.call.count - 2])
 
     cdef const int64_t* shape = norm.y.shape
     cdef int64_t outputs = shape[0] * shape[1] * shape[2] * shape[3] * shape[4]

@@ -26,7 +26,16 @@ def any_size(monkeypatch):
             for plans in operators.values():
                 plans.clear()
 
-    for name in "PRODUCTS ELEMENTS IMAGE UNFUSED_NORM PRELU TRAINED_PRODUCTS INFERRED_PRODUCTS TRAINED_ELEMENTS".split():
+    for name in [
+        "PRODUCTS",
+        "ELEMENTS",
+        "IMAGE",
+        "UNFUSED_NORM",
+        "PRELU",
+        "TRAINED_PRODUCTS",
+        "INFERRED_PRODUCTS",
+        "TRAINED_ELEMENTS",
+    ]:
         monkeypatch.setattr(thresholds, f"_LEAST_{name}", 0)
     monkeypatch.setattr(thresholds, "_LEAST_CHANNELS_LAST", 2)
     monkeypatch.setattr(thresholds, "has_amx", lambda _: False)

@@ -22,8 +22,7 @@ cdef struct Epilogue:
     # One real for each channel of all groups, or NULL for those that it has not. They lie in scratch, so they are set
     # once the pass is planned and its team is open.
     char* coefficients[FORWARD_COEFFICIENTS]
-    Strided added  # of the output's shape; its data is NULL if there is none
-    bint adds_output  # `added` is what the output held before
+    Strided added  # of the output's shape, and perhaps the output itself; its data is NULL if there is none
     Activation activation
     bint measures
     Kind stored_kind  # if it measures: the output's type
@@ -43,6 +42,6 @@ cdef inline bint changes_sums(const Epilogue* epilogue) noexcept nogil:
 
 
 cdef inline bint can_run_in_place(const Epilogue* epilogue) noexcept nogil:
-    # That is, on sums that already lie in the output. The order in which statistics are summed must not depend on
-    # whether the output is aligned.
-    return not (epilogue.adds_output or epilogue.measures)
+    # That is, on sums that already lie in the output. They may have overwritten an added image there, and the order in
+    # which statistics are summed must not depend on whether the output is aligned.
+    return not (epilogue.added.data or epilogue.measures)

@@ -34,6 +34,12 @@ cdef Worker* begin_worker(const Plan* plan, Team* team, int thread, char* local)
     return worker
 
 
+cdef inline int64_t batch_length(const Plan* plan, const Team* team) noexcept nogil:
+    # The tasks that a thread takes in a row, so that it can prefetch across them.
+    return max(min(plan.tasks // (BATCHES_PER_THREAD * team.size),
+                   <int64_t>(CYCLES_BETWEEN_POLLS * plan.tasks / plan.cycles)), 1)
+
+
 cdef void enter_block(Worker* worker, int64_t task, int64_t block, Box* box) noexcept nogil:
     # Finds a block of a task, and the one that this thread will most likely do next, which it can then prefetch.
     cdef const Plan* plan = worker.plan
@@ -41,8 +47,8 @@ cdef void enter_block(Worker* worker, int64_t task, int64_t block, Box* box) noe
     worker.block = block
     block += 1
     if block == first_block(plan, task // chunks_of(plan) + 1):
-        task += 1
-        block = first_block(plan, task // chunks_of(plan))
+        task += 1 if batch_length(plan, worker.team) > 1 else worker.team.size  # if the threads take turns
+        block = first_block(plan, min(task, plan.tasks) // chunks_of(plan))
     worker.next.count[BATCH] = 0
     if task < plan.tasks:
         locate_block(plan, task, block, &worker.next, &worker.next_row, &worker.next_rows)
@@ -60,14 +66,8 @@ cdef char* untransformed_sums(Worker* worker) noexcept nogil:
 
 
 cdef void run_plan(const Plan* plan, Team* team, TaskFunction run, const void* args) noexcept nogil:
-    # A thread takes a batch of tasks in a row, so that it can prefetch across them. That matters most where each has
-    # weights of its own to fetch and pack.
-    cdef double task_cycles = plan.cycles / plan.tasks
-    cdef int64_t batches_per_thread = 1 if plan.filter_factor > 1 else BATCHES_PER_THREAD
-    cdef int64_t batch = min(plan.tasks // (batches_per_thread * team.size),
-                             <int64_t>(CYCLES_BETWEEN_POLLS / task_cycles))
     cdef int threads = threads_for(team, plan.tasks, cycles_to_share(plan))
-    count_tasks(run_tasks(team, run, args, plan.tasks, max(batch, 1), threads, task_cycles))
+    count_tasks(run_tasks(team, run, args, plan.tasks, batch_length(plan, team), threads, plan.cycles / plan.tasks))
 
 
 cdef void pack_filter_part(const void* args, Team* team, int64_t part, char* local, int thread) noexcept nogil:

@@ -33,8 +33,7 @@ cdef void plan_forward(Schedule* schedule, const UnitProblem* problem, int index
     epilogue.has_coefficients = norm.mode == NORM_INFER
     epilogue.measures, epilogue.stored_kind, epilogue.eps = norm.mode == NORM_TRAIN, norm.y.kind, norm.eps
     if norm.mode == NORM_INFER and index == 0:
-        epilogue.adds_output = norm.inputs == 2  # a shortcut runs first, and leaves its result in y
-        add_image(&schedule.job, &norm.y if epilogue.adds_output else &norm.z)
+        add_image(&schedule.job, &norm.y if norm.inputs == 2 else &norm.z)  # a shortcut has left its result in y
         epilogue.activation = activation_of(norm)
     plan_job(schedule, team)
 

@@ -10,7 +10,7 @@ from convgrad.torch._backend.chains import find_chains
 from convgrad.torch._backend.checkpoints import replace_checkpoints
 from convgrad.torch._backend.fusions import graph_algorithm, leave_chain, replace_chain
 from convgrad.torch._backend.memory_order import free_memory_orders
-from convgrad.torch._backend.residuals import find_second_uses
+from convgrad.torch._backend.residuals import find_savings
 from convgrad.torch._backend.rewrites import recompose_norms, remove_idle_dropouts
 from convgrad.torch._backend.scale_shift import gather_scales_and_shifts
 from convgrad.torch._backend.subclasses import watch_subclasses
@@ -45,9 +45,8 @@ def _fuse(graph: Graph, algorithm: str) -> None:
     small = [chain for chain in found if chain.is_too_small and not (chain.conv and algorithm == "direct")]
     chains = [chain for chain in found if chain not in small]
     free_memory_orders(graph, chains)
-    second_uses = find_second_uses(chains)
-    for chain in chains:
-        replace_chain(chain, algorithm, second_uses.get(chain))
+    for chain, savings in find_savings(chains).items():
+        replace_chain(chain, algorithm, savings)
     for chain in small:
         leave_chain(chain)
 

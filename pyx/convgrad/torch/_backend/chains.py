@@ -4,6 +4,7 @@ That call stands where the run's last node did. So the earlier steps move down t
 are known neither to change what they read nor to read what they change.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -117,12 +118,16 @@ class Chain(NamedTuple):
         """Whether its sizes are fixed, and so small that PyTorch is quicker."""
         operands, result = self.operands(), example_of(self.result)
         x, w = example_of(operands.x), example_of(operands.w)
-        if self.obstacle or not all(type(length) is int for each in (x, w, result) for length in getattr(each, "shape", ())):
+        if self.obstacle or not all(
+            type(length) is int for each in (x, w, result) for length in getattr(each, "shape", ())
+        ):
             return False
         if self.conv is None:
             return is_small_norm_chain(x.shape, result.requires_grad)
         pixels = (result if kind_of(self.conv) == "conv" else x).numel() // max(w.shape[0], 1)
-        return is_small_conv_chain(x.shape, pixels * w.numel(), has_gradient=result.requires_grad, has_norm=self.norm is not None)
+        return is_small_conv_chain(
+            x.shape, pixels * w.numel(), has_gradient=result.requires_grad, has_norm=self.norm is not None
+        )
 
     def operands(self) -> Operands:
         _, conv, norm, add, act = ({} if node is None else arguments_of(node) for node in self)
@@ -166,6 +171,11 @@ def find_chains(graph: Graph) -> list[Chain]:
         chains.append(chain)
         taken.update(chain.nodes)
     return sorted(chains, key=lambda chain: chain.result)
+
+
+def chains_by_node(chains: Sequence[Chain]) -> dict[Node, Chain]:
+    """Of those that may be fused."""
+    return {node: chain for chain in chains if not chain.obstacle for node in chain.nodes}
 
 
 def _find_odd_operand(node: Node) -> str | None:

@@ -8,12 +8,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Graph, GraphModule, Node, map_arg
+from torch.fx import Graph, GraphModule, map_arg
 
 from convgrad.torch._backend.chains import Chain, Operands
 from convgrad.torch._backend.checkpoints import first_interception
 from convgrad.torch._backend.memory_order import in_eager_order, is_free, set_free
 from convgrad.torch._backend.planner import ChainPlanner, Fused
+from convgrad.torch._backend.residuals import Savings
 from convgrad.torch._backend.steps import kind_of
 from convgrad.torch._interception import find_interception, find_odd_tensor, find_operator_obstacle
 from convgrad.torch._planning.cache import PLANNING_ERRORS, PlanCache, Run
@@ -35,9 +36,9 @@ _ORDINARY_TYPES = frozenset([*PLAIN_TYPES, type(None)])
 graph_algorithm: ContextVar[str | None] = ContextVar("graph_algorithm", default=None)
 
 
-def replace_chain(chain: Chain, algorithm: str, second_use: Node | None = None) -> None:
-    """The call stands where the chain's last node did. A `second_use` of its x then gets that from the call."""
-    fusion = Fusion(chain, algorithm, chain.obstacle, forks=second_use is not None)
+def replace_chain(chain: Chain, algorithm: str, savings: Savings) -> None:
+    """The call stands where the chain's last node did."""
+    fusion, second_use = Fusion(chain, algorithm, chain.obstacle, savings), savings.second_use
     operands = {name: node for name, node in chain.operands()._asdict().items() if node is not None}
     read_operands, run = RecordReader(Operands, list(operands)), fusion.run_and_fork if second_use else fusion.run
 
@@ -83,7 +84,7 @@ def single_step(function: Callable[..., Any], count: int, keywords: tuple[str, .
     chain = Chain.starting_with(node)
     operand_places = {name: given.index(each) for name, each in chain.operands()._asdict().items() if each is not None}
     option_places = [given.index(each) for each in chain.options()]
-    fusion = Fusion(chain, algorithm, obstacle=None)
+    fusion = Fusion(chain, algorithm, obstacle=None, savings=Savings())
 
     def run(*values: Any) -> Any:
         operands = Operands(**{name: values[place] for name, place in operand_places.items()})
@@ -95,9 +96,9 @@ def single_step(function: Callable[..., Any], count: int, keywords: tuple[str, .
 class Fusion:
     """Stands for one chain. With an `obstacle`, which the compiler has seen already, no call of it is fused."""
 
-    def __init__(self, chain: Chain, algorithm: str, obstacle: str | None, forks: bool = False) -> None:
+    def __init__(self, chain: Chain, algorithm: str, obstacle: str | None, savings: Savings) -> None:
         self._algorithm, self._obstacle = algorithm, obstacle
-        self._planner, self._unfused = ChainPlanner(chain, algorithm, forks), _unfused(chain, algorithm)
+        self._planner, self._unfused = ChainPlanner(chain, algorithm, savings), _unfused(chain, algorithm)
         # What stays with PyTorch is listed with its gradient. A chain's halves list their own.
         self._run_fallback = recorded if chain.has_halves else recorded_with_gradient
         self._plans = PlanCache(
@@ -151,7 +152,7 @@ def _unfused(chain: Chain, algorithm: str) -> Fused:
     graph.output(copies[chain.result])
     if chain.has_halves:
         for half in Chain(*map_arg(tuple(chain), copies.__getitem__)).halves():
-            replace_chain(half, algorithm)
+            replace_chain(half, algorithm, Savings())
     forward = GraphModule({}, graph).forward
     return lambda operands, options: forward(*operands, *options)
 

@@ -18,7 +18,7 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 
-from convgrad.torch._backend.chains import Chain
+from convgrad.torch._backend.chains import Chain, chains_by_node
 from convgrad.torch._backend.steps import ACTIVATION_STEPS, aten, example_of, is_ordinary, kind_of, unit_axes
 from convgrad.torch._tensors import dense_strides
 
@@ -54,7 +54,7 @@ def set_free(node: Node, has_free_order: bool) -> None:
 
 def free_memory_orders(graph: Graph, chains: Sequence[Chain]) -> None:
     """Marks the free images. It starts from all that might be, and drops one after another until the rest agree."""
-    chain_of = {node: chain for chain in chains if not chain.obstacle for node in chain.nodes}
+    chain_of = chains_by_node(chains)
     results = [chain.result for chain in chain_of.values()]
     results += [node for node in graph.nodes if node not in chain_of and _is_blind(node)]
     free = {node for node in results if _has_order(node) and _is_contiguous(node)}

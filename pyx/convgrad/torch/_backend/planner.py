@@ -22,6 +22,7 @@ from convgrad.torch._backend.options import (
     read_norm,
     read_padded_convolution,
 )
+from convgrad.torch._backend.residuals import Savings
 from convgrad.torch._backend.steps import arguments_of, kind_of
 from convgrad.torch._ops.conv import (
     ConvInputs,
@@ -42,7 +43,7 @@ from convgrad.torch._planning.thresholds import expect_faster_norm, expect_faste
 from convgrad.torch._records import RecordReader
 from convgrad.torch._tensors import Ints, dense_strides, is_channels_last, sum_type
 
-# Takes the values of `Chain.operands` and of `Chain.options`. It returns the result, or if it forks also x again.
+# Takes the values of `Chain.operands` and of `Chain.options`. It returns the result, and for a second use also x again.
 Fused = Callable[[Operands, Sequence[Any]], Any]
 Bound = Callable[[Any], Any]  # the same, as a function of an operator's inputs
 
@@ -50,12 +51,10 @@ _NO_GRADIENT = "its activation's gradient does not follow from its result"
 
 
 class ChainPlanner:
-    """One that `forks` lets the gradient of a second use of x be added as its own is stored: see residuals.py."""
-
-    def __init__(self, chain: Chain, algorithm: str, forks: bool) -> None:
+    def __init__(self, chain: Chain, algorithm: str, savings: Savings) -> None:
         nodes = {name: node for name, node in chain._asdict().items() if node is not None}
         self._steps = {name: Step(str(kind_of(node)), arguments_of(node)) for name, node in nodes.items()}
-        self._input_nodes, self._algorithm, self._forks = (*chain.operands(), *chain.options()), algorithm, forks
+        self._input_nodes, self._algorithm, self._savings = (*chain.operands(), *chain.options()), algorithm, savings
         self._adds_to_z, self._is_for_inference = chain.adds_to_z, chain.is_for_inference
         self._x_may_change, self._z_may_change = chain.x_may_change, chain.z_may_change
         self._free_operands = [name for name, node in chain.operands()._asdict().items() if is_free(node)]
@@ -95,11 +94,11 @@ class ChainPlanner:
         options = convolution.options._replace(act=act, slope=slope, label=self._label)
         if steps["conv"].kind == "conv":
             read_inputs = _completed(_conv_inputs, steps, example, convolution.y_shape[1])
-            run = _bind(conv, read_inputs(example), options, is_traced, self._forks)
+            run = _bind(conv, read_inputs(example), options, is_traced, self._savings)
         else:
             read_inputs = _completed(_transpose_inputs, steps, example, convolution.x_shape[1])
             transposed = TransposeOptions(size=convolution.x_shape[2:], conv=options)
-            run = _bind(conv_transpose, read_inputs(example), transposed, is_traced, self._forks)
+            run = _bind(conv_transpose, read_inputs(example), transposed, is_traced, self._savings)
 
         def fused(operands: Operands, _options: object) -> Any:
             if is_for_inference and needs_gradient(operands):
@@ -117,7 +116,7 @@ class ChainPlanner:
         if any(vector is None for vector in (inputs.scale, inputs.bias, inputs.running_mean, inputs.running_var)):
             raise Unsupported("its batch norm lacks parameters or running statistics")
         options = UnitOptions(norm, main=main, shortcut=main)
-        run = _bind_norm(resnet_unit, inputs, options, is_traced, updates=norm.mode == "train", forks=self._forks)
+        run = _bind_norm(resnet_unit, inputs, options, is_traced, self._savings, updates=norm.mode == "train")
 
         def fused(operands: Operands, _options: object) -> Any:
             conv_bias = operands.conv_bias
@@ -148,7 +147,9 @@ class ChainPlanner:
         options = NormalizeOptions(norm, groups=groups, channels_last=channels_last)
         with disable_proxy_modes_tracing():
             inputs = read_inputs(example)
-        run = _bind_norm(normalize, inputs, options, is_traced, updates=norm.mode == "train" and not groups)
+        run = _bind_norm(
+            normalize, inputs, options, is_traced, self._savings, updates=norm.mode == "train" and not groups
+        )
         return lambda operands, _options: run(read_inputs(operands))
 
     def _plan_prelu(self, steps: Steps, example: Operands, is_traced: bool) -> Fused:
@@ -156,7 +157,7 @@ class ChainPlanner:
         if not self._is_result_free:
             has_channels_last(example.x.shape, example.x.stride())  # PyTorch's result then has the same strides
         expect_faster_prelu(example.x.shape)
-        run = _bind(prelu, _prelu_inputs(example), PreluOptions(), is_traced)
+        run = _bind(prelu, _prelu_inputs(example), PreluOptions(), is_traced, self._savings)
         return lambda operands, _options: run(_prelu_inputs(operands))
 
     # ---- Memory orders
@@ -190,28 +191,32 @@ class ChainPlanner:
             raise Unsupported("its terms differ in shape or in strides")
 
 
-def _bind(operator: Operator[Any, Any, Any], example: Any, options: Any, is_traced: bool, forks: bool = False) -> Bound:
+def _bind(operator: Operator[Any, Any, Any], example: Any, options: Any, is_traced: bool, savings: Savings) -> Bound:
     if is_traced:
         return lambda inputs: operator.dispatch(inputs, options)[0]
     # A compiled function may call `backward`, and the compiler would then bring each gradient back to this backend.
     plan = Plan(operator, example, options, hides_gradient=True)
-    return plan.apply_and_fork if forks else lambda inputs: plan.apply(inputs)[0]
+    if savings.second_use:
+        return plan.apply_and_fork
+    overwrites_z = savings.overwrites_z and example.z.stride() == operator.new_results(example, options)[0].stride()
+
+    def run(inputs: Any) -> Tensor:
+        if torch.is_grad_enabled():
+            return plan.apply(inputs)[0]
+        return plan.run_into(inputs, inputs.z) if overwrites_z else plan.run_listed(inputs)[0]
+
+    return run
 
 
 def _bind_norm(
-    operator: Operator[Any, Any, Any],
-    example: Any,
-    options: Any,
-    is_traced: bool,
-    *,
-    updates: bool,
-    forks: bool = False,
+    operator: Operator[Any, Any, Any], example: Any, options: Any, is_traced: bool, savings: Savings, *, updates: bool
 ) -> Bound:
     """`_bind`. Unless it `updates` running statistics, a call that autograd does not record saves no state."""
-    with_state = _bind(operator, example, options, is_traced, forks)
+    with_state = _bind(operator, example, options, is_traced, savings._replace(overwrites_z=False))
     if updates:
         return with_state
-    without_state = _bind(operator, example, options._replace(norm=options.norm._replace(mode="infer")), is_traced)
+    options = options._replace(norm=options.norm._replace(mode="infer"))
+    without_state = _bind(operator, example, options, is_traced, savings._replace(second_use=None))
     return lambda inputs: (with_state if needs_gradient(inputs) else without_state)(inputs)
 
 

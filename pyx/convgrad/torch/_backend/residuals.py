@@ -1,35 +1,60 @@
-"""Finds the inputs of residual blocks, whose two gradients autograd would add in a pass of its own.
+"""Two savings in residual blocks, where x is used twice.
 
         x --> first chain --> ... --> chain with the add          x --> first chain --> ... --> chain with the add
         '-----------------------------^                                      '-- x again --------^
 
-If the second use takes x from the first chain, as on the right, its gradient comes back to that chain, and is added as
-that stores its own.
+In training, autograd would add the two gradients of x in a pass of its own. If the second use takes x from the first
+chain, as on the right, its gradient comes back to that chain, and is added as that stores its own.
+
+In inference, the chain with the add writes over x, if nothing can read that later. It is in the cache by then, and has
+no pages to fault in.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
+from typing import NamedTuple
 
 from torch.fx import Node
 
-from convgrad.torch._backend.chains import Chain
+from convgrad.torch._backend.chains import Chain, chains_by_node
 from convgrad.torch._backend.effects import following, is_harmless
+from convgrad.torch._backend.memory_order import is_free
 from convgrad.torch._backend.steps import example_of
 
 
-def find_second_uses(chains: Sequence[Chain]) -> dict[Chain, Node]:
-    """For each such first chain, the node that makes the second use of its x."""
-    chain_of = {node: chain for chain in chains if not chain.obstacle for node in chain.nodes}
-    found = {}
-    for chain in chains:
-        x = chain.operands().x
-        if chain.conv is None or chain.obstacle or len(x.users) != 2 or not example_of(x).requires_grad:
-            continue
-        (use,) = (user for user in x.users if user is not chain.nodes[0])
-        other = chain_of.get(use)
-        if other is not None and chain.result < other.result and _are_one_block(chain, other, chain_of):
-            found[chain] = use
-    return found
+class Savings(NamedTuple):
+    """Those of one chain."""
+
+    second_use: Node | None = None  # of its x, which is to take that from it
+    overwrites_z: bool = False
+
+
+def find_savings(chains: Sequence[Chain]) -> dict[Chain, Savings]:
+    chain_of = chains_by_node(chains)
+    return {
+        chain: Savings(_find_second_use(chain, chain_of), _can_overwrite_z(chain, chain_of))
+        if chain.conv in chain_of
+        else Savings()
+        for chain in chains
+    }
+
+
+def _can_overwrite_z(chain: Chain, chain_of: Mapping[Node, Chain]) -> bool:
+    """A free result of a chain has no views. If only chains read it, and none saves it, it is dead after the last."""
+    z = chain.operands().z
+    if z not in chain_of or not (is_free(z) and is_free(chain.result)) or z is chain.operands().x:
+        return False
+    readers = [chain_of.get(user) for user in z.users]
+    return all(each and each.result <= chain.result and not example_of(each.result).requires_grad for each in readers)
+
+
+def _find_second_use(chain: Chain, chain_of: Mapping[Node, Chain]) -> Node | None:
+    x = chain.operands().x
+    if len(x.users) != 2 or not example_of(x).requires_grad:
+        return None
+    use: Node = next(user for user in x.users if user is not chain.nodes[0])
+    other = chain_of.get(use)
+    return use if other and chain.result < other.result and _are_one_block(chain, other, chain_of) else None
 
 
 def _are_one_block(first: Chain, second: Chain, chain_of: Mapping[Node, Chain]) -> bool:

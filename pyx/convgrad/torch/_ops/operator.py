@@ -7,6 +7,7 @@ An operation states three named tuples: its input tensors, its options, and its 
         .apply(inputs)             with autograd, listed in the report; which calls
         .run(inputs)               new results, which the kernel fills
         .apply_and_fork(inputs)    `apply`, for a first input that is used a second time
+        .run_into(inputs, result)  `run`, into a tensor that is no longer needed
 
 With cold caches, as they are between the layers of a network, the dispatcher's round trips take as long as a small
 convolution. So a plan does all that depends only on shapes, strides, types and options, once.
@@ -252,7 +253,7 @@ class Plan(Generic[Inputs, Results]):
         hides_gradient: bool = False,
     ) -> None:
         examples = operator.new_results(inputs, options) if like is None else like
-        self.options, kernel = options, operator.plan_kernel(inputs, options)
+        self.options, self._kernel = options, operator.plan_kernel(inputs, options)
         self._name = operator.name + operator.label(options)
         self._function = operator._function_with_hidden_gradient if hides_gradient else operator._function
         self._forking_function = operator._forking_function
@@ -261,10 +262,15 @@ class Plan(Generic[Inputs, Results]):
         # The small ones first. In the other order glibc's heap fragments, by a sixth in MobileNetV2.
         given = {name: example for name, example in examples._asdict().items() if example is not None}
         allocators = {name: allocator_like(given[name]) for name in sorted(given, key=lambda name: given[name].nbytes)}
-        self.run: Callable[[Inputs], Results] = WithNewResults(kernel, self._result_type, allocators)
+        self.run: Callable[[Inputs], Results] = WithNewResults(self._kernel, self._result_type, allocators)
 
     def run_listed(self, inputs: Inputs) -> Results:
         return recorded(self._name, None, self.run, (inputs,)) if open_reports else self.run(inputs)
+
+    def run_into(self, inputs: Inputs, result: Tensor) -> Tensor:
+        """For a plan with one result. It is listed in the report, and autograd does not see it."""
+        recorded(self._name, None, self._kernel, (inputs, self._result_type(result)))
+        return result
 
     def apply(self, inputs: Inputs) -> Results:
         # The Function raises an error for a forward-mode tangent, which the kernel alone would drop.
