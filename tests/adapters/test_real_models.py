@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from transformers import ResNetForImageClassification
+from transformers.models.detr.modeling_detr import replace_batch_norm
 
 import convgrad.torch as ct
 
@@ -53,6 +54,20 @@ def test_the_pretrained_resnet_50(way, operators):
     assert [calls[name] for name in operators] == [53] * len(operators)
     assert_near(y, expected[0], 1e-4)
     assert_near(gradients, expected[1], 1e-2)  # a ReLU that rounding switches changes a gradient by far more than that
+
+
+def test_it_with_the_frozen_norms_of_detr():
+    images = torch.randn(2, 3, 96, 96, generator=torch.Generator().manual_seed(0))
+    model = ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
+    with torch.no_grad():
+        replace_batch_norm(model)
+    *expected, _ = step_and_calls(None, copy.deepcopy(model).double(), lambda run: run(images.double()).logits)
+    y, gradients, calls = step_and_calls("backend", model, lambda run: run(images).logits)
+    assert calls == {"resnet_unit": 53, "resnet_unit_grad": 53}
+    assert_near(y, expected[0], 1e-4)
+    assert_near(gradients, expected[1], 1e-2)
+    with torch.no_grad():
+        assert_near(torch.compile(model, backend="convgrad")(images).logits, expected[0], 1e-4)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 
 import convgrad
 from support import c_table
-from support.arrays import FLOAT_TYPES, LAYOUTS, Guarded, Storage, normals
+from support.arrays import FLOAT_TYPES, LAYOUTS, Guarded, Storage, misaligned, normals
 from support.c_calls import FAULTS, OPERATIONS, table_call
 from support.c_table import API, CANCELLED, OK, VALUE_ERROR, ints, sized, tensor, window
 from support.layers import MEDIUM_LAYERS
@@ -269,7 +269,7 @@ def test_an_added_image(operation, result, order):
         (call.arguments["main"], "added_to_dx") if "unit" in operation else (call.arguments["options"], "added")
     )
     added = normals_like(call.expected[result], order)
-    for wrong in added[1:], added.astype(np.float64), call.tensors[result].array:
+    for wrong in added[1:], added.astype(np.float64), call.tensors[result].array[::-1]:
         setattr(holder, field, c.pointer(tensor(wrong)))
         assert call.run() != OK
         assert field in call.message
@@ -278,6 +278,22 @@ def test_an_added_image(operation, result, order):
     call.expected[result] = call.expected[result] + added
     assert call.run() == OK
     assert call.matches_facade()
+
+
+@every_operation
+@pytest.mark.parametrize("dtype", FLOAT_TYPES, ids=str)
+def test_only_filters_and_the_vectors_that_go_with_them_may_be_misaligned(operation, dtype):
+    for name, described in table_call(operation, dtype).tensors.items():
+        if described.array.itemsize == 1:
+            continue
+        call, moved = table_call(operation, dtype), misaligned(described.array)
+        call.tensors[name].data = moved.ctypes.data
+        if name.removesuffix("_z") in ("w", "scale", "bias"):
+            assert call.run() == OK, name
+            assert call.matches_facade()
+        else:
+            assert call.run() == VALUE_ERROR, name
+            assert "misaligned" in call.message
 
 
 @pytest.mark.parametrize(("operation", "result"), [("conv", "y"), ("conv_transpose", "x"), ("normalize", "y")])

@@ -9,16 +9,12 @@ import pytest
 import convgrad
 from support import reference
 from support.accuracy import assert_equal
-from support.arrays import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOAT_TYPES, HALF_TYPES, integers
+from support.arrays import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOAT_TYPES, HALF_TYPES, integers, misaligned
 from support.producers import ArrayMethodOnly, BFloat16DLPack, DLPackOnly, Lazy, OldDLPackOnly, RocmPinned, Sharded
 
 
 def read_only(array):
     return np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
-
-
-def misaligned(array):
-    return np.frombuffer(b"\0" + array.tobytes(), array.dtype, offset=1).reshape(array.shape)
 
 
 def field_of_packed_records(array):

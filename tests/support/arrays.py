@@ -26,6 +26,10 @@ def normals(rng, shape, dtype=FLOAT32):
     return rng.standard_normal(shape, dtype=accumulation_type(dtype)).astype(dtype, copy=False)
 
 
+def misaligned(array):
+    return np.frombuffer(b"\0" + array.tobytes(), array.dtype, offset=1).reshape(array.shape)
+
+
 def to_layout(image, layout):
     """A view of a channels-first image with its axes named as in `layout`."""
     return np.moveaxis(image, 1, -1) if layout == LAST else image

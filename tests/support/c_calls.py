@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import convgrad
+from convgrad._borders import MODES
 from support import c_table
 from support.accuracy import same_bits
 from support.arrays import FLOAT32, accumulation_type, normals
@@ -174,6 +175,20 @@ def table_call(operation, dtype=FLOAT32, seed=0, scale=1):
     call.arguments = {name: call.reads(name, a) if isinstance(a, np.ndarray) else a for name, a in given.items()}
     call.arguments |= {name: call.writes(name, array) for name, array in results.items()} | {"options": options}
     return call
+
+
+def conv_through_table(layer, source, w, bias, result, *, transposed=False, added=None):
+    """Writes `result` with a ReLU, from the arrays just as they lie."""
+    geometry = layer.window
+    sides = geometry.stride, geometry.dilation, *zip(*geometry.padding, strict=True)
+    options = sized(c_table.ConvOptions, window=c_table.Window(*[(c.c_int64 * 3)(*each) for each in sides]))
+    options.groups, options.activation = layer.groups, c_table.ACT_RELU
+    options.padding_mode = MODES.index(layer.padding_mode or "zeros")
+    options.added = None if added is None else c.pointer(tensor(added))
+    call = TableCall("conv_transpose" if transposed else "conv")
+    size = [ints(*layer.x[2:])] if transposed else []
+    call.arguments = dict(enumerate([tensor(source), tensor(w), *size, tensor(bias), tensor(result), options]))
+    assert call.run() == c_table.OK, call.message
 
 
 def _lengthen(described):

@@ -4,7 +4,9 @@ from convgrad.capi cimport (
     CONVGRAD_CHANNELS_LAST, CONVGRAD_PRELU_ALL, CONVGRAD_PRELU_AUTO, CONVGRAD_PRELU_CHANNEL, CONVGRAD_PRELU_ELEMENT,
     CONVGRAD_VALUE_ERROR, convgrad_default_prelu_options,
 )
-from convgrad._core.call cimport OPTIONAL, READ, WRITE, OperandList, allow_in_place, begin_operands, expect_no_overlap, take
+from convgrad._core.call cimport (
+    OPTIONAL, READ, WRITE, OperandList, allow_in_place, begin_operands, expect_no_overlap, take,
+)
 from convgrad._core.problem cimport PRELU_ALL, PRELU_CHANNEL, PRELU_ELEMENT, View
 from convgrad._core.status cimport expect_choice, read_struct, refuse, shape_text
 from convgrad._core.tensor cimport Operand, expect_float, expect_shape, expect_sum_type_of, expect_type_of, has_shape

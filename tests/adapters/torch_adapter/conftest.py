@@ -26,17 +26,8 @@ def any_size(monkeypatch):
             for plans in operators.values():
                 plans.clear()
 
-    for name in [
-        "PRODUCTS",
-        "ELEMENTS",
-        "IMAGE",
-        "UNFUSED_NORM",
-        "PRELU",
-        "TRAINED_PRODUCTS",
-        "INFERRED_PRODUCTS",
-        "TRAINED_ELEMENTS",
-    ]:
-        monkeypatch.setattr(thresholds, f"_LEAST_{name}", 0)
+    for name in [name for name in vars(thresholds) if name.startswith("_LEAST_") and name != "_LEAST_MATRIX"]:
+        monkeypatch.setattr(thresholds, name, 0)
     monkeypatch.setattr(thresholds, "_LEAST_CHANNELS_LAST", 2)
     monkeypatch.setattr(thresholds, "has_amx", lambda _: False)
     forget_plans()

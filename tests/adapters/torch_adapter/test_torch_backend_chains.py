@@ -11,6 +11,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import convgrad.torch as ct
+from convgrad.torch._planning import thresholds
 from support.tensors import as_channels_last, output_and_gradients, taken
 from support.torch_programs import Program, assert_as_eager, conv, images, norm, rewritten_graph, step, unit
 
@@ -199,6 +200,15 @@ def test_the_second_derivatives_of_a_fused_prelu():
     assert_same_second_derivatives(Program(lambda m, x: m.act(m.gn(m.act(m.bn(m.conv(x)) + x))), act=nn.PReLU()))
 
 
+@in_both_orders
+@pytest.mark.parametrize(
+    "body", [lambda m, x: m.act(m.bn(m.conv(x)) + x), lambda m, x: m.act(m.gn(x))], ids=["a unit", "a group norm"]
+)
+def test_the_gradient_of_the_slopes_is_summed_over_many_blocks(body, arrange):
+    layers = {"conv": nn.Conv2d(70, 70, 1), "bn": nn.BatchNorm2d(70), "gn": nn.GroupNorm(7, 70), "act": nn.PReLU(70)}
+    assert_as_eager(Program(body, **layers), arrange(torch.randn(5, 70, 61, 67, dtype=torch.float64)))
+
+
 def test_prelu_and_a_residual_block_under_autocast():
     model = Program(lambda m, x: m.act(m.bn(m.conv(y := m.act(x))) + m.conv_z(y)), act=nn.PReLU(4)).float()
     twin, x = copy.deepcopy(model), images().float()
@@ -272,3 +282,50 @@ def test_two_heads_on_one_input_keep_their_own_backward_passes():
     assert not graph.graph.find_nodes(op="call_function", target=operator.getitem)
     found = [torch.autograd.grad(y.sum(), x) for y in reversed(torch.compile(model, backend="convgrad")(x))]
     assert_close(found, [torch.autograd.grad(y.sum(), x) for y in reversed(model(x))])
+
+
+# ---- A residual's memory in inference
+
+
+def kept_for_later(m, z):
+    return m.conv(m.bn(m.conv(z)) + z) * z
+
+
+@pytest.mark.parametrize(
+    ("block", "overwrites"),
+    [
+        (lambda m, z: (m.bn(m.conv(m.conv(z).relu())) + z).relu(), True),
+        (lambda m, z: m.conv(m.conv(z).relu()) + z, True),
+        (lambda m, z: m.conv(z) + z, False),  # which reads z around each pixel that it writes
+        (lambda m, z: m.conv(m.conv(m.conv(z)) + z) + m.conv(z), False),
+        (kept_for_later, False),
+    ],
+)
+def test_a_block_writes_over_its_input_only_if_nothing_reads_that_later(block, overwrites, calls):
+    model = Program(lambda m, x: m.conv_z(block(m, m.conv_z(x))))
+    assert_as_eager(model)
+    calls.clear()
+    inferred_operators(model, images())
+    z = calls[0].options["out"]
+    assert any(call.options["out"] is z for call in calls[1:]) == overwrites
+
+
+def test_a_block_never_writes_over_what_its_caller_holds():
+    model, x = Program(lambda m, x: m.conv_z(m.conv(m.conv(x)) + x)), as_channels_last(images())
+    before = x.clone()
+    inferred_operators(model, x)
+    assert torch.equal(x, before)
+
+
+# ---- Chains that are too small
+
+
+def test_a_chain_of_a_fixed_small_size_is_left_to_pytorch_and_listed(monkeypatch):
+    monkeypatch.setattr(thresholds, "_LEAST_TRAINED_PRODUCTS", 1 << 22)
+    model = Program(lambda m, x: m.conv_z(m.conv(x).relu()))
+    assert assert_as_eager(model, images(1)) == set()
+    with ct.report() as report:
+        torch.compile(model, backend="convgrad")(images(1))
+    assert [(entry.operator, entry.reason) for entry in report.entries] == [("conv", thresholds.TOO_SMALL)] * 2
+    assert assert_as_eager(model, images(1), options={"algorithm": "direct"}) == {conv("conv", "relu"), "conv"}
+    assert assert_as_eager(model, images(2)) == {conv("conv", "relu"), "conv"}

@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 import convgrad
 from convgrad._cpu.conv import chooser
 from convgrad.ops.explain import _plans
-from support.arrays import FLOAT32, FLOAT_TYPES, LAYOUTS, normals
+from support.accuracy import same_bits
+from support.arrays import FLOAT32, FLOAT_TYPES, LAYOUTS, Guarded, Storage, misaligned, normals
+from support.c_calls import conv_through_table
 from support.conv_trial import ConvTrial, images_in
 from support.layers import BORDERS, FOURIER_LAYERS, MEDIUM_LAYERS, PARTED_LAYERS, SCHEME_LAYERS
 from support.machine import INSTRUCTION_SETS, forcing, using_instruction_set
@@ -140,6 +142,39 @@ def test_a_bias_and_an_activation(variant, name, order):
         sums = convgrad.conv(trial.x, trial.w, **layer.options)
         y = convgrad.conv(trial.x, trial.w, trial.bias, act="relu", **layer.options)
     assert np.array_equal(y, np.maximum(sums + per_channel(trial.bias, sums.ndim).astype(FLOAT32), 0))
+
+
+def with_each_kind_of_result(trial):
+    """The image, the bias, the result's shape, and whether it is transposed."""
+    return (trial.x, trial.bias, trial.layer.y, False), (trial.dy, trial.transposed_bias, trial.layer.x, True)
+
+
+@pytest.mark.parametrize(("turn", "variant", "name"), [(turn, *pair) for turn, pair in enumerate(PAIRS[::4])], ids=str)
+def test_an_added_image_in_any_order_or_in_the_result_itself(turn, variant, name):
+    layer = with_border(turn, name) if turn % 5 == 0 else LAYERS[name]
+    trial, storage = ConvTrial(layer, FLOAT32, normals, images_in(LAYOUTS[turn % 2])), Storage(LAYOUTS[turn % 2])
+    for source, bias, shape, transposed in with_each_kind_of_result(trial):
+        z = normals(np.random.default_rng(turn), shape)
+        with forcing(variant):
+            function = convgrad.conv_transpose if transposed else convgrad.conv
+            sums = function(source, trial.w, bias=bias, out=Guarded(shape, FLOAT32, storage).array, **layer.options)
+            for order in (*LAYOUTS, None):
+                result = Guarded(shape, FLOAT32, storage, z)
+                added = Storage(order).place(z) if order else result.array
+                conv_through_table(layer, source, trial.w, bias, result.array, transposed=transposed, added=added)
+                assert np.array_equal(result.take(), np.maximum(sums + z, 0))
+
+
+@pytest.mark.parametrize(("turn", "variant", "name"), [(turn, *pair) for turn, pair in enumerate(PAIRS[::3])], ids=str)
+def test_a_misaligned_filter_and_bias(turn, variant, name):
+    layer, dtype = LAYERS[name], FLOAT_TYPES[turn // 2 % 4]
+    trial = ConvTrial(layer, dtype, normals, images_in(LAYOUTS[turn % 2]))
+    for source, bias, shape, transposed in with_each_kind_of_result(trial):
+        results = np.empty((2, *shape), dtype)
+        with forcing(variant):
+            for place, result in zip((np.copy, misaligned), results, strict=True):
+                conv_through_table(layer, source, place(trial.w), place(bias), result, transposed=transposed)
+        assert same_bits(*results)
 
 
 def test_the_choice_does_not_depend_on_the_order_of_the_algorithms():

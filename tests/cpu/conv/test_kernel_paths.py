@@ -12,7 +12,7 @@ import convgrad
 from convgrad._cpu.runtime import processor, team
 from convgrad._cpu.runtime.tuning import PROCESSORS, USUAL
 from convgrad.ops.explain import _plans
-from support.arrays import FIRST, LAST, integers, normals
+from support.arrays import FIRST, LAST, Storage, integers, normals
 from support.conv_trial import ConvTrial, images_in
 from support.layers import MEDIUM_LAYERS, SCHEME_LAYERS, Layer
 from support.machine import forcing, using_instruction_set
@@ -25,6 +25,11 @@ TAPS_AS_ROWS = {
     "one output of a long filter": Layer((1, 701, 9, 37), (1, 701, 1, 5), padding=(0, 3)),
     "two inputs at stride 2": Layer((2, 2, 33, 47), (49, 2, 5, 7), stride=2, padding=(1, 3)),
     "one input at stride 3": Layer((2, 1, 499), (70, 1, 10), stride=3, padding=2),
+}
+FEW_PIXELS = {  # each filter has over 2 MiB in float32
+    "1x1": Layer((1, 1031, 7, 5), (547, 1031, 1, 1)),
+    "3x3 at stride 2": Layer((2, 277, 9, 7), (221, 277, 3, 3), stride=2, padding=1),
+    "two groups": Layer((1, 1066, 23), (346, 533, 3), padding=2),
 }
 DOT_LAYERS = ["stride 2", "many channel chunks", "1x1", "1x1 over 512 channels", "1x1 at stride 2", "three outputs"]
 
@@ -61,6 +66,31 @@ def test_large_filter_on_few_tiles_is_transformed_as_it_is_used(order):
     assert algorithms_of(trial) == {"winograd F(4x4, 3x3)"}
     assert _plans(trial.x, trial.w, padding=1)[0]["panel"].endswith("filter transformed as it is used")
     trial.verify("auto")
+
+
+@every_order
+@pytest.mark.parametrize("filter_order", [FIRST, LAST])
+@pytest.mark.parametrize(
+    ("variant", "name", "dtype"),
+    [
+        *zip(["channel lanes"] * 3, FEW_PIXELS, [FLOAT32, BFLOAT16, FLOAT64], strict=True),
+        ("in-place channel lanes", "3x3 at stride 2", FLOAT32),
+    ],
+    ids=str,
+)
+def test_large_filter_on_few_pixels_is_packed_as_it_is_used(variant, name, dtype, filter_order, order):
+    trial = ConvTrial(FEW_PIXELS[name], dtype, integers, images_in(order) | {"w": Storage(filter_order)})
+    with forcing(variant):
+        plan = _plans(trial.x, trial.w, algorithm="direct", **trial.layer.options)[0]
+        assert plan["algorithm"].startswith(variant)
+        assert plan["panel"].endswith("filter packed as it is used")
+        trial.verify("direct", ("y", "dx"), thread_counts=(1, 3))
+
+
+def test_a_filter_that_is_packed_as_it_is_used_gives_the_same_bits_on_any_team():
+    trial = ConvTrial(FEW_PIXELS["3x3 at stride 2"], FLOAT32, normals, images_in(LAST))
+    with forcing("channel lanes"):
+        trial.verify("direct", ("y", "dx"))
 
 
 @every_order

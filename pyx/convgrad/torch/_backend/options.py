@@ -34,7 +34,7 @@ Steps = dict[str, Step]  # by the fields of a Chain
 
 def outside_any_trace(image: Tensor) -> AbstractContextManager[Any]:
     """For work on an example. It stays out of a traced graph, unless it has sizes that the tracer has to follow."""
-    return disable_proxy_modes_tracing() if all(type(length) is int for length in image.shape) else nullcontext()  # type: ignore[no-any-return]
+    return disable_proxy_modes_tracing() if all(type(length) is int for length in image.shape) else nullcontext()
 
 
 def read_padded_convolution(steps: Steps, operands: Operands, algorithm: str) -> Convolution:
