@@ -27,7 +27,7 @@ def step_and_calls(way, model, forward):
         y = forward(run)
         gradients = torch.autograd.grad(y.square().mean(), list(model.parameters()))
     assert {entry.reason for entry in report.entries} <= {None, TOO_SMALL}, report
-    assert all("norm" in entry.operator for entry in report.entries if entry.reason), report
+    assert not any("conv" in entry.operator for entry in report.entries if entry.reason), report
     calls = Counter()
     for entry in report.entries:
         calls[entry.operator.partition(" ")[0]] += entry.calls * (entry.reason is None)
@@ -92,6 +92,7 @@ def test_a_monai_network_fed_by_its_loader(way, scans):
         assert calls["convolution"] == calls["convolution_backward"] == plain + transposed
     else:  # a transposed layer's dx is a plain convolution
         assert (calls["conv_transpose"], calls["conv"], calls["conv_grad"]) == (transposed, *[plain + transposed] * 2)
+        assert calls["prelu"] == calls["prelu_grad"] > 0
     assert type(y) is monai.data.MetaTensor
     assert torch.equal(y.affine, x.affine)
     assert_near(y, expected[0], 1e-4)

@@ -322,6 +322,7 @@ def test_a_block_never_writes_over_what_its_caller_holds():
 
 def test_a_chain_of_a_fixed_small_size_is_left_to_pytorch_and_listed(monkeypatch):
     monkeypatch.setattr(thresholds, "_LEAST_TRAINED_PRODUCTS", 1 << 22)
+    monkeypatch.setattr(thresholds, "_LEAST_FOR_ONEDNN", 20_481)
     model = Program(lambda m, x: m.conv_z(m.conv(x).relu()))
     assert assert_as_eager(model, images(1)) == set()
     with ct.report() as report:

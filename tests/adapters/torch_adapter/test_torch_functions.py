@@ -123,7 +123,9 @@ def test_nothing_is_copied(calls, dtype):
     dx, dw = grad(y, (x, w), dy)
     forward, backward = calls
     assert list(map(address, (*forward.operands[:2], forward.options["out"]))) == list(map(address, (x, w, y)))
-    assert list(map(address, backward.operands + backward.options["out"])) == list(map(address, (x, w, dy, dx, dw)))
+    assert list(map(address, (*backward.operands[:3], *backward.options["out"]))) == list(
+        map(address, (x, w, dy, dx, dw))
+    )
     assert y.is_contiguous(memory_format=torch.channels_last)
     assert dx.is_contiguous(memory_format=torch.channels_last)
 

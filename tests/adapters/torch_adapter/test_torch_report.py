@@ -55,11 +55,24 @@ def test_the_report_gives_counts_times_and_reasons():
     assert "[1, 1, 3, 3]: it is too small to gain" in theirs
 
 
-def test_what_the_backend_leaves_is_listed_with_its_gradient():
-    model = torch.compile(nn.Sequential(nn.Conv2d(1, 2, 1), nn.BatchNorm2d(2), nn.ReLU()), backend="convgrad")
-    operators = "conv", "conv_grad", "normalize (batch_norm, relu)", "normalize_grad (batch_norm, relu)"
-    found = calls_in_a_step(model, torch.randn(2, 1, 4, 4))
-    assert found == {(name, SMALL): 1 for name in (*operators, "resnet_unit (conv, batch_norm, relu)")}
+@pytest.mark.parametrize(
+    ("dynamic", "with_a_norm"),
+    [
+        (False, ["batch_norm", "batch_norm_grad"]),
+        (
+            True,
+            [
+                "resnet_unit (conv, batch_norm, relu)",
+                "normalize (batch_norm, relu)",
+                "normalize_grad (batch_norm, relu)",
+            ],
+        ),
+    ],
+)
+def test_what_the_backend_leaves_is_listed_with_its_gradient(dynamic, with_a_norm):
+    model = nn.Sequential(nn.Conv2d(1, 2, 1), nn.BatchNorm2d(2), nn.ReLU())
+    found = calls_in_a_step(torch.compile(model, backend="convgrad", dynamic=dynamic), torch.randn(2, 1, 4, 4))
+    assert found == {(name, SMALL): 1 for name in ("conv", "conv_grad", *with_a_norm)}
 
 
 def test_a_call_that_enable_gets_from_the_backend_is_listed_once():
@@ -68,6 +81,7 @@ def test_a_call_that_enable_gets_from_the_backend_is_listed_once():
     assert found == {("convolution", SMALL): 1, ("convolution_backward", SMALL): 1}
 
 
+@pytest.mark.usefixtures("any_size")
 def test_a_call_under_a_mode_names_the_mode():
     graph, inputs = rewritten_graph(nn.Sequential(nn.BatchNorm2d(8), nn.ReLU()), torch.randn(4, 8, 9, 9))
     with ct.report() as report, FlopCounterMode(display=False):
@@ -76,6 +90,7 @@ def test_a_call_under_a_mode_names_the_mode():
     assert (operator, "mode" in reason) == ("normalize (batch_norm, relu)", True)
 
 
+@pytest.mark.usefixtures("any_size")
 @pytest.mark.parametrize(
     ("mode", "create_graph", "reason"),
     [(FlopCounterMode(display=False), False, None), (nullcontext(), True, "it is itself differentiated")],

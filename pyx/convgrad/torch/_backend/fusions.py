@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Graph, GraphModule, map_arg
+from torch.fx import Graph, GraphModule, Node, map_arg
 
 from convgrad.torch._backend.chains import Chain, Operands
 from convgrad.torch._backend.checkpoints import first_interception
 from convgrad.torch._backend.memory_order import in_eager_order, is_free, set_free
 from convgrad.torch._backend.planner import ChainPlanner, Fused
 from convgrad.torch._backend.residuals import Savings
-from convgrad.torch._backend.steps import kind_of
+from convgrad.torch._backend.steps import FIRST_STEPS, kind_of
 from convgrad.torch._interception import find_interception, find_odd_tensor, find_operator_obstacle
 from convgrad.torch._planning.cache import PLANNING_ERRORS, PlanCache, Run
 from convgrad.torch._planning.thresholds import TOO_SMALL
@@ -59,10 +59,13 @@ def replace_chain(chain: Chain, algorithm: str, savings: Savings) -> None:
 
 
 def leave_chain(chain: Chain) -> None:
-    """For one that is too small. Its nodes stay as they are, but that an open report lists the first that we have."""
-    node = chain.conv or chain.nodes[0]
-    if node.op != "call_function":
-        return
+    """For one that is too small. Its nodes stay, and an open report lists those for which convgrad has an operator."""
+    for node in chain.nodes:
+        if node.op == "call_function" and kind_of(node) in FIRST_STEPS:
+            _list_as_too_small(node)
+
+
+def _list_as_too_small(node: Node) -> None:
     name, function = str(kind_of(node)), node.target
 
     @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]  # should this graph be traced again
