@@ -29,7 +29,8 @@ cdef struct Tuning:
     double direct_dw_block_l2  # for the packs of x and dy
     double direct_dw_sums_l2  # for a chunk of dw
     int64_t skipping_block_pixels  # which a block that may skip zeros has room for, whatever those shares are
-    int64_t direct_chunk_channels  # in a chunk: enough to pay for packing the other operand
+    int64_t direct_chunk_channels  # in a chunk of y or dx: enough to pay for packing the other operand
+    int64_t direct_dw_chunk_channels  # the same for dw
     int64_t pixel_chunk_channels  # the same under pixel lanes
     int64_t direct_pack_channels  # in a pack, at most
     int64_t pixel_pack_channels  # the same under pixel lanes, so that a panel of the pack stays in L1

@@ -18,6 +18,7 @@ USUAL = {
     "direct_dw_sums_l2": 0.3,
     "skipping_block_pixels": 128,
     "direct_chunk_channels": 256,
+    "direct_dw_chunk_channels": 256,
     "pixel_chunk_channels": 512,
     "direct_pack_channels": 512,
     "pixel_pack_channels": 128,
@@ -101,7 +102,8 @@ USUAL = {
 # Best first. A row has the name of a header, kernels/isa_<name>.h; the name of the one that gives it its SIMD kernels,
 # which is another if it only adds a bfloat16 microkernel; and the numbers that differ from the usual.
 PROCESSORS: dict[str, tuple[str, dict[str, float]]] = {
-    "avx512_bf16": ("avx512", {}),
+    # Measured on Zen 5, which moves an image much faster if a chunk has all the channels of each pixel.
+    "avx512_bf16": ("avx512", {"direct_chunk_channels": 1024, "direct_dw_chunk_channels": 512}),
     # Measured on Ice Lake, which does better with plain prefetches, and with more of L2 left for the next block.
     "avx512": ("avx512", {"read_ahead_lines": float("inf"), "direct_block_l2": 0.35, "direct_dw_block_l2": 0.2}),
     # Measured on Zen 3, whose own prefetcher keeps up with L3, so that blocks and chunks may outgrow its small L2.
@@ -111,6 +113,7 @@ PROCESSORS: dict[str, tuple[str, dict[str, float]]] = {
             "near_images_l3": 0.4,
             "skipping_block_pixels": 200,
             "direct_chunk_channels": 512,
+            "direct_dw_chunk_channels": 512,
             "few_pixels_chunk_channels": 64,
             "direct_dw_sums_l2": 1,
             "pixel_pack_channels": 256,

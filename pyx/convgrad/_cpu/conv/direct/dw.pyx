@@ -44,11 +44,11 @@ cdef int64_t size_chunks(Plan* plan) noexcept nogil:
     cdef const Tuning* tuning = plan.tuning
     cdef int64_t size = plan.simd.real_bytes
     cdef int64_t rows = plan.ins * plan.taps
-    plan.chunk_outs = balanced_size(plan.outs, tuning.direct_chunk_channels // plan.chunk_groups,
+    plan.chunk_outs = balanced_size(plan.outs, tuning.direct_dw_chunk_channels // plan.chunk_groups,
                                     direct_of(plan).outs_per_vector)
     cdef int64_t row_bytes = plan.chunk_outs * plan.chunk_groups * size
     cdef int64_t max_rows = min(<int64_t>(tuning.direct_dw_sums_l2 * cache_size(2)) // row_bytes,
-                                tuning.direct_chunk_channels * plan.taps)
+                                tuning.direct_dw_chunk_channels * plan.taps)
     # Whole cache lines of channels, unless one is far too many or there are not two. Else whole channels if they fit.
     cdef int64_t row_unit = plan.taps * (CACHE_LINE // size)
     if row_unit > 2 * max_rows or rows < 2 * row_unit:

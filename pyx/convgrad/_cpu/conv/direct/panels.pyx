@@ -42,7 +42,8 @@ cdef double source_cycles(const Plan* plan, Order order, int64_t groups) noexcep
     # Each chunk of output channels packs the source again.
     cdef const Tuning* tuning = plan.tuning
     cdef int64_t lane_groups = plan.simd.lanes if order == GROUPS_ADJACENT else 1
-    cdef int64_t outs = min(plan.outs, tuning.direct_chunk_channels // lane_groups)
+    cdef int64_t chunk_channels = tuning.direct_dw_chunk_channels if plan.for_dw else tuning.direct_chunk_channels
+    cdef int64_t outs = min(plan.outs, chunk_channels // lane_groups)
     cdef int64_t row_bytes = round_up(outs * lane_groups, plan.simd.lanes) * plan.simd.real_bytes  # of the sums of dw
     cdef Packing packing = Packing(
         backward=plan.pack.backward, order=order, unit_steps=False, groups=groups, outs=outs,
@@ -50,7 +51,7 @@ cdef double source_cycles(const Plan* plan, Order order, int64_t groups) noexcep
         l2_share=tuning.direct_block_l2)
     if plan.for_dw:
         packing.channels = clamp(<int64_t>(tuning.direct_dw_sums_l2 * cache_size(2)) // row_bytes // plan.taps, 1,
-                                 min(plan.ins, tuning.direct_chunk_channels))
+                                 min(plan.ins, chunk_channels))
         packing.l2_share = tuning.direct_dw_block_l2
     return ceil_div(plan.outs, outs) * pack_cycles(plan, packing)
 

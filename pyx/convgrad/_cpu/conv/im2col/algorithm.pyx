@@ -70,7 +70,7 @@ cdef void estimate(Plan* plan, Estimate* estimates) noexcept nogil:
     cdef double rounds = <double>shape.in_channels / channels  # for which the columns are filled
     cdef double dy_elements = output_pixels(plan) * shape.out_channels
     cdef double fmas = fmas_for(plan, vectors)
-    cdef int64_t gatherings = ceil_div(plan.outs, tuning.direct_chunk_channels) if plan.for_dw else 1  # one a chunk
+    cdef int64_t gatherings = ceil_div(plan.outs, tuning.direct_dw_chunk_channels) if plan.for_dw else 1  # one a chunk
     cdef double overhead = tuning.block_start_cycles + gatherings * window_cycles(plan) + shared_line_cycles(plan)
     cdef Piece dy_piece = Piece(PLANAR if is_planar(&plan.job.dy.array) else CHANNELS_ADJACENT, 1, shape.out_channels,
                                 shape.axis[2].output, 1)

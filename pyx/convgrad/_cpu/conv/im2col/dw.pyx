@@ -35,7 +35,7 @@ cdef void plan_dw(Plan* plan, int64_t threads) noexcept nogil:
     cdef int64_t size = plan.simd.real_bytes
     cdef int64_t extent[AXES]
     plan.chunk_rows = column_channels(plan) * plan.taps
-    plan.chunk_outs = balanced_size(plan.outs, plan.tuning.direct_chunk_channels, 1)
+    plan.chunk_outs = balanced_size(plan.outs, plan.tuning.direct_dw_chunk_channels, 1)
     begin_blocks(plan, False, [1, 1, 1])
     # A block is one run of pixels, so the footprint counts rows of the columns. A pack of x adds its share of those.
     plan.footprint.per_output = 1
