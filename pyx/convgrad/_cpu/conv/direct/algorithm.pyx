@@ -13,18 +13,19 @@ from convgrad._cpu.conv.direct.input_lanes cimport INPUT_LANES
 from convgrad._cpu.conv.direct.pixel_lanes cimport PIXEL_LANES
 from convgrad._cpu.conv.direct.planner cimport plan_direct_fused_dx, plan_direct_image
 from convgrad._cpu.conv.direct.state cimport Cost, Direct, GemmConfig, Variant, direct_of
+from convgrad._cpu.conv.direct.summed_pixel_lanes cimport SUMMED_PIXEL_LANES
 from convgrad._cpu.conv.job cimport WHOLE_NUMBERS
 from convgrad._cpu.conv.move_costs cimport shared_line_cycles
 from convgrad._cpu.conv.plan cimport NAN_CONFINED, Algorithm, Estimate, Plan
 from convgrad._cpu.tensor.strided cimport GROUP
 
 cdef enum:
-    VARIANT_COUNT = 5
+    VARIANT_COUNT = 6
     CONFIG_COUNT = 2
 
 # In both lists a tie goes to the earlier one.
 cdef const Variant* variants[VARIANT_COUNT]
-variants[:] = [&GROUP_LANES, &CHANNEL_LANES, &CHANNEL_LANES_IN_PLACE, &PIXEL_LANES, &INPUT_LANES]
+variants[:] = [&GROUP_LANES, &CHANNEL_LANES, &CHANNEL_LANES_IN_PLACE, &PIXEL_LANES, &INPUT_LANES, &SUMMED_PIXEL_LANES]
 cdef const GemmConfig* configs[CONFIG_COUNT]
 configs[:] = [&FMA, &BFLOAT16_DOT]
 

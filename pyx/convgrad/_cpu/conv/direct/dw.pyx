@@ -3,15 +3,16 @@
     sums[in][tap][out] += sum over pixel of pack[pixel + tap][in] * dy[pixel][out]
 
 It is the forward GEMM with its two tables exchanged. A row is one tap of one input channel, the terms are pixels, and
-dy takes the place of the filter. The lanes hold output channels, or groups.
+dy takes the place of the filter. The lanes hold output channels, groups, or the pixels themselves.
 """
 
 from convgrad._cpu.conv.direct.packs cimport (
     add_pack_buffer, has_pixel_tables, needs_pixel_tables, open_pack, place_source_pack, prefetch_slices,
 )
-from convgrad._cpu.conv.direct.state cimport Direct, direct_of, slice_length
+from convgrad._cpu.conv.direct.state cimport SUMMED_LANES_INS, Direct, direct_of, slice_length
 from convgrad._cpu.conv.gemm cimport (
-    GemmPlan, add_row_tables, gemm_of, list_dw_rows, list_pixel_terms, multiply, output_array, panel_size,
+    INNER_RUN_BYTES, GemmPlan, add_row_tables, gemm_of, list_dw_rows, list_pixel_terms, multiply, multiply_inner,
+    output_array, panel_size,
 )
 from convgrad._cpu.conv.in_place cimport can_read_in_place, view_source_as_pack
 from convgrad._cpu.conv.plan cimport MAX_PACKS, RUNS_PER_FLUSH, Sums, begin_blocks, block_extent, chunks_of
@@ -19,7 +20,9 @@ from convgrad._cpu.conv.skipping cimport GemmSize, plan_skipping, room_for_skipp
 from convgrad._cpu.conv.tasks cimport LARGE_TEAM, TERMS_PER_SPLIT, parallelize_dw, split_sum
 from convgrad._cpu.kernels.simd cimport ADD, WRITE, Gemm, Term
 from convgrad._cpu.runtime.checks cimport require
-from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, balanced_size, ceil_div, clamp, padded_pitch
+from convgrad._cpu.runtime.integers cimport (
+    CACHE_LINE, add_buffer, balanced_size, ceil_div, clamp, padded_pitch, round_up,
+)
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.tuning cimport Tuning
 from convgrad._cpu.tensor.blocking cimport fit_blocks
@@ -47,8 +50,8 @@ cdef int64_t size_chunks(Plan* plan) noexcept nogil:
     plan.chunk_outs = balanced_size(plan.outs, tuning.direct_dw_chunk_channels // plan.chunk_groups,
                                     direct_of(plan).outs_per_vector)
     cdef int64_t row_bytes = plan.chunk_outs * plan.chunk_groups * size
-    cdef int64_t max_rows = min(<int64_t>(tuning.direct_dw_sums_l2 * cache_size(2)) // row_bytes,
-                                tuning.direct_dw_chunk_channels * plan.taps)
+    cdef int64_t max_ins = SUMMED_LANES_INS if direct_of(plan).variant.sums_lanes else tuning.direct_dw_chunk_channels
+    cdef int64_t max_rows = min(<int64_t>(tuning.direct_dw_sums_l2 * cache_size(2)) // row_bytes, max_ins * plan.taps)
     # Whole cache lines of channels, unless one is far too many or there are not two. Else whole channels if they fit.
     cdef int64_t row_unit = plan.taps * (CACHE_LINE // size)
     if row_unit > 2 * max_rows or rows < 2 * row_unit:
@@ -99,7 +102,7 @@ cdef void plan_direct_dw(Plan* plan, int64_t threads) noexcept nogil:
     cdef Direct* direct = direct_of(plan)
     cdef GemmPlan* gemm = &direct.gemm
     cdef int64_t extent[AXES]
-    require(direct.variant.lane_axis != WIDTH and direct.config.kr <= DY_STATES)
+    require((direct.variant.lane_axis == WIDTH) == direct.variant.sums_lanes and direct.config.kr <= DY_STATES)
     cdef int64_t row_unit = size_chunks(plan)
     size_blocks(plan)
     cdef int64_t finest_chunks = (ceil_div(plan.job.geometry.groups, plan.chunk_groups)
@@ -107,7 +110,8 @@ cdef void plan_direct_dw(Plan* plan, int64_t threads) noexcept nogil:
                                   * ceil_div(plan.ins * plan.taps, row_unit))
     split_sum(plan, <double>pixels_of(plan.blocks.size) / TERMS_PER_SPLIT, LARGE_TEAM, finest_chunks)
     parallelize_dw(plan, threads, plan.chunk_groups, direct.outs_per_vector, row_unit)
-    plan.panel = panel_size(gemm, plan.chunk_outs, direct.outs_per_vector)
+    plan.panel = (plan.chunk_outs if direct.variant.sums_lanes
+                  else panel_size(gemm, plan.chunk_outs, direct.outs_per_vector))
     # A chunk that ends within a channel may begin within another.
     gemm.pack_ins = min(plan.ins, ceil_div(plan.chunk_rows, plan.taps) + (plan.chunk_rows % plan.taps != 0))
     # dx can only follow blocks that have a whole group, and that stand for no others.
@@ -142,40 +146,72 @@ cdef void queue_prefetches(Worker* worker, const Box* box) noexcept nogil:
         next_read = with_row_channels(plan, &worker.next, worker.next_row, worker.next_rows)
         prefetch_slices(worker, &plan.pack, plan.source, &next_read, box)
         prefetch_slices(worker, &direct.dy_pack, &plan.job.dy, &worker.next, box)
+    cdef double terms = <double>pixels_of(box.count) / (plan.simd.lanes if direct.variant.sums_lanes else 1)
     spread_prefetches(&worker.block_prefetch,
-                      <double>pixels_of(box.count) * worker.rows * ceil_div(box.count[CHANNEL], direct.outs_per_vector))
+                      terms * worker.rows * ceil_div(box.count[CHANNEL], direct.outs_per_vector))
+
+
+cdef void list_pixel_table(Worker* worker, const Gemm* gemm, const int64_t* count) noexcept nogil:
+    cdef Strided windows = output_array(&worker.plan.pack)
+    if needs_pixel_tables(worker, count):
+        list_pixel_terms(<Term*>gemm.terms, &windows, &direct_of(worker.plan).dy_pack.layout, count)
+
+
+cdef void sum_pixels(Worker* worker, const Gemm* whole, const Box* box) noexcept nogil:
+    # A run of pixels is short enough for its panel of dy to stay in L1, while all rows go by.
+    cdef const Plan* plan = worker.plan
+    cdef const Direct* direct = direct_of(plan)
+    cdef int64_t outs = box.count[CHANNEL]
+    cdef int64_t pixels = pixels_of(box.count)
+    cdef int64_t run_pixels = balanced_size(pixels, plan.tuning.direct_dw_run_pixels, 1)
+    cdef int64_t run, panel, first_out
+    cdef Gemm gemm
+    list_pixel_table(worker, whole, box.count)
+    for run in range(ceil_div(pixels, run_pixels)):
+        gemm = whole[0]
+        gemm.terms, gemm.count = whole.terms + run * run_pixels, min(run_pixels, pixels - run * run_pixels)
+        gemm.mode = ADD if run else whole.mode
+        if try_skipping(worker, &gemm, worker.rows, ceil_div(outs, direct.outs_per_vector)):
+            continue
+        for panel in range(ceil_div(outs, plan.panel)):
+            first_out = panel * plan.panel
+            gemm.b = whole.b + first_out * plan.sums.layout.step[OUT]
+            gemm.c = whole.c + first_out * plan.sums.layout.step[OUT]
+            multiply(worker, direct.gemm.microkernel, &gemm, worker.rows,
+                     ceil_div(min(plan.panel, outs - first_out), direct.outs_per_vector))
+
+
+cdef void sum_pixels_in_lanes(Worker* worker, const Gemm* whole, const Box* box) noexcept nogil:
+    # A term is a line of adjacent pixels. A run is several short lines, or one piece of a long one.
+    cdef int64_t lanes = worker.plan.simd.lanes, size = worker.plan.simd.real_bytes
+    cdef int64_t width = box.count[WIDTH], lines = pixels_of(box.count) // box.count[WIDTH]
+    cdef int64_t piece_pixels = balanced_size(width, INNER_RUN_BYTES // size, lanes)
+    cdef int64_t run_lines = balanced_size(lines, INNER_RUN_BYTES // (size * round_up(piece_pixels, lanes)), 1)
+    cdef int64_t run, piece, first
+    cdef Box line_starts = box[0]
+    cdef Gemm gemm = whole[0]
+    line_starts.count[WIDTH] = 1
+    list_pixel_table(worker, whole, line_starts.count)
+    gemm.b_step = direct_of(worker.plan).dy_pack.layout.step[CHANNEL]
+    for run in range(ceil_div(lines, run_lines)):
+        gemm.terms, gemm.count = whole.terms + run * run_lines, min(run_lines, lines - run * run_lines)
+        for piece in range(ceil_div(width, piece_pixels)):
+            first = piece * piece_pixels
+            gemm.a, gemm.b = whole.a + first * size, whole.b + first * size
+            gemm.length = min(piece_pixels, width - first)
+            multiply_inner(worker, &gemm, worker.rows, box.count[CHANNEL])
+            gemm.mode = ADD
 
 
 cdef void direct_dw_block(Worker* worker, const Box* box) noexcept nogil:
     cdef const Plan* plan = worker.plan
     cdef const Direct* direct = direct_of(plan)
     cdef Box read = with_row_channels(plan, box, worker.first_row, worker.rows)
-    cdef Strided windows = output_array(&plan.pack)
     cdef Gemm gemm = gemm_of(worker, &direct.gemm)
-    cdef Term* terms = <Term*>gemm.terms
     gemm.a = open_pack(worker, &plan.pack, plan.source, &read, plan.pack_at, worker.packs)
-    cdef const char* dy = open_pack(worker, &direct.dy_pack, &plan.job.dy, box, direct.dy_pack_at,
-                                    worker.packs + DY_STATES)
+    gemm.b = open_pack(worker, &direct.dy_pack, &plan.job.dy, box, direct.dy_pack_at, worker.packs + DY_STATES)
+    gemm.c, gemm.mode = worker.local + plan.sums.at, WRITE if worker.is_first_block else ADD
     queue_prefetches(worker, box)
     if not has_pixel_tables(worker):  # this is the task's first block
         list_dw_rows(worker, <int64_t*>gemm.a_rows, <int64_t*>gemm.c_rows)
-    if needs_pixel_tables(worker, box.count):
-        list_pixel_terms(terms, &windows, &direct.dy_pack.layout, box.count)
-
-    # A run of pixels is short enough for its panel of dy to stay in L1, while all rows go by.
-    cdef int64_t outs = box.count[CHANNEL]
-    cdef int64_t pixels = pixels_of(box.count)
-    cdef int64_t run_pixels = balanced_size(pixels, plan.tuning.direct_dw_run_pixels, 1)
-    cdef int64_t run, panel, first_out
-    for run in range(ceil_div(pixels, run_pixels)):
-        gemm.terms, gemm.count = terms + run * run_pixels, min(run_pixels, pixels - run * run_pixels)
-        gemm.mode = WRITE if worker.is_first_block and run == 0 else ADD
-        gemm.b, gemm.c = dy, worker.local + plan.sums.at
-        if try_skipping(worker, &gemm, worker.rows, ceil_div(outs, direct.outs_per_vector)):
-            continue
-        for panel in range(ceil_div(outs, plan.panel)):
-            first_out = panel * plan.panel
-            gemm.b = dy + first_out * plan.sums.layout.step[OUT]
-            gemm.c = worker.local + plan.sums.at + first_out * plan.sums.layout.step[OUT]
-            multiply(worker, direct.gemm.microkernel, &gemm, worker.rows,
-                     ceil_div(min(plan.panel, outs - first_out), direct.outs_per_vector))
+    (sum_pixels_in_lanes if direct.variant.sums_lanes else sum_pixels)(worker, &gemm, box)

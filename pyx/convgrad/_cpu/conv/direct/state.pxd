@@ -1,7 +1,7 @@
 # The direct sum is an implicit GEMM (../gemm.pyx). Two records say how a pass runs it, and each has a file of its own:
 #
 #     Variant      which axis lies in the lanes of a vector    channel_lanes.pyx, group_lanes.pyx, input_lanes.pyx,
-#                                                             pixel_lanes.pyx
+#                                                             pixel_lanes.pyx, summed_pixel_lanes.pyx
 #     GemmConfig   the microkernel, and how its operands       fma.pyx, bfloat16_dot.pyx
 #                  are packed
 #
@@ -20,6 +20,8 @@ from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, DEPTH, Box, Order, Str
 
 cdef enum:
     VARIANT_STATE_WORDS = 16
+    # In a chunk of dw whose lanes are summed. So few leave room for many pixels, and its dy is quick to read again.
+    SUMMED_LANES_INS = 16
 
 # What a variant would take for one group.
 cdef struct Cost:
@@ -37,7 +39,7 @@ cdef struct PackedPhase:
 cdef struct Variant:
     const char* name
     int lane_axis  # CHANNEL, GROUP or WIDTH
-    bint sums_lanes  # the lanes hold input channels, so that a term is a tap with all channels of the pack
+    bint sums_lanes  # the lanes hold the summed axis, so a term is a tap with all channels, or for dw a row of pixels
     bint (*accepts)(const Plan* plan) noexcept nogil
     Cost (*estimate)(const Plan* plan) noexcept nogil
 
