@@ -10,7 +10,7 @@ from support.conv_trial import ConvTrial, images_in
 from support.layers import FAMILY_LAYERS, MEDIUM_LAYERS, STREAMING_LAYERS
 
 DIRECT_KERNELS = {
-    *("channel lanes", "in-place channel lanes", "pixel lanes", "group lanes", "input lanes"),
+    *("channel lanes", "in-place channel lanes", "pixel lanes", "group lanes", "input lanes", "summed pixel lanes"),
     *("im2col tap lanes", "depthwise channel lanes", "depthwise row lanes", "depthwise pixel lanes"),
 }
 MIXED_STORAGES = {

@@ -125,12 +125,14 @@ def test_small_layers(layer, dtype, order, seed, border):
 def test_the_fused_unit(variant, mode):
     name = next(name for each, name in reversed(PAIRS) if each == variant)
     trial = UnitTrial(LAYERS[name], FLOAT32, mode, "added", unit_images_in(LAYOUTS[0]))
-    makes_dx = "dx" in accepted_passes(variant, LAYERS[name])
+    accepted = accepted_passes(variant, LAYERS[name])
+    if accepted == {"dw"} and mode == "infer":
+        pytest.skip("inference has no dw")
     with forcing(variant):
         trial.verify("auto", thread_counts=(1, 3))
-        if not makes_dx:  # which training makes last
+        if "dx" not in accepted:  # which training makes last
             trial.forward("auto")
-    assert chooser.last_run()["image"] == variant
+    assert chooser.last_run()["dw" if accepted == {"dw"} else "image"] == variant
 
 
 @pytest.mark.parametrize("order", LAYOUTS)

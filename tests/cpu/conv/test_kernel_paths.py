@@ -176,6 +176,24 @@ def test_rows_that_end_within_a_vector_are_finished_once(length, accumulate):
         trial.verify("direct", ("y", "dx", "transposed"), (1, 2, 7, 29))
 
 
+@every_order
+@pytest.mark.parametrize(
+    "layer",
+    [
+        Layer((2, 2, 7001), (2, 2, 3), padding=1),
+        Layer((2, 2, 3, 2303), (3, 2, 2, 3), stride=(1, 2)),
+        Layer((3, 2, 301, 37), (2, 2, 3, 3), padding=1),
+        Layer((2, 41, 45, 53), (1, 41, 1, 1)),
+    ],
+    ids=["a long line", "long lines with a stride", "many short lines", "1x1"],
+)
+def test_dw_with_pixels_in_the_lanes_takes_each_pixel_once(layer, order):
+    trial = ConvTrial(layer, FLOAT32, integers, images_in(order))
+    with forcing("summed pixel lanes"):
+        assert _plans(trial.x, trial.w, **layer.options)[-1]["algorithm"] == "summed pixel lanes"
+        trial.verify("direct", ("dx", "dw", "dbias"), (1, 3))
+
+
 def test_a_stencil_whose_smallest_block_is_longer_than_it_would_like():
     """Blocks start on the stride, and under a kernel one row high on several rows of it."""
     trial = ConvTrial(Layer((1, 2, 17, 130, 17), (2, 1, 2, 1, 2), stride=8), FLOAT64, integers, images_in(FIRST))
