@@ -243,10 +243,17 @@ def sums_of_gradients(model, x):
     )
 
 
+def adds_its_one_channel_to_four(m, x):
+    grey = x.mean(1, keepdim=True)
+    return functional.conv2d(grey, m.conv.weight[:, :1], padding=1) + grey
+
+
 BLOCKS = {
     "a unit": lambda m, x: (m.bn_z(m.conv_z(m.bn(m.conv(x)).relu())) + x).relu(),
     "a shortcut": lambda m, x: (m.bn(m.conv(x)) + m.bn_z(m.conv_z(x))).relu(),
     "no norm": lambda m, x: x + m.conv_z(m.conv(x).relu()),
+    "an add after the activation": lambda m, x: m.bn(m.conv(x)).relu() + x,
+    "an add that broadcasts": adds_its_one_channel_to_four,
     "transposed": lambda m, x: m.conv_z(functional.conv_transpose2d(x, m.conv.weight, padding=1)) + x,
     "a border": lambda m, x: m.conv_z(functional.conv2d(functional.pad(x, (1, 1, 1, 1), "reflect"), m.conv.weight)) + x,
 }

@@ -126,7 +126,8 @@ def draw_source(rng, activations):
             continue
         if rng.random() < 0.2:
             body = "{a}"
-            for steps in CONVOLUTIONS, rng.choice([NORMS, SCALES_AND_SHIFTS, activations]), CONVOLUTIONS:
+            middle, end = rng.choice([NORMS, SCALES_AND_SHIFTS, activations]), rng.choice([CONVOLUTIONS, activations])
+            for steps in CONVOLUTIONS, middle, end:
                 body = rng.choice(steps).replace("{a}", f"({body})")
             last = assign(body + " + {a}", last)  # a residual block
             continue

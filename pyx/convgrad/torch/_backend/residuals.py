@@ -19,7 +19,7 @@ from torch.fx import Node
 from convgrad.torch._backend.chains import Chain, chains_by_node
 from convgrad.torch._backend.effects import following, is_harmless
 from convgrad.torch._backend.memory_order import is_free
-from convgrad.torch._backend.steps import example_of
+from convgrad.torch._backend.steps import example_of, is_ordinary, kind_of
 
 
 class Savings(NamedTuple):
@@ -53,21 +53,28 @@ def _find_second_use(chain: Chain, chain_of: Mapping[Node, Chain]) -> Node | Non
     if len(x.users) != 2 or not example_of(x).requires_grad:
         return None
     use: Node = next(user for user in x.users if user is not chain.nodes[0])
-    other = chain_of.get(use)
-    return use if other and chain.result < other.result and _are_one_block(chain, other, chain_of) else None
+    end = _result_of(use, chain_of)
+    return use if end and chain.result < end and _are_one_block(chain.result, end, chain_of) else None
 
 
-def _are_one_block(first: Chain, second: Chain, chain_of: Mapping[Node, Chain]) -> bool:
-    """Whether x cannot change between the two, and no backward pass can reach one without the other."""
-    between = takewhile(lambda node: node is not second.result, following(first.result))
+def _result_of(node: Node, chain_of: Mapping[Node, Chain]) -> Node | None:
+    """Of its chain. An add that is in no chain, as after an activation, stands for itself."""
+    if node in chain_of:
+        return chain_of[node].result
+    return node if kind_of(node) == "add" and is_ordinary(node) else None
+
+
+def _are_one_block(first: Node, second: Node, chain_of: Mapping[Node, Chain]) -> bool:
+    """Whether x cannot change between two results, and no backward pass can reach one without the other."""
+    between = takewhile(lambda node: node is not second, following(first))
     if not all(node in chain_of or is_harmless(node, []) for node in between):
         return False
     return not set(_path_from(first, chain_of)).isdisjoint(_path_from(second, chain_of))
 
 
-def _path_from(chain: Chain | None, chain_of: Mapping[Node, Chain]) -> Iterator[Chain]:
-    """The chain, and each that alone uses the result of the one before."""
-    while chain is not None and example_of(chain.result).requires_grad:
-        yield chain
-        users = list(chain.result.users)
-        chain = chain_of.get(users[0]) if len(users) == 1 else None
+def _path_from(result: Node | None, chain_of: Mapping[Node, Chain]) -> Iterator[Node]:
+    """The result, and that of each chain or add that alone uses the one before."""
+    while result is not None and example_of(result).requires_grad:
+        yield result
+        users = list(result.users)
+        result = _result_of(users[0], chain_of) if len(users) == 1 else None
