@@ -85,6 +85,18 @@ def test_every_pass_has_the_dense_bits(name, order, instruction_set):
             assert_never_shows(run_of(trial, result))
 
 
+def test_every_width_of_a_panel_has_the_dense_bits(rng, instruction_set):
+    """Each width has a microkernel of its own. A panel has at most 16 vectors, of 4 to 16 lanes."""
+    x = Storage(LAST).place(rectified(rng, (1, 128, 400), FLOAT32))
+
+    def run(w):
+        return {"y": convgrad.conv(x, w)}
+
+    with forcing("channel lanes"):
+        for outs in range(16, 16 * 16 + 1, 4):
+            assert_never_shows(partial(run, normals(rng, (outs, 128, 1))))
+
+
 @every_order
 @pytest.mark.parametrize("name", LAYERS)
 def test_by_default_the_results_are_right_on_any_threads(name, order):
