@@ -112,7 +112,7 @@ typedef struct convgrad_shape {
 /* ---- Options. `size` is the struct's sizeof. Start from the convgrad_default_* functions below. ---- */
 
 enum { CONVGRAD_CHANNELS_FIRST = 0, CONVGRAD_CHANNELS_LAST = 1 };
-enum { CONVGRAD_ALGORITHM_AUTO = 0, CONVGRAD_ALGORITHM_DIRECT = 1 };
+enum { CONVGRAD_ALGORITHM_AUTO = 0, CONVGRAD_ALGORITHM_DIRECT = 1, CONVGRAD_ALGORITHM_FAST = 2 };
 /* What padding holds, with the meanings of numpy.pad. */
 enum { CONVGRAD_PAD_ZEROS = 0, CONVGRAD_PAD_REFLECT, CONVGRAD_PAD_SYMMETRIC, CONVGRAD_PAD_EDGE, CONVGRAD_PAD_WRAP };
 enum { CONVGRAD_PRELU_AUTO = 0, CONVGRAD_PRELU_ALL = 1, CONVGRAD_PRELU_CHANNEL = 2, CONVGRAD_PRELU_ELEMENT = 3 };

@@ -79,6 +79,7 @@ cdef extern from "convgrad.h" nogil:
     enum:
         CONVGRAD_ALGORITHM_AUTO
         CONVGRAD_ALGORITHM_DIRECT
+        CONVGRAD_ALGORITHM_FAST
 
     enum:
         CONVGRAD_PAD_ZEROS

@@ -1,7 +1,7 @@
 """Checks the three convolution calls, and answers their shape queries."""
 
 from convgrad.capi cimport (
-    CONVGRAD_ACT_NONE, CONVGRAD_ACT_PRELU, CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_VALUE_ERROR,
+    CONVGRAD_ACT_NONE, CONVGRAD_ACT_PRELU, CONVGRAD_ALGORITHM_FAST, CONVGRAD_VALUE_ERROR,
     convgrad_default_conv_options,
 )
 from convgrad._core.call cimport (
@@ -20,7 +20,7 @@ from convgrad._core.tensor cimport Operand, expect_float, expect_shape, expect_s
 cdef convgrad_conv_options read_options(Verdict* verdict, const convgrad_conv_options* given) noexcept nogil:
     cdef convgrad_conv_options options = convgrad_default_conv_options()
     read_struct(verdict, "options", given, &options, sizeof(options))
-    expect_choice(verdict, "algorithm", options.algorithm, CONVGRAD_ALGORITHM_DIRECT)
+    expect_choice(verdict, "algorithm", options.algorithm, CONVGRAD_ALGORITHM_FAST)
     expect_activation(verdict, options.activation, options.slope)
     return options
 
@@ -148,7 +148,7 @@ cdef void check_conv(
     problem.bias, problem.alpha = as_vector(&offsets.view), as_vector(&alpha.view)
     problem.added = as_image(&added.view, frame)
     problem.activation, problem.slope = <int>options.activation, options.slope
-    problem.direct_only = options.algorithm == CONVGRAD_ALGORITHM_DIRECT
+    problem.algorithm = options.algorithm
     problem.accumulate = options.accumulate != 0
 
 
@@ -211,5 +211,5 @@ cdef void check_conv_grad(
     problem.added = as_image(&added.view, frame)
     problem.dw = as_filter(&filters_grad.view)
     problem.dbias = as_vector(&bias_grad.view)
-    problem.direct_only = options.algorithm == CONVGRAD_ALGORITHM_DIRECT
+    problem.algorithm = options.algorithm
     problem.accumulate = options.accumulate != 0

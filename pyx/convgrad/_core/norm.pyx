@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t, uint8_t
 from libc.string cimport memset
 
 from convgrad.capi cimport (
-    CONVGRAD_ACT_PRELU, CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_TYPE_ERROR, CONVGRAD_UINT, CONVGRAD_UNIT_FROZEN,
+    CONVGRAD_ACT_PRELU, CONVGRAD_ALGORITHM_FAST, CONVGRAD_TYPE_ERROR, CONVGRAD_UINT, CONVGRAD_UNIT_FROZEN,
     CONVGRAD_UNIT_INFER, CONVGRAD_UNIT_TRAIN, CONVGRAD_VALUE_ERROR, convgrad_default_unit_options,
 )
 from convgrad._core.call cimport OPTIONAL, PARAMETER, READ, WRITE, begin_operands, take
@@ -21,7 +21,7 @@ cdef void begin_norm_check(
     cdef convgrad_unit_options options = convgrad_default_unit_options()
     read_struct(verdict, "options", given, &options, sizeof(options))
     expect_choice(verdict, "mode", options.mode, CONVGRAD_UNIT_FROZEN if backward else CONVGRAD_UNIT_INFER)
-    expect_choice(verdict, "algorithm", options.algorithm, CONVGRAD_ALGORITHM_DIRECT)
+    expect_choice(verdict, "algorithm", options.algorithm, CONVGRAD_ALGORITHM_FAST)
     if not 0 <= options.momentum <= 1:
         refuse(verdict, CONVGRAD_VALUE_ERROR, "momentum is %g; expected 0 to 1", options.momentum)
     if not 0 <= options.eps < INFINITY:

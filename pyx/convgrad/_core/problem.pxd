@@ -77,7 +77,7 @@ cdef struct ConvProblem:
     int32_t activation  # as in convgrad.h
     double slope  # of a leaky ReLU
     Vector alpha  # PReLU's slopes
-    bint direct_only
+    int32_t algorithm  # a CONVGRAD_ALGORITHM_*
     bint accumulate
 
 # x is present if dw is, and w if dx is. dw and dbias have dy's kind, or FLOAT32 for 16-bit data.
@@ -90,7 +90,7 @@ cdef struct ConvGradProblem:
     Image added  # to dx
     Image dw
     Vector dbias
-    bint direct_only
+    int32_t algorithm  # a CONVGRAD_ALGORITHM_*
     bint accumulate
 
 # `geometry` has one group, and the volume's channels (0 is valid) as `in_channels`.
@@ -192,7 +192,7 @@ cdef struct UnitConv:
 cdef struct UnitProblem:
     UnitConv conv[2]  # the main path's, and any shortcut's, whose x is the call's z
     NormProblem norm
-    bint direct_only
+    int32_t algorithm  # a CONVGRAD_ALGORITHM_*
 
 
 cdef inline bint has_mask(int32_t activation) noexcept nogil:

@@ -1,11 +1,10 @@
 """Checks the fused unit and its gradient."""
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
 from convgrad.capi cimport (
-    CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_DEVICE_CPU, CONVGRAD_UNIT_INFER, CONVGRAD_VALUE_ERROR, convgrad_default_branch,
-    convgrad_shape,
+    CONVGRAD_DEVICE_CPU, CONVGRAD_UNIT_INFER, CONVGRAD_VALUE_ERROR, convgrad_default_branch, convgrad_shape,
 )
 from convgrad._core.call cimport OPTIONAL, PARAMETER, READ, WRITE, allow_in_place, expect_no_overlap, take
 from convgrad._core.geometry cimport Frame, as_filter, as_image, output_shape, resolve_conv
@@ -151,7 +150,7 @@ cdef void check_unit(
     cdef NormProblem* norm = &problem.norm
     memset(problem.conv, 0, sizeof(problem.conv))
     begin_norm_check(&check, verdict, backward, given, norm)
-    problem.direct_only = check.options.algorithm == CONVGRAD_ALGORITHM_DIRECT
+    problem.algorithm = <int32_t>check.options.algorithm
     read_struct(verdict, "main", main, &first, sizeof(first))
     if shortcut != NULL:
         read_struct(verdict, "shortcut", shortcut, &second, sizeof(second))

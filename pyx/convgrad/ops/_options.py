@@ -19,7 +19,7 @@ ConvOptions: TypeAlias = tuple[Window, int, int, int, bool, int]  # then groups,
 # The numbers are those of convgrad.h.
 CHANNELS_FIRST = 0
 CHANNELS_LAST = 1
-ALGORITHMS = {"auto": 0, "direct": 1}
+ALGORITHMS = {"auto": 0, "direct": 1, "fast": 2}
 _ACT_NAMES = {name: name for name in ACTIVATIONS}
 
 _LAYOUTS = {

@@ -197,7 +197,7 @@ def test_blocks_of_bfloat16_are_summed_plainly_in_pairs(rng, name):
         exact = reference.conv_dw(x, layer.w, dy, **layer.options)
     scheme = next(plan["algorithm"] for plan in _plans(layer.x, layer.w, **layer.options) if plan["pass"] == "dw")
     with using_instruction_set("baseline"), forcing(scheme):
-        processor.emulate_dot_microkernel()
+        processor.emulate_dot_microkernels()
         dw = convgrad.conv_grad(x, layer.w, dy, wrt="w", out=np.empty(layer.w, FLOAT32), **layer.options)
     assert chooser.last_run()["dw"].startswith("winograd")
     assert_equal(np.isnan(dw), np.isnan(exact))

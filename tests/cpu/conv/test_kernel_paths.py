@@ -110,7 +110,7 @@ def test_taps_as_rows_of_the_tile(name, dtype, order):
 def test_the_bfloat16_microkernel_over_its_software_stand_in(name, order):
     trial = ConvTrial(MEDIUM_LAYERS[name], BFLOAT16, integers, images_in(order))
     with using_instruction_set("baseline"):
-        processor.emulate_dot_microkernel()
+        processor.emulate_dot_microkernels()
         assert any(algorithm.endswith("bfloat16 dot") for algorithm in algorithms_of(trial, "direct"))
         results = trial.run("direct", tuple(trial.expected))
     for result_name, result in results.items():

@@ -1,4 +1,5 @@
-from convgrad._cpu.conv.plan cimport Accuracy, Plan
+from convgrad._cpu.conv.job cimport Accuracy
+from convgrad._cpu.conv.plan cimport Plan
 
 
 # Sets the plan's algorithm and variant, from among those that keep to `accuracy`.

@@ -9,7 +9,8 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.math cimport INFINITY
 from libc.string cimport memset, strcmp
 
-from convgrad._cpu.conv.plan cimport ERROR_BOUNDED, MAX_VARIANTS, PLAIN_SUM, STATE_BYTES, Algorithm, Estimate
+from convgrad._cpu.conv.job cimport ERROR_BOUNDED, PLAIN_SUM
+from convgrad._cpu.conv.plan cimport MAX_VARIANTS, STATE_BYTES, Algorithm, Estimate
 from convgrad._cpu.conv.roofline cimport image_elements, load_bound_cycles
 from convgrad._cpu.runtime.checks cimport require
 
@@ -61,8 +62,7 @@ cdef void choose(Plan* plan, Accuracy accuracy) noexcept nogil:
     cdef Choice best = Choice(NULL, 0, INFINITY, 0)
     cdef double plain_cycles
     cdef int index
-    if plan.job.direct_only:
-        accuracy = max(accuracy, PLAIN_SUM)
+    plan.least_accuracy = accuracy = max(accuracy, plan.job.dw_accuracy if plan.for_dw else plan.job.image_accuracy)
     for index in range(algorithm_count):
         if algorithms[index].accuracy >= max(accuracy, PLAIN_SUM):
             consider(plan, algorithms[index], INFINITY, &best)
@@ -70,7 +70,7 @@ cdef void choose(Plan* plan, Accuracy accuracy) noexcept nogil:
     # The estimates leave out what all variants spend on memory alike. A transform later puts in its own cycles.
     plan.cycles = 1 + max(plan.job.geometry.groups * (best.cycles + best.overhead), image_elements(plan))
 
-    if accuracy == ERROR_BOUNDED:
+    if accuracy <= ERROR_BOUNDED:
         plain_cycles = best.cycles = max(best.cycles, load_bound_cycles(plan))  # the roofline of that plain sum
         best.overhead = 0
         for index in range(algorithm_count):

@@ -11,16 +11,15 @@ from convgrad._cpu.conv.dw_sums cimport (
     begin_sums, clear_partial_bias, flush_sums, merge_bias, merge_dw, partial_bias, plan_sums, store_sums,
 )
 from convgrad._cpu.conv.fused_dx cimport across_stride, make_fused_dx, try_to_fuse_dx
-from convgrad._cpu.conv.plan cimport (
-    ERROR_BOUNDED, NAN_CONFINED, PLAIN_SUM, Algorithm, Worker, begin_blocks, begin_plan, chunks_of, cycles_to_share,
-    output_pixels, plan_within_bound,
-)
+from convgrad._cpu.conv.integer_check cimport is_rounding_small, plan_integer_check, record_energies
+from convgrad._cpu.conv.job cimport FEWER_DIGITS, NAN_CONFINED, PLAIN_SUM
+from convgrad._cpu.conv.plan cimport Algorithm, Worker, begin_blocks, begin_plan, chunks_of, cycles_to_share, output_pixels, plan_within_bound
 from convgrad._cpu.conv.tasks cimport LARGE_TEAM, TERMS_PER_SPLIT, count_chunks, first_block, split_sum
 from convgrad._cpu.conv.worker cimport begin_worker, enter_block, run_plan
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport balanced_size
 from convgrad._cpu.runtime.processor cimport cache_size
-from convgrad._cpu.runtime.team cimport keep_going, useful_threads
+from convgrad._cpu.runtime.team cimport keep_going, read_flag, useful_threads
 from convgrad._cpu.tensor.blocking cimport fit_blocks
 from convgrad._cpu.tensor.prologue cimport sum_channels
 from convgrad._cpu.tensor.strided cimport BATCH, Box, pixels_of
@@ -55,11 +54,13 @@ cdef void plan_dw(Plan* plan, Plan* fused_dx, const Job* job, const Team* team, 
     begin_plan(plan, job, False, attempt)
     plan.for_dw = True
     if job.wants_dw:
-        choose(plan, NAN_CONFINED if not fused_dx else ERROR_BOUNDED if attempt == 0 else PLAIN_SUM)
+        choose(plan, NAN_CONFINED if not fused_dx else FEWER_DIGITS if attempt == 0 else PLAIN_SUM)
         plan.algorithm.plan_dw(plan, useful_threads(team, cycles_to_share(plan)))
     else:
         plan_bias_only(plan)
     plan_sums(plan)
+    if plan.uses_integers:
+        plan_integer_check(plan)
     if fused_dx and attempt == 0 and job.wants_image and plan.is_memory_bound and not job.output.border:
         try_to_fuse_dx(plan, fused_dx)
 
@@ -118,6 +119,8 @@ cdef void dw_task(const void* args, Team* team, int64_t task, char* local, int t
             return
     if plan.job.wants_dw:
         store_sums(worker, &box, split)
+    if plan.uses_integers and not read_flag(worker.needs_fallback):
+        record_energies(worker, &box, task)
 
 
 cdef bint run_dw_pass(const Plan* plan, Team* team) noexcept nogil:
@@ -129,6 +132,8 @@ cdef bint run_dw_pass(const Plan* plan, Team* team) noexcept nogil:
     if plan.fused_dx and plan.fused_dx.algorithm.prepare:
         plan.fused_dx.algorithm.prepare(plan.fused_dx, team)
     run_plan(plan, team, dw_task, &args)
+    if plan.uses_integers and not needs_fallback and keep_going(team, 0):
+        needs_fallback = not is_rounding_small(plan, team.shared)
     if plan.job.dbias.present:
         merge_bias(plan, team)
     if plan.job.wants_dw and not needs_fallback:

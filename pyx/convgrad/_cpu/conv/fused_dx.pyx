@@ -11,7 +11,8 @@ from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.chooser cimport choose
-from convgrad._cpu.conv.plan cimport ERROR_BOUNDED, begin_plan
+from convgrad._cpu.conv.job cimport ERROR_BOUNDED
+from convgrad._cpu.conv.plan cimport begin_plan
 from convgrad._cpu.runtime.integers cimport add_buffer
 from convgrad._cpu.tensor.strided cimport AXES, CHANNEL, DEPTH, volume_of
 

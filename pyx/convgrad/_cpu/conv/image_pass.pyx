@@ -5,9 +5,8 @@ from libc.string cimport memset
 
 from convgrad._cpu.conv.border_gradient cimport make_block_with_border, plan_border_gradient
 from convgrad._cpu.conv.chooser cimport choose, note_run
-from convgrad._cpu.conv.plan cimport (
-    ERROR_BOUNDED, PLAIN_SUM, Worker, begin_plan, chunks_of, cycles_to_share, plan_within_bound,
-)
+from convgrad._cpu.conv.job cimport FEWER_DIGITS, PLAIN_SUM
+from convgrad._cpu.conv.plan cimport Worker, begin_plan, chunks_of, cycles_to_share, plan_within_bound
 from convgrad._cpu.conv.tasks cimport first_block
 from convgrad._cpu.conv.worker cimport begin_worker, enter_block, run_plan
 from convgrad._cpu.runtime.checks cimport require
@@ -23,7 +22,7 @@ cdef struct ImagePass:
 cdef void plan_image(Plan* plan, Plan* _fused_dx, const Job* job, const Team* team, int attempt) noexcept nogil:
     begin_plan(plan, job, job.backward, attempt)
     plan.writes_image = True
-    choose(plan, ERROR_BOUNDED if attempt == 0 else PLAIN_SUM)
+    choose(plan, FEWER_DIGITS if attempt == 0 else PLAIN_SUM)
     plan.algorithm.plan_image(plan, useful_threads(team, cycles_to_share(plan)))
     if job.output.border:
         plan_border_gradient(plan)

@@ -10,6 +10,13 @@ from convgrad._cpu.tensor.prologue cimport Source
 from convgrad._cpu.tensor.strided cimport Box, Strided
 
 
+# What results keep to. Each level includes those before it.
+cdef enum Accuracy:
+    FEWER_DIGITS  # the documented bounds for "fast", which allow products of integers
+    ERROR_BOUNDED  # the documented bounds for "auto", which is all that a transform can promise
+    PLAIN_SUM  # a plain sum of products, as "direct" asks
+    NAN_CONFINED  # and a NaN reaches only the entries of dw whose formula reads it
+
 # Operands on which a transform would be slow, or its rounding errors would show, from the least demanding on.
 # patterns.pyx recognises them, and docs/accuracy.md says what is promised for each of the last three.
 cdef enum Pattern:
@@ -51,7 +58,8 @@ cdef struct Job:
     Vector dbias
     bint accumulate  # into dw and dbias
 
-    bint direct_only  # algorithm="direct"
+    Accuracy image_accuracy  # the least that y or dx may have
+    Accuracy dw_accuracy
     Pattern image_pattern  # of the operands of y or dx
     Pattern dw_pattern  # of the operands of dw
     # If not 0, the error that each element of the image may have, as a share of its own value. Only ndimage sets it.

@@ -1,5 +1,6 @@
 """Recognises the operands on which a transform's rounding errors would show: boxes, discs, Gaussians, masks, counts.
-It also recognises two kinds on which a plain sum is the faster: many infinities, and nearly only zeros.
+It also recognises two kinds on which a plain sum is the faster: many infinities, and nearly only zeros. Products of
+integers decline the same operands, and also those with fewer zeros that are still faster to skip.
 
 A filter is judged by output channel. A trained one has a negative weight and no tap of zeros, which its first few
 weights prove, so little of it is read.
@@ -10,6 +11,7 @@ from libc.stdint cimport int16_t, int32_t, int64_t, uint64_t
 
 from convgrad._core.problem cimport BFLOAT16, FLOAT64, Axis, Geometry
 from convgrad._cpu.conv.job cimport GENERAL, INFINITIES, MOSTLY_ZEROS, NONNEGATIVE, WHOLE_NUMBERS, ZERO_TAPS, Job
+from convgrad._cpu.conv.plan cimport tolerated_pattern
 from convgrad._cpu.conv.roofline cimport LONG_FILTER_TAPS
 from convgrad._cpu.conv.sparse_gemm cimport LATENCY_VECTORS
 from convgrad._cpu.runtime.processor cimport dot_microkernel
@@ -84,14 +86,12 @@ cdef void measure_image(int64_t* count, const Geometry* shape, bint is_output) n
             shape.border.size[axis] if shape.border.mode else shape.axis[axis].input)
 
 
-cdef bint sample_has(int flag, int64_t least, int64_t samples, const Strided* image, const Geometry* shape,
-                     bint is_output) noexcept nogil:
-    # Whether at least so many among some elements of the image have a flag. To miss them costs time alone.
-    cdef int64_t count[AXES]
+cdef bint array_sample_has(int flag, int64_t least, int64_t samples, const Strided* image,
+                           const int64_t* count) noexcept nogil:
+    # Whether at least so many among some elements of an array have a flag. To miss them costs time alone.
     cdef char* places[SAMPLES_AT_ONCE]
     cdef uint64_t state = 1
     cdef int64_t sample
-    measure_image(count, shape, is_output)
     while samples > 0:
         for sample in range(min(samples, <int64_t>SAMPLES_AT_ONCE)):
             places[sample] = image.data + draw_offset(&state, image, count)
@@ -102,6 +102,13 @@ cdef bint sample_has(int flag, int64_t least, int64_t samples, const Strided* im
                 return True
         samples -= SAMPLES_AT_ONCE
     return False
+
+
+cdef bint sample_has(int flag, int64_t least, int64_t samples, const Strided* image, const Geometry* shape,
+                     bint is_output) noexcept nogil:
+    cdef int64_t count[AXES]
+    measure_image(count, shape, is_output)
+    return array_sample_has(flag, least, samples, image, count)
 
 
 cdef inline bint looks_whole(const Strided* image, const Geometry* shape, bint is_output) noexcept nogil:
@@ -122,7 +129,7 @@ cdef bint is_mostly_zeros(const Plan* plan, const Source* source, bint is_output
     # Only for Winograd's method, and where the plain sum in its place would skip them at full speed.
     cdef const Geometry* shape = &plan.job.geometry
     cdef int64_t other_channels = shape.in_channels if is_output else shape.out_channels
-    if (plan.algorithm.tolerates >= MOSTLY_ZEROS or plan.taps >= LONG_FILTER_TAPS or source.norm
+    if (tolerated_pattern(plan) >= MOSTLY_ZEROS or plan.taps >= LONG_FILTER_TAPS or source.norm
             or other_channels < LATENCY_VECTORS * plan.simd.lanes or (plan.job.kind == BFLOAT16 and dot_microkernel())
             or sample_has(HAS_NONZERO, MAX_NONZEROS + 1, ZERO_SAMPLES, &source.array, shape, is_output)):
         return False
@@ -185,7 +192,7 @@ cdef Pattern channel_pattern(const Plan* plan, char* weights, Pattern known, bin
     # That of one output channel, whose first weight is given. Patterns up to the `known` one need not be found.
     cdef int in_every_tap = HAS_NONZERO
     cdef int seen = 0
-    if max(known, plan.algorithm.tolerates) < ZERO_TAPS:
+    if max(known, tolerated_pattern(plan)) < ZERO_TAPS:
         seen = scan_weights(plan, weights, HAS_NONZERO, &in_every_tap)
     if not seen & HAS_NEGATIVE:
         seen = scan_weights(plan, weights, HAS_NEGATIVE, NULL)
@@ -214,7 +221,7 @@ cdef Pattern find_image_pattern(const Plan* plan) noexcept nogil:
             if pattern >= enough:
                 return pattern
     cdef int64_t samples = <int64_t>min(plan.cycles / CYCLES_PER_SAMPLE, <double>MAX_INFINITY_SAMPLES)
-    if max(pattern, plan.algorithm.tolerates) < INFINITIES and sample_has(
+    if max(pattern, tolerated_pattern(plan)) < INFINITIES and sample_has(
             HAS_INFINITY, 1, samples, &plan.source.array, shape, plan.pack.backward):
         return INFINITIES
     return MOSTLY_ZEROS if pattern == GENERAL and is_mostly_zeros(plan, plan.source, plan.pack.backward) else pattern
@@ -225,3 +232,27 @@ cdef Pattern find_dw_pattern(const Plan* plan) noexcept nogil:
     if looks_whole(&job.dy.array, &job.geometry, True) and looks_whole(&job.x.array, &job.geometry, False):
         return WHOLE_NUMBERS
     return MOSTLY_ZEROS if is_mostly_zeros(plan, &job.x, False) or is_mostly_zeros(plan, &job.dy, True) else GENERAL
+
+
+cdef bint has_zeros_to_skip(const Plan* plan) noexcept nogil:
+    # Whether either factor has so many that skipping them beats the integers. A dy that is formed from a norm's
+    # gradient cannot be sampled; see is_dense_gradient.
+    cdef const Job* job = plan.job
+    cdef const Geometry* shape = &job.geometry
+    cdef int64_t least = <int64_t>(plan.tuning.integer_min_share * ZERO_SAMPLES)
+    cdef int64_t filter_size[AXES]
+    cdef int axis
+    if (plan.for_dw or not plan.pack.backward) and not sample_has(
+            HAS_NONZERO, least, ZERO_SAMPLES, &job.x.array, shape, False):
+        return True
+    if (plan.for_dw or plan.pack.backward) and not job.dy.norm and not sample_has(
+            HAS_NONZERO, least, ZERO_SAMPLES, &job.dy.array, shape, True):
+        return True
+    filter_size[OUT], filter_size[GROUP], filter_size[CHANNEL] = plan.outs, shape.groups, plan.ins
+    for axis in range(3):
+        filter_size[DEPTH + axis] = shape.axis[axis].kernel
+    return not (plan.for_dw or array_sample_has(HAS_NONZERO, least, ZERO_SAMPLES, &plan.w, filter_size))
+
+
+cdef bint values_suit_integers(const Plan* plan) noexcept nogil:
+    return not has_zeros_to_skip(plan) and (find_dw_pattern if plan.for_dw else find_image_pattern)(plan) == GENERAL

@@ -18,7 +18,7 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Geometry
-from convgrad._cpu.conv.job cimport Job, Pattern
+from convgrad._cpu.conv.job cimport FEWER_DIGITS, GENERAL, Accuracy, Job, Pattern
 from convgrad._cpu.elementwise.moments cimport Moments
 from convgrad._cpu.kernels.simd cimport Mode, Simd
 from convgrad._cpu.runtime.team cimport Team
@@ -39,12 +39,6 @@ cdef enum:
     MAX_VARIANTS = 8  # of one algorithm
     STATE_BYTES = 1280  # for an algorithm's own part of a plan
     MAX_PACKS = 4  # that a thread holds at a time
-
-# What an algorithm's results keep to. Each level includes those before it.
-cdef enum Accuracy:
-    ERROR_BOUNDED  # the documented bounds for "auto", which is all that a transform can promise
-    PLAIN_SUM  # a plain sum of products, as "direct" asks
-    NAN_CONFINED  # and a NaN reaches only the entries of dw whose formula reads it
 
 # What a variant would take for one group of a pass, in cycles of one core.
 cdef struct Estimate:
@@ -107,13 +101,28 @@ cdef struct BorderBuffer:
     int64_t size  # in bytes
     bint holds_totals  # those of border_sums.pyx, and not reals
 
+# For a pass that skips zeros or multiplies integers. See factors.pyx.
+cdef struct FactorTables:
+    int64_t panel_bytes  # of B; 0 if all its columns are adjacent
+    int64_t columns_at  # an int64_t for each column: its offset in B
+    int64_t terms_at  # an int64_t for each term: its offset in A; and then the same for B
+
+# For a pass that multiplies integers. See integer_gemm.pyx.
+cdef struct Integers:
+    bint has_adjacent_terms  # in A, which is then quantised along them
+    int64_t turn_rows  # that are quantised at a time, at most
+    int64_t row_pitch  # bytes from one of those to the next
+    int64_t rows_at  # [row][run][pairs, step]
+    int64_t panel_at  # [run][pairs, step][column]
+    int64_t work_at
+    int64_t a_rows_at  # the tables of the GEMM of those two
+    int64_t terms_at
+    int64_t energies_at  # for dw, in shared scratch; see integer_check.pyx
+
 # For a pass that may skip zeros. See skipping.pyx, and for the second part sparse_gemm.pyx.
 cdef struct Skipping:
     int64_t max_lines  # the rows or columns of a GEMM that there is room for; 0 if the pass skips nothing
     int64_t max_terms
-    int64_t panel_bytes  # of B; 0 if all its columns are adjacent
-    int64_t columns_at  # an int64_t for each column: its offset in B
-    int64_t terms_at  # an int64_t for each term: its offset in A; and then the same for B
 
     int64_t max_panel_lines
     int64_t max_stretch_terms
@@ -135,8 +144,10 @@ cdef struct Plan:
     int64_t outs  # the channels of the other image, per group
     int64_t taps  # the positions in the kernel
 
+    Accuracy least_accuracy  # that the pass may have
     const Algorithm* algorithm
     int variant
+    bint uses_integers  # for its products, which leaves it FEWER_DIGITS whatever its algorithm
     double cycles  # roughly, for the whole pass on one core; this decides how many threads pay
     const char* microkernel_name  # for `explain`, where it is not the usual one; or NULL
     const char* remark  # for `explain`, on a rare path; or NULL
@@ -165,7 +176,9 @@ cdef struct Plan:
     Mode mode  # in which they are stored
     Sums sums
     BorderBuffer border
+    FactorTables factors
     Skipping skipping
+    Integers integers
 
     # Shared scratch.
     int64_t shared_at  # where this plan's part begins; not 0 in a `fused_dx`
@@ -204,7 +217,8 @@ cdef struct Worker:
     Staging stages[3]  # for packing through a prologue
     PrefetchQueue block_prefetch  # what the next block will read, and this one will write
     PrefetchQueue panel_prefetch  # the next panel of the filter
-    int64_t listed_columns  # in the table at `skipping.columns_at`
+    int64_t listed_columns  # in the table at `factors.columns_at`
+    double squared_steps  # for dw in integers: the sum over entries and runs of (row's step * column's step)^2
 
     Moments* moments  # this split's statistics of each channel, if the epilogue measures; else NULL
     BorderProgress border
@@ -240,6 +254,14 @@ cdef inline double output_pixels(const Plan* plan) noexcept nogil:
     # The pixels of y, also where the pass writes dx.
     cdef const Geometry* shape = &plan.job.geometry
     return <double>shape.batch * shape.axis[0].output * shape.axis[1].output * shape.axis[2].output
+
+
+cdef inline Accuracy accuracy_of(const Plan* plan) noexcept nogil:
+    return FEWER_DIGITS if plan.uses_integers else plan.algorithm.accuracy
+
+
+cdef inline Pattern tolerated_pattern(const Plan* plan) noexcept nogil:
+    return GENERAL if plan.uses_integers else plan.algorithm.tolerates
 
 
 cdef inline Pattern pattern_of(const Plan* plan) noexcept nogil:

@@ -29,7 +29,7 @@ cdef struct Schedule:
 # A driver describes `schedule.job` with the first four, and sets any other steps of its output's epilogue. It then
 # plans, opens its team and runs.
 cdef void begin_job(Job* job, const Geometry* geometry, const Image* x, const Image* w, const Image* y, bint backward,
-                    bint direct_only) noexcept nogil
+                    int algorithm) noexcept nogil
 cdef void want_image(Job* job, const Image* result, bint accumulate) noexcept nogil
 cdef void add_image(Job* job, const Image* added) noexcept nogil  # to y or dx, if it is present
 cdef void want_dw(Job* job, const Image* dw) noexcept nogil

@@ -3,11 +3,12 @@
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
+from convgrad.capi cimport CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_ALGORITHM_FAST
 from convgrad._cpu.conv.dw_pass cimport plan_dw_pass, run_dw_pass
 from convgrad._cpu.conv.image_pass cimport plan_image_pass, run_image_pass
-from convgrad._cpu.conv.job cimport GENERAL, WHOLE_NUMBERS, Pattern
-from convgrad._cpu.conv.patterns cimport find_dw_pattern, find_image_pattern
-from convgrad._cpu.conv.plan cimport ERROR_BOUNDED, NAN_CONFINED
+from convgrad._cpu.conv.job cimport ERROR_BOUNDED, FEWER_DIGITS, GENERAL, NAN_CONFINED, PLAIN_SUM, WHOLE_NUMBERS, Pattern
+from convgrad._cpu.conv.patterns cimport find_dw_pattern, find_image_pattern, values_suit_integers
+from convgrad._cpu.conv.plan cimport accuracy_of
 from convgrad._cpu.conv.simplify cimport simplify_job
 from convgrad._cpu.conv.unread cimport may_skip_pixels
 from convgrad._cpu.kernels.simd cimport WRITE
@@ -19,10 +20,13 @@ from convgrad._cpu.tensor.strided cimport (
 
 
 cdef void begin_job(Job* job, const Geometry* geometry, const Image* x, const Image* w, const Image* y, bint backward,
-                    bint direct_only) noexcept nogil:
+                    int algorithm) noexcept nogil:
     # Takes the operands that are read: x going forward, y as dy going backward, and x again for dw.
     memset(job, 0, sizeof(Job))
-    job.geometry, job.backward, job.direct_only = geometry[0], backward, direct_only
+    job.geometry, job.backward = geometry[0], backward
+    job.image_accuracy = job.dw_accuracy = (
+        PLAIN_SUM if algorithm == CONVGRAD_ALGORITHM_DIRECT
+        else FEWER_DIGITS if algorithm == CONVGRAD_ALGORITHM_FAST else ERROR_BOUNDED)
     job.kind = y.kind if backward else x.kind
     job.simd = simd_for(job.kind)
     if x and x.present:
@@ -69,7 +73,7 @@ cdef void plan_passes(Schedule* schedule, Team* team, Pattern image_pattern, Pat
     if schedule.has_dw:
         plan_dw_pass(&schedule.dw, &schedule.image, job, team)
         schedule.has_image &= not schedule.dw.writes_image
-        if schedule.dw.algorithm.accuracy < NAN_CONFINED:
+        if accuracy_of(&schedule.dw) < NAN_CONFINED:
             schedule.fallback_job = job[0]
             schedule.fallback_job.wants_image = schedule.fallback_job.dbias.present = False
             plan_dw_pass(&schedule.fallback, NULL, &schedule.fallback_job, team)
@@ -96,11 +100,32 @@ cdef void size_other_plans(Schedule* schedule, Team* team) noexcept nogil:
     team.max_shared_bytes, team.max_local_bytes = sizing.max_shared_bytes, sizing.max_local_bytes
 
 
+cdef void settle_integers(Schedule* schedule, Team* team, int64_t shared_bytes, int64_t local_bytes) noexcept nogil:
+    # Once the passes are planned for algorithm="fast". One keeps its integers if its values suit them, and any other
+    # goes on as under "auto". The team had reserved so many bytes before.
+    cdef Job* job = &schedule.job
+    cdef bint for_image = schedule.has_image and schedule.image.uses_integers
+    cdef bint for_dw = schedule.has_dw and schedule.dw.uses_integers
+    cdef bint is_dry = team.context.dry_run
+    cdef bint image_keeps = for_image and (is_dry or values_suit_integers(&schedule.image))
+    cdef bint dw_keeps = for_dw and (is_dry or values_suit_integers(&schedule.dw))
+    job.image_accuracy = job.dw_accuracy = ERROR_BOUNDED
+    if for_image or for_dw:
+        plan_passes(schedule, team, GENERAL, GENERAL)
+        size_other_plans(schedule, team)  # other values would have led here
+        job.image_accuracy = FEWER_DIGITS if image_keeps else ERROR_BOUNDED
+        job.dw_accuracy = FEWER_DIGITS if dw_keeps else ERROR_BOUNDED
+        team.shared_bytes, team.local_bytes = shared_bytes, local_bytes
+        plan_passes(schedule, team, GENERAL, GENERAL)
+
+
 cdef void plan_for_operands(Schedule* schedule, Team* team) noexcept nogil:
     # Plans for general operands first. Only if that takes a transform are their values looked at, and if they show a
     # pattern the passes are planned again.
     cdef int64_t shared_bytes = team.shared_bytes, local_bytes = team.local_bytes
     plan_passes(schedule, team, GENERAL, GENERAL)
+    if schedule.job.image_accuracy == FEWER_DIGITS:
+        settle_integers(schedule, team, shared_bytes, local_bytes)
     if not (transforms_image(schedule) or transforms_dw(schedule)) or schedule.job.relative_tolerance:
         return
     size_other_plans(schedule, team)

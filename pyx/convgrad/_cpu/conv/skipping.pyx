@@ -7,17 +7,16 @@ count of the chosen factor's zeros.
 
 from libc.stdint cimport uint32_t, uint64_t
 
+from convgrad._cpu.conv.factors cimport list_columns, list_factor_terms, plan_factors
 from convgrad._cpu.conv.gemm cimport SHORT_SUM_TERMS
 from convgrad._cpu.conv.plan cimport Skipping
 from convgrad._cpu.conv.sparse_gemm cimport (
     LATENCY_VECTORS, TURN_LINES, Product, mark_factor, multiply_marked, panel_count, plan_sparse_gemm, stretch_terms,
 )
-from convgrad._cpu.kernels.simd cimport Factor, Term, streak_length
+from convgrad._cpu.kernels.simd cimport Factor, streak_length
 from convgrad._cpu.runtime.checks cimport require
-from convgrad._cpu.runtime.integers cimport add_buffer, ceil_div, round_up
-from convgrad._cpu.runtime.processor cimport cache_size
+from convgrad._cpu.runtime.integers cimport ceil_div, round_up
 from convgrad._cpu.runtime.tuning cimport FMAS_PER_CYCLE, Tuning
-from convgrad._cpu.tensor.blocking cimport Footprint
 from convgrad._cpu.tensor.strided cimport get_real
 
 
@@ -36,7 +35,6 @@ cdef enum Choice:
 cdef enum:
     MIN_VECTORS = 4  # of the other factor's lines; fewer sums wait for each other longer than a dense GEMM takes
     MIN_LINES = 16  # of the sparse factor, to pay for packing the other
-    MAX_BLOCK_L2 = 2  # the most that a block grows to, in sizes of L2
     MIN_FMAS = 1 << 15  # in a GEMM, to pay for the samples
     FMAS_PER_SAMPLE = 1024
     MAX_SAMPLES = 128
@@ -63,13 +61,6 @@ cdef bint suits_skipping(const Plan* plan, const Microkernel* microkernel, int64
     return microkernel == plan.simd.broadcast and columns >= MIN_VECTORS * plan.simd.lanes and terms > SHORT_SUM_TERMS
 
 
-cdef double room_for_skipping(const Plan* plan, double usual_bytes, int64_t pixels) noexcept nogil:
-    cdef const Footprint* footprint = &plan.footprint
-    cdef double cells = footprint.density[0] * footprint.density[1] * footprint.density[2]  # for each pixel
-    cdef double wanted = pixels * (footprint.per_output + footprint.per_source * cells)
-    return max(usual_bytes, min(wanted, MAX_BLOCK_L2 * cache_size(2)))
-
-
 cdef inline bint could_gain(const Plan* plan, int64_t sparse_lines, int64_t other_lines, int64_t terms) noexcept nogil:
     return (sparse_lines >= MIN_LINES and suits_skipping(plan, plan.simd.broadcast, other_lines, terms)
             and sparse_lines * other_lines * terms >= MIN_FMAS * plan.simd.lanes)
@@ -81,26 +72,12 @@ cdef void plan_skipping(Plan* plan, const Microkernel* microkernel, GemmSize siz
     if microkernel != plan.simd.broadcast or not (could_gain(plan, size.rows, columns, size.terms)
                                                   or could_gain(plan, columns, size.rows, size.terms)):
         return
-    skipping.max_lines, skipping.max_terms, skipping.panel_bytes = max(size.rows, columns), size.terms, panel_bytes
-    skipping.columns_at = add_buffer(&plan.local_bytes, skipping.max_lines * sizeof(int64_t))
-    skipping.terms_at = add_buffer(&plan.local_bytes, size.terms * sizeof(Term))
+    skipping.max_lines, skipping.max_terms = max(size.rows, columns), size.terms
+    plan_factors(plan, size, panel_bytes)
     plan_sparse_gemm(plan)
 
 
-# ---- The factors
-
-cdef const int64_t* list_columns(Worker* worker, int64_t columns) noexcept nogil:
-    # Their offsets in B. The table serves for the whole task, and grows as it is needed.
-    cdef const Plan* plan = worker.plan
-    cdef int64_t* offsets = <int64_t*>(worker.local + plan.skipping.columns_at)
-    cdef int64_t panel = plan.panel if plan.skipping.panel_bytes else columns
-    cdef int64_t size = plan.simd.real_bytes, panel_bytes = plan.skipping.panel_bytes
-    cdef int64_t column
-    for column in range(worker.listed_columns, columns):
-        offsets[column] = column * size if column < panel else offsets[column - panel] + panel_bytes
-    worker.listed_columns = max(worker.listed_columns, columns)
-    return offsets
-
+# ---- The sample
 
 cdef double sample_nonzeros(const Plan* plan, const Factor* factor, const int64_t* terms,
                             int64_t other_lines) noexcept nogil:
@@ -119,15 +96,6 @@ cdef double sample_nonzeros(const Plan* plan, const Factor* factor, const int64_
         line, term = along_lines * <uint64_t>factor.line_count >> 32, along_terms * <uint64_t>factor.term_count >> 32
         nonzeros += get_real(plan.simd, factor.data + factor.lines[line] + terms[term * TERM_WORDS], 0) != 0
     return <double>nonzeros / samples
-
-
-cdef void list_factor_terms(const Worker* worker, const Gemm* gemm, Factor* a, Factor* b) noexcept nogil:
-    cdef int64_t* a_terms = <int64_t*>(worker.local + worker.plan.skipping.terms_at)
-    cdef int64_t* b_terms = a_terms + gemm.count
-    cdef int64_t term
-    for term in range(gemm.count):
-        a_terms[term], b_terms[term] = gemm.terms[term].a, gemm.terms[term].b
-    a.terms, b.terms = a_terms, b_terms
 
 
 # ---- The estimate

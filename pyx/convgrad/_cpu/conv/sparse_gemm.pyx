@@ -1,7 +1,6 @@
 """A GEMM that skips the zeros of one factor, and gives the bits of the dense one. skipping.pyx chooses between them.
 
-A factor's lines are the rows of A or the columns of B, and each has one value for each term. Either may be the sparse
-one. Where it is B, the product is made transposed.
+Either factor (factors.pyx) may be the sparse one. Where it is B, the product is made transposed.
 
     mark the sparse factor's values that are not 0
     for each turn of its lines:
@@ -19,6 +18,7 @@ is missing are the steps `sum += 0 * b`, and those change nothing, except that:
 
 from libc.stdint cimport UINT64_MAX, uint64_t
 
+from convgrad._cpu.conv.factors cimport some_lines, some_terms
 from convgrad._cpu.conv.plan cimport Skipping
 from convgrad._cpu.kernels.simd cimport MARK_BITS, Simd, SparseGemm, even_step
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, balanced_size, ceil_div, clamp, range_start
@@ -52,18 +52,6 @@ cdef int64_t panel_count(const Plan* plan, const Product* product) noexcept nogi
 cdef int64_t stretch_terms(const Plan* plan, const Product* product) noexcept nogil:
     cdef int64_t most = plan.skipping.max_stretch_terms
     return min(balanced_size(product.sparse.term_count, most, plan.simd.lanes), most)
-
-
-cdef inline Factor some_lines(const Factor* whole, int64_t first, int64_t most) noexcept nogil:
-    cdef Factor part = whole[0]
-    part.lines, part.line_count = whole.lines + first, min(most, whole.line_count - first)
-    return part
-
-
-cdef inline Factor some_terms(const Factor* whole, int64_t first, int64_t most) noexcept nogil:
-    cdef Factor part = whole[0]
-    part.terms, part.term_count = whole.terms + first, min(most, whole.term_count - first)
-    return part
 
 
 cdef inline uint64_t* marks_of(const Worker* worker, const Product* product, int64_t stretch) noexcept nogil:

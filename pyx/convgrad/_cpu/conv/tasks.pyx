@@ -4,7 +4,8 @@ from libc.math cimport INFINITY
 from libc.stdint cimport INT32_MAX
 
 from convgrad._core.problem cimport Geometry
-from convgrad._cpu.conv.plan cimport ERROR_BOUNDED, chunks_of
+from convgrad._cpu.conv.job cimport ERROR_BOUNDED
+from convgrad._cpu.conv.plan cimport accuracy_of, chunks_of
 from convgrad._cpu.elementwise.moments cimport Moments
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport balanced_size, ceil_div, clamp, round_up
@@ -24,7 +25,7 @@ cdef enum:
 # What a task does besides its products, roughly, in cycles for each element. More tasks do more of it again.
 cdef double PACKING_CYCLES = 0.6  # for a cell of an image
 cdef double FILTER_CYCLES = 0.3  # to fetch a weight, or to store one of dw
-cdef double TRANSFORM_FACTOR = 4  # by which a transform makes either dearer
+cdef double TRANSFORM_FACTOR = 4  # by which a transform, or quantising, makes either dearer
 cdef double PROLOGUE_FACTOR = 3  # by which packing dy is dearer if it has to be formed from a norm's gradient
 
 cdef struct Chunk:
@@ -91,7 +92,7 @@ cdef double finishing_cycles(const Plan* plan, int64_t threads) noexcept nogil:
     cdef double moves = min(plan.chunk_groups, plan.job.geometry.groups) * (
         ceil_div(plan.blocks.count, plan.splits) * block_bytes(&plan.blocks, &cells) * PACKING_CYCLES
         + outs * plan.chunk_rows * FILTER_CYCLES * plan.filter_factor)
-    if plan.algorithm.accuracy == ERROR_BOUNDED:
+    if accuracy_of(plan) <= ERROR_BOUNDED:
         moves *= TRANSFORM_FACTOR
     return finishing_share(plan, threads) * (plan.cycles + moves / largest_share(plan))
 

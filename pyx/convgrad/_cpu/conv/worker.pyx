@@ -26,6 +26,7 @@ cdef Worker* begin_worker(const Plan* plan, Team* team, int thread, char* local)
     worker.is_first_block, worker.moments, worker.needs_fallback = True, NULL, NULL
     worker.has_transformed = worker.has_untransformed = False
     worker.next.count[BATCH] = worker.listed_columns = 0
+    worker.squared_steps = 0
     for index in range(MAX_PACKS):
         worker.packs[index].known, worker.packs[index].stages = False, worker.stages
     memset(worker.state, 0, sizeof(worker.state))

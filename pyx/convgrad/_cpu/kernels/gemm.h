@@ -8,15 +8,17 @@
  *     a[a_rows[1] + terms[k].a]  -- broadcast -->  [ acc[1][0]] [ acc[1][1]]  -->  c[c_rows[1]]
  *     a[a_rows[2] + terms[k].a]  -- broadcast -->  [ acc[2][0]] [ acc[2][1]]  -->  c[c_rows[2]]
  *
- * One body is compiled for each (mr, nr), so a tile at the edge of C needs no masks. A header that defines
- * HAS_DOT_PAIRS and dot_pairs() gets the `dot` microkernel, and any other gets `broadcast` and `lanewise`. */
+ * One body is compiled for each (mr, nr), so a tile at the edge of C needs no masks. A header gets the `dot`
+ * microkernel if it defines HAS_DOT_PAIRS and dot_pairs(), and `integer` for HAS_INTEGER_PAIRS and dot_integer_pairs().
+ * It gets `broadcast` and `lanewise` unless it defines ONLY_ADDS_MICROKERNELS. */
 #include "prefetch.h"
 
 /* What an element of A is, and how it multiplies a vector of B. */
 typedef enum {
     BROADCAST, /* a real, the same for every lane */
     LANEWISE,  /* a vector, lane by lane */
-    DOT        /* a pair of bfloat16, whose dot product is taken with the pair in each lane */
+    DOT,       /* a pair of bfloat16, whose dot product is taken with the pair in each lane */
+    INTEGER    /* likewise a pair of int16. The sums are int32, until the last term of a run scales them to reals. */
 } Product;
 
 /* A tile needs mr * nr registers for its accumulators, nr for a row of B, and one for an element of A:
@@ -44,6 +46,10 @@ INLINE vec multiply_add(vec a, vec b, vec acc, Product product) {
 #ifdef HAS_DOT_PAIRS
     if (product == DOT)
         return dot_pairs(a, b, acc);
+#endif
+#ifdef HAS_INTEGER_PAIRS
+    if (product == INTEGER)
+        return dot_integer_pairs(a, b, acc);
 #endif
     (void)product;
     ADD_PRODUCT(acc, a, b);
@@ -83,6 +89,19 @@ INLINE vec sign_settling_zero(void) {
     return splat(zero - zero);
 }
 
+/* Turns sums of integers into reals. The term holds the steps of the rows and of the columns; see quantize.h. */
+INLINE void apply_steps(vec acc[MAX_MR][MAX_NR], const char *const *a, const char *b, const Term *steps, int mr,
+                        int nr) {
+    UNROLLED for (int m = 0; m < mr; m++) {
+        const vec row_step = splat_bits(a[m] + steps->a);
+        UNROLLED for (int n = 0; n < nr; n++) {
+            const vec sum = __builtin_convertvector((lane_ints)acc[m][n], vec);
+            acc[m][n] = sum * load(b + steps->b + n * VECTOR_BYTES) * row_step;
+            KEEP_IN_REGISTER(acc[m][n]); /* or this product might be fused with the addition to C in some tiles only */
+        }
+    }
+}
+
 INLINE void store_tile(char *c, const int64_t *c_rows, vec acc[MAX_MR][MAX_NR], Mode mode, int mr, int nr) {
     UNROLLED for (int m = 0; m < mr; m++) {
         char *row = c + c_rows[m];
@@ -107,14 +126,24 @@ INLINE void accumulate_and_store(const Gemm *gemm, const char *const *a, const T
     /* The loop over K, in stretches, with the prefetches outside the innermost loop. */
     const char *b = gemm->b;
     const int64_t terms_between_prefetches = FMAS_BETWEEN_PREFETCHES / (mr * nr);
+    const int64_t work_per_term = (product == INTEGER ? 2 : 1) * mr * nr; /* as the GEMM of reals would report it */
+    end -= product == INTEGER;
     do {
         const Term *stop = term + min_int(end - term, terms_between_prefetches);
-        prefetch_for(gemm->next_panel, (stop - term) * mr * nr);
-        prefetch_for(gemm->next_block, (stop - term) * mr * nr);
-        UNROLL_TERMS do { add_term(acc, a, b, term, product, mr, nr); }
-        while (++term != stop)
-            ;
+        prefetch_for(gemm->next_panel, (stop - term) * work_per_term);
+        prefetch_for(gemm->next_block, (stop - term) * work_per_term);
+        if (product == INTEGER) { /* whose terms take longer; unrolled, it would spill */
+            UNROLL_BY(1) do { add_term(acc, a, b, term, product, mr, nr); }
+            while (++term != stop)
+                ;
+        } else {
+            UNROLL_TERMS do { add_term(acc, a, b, term, product, mr, nr); }
+            while (++term != stop)
+                ;
+        }
     } while (term != end);
+    if (product == INTEGER)
+        apply_steps(acc, a, b, end, mr, nr);
     if (product == BROADCAST) {
         const vec zero = sign_settling_zero();
         UNROLLED for (int m = 0; m < mr; m++) { UNROLLED for (int n = 0; n < nr; n++) acc[m][n] += zero; }
@@ -194,7 +223,14 @@ INLINE void pair_vector(char *first, const char *second, int64_t at, int64_t cou
 static void pair(char *first, const char *second, int64_t count) { FOR_VECTORS(count, pair_vector, first, second); }
 DEFINE_MICROKERNEL(dot_gemm, DOT)
 static const Microkernel dot = {dot_gemm, USUAL_NR, MAX_MR_BY_NR, pair, NULL};
-#else
+#endif
+
+#ifdef HAS_INTEGER_PAIRS
+DEFINE_MICROKERNEL(integer_gemm, INTEGER)
+static const Microkernel integer = {integer_gemm, USUAL_NR, MAX_MR_BY_NR, NULL, NULL};
+#endif
+
+#ifndef ONLY_ADDS_MICROKERNELS
 /* Tiles of SHORT_SUM_MR rows, one below the other, for a sum so short that a call for each would take as long. */
 INLINE void short_sum_tiles(const Gemm *given, int64_t tiles, Mode mode, int nr) {
     const Gemm gemm = *given;

@@ -1,9 +1,10 @@
 /* The kernels' primitives in AVX2, FMA and F16C. isa_baseline.h and portable.h say what each does. */
 #ifdef __x86_64__
+#ifndef NEEDS /* a header that extends this one has given its own */
 #include "x86.h"
 TARGET("avx2,fma,f16c,bmi2")
-
-#define NEEDS {AVX_BITS, AVX2_BITS, 0, YMM_STATE}
+#define NEEDS {AVX_BITS, AVX2_BITS, 0, 0, YMM_STATE}
+#endif
 #define VECTOR_BYTES 32
 #define REGISTERS 16
 #include "vector.h"
@@ -130,5 +131,7 @@ INLINE halfwords narrow(words value) {
 }
 INLINE vec from_float16(halfwords value) { return _mm256_cvtph_ps((__m128i)value); }
 INLINE halfwords to_float16(vec value) { return (halfwords)_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT); }
+
+#include "x86_integers.h"
 #endif
 #endif

@@ -3,7 +3,7 @@
 #ifndef NEEDS /* a header that extends this one has given its own */
 #include "x86.h"
 TARGET("avx512f,avx512bw,avx512dq,avx512vl,fma,f16c,bmi2")
-#define NEEDS {AVX_BITS, AVX512_BITS, 0, ZMM_STATE}
+#define NEEDS {AVX_BITS, AVX512_BITS, 0, 0, ZMM_STATE}
 #endif
 #define VECTOR_BYTES 64
 #define REGISTERS 32
@@ -77,5 +77,7 @@ INLINE words widen(halfwords value) { return (words)_mm512_cvtepu16_epi32((__m25
 INLINE halfwords narrow(words value) { return (halfwords)_mm512_cvtepi32_epi16((__m512i)value); }
 INLINE vec from_float16(halfwords value) { return _mm512_cvtph_ps((__m256i)value); }
 INLINE halfwords to_float16(vec value) { return (halfwords)_mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT); }
+
+#include "x86_integers.h"
 #endif
 #endif

@@ -21,6 +21,7 @@ typedef enum {
 typedef struct {
     uint32_t leaf1_ecx;   /* ECX of CPUID leaf 1 */
     uint32_t leaf7_ebx;   /* EBX of leaf 7, subleaf 0 */
+    uint32_t leaf7_ecx;   /* and its ECX */
     uint32_t leaf7_1_eax; /* EAX of leaf 7, subleaf 1 */
     uint32_t xcr0;        /* the sets of registers that the operating system saves */
 } Features;
@@ -127,6 +128,13 @@ static inline int64_t streak_length(const int64_t *offsets, int64_t most) {
 static inline int64_t even_step(const int64_t *offsets, int64_t count) {
     return count > 1 && streak_length(offsets, count) == count ? offsets[1] - offsets[0] : 0;
 }
+
+/* The most terms that share a step, once they are quantised. The error bounds of algorithm="fast" rest on this. */
+enum { MAX_QUANTIZED_TERMS = 256 };
+/* The most that the Euclidean norm of such a line may be, in steps. Rounding, in any mode, adds less than 16 to it. */
+enum { MAX_QUANTIZED_NORM = 46320 };
+/* The scratch of the kernels that quantise has room for as many rows as any vector has lanes. */
+enum { QUANTIZING_ROW_BYTES = 4 * MAX_QUANTIZED_TERMS + 64, QUANTIZING_BYTES = 16 * QUANTIZING_ROW_BYTES };
 
 /* One stretch of a GEMM that skips the zeros of a factor, for each of its lines and for n < NR:
  *
@@ -419,15 +427,24 @@ typedef struct {
     /* The rest are described where they are defined. gemm.h: */
     const Microkernel *broadcast; /* an element of A is a real */
     const Microkernel *lanewise;  /* an element of A is a vector, with another matrix in each lane */
-    const Microkernel *dot;       /* an element is two bfloat16; a table has either this alone, or all but this */
+    /* These two may be NULL. Some tables have nothing else, and add them to the table of another instruction set. */
+    const Microkernel *dot;     /* an element is two bfloat16 */
+    const Microkernel *integer; /* an element is two int16, or in the last term of each run a step */
 
     /* inner.h */
     const Microkernel *inner;
 
+    /* factors.h */
+    int (*pack_finite)(char *panel, const Factor *);
+
+    /* quantize.h; NULL unless `real` is float32 */
+    double (*quantize_rows)(char *to, int64_t pitch, const Factor *, char *work);
+    double (*quantize_columns)(char *to, int64_t pitch, const Factor *, char *work);
+    double (*sum_squares)(const char *values, int64_t count);
+
     /* sparse.h */
     int64_t sparse_nr; /* the most vectors in a row of a panel */
     int64_t (*mark_nonzeros)(uint64_t *marks, const Factor *);
-    int (*pack_finite)(char *panel, const Factor *);
     void (*sparse_gemm)(const SparseGemm *, int nr);
     void (*store_carried_transposed)(const SparseGemm *, int64_t rows);
 

@@ -9,11 +9,14 @@ cdef extern from "kernels/simd.h" nogil:
         STREAM
 
     ctypedef struct Features:
-        uint32_t leaf1_ecx, leaf7_ebx, leaf7_1_eax, xcr0
+        uint32_t leaf1_ecx, leaf7_ebx, leaf7_ecx, leaf7_1_eax, xcr0
 
     enum:
         PREFETCH_FRACTION_BITS
         MAX_NR_VECTORS
+        MAX_QUANTIZED_TERMS
+        MAX_QUANTIZED_NORM
+        QUANTIZING_BYTES
         ROW_SUMS
         MARK_BITS
         FLOAT_KINDS
@@ -241,10 +244,14 @@ cdef extern from "kernels/simd.h" nogil:
         const Microkernel* broadcast
         const Microkernel* lanewise
         const Microkernel* dot
+        const Microkernel* integer
         const Microkernel* inner
         int64_t sparse_nr
         int64_t (*mark_nonzeros)(uint64_t* marks, const Factor*) noexcept nogil
         bint (*pack_finite)(char* panel, const Factor*) noexcept nogil
+        double (*quantize_rows)(char* to, int64_t pitch, const Factor*, char* work) noexcept nogil
+        double (*quantize_columns)(char* to, int64_t pitch, const Factor*, char* work) noexcept nogil
+        double (*sum_squares)(const char* values, int64_t count) noexcept nogil
         void (*sparse_gemm)(const SparseGemm*, int nr) noexcept nogil
         void (*store_carried_transposed)(const SparseGemm*, int64_t rows) noexcept nogil
         int64_t (*stencil)(const Stencil*, int64_t positions) noexcept nogil

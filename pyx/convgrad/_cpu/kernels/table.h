@@ -7,10 +7,18 @@
 #include "simd.h"
 #ifndef VECTOR_BYTES
 const Simd TABLE = {0}; /* the header has nothing for this architecture or type */
-#elif defined(HAS_DOT_PAIRS) /* the header only adds a microkernel to another's table */
+#elif defined(ONLY_ADDS_MICROKERNELS) /* to the table of another header */
 #include "access.h"
 #include "gemm.h"
-const Simd TABLE = {.name = NAME, .needs = NEEDS, .real_bytes = REAL_BYTES, .dot = &dot};
+const Simd TABLE = {
+    .name = NAME,
+    .needs = NEEDS,
+    .real_bytes = REAL_BYTES,
+#ifdef HAS_DOT_PAIRS
+    .dot = &dot,
+#endif
+    .integer = &integer,
+};
 #else
 #include "access.h"
 #include "gemm.h"
@@ -22,6 +30,7 @@ const Simd TABLE = {.name = NAME, .needs = NEEDS, .real_bytes = REAL_BYTES, .dot
 #include "windows.h"
 #include "sums.h"
 #include "finite.h"
+#include "factors.h"
 #include "sparse.h"
 #include "peaks.h"
 #include "marks.h"
@@ -29,6 +38,8 @@ const Simd TABLE = {.name = NAME, .needs = NEEDS, .real_bytes = REAL_BYTES, .dot
 #include "taps.h"
 #if REAL_BYTES == 8
 #include "conversions.h"
+#else
+#include "quantize.h"
 #endif
 #include "activations.h"
 #include "rows.h"
@@ -48,6 +59,9 @@ const Simd TABLE = {
     .stencil_masks = STENCIL_MASKS,
     .broadcast = &broadcast,
     .lanewise = &lanewise,
+#ifdef HAS_INTEGER_PAIRS
+    .integer = &integer,
+#endif
     .inner = &inner,
     .sparse_nr = MAX_SPARSE_NR,
     .mark_nonzeros = mark_nonzeros,
@@ -60,6 +74,9 @@ const Simd TABLE = {
     .load = {load_reals, NULL, load_float16, load_bfloat16},
     .store = {store_reals, NULL, store_float16, store_bfloat16},
     .round = {NULL, NULL, round_float16, round_bfloat16},
+    .quantize_rows = quantize_rows,
+    .quantize_columns = quantize_columns,
+    .sum_squares = sum_squares,
 #else
     .load = {NULL, load_reals},
     .store = {NULL, store_reals},

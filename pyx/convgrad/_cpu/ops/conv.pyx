@@ -46,21 +46,21 @@ cdef convgrad_status run_image(convgrad_context* context, Schedule* schedule,
 
 cdef convgrad_status run_conv(convgrad_context* context, const ConvProblem* problem) noexcept nogil:
     cdef Schedule schedule
-    begin_job(&schedule.job, &problem.geometry, &problem.x, &problem.w, NULL, False, problem.direct_only)
+    begin_job(&schedule.job, &problem.geometry, &problem.x, &problem.w, NULL, False, problem.algorithm)
     want_image(&schedule.job, &problem.y, problem.accumulate)
     return run_image(context, &schedule, problem)
 
 
 cdef convgrad_status run_conv_transpose(convgrad_context* context, const ConvProblem* problem) noexcept nogil:
     cdef Schedule schedule
-    begin_job(&schedule.job, &problem.geometry, NULL, &problem.w, &problem.y, True, problem.direct_only)
+    begin_job(&schedule.job, &problem.geometry, NULL, &problem.w, &problem.y, True, problem.algorithm)
     want_image(&schedule.job, &problem.x, problem.accumulate)
     return run_image(context, &schedule, problem)
 
 
 cdef void describe_conv_grad(Job* job, const ConvGradProblem* problem) noexcept nogil:
     begin_job(job, &problem.geometry, &problem.x if problem.dw.present else NULL, &problem.w, &problem.dy, True,
-              problem.direct_only)
+              problem.algorithm)
     job.accumulate, job.dbias = problem.accumulate, problem.dbias
     if problem.dx.present:
         want_image(job, &problem.dx, problem.accumulate)

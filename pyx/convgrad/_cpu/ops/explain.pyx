@@ -40,7 +40,7 @@ cdef list describe_plans(const ConvGradProblem* problem):
     context.dry_run = True
 
     init_team(&team, &context)
-    begin_job(&schedule.job, &problem.geometry, &problem.x, &problem.w, NULL, False, problem.direct_only)
+    begin_job(&schedule.job, &problem.geometry, &problem.x, &problem.w, NULL, False, problem.algorithm)
     want_image(&schedule.job, &problem.dy, False)
     plan_job(&schedule, &team)
     if schedule.has_image:

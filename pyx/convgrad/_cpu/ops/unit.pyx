@@ -28,7 +28,7 @@ cdef void plan_forward(Schedule* schedule, const UnitProblem* problem, int index
     cdef const UnitConv* conv = &problem.conv[index]
     cdef const NormProblem* norm = &problem.norm
     cdef Epilogue* epilogue = &schedule.job.output.epilogue
-    begin_job(&schedule.job, &conv.geometry, &conv.x, &conv.w, NULL, False, problem.direct_only)
+    begin_job(&schedule.job, &conv.geometry, &conv.x, &conv.w, NULL, False, problem.algorithm)
     want_image(&schedule.job, &norm.y if norm.mode == NORM_INFER else &norm.input[index].x, False)
     epilogue.has_coefficients = norm.mode == NORM_INFER
     epilogue.measures, epilogue.stored_kind, epilogue.eps = norm.mode == NORM_TRAIN, norm.y.kind, norm.eps
@@ -91,7 +91,7 @@ cdef void plan_backward(Schedule* schedule, const UnitProblem* problem, int inde
                         Team* team) noexcept nogil:
     cdef const UnitConv* conv = &problem.conv[index]
     cdef bint accumulate = problem.norm.accumulate
-    begin_job(&schedule.job, &conv.geometry, &conv.x, &conv.w, &problem.norm.y, True, problem.direct_only)
+    begin_job(&schedule.job, &conv.geometry, &conv.x, &conv.w, &problem.norm.y, True, problem.algorithm)
     schedule.job.dy.norm, schedule.job.accumulate = prologue, accumulate
     if conv.dx.present:
         want_image(&schedule.job, &conv.dx, accumulate)

@@ -14,10 +14,11 @@ from convgrad._cpu.runtime.tuning import PROCESSORS, USUAL
 cdef extern from "runtime/platform.h" nogil:
     const Simd** compiled_simd_tables
     Features read_features()
+    bint has_fast_vpmaddwd(int64_t vector_bytes)
 
 cdef const Simd* float32_simd
 cdef const Simd* float64_simd
-cdef const Microkernel* dot
+cdef const Simd* own_table  # the chosen set's, which may have nothing but microkernels
 cdef Tuning tuning
 cdef str chosen_name
 
@@ -33,7 +34,11 @@ cdef const Simd* simd_for(Kind kind) noexcept nogil:
 
 
 cdef const Microkernel* dot_microkernel() noexcept nogil:
-    return dot
+    return own_table.dot
+
+
+cdef const Microkernel* integer_microkernel() noexcept nogil:
+    return own_table.integer
 
 
 cdef const Tuning* get_tuning() noexcept nogil:
@@ -83,21 +88,23 @@ def cache_bytes():
 
 def use_instruction_set(name):
     """Switches the whole process. No call may be running."""
-    global chosen_name, dot, float32_simd, float64_simd, tuning
+    global chosen_name, float32_simd, float64_simd, own_table, tuning
     names = instruction_sets()
     if name not in names:
         raise ValueError(f"CONVGRAD_ISA is {name!r}; expected one that this processor has: {', '.join(names)}")
     kernels_name, overrides = PROCESSORS[name]
     chosen_name, tuning = name, USUAL | overrides
     float32_simd, float64_simd = find_simd(kernels_name, sizeof(float)), find_simd(kernels_name, sizeof(double))
-    dot = find_simd(name, sizeof(float)).dot
+    own_table = find_simd(name, sizeof(float))
+    if own_table == float32_simd and not has_fast_vpmaddwd(own_table.lanes * sizeof(float)):  # and it has no VNNI
+        tuning.integer_speed = 1
 
 
-def emulate_dot_microkernel():
-    """Switches to the baseline with a software bfloat16 dot product, for tests."""
-    global dot
+def emulate_dot_microkernels():
+    """Switches to the baseline with dot products of bfloat16 and of int16 in software, for tests."""
+    global own_table
     use_instruction_set("baseline")
-    dot = find_simd("emulated_dot", sizeof(float)).dot
+    own_table, tuning.integer_speed = find_simd("emulated_dot", sizeof(float)), USUAL["integer_speed"]
 
 
 use_instruction_set(os.environ.get("CONVGRAD_ISA", "").strip().lower() or instruction_sets()[0])

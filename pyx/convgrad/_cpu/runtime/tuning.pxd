@@ -78,6 +78,15 @@ cdef struct Tuning:
     double sparse_read_cycles  # for a vector that is marked, packed or carried
     double sparse_transpose_cycles  # and more, if it is transposed
 
+    # ---- Products of integers
+    double integer_speed  # of the microkernel
+    double quantizing_cycles  # for a vector of either factor
+    double stepping_cycles  # to apply the steps to a vector of sums, and add that to C
+    double integer_share  # of the cycles of FMAs, at most, that they may take
+    double integer_min_share  # of values that are not 0, below which skipping the others is faster
+    int64_t integer_block_pixels  # of a phase, which a block has room for, to pay for quantising the filter
+    double integer_rows_l2  # for the rows of A that are quantised at a time
+
     # ---- The depthwise stencil: sizes
     double depthwise_block_l2  # for a block under channel lanes
     double depthwise_rows_l2  # for a block of several small planes under row lanes

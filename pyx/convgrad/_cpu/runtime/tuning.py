@@ -58,6 +58,13 @@ USUAL = {
     "sparse_line_cycles": 30,
     "sparse_read_cycles": 2.3,
     "sparse_transpose_cycles": 3,
+    "integer_speed": 1.58,
+    "quantizing_cycles": 4,
+    "stepping_cycles": 3,
+    "integer_share": 0.85,
+    "integer_min_share": 0.42,
+    "integer_block_pixels": 256,
+    "integer_rows_l2": 0.5,
     "depthwise_rows_l2": 0.04,
     "depthwise_plane_l2": 0.25,
     "depthwise_block_l2": 0.3,
@@ -99,27 +106,32 @@ USUAL = {
     "signal_speed": 0.5,
 }
 
+# Measured on Ice Lake, which does better with plain prefetches, and with more of L2 left for the next block.
+ICE_LAKE = {"read_ahead_lines": float("inf"), "direct_block_l2": 0.35, "direct_dw_block_l2": 0.2}
+# Measured on Zen 3, whose own prefetcher keeps up with L3, so that blocks and chunks may outgrow its small L2.
+ZEN_3 = {
+    "near_images_l3": 0.4,
+    "skipping_block_pixels": 200,
+    "direct_chunk_channels": 512,
+    "direct_dw_chunk_channels": 512,
+    "few_pixels_chunk_channels": 64,
+    "direct_dw_sums_l2": 1,
+    "pixel_pack_channels": 256,
+    "sparse_load_cycles": 0.53,
+}
+# Measured on Zen 5, which moves an image much faster if a chunk has all the channels of each pixel.
+ZEN_5 = {"direct_chunk_channels": 1024, "direct_dw_chunk_channels": 512}
+# Not measured. VPDPWSSD issues as often as an FMA, and makes twice the products.
+VNNI = {"integer_speed": 1.9, "integer_min_share": 0.3}
+
 # Best first. A row has the name of a header, kernels/isa_<name>.h; the name of the one that gives it its SIMD kernels,
-# which is another if it only adds a bfloat16 microkernel; and the numbers that differ from the usual.
+# which is another if it only adds microkernels; and the numbers that differ from the usual.
 PROCESSORS: dict[str, tuple[str, dict[str, float]]] = {
-    # Measured on Zen 5, which moves an image much faster if a chunk has all the channels of each pixel.
-    "avx512_bf16": ("avx512", {"direct_chunk_channels": 1024, "direct_dw_chunk_channels": 512}),
-    # Measured on Ice Lake, which does better with plain prefetches, and with more of L2 left for the next block.
-    "avx512": ("avx512", {"read_ahead_lines": float("inf"), "direct_block_l2": 0.35, "direct_dw_block_l2": 0.2}),
-    # Measured on Zen 3, whose own prefetcher keeps up with L3, so that blocks and chunks may outgrow its small L2.
-    "avx2": (
-        "avx2",
-        {
-            "near_images_l3": 0.4,
-            "skipping_block_pixels": 200,
-            "direct_chunk_channels": 512,
-            "direct_dw_chunk_channels": 512,
-            "few_pixels_chunk_channels": 64,
-            "direct_dw_sums_l2": 1,
-            "pixel_pack_channels": 256,
-            "sparse_load_cycles": 0.53,
-        },
-    ),
+    "avx512_bf16": ("avx512", {**ZEN_5, **VNNI}),
+    "avx512_vnni": ("avx512", ICE_LAKE | VNNI),
+    "avx512": ("avx512", ICE_LAKE),
+    "avx2_vnni": ("avx2", ZEN_3 | VNNI),
+    "avx2": ("avx2", ZEN_3),
     # Not measured. Its wider cores make three loads in the time of four FMAs.
     "neon": ("neon", {"sparse_load_cycles": 0.72}),
     "baseline": ("baseline", {}),

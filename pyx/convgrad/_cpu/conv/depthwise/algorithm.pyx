@@ -9,9 +9,9 @@ from convgrad._cpu.conv.depthwise.planner cimport can_afford_ends, plan_depthwis
 from convgrad._cpu.conv.depthwise.state cimport (
     CHANNEL_LANES, PIXEL_LANES, ROW_LANES, Depthwise, has_short_sums, takes_wide_tiles,
 )
-from convgrad._cpu.conv.job cimport WHOLE_NUMBERS
+from convgrad._cpu.conv.job cimport PLAIN_SUM, WHOLE_NUMBERS
 from convgrad._cpu.conv.move_costs cimport Packing, Piece, element_cycles, in_place_cycles, pack_cycles, run_cycles
-from convgrad._cpu.conv.plan cimport PLAIN_SUM, Algorithm, Estimate, Plan, output_pixels
+from convgrad._cpu.conv.plan cimport Algorithm, Estimate, Plan, output_pixels
 from convgrad._cpu.conv.roofline cimport phase_length, pixel_tap_pairs, summed_pixels, unpadded_share, weight_count
 from convgrad._cpu.kernels.simd cimport STENCIL_POSITIONS, WIDE_POSITIONS, WIDE_VECTORS
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, ceil_div

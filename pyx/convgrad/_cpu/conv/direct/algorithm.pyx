@@ -10,24 +10,25 @@ from convgrad._cpu.conv.direct.fma cimport FMA
 from convgrad._cpu.conv.direct.group_lanes cimport GROUP_LANES
 from convgrad._cpu.conv.direct.image cimport direct_block, pack_direct_filter
 from convgrad._cpu.conv.direct.input_lanes cimport INPUT_LANES
+from convgrad._cpu.conv.direct.integer_dot cimport INTEGER_DOT
 from convgrad._cpu.conv.direct.pixel_lanes cimport PIXEL_LANES
 from convgrad._cpu.conv.direct.planner cimport plan_direct_fused_dx, plan_direct_image
 from convgrad._cpu.conv.direct.state cimport Cost, Direct, GemmConfig, Variant, direct_of
 from convgrad._cpu.conv.direct.summed_pixel_lanes cimport SUMMED_PIXEL_LANES
-from convgrad._cpu.conv.job cimport WHOLE_NUMBERS
+from convgrad._cpu.conv.job cimport NAN_CONFINED, WHOLE_NUMBERS
 from convgrad._cpu.conv.move_costs cimport shared_line_cycles
-from convgrad._cpu.conv.plan cimport NAN_CONFINED, Algorithm, Estimate, Plan
+from convgrad._cpu.conv.plan cimport Algorithm, Estimate, Plan
 from convgrad._cpu.tensor.strided cimport GROUP
 
 cdef enum:
     VARIANT_COUNT = 6
-    CONFIG_COUNT = 2
+    CONFIG_COUNT = 3
 
 # In both lists a tie goes to the earlier one.
 cdef const Variant* variants[VARIANT_COUNT]
 variants[:] = [&GROUP_LANES, &CHANNEL_LANES, &CHANNEL_LANES_IN_PLACE, &PIXEL_LANES, &INPUT_LANES, &SUMMED_PIXEL_LANES]
 cdef const GemmConfig* configs[CONFIG_COUNT]
-configs[:] = [&FMA, &BFLOAT16_DOT]
+configs[:] = [&FMA, &BFLOAT16_DOT, &INTEGER_DOT]
 
 
 cdef const GemmConfig* fastest_config(const Plan* plan, const Variant* variant) noexcept nogil:
@@ -63,7 +64,7 @@ cdef void adopt_variant(Plan* plan) noexcept nogil:
     direct.variant = variants[plan.variant]
     direct.config = fastest_config(plan, direct.variant)
     direct.gemm.microkernel = direct.config.find_microkernel(plan, direct.variant)
-    plan.microkernel_name = direct.config.name
+    plan.microkernel_name, plan.uses_integers = direct.config.name, direct.config == &INTEGER_DOT
     direct.variant.configure(plan)
 
 

@@ -75,6 +75,14 @@ cdef Cost estimate_in_place(const Plan* plan) noexcept nogil:
     return cost
 
 
+cdef bint suits_integers(const Plan* plan) noexcept nogil:
+    return strips_share(plan, False) == 1  # each strip would quantise the filter again
+
+
+cdef bint suits_integers_in_place(const Plan* plan) noexcept nogil:
+    return strips_share(plan, True) == 1
+
+
 cdef void configure(Plan* plan) noexcept nogil:
     cdef Direct* direct = direct_of(plan)
     direct.order, direct.outs_per_vector = CHANNELS_ADJACENT, plan.simd.lanes
@@ -89,10 +97,11 @@ cdef void plan_filter(Plan* plan) noexcept nogil:
 
 
 cdef void plan_terms(Plan* plan, int64_t* _alignment) noexcept nogil:
-    # Zeros are found a vector at a time, so where they may be skipped, the terms follow the pack's order.
+    # Zeros are found, and integers made, a vector at a time. For either the terms follow the pack's order.
     cdef Direct* direct = direct_of(plan)
     direct.sums_tap_by_tap = (direct.pack_order == CHANNELS_ADJACENT and plan.taps > 1 and plan.ins >= plan.simd.lanes
-                              and suits_skipping(plan, direct.gemm.microkernel, plan.outs, plan.ins * plan.taps))
+                              and (plan.uses_integers
+                                   or suits_skipping(plan, direct.gemm.microkernel, plan.outs, plan.ins * plan.taps)))
     plan_strips(plan, False)
     plan_filter(plan)
     choose_pack_ins(plan, plan.tuning.direct_pack_channels)
@@ -122,8 +131,9 @@ CHANNEL_LANES = Variant(
     name=b"channel lanes", lane_axis=CHANNEL, sums_lanes=False, accepts=accepts, estimate=estimate,
     configure=configure, plan_terms=plan_terms, lay_out_filter=lay_out_panel, can_read=can_read,
     can_write=can_write, lay_out_sums=plan_pixel_rows, pack_filter=pack_panel, add_phase=add_phase_by_panels,
-    gather_block=NULL,
+    gather_block=NULL, suits_integers=suits_integers,
 )
 CHANNEL_LANES_IN_PLACE = CHANNEL_LANES
 CHANNEL_LANES_IN_PLACE.name, CHANNEL_LANES_IN_PLACE.accepts = b"in-place channel lanes", accepts_in_place
 CHANNEL_LANES_IN_PLACE.estimate, CHANNEL_LANES_IN_PLACE.plan_terms = estimate_in_place, plan_terms_in_place
+CHANNEL_LANES_IN_PLACE.suits_integers = suits_integers_in_place

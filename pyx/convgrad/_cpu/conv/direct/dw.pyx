@@ -10,15 +10,17 @@ from convgrad._cpu.conv.direct.packs cimport (
     add_pack_buffer, has_pixel_tables, needs_pixel_tables, open_pack, place_source_pack, prefetch_slices,
 )
 from convgrad._cpu.conv.direct.state cimport SUMMED_LANES_INS, Direct, direct_of, slice_length
+from convgrad._cpu.conv.factors cimport GemmSize, room_for_pixels
 from convgrad._cpu.conv.gemm cimport (
     INNER_RUN_BYTES, GemmPlan, add_row_tables, gemm_of, list_dw_rows, list_pixel_terms, multiply, multiply_inner,
     output_array, panel_size,
 )
 from convgrad._cpu.conv.in_place cimport can_read_in_place, view_source_as_pack
+from convgrad._cpu.conv.integer_gemm cimport multiply_as_integers, plan_integer_gemm
 from convgrad._cpu.conv.plan cimport MAX_PACKS, RUNS_PER_FLUSH, Sums, begin_blocks, block_extent, chunks_of
-from convgrad._cpu.conv.skipping cimport GemmSize, plan_skipping, room_for_skipping, suits_skipping, try_skipping
+from convgrad._cpu.conv.skipping cimport plan_skipping, suits_skipping, try_skipping
 from convgrad._cpu.conv.tasks cimport LARGE_TEAM, TERMS_PER_SPLIT, parallelize_dw, split_sum
-from convgrad._cpu.kernels.simd cimport ADD, WRITE, Gemm, Term
+from convgrad._cpu.kernels.simd cimport ADD, MAX_QUANTIZED_TERMS, WRITE, Gemm, Term
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport (
     CACHE_LINE, add_buffer, balanced_size, ceil_div, clamp, padded_pitch, round_up,
@@ -28,7 +30,7 @@ from convgrad._cpu.runtime.tuning cimport Tuning
 from convgrad._cpu.tensor.blocking cimport fit_blocks
 from convgrad._cpu.tensor.pack cimport lay_out_pack, shape_plain_pack
 from convgrad._cpu.tensor.prefetch cimport clear_queue, spread_prefetches
-from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, GROUP, OUT, WIDTH, Strided, pixels_of
+from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, GROUP, OUT, PLANAR, WIDTH, Strided, pixels_of
 
 cdef enum:
     TAP_UNIT = 8  # the rows by which a chunk shrinks, where it has only some of one channel's taps
@@ -40,6 +42,11 @@ cdef enum:
 cdef enum:
     CROWDED_DY_STEP = 512
     FEW_ROWS = 128
+
+
+cdef inline int64_t max_run_pixels(const Plan* plan) noexcept nogil:
+    # Few enough for a panel of dy to stay in L1. Integers take half the room, and are checked run by run.
+    return <int64_t>MAX_QUANTIZED_TERMS if plan.uses_integers else plan.tuning.direct_dw_run_pixels
 
 
 cdef int64_t size_chunks(Plan* plan) noexcept nogil:
@@ -67,9 +74,11 @@ cdef void size_blocks(Plan* plan) noexcept nogil:
     plan.footprint.per_source = ceil_div(plan.chunk_rows, plan.taps) * channel_bytes
     plan.footprint.per_output = plan.chunk_outs * channel_bytes + sizeof(Term)
     cdef double room = plan.tuning.direct_dw_block_l2 * cache_size(2)
-    cdef int64_t run_pixels = plan.tuning.direct_dw_run_pixels
-    if suits_skipping(plan, direct_of(plan).gemm.microkernel, plan.outs, run_pixels):
-        room = room_for_skipping(plan, room, min(plan.tuning.skipping_block_pixels, run_pixels))
+    cdef int64_t run_pixels = max_run_pixels(plan)
+    if plan.uses_integers:
+        room = room_for_pixels(plan, room, run_pixels)
+    elif suits_skipping(plan, direct_of(plan).gemm.microkernel, plan.outs, run_pixels):
+        room = room_for_pixels(plan, room, min(plan.tuning.skipping_block_pixels, run_pixels))
     fit_blocks(&plan.blocks, &plan.footprint, room)
 
 
@@ -125,8 +134,11 @@ cdef void plan_direct_dw(Plan* plan, int64_t threads) noexcept nogil:
     place_sums(plan)
     add_row_tables(plan, gemm, plan.chunk_rows)
     gemm.terms_at = add_buffer(&plan.local_bytes, pixels_of(extent) * sizeof(Term))
-    cdef int64_t run_pixels = min(pixels_of(extent), plan.tuning.direct_dw_run_pixels)
-    plan_skipping(plan, gemm.microkernel, GemmSize(plan.chunk_rows, plan.chunk_outs, run_pixels), 0)
+    cdef GemmSize size = GemmSize(plan.chunk_rows, plan.chunk_outs, min(pixels_of(extent), max_run_pixels(plan)))
+    if plan.uses_integers:
+        plan_integer_gemm(plan, size, 0, direct.pack_order == PLANAR)
+    else:
+        plan_skipping(plan, gemm.microkernel, size, 0)
 
 
 cdef inline Box with_row_channels(const Plan* plan, const Box* box, int64_t first_row, int64_t rows) noexcept nogil:
@@ -158,12 +170,12 @@ cdef void list_pixel_table(Worker* worker, const Gemm* gemm, const int64_t* coun
 
 
 cdef void sum_pixels(Worker* worker, const Gemm* whole, const Box* box) noexcept nogil:
-    # A run of pixels is short enough for its panel of dy to stay in L1, while all rows go by.
+    # A run of pixels at a time. Each panel of its dy stays in L1, while all rows go by.
     cdef const Plan* plan = worker.plan
     cdef const Direct* direct = direct_of(plan)
     cdef int64_t outs = box.count[CHANNEL]
     cdef int64_t pixels = pixels_of(box.count)
-    cdef int64_t run_pixels = balanced_size(pixels, plan.tuning.direct_dw_run_pixels, 1)
+    cdef int64_t run_pixels = balanced_size(pixels, max_run_pixels(plan), 1)
     cdef int64_t run, panel, first_out
     cdef Gemm gemm
     list_pixel_table(worker, whole, box.count)
@@ -171,6 +183,9 @@ cdef void sum_pixels(Worker* worker, const Gemm* whole, const Box* box) noexcept
         gemm = whole[0]
         gemm.terms, gemm.count = whole.terms + run * run_pixels, min(run_pixels, pixels - run * run_pixels)
         gemm.mode = ADD if run else whole.mode
+        if plan.uses_integers:
+            multiply_as_integers(worker, &gemm, worker.rows, outs)
+            continue
         if try_skipping(worker, &gemm, worker.rows, ceil_div(outs, direct.outs_per_vector)):
             continue
         for panel in range(ceil_div(outs, plan.panel)):

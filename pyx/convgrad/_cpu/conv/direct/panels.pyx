@@ -11,20 +11,24 @@ from convgrad._cpu.conv.direct.packs cimport needs_pixel_tables
 from convgrad._cpu.conv.direct.state cimport Direct, direct_of, has_filter_by_tap, lay_out_taps
 from convgrad._cpu.conv.direct.strips cimport Strip, first_strip, next_strip
 from convgrad._cpu.conv.direct.terms cimport add_terms, block_sums, first_panel_of, longest_run, pack_ins_for
+from convgrad._cpu.conv.factors cimport GemmSize
 from convgrad._cpu.conv.gemm cimport (
     SHORT_SUM_TERMS, gemm_of, list_pixels, list_taps, multiply, output_array, panel_size,
 )
+from convgrad._cpu.conv.integer_gemm cimport multiply_as_integers, plan_integer_gemm
 from convgrad._cpu.conv.move_costs cimport Packing, pack_cycles
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, output_pixels
 from convgrad._cpu.conv.roofline cimport summed_pixels, taps_per_phase, terms_per_result, weight_count
-from convgrad._cpu.conv.skipping cimport GemmSize, plan_skipping, try_skipping
+from convgrad._cpu.conv.skipping cimport plan_skipping, try_skipping
 from convgrad._cpu.kernels.simd cimport STREAM, Gemm, Term
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp, round_up
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.runtime.tuning cimport Tuning
 from convgrad._cpu.tensor.pack cimport Phase, phase_array
 from convgrad._cpu.tensor.prefetch cimport prefetch_range
-from convgrad._cpu.tensor.strided cimport CHANNEL, DEPTH, GROUP, GROUPS_ADJACENT, OUT, WIDTH, pixels_of, real_array
+from convgrad._cpu.tensor.strided cimport (
+    CHANNEL, CHANNELS_ADJACENT, DEPTH, GROUP, GROUPS_ADJACENT, OUT, WIDTH, pixels_of, real_array,
+)
 
 cdef enum:
     STORE_BOUND_ROWS = 24  # the pixels that are taken through all panels at a time; see multiply_panels
@@ -69,8 +73,11 @@ cdef void lay_out_panel(Plan* plan) noexcept nogil:
 
 cdef int64_t plan_pixel_rows(Plan* plan, const int64_t* extent) noexcept nogil:
     cdef const Direct* direct = direct_of(plan)
-    plan_skipping(plan, direct.gemm.microkernel, GemmSize(pixels_of(extent), plan.chunk_outs, longest_run(plan)),
-                  direct.panel_bytes)
+    cdef GemmSize size = GemmSize(pixels_of(extent), plan.chunk_outs, longest_run(plan))
+    if plan.uses_integers:
+        plan_integer_gemm(plan, size, direct.panel_bytes, direct.pack_order == CHANNELS_ADJACENT)
+    else:
+        plan_skipping(plan, direct.gemm.microkernel, size, direct.panel_bytes)
     return pixels_of(extent)
 
 
@@ -123,7 +130,9 @@ cdef void multiply_run(Worker* worker, const Gemm* first_panel, const Strided* s
     cdef int64_t vectors = ceil_div(phase.box.count[CHANNEL], direct_of(worker.plan).outs_per_vector)
     cdef Gemm whole = first_panel[0]
     whole.c = sums.data
-    if not try_skipping(worker, &whole, pixels_of(phase.box.count), vectors):
+    if worker.plan.uses_integers:
+        multiply_as_integers(worker, &whole, pixels_of(phase.box.count), phase.box.count[CHANNEL])
+    elif not try_skipping(worker, &whole, pixels_of(phase.box.count), vectors):
         multiply_panels(worker, first_panel, sums, phase)
 
 

@@ -26,15 +26,17 @@ from convgrad._cpu.conv.direct.state cimport (
 from convgrad._cpu.conv.direct.terms cimport (
     add_terms, block_sums, choose_pack_ins, first_panel_of, longest_run, pack_ins_for,
 )
+from convgrad._cpu.conv.factors cimport GemmSize
 from convgrad._cpu.conv.gemm cimport gemm_of, list_taps, multiply
 from convgrad._cpu.conv.in_place cimport is_pointwise, reads_in_place
+from convgrad._cpu.conv.integer_gemm cimport multiply_as_integers, plan_integer_gemm
 from convgrad._cpu.conv.move_costs cimport Packing, in_place_cycles, other_image_cycles, pack_cycles, run_cycles
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, Plan, Worker
 from convgrad._cpu.conv.roofline cimport (
     phase_length, phases_of, pixel_tap_pairs, result_pixels, summed_pixels, taps_per_phase, terms_per_result,
     weight_count,
 )
-from convgrad._cpu.conv.skipping cimport GemmSize, plan_skipping, try_skipping
+from convgrad._cpu.conv.skipping cimport plan_skipping, try_skipping
 from convgrad._cpu.kernels.simd cimport ADD, WRITE, Gemm, Microkernel, Simd, Term
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport (
@@ -130,6 +132,10 @@ cdef Cost estimate(const Plan* plan) noexcept nogil:
                 starts * tiles * plan.tuning.pixel_start_cycles + move_cycles(plan))
 
 
+cdef bint suits_integers(const Plan* plan) noexcept nogil:
+    return plan.outs > FEW_OUTS
+
+
 cdef void configure(Plan* plan) noexcept nogil:
     cdef Direct* direct = direct_of(plan)
     direct.order = direct.pack_order = PLANAR
@@ -160,6 +166,7 @@ cdef void plan_terms(Plan* plan, int64_t* alignment) noexcept nogil:
     cdef const Tuning* tuning = plan.tuning
     # Every output channel reads a panel of the pack again, so that is kept small enough for L1, unless it nearly is.
     cdef bint is_large = slice_length(plan) > 2 * tuning.pixel_pack_channels or plan.job.geometry.axis[2].stride > 1
+    direct.sums_tap_by_tap = plan.uses_integers and plan.taps > 1  # so that a phase's weights lie side by side
     choose_row_axes(plan)
     choose_pack_ins(plan, tuning.pixel_pack_channels if is_large else tuning.direct_pack_channels)
     direct.max_chunk_outs = tuning.pixel_chunk_channels
@@ -217,9 +224,11 @@ cdef int64_t lay_out_sums(Plan* plan, const int64_t* extent) noexcept nogil:
     plan.sums.at = add_buffer(&plan.local_bytes, plan.sums.size)
     state.partials_at = add_buffer(&plan.local_bytes, rows * sums.step[CHANNEL] if state.row_axes else 0)
     state.shifts_at = add_buffer(&plan.local_bytes, direct.rows_per_out * sizeof(Term))
-    if state.row_axes == 0:
-        plan_skipping(plan, direct.gemm.microkernel,
-                      GemmSize(rows, sums.step[CHANNEL] // sums.itemsize, longest_run(plan)), 0)
+    cdef GemmSize size = GemmSize(rows, sums.step[CHANNEL] // sums.itemsize, longest_run(plan))
+    if plan.uses_integers:
+        plan_integer_gemm(plan, size, 0, True)
+    elif state.row_axes == 0:
+        plan_skipping(plan, direct.gemm.microkernel, size, 0)
     return rows
 
 
@@ -270,6 +279,9 @@ cdef void multiply_span(Worker* worker, const Gemm* first, int64_t rows, int64_t
     cdef int64_t widest = microkernel.usual_nr
     cdef int64_t width
     cdef Gemm gemm = first[0]
+    if worker.plan.uses_integers:
+        multiply_as_integers(worker, &gemm, rows, vectors * worker.plan.simd.lanes)
+        return
     if try_skipping(worker, &gemm, rows, vectors):
         return
     if microkernel.max_mr[widest] < rows <= microkernel.max_mr[widest - 1]:  # a narrower tile takes all rows at once
@@ -398,4 +410,5 @@ PIXEL_LANES = Variant(
     name=b"pixel lanes", lane_axis=WIDTH, sums_lanes=False, accepts=accepts, estimate=estimate, configure=configure,
     plan_terms=plan_terms, lay_out_filter=lay_out_filter, can_read=can_read, can_write=can_write,
     lay_out_sums=lay_out_sums, pack_filter=pack_rows, add_phase=add_phase, gather_block=interleave_phases,
+    suits_integers=suits_integers,
 )

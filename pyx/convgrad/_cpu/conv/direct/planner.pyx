@@ -7,11 +7,12 @@ from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.direct.packs cimport place_source_pack
 from convgrad._cpu.conv.direct.state cimport Direct, direct_of, slice_length
 from convgrad._cpu.conv.direct.terms cimport drop_pack_from_footprint, longest_run
+from convgrad._cpu.conv.factors cimport room_for_pixels
 from convgrad._cpu.conv.gemm cimport GemmPlan, add_row_tables
 from convgrad._cpu.conv.job cimport Output, can_stream_in_place, can_sum_in_place
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, RUNS_PER_FLUSH, begin_blocks, block_extent
-from convgrad._cpu.conv.roofline cimport taps_per_phase
-from convgrad._cpu.conv.skipping cimport room_for_skipping, suits_skipping
+from convgrad._cpu.conv.roofline cimport phases_of, taps_per_phase
+from convgrad._cpu.conv.skipping cimport suits_skipping
 from convgrad._cpu.conv.tasks cimport count_chunks, parallelize_image
 from convgrad._cpu.kernels.simd cimport STREAM, Term
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, balanced_size, ceil_div
@@ -51,8 +52,11 @@ cdef void size_blocks(Plan* plan, int64_t threads) noexcept nogil:
     if direct.reads_windows_in_place:
         drop_pack_from_footprint(plan, &plan.footprint)
     cdef double room = plan.tuning.direct_block_l2 * cache_size(2)
-    if suits_skipping(plan, direct.gemm.microkernel, plan.outs, longest_run(plan)):
-        room = room_for_skipping(plan, room, plan.tuning.skipping_block_pixels)
+    if plan.uses_integers:
+        room = room_for_pixels(plan, room, plan.tuning.integer_block_pixels
+                               * (phases_of(&plan.job.geometry) if plan.pack.backward else 1))
+    elif suits_skipping(plan, direct.gemm.microkernel, plan.outs, longest_run(plan)):
+        room = room_for_pixels(plan, room, plan.tuning.skipping_block_pixels)
     if direct.packs_filter_as_used:  # each block would pack it again
         room, plan.filter_factor = FEW_PIXELS_BLOCK_BYTES, PACKING_OVER_READING
     fit_blocks(&plan.blocks, &plan.footprint, room)

@@ -2,7 +2,7 @@
 #
 #     Variant      which axis lies in the lanes of a vector    channel_lanes.pyx, group_lanes.pyx, input_lanes.pyx,
 #                                                             pixel_lanes.pyx, summed_pixel_lanes.pyx
-#     GemmConfig   the microkernel, and how its operands       fma.pyx, bfloat16_dot.pyx
+#     GemmConfig   the microkernel, and how its operands       fma.pyx, bfloat16_dot.pyx, integer_dot.pyx
 #                  are packed
 #
 # algorithm.pyx lists them. The other files here know none of them by name.
@@ -42,6 +42,8 @@ cdef struct Variant:
     bint sums_lanes  # the lanes hold the summed axis, so a term is a tap with all channels, or for dw a row of pixels
     bint (*accepts)(const Plan* plan) noexcept nogil
     Cost (*estimate)(const Plan* plan) noexcept nogil
+    # Whether its GEMMs are whole phases of a block, and so large enough to be quantised. May be NULL, for never.
+    bint (*suits_integers)(const Plan* plan) noexcept nogil
 
     # Planning, in this order. The first is for dw too, and the rest for y and dx.
     # Sets `order`, `pack_order` and `outs_per_vector`, and may change the plan's `chunk_groups`.

@@ -20,8 +20,8 @@ from convgrad._cpu.conv.fourier.planner cimport choose_tiles, plan_fourier
 from convgrad._cpu.conv.fourier.spectra cimport transform_filter
 from convgrad._cpu.conv.fourier.state cimport Fourier, fourier_of
 from convgrad._cpu.conv.fourier.tiles cimport fill_twiddle_tables
-from convgrad._cpu.conv.job cimport NONNEGATIVE, ZERO_TAPS
-from convgrad._cpu.conv.plan cimport ERROR_BOUNDED, Algorithm, Estimate, Plan, pattern_of
+from convgrad._cpu.conv.job cimport ERROR_BOUNDED, NONNEGATIVE, ZERO_TAPS
+from convgrad._cpu.conv.plan cimport Algorithm, Estimate, Plan, pattern_of
 from convgrad._cpu.conv.roofline cimport LONG_FILTER_TAPS, load_bound_cycles
 from convgrad._cpu.conv.worker cimport pack_filter
 from convgrad._cpu.runtime.team cimport Team

@@ -11,11 +11,11 @@ from convgrad._cpu.conv.im2col.filter cimport copy_filter, has_dense_rows
 from convgrad._cpu.conv.im2col.forward cimport forward_block, plan_forward
 from convgrad._cpu.conv.im2col.state cimport RUN_CHANNELS, Im2col, column_channels
 from convgrad._cpu.conv.im2col.windows cimport pays_to_transpose
-from convgrad._cpu.conv.job cimport WHOLE_NUMBERS
+from convgrad._cpu.conv.job cimport NAN_CONFINED, WHOLE_NUMBERS
 from convgrad._cpu.conv.move_costs cimport (
     Piece, element_cycles, other_image_cycles, part_of_pixel_cycles, run_cycles, shared_line_cycles,
 )
-from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, NAN_CONFINED, Algorithm, Estimate, Plan, Worker, output_pixels
+from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, Algorithm, Estimate, Plan, Worker, output_pixels
 from convgrad._cpu.conv.roofline cimport fmas_for, result_pixels, taps_per_phase, unpadded_share, weight_count
 from convgrad._cpu.kernels.simd cimport MIN_VECTOR_RUN
 from convgrad._cpu.runtime.integers cimport ceil_div

@@ -7,6 +7,7 @@ The sums have dw's own order, so they are stored by a plain copy.
 
 from libc.string cimport memset
 
+from convgrad._cpu.conv.factors cimport GemmSize
 from convgrad._cpu.conv.gemm cimport add_row_tables, gemm_of, list_pixels
 from convgrad._cpu.conv.im2col.state cimport (
     Im2col, column_channels, columns_of, im2col_of, multiply_columns, place_columns,
@@ -14,7 +15,7 @@ from convgrad._cpu.conv.im2col.state cimport (
 from convgrad._cpu.conv.im2col.windows cimport gather_windows, place_x
 from convgrad._cpu.conv.in_place cimport can_read_in_place
 from convgrad._cpu.conv.plan cimport RUNS_PER_FLUSH, Sums, begin_blocks, block_extent
-from convgrad._cpu.conv.skipping cimport GemmSize, plan_skipping
+from convgrad._cpu.conv.skipping cimport plan_skipping
 from convgrad._cpu.conv.tasks cimport LARGE_TEAM, TERMS_PER_SPLIT, parallelize_dw, split_sum
 from convgrad._cpu.kernels.simd cimport ADD, WRITE, Gemm, Term
 from convgrad._cpu.runtime.integers cimport add_buffer, balanced_size, ceil_div

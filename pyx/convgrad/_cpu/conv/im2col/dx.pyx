@@ -9,6 +9,7 @@ out the first or last taps, which fall outside.
 from libc.string cimport memset
 
 from convgrad._core.problem cimport Axis
+from convgrad._cpu.conv.factors cimport GemmSize
 from convgrad._cpu.conv.gemm cimport add_row_tables, gemm_of, list_pixels
 from convgrad._cpu.conv.im2col.filter cimport filter_of, place_filter
 from convgrad._cpu.conv.im2col.state cimport (
@@ -16,7 +17,7 @@ from convgrad._cpu.conv.im2col.state cimport (
 )
 from convgrad._cpu.conv.im2col.windows cimport add_windows, first_tap_from
 from convgrad._cpu.conv.plan cimport begin_blocks, block_extent
-from convgrad._cpu.conv.skipping cimport GemmSize, plan_skipping
+from convgrad._cpu.conv.skipping cimport plan_skipping
 from convgrad._cpu.conv.store cimport store_block
 from convgrad._cpu.conv.tasks cimport parallelize_image
 from convgrad._cpu.kernels.simd cimport ADD, WRITE, Gemm, Move, Term

@@ -16,8 +16,8 @@ where * is elementwise. Summed over channels, or for dw over tiles, each element
 from cpython.pycapsule cimport PyCapsule_New
 
 from convgrad._core.problem cimport Axis
-from convgrad._cpu.conv.job cimport GENERAL
-from convgrad._cpu.conv.plan cimport ERROR_BOUNDED, Algorithm, Estimate, Plan, pattern_of
+from convgrad._cpu.conv.job cimport ERROR_BOUNDED, GENERAL
+from convgrad._cpu.conv.plan cimport Algorithm, Estimate, Plan, pattern_of
 from convgrad._cpu.conv.winograd.dw cimport (
     clear_winograd_sums, inverse_transform_winograd_dw, plan_winograd_dw, winograd_dw_block,
 )

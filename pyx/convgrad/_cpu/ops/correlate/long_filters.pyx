@@ -9,8 +9,9 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
+from convgrad.capi cimport CONVGRAD_ALGORITHM_AUTO
 from convgrad._core.problem cimport FLOAT64, Axis, Geometry, Image
-from convgrad._cpu.conv.plan cimport ERROR_BOUNDED
+from convgrad._cpu.conv.job cimport ERROR_BOUNDED
 from convgrad._cpu.conv.schedule cimport Schedule, begin_job, plan_job, run_job, want_image
 from convgrad._cpu.kernels.simd cimport NUMBER_FLOAT32, NUMBER_UINT16
 from convgrad._cpu.ops.correlate.arguments cimport (
@@ -99,7 +100,7 @@ cdef void plan_tile(const Correlation* args, Schedule* schedule, Team* team, cha
         w.step[place] = sizeof(double) if w.shape[place] > 1 else 0
         for later in range(axes[place - 1] + 1, problem.rank):  # the weights are in C order
             w.step[place] *= problem.kernel[later]
-    begin_job(&schedule.job, &geometry, &x, &w, NULL, False, False)
+    begin_job(&schedule.job, &geometry, &x, &w, NULL, False, CONVGRAD_ALGORITHM_AUTO)
     want_image(&schedule.job, &y, False)
     schedule.job.relative_tolerance = TOLERANCE
     plan_job(schedule, team)
