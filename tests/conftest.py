@@ -109,6 +109,14 @@ def instruction_set(request):
         yield request.param
 
 
+@pytest.fixture
+def integer_kernels(request):
+    from support.machine import using_instruction_set
+
+    with using_instruction_set(request.param):
+        yield
+
+
 def pytest_generate_tests(metafunc):
     """A test that uses the `instruction_set` fixture runs once on each set that this processor has."""
     from support.paddle_cases import parametrize_cases
@@ -118,3 +126,7 @@ def pytest_generate_tests(metafunc):
         from support.machine import INSTRUCTION_SETS
 
         metafunc.parametrize("instruction_set", INSTRUCTION_SETS, indirect=True)
+    if "integer_kernels" in metafunc.fixturenames:
+        from support.machine import INTEGER_SETS
+
+        metafunc.parametrize("integer_kernels", INTEGER_SETS, indirect=True)

@@ -22,7 +22,8 @@ padding_mode
     What the padding holds, with the meanings of ``numpy.pad``: ``"zeros"`` or ``"constant"``, ``"reflect"``,
     ``"symmetric"``, ``"edge"`` or ``"replicate"``, and ``"wrap"`` or ``"circular"``.
 algorithm
-    ``"direct"`` is a plain sum of products. ``"auto"`` may trade a little accuracy for speed.
+    ``"direct"`` is a plain sum of products. ``"auto"`` may trade a little accuracy for speed. ``"fast"`` may also
+    round the factors of its products, to about the precision of TF32.
 wrt
     The gradients wanted. A tuple of names returns a tuple in that order, and one name returns one array.
 out, accumulate

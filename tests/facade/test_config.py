@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 import convgrad
+from convgrad._cpu.runtime import processor
 from convgrad.ops.explain import _plans
 from support.layers import FAMILY_LAYERS
-from support.machine import INSTRUCTION_SETS
 from support.processes import python_output, start_python
 
-BEST_FIRST = ("avx512_bf16", "avx512", "avx2", "neon", "baseline")
+INSTRUCTION_SETS = processor.instruction_sets()
+BEST_FIRST = ("avx512_bf16", "avx512_vnni", "avx512", "avx2_vnni", "avx2", "neon", "baseline")
 PRINT_INSTRUCTION_SET = """
     import convgrad
     from convgrad._cpu.runtime import processor

@@ -6,7 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import convgrad
-from support.accuracy import ALGORITHMS, assert_equal
+from support.accuracy import BOUNDS, assert_equal
 from support.arrays import FLOAT64, integers, normals
 from support.conv_trial import ConvTrial, images_in
 from support.strategies import float_types, generators, layers, layouts, seeds, storages
@@ -35,7 +35,7 @@ def test_small_integers_give_exact_results(strided, data, gradients):
     data.draw(trials(integers, strided=strided)).verify("direct", ("y", *gradients, "transposed"))
 
 
-@given(trials(normals, strided=True), st.sampled_from(ALGORITHMS))
+@given(trials(normals, strided=True), st.sampled_from(list(BOUNDS)))
 def test_random_operands_stay_within_the_bound(trial, algorithm):
     assume(all(expected.is_typical(trial.dtype) for expected in trial.expected.values()))
     trial.verify(algorithm)

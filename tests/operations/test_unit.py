@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import convgrad
-from support.accuracy import ALGORITHMS, assert_equal
+from support.accuracy import ALGORITHMS, BOUNDS, assert_equal
 from support.arrays import FIRST, FLOAT32, FLOAT64, FLOAT_TYPES, LAST, LAYOUTS, Storage
 from support.layers import FAMILY_LAYERS, MEDIUM_LAYERS, STREAMING_LAYERS, Layer
 from support.reference import ACTIVATIONS
@@ -45,7 +45,7 @@ def trials(draw, activations=("relu", None)):
     return UnitTrial(layer, dtype, mode, residual, placed, **draw(st.fixed_dictionaries(options)))
 
 
-@given(trials(), st.sampled_from(ALGORITHMS), st.data())
+@given(trials(), st.sampled_from(list(BOUNDS)), st.data())
 def test_small_units(trial, algorithm, data):
     wrt = data.draw(st.none() | st.lists(st.sampled_from(list(trial.inputs)), min_size=1, unique=True).map(tuple))
     trial.verify(algorithm, wrt)

@@ -10,8 +10,9 @@ from support.reference import float64
 BOUNDS = {
     "direct": {FLOAT64: 1e-13, FLOAT32: 2e-6, FLOAT16: 1e-3, BFLOAT16: 8e-3},
     "auto": {FLOAT64: 1e-13, FLOAT32: 2e-5, FLOAT16: 1e-3, BFLOAT16: 8e-3},
+    "fast": {FLOAT64: 1e-13, FLOAT32: 3e-4, FLOAT16: 1e-3, BFLOAT16: 8e-3},
 }
-ALGORITHMS = tuple(BOUNDS)
+ALGORITHMS = ("direct", "auto")  # "fast" is "auto" on most layers of these tests, and has tests of its own
 FUSED_UNIT_FACTOR = 5
 FEW_ELEMENTS = 64
 

@@ -24,14 +24,15 @@ def _peaks(image, w, size, groups, backward, **geometry):
 class LocalBound:
     """What conv of `image` may give; or, with `x_shape`, conv_transpose."""
 
-    def __init__(self, image, w, options, x_shape=None):
+    def __init__(self, image, w, options, x_shape=None, algorithm="auto"):
         weights = np.abs(float64(w)).reshape(options["groups"], -1, w.shape[1], np.prod(w.shape[2:]))
         if x_shape:
             self.exact, sums = reference.conv_dx(x_shape, w, image, **options), weights.sum(axis=(1, 3))
         else:
             self.exact, sums = reference.conv(image, w, **options), weights.sum(axis=(2, 3))
         self.peaks = _peaks(image, w, (x_shape or image.shape)[2:], backward=bool(x_shape), **options)
-        self.allowed = (1e-12 if image.dtype == FLOAT64 else 1e-4) * self.peaks * per_channel(sums, image.ndim)
+        share = 1e-12 if image.dtype == FLOAT64 else 5e-3 if algorithm == "fast" else 1e-4
+        self.allowed = share * self.peaks * per_channel(sums, image.ndim)
 
     def assert_holds(self, result, name, where=True):
         allowed = self.allowed

@@ -7,7 +7,11 @@ from convgrad._cpu.conv import chooser
 from convgrad._cpu.runtime import processor
 from support.accuracy import same_bits
 
-INSTRUCTION_SETS = tuple(processor.instruction_sets())
+# A set named after VNNI differs from the next only in its microkernel of integers.
+INSTRUCTION_SETS = tuple(name for name in processor.instruction_sets() if not name.endswith("_vnni"))
+STAND_IN = "stand-in"  # the baseline, with its dot products of bfloat16 and of integers in software
+INTEGER_SETS = (*(name for name in processor.instruction_sets() if name.startswith("avx")), STAND_IN)
+INTEGER_VARIANTS = tuple(name for name in chooser.variants() if name.startswith("int16"))
 THREAD_COUNTS = (1, 2, 7)
 most_runs = None  # of the thread counts that a check asks for
 
@@ -15,7 +19,7 @@ most_runs = None  # of the thread counts that a check asks for
 @contextmanager
 def using_instruction_set(name):
     previous = processor.instruction_set()
-    processor.use_instruction_set(name)
+    processor.emulate_dot_microkernels() if name == STAND_IN else processor.use_instruction_set(name)
     try:
         yield
     finally:

@@ -1,5 +1,6 @@
 """One fused unit's operands, run forward and backward and held against the reference."""
 
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -166,20 +167,19 @@ class UnitTrial:
         convgrad.resnet_unit_grad(saved, self._seen("dy", self.dy), wrt=wrt, out=out, accumulate=self.accumulate)
         return results | {name: g.take() for name, g in guarded.items()}
 
-    def verify(self, algorithm, wrt=None, thread_counts=THREAD_COUNTS):
+    def check(self, algorithm, results):
         bound = FUSED_UNIT_FACTOR * BOUNDS[algorithm][self.dtype]
+        for name, expected in self.expected.items():
+            expected.assert_within(bound, results[name], name)
+        if self.mode != "train":
+            for name, before in self.running.items():
+                assert_equal(results["running_" + name], before, name)
+        if self.mode != "infer":
+            if self.act in MASKED:
+                assert_equal(results["mask"], reference.passes(results["y"], self.act), "mask")
+            for name, expected in self.expected_gradients(self.slopes(results)).items():
+                if name in results:
+                    expected.assert_within(bound, results[name], name)
 
-        def check(results):
-            for name, expected in self.expected.items():
-                expected.assert_within(bound, results[name], name)
-            if self.mode != "train":
-                for name, before in self.running.items():
-                    assert_equal(results["running_" + name], before, name)
-            if self.mode != "infer":
-                if self.act in MASKED:
-                    assert_equal(results["mask"], reference.passes(results["y"], self.act), "mask")
-                for name, expected in self.expected_gradients(self.slopes(results)).items():
-                    if name in results:
-                        expected.assert_within(bound, results[name], name)
-
-        check_everywhere(lambda: self.run(algorithm, wrt), check, thread_counts)
+    def verify(self, algorithm, wrt=None, thread_counts=THREAD_COUNTS):
+        check_everywhere(lambda: self.run(algorithm, wrt), partial(self.check, algorithm), thread_counts)

@@ -5,13 +5,13 @@ import threading
 import weakref
 from collections.abc import Callable
 
-ALGORITHMS = ("auto", "direct")
+from convgrad._algorithms import ALGORITHMS
 
 
 def expect_algorithm(algorithm: object) -> None:
     if not isinstance(algorithm, str) or algorithm not in ALGORITHMS:
         error = ValueError if isinstance(algorithm, str) else TypeError
-        raise error(f'algorithm is {algorithm!r}; expected "auto" or "direct"')
+        raise error(f'algorithm is {algorithm!r}; expected "auto", "direct" or "fast"')
 
 
 class Switch:

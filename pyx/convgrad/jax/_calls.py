@@ -21,6 +21,7 @@ import numpy as np
 from jax import lax
 
 from convgrad._adapter.fallback import Unsupported
+from convgrad._algorithms import ALGORITHMS
 from convgrad.jax._views import FIRST, SECOND, Ints, View
 
 TARGET = "convgrad_convolution"
@@ -69,18 +70,18 @@ class Lowering(NamedTuple):
     apply: Callable[[Any, Any], Any]
 
 
-def plan_call(problem: Problem, direct: bool) -> Lowering:
+def plan_call(problem: Problem, algorithm: str) -> Lowering:
     cells, taps, outputs = (math.prod(view.size) for view in problem[:3])
     # A second derivative has a filter on the left, and an image on the right.
     if min(taps, outputs) > _SWAP_GAIN * cells or (
         problem.sums_a_batch and max(problem.spread) > 1 == max(problem.dilation)
     ):
         problem = problem.swapped()
-    call = _plan_transposed(problem, direct) if max(problem.spread) > 1 else _plan_plain(problem, direct)
+    call = _plan_transposed(problem, algorithm) if max(problem.spread) > 1 else _plan_plain(problem, algorithm)
     return Lowering(call.operation, lambda left, right: call.apply(right, left)) if problem.is_swapped else call
 
 
-def _plan_plain(problem: Problem, direct: bool) -> Lowering:
+def _plan_plain(problem: Problem, algorithm: str) -> Lowering:
     starts, size, before, after = [], [], [], []
     for axis, length in enumerate(problem.left.size):
         reach = (problem.result.size[axis] - 1) * problem.stride[axis] + 1
@@ -94,12 +95,12 @@ def _plan_plain(problem: Problem, direct: bool) -> Lowering:
     if problem.sums_a_batch:
         views = problem.left.swapped(), problem.right.swapped(), problem.result.swapped()
         window = problem.dilation, problem.stride, before, after
-        return _plan("conv_grad", views, (SECOND, SECOND, FIRST), window, direct, starts, size)
+        return _plan("conv_grad", views, (SECOND, SECOND, FIRST), window, algorithm, starts, size)
     window = problem.stride, problem.dilation, before, after
-    return _plan("conv", problem[:3], (SECOND, FIRST, SECOND), window, direct, starts, size)
+    return _plan("conv", problem[:3], (SECOND, FIRST, SECOND), window, algorithm, starts, size)
 
 
-def _plan_transposed(problem: Problem, direct: bool) -> Lowering:
+def _plan_transposed(problem: Problem, algorithm: str) -> Lowering:
     """XLA adds any border that no cell reaches, and takes every stride-th output."""
     size, before, after, borders = [], [], [], []
     for axis, length in enumerate(problem.left.size):
@@ -115,7 +116,7 @@ def _plan_transposed(problem: Problem, direct: bool) -> Lowering:
     core = problem.result.resized(size)
     views = problem.left, problem.right.swapped().reversed(), core
     window = problem.spread, problem.dilation, before, after
-    call = _plan("conv_transpose", views, (SECOND, FIRST, SECOND), window, direct)
+    call = _plan("conv_transpose", views, (SECOND, FIRST, SECOND), window, algorithm)
     if core == problem.result and max(problem.stride) == 1 and not any(map(any, borders)):
         return call
     padding, steps = [(0, 0, 0)] * len(core.places), [1] * len(core.places)
@@ -134,7 +135,7 @@ def _plan(
     views: tuple[View, View, View],
     channels: Ints,
     window: tuple[Ints, Ints, Ints, Ints],
-    direct: bool,
+    algorithm: str,
     starts: Ints | None = None,
     size: Ints | None = None,
 ) -> Lowering:
@@ -142,7 +143,7 @@ def _plan(
     if max(map(max, window)) > _LONGEST_OPTION:
         raise Unsupported("a stride, dilation or padding is 2^31 or more")
     first, second, result = (view.joinable(axis) for view, axis in zip(views, channels, strict=True))
-    words = [_OPERATIONS.index(operation), direct, first.shape[0], 2 + len(first.size)]
+    words = [_OPERATIONS.index(operation), ALGORITHMS[algorithm], first.shape[0], 2 + len(first.size)]
     words += [cells for option in window for cells in (*option, 0, 0)[:3]]
     words += first.words(channels[0], starts, size) + second.words(channels[1]) + result.words(channels[2])
 

@@ -70,5 +70,4 @@ def _plan(left: Any, right: Any, result: Any, algorithm: str, parameters: dict[s
     precision = parameters["precision"] or ()
     if not isinstance(precision, tuple):
         raise Unsupported("its precision is a dot algorithm")
-    wants_precision = lax.Precision.HIGHEST in precision
-    return plan_call(Problem.read(shapes, parameters), algorithm == "direct" or wants_precision)
+    return plan_call(Problem.read(shapes, parameters), "direct" if lax.Precision.HIGHEST in precision else algorithm)

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from convgrad._activations import ACTIVATIONS, Activation
+from convgrad._algorithms import ALGORITHMS
 from convgrad.ops._arrays import FLOAT32, FLOAT64, read_parameter, read_writable
-from convgrad.ops._options import ALGORITHMS, read_act, read_choice, read_float, read_layout
+from convgrad.ops._options import read_act, read_choice, read_float, read_layout
 from convgrad.ops._types import Array, DType
 from convgrad.ops.unit_parts import BatchNorm
 

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from convgrad._activations import ACTIVATIONS
+from convgrad._algorithms import ALGORITHMS
 from convgrad._borders import MODES, NAMES, read_padding_mode
 from convgrad.ops._types import Shape
 
@@ -19,7 +20,6 @@ ConvOptions: TypeAlias = tuple[Window, int, int, int, bool, int]  # then groups,
 # The numbers are those of convgrad.h.
 CHANNELS_FIRST = 0
 CHANNELS_LAST = 1
-ALGORITHMS = {"auto": 0, "direct": 1, "fast": 2}
 _ACT_NAMES = {name: name for name in ACTIVATIONS}
 
 _LAYOUTS = {

@@ -13,8 +13,8 @@ from libc.stdio cimport snprintf
 from libc.string cimport memset, strcpy, strlen
 
 from convgrad.capi cimport (
-    CONVGRAD_ALGORITHM_AUTO, CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_MEMORY_ERROR, CONVGRAD_MESSAGE_BYTES, convgrad_api,
-    convgrad_default_context, convgrad_import,
+    CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_MEMORY_ERROR, CONVGRAD_MESSAGE_BYTES, convgrad_api, convgrad_default_context,
+    convgrad_import,
 )
 from convgrad.paddle._batch_norm cimport run_batch_norm, run_batch_norm_grad
 from convgrad.paddle._bias cimport run_bias, run_bias_grad
@@ -31,6 +31,7 @@ from convgrad.paddle._tally cimport SHOWN_TENSORS, Key, count_call, is_counting,
 from convgrad.paddle._threads cimport Region, end_region, offer_threads
 from convgrad.paddle._unit cimport run_unit, run_unit_grad
 
+from convgrad._algorithms import ALGORITHMS
 from convgrad.paddle import _call
 
 
@@ -68,7 +69,6 @@ cdef dict PARAMETER_TYPES = {
     "ints": PD_ARG_TYPE_LIST_INT32, "IntArray": PD_ARG_TYPE_INT_ARRAY,
 }
 cdef dict DTYPES = {"float32": PD_FLOAT32, "float64": PD_FLOAT64}
-cdef dict ALGORITHMS = {None: OFF, "auto": CONVGRAD_ALGORITHM_AUTO, "direct": CONVGRAD_ALGORITHM_DIRECT}
 
 # One kernel in one type.
 cdef struct Registration:
@@ -287,4 +287,4 @@ def register(kernel, dtype, stock_entries):
 def set_algorithm(name):
     """None switches the kernels off."""
     global algorithm
-    algorithm = ALGORITHMS[name]
+    algorithm = OFF if name is None else ALGORITHMS[name]

@@ -13,13 +13,13 @@ from libc.string cimport memcpy, memset
 from convgrad._dlpack cimport DLPACK_MAJOR_VERSION, DLPackExchangeAPI
 from convgrad._pages cimport prefer_huge_pages
 from convgrad.capi cimport (
-    CONVGRAD_ALGORITHM_AUTO, CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_BFLOAT, CONVGRAD_BOOL,
-    CONVGRAD_CHANNELS_FIRST, CONVGRAD_CHANNELS_LAST, CONVGRAD_COMPLEX, CONVGRAD_DEVICE_CPU, CONVGRAD_DEVICE_CUDA,
-    CONVGRAD_FLOAT, CONVGRAD_INT, CONVGRAD_MEMORY_ERROR, CONVGRAD_TYPE_ERROR, CONVGRAD_UINT, CONVGRAD_UNIT_FROZEN,
-    CONVGRAD_UNIT_INFER, CONVGRAD_UNIT_TRAIN, convgrad_api, convgrad_branch, convgrad_columns_options, convgrad_context,
-    convgrad_conv_options, convgrad_default_branch, convgrad_default_columns_options, convgrad_default_context,
-    convgrad_default_conv_options, convgrad_default_norm, convgrad_default_unit_options, convgrad_import, convgrad_norm,
-    convgrad_status, convgrad_tensor, convgrad_unit_options, convgrad_window,
+    CONVGRAD_BFLOAT, CONVGRAD_BOOL, CONVGRAD_CHANNELS_FIRST, CONVGRAD_CHANNELS_LAST, CONVGRAD_COMPLEX,
+    CONVGRAD_DEVICE_CPU, CONVGRAD_DEVICE_CUDA, CONVGRAD_FLOAT, CONVGRAD_INT, CONVGRAD_MEMORY_ERROR, CONVGRAD_TYPE_ERROR,
+    CONVGRAD_UINT, CONVGRAD_UNIT_FROZEN, CONVGRAD_UNIT_INFER, CONVGRAD_UNIT_TRAIN, convgrad_api, convgrad_branch,
+    convgrad_columns_options, convgrad_context, convgrad_conv_options, convgrad_default_branch,
+    convgrad_default_columns_options, convgrad_default_context, convgrad_default_conv_options, convgrad_default_norm,
+    convgrad_default_unit_options, convgrad_import, convgrad_norm, convgrad_status, convgrad_tensor,
+    convgrad_unit_options, convgrad_window,
 )
 
 from numbers import Integral
@@ -28,6 +28,7 @@ import torch
 
 from convgrad import channel_axis
 from convgrad._activations import C_ACTIVATIONS
+from convgrad._algorithms import ALGORITHMS
 from convgrad._borders import MODES as PADDING_MODES
 from convgrad.torch._private import address_of, is_compiler_watching, is_copy_on_write
 
@@ -38,7 +39,6 @@ cdef enum:
     MOST_SPATIAL_AXES = 3
     LONGEST_SIGNATURE = 512  # words
 
-cdef dict ALGORITHMS = {"auto": CONVGRAD_ALGORITHM_AUTO, "direct": CONVGRAD_ALGORITHM_DIRECT}
 cdef dict MODES = {"train": CONVGRAD_UNIT_TRAIN, "frozen": CONVGRAD_UNIT_FROZEN, "infer": CONVGRAD_UNIT_INFER}
 cdef dict LAYOUTS = {1: CONVGRAD_CHANNELS_FIRST, -1: CONVGRAD_CHANNELS_LAST}  # by the channel axis
 cdef dict EXCEPTIONS = {CONVGRAD_TYPE_ERROR: TypeError, CONVGRAD_MEMORY_ERROR: MemoryError}

@@ -71,6 +71,11 @@ is_mkldnn_enabled: Callable[[], bool] = torch._C._get_mkldnn_enabled  # the publ
 is_nnpack_enabled: Callable[[], bool] = torch._C._get_nnpack_enabled
 
 
+def allows_fewer_digits() -> bool:
+    """By ``torch.backends.mkldnn.conv.fp32_precision``, which is slower to read."""
+    return torch._C._get_fp32_precision_getter("mkldnn", "conv") in ("tf32", "bf16")
+
+
 def gives_channels_last(backward: bool, image: Tensor, w: Tensor, *rest: object) -> bool:
     """Of ``aten::convolution`` with these arguments, or of its gradient. It raises PyTorch's errors for bad ones."""
     backend, backends = torch._C._select_conv_backend(image, w, *rest), torch._C._ConvBackend

@@ -15,6 +15,7 @@ from support import reference, strategies
 from support.accuracy import BOUNDS, Expected, assert_equal, same_bits
 from support.arrays import FLOAT_TYPES
 from support.layers import BORDERS
+from support.machine import STAND_IN, using_instruction_set
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -214,3 +215,11 @@ def test_a_very_wide_border_is_summed_accurately():
     dy, options = np.full((1, 1, 400_002, 2), 0.1, np.float32), {"padding": (200_000, 0), "padding_mode": "edge"}
     dx = cd.conv_transpose(dy, np.ones((1, 1, 1, 1), np.float32), (2, 2), **options).compute()
     np.testing.assert_allclose(dx, 20_000.1, rtol=1e-6)
+
+
+def test_fast_takes_integers_in_each_chunk(rng):
+    x, w = rng.standard_normal((6, 192, 14, 14), np.float32), rng.standard_normal((256, 192, 1, 1), np.float32)
+    with using_instruction_set(STAND_IN):
+        y = cd.conv(da.from_array(x, chunks=(3, -1, -1, -1)), w, algorithm="fast").compute()
+    exact = convgrad.conv(x.astype(np.float64), w)
+    assert BOUNDS["auto"][x.dtype] < np.linalg.norm(y - exact) / np.linalg.norm(exact) < BOUNDS["fast"][x.dtype]

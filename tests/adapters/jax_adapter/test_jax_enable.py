@@ -13,6 +13,7 @@ from jax import lax
 import convgrad.jax
 from convgrad.jax._calls import TARGET
 from support.accuracy import assert_equal
+from support.machine import STAND_IN, using_instruction_set
 from support.processes import python_output
 
 same = partial(lax.conv, window_strides=(1, 1), padding="SAME")
@@ -41,8 +42,8 @@ def test_it_is_switched_on_and_off_for_compiled_functions(lowered):
     assert not convgrad.jax.is_enabled()
     assert not runs_on_convgrad()
     assert TARGET not in compiled.lower(X, W).as_text()
-    with pytest.raises(ValueError, match="algorithm is 'fast'"):
-        convgrad.jax.enable("fast")
+    with pytest.raises(ValueError, match="algorithm is 'fastest'"):
+        convgrad.jax.enable("fastest")
 
 
 def test_direct_and_the_highest_precision_are_exact_on_halves_and_auto_on_whole_numbers():
@@ -288,3 +289,12 @@ def test_the_structs_are_those_of_jaxlib():
     command = ["cc", "-xc", "-fsyntax-only", *[f"-I{folder}" for folder in folders], "-"]
     process = subprocess.run(command, input=source, capture_output=True, text=True)
     assert process.returncode == 0, process.stderr
+
+
+@pytest.mark.parametrize(("precision", "algorithm"), [(None, "fast"), ("highest", "direct")])
+def test_fast_takes_integers_unless_the_highest_precision_is_asked_for(precision, algorithm, rng):
+    x, w = rng.standard_normal((3, 192, 14, 14), np.float32), rng.standard_normal((256, 192, 1, 1), np.float32)
+    with using_instruction_set(STAND_IN), convgrad.jax.enable("fast"):
+        y = np.asarray(jax.lax.conv(x, w, (1, 1), "VALID", precision=precision))
+        matching = [name for name in ("fast", "direct") if np.array_equal(y, convgrad.conv(x, w, algorithm=name))]
+    assert matching == [algorithm]

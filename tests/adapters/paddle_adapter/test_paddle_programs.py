@@ -11,6 +11,7 @@ from paddle.nn import functional
 
 import convgrad
 import convgrad.paddle
+from support.machine import STAND_IN, using_instruction_set
 from support.paddle_runs import assert_close, assert_same_bits, compare_with_stock, draw_arrays, reasons, taken
 from support.processes import python_output
 
@@ -175,6 +176,14 @@ def test_the_algorithm_is_convgrads(algorithm):
     with convgrad.paddle.enable(algorithm):
         y = functional.conv2d(*map(paddle.to_tensor, arrays.values()))
     assert_same_bits({"y": y.numpy()}, {"y": convgrad.conv(**arrays, algorithm=algorithm)})
+
+
+def test_fast_takes_integers():
+    arrays = draw_arrays(0, x=(3, 192, 14, 14), w=(256, 192, 1, 1))
+    with using_instruction_set(STAND_IN), convgrad.paddle.enable("fast"):
+        y = functional.conv2d(*map(paddle.to_tensor, arrays.values())).numpy()
+        assert_same_bits({"y": y}, {"y": convgrad.conv(**arrays, algorithm="fast")})
+        assert not np.array_equal(y, convgrad.conv(**arrays))
 
 
 def test_the_switch():

@@ -348,9 +348,9 @@ def test_a_whole_compiled_step_beside_enable():
 def test_options(calls):
     step(model := Program(block), torch.compile(model, backend="convgrad", options={"algorithm": "direct"}), images())
     assert [call.options["algorithm"] for call in calls] == ["direct"] * 4
-    for options in {"algorithm": "fast"}, {"fuse": True}:
+    for options in {"algorithm": "fastest"}, {"fuse": True}:
         torch.compiler.reset()
-        with pytest.raises(Exception, match=r"ValueError: (algorithm is 'fast'|options has \['fuse'\])"):
+        with pytest.raises(Exception, match=r"ValueError: (algorithm is 'fastest'|options has \['fuse'\])"):
             torch.compile(model, backend="convgrad", options=options)(images())
 
 

@@ -86,8 +86,8 @@ def test_a_lone_thread_gives_pytorch_its_kernels_back():
 
 
 def test_a_bad_algorithm_changes_nothing():
-    with pytest.raises(ValueError, match="algorithm is 'fast'"):
-        ct.enable("fast")
+    with pytest.raises(ValueError, match="algorithm is 'fastest'"):
+        ct.enable("fastest")
     assert not ct.is_enabled()
 
 

@@ -56,6 +56,17 @@ def test_no_other_module_uses_a_private_name_of_pytorch():
     assert not {name: names for name, used in found.items() if (names := used - of_python - ours)}
 
 
+@pytest.mark.parametrize("owner", [torch.backends, torch.backends.mkldnn.conv], ids=["all", "convolutions"])
+@pytest.mark.parametrize("precision", ["none", "ieee", "tf32"])
+def test_the_precision_is_read_as_the_public_setting_has_it(owner, precision):
+    owner.fp32_precision = precision
+    try:
+        assert torch.backends.mkldnn.conv.fp32_precision == precision
+        assert _private.allows_fewer_digits() == (precision == "tf32")
+    finally:
+        owner.fp32_precision = "none"
+
+
 def test_an_address_is_read_without_copying():
     tensor = torch.ones(8)
     address, clone = tensor.data_ptr(), tensor._lazy_clone()

@@ -17,12 +17,14 @@ from support.arrays import FLOAT32, FLOAT_TYPES, LAYOUTS, Guarded, Storage, misa
 from support.c_calls import conv_through_table
 from support.conv_trial import ConvTrial, images_in
 from support.layers import BORDERS, FOURIER_LAYERS, MEDIUM_LAYERS, PARTED_LAYERS, SCHEME_LAYERS
-from support.machine import INSTRUCTION_SETS, forcing, using_instruction_set
+from support.machine import INSTRUCTION_SETS, INTEGER_VARIANTS, forcing, using_instruction_set
 from support.reference import per_channel
 from support.strategies import layers, seeds
 from support.unit_trial import UnitTrial
 from support.unit_trial import images_in as unit_images_in
 
+VARIANTS = [name for name in chooser.variants() if name not in INTEGER_VARIANTS]  # test_integers.py has those
+FOLDERS = [name for name in chooser.FOLDERS if name != "integer"]
 LAYERS = MEDIUM_LAYERS | PARTED_LAYERS | SCHEME_LAYERS
 # The results that a call makes, and where chooser.last_run reports each.
 CALLS = [{"y": "image"}, {"dx": "image"}, {"dx": "image", "dw": "dw", "dbias": None}]
@@ -42,7 +44,7 @@ def suits(variant, layer):
 
 
 with using_instruction_set(INSTRUCTION_SETS[-1]):  # whose vectors are the narrowest
-    PAIRS = [(variant, name) for variant in chooser.variants() for name in LAYERS if suits(variant, LAYERS[name])]
+    PAIRS = [(variant, name) for variant in VARIANTS for name in LAYERS if suits(variant, LAYERS[name])]
 
 
 def accepted_type(variant, layer, turn):
@@ -78,8 +80,8 @@ def verify_forced(variant, trial, thread_counts):
 
 
 def test_every_variant_accepts_several_layers():
-    assert len(chooser.variants()) >= 10
-    assert all([variant for variant, _ in PAIRS].count(each) >= 3 for each in chooser.variants())
+    assert len(VARIANTS) >= 10
+    assert all([variant for variant, _ in PAIRS].count(each) >= 3 for each in VARIANTS)
 
 
 @pytest.mark.parametrize(("turn", "variant", "name"), [(turn, *pair) for turn, pair in enumerate(PAIRS)], ids=str)
@@ -102,7 +104,7 @@ BORDERED = [
 
 def test_every_variant_accepts_a_layer_with_a_border():
     """Except the one that has no pack to put it in."""
-    assert {variant for _, variant, _ in BORDERED} == set(chooser.variants()) - {"in-place channel lanes"}
+    assert {variant for _, variant, _ in BORDERED} == set(VARIANTS) - {"in-place channel lanes"}
 
 
 @pytest.mark.parametrize(("turn", "variant", "name"), BORDERED, ids=str)
@@ -117,11 +119,11 @@ def test_medium_layers_with_a_border(turn, variant, name):
 def test_small_layers(layer, dtype, order, seed, border):
     trial = ConvTrial(replace(layer, padding_mode=border), dtype, normals, images_in(order), seed=seed)
     assume(all(expected.is_typical(dtype) for expected in trial.expected.values()))
-    assert any([verify_forced(variant, trial, [2]) for variant in chooser.variants()]) or not layer.x[0]
+    assert any([verify_forced(variant, trial, [2]) for variant in VARIANTS]) or not layer.x[0]
 
 
 @pytest.mark.parametrize("mode", ["train", "infer"])
-@pytest.mark.parametrize("variant", chooser.variants())
+@pytest.mark.parametrize("variant", VARIANTS)
 def test_the_fused_unit(variant, mode):
     name = next(name for each, name in reversed(PAIRS) if each == variant)
     trial = UnitTrial(LAYERS[name], FLOAT32, mode, "added", unit_images_in(LAYOUTS[0]))
@@ -186,14 +188,14 @@ def test_the_choice_does_not_depend_on_the_order_of_the_algorithms():
     usual = all_plans()
     assert {plan["algorithm"].split()[0] for plans in usual for plan in plans} >= {"depthwise", "fourier", "winograd"}
     try:
-        for folders in permutations(chooser.FOLDERS):
+        for folders in permutations(FOLDERS):
             chooser.load(folders)
             assert all_plans() == usual, folders
     finally:
         chooser.load(chooser.FOLDERS)
 
 
-@pytest.mark.parametrize("folder", sorted(set(chooser.FOLDERS) - {"direct"}))
+@pytest.mark.parametrize("folder", sorted(set(FOLDERS) - {"direct"}))
 def test_an_algorithm_that_does_not_win_changes_no_choice(folder):
     def choices(layer):  # the scratch also covers the plans to fall back on, where it may well win
         return [plan | {"scratch": 0} for plan in _plans(layer.x, layer.w, **layer.options)]

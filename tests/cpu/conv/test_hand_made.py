@@ -10,14 +10,13 @@ from hypothesis import strategies as st
 
 import convgrad
 from convgrad._cpu.conv import chooser
-from convgrad._cpu.runtime import processor
 from convgrad.ops.explain import _plans
 from support import reference
 from support.accuracy import BOUNDS, Expected, assert_equal
 from support.arrays import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOAT_TYPES, LAYOUTS, Storage, normals
 from support.hand_made import DATA, FILTERS, Rules, radii
 from support.layers import BORDERS, PARTED_LAYERS, SCHEME_LAYERS, Layer
-from support.machine import check_everywhere, forcing, using_instruction_set
+from support.machine import STAND_IN, check_everywhere, forcing, using_instruction_set
 
 WINOGRAD = {
     "3x3": Layer((2, 32, 23, 26), (32, 32, 3, 3), padding=1),
@@ -196,8 +195,7 @@ def test_blocks_of_bfloat16_are_summed_plainly_in_pairs(rng, name):
     with np.errstate(invalid="ignore"):
         exact = reference.conv_dw(x, layer.w, dy, **layer.options)
     scheme = next(plan["algorithm"] for plan in _plans(layer.x, layer.w, **layer.options) if plan["pass"] == "dw")
-    with using_instruction_set("baseline"), forcing(scheme):
-        processor.emulate_dot_microkernels()
+    with using_instruction_set(STAND_IN), forcing(scheme):
         dw = convgrad.conv_grad(x, layer.w, dy, wrt="w", out=np.empty(layer.w, FLOAT32), **layer.options)
     assert chooser.last_run()["dw"].startswith("winograd")
     assert_equal(np.isnan(dw), np.isnan(exact))

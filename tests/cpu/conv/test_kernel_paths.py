@@ -15,7 +15,7 @@ from convgrad.ops.explain import _plans
 from support.arrays import FIRST, LAST, Storage, integers, normals
 from support.conv_trial import ConvTrial, images_in
 from support.layers import MEDIUM_LAYERS, SCHEME_LAYERS, Layer
-from support.machine import forcing, using_instruction_set
+from support.machine import STAND_IN, forcing, using_instruction_set
 
 FLOAT32, FLOAT64, BFLOAT16 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(bfloat16)
 every_order = pytest.mark.parametrize("order", [FIRST, LAST])
@@ -109,8 +109,7 @@ def test_taps_as_rows_of_the_tile(name, dtype, order):
 @pytest.mark.parametrize("name", DOT_LAYERS)
 def test_the_bfloat16_microkernel_over_its_software_stand_in(name, order):
     trial = ConvTrial(MEDIUM_LAYERS[name], BFLOAT16, integers, images_in(order))
-    with using_instruction_set("baseline"):
-        processor.emulate_dot_microkernels()
+    with using_instruction_set(STAND_IN):
         assert any(algorithm.endswith("bfloat16 dot") for algorithm in algorithms_of(trial, "direct"))
         results = trial.run("direct", tuple(trial.expected))
     for result_name, result in results.items():

@@ -10,30 +10,34 @@ from convgrad._cpu.runtime import processor
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="is about x86 processors")
 
-BEST_FIRST = ["avx512_bf16", "avx512", "avx2", "baseline"]
-# Each feature's register and bit, and the best set that does without it. Linux calls SSE3 pni.
+# Each feature's register and bit, and the sets that need it. Linux calls SSE3 pni.
+AVX512 = ("avx512_bf16", "avx512_vnni", "avx512")
+AVX = (*AVX512, "avx2_vnni", "avx2")
+BEST_FIRST = [*AVX, "baseline"]
 FEATURES = {
-    "pni": ("leaf1_ecx", 0, "baseline"),
-    "ssse3": ("leaf1_ecx", 9, "baseline"),
-    "fma": ("leaf1_ecx", 12, "baseline"),
-    "sse4_1": ("leaf1_ecx", 19, "baseline"),
-    "sse4_2": ("leaf1_ecx", 20, "baseline"),
-    "popcnt": ("leaf1_ecx", 23, "baseline"),
-    "osxsave": ("leaf1_ecx", 27, "baseline"),
-    "avx": ("leaf1_ecx", 28, "baseline"),
-    "f16c": ("leaf1_ecx", 29, "baseline"),
-    "avx2": ("leaf7_ebx", 5, "baseline"),
-    "bmi2": ("leaf7_ebx", 8, "baseline"),
-    "avx512f": ("leaf7_ebx", 16, "avx2"),
-    "avx512dq": ("leaf7_ebx", 17, "avx2"),
-    "avx512bw": ("leaf7_ebx", 30, "avx2"),
-    "avx512vl": ("leaf7_ebx", 31, "avx2"),
-    "avx512bf16": ("leaf7_1_eax", 5, "avx512"),
-    "saved xmm": ("xcr0", 1, "baseline"),
-    "saved ymm": ("xcr0", 2, "baseline"),
-    "saved masks": ("xcr0", 5, "avx2"),
-    "saved zmm0-15": ("xcr0", 6, "avx2"),
-    "saved zmm16-31": ("xcr0", 7, "avx2"),
+    "pni": ("leaf1_ecx", 0, AVX),
+    "ssse3": ("leaf1_ecx", 9, AVX),
+    "fma": ("leaf1_ecx", 12, AVX),
+    "sse4_1": ("leaf1_ecx", 19, AVX),
+    "sse4_2": ("leaf1_ecx", 20, AVX),
+    "popcnt": ("leaf1_ecx", 23, AVX),
+    "osxsave": ("leaf1_ecx", 27, AVX),
+    "avx": ("leaf1_ecx", 28, AVX),
+    "f16c": ("leaf1_ecx", 29, AVX),
+    "avx2": ("leaf7_ebx", 5, AVX),
+    "bmi2": ("leaf7_ebx", 8, AVX),
+    "avx512f": ("leaf7_ebx", 16, AVX512),
+    "avx512dq": ("leaf7_ebx", 17, AVX512),
+    "avx512bw": ("leaf7_ebx", 30, AVX512),
+    "avx512vl": ("leaf7_ebx", 31, AVX512),
+    "avx512vnni": ("leaf7_ecx", 11, ("avx512_bf16", "avx512_vnni")),
+    "avxvnni": ("leaf7_1_eax", 4, ("avx2_vnni",)),
+    "avx512bf16": ("leaf7_1_eax", 5, ("avx512_bf16",)),
+    "saved xmm": ("xcr0", 1, AVX),
+    "saved ymm": ("xcr0", 2, AVX),
+    "saved masks": ("xcr0", 5, AVX512),
+    "saved zmm0-15": ("xcr0", 6, AVX512),
+    "saved zmm16-31": ("xcr0", 7, AVX512),
 }
 
 
@@ -44,26 +48,23 @@ def sets_with(names):
     return processor.instruction_sets(registers)
 
 
-def sets_from(best):
-    return [name for name in BEST_FIRST[BEST_FIRST.index(best) :] if name in processor.compiled_sets()]
-
-
 @pytest.mark.parametrize("missing", FEATURES)
 def test_a_set_needs_each_of_its_features(missing):
-    assert sets_with(FEATURES.keys() - {missing}) == sets_from(FEATURES[missing][2])
+    expected = [name for name in processor.compiled_sets() if name not in FEATURES[missing][2]]
+    assert sets_with(FEATURES.keys() - {missing}) == expected
 
 
-@pytest.mark.parametrize("best", BEST_FIRST)
+@pytest.mark.parametrize("best", processor.compiled_sets())
 def test_the_features_suffice_whoever_made_the_processor(best):
     """Those of AVX2 are a Hygon's."""
-    lower = BEST_FIRST[BEST_FIRST.index(best) + 1 :]
-    assert sets_with(name for name, (_, _, without) in FEATURES.items() if without in lower) == sets_from(best)
+    assert sets_with(name for name, (_, _, needed_by) in FEATURES.items() if best in needed_by)[0] == best
 
 
 def test_only_an_old_compiler_leaves_out_a_set():
     module = Path(processor.__file__).read_bytes()
-    is_from_gcc_9 = re.search(rb"GCC: \(.*?\) 9\.", module)
-    assert processor.compiled_sets() == (BEST_FIRST[1:] if is_from_gcc_9 else BEST_FIRST)
+    gcc = re.search(rb"GCC: \(.*?\) (\d+)\.", module)
+    unknown = {b"9": ("avx512_bf16", "avx2_vnni"), b"10": ("avx2_vnni",)}.get(gcc and gcc[1], ())
+    assert processor.compiled_sets() == [name for name in BEST_FIRST if name not in unknown]
 
 
 def test_every_feature_that_the_leaves_are_compiled_with_is_checked():
@@ -77,7 +78,8 @@ def test_every_feature_that_the_leaves_are_compiled_with_is_checked():
 
 
 def test_this_processor_is_read_as_linux_reads_it():
-    flags = re.search(r"flags\s*:(.*)", Path("/proc/cpuinfo").read_text())[1].replace("512_bf", "512bf").split()
+    listed = re.search(r"flags\s*:(.*)", Path("/proc/cpuinfo").read_text())[1]
+    flags = listed.replace("512_bf", "512bf").replace("_vnni", "vnni").split()
     # Linux hides the features whose registers it does not save.
     unlisted = [name for name in FEATURES if name.startswith(("saved", "osxsave"))]
     assert processor.instruction_sets() == sets_with(FEATURES.keys() & {*flags, *unlisted})

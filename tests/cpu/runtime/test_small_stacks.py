@@ -8,6 +8,7 @@ EVERY_KERNEL = """
     import hashlib
     import numpy as np
     import convgrad
+    from convgrad._cpu.conv import chooser
     from convgrad._cpu.runtime import cores, processor, team
     from support.arrays import BFLOAT16, FLOAT32, FLOAT64, LAYOUTS, Storage, normals
     from support.c_calls import OPERATIONS, table_call
@@ -26,6 +27,10 @@ EVERY_KERNEL = """
         x[0, 0, ..., 3], x[-1, 0, ..., 9] = np.inf, 1e6
         yield convgrad.resnet_unit(x, w, bn, mode="infer", **layer.options)[0]
         yield from convgrad.conv_grad(x, w, dy, wrt=("x", "w", "bias"), **layer.options)
+        chooser.force("int16 channel lanes")
+        yield convgrad.conv(x, w, algorithm="fast", **layer.options)
+        yield from convgrad.conv_grad(np.ones_like(x), w, dy, algorithm="fast", **layer.options)
+        chooser.force(None)
 
     rng, digest = np.random.default_rng(0), hashlib.sha256()
     cores.set_caller_threads(3)  # a count that is kept however busy the cores are

@@ -2,14 +2,15 @@
 
 The plain sum with the fewest estimated cycles, its overhead included, is the default. A transform replaces it if that
 sum's products would take longer than the transform's break-even point, and among those that qualify, again the fewest
-cycles win. A tie goes to the first name in the alphabet, so the order of FOLDERS never matters.
+cycles win. Under algorithm="fast", products of integers may then replace that choice in the same way. A tie goes to the
+first name in the alphabet, so the order of FOLDERS never matters.
 """
 
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.math cimport INFINITY
 from libc.string cimport memset, strcmp
 
-from convgrad._cpu.conv.job cimport ERROR_BOUNDED, PLAIN_SUM
+from convgrad._cpu.conv.job cimport ERROR_BOUNDED, FEWER_DIGITS, PLAIN_SUM
 from convgrad._cpu.conv.plan cimport MAX_VARIANTS, STATE_BYTES, Algorithm, Estimate
 from convgrad._cpu.conv.roofline cimport image_elements, load_bound_cycles
 from convgrad._cpu.runtime.checks cimport require
@@ -17,7 +18,7 @@ from convgrad._cpu.runtime.checks cimport require
 from importlib import import_module
 
 # Each has a module `algorithm`, which exports its `record`.
-FOLDERS = ("depthwise", "direct", "fourier", "im2col", "winograd")
+FOLDERS = ("depthwise", "direct", "fourier", "im2col", "integer", "winograd")
 
 
 cdef extern from * nogil:
@@ -62,7 +63,7 @@ cdef void choose(Plan* plan, Accuracy accuracy) noexcept nogil:
     cdef Choice best = Choice(NULL, 0, INFINITY, 0)
     cdef double plain_cycles
     cdef int index
-    plan.least_accuracy = accuracy = max(accuracy, plan.job.dw_accuracy if plan.for_dw else plan.job.image_accuracy)
+    accuracy = max(accuracy, plan.job.dw_accuracy if plan.for_dw else plan.job.image_accuracy)
     for index in range(algorithm_count):
         if algorithms[index].accuracy >= max(accuracy, PLAIN_SUM):
             consider(plan, algorithms[index], INFINITY, &best)
@@ -70,17 +71,27 @@ cdef void choose(Plan* plan, Accuracy accuracy) noexcept nogil:
     # The estimates leave out what all variants spend on memory alike. A transform later puts in its own cycles.
     plan.cycles = 1 + max(plan.job.geometry.groups * (best.cycles + best.overhead), image_elements(plan))
 
+    cdef Choice rounded = Choice(NULL, 0, best.cycles, best.overhead)  # which has to beat the plain sum in all, too
     if accuracy <= ERROR_BOUNDED:
         plain_cycles = best.cycles = max(best.cycles, load_bound_cycles(plan))  # the roofline of that plain sum
         best.overhead = 0
         for index in range(algorithm_count):
             if algorithms[index].accuracy == ERROR_BOUNDED:
                 consider(plan, algorithms[index], plain_cycles, &best)
+    if accuracy == FEWER_DIGITS:
+        for index in range(algorithm_count):
+            if algorithms[index].accuracy == FEWER_DIGITS:
+                consider(plan, algorithms[index], best.cycles, &rounded)
+        best = rounded if rounded.algorithm else best
 
     if forced.algorithm and forced.algorithm.accuracy >= accuracy and forced.algorithm.accepts(plan, forced.variant):
         best = forced
     plan.algorithm, plan.variant = best.algorithm, best.variant
     memset(plan.state, 0, plan.algorithm.state_bytes)  # the estimates have used it
+
+
+cdef bint is_forced(const Plan* plan) noexcept nogil:
+    return plan.algorithm == forced.algorithm
 
 
 cdef void note_run(const Plan* plan) noexcept nogil:

@@ -11,9 +11,12 @@ from convgrad._cpu.conv.dw_sums cimport (
     begin_sums, clear_partial_bias, flush_sums, merge_bias, merge_dw, partial_bias, plan_sums, store_sums,
 )
 from convgrad._cpu.conv.fused_dx cimport across_stride, make_fused_dx, try_to_fuse_dx
-from convgrad._cpu.conv.integer_check cimport is_rounding_small, plan_integer_check, record_energies
+from convgrad._cpu.conv.integer.dw_check cimport is_rounding_small, plan_integer_check, record_energies
 from convgrad._cpu.conv.job cimport FEWER_DIGITS, NAN_CONFINED, PLAIN_SUM
-from convgrad._cpu.conv.plan cimport Algorithm, Worker, begin_blocks, begin_plan, chunks_of, cycles_to_share, output_pixels, plan_within_bound
+from convgrad._cpu.conv.plan cimport (
+    Algorithm, Worker, begin_blocks, begin_plan, chunks_of, cycles_to_share, output_pixels, plan_within_bound,
+    uses_integers,
+)
 from convgrad._cpu.conv.tasks cimport LARGE_TEAM, TERMS_PER_SPLIT, count_chunks, first_block, split_sum
 from convgrad._cpu.conv.worker cimport begin_worker, enter_block, run_plan
 from convgrad._cpu.runtime.checks cimport require
@@ -59,7 +62,7 @@ cdef void plan_dw(Plan* plan, Plan* fused_dx, const Job* job, const Team* team, 
     else:
         plan_bias_only(plan)
     plan_sums(plan)
-    if plan.uses_integers:
+    if uses_integers(plan):
         plan_integer_check(plan)
     if fused_dx and attempt == 0 and job.wants_image and plan.is_memory_bound and not job.output.border:
         try_to_fuse_dx(plan, fused_dx)
@@ -119,7 +122,7 @@ cdef void dw_task(const void* args, Team* team, int64_t task, char* local, int t
             return
     if plan.job.wants_dw:
         store_sums(worker, &box, split)
-    if plan.uses_integers and not read_flag(worker.needs_fallback):
+    if uses_integers(plan) and not read_flag(worker.needs_fallback):
         record_energies(worker, &box, task)
 
 
@@ -132,7 +135,7 @@ cdef bint run_dw_pass(const Plan* plan, Team* team) noexcept nogil:
     if plan.fused_dx and plan.fused_dx.algorithm.prepare:
         plan.fused_dx.algorithm.prepare(plan.fused_dx, team)
     run_plan(plan, team, dw_task, &args)
-    if plan.uses_integers and not needs_fallback and keep_going(team, 0):
+    if uses_integers(plan) and not needs_fallback and keep_going(team, 0):
         needs_fallback = not is_rounding_small(plan, team.shared)
     if plan.job.dbias.present:
         merge_bias(plan, team)

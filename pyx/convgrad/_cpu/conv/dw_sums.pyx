@@ -10,7 +10,6 @@ of the splits, so the bits do not depend on the threads.
 from libc.string cimport memset
 
 from convgrad._cpu.conv.job cimport NAN_CONFINED, PLAIN_SUM, Job
-from convgrad._cpu.conv.plan cimport accuracy_of
 from convgrad._cpu.kernels.simd cimport ADD, WRITE, Move
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, balanced_size, ceil_div, round_up
@@ -58,7 +57,7 @@ cdef Linear linear_dw(const Job* job) noexcept nogil:
 cdef bint skips_partials(const Plan* plan) noexcept nogil:
     # A single split goes straight to a dense dw. But what is added to dw cannot be taken back for the fallback.
     cdef Linear linear = linear_dw(plan.job)
-    cdef bint may_fall_back = accuracy_of(plan) < NAN_CONFINED
+    cdef bint may_fall_back = plan.algorithm.accuracy < NAN_CONFINED
     return plan.splits == 1 and is_dense(&linear) and not (may_fall_back and plan.job.accumulate)
 
 

@@ -1,22 +1,26 @@
-"""Describes the operands of a GEMM as two Factors, for sparse_gemm.pyx and integer_gemm.pyx, which pack them anew.
+"""Describes the operands of a GEMM as two Factors, for sparse_gemm.pyx and integer/gemm.pyx, which pack them anew.
 
 A factor's lines are the rows of A or the columns of B, and each has one value for each term.
 """
 
+from convgrad._cpu.conv.plan cimport uses_integers
 from convgrad._cpu.kernels.simd cimport Term
 from convgrad._cpu.runtime.integers cimport add_buffer, round_up
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.tensor.blocking cimport Footprint
 
+# The most that a block grows to.
 cdef enum:
-    MAX_BLOCK_L2 = 2  # the most that a block grows to, in sizes of L2
+    MAX_SKIPPING_BLOCK_L2 = 2  # in sizes of L2
+    MAX_INTEGER_BLOCK_BYTES = 3 << 20
 
 
 cdef double room_for_pixels(const Plan* plan, double usual_bytes, double pixels) noexcept nogil:
     cdef const Footprint* footprint = &plan.footprint
     cdef double cells = footprint.density[0] * footprint.density[1] * footprint.density[2]  # for each pixel
     cdef double wanted = pixels * (footprint.per_output + footprint.per_source * cells)
-    return max(usual_bytes, min(wanted, MAX_BLOCK_L2 * cache_size(2)))
+    cdef double most = <int64_t>MAX_INTEGER_BLOCK_BYTES if uses_integers(plan) else MAX_SKIPPING_BLOCK_L2 * cache_size(2)
+    return max(usual_bytes, min(wanted, most))
 
 
 cdef void plan_factors(Plan* plan, GemmSize size, int64_t panel_bytes) noexcept nogil:

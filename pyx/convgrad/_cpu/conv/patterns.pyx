@@ -9,13 +9,13 @@ weights prove, so little of it is read.
 from libc.math cimport fabs, floor
 from libc.stdint cimport int16_t, int32_t, int64_t, uint64_t
 
+from convgrad.capi cimport CONVGRAD_ACT_LEAKY_RELU
 from convgrad._core.problem cimport BFLOAT16, FLOAT64, Axis, Geometry
 from convgrad._cpu.conv.job cimport GENERAL, INFINITIES, MOSTLY_ZEROS, NONNEGATIVE, WHOLE_NUMBERS, ZERO_TAPS, Job
-from convgrad._cpu.conv.plan cimport tolerated_pattern
 from convgrad._cpu.conv.roofline cimport LONG_FILTER_TAPS
 from convgrad._cpu.conv.sparse_gemm cimport LATENCY_VECTORS
 from convgrad._cpu.runtime.processor cimport dot_microkernel
-from convgrad._cpu.tensor.prologue cimport Source
+from convgrad._cpu.tensor.prologue cimport NormGrad, Source
 from convgrad._cpu.tensor.strided cimport AXES, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, OUT, WIDTH, Strided, read_scalar
 
 
@@ -129,7 +129,7 @@ cdef bint is_mostly_zeros(const Plan* plan, const Source* source, bint is_output
     # Only for Winograd's method, and where the plain sum in its place would skip them at full speed.
     cdef const Geometry* shape = &plan.job.geometry
     cdef int64_t other_channels = shape.in_channels if is_output else shape.out_channels
-    if (tolerated_pattern(plan) >= MOSTLY_ZEROS or plan.taps >= LONG_FILTER_TAPS or source.norm
+    if (plan.algorithm.tolerates >= MOSTLY_ZEROS or plan.taps >= LONG_FILTER_TAPS or source.norm
             or other_channels < LATENCY_VECTORS * plan.simd.lanes or (plan.job.kind == BFLOAT16 and dot_microkernel())
             or sample_has(HAS_NONZERO, MAX_NONZEROS + 1, ZERO_SAMPLES, &source.array, shape, is_output)):
         return False
@@ -192,7 +192,7 @@ cdef Pattern channel_pattern(const Plan* plan, char* weights, Pattern known, bin
     # That of one output channel, whose first weight is given. Patterns up to the `known` one need not be found.
     cdef int in_every_tap = HAS_NONZERO
     cdef int seen = 0
-    if max(known, tolerated_pattern(plan)) < ZERO_TAPS:
+    if max(known, plan.algorithm.tolerates) < ZERO_TAPS:
         seen = scan_weights(plan, weights, HAS_NONZERO, &in_every_tap)
     if not seen & HAS_NEGATIVE:
         seen = scan_weights(plan, weights, HAS_NEGATIVE, NULL)
@@ -221,7 +221,7 @@ cdef Pattern find_image_pattern(const Plan* plan) noexcept nogil:
             if pattern >= enough:
                 return pattern
     cdef int64_t samples = <int64_t>min(plan.cycles / CYCLES_PER_SAMPLE, <double>MAX_INFINITY_SAMPLES)
-    if max(pattern, tolerated_pattern(plan)) < INFINITIES and sample_has(
+    if max(pattern, plan.algorithm.tolerates) < INFINITIES and sample_has(
             HAS_INFINITY, 1, samples, &plan.source.array, shape, plan.pack.backward):
         return INFINITIES
     return MOSTLY_ZEROS if pattern == GENERAL and is_mostly_zeros(plan, plan.source, plan.pack.backward) else pattern
@@ -234,19 +234,39 @@ cdef Pattern find_dw_pattern(const Plan* plan) noexcept nogil:
     return MOSTLY_ZEROS if is_mostly_zeros(plan, &job.x, False) or is_mostly_zeros(plan, &job.dy, True) else GENERAL
 
 
+cdef int64_t gradient_nonzeros(const Job* job) noexcept nogil:
+    # Among ZERO_SAMPLES of the dy that a fused unit forms as it packs. Only frozen statistics leave it any zeros: those
+    # of the incoming gradient, and those where a ReLU was flat.
+    cdef const NormGrad* norm = job.dy.norm
+    cdef bint is_masked = norm.mask != NULL and norm.activation.kind != CONVGRAD_ACT_LEAKY_RELU
+    cdef int64_t count[AXES]
+    cdef uint64_t state = 1, same_state = 1
+    cdef int64_t nonzeros = 0
+    cdef int64_t bit
+    cdef char* incoming
+    if not norm.frozen:
+        return ZERO_SAMPLES
+    measure_image(count, &job.geometry, True)
+    for _sample in range(ZERO_SAMPLES):
+        incoming = job.dy.array.data + draw_offset(&state, &job.dy.array, count)
+        bit = draw_offset(&same_state, &norm.conv, count) // norm.conv.itemsize
+        if not is_masked or norm.mask[bit // 8] >> bit % 8 & 1:
+            nonzeros += magnitude_flags(&job.dy.array, incoming) & HAS_NONZERO
+    return nonzeros
+
+
 cdef bint has_zeros_to_skip(const Plan* plan) noexcept nogil:
-    # Whether either factor has so many that skipping them beats the integers. A dy that is formed from a norm's
-    # gradient cannot be sampled; see is_dense_gradient.
+    # Whether either factor has so many that skipping them beats the integers.
     cdef const Job* job = plan.job
     cdef const Geometry* shape = &job.geometry
     cdef int64_t least = <int64_t>(plan.tuning.integer_min_share * ZERO_SAMPLES)
+    cdef bint reads_x = not plan.pack.backward, reads_dy = plan.pack.backward or plan.for_dw
     cdef int64_t filter_size[AXES]
     cdef int axis
-    if (plan.for_dw or not plan.pack.backward) and not sample_has(
-            HAS_NONZERO, least, ZERO_SAMPLES, &job.x.array, shape, False):
+    if reads_x and not sample_has(HAS_NONZERO, least, ZERO_SAMPLES, &job.x.array, shape, False):
         return True
-    if (plan.for_dw or plan.pack.backward) and not job.dy.norm and not sample_has(
-            HAS_NONZERO, least, ZERO_SAMPLES, &job.dy.array, shape, True):
+    if reads_dy and not (gradient_nonzeros(job) >= least if job.dy.norm
+                         else sample_has(HAS_NONZERO, least, ZERO_SAMPLES, &job.dy.array, shape, True)):
         return True
     filter_size[OUT], filter_size[GROUP], filter_size[CHANNEL] = plan.outs, shape.groups, plan.ins
     for axis in range(3):

@@ -18,7 +18,7 @@
 from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Geometry
-from convgrad._cpu.conv.job cimport FEWER_DIGITS, GENERAL, Accuracy, Job, Pattern
+from convgrad._cpu.conv.job cimport FEWER_DIGITS, Accuracy, Job, Pattern
 from convgrad._cpu.elementwise.moments cimport Moments
 from convgrad._cpu.kernels.simd cimport Mode, Simd
 from convgrad._cpu.runtime.team cimport Team
@@ -46,8 +46,8 @@ cdef struct Estimate:
     # For a plain sum: the cycles for all the rest, mostly to move its operands. They help to choose among the plain
     # sums. A transform has to move its operands too, and is compared with one by `cycles` alone.
     double overhead
-    # For a transform: it is worth its risks only where a plain sum would take more cycles than this. The risks are
-    # an error in the estimate, and data on which it has to do some of its work twice.
+    # For a transform, or integers: it is worth its risks only where the best more accurate way would take more cycles
+    # than this. The risks are an error in the estimate, and data on which it has to do some of its work twice.
     double break_even
 
 # A way to compute passes, in one or more variants. Each folder here exports one, and chooser.pyx picks among them.
@@ -107,7 +107,7 @@ cdef struct FactorTables:
     int64_t columns_at  # an int64_t for each column: its offset in B
     int64_t terms_at  # an int64_t for each term: its offset in A; and then the same for B
 
-# For a pass that multiplies integers. See integer_gemm.pyx.
+# For a pass that multiplies integers. See integer/gemm.pyx.
 cdef struct Integers:
     bint has_adjacent_terms  # in A, which is then quantised along them
     int64_t turn_rows  # that are quantised at a time, at most
@@ -117,7 +117,7 @@ cdef struct Integers:
     int64_t work_at
     int64_t a_rows_at  # the tables of the GEMM of those two
     int64_t terms_at
-    int64_t energies_at  # for dw, in shared scratch; see integer_check.pyx
+    int64_t energies_at  # for dw, in shared scratch; see integer/dw_check.pyx
 
 # For a pass that may skip zeros. See skipping.pyx, and for the second part sparse_gemm.pyx.
 cdef struct Skipping:
@@ -144,10 +144,8 @@ cdef struct Plan:
     int64_t outs  # the channels of the other image, per group
     int64_t taps  # the positions in the kernel
 
-    Accuracy least_accuracy  # that the pass may have
     const Algorithm* algorithm
     int variant
-    bint uses_integers  # for its products, which leaves it FEWER_DIGITS whatever its algorithm
     double cycles  # roughly, for the whole pass on one core; this decides how many threads pay
     const char* microkernel_name  # for `explain`, where it is not the usual one; or NULL
     const char* remark  # for `explain`, on a rare path; or NULL
@@ -256,12 +254,8 @@ cdef inline double output_pixels(const Plan* plan) noexcept nogil:
     return <double>shape.batch * shape.axis[0].output * shape.axis[1].output * shape.axis[2].output
 
 
-cdef inline Accuracy accuracy_of(const Plan* plan) noexcept nogil:
-    return FEWER_DIGITS if plan.uses_integers else plan.algorithm.accuracy
-
-
-cdef inline Pattern tolerated_pattern(const Plan* plan) noexcept nogil:
-    return GENERAL if plan.uses_integers else plan.algorithm.tolerates
+cdef inline bint uses_integers(const Plan* plan) noexcept nogil:
+    return plan.algorithm.accuracy == FEWER_DIGITS
 
 
 cdef inline Pattern pattern_of(const Plan* plan) noexcept nogil:

@@ -4,11 +4,12 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from convgrad.capi cimport CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_ALGORITHM_FAST
+from convgrad._cpu.conv.chooser cimport is_forced
 from convgrad._cpu.conv.dw_pass cimport plan_dw_pass, run_dw_pass
 from convgrad._cpu.conv.image_pass cimport plan_image_pass, run_image_pass
 from convgrad._cpu.conv.job cimport ERROR_BOUNDED, FEWER_DIGITS, GENERAL, NAN_CONFINED, PLAIN_SUM, WHOLE_NUMBERS, Pattern
 from convgrad._cpu.conv.patterns cimport find_dw_pattern, find_image_pattern, values_suit_integers
-from convgrad._cpu.conv.plan cimport accuracy_of
+from convgrad._cpu.conv.plan cimport uses_integers
 from convgrad._cpu.conv.simplify cimport simplify_job
 from convgrad._cpu.conv.unread cimport may_skip_pixels
 from convgrad._cpu.kernels.simd cimport WRITE
@@ -73,7 +74,7 @@ cdef void plan_passes(Schedule* schedule, Team* team, Pattern image_pattern, Pat
     if schedule.has_dw:
         plan_dw_pass(&schedule.dw, &schedule.image, job, team)
         schedule.has_image &= not schedule.dw.writes_image
-        if accuracy_of(&schedule.dw) < NAN_CONFINED:
+        if schedule.dw.algorithm.accuracy < NAN_CONFINED:
             schedule.fallback_job = job[0]
             schedule.fallback_job.wants_image = schedule.fallback_job.dbias.present = False
             plan_dw_pass(&schedule.fallback, NULL, &schedule.fallback_job, team)
@@ -100,15 +101,18 @@ cdef void size_other_plans(Schedule* schedule, Team* team) noexcept nogil:
     team.max_shared_bytes, team.max_local_bytes = sizing.max_shared_bytes, sizing.max_local_bytes
 
 
+cdef inline bint keeps_integers(const Plan* plan, const Team* team) noexcept nogil:
+    return team.context.dry_run or is_forced(plan) or values_suit_integers(plan)
+
+
 cdef void settle_integers(Schedule* schedule, Team* team, int64_t shared_bytes, int64_t local_bytes) noexcept nogil:
     # Once the passes are planned for algorithm="fast". One keeps its integers if its values suit them, and any other
     # goes on as under "auto". The team had reserved so many bytes before.
     cdef Job* job = &schedule.job
-    cdef bint for_image = schedule.has_image and schedule.image.uses_integers
-    cdef bint for_dw = schedule.has_dw and schedule.dw.uses_integers
-    cdef bint is_dry = team.context.dry_run
-    cdef bint image_keeps = for_image and (is_dry or values_suit_integers(&schedule.image))
-    cdef bint dw_keeps = for_dw and (is_dry or values_suit_integers(&schedule.dw))
+    cdef bint for_image = schedule.has_image and uses_integers(&schedule.image)
+    cdef bint for_dw = schedule.has_dw and uses_integers(&schedule.dw)
+    cdef bint image_keeps = for_image and keeps_integers(&schedule.image, team)
+    cdef bint dw_keeps = for_dw and keeps_integers(&schedule.dw, team)
     job.image_accuracy = job.dw_accuracy = ERROR_BOUNDED
     if for_image or for_dw:
         plan_passes(schedule, team, GENERAL, GENERAL)

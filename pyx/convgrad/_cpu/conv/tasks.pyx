@@ -5,7 +5,7 @@ from libc.stdint cimport INT32_MAX
 
 from convgrad._core.problem cimport Geometry
 from convgrad._cpu.conv.job cimport ERROR_BOUNDED
-from convgrad._cpu.conv.plan cimport accuracy_of, chunks_of
+from convgrad._cpu.conv.plan cimport chunks_of
 from convgrad._cpu.elementwise.moments cimport Moments
 from convgrad._cpu.runtime.checks cimport require
 from convgrad._cpu.runtime.integers cimport balanced_size, ceil_div, clamp, round_up
@@ -92,7 +92,7 @@ cdef double finishing_cycles(const Plan* plan, int64_t threads) noexcept nogil:
     cdef double moves = min(plan.chunk_groups, plan.job.geometry.groups) * (
         ceil_div(plan.blocks.count, plan.splits) * block_bytes(&plan.blocks, &cells) * PACKING_CYCLES
         + outs * plan.chunk_rows * FILTER_CYCLES * plan.filter_factor)
-    if accuracy_of(plan) <= ERROR_BOUNDED:
+    if plan.algorithm.accuracy <= ERROR_BOUNDED:
         moves *= TRANSFORM_FACTOR
     return finishing_share(plan, threads) * (plan.cycles + moves / largest_share(plan))
 

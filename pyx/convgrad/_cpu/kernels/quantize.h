@@ -87,12 +87,26 @@ INLINE Factor some_lines(Factor factor, int64_t first, int64_t most) {
 
 /* ---- With a line in each lane */
 
-/* Copies up to a cache line of lines into `work`, as [term][line], with a last row of zeros. Returns the pitch. */
-INLINE int64_t gather_lines(char *work, const Factor *factor) {
+/* Whole vectors of adjacent lines, for evenly spaced terms. If those are odd in number, a term of zeros follows. */
+typedef struct {
+    const char *data;
+    int64_t pitch;
+} Columns;
+
+/* Terms that lie a multiple of four cache lines apart would crowd into a few of L1's sets, and be fetched twice. */
+INLINE int64_t step_for_reading_in_place(const Factor *factor) {
+    const int64_t step = even_step(factor->terms, factor->term_count);
+    return factor->term_count % 2 == 0 && step % (4 * CACHE_LINE_BYTES) != 0 ? step : 0;
+}
+
+/* For up to a cache line of lines, which are copied into `work` unless they lie well as they are. */
+INLINE Columns columns_of(const Factor *factor, int64_t step, char *work) {
+    if (step && factor->line_count % LANES == 0 && are_adjacent(factor->lines, factor->line_count))
+        return (Columns){factor->data + factor->lines[0] + factor->terms[0], step};
     const int64_t pitch = (factor->line_count + LANES - 1) / LANES * VECTOR_BYTES;
     pack_finite(work, factor);
     memset(work + factor->term_count * pitch, 0, CACHE_LINE_BYTES);
-    return pitch;
+    return (Columns){work, pitch};
 }
 
 INLINE Scaling scale_lanes(const char *from, int64_t pitch, int64_t terms) {
@@ -105,36 +119,35 @@ INLINE Scaling scale_lanes(const char *from, int64_t pitch, int64_t terms) {
 /* The columns of B, as to[word * pitch][line], in whole vectors. Returns the sum of their squared steps. */
 static double quantize_columns(char *to, int64_t pitch, const Factor *factor, char *work) {
     assert(0 < factor->term_count && factor->term_count <= MAX_QUANTIZED_TERMS && !factor->is_read_along_terms);
-    const int64_t pairs = pair_count(factor);
+    const int64_t pairs = pair_count(factor), step = step_for_reading_in_place(factor);
     double steps = 0;
     for (int64_t first = 0; first < factor->line_count; first += CACHE_LINE_REALS) {
         const Factor part = some_lines(*factor, first, CACHE_LINE_REALS);
-        const int64_t work_pitch = gather_lines(work, &part);
-        for (const char *lanes = work; lanes < work + work_pitch; lanes += VECTOR_BYTES, to += VECTOR_BYTES) {
-            const Scaling scaling = scale_lanes(lanes, work_pitch, part.term_count);
-            const char *from = lanes;
-            UNROLL_BY(4) for (int64_t pair = 0; pair < pairs; pair++, from += work_pitch) {
-                store(to + pair * pitch, integer_pairs(from, from + pairs * work_pitch, scaling.scale));
+        const Columns columns = columns_of(&part, step, work);
+        for (int64_t line = 0; line < part.line_count; line += LANES, to += VECTOR_BYTES) {
+            const char *from = columns.data + line * REAL_BYTES;
+            const Scaling scaling = scale_lanes(from, columns.pitch, part.term_count);
+            UNROLL_BY(4) for (int64_t pair = 0; pair < pairs; pair++, from += columns.pitch) {
+                store(to + pair * pitch, integer_pairs(from, from + pairs * columns.pitch, scaling.scale));
             }
             store(to + pairs * pitch, scaling.step);
-            steps += squared_steps(scaling, part.line_count - (lanes - work) / REAL_BYTES);
+            steps += squared_steps(scaling, part.line_count - line);
         }
     }
     return steps;
 }
 
 INLINE void store_row_steps(char *to, int64_t pitch, Scaling scaling) {
-    UNROLLED for (int row = 0; row < LANES; row++) *(unaligned_real *)(to + row * pitch) = scaling.step[row];
+    UNROLLED for (int row = 0; row < LANES; row++) * (unaligned_real *)(to + row * pitch) = scaling.step[row];
 }
 
 /* The pairs of one vector of lines, transposed into rows. Past the last pair it repeats that one. */
-INLINE void store_lanes_as_rows(char *to, int64_t pitch, const char *lanes, int64_t work_pitch, int64_t pairs,
-                                vec scale) {
+INLINE void store_lanes_as_rows(char *to, int64_t pitch, Columns columns, int64_t pairs, vec scale) {
     for (int64_t first = 0; first < pairs; first += LANES) {
         vec square[LANES];
         UNROLLED for (int i = 0; i < LANES; i++) {
-            const char *from = lanes + min_int(first + i, pairs - 1) * work_pitch;
-            square[i] = integer_pairs(from, from + pairs * work_pitch, scale);
+            const char *from = columns.data + min_int(first + i, pairs - 1) * columns.pitch;
+            square[i] = integer_pairs(from, from + pairs * columns.pitch, scale);
         }
         transpose(square);
         char *row = to + first * REAL_BYTES;
@@ -146,16 +159,17 @@ INLINE void store_lanes_as_rows(char *to, int64_t pitch, const char *lanes, int6
 }
 
 NOT_INLINED double quantize_rows_across(char *to, int64_t pitch, const Factor *factor, char *work) {
-    const int64_t pairs = pair_count(factor);
+    const int64_t pairs = pair_count(factor), step = step_for_reading_in_place(factor);
     double steps = 0;
     for (int64_t first = 0; first < factor->line_count; first += CACHE_LINE_REALS) {
         const Factor part = some_lines(*factor, first, CACHE_LINE_REALS);
-        const int64_t work_pitch = gather_lines(work, &part);
-        for (const char *lanes = work; lanes < work + work_pitch; lanes += VECTOR_BYTES, to += LANES * pitch) {
-            const Scaling scaling = scale_lanes(lanes, work_pitch, part.term_count);
-            store_lanes_as_rows(to, pitch, lanes, work_pitch, pairs, scaling.scale);
+        const Columns columns = columns_of(&part, step, work);
+        for (int64_t line = 0; line < part.line_count; line += LANES, to += LANES * pitch) {
+            const char *from = columns.data + line * REAL_BYTES;
+            const Scaling scaling = scale_lanes(from, columns.pitch, part.term_count);
+            store_lanes_as_rows(to, pitch, (Columns){from, columns.pitch}, pairs, scaling.scale);
             store_row_steps(to + pairs * REAL_BYTES, pitch, scaling);
-            steps += squared_steps(scaling, part.line_count - (lanes - work) / REAL_BYTES);
+            steps += squared_steps(scaling, part.line_count - line);
         }
     }
     return steps;
@@ -209,7 +223,8 @@ NOT_INLINED double quantize_rows_along(char *to, int64_t pitch, const Factor *fa
             gather_terms(work, &part);
         for (int i = 0; i < LANES; i++) {
             const int64_t line = min_int(i, part.line_count - 1);
-            rows[i] = reads_in_place ? part.data + part.lines[line] + part.terms[0] : work + line * QUANTIZING_ROW_BYTES;
+            rows[i] =
+                reads_in_place ? part.data + part.lines[line] + part.terms[0] : work + line * QUANTIZING_ROW_BYTES;
         }
         const Scaling scaling = scale_rows(rows, terms);
         for (int i = 0; i < part.line_count; i++) {

@@ -82,7 +82,9 @@ cdef struct Tuning:
     double integer_speed  # of the microkernel
     double quantizing_cycles  # for a vector of either factor
     double stepping_cycles  # to apply the steps to a vector of sums, and add that to C
-    double integer_share  # of the cycles of FMAs, at most, that they may take
+    double checking_cycles  # to take the energy of a vector of dw
+    double integer_start_cycles  # for a pass, to look at the values and to plan again
+    double integer_share  # of the cycles of what "auto" would run, at most, that they may take
     double integer_min_share  # of values that are not 0, below which skipping the others is faster
     int64_t integer_block_pixels  # of a phase, which a block has room for, to pay for quantising the filter
     double integer_rows_l2  # for the rows of A that are quantised at a time

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from convgrad._adapter.switch import ALGORITHMS, Switch
+from convgrad._adapter.switch import Switch
+from convgrad._algorithms import ALGORITHMS
 from convgrad.torch._bridge import hidden_from_compiler
 from convgrad.torch._enable import columns, conv, norms
 from convgrad.torch._planning.cache import PlanCache, Run

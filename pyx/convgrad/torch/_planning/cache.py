@@ -7,7 +7,7 @@ import torch
 
 from convgrad._adapter.fallback import Unsupported
 from convgrad.torch._bridge import signature_of
-from convgrad.torch._private import is_mkldnn_enabled, is_nnpack_enabled
+from convgrad.torch._private import allows_fewer_digits, is_mkldnn_enabled, is_nnpack_enabled
 from convgrad.torch._report import open_reports, recorded
 
 Run = Callable[..., Any]
@@ -33,8 +33,9 @@ class PlanCache:
         self._plans: dict[bytes, Run | str] = {}  # a string is the reason for having none
 
     def run(self, fallback: Run, arguments: Sequence[Any]) -> Any:
-        # The settings take part in PyTorch's choice of strides.
-        key = signature_of(arguments, is_mkldnn_enabled(), is_nnpack_enabled(), torch.get_num_threads())
+        # The first three settings take part in PyTorch's choice of strides, and the last in ours of the algorithm.
+        settings = is_mkldnn_enabled(), is_nnpack_enabled(), torch.get_num_threads(), allows_fewer_digits()
+        key = signature_of(arguments, *settings)
         if key is None:
             plan: Run | str = "an argument is neither a dense tensor nor a number"
         else:

@@ -9,7 +9,7 @@ import convgrad
 from convgrad._adapter.fallback import Unsupported
 from convgrad.torch._ops.conv import ConvOptions, on_both_sides, per_axis
 from convgrad.torch._planning.checks import expect_floats
-from convgrad.torch._private import gives_channels_last
+from convgrad.torch._private import allows_fewer_digits, gives_channels_last
 from convgrad.torch._tensors import Ints
 
 
@@ -54,7 +54,7 @@ def read_convolution(
         padding=on_both_sides(padding),
         dilation=dilation,
         groups=given.groups,
-        algorithm=algorithm,
+        algorithm="fast" if algorithm == "auto" and allows_fewer_digits() else algorithm,
         x_channels_last=channels_last,
         y_channels_last=channels_last,
     )

@@ -33,7 +33,7 @@ class ResnetUnit(nn.Module):  # type: ignore[misc]
     act : {"relu", "relu6", "leaky_relu", "silu", "hardswish", "gelu", None}
     slope : float
         That of ``"leaky_relu"`` below zero.
-    algorithm : {"auto", "direct"}
+    algorithm : {"auto", "direct", "fast"}
         As for `convgrad.conv`, in both passes.
     eps, momentum
         As for ``torch.nn.BatchNorm2d``: `momentum` is the weight of the new batch.

@@ -147,8 +147,11 @@ def run_fused(branches: Sequence[Branch], z: Tensor | None, act: str | None, slo
 
 
 def _algorithm_for(branches: Sequence[Branch], algorithm: str) -> str:
-    """A layer that was accelerated with "direct" stays so inside a unit."""
-    return "direct" if "direct" in [algorithm_of(branch.conv) for branch in branches] else algorithm
+    """The unit's own `algorithm`, unless any of its layers was accelerated with "direct", or all were with "fast"."""
+    of_layers = {algorithm_of(branch.conv) for branch in branches}
+    if algorithm == "direct" or "direct" in of_layers:
+        return "direct"
+    return "fast" if of_layers == {"fast"} else algorithm
 
 
 def _operands_of(branch: Branch, x: Tensor, w: Tensor, algorithm: str) -> _BranchOperands:

@@ -10,25 +10,22 @@ from convgrad._cpu.conv.direct.fma cimport FMA
 from convgrad._cpu.conv.direct.group_lanes cimport GROUP_LANES
 from convgrad._cpu.conv.direct.image cimport direct_block, pack_direct_filter
 from convgrad._cpu.conv.direct.input_lanes cimport INPUT_LANES
-from convgrad._cpu.conv.direct.integer_dot cimport INTEGER_DOT
 from convgrad._cpu.conv.direct.pixel_lanes cimport PIXEL_LANES
 from convgrad._cpu.conv.direct.planner cimport plan_direct_fused_dx, plan_direct_image
-from convgrad._cpu.conv.direct.state cimport Cost, Direct, GemmConfig, Variant, direct_of
+from convgrad._cpu.conv.direct.state cimport Cost, Direct, GemmConfig, Variant, adopt_variant, block_overhead
 from convgrad._cpu.conv.direct.summed_pixel_lanes cimport SUMMED_PIXEL_LANES
 from convgrad._cpu.conv.job cimport NAN_CONFINED, WHOLE_NUMBERS
-from convgrad._cpu.conv.move_costs cimport shared_line_cycles
 from convgrad._cpu.conv.plan cimport Algorithm, Estimate, Plan
-from convgrad._cpu.tensor.strided cimport GROUP
 
 cdef enum:
     VARIANT_COUNT = 6
-    CONFIG_COUNT = 3
+    CONFIG_COUNT = 2
 
 # In both lists a tie goes to the earlier one.
 cdef const Variant* variants[VARIANT_COUNT]
 variants[:] = [&GROUP_LANES, &CHANNEL_LANES, &CHANNEL_LANES_IN_PLACE, &PIXEL_LANES, &INPUT_LANES, &SUMMED_PIXEL_LANES]
 cdef const GemmConfig* configs[CONFIG_COUNT]
-configs[:] = [&FMA, &BFLOAT16_DOT, &INTEGER_DOT]
+configs[:] = [&FMA, &BFLOAT16_DOT]
 
 
 cdef const GemmConfig* fastest_config(const Plan* plan, const Variant* variant) noexcept nogil:
@@ -52,34 +49,25 @@ cdef void estimate(Plan* plan, Estimate* estimates) noexcept nogil:
         if variants[index].accepts(plan):
             cost = variants[index].estimate(plan)
             cycles = cost.fmas * fastest_config(plan, variants[index]).estimate(plan)
-            if variants[index].lane_axis == GROUP:
-                cost.overhead += plan.tuning.block_start_cycles / min(plan.job.geometry.groups, plan.simd.lanes)
-            else:
-                cost.overhead += plan.tuning.block_start_cycles + shared_line_cycles(plan)
-            estimates[index] = Estimate(cycles, cost.overhead, cycles)
+            estimates[index] = Estimate(cycles, cost.overhead + block_overhead(plan, variants[index]), cycles)
 
 
-cdef void adopt_variant(Plan* plan) noexcept nogil:
-    cdef Direct* direct = direct_of(plan)
-    direct.variant = variants[plan.variant]
-    direct.config = fastest_config(plan, direct.variant)
-    direct.gemm.microkernel = direct.config.find_microkernel(plan, direct.variant)
-    plan.microkernel_name, plan.uses_integers = direct.config.name, direct.config == &INTEGER_DOT
-    direct.variant.configure(plan)
+cdef void adopt_choice(Plan* plan) noexcept nogil:
+    adopt_variant(plan, variants[plan.variant], fastest_config(plan, variants[plan.variant]))
 
 
 cdef void plan_image(Plan* plan, int64_t threads) noexcept nogil:
-    adopt_variant(plan)
+    adopt_choice(plan)
     plan_direct_image(plan, threads)
 
 
 cdef void plan_fused_dx(Plan* plan, const int64_t* extent) noexcept nogil:
-    adopt_variant(plan)
+    adopt_choice(plan)
     plan_direct_fused_dx(plan, extent)
 
 
 cdef void plan_dw(Plan* plan, int64_t threads) noexcept nogil:
-    adopt_variant(plan)
+    adopt_choice(plan)
     plan_direct_dw(plan, threads)
 
 

@@ -8,6 +8,7 @@ pack at all. The source has no padding, so a block is then divided into strips a
 
 from libc.stdint cimport int64_t
 
+from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.direct.panels cimport (
     add_phase_by_panels, lay_out_panel, pack_panel, panel_overhead, plan_pixel_rows, source_cycles,
 )
@@ -16,7 +17,7 @@ from convgrad._cpu.conv.direct.strips cimport can_do_without_padding, plan_strip
 from convgrad._cpu.conv.direct.terms cimport choose_pack_ins
 from convgrad._cpu.conv.in_place cimport can_read_in_place, is_pointwise
 from convgrad._cpu.conv.move_costs cimport in_place_cycles, other_image, other_image_cycles
-from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, Plan
+from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, Plan, uses_integers
 from convgrad._cpu.conv.roofline cimport pixel_tap_pairs, result_pixels, summed_pixels, vectors_for_outs, weight_count
 from convgrad._cpu.conv.skipping cimport suits_skipping
 from convgrad._cpu.runtime.integers cimport balanced_size, ceil_div
@@ -26,6 +27,7 @@ from convgrad._cpu.tensor.strided cimport CHANNEL, CHANNELS_ADJACENT, PLANAR, WI
 
 cdef enum:
     CROWDED_X_STEP = 1024  # bytes; pixels a multiple of this apart share a few of L1's sets, which packing avoids
+    MAX_VECTOR_STRIDE = 2  # up to which a vector of pixels is read with loads and a shuffle, and not value by value
 
 
 cdef bint accepts(const Plan* plan) noexcept nogil:
@@ -75,19 +77,19 @@ cdef Cost estimate_in_place(const Plan* plan) noexcept nogil:
     return cost
 
 
-cdef bint suits_integers(const Plan* plan) noexcept nogil:
-    return strips_share(plan, False) == 1  # each strip would quantise the filter again
-
-
-cdef bint suits_integers_in_place(const Plan* plan) noexcept nogil:
-    return strips_share(plan, True) == 1
+cdef void configure_in_place(Plan* plan) noexcept nogil:
+    cdef Direct* direct = direct_of(plan)
+    direct.order, direct.outs_per_vector = CHANNELS_ADJACENT, plan.simd.lanes
+    direct.pack_order = PLANAR if is_planar(&plan.source.array) else CHANNELS_ADJACENT
 
 
 cdef void configure(Plan* plan) noexcept nogil:
-    cdef Direct* direct = direct_of(plan)
-    direct.order, direct.outs_per_vector = CHANNELS_ADJACENT, plan.simd.lanes
-    # A pack that is only broadcast from can keep its source's order, so packing it transposes nothing.
-    direct.pack_order = PLANAR if is_planar(&plan.source.array) else CHANNELS_ADJACENT
+    # A pack that is only broadcast from can keep its source's order, so packing it transposes nothing. But integers are
+    # made from the pack once for each tap, and a vector at a time, which is slow along a row with a stride.
+    cdef const Axis* across = &plan.job.geometry.axis[2]
+    configure_in_place(plan)
+    if uses_integers(plan) and (across.kernel > across.stride or across.stride > MAX_VECTOR_STRIDE):
+        direct_of(plan).pack_order = CHANNELS_ADJACENT
 
 
 cdef void plan_filter(Plan* plan) noexcept nogil:
@@ -100,7 +102,7 @@ cdef void plan_terms(Plan* plan, int64_t* _alignment) noexcept nogil:
     # Zeros are found, and integers made, a vector at a time. For either the terms follow the pack's order.
     cdef Direct* direct = direct_of(plan)
     direct.sums_tap_by_tap = (direct.pack_order == CHANNELS_ADJACENT and plan.taps > 1 and plan.ins >= plan.simd.lanes
-                              and (plan.uses_integers
+                              and (uses_integers(plan)
                                    or suits_skipping(plan, direct.gemm.microkernel, plan.outs, plan.ins * plan.taps)))
     plan_strips(plan, False)
     plan_filter(plan)
@@ -120,6 +122,8 @@ cdef void plan_terms_in_place(Plan* plan, int64_t* _alignment) noexcept nogil:
 
 cdef bint can_read(const Plan* plan, const Strided* source) noexcept nogil:
     cdef bint is_crowded = plan.for_dw and source.step[WIDTH] % CROWDED_X_STEP == 0
+    if uses_integers(plan):  # it is then read only once, in the pack's order
+        return source.step[WIDTH if direct_of(plan).pack_order == PLANAR else CHANNEL] == source.itemsize
     return source.step[CHANNEL] == source.itemsize and not is_crowded
 
 
@@ -131,9 +135,9 @@ CHANNEL_LANES = Variant(
     name=b"channel lanes", lane_axis=CHANNEL, sums_lanes=False, accepts=accepts, estimate=estimate,
     configure=configure, plan_terms=plan_terms, lay_out_filter=lay_out_panel, can_read=can_read,
     can_write=can_write, lay_out_sums=plan_pixel_rows, pack_filter=pack_panel, add_phase=add_phase_by_panels,
-    gather_block=NULL, suits_integers=suits_integers,
+    gather_block=NULL,
 )
 CHANNEL_LANES_IN_PLACE = CHANNEL_LANES
 CHANNEL_LANES_IN_PLACE.name, CHANNEL_LANES_IN_PLACE.accepts = b"in-place channel lanes", accepts_in_place
 CHANNEL_LANES_IN_PLACE.estimate, CHANNEL_LANES_IN_PLACE.plan_terms = estimate_in_place, plan_terms_in_place
-CHANNEL_LANES_IN_PLACE.suits_integers = suits_integers_in_place
+CHANNEL_LANES_IN_PLACE.configure = configure_in_place

@@ -16,8 +16,10 @@ from convgrad._cpu.conv.gemm cimport (
     output_array, panel_size,
 )
 from convgrad._cpu.conv.in_place cimport can_read_in_place, view_source_as_pack
-from convgrad._cpu.conv.integer_gemm cimport multiply_as_integers, plan_integer_gemm
-from convgrad._cpu.conv.plan cimport MAX_PACKS, RUNS_PER_FLUSH, Sums, begin_blocks, block_extent, chunks_of
+from convgrad._cpu.conv.integer.gemm cimport multiply_as_integers, plan_integer_gemm
+from convgrad._cpu.conv.plan cimport (
+    MAX_PACKS, RUNS_PER_FLUSH, Sums, begin_blocks, block_extent, chunks_of, uses_integers,
+)
 from convgrad._cpu.conv.skipping cimport plan_skipping, suits_skipping, try_skipping
 from convgrad._cpu.conv.tasks cimport LARGE_TEAM, TERMS_PER_SPLIT, parallelize_dw, split_sum
 from convgrad._cpu.kernels.simd cimport ADD, MAX_QUANTIZED_TERMS, WRITE, Gemm, Term
@@ -46,7 +48,7 @@ cdef enum:
 
 cdef inline int64_t max_run_pixels(const Plan* plan) noexcept nogil:
     # Few enough for a panel of dy to stay in L1. Integers take half the room, and are checked run by run.
-    return <int64_t>MAX_QUANTIZED_TERMS if plan.uses_integers else plan.tuning.direct_dw_run_pixels
+    return <int64_t>MAX_QUANTIZED_TERMS if uses_integers(plan) else plan.tuning.direct_dw_run_pixels
 
 
 cdef int64_t size_chunks(Plan* plan) noexcept nogil:
@@ -75,7 +77,7 @@ cdef void size_blocks(Plan* plan) noexcept nogil:
     plan.footprint.per_output = plan.chunk_outs * channel_bytes + sizeof(Term)
     cdef double room = plan.tuning.direct_dw_block_l2 * cache_size(2)
     cdef int64_t run_pixels = max_run_pixels(plan)
-    if plan.uses_integers:
+    if uses_integers(plan):
         room = room_for_pixels(plan, room, run_pixels)
     elif suits_skipping(plan, direct_of(plan).gemm.microkernel, plan.outs, run_pixels):
         room = room_for_pixels(plan, room, min(plan.tuning.skipping_block_pixels, run_pixels))
@@ -135,7 +137,7 @@ cdef void plan_direct_dw(Plan* plan, int64_t threads) noexcept nogil:
     add_row_tables(plan, gemm, plan.chunk_rows)
     gemm.terms_at = add_buffer(&plan.local_bytes, pixels_of(extent) * sizeof(Term))
     cdef GemmSize size = GemmSize(plan.chunk_rows, plan.chunk_outs, min(pixels_of(extent), max_run_pixels(plan)))
-    if plan.uses_integers:
+    if uses_integers(plan):
         plan_integer_gemm(plan, size, 0, direct.pack_order == PLANAR)
     else:
         plan_skipping(plan, gemm.microkernel, size, 0)
@@ -183,7 +185,7 @@ cdef void sum_pixels(Worker* worker, const Gemm* whole, const Box* box) noexcept
         gemm = whole[0]
         gemm.terms, gemm.count = whole.terms + run * run_pixels, min(run_pixels, pixels - run * run_pixels)
         gemm.mode = ADD if run else whole.mode
-        if plan.uses_integers:
+        if uses_integers(plan):
             multiply_as_integers(worker, &gemm, worker.rows, outs)
             continue
         if try_skipping(worker, &gemm, worker.rows, ceil_div(outs, direct.outs_per_vector)):

@@ -55,5 +55,4 @@ GROUP_LANES = Variant(
     name=b"group lanes", lane_axis=GROUP, sums_lanes=False, accepts=accepts, estimate=estimate, configure=configure,
     plan_terms=plan_terms, lay_out_filter=lay_out_panel, can_read=NULL, can_write=NULL,
     lay_out_sums=plan_pixel_rows, pack_filter=pack_panel, add_phase=add_phase_by_panels, gather_block=NULL,
-    suits_integers=NULL,
 )

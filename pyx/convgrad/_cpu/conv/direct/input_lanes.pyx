@@ -110,5 +110,4 @@ INPUT_LANES = Variant(
     name=b"input lanes", lane_axis=CHANNEL, sums_lanes=True, accepts=accepts, estimate=estimate, configure=configure,
     plan_terms=plan_terms, lay_out_filter=lay_out_filter, can_read=can_read, can_write=NULL,
     lay_out_sums=plan_pixel_rows, pack_filter=pack_rows, add_phase=add_phase, gather_block=NULL,
-    suits_integers=NULL,
 )

@@ -15,9 +15,9 @@ from convgrad._cpu.conv.factors cimport GemmSize
 from convgrad._cpu.conv.gemm cimport (
     SHORT_SUM_TERMS, gemm_of, list_pixels, list_taps, multiply, output_array, panel_size,
 )
-from convgrad._cpu.conv.integer_gemm cimport multiply_as_integers, plan_integer_gemm
+from convgrad._cpu.conv.integer.gemm cimport multiply_as_integers, plan_integer_gemm
 from convgrad._cpu.conv.move_costs cimport Packing, pack_cycles
-from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, output_pixels
+from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, output_pixels, uses_integers
 from convgrad._cpu.conv.roofline cimport summed_pixels, taps_per_phase, terms_per_result, weight_count
 from convgrad._cpu.conv.skipping cimport plan_skipping, try_skipping
 from convgrad._cpu.kernels.simd cimport STREAM, Gemm, Term
@@ -74,7 +74,7 @@ cdef void lay_out_panel(Plan* plan) noexcept nogil:
 cdef int64_t plan_pixel_rows(Plan* plan, const int64_t* extent) noexcept nogil:
     cdef const Direct* direct = direct_of(plan)
     cdef GemmSize size = GemmSize(pixels_of(extent), plan.chunk_outs, longest_run(plan))
-    if plan.uses_integers:
+    if uses_integers(plan):
         plan_integer_gemm(plan, size, direct.panel_bytes, direct.pack_order == CHANNELS_ADJACENT)
     else:
         plan_skipping(plan, direct.gemm.microkernel, size, direct.panel_bytes)
@@ -130,7 +130,7 @@ cdef void multiply_run(Worker* worker, const Gemm* first_panel, const Strided* s
     cdef int64_t vectors = ceil_div(phase.box.count[CHANNEL], direct_of(worker.plan).outs_per_vector)
     cdef Gemm whole = first_panel[0]
     whole.c = sums.data
-    if worker.plan.uses_integers:
+    if uses_integers(worker.plan):
         multiply_as_integers(worker, &whole, pixels_of(phase.box.count), phase.box.count[CHANNEL])
     elif not try_skipping(worker, &whole, pixels_of(phase.box.count), vectors):
         multiply_panels(worker, first_panel, sums, phase)

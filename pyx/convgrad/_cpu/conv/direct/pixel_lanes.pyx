@@ -29,9 +29,9 @@ from convgrad._cpu.conv.direct.terms cimport (
 from convgrad._cpu.conv.factors cimport GemmSize
 from convgrad._cpu.conv.gemm cimport gemm_of, list_taps, multiply
 from convgrad._cpu.conv.in_place cimport is_pointwise, reads_in_place
-from convgrad._cpu.conv.integer_gemm cimport multiply_as_integers, plan_integer_gemm
+from convgrad._cpu.conv.integer.gemm cimport multiply_as_integers, plan_integer_gemm
 from convgrad._cpu.conv.move_costs cimport Packing, in_place_cycles, other_image_cycles, pack_cycles, run_cycles
-from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, Plan, Worker
+from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, Plan, Worker, uses_integers
 from convgrad._cpu.conv.roofline cimport (
     phase_length, phases_of, pixel_tap_pairs, result_pixels, summed_pixels, taps_per_phase, terms_per_result,
     weight_count,
@@ -132,10 +132,6 @@ cdef Cost estimate(const Plan* plan) noexcept nogil:
                 starts * tiles * plan.tuning.pixel_start_cycles + move_cycles(plan))
 
 
-cdef bint suits_integers(const Plan* plan) noexcept nogil:
-    return plan.outs > FEW_OUTS
-
-
 cdef void configure(Plan* plan) noexcept nogil:
     cdef Direct* direct = direct_of(plan)
     direct.order = direct.pack_order = PLANAR
@@ -149,7 +145,7 @@ cdef void choose_row_axes(Plan* plan) noexcept nogil:
     cdef int64_t terms = slice_length(plan) * taps_per_phase(plan)
     cdef const Axis* conv
     cdef int64_t taps
-    while plan.outs <= FEW_OUTS and state.row_axes < MAX_ROW_AXES:
+    while plan.outs <= FEW_OUTS and not uses_integers(plan) and state.row_axes < MAX_ROW_AXES:
         conv = &plan.job.geometry.axis[2 - state.row_axes]
         taps = ceil_div(conv.kernel, conv.stride)
         if conv.dilation > 1 or conv.stride > (MAX_BACKWARD_STRIDE if plan.pack.backward else 1):
@@ -166,7 +162,7 @@ cdef void plan_terms(Plan* plan, int64_t* alignment) noexcept nogil:
     cdef const Tuning* tuning = plan.tuning
     # Every output channel reads a panel of the pack again, so that is kept small enough for L1, unless it nearly is.
     cdef bint is_large = slice_length(plan) > 2 * tuning.pixel_pack_channels or plan.job.geometry.axis[2].stride > 1
-    direct.sums_tap_by_tap = plan.uses_integers and plan.taps > 1  # so that a phase's weights lie side by side
+    direct.sums_tap_by_tap = uses_integers(plan) and plan.taps > 1  # so that a phase's weights lie side by side
     choose_row_axes(plan)
     choose_pack_ins(plan, tuning.pixel_pack_channels if is_large else tuning.direct_pack_channels)
     direct.max_chunk_outs = tuning.pixel_chunk_channels
@@ -225,7 +221,7 @@ cdef int64_t lay_out_sums(Plan* plan, const int64_t* extent) noexcept nogil:
     state.partials_at = add_buffer(&plan.local_bytes, rows * sums.step[CHANNEL] if state.row_axes else 0)
     state.shifts_at = add_buffer(&plan.local_bytes, direct.rows_per_out * sizeof(Term))
     cdef GemmSize size = GemmSize(rows, sums.step[CHANNEL] // sums.itemsize, longest_run(plan))
-    if plan.uses_integers:
+    if uses_integers(plan):
         plan_integer_gemm(plan, size, 0, True)
     elif state.row_axes == 0:
         plan_skipping(plan, direct.gemm.microkernel, size, 0)
@@ -279,7 +275,7 @@ cdef void multiply_span(Worker* worker, const Gemm* first, int64_t rows, int64_t
     cdef int64_t widest = microkernel.usual_nr
     cdef int64_t width
     cdef Gemm gemm = first[0]
-    if worker.plan.uses_integers:
+    if uses_integers(worker.plan):
         multiply_as_integers(worker, &gemm, rows, vectors * worker.plan.simd.lanes)
         return
     if try_skipping(worker, &gemm, rows, vectors):
@@ -410,5 +406,4 @@ PIXEL_LANES = Variant(
     name=b"pixel lanes", lane_axis=WIDTH, sums_lanes=False, accepts=accepts, estimate=estimate, configure=configure,
     plan_terms=plan_terms, lay_out_filter=lay_out_filter, can_read=can_read, can_write=can_write,
     lay_out_sums=lay_out_sums, pack_filter=pack_rows, add_phase=add_phase, gather_block=interleave_phases,
-    suits_integers=suits_integers,
 )

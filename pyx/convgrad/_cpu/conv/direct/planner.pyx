@@ -10,11 +10,11 @@ from convgrad._cpu.conv.direct.terms cimport drop_pack_from_footprint, longest_r
 from convgrad._cpu.conv.factors cimport room_for_pixels
 from convgrad._cpu.conv.gemm cimport GemmPlan, add_row_tables
 from convgrad._cpu.conv.job cimport Output, can_stream_in_place, can_sum_in_place
-from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, RUNS_PER_FLUSH, begin_blocks, block_extent
-from convgrad._cpu.conv.roofline cimport phases_of, taps_per_phase
+from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, RUNS_PER_FLUSH, begin_blocks, block_extent, uses_integers
+from convgrad._cpu.conv.roofline cimport taps_per_phase
 from convgrad._cpu.conv.skipping cimport suits_skipping
 from convgrad._cpu.conv.tasks cimport count_chunks, parallelize_image
-from convgrad._cpu.kernels.simd cimport STREAM, Term
+from convgrad._cpu.kernels.simd cimport ADD, MAX_QUANTIZED_TERMS, STREAM, Term
 from convgrad._cpu.runtime.integers cimport CACHE_LINE, add_buffer, balanced_size, ceil_div
 from convgrad._cpu.runtime.processor cimport cache_size
 from convgrad._cpu.tensor.blocking cimport fit_blocks
@@ -42,6 +42,12 @@ cdef void begin_image(Plan* plan) noexcept nogil:
     begin_blocks(plan, plan.pack.backward, alignment)
 
 
+cdef inline double pixels_per_row(const Plan* plan) noexcept nogil:
+    # Of a block, for each row of a phase's GEMM.
+    cdef const Axis* axes = plan.job.geometry.axis
+    return <double>axes[0].stride * axes[1].stride * axes[2].stride if plan.pack.backward else 1
+
+
 cdef void size_blocks(Plan* plan, int64_t threads) noexcept nogil:
     cdef const Direct* direct = direct_of(plan)
     cdef int64_t channel_bytes = plan.chunk_groups * plan.simd.real_bytes  # of one pixel
@@ -52,9 +58,8 @@ cdef void size_blocks(Plan* plan, int64_t threads) noexcept nogil:
     if direct.reads_windows_in_place:
         drop_pack_from_footprint(plan, &plan.footprint)
     cdef double room = plan.tuning.direct_block_l2 * cache_size(2)
-    if plan.uses_integers:
-        room = room_for_pixels(plan, room, plan.tuning.integer_block_pixels
-                               * (phases_of(&plan.job.geometry) if plan.pack.backward else 1))
+    if uses_integers(plan):
+        room = room_for_pixels(plan, room, plan.tuning.integer_block_pixels * pixels_per_row(plan))
     elif suits_skipping(plan, direct.gemm.microkernel, plan.outs, longest_run(plan)):
         room = room_for_pixels(plan, room, plan.tuning.skipping_block_pixels)
     if direct.packs_filter_as_used:  # each block would pack it again
@@ -92,6 +97,8 @@ cdef bint can_write_in_place(const Plan* plan) noexcept nogil:
     cdef const Direct* direct = direct_of(plan)
     cdef const Output* output = &plan.job.output
     cdef bint is_one_run = plan.ins <= direct.gemm.pack_ins and direct.gemm.pack_ins * plan.taps <= MAX_RUN_TERMS
+    if uses_integers(plan) and plan.mode == ADD:  # their shorter runs would be added in another order than in a block
+        is_one_run &= plan.ins * plan.taps <= MAX_QUANTIZED_TERMS
     return (is_one_run and not leaves_gaps(&plan.pack) and can_sum_in_place(output)
             and output.array.kind == real_kind(plan.simd) and direct.variant.can_write != NULL
             and direct.variant.can_write(plan, &output.array))

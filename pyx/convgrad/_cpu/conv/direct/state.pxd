@@ -2,20 +2,22 @@
 #
 #     Variant      which axis lies in the lanes of a vector    channel_lanes.pyx, group_lanes.pyx, input_lanes.pyx,
 #                                                             pixel_lanes.pyx, summed_pixel_lanes.pyx
-#     GemmConfig   the microkernel, and how its operands       fma.pyx, bfloat16_dot.pyx, integer_dot.pyx
+#     GemmConfig   the microkernel, and how its operands       fma.pyx, bfloat16_dot.pyx
 #                  are packed
 #
-# algorithm.pyx lists them. The other files here know none of them by name.
+# algorithm.pyx lists them. The other files here know none of them by name. ../integer/ runs some of the
+# variants with a GEMM of its own.
 from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.gemm cimport GemmPlan
+from convgrad._cpu.conv.move_costs cimport shared_line_cycles
 from convgrad._cpu.conv.plan cimport Plan, Worker
 from convgrad._cpu.conv.worker cimport pack_filter
 from convgrad._cpu.kernels.simd cimport Microkernel
 from convgrad._cpu.runtime.integers cimport ceil_div, clamp
 from convgrad._cpu.tensor.pack cimport Pack, PackState, Phase
 from convgrad._cpu.tensor.prologue cimport Source
-from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, DEPTH, Box, Order, Strided, is_planar
+from convgrad._cpu.tensor.strided cimport BATCH, CHANNEL, DEPTH, GROUP, Box, Order, Strided, is_planar
 
 
 cdef enum:
@@ -42,8 +44,6 @@ cdef struct Variant:
     bint sums_lanes  # the lanes hold the summed axis, so a term is a tap with all channels, or for dw a row of pixels
     bint (*accepts)(const Plan* plan) noexcept nogil
     Cost (*estimate)(const Plan* plan) noexcept nogil
-    # Whether its GEMMs are whole phases of a block, and so large enough to be quantised. May be NULL, for never.
-    bint (*suits_integers)(const Plan* plan) noexcept nogil
 
     # Planning, in this order. The first is for dw too, and the rest for y and dx.
     # Sets `order`, `pack_order` and `outs_per_vector`, and may change the plan's `chunk_groups`.
@@ -113,6 +113,21 @@ cdef struct Direct:
 
 cdef inline Direct* direct_of(const Plan* plan) noexcept nogil:
     return <Direct*>plan.state
+
+
+cdef inline double block_overhead(const Plan* plan, const Variant* variant) noexcept nogil:
+    # The cycles that one group's blocks take to start, which a variant's own estimate leaves out.
+    if variant.lane_axis == GROUP:
+        return plan.tuning.block_start_cycles / min(plan.job.geometry.groups, plan.simd.lanes)
+    return plan.tuning.block_start_cycles + shared_line_cycles(plan)
+
+
+cdef inline void adopt_variant(Plan* plan, const Variant* variant, const GemmConfig* config) noexcept nogil:
+    # The first step of planning a pass.
+    cdef Direct* direct = direct_of(plan)
+    direct.variant, direct.config, direct.gemm.microkernel = variant, config, config.find_microkernel(plan, variant)
+    plan.microkernel_name = config.name
+    variant.configure(plan)
 
 
 cdef inline int summed_axis(const Plan* plan) noexcept nogil:

@@ -64,5 +64,4 @@ SUMMED_PIXEL_LANES = Variant(
     name=b"summed pixel lanes", lane_axis=WIDTH, sums_lanes=True, accepts=accepts, estimate=estimate,
     configure=configure, plan_terms=NULL, lay_out_filter=NULL, can_read=can_read, can_write=has_dense_rows,
     lay_out_sums=NULL, pack_filter=NULL, add_phase=NULL, gather_block=NULL,
-    suits_integers=NULL,
 )

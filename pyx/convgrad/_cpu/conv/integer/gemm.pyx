@@ -105,10 +105,11 @@ cdef double quantize(const Worker* worker, const Factor* factor, bint is_a) noex
 
 
 cdef void prefetch_panel(Worker* worker, const Factor* b, int64_t first, int64_t rows) noexcept nogil:
-    # The panel of a packed filter that begins at this column, if its terms lie in one stretch.
+    # The panel of a large packed filter that begins at this column, if its terms lie in one stretch.
     cdef const Plan* plan = worker.plan
     cdef int64_t size = b.term_count * plan.panel * plan.simd.real_bytes
-    if plan.factors.panel_bytes and first < b.line_count and 0 < b.terms[b.term_count - 1] - b.terms[0] < size:
+    cdef bint is_far = plan.factors.panel_bytes and plan.shared_bytes > plan.tuning.far_filter_l2 * cache_size(2)
+    if is_far and first < b.line_count and 0 < b.terms[b.term_count - 1] - b.terms[0] < size:
         prefetch_range(&worker.panel_prefetch, b.data + b.lines[first] + b.terms[0], size,
                        rows * integer_microkernel().usual_nr * b.term_count)
 
@@ -170,7 +171,7 @@ cdef void multiply_turn(Worker* worker, Gemm* integers, const Gemm* reals, const
         if not isnan(steps):
             multiply(worker, integer_microkernel(), integers, turn.line_count,
                      ceil_div(panel.line_count, plan.simd.lanes))
-        elif plan.for_dw:  # which is then summed again as a whole; see integer_check.pyx
+        elif plan.for_dw:  # which is then summed again as a whole; see dw_check.pyx
             raise_flag(worker.needs_fallback)
         else:
             multiply_with_unscaled_lines(worker, integers, reals, turn, &panel)

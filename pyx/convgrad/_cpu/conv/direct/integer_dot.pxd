@@ -1,4 +1,0 @@
-from convgrad._cpu.conv.direct.state cimport GemmConfig
-
-
-cdef GemmConfig INTEGER_DOT
