@@ -19,6 +19,7 @@ class Target:
 PEERS = f"convgrad vs {FASTEST_PEER}"
 RUNTIMES = f"backend vs {FASTEST_PEER}"
 ONE_THREAD = "convgrad vs 1 thread"
+AUTO = "fast vs auto"
 DENSE_SUM = "convgrad vs dense sum"
 
 # By the suite, the group or tag, and the comparison.
@@ -53,6 +54,11 @@ TARGETS = {
     ("real_zeros", "inference", "backend vs dense sum"): Target(1.3),
     ("real_zeros", "training, frozen batch norms", "backend vs dense sum"): Target(1.3),
     ("real_zeros", "training, live batch norms", "backend vs dense sum"): Target(1.15),
+    ("fast_layers", "wide 1x1 and strided", AUTO): Target(1.3),  # with VNNI, 1.6
+    ("fast_layers", "all kinds", AUTO): Target(worst=0.97),
+    ("fast_layers", "all kinds at batch 1", AUTO): Target(worst=0.97),
+    ("fast_steps", "ResNet-50, live batch norms", AUTO): Target(1.2),  # with VNNI, 1.35
+    ("fast_steps", "wav2vec2's feature encoder", AUTO): Target(1.2),  # likewise
     ("frozen_norms", "training, DETR's frozen norms", "backend vs BatchNorm2d.eval()"): Target(1.0),
     ("runtimes", "ResNet-18, batch 1", RUNTIMES): Target(1.2),
     ("runtimes", "ResNet-18, batch 16", RUNTIMES): Target(1.4),

@@ -41,6 +41,9 @@ SUITES = {
     "fine_tune": _programs("fine-tuning a pretrained ResNet-50, with its losses", "fine_tune:cases"),
     "real_zeros": _programs("that network on photographs, with and without skipping zeros", "real_zeros:cases"),
     "frozen_norms": _programs("training it with DETR's norms, against PyTorch's", "real_zeros:frozen_norms"),
+    "fast_layers": _short_turns('algorithm="fast" against "auto" on single layers', "fast_layers:cases", rounds=9),
+    "fast_steps": _programs("the same on training steps of pretrained networks", "fast_training:steps", rounds=9),
+    "fast_outcomes": _programs("where training ends under each", "fast_training:outcomes", rounds=1, in_all=False),
     "runtimes": _programs("pretrained ResNets against ONNX Runtime and OpenVINO", "runtimes:cases", turn_seconds=0.5),
     "jax": _programs("training and inference of Flax networks", "jax_steps:cases"),
     "paddle": _programs(

@@ -164,6 +164,12 @@ RESNET_50_DIRECT = (
     _square(2048, 512, 7),
 )
 
+# Two of the strided layers of wav2vec2's feature encoder, on a second of sound.
+WAV2VEC2_ENCODER = (
+    Conv("512_3199_k3_s2", "other", (4, 512, 3199), (512, 512, 3), stride=2),
+    Conv("512_199_k2_s2", "other", (4, 512, 199), (512, 512, 2), stride=2),
+)
+
 CONVS_AT_BATCH_1 = tuple(replace(layer, x=(1, *layer.x[1:])) for layer in CONVS)
 
 TINY = Conv("tiny", "3x3", (1, 4, 8, 8), (4, 4, 3, 3), padding=1)

@@ -88,7 +88,7 @@ def test_a_processor_without_them_computes_what_auto_does():
 def test_many_zeros_are_skipped_instead(operand, unaffected, rng):
     trial = ConvTrial(POINTWISE, FLOAT32, normals, {})
     dense = getattr(trial, operand)
-    for share, expected in (0.3, PASSES), (0.85, {unaffected}):
+    for share, expected in (0.2, PASSES), (0.85, {unaffected}):
         setattr(trial, operand, with_zeros(dense, rng, share))
         assert passes_in_integers(trial) == expected
 

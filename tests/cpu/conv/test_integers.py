@@ -269,3 +269,13 @@ def test_dw_is_summed_again_where_fill_values_meet_a_masked_loss(fill, accumulat
     assert ran["dw"] not in INTEGER_VARIANTS
     expected = expected_dw(trial.x, FULL_RUNS.w, trial.dy, FULL_RUNS.options).plus(trial.initial.get("dw"))
     expected.assert_within(BOUNDS["direct"][FLOAT32], results["dw"], "dw")
+
+
+@every_order
+@pytest.mark.parametrize("operand", ["x", "dy"])
+def test_dw_keeps_its_integers_beside_a_tiny_channel_but_not_if_all_are_tiny(operand, order, rng):
+    for channels, keeps_integers in (slice(3, 4), True), (slice(None), False):
+        operands = {name: normals(rng, FULL_RUNS.x) * 2.0**30 for name in ("x", "dy")}
+        operands[operand][:, channels] *= np.float64(2.0**-152)
+        trial = trial_of(FULL_RUNS, order, w=np.ones(FULL_RUNS.w), **operands)
+        assert (verify(trial, CHANNEL_LANES, ["dw"]) == {"dw": CHANNEL_LANES}) == keeps_integers

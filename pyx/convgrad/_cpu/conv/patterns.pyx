@@ -6,7 +6,7 @@ A filter is judged by output channel. A trained one has a negative weight and no
 weights prove, so little of it is read.
 """
 
-from libc.math cimport fabs, floor
+from libc.math cimport fabs, floor, sqrt
 from libc.stdint cimport int16_t, int32_t, int64_t, uint64_t
 
 from convgrad.capi cimport CONVGRAD_ACT_LEAKY_RELU
@@ -43,6 +43,11 @@ cdef enum:
     FEW_NONZEROS = 2  # up to which it does not matter how they lie. More have to be scattered, as shown by
     PROBES = 8  # pieces of a row, of which half have a value. Else that method would skip whole tiles.
     PROBE_PIXELS = 6  # as in the row of a tile
+
+# The share of zeros is sampled until it is so many standard deviations from the one at which integers break even.
+cdef enum:
+    CLEAR_DEVIATIONS = 3
+    MAX_DENSITY_SAMPLES = 1024
 
 # Flags for what has been seen among some values.
 cdef enum:
@@ -86,12 +91,14 @@ cdef void measure_image(int64_t* count, const Geometry* shape, bint is_output) n
             shape.border.size[axis] if shape.border.mode else shape.axis[axis].input)
 
 
-cdef bint array_sample_has(int flag, int64_t least, int64_t samples, const Strided* image,
-                           const int64_t* count) noexcept nogil:
-    # Whether at least so many among some elements of an array have a flag. To miss them costs time alone.
+cdef bint sample_has(int flag, int64_t least, int64_t samples, const Strided* image, const Geometry* shape,
+                     bint is_output) noexcept nogil:
+    # Whether at least so many among some elements of the image have a flag. To miss them costs time alone.
+    cdef int64_t count[AXES]
     cdef char* places[SAMPLES_AT_ONCE]
     cdef uint64_t state = 1
     cdef int64_t sample
+    measure_image(count, shape, is_output)
     while samples > 0:
         for sample in range(min(samples, <int64_t>SAMPLES_AT_ONCE)):
             places[sample] = image.data + draw_offset(&state, image, count)
@@ -102,13 +109,6 @@ cdef bint array_sample_has(int flag, int64_t least, int64_t samples, const Strid
                 return True
         samples -= SAMPLES_AT_ONCE
     return False
-
-
-cdef bint sample_has(int flag, int64_t least, int64_t samples, const Strided* image, const Geometry* shape,
-                     bint is_output) noexcept nogil:
-    cdef int64_t count[AXES]
-    measure_image(count, shape, is_output)
-    return array_sample_has(flag, least, samples, image, count)
 
 
 cdef inline bint looks_whole(const Strided* image, const Geometry* shape, bint is_output) noexcept nogil:
@@ -234,45 +234,48 @@ cdef Pattern find_dw_pattern(const Plan* plan) noexcept nogil:
     return MOSTLY_ZEROS if is_mostly_zeros(plan, &job.x, False) or is_mostly_zeros(plan, &job.dy, True) else GENERAL
 
 
-cdef int64_t gradient_nonzeros(const Job* job) noexcept nogil:
-    # Among ZERO_SAMPLES of the dy that a fused unit forms as it packs. Only frozen statistics leave it any zeros: those
-    # of the incoming gradient, and those where a ReLU was flat.
-    cdef const NormGrad* norm = job.dy.norm
-    cdef bint is_masked = norm.mask != NULL and norm.activation.kind != CONVGRAD_ACT_LEAKY_RELU
-    cdef int64_t count[AXES]
+cdef bint is_dense_enough(const Plan* plan, const Strided* array, const int64_t* count,
+                          const NormGrad* norm) noexcept nogil:
+    # Whether a factor has too few zeros for skipping them to beat the integers. A fused unit forms its dy from `array`
+    # through a `norm`. Only frozen statistics leave that any zeros: those of the array, and where a ReLU was flat.
+    cdef double least = plan.tuning.integer_dw_min_share if plan.for_dw else plan.tuning.integer_min_share
+    cdef bint is_masked = norm and norm.mask and norm.activation.kind != CONVGRAD_ACT_LEAKY_RELU
+    cdef int64_t batches = <int64_t>min(plan.cycles / CYCLES_PER_SAMPLE, <double>MAX_DENSITY_SAMPLES) // SAMPLES_AT_ONCE
+    cdef char* places[SAMPLES_AT_ONCE]
     cdef uint64_t state = 1, same_state = 1
-    cdef int64_t nonzeros = 0
-    cdef int64_t bit
-    cdef char* incoming
-    if not norm.frozen:
-        return ZERO_SAMPLES
-    measure_image(count, &job.geometry, True)
-    for _sample in range(ZERO_SAMPLES):
-        incoming = job.dy.array.data + draw_offset(&state, &job.dy.array, count)
-        bit = draw_offset(&same_state, &norm.conv, count) // norm.conv.itemsize
-        if not is_masked or norm.mask[bit // 8] >> bit % 8 & 1:
-            nonzeros += magnitude_flags(&job.dy.array, incoming) & HAS_NONZERO
-    return nonzeros
+    cdef int64_t samples = 0, nonzeros = 0
+    cdef int64_t sample, bit
+    if norm and not norm.frozen:
+        return True
+    for _batch in range(max(batches, ZERO_SAMPLES // SAMPLES_AT_ONCE)):
+        for sample in range(<int64_t>SAMPLES_AT_ONCE):
+            places[sample] = array.data + draw_offset(&state, array, count)
+            __builtin_prefetch(places[sample])
+        for sample in range(<int64_t>SAMPLES_AT_ONCE):
+            bit = draw_offset(&same_state, &norm.conv, count) // norm.conv.itemsize if is_masked else 0
+            if not is_masked or norm.mask[bit // 8] >> bit % 8 & 1:
+                nonzeros += magnitude_flags(array, places[sample]) & HAS_NONZERO
+        samples += SAMPLES_AT_ONCE
+        if fabs(nonzeros - least * samples) > CLEAR_DEVIATIONS * sqrt(samples * least * (1 - least)):
+            break
+    return nonzeros >= least * samples
 
 
-cdef bint has_zeros_to_skip(const Plan* plan) noexcept nogil:
-    # Whether either factor has so many that skipping them beats the integers.
+cdef bint has_dense_factors(const Plan* plan) noexcept nogil:
     cdef const Job* job = plan.job
-    cdef const Geometry* shape = &job.geometry
-    cdef int64_t least = <int64_t>(plan.tuning.integer_min_share * ZERO_SAMPLES)
-    cdef bint reads_x = not plan.pack.backward, reads_dy = plan.pack.backward or plan.for_dw
-    cdef int64_t filter_size[AXES]
+    cdef int64_t count[AXES]
     cdef int axis
-    if reads_x and not sample_has(HAS_NONZERO, least, ZERO_SAMPLES, &job.x.array, shape, False):
-        return True
-    if reads_dy and not (gradient_nonzeros(job) >= least if job.dy.norm
-                         else sample_has(HAS_NONZERO, least, ZERO_SAMPLES, &job.dy.array, shape, True)):
-        return True
-    filter_size[OUT], filter_size[GROUP], filter_size[CHANNEL] = plan.outs, shape.groups, plan.ins
+    measure_image(count, &job.geometry, plan.pack.backward)
+    if not is_dense_enough(plan, &plan.source.array, count, plan.source.norm):
+        return False
+    if plan.for_dw:
+        measure_image(count, &job.geometry, True)
+        return is_dense_enough(plan, &job.dy.array, count, job.dy.norm)
+    count[OUT] = plan.outs
     for axis in range(3):
-        filter_size[DEPTH + axis] = shape.axis[axis].kernel
-    return not (plan.for_dw or array_sample_has(HAS_NONZERO, least, ZERO_SAMPLES, &plan.w, filter_size))
+        count[DEPTH + axis] = job.geometry.axis[axis].kernel
+    return is_dense_enough(plan, &plan.w, count, NULL)
 
 
 cdef bint values_suit_integers(const Plan* plan) noexcept nogil:
-    return not has_zeros_to_skip(plan) and (find_dw_pattern if plan.for_dw else find_image_pattern)(plan) == GENERAL
+    return has_dense_factors(plan) and (find_dw_pattern if plan.for_dw else find_image_pattern)(plan) == GENERAL

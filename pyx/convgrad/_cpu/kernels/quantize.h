@@ -54,7 +54,9 @@ INLINE vec lift_for(Extent extent) { return blend(is_too_small(extent), splat(LI
 INLINE int needs_lift(Extent extent) { return positive_bits(lift_for(extent) - 1) != 0; }
 
 /* For a line in each lane, which was measured with this lift. One of zeros gets a step of 0. */
-INLINE Scaling scaling_for(Extent extent, vec lift) {
+INLINE Scaling scaling_for(const Quantizing *job, Extent extent, vec lift) {
+    if (job->coarsens_tiny_lines)
+        extent.peak = blend(is_too_small(extent), splat(MIN_PEAK), extent.peak);
     vec norm = extent.squares;
     UNROLLED for (int lane = 0; lane < LANES; lane++) norm[lane] = __builtin_sqrtf(norm[lane]);
     const vec step = larger_bits(norm * (1.0f / MAX_QUANTIZED_NORM), extent.peak * (1 / MAX_INTEGER)) / lift;
@@ -109,15 +111,17 @@ INLINE Columns columns_of(const Factor *factor, int64_t step, char *work) {
     return (Columns){work, pitch};
 }
 
-INLINE Scaling scale_lanes(const char *from, int64_t pitch, int64_t terms) {
+INLINE Scaling scale_lanes(const Quantizing *job, const char *from, int64_t pitch, int64_t terms) {
     const Extent extent = measure_vectors(from, pitch, terms, splat(1));
     if (!needs_lift(extent))
-        return scaling_for(extent, splat(1));
-    return scaling_for(measure_vectors(from, pitch, terms, lift_for(extent)), lift_for(extent));
+        return scaling_for(job, extent, splat(1));
+    return scaling_for(job, measure_vectors(from, pitch, terms, lift_for(extent)), lift_for(extent));
 }
 
 /* The columns of B, as to[word * pitch][line], in whole vectors. Returns the sum of their squared steps. */
-static double quantize_columns(char *to, int64_t pitch, const Factor *factor, char *work) {
+static double quantize_columns(const Quantizing *job, const Factor *factor) {
+    char *to = job->to, *const work = job->work;
+    const int64_t pitch = job->pitch;
     assert(0 < factor->term_count && factor->term_count <= MAX_QUANTIZED_TERMS && !factor->is_read_along_terms);
     const int64_t pairs = pair_count(factor), step = step_for_reading_in_place(factor);
     double steps = 0;
@@ -126,7 +130,7 @@ static double quantize_columns(char *to, int64_t pitch, const Factor *factor, ch
         const Columns columns = columns_of(&part, step, work);
         for (int64_t line = 0; line < part.line_count; line += LANES, to += VECTOR_BYTES) {
             const char *from = columns.data + line * REAL_BYTES;
-            const Scaling scaling = scale_lanes(from, columns.pitch, part.term_count);
+            const Scaling scaling = scale_lanes(job, from, columns.pitch, part.term_count);
             UNROLL_BY(4) for (int64_t pair = 0; pair < pairs; pair++, from += columns.pitch) {
                 store(to + pair * pitch, integer_pairs(from, from + pairs * columns.pitch, scaling.scale));
             }
@@ -158,7 +162,9 @@ INLINE void store_lanes_as_rows(char *to, int64_t pitch, Columns columns, int64_
     }
 }
 
-NOT_INLINED double quantize_rows_across(char *to, int64_t pitch, const Factor *factor, char *work) {
+NOT_INLINED double quantize_rows_across(const Quantizing *job, const Factor *factor) {
+    char *to = job->to, *const work = job->work;
+    const int64_t pitch = job->pitch;
     const int64_t pairs = pair_count(factor), step = step_for_reading_in_place(factor);
     double steps = 0;
     for (int64_t first = 0; first < factor->line_count; first += CACHE_LINE_REALS) {
@@ -166,7 +172,7 @@ NOT_INLINED double quantize_rows_across(char *to, int64_t pitch, const Factor *f
         const Columns columns = columns_of(&part, step, work);
         for (int64_t line = 0; line < part.line_count; line += LANES, to += LANES * pitch) {
             const char *from = columns.data + line * REAL_BYTES;
-            const Scaling scaling = scale_lanes(from, columns.pitch, part.term_count);
+            const Scaling scaling = scale_lanes(job, from, columns.pitch, part.term_count);
             store_lanes_as_rows(to, pitch, (Columns){from, columns.pitch}, pairs, scaling.scale);
             store_row_steps(to + pairs * REAL_BYTES, pitch, scaling);
             steps += squared_steps(scaling, part.line_count - line);
@@ -205,14 +211,16 @@ INLINE Extent measure_rows(const char *const *rows, int64_t terms, vec lift) {
     return extent;
 }
 
-INLINE Scaling scale_rows(const char *const *rows, int64_t terms) {
+INLINE Scaling scale_rows(const Quantizing *job, const char *const *rows, int64_t terms) {
     const Extent extent = measure_rows(rows, terms, splat(1));
     if (!needs_lift(extent))
-        return scaling_for(extent, splat(1));
-    return scaling_for(measure_rows(rows, terms, lift_for(extent)), lift_for(extent));
+        return scaling_for(job, extent, splat(1));
+    return scaling_for(job, measure_rows(rows, terms, lift_for(extent)), lift_for(extent));
 }
 
-NOT_INLINED double quantize_rows_along(char *to, int64_t pitch, const Factor *factor, char *work) {
+NOT_INLINED double quantize_rows_along(const Quantizing *job, const Factor *factor) {
+    char *to = job->to, *const work = job->work;
+    const int64_t pitch = job->pitch;
     const int64_t terms = factor->term_count, half_bytes = pair_count(factor) * REAL_BYTES;
     const int reads_in_place = terms % (2 * LANES) == 0 && are_adjacent(factor->terms, terms);
     double steps = 0;
@@ -226,7 +234,7 @@ NOT_INLINED double quantize_rows_along(char *to, int64_t pitch, const Factor *fa
             rows[i] =
                 reads_in_place ? part.data + part.lines[line] + part.terms[0] : work + line * QUANTIZING_ROW_BYTES;
         }
-        const Scaling scaling = scale_rows(rows, terms);
+        const Scaling scaling = scale_rows(job, rows, terms);
         for (int i = 0; i < part.line_count; i++) {
             const char *from = rows[i];
             const vec scale = splat(scaling.scale[i]);
@@ -243,9 +251,9 @@ NOT_INLINED double quantize_rows_along(char *to, int64_t pitch, const Factor *fa
 /* The rows of A, as to[line * pitch][word]. It writes whole vectors of words, for whole vectors of lines. Returns
  * the sum of their squared steps. The squares are summed in another order along the terms than across them, so the last
  * bits of a step follow `is_read_along_terms`, though not the offsets. */
-static double quantize_rows(char *to, int64_t pitch, const Factor *factor, char *work) {
+static double quantize_rows(const Quantizing *job, const Factor *factor) {
     assert(0 < factor->term_count && factor->term_count <= MAX_QUANTIZED_TERMS);
-    return (factor->is_read_along_terms ? quantize_rows_along : quantize_rows_across)(to, pitch, factor, work);
+    return (factor->is_read_along_terms ? quantize_rows_along : quantize_rows_across)(job, factor);
 }
 
 /* ---- Judging the result */

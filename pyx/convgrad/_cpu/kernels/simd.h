@@ -136,6 +136,14 @@ enum { MAX_QUANTIZED_NORM = 46320 };
 /* The scratch of the kernels that quantise has room for as many rows as any vector has lanes. */
 enum { QUANTIZING_ROW_BYTES = 4 * MAX_QUANTIZED_TERMS + 64, QUANTIZING_BYTES = 16 * QUANTIZING_ROW_BYTES };
 
+/* Where and how one run of a Factor is quantised. */
+typedef struct {
+    char *to;
+    int64_t pitch;           /* bytes from a row of A to the next; or for B, from one word of its lines to the next */
+    char *work;              /* QUANTIZING_BYTES of scratch */
+    int coarsens_tiny_lines; /* a line too small for a step of its own gets the smallest, and so fewer digits */
+} Quantizing;
+
 /* One stretch of a GEMM that skips the zeros of a factor, for each of its lines and for n < NR:
  *
  *     sums[line][n] += the sum over the marked terms of factor[line][term] * panel[term][n]
@@ -438,8 +446,8 @@ typedef struct {
     int (*pack_finite)(char *panel, const Factor *);
 
     /* quantize.h; NULL unless `real` is float32 */
-    double (*quantize_rows)(char *to, int64_t pitch, const Factor *, char *work);
-    double (*quantize_columns)(char *to, int64_t pitch, const Factor *, char *work);
+    double (*quantize_rows)(const Quantizing *, const Factor *);
+    double (*quantize_columns)(const Quantizing *, const Factor *);
     double (*sum_squares)(const char *values, int64_t count);
 
     /* sparse.h */

@@ -65,6 +65,12 @@ cdef extern from "kernels/simd.h" nogil:
     int64_t streak_length(const int64_t* offsets, int64_t most)
     int64_t even_step(const int64_t* offsets, int64_t count)
 
+    ctypedef struct Quantizing:
+        char* to
+        int64_t pitch
+        char* work
+        bint coarsens_tiny_lines
+
     ctypedef struct SparseGemm:
         Factor factor
         int64_t term_step
@@ -249,8 +255,8 @@ cdef extern from "kernels/simd.h" nogil:
         int64_t sparse_nr
         int64_t (*mark_nonzeros)(uint64_t* marks, const Factor*) noexcept nogil
         bint (*pack_finite)(char* panel, const Factor*) noexcept nogil
-        double (*quantize_rows)(char* to, int64_t pitch, const Factor*, char* work) noexcept nogil
-        double (*quantize_columns)(char* to, int64_t pitch, const Factor*, char* work) noexcept nogil
+        double (*quantize_rows)(const Quantizing*, const Factor*) noexcept nogil
+        double (*quantize_columns)(const Quantizing*, const Factor*) noexcept nogil
         double (*sum_squares)(const char* values, int64_t count) noexcept nogil
         void (*sparse_gemm)(const SparseGemm*, int nr) noexcept nogil
         void (*store_carried_transposed)(const SparseGemm*, int64_t rows) noexcept nogil

@@ -86,6 +86,7 @@ cdef struct Tuning:
     double integer_start_cycles  # for a pass, to look at the values and to plan again
     double integer_share  # of the cycles of what "auto" would run, at most, that they may take
     double integer_min_share  # of values that are not 0, below which skipping the others is faster
+    double integer_dw_min_share  # the same for dw
     int64_t integer_block_pixels  # of a phase, which a block has room for, to pay for quantising the filter
     double integer_rows_l2  # for the rows of A that are quantised at a time
 

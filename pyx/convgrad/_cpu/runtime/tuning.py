@@ -64,7 +64,8 @@ USUAL = {
     "checking_cycles": 3,
     "integer_start_cycles": 50_000,
     "integer_share": 0.85,
-    "integer_min_share": 0.42,
+    "integer_min_share": 0.6,
+    "integer_dw_min_share": 0.52,
     "integer_block_pixels": 400,
     "integer_rows_l2": 1,
     "depthwise_rows_l2": 0.04,
@@ -124,7 +125,7 @@ ZEN_3 = {
 # Measured on Zen 5, which moves an image much faster if a chunk has all the channels of each pixel.
 ZEN_5 = {"direct_chunk_channels": 1024, "direct_dw_chunk_channels": 512}
 # Not measured. VPDPWSSD issues as often as an FMA, and makes twice the products.
-VNNI = {"integer_speed": 1.9, "integer_min_share": 0.3}
+VNNI = {"integer_speed": 1.9, "integer_min_share": 0.48, "integer_dw_min_share": 0.42}
 
 # Best first. A row has the name of a header, kernels/isa_<name>.h; the name of the one that gives it its SIMD kernels,
 # which is another if it only adds microkernels; and the numbers that differ from the usual.

@@ -22,7 +22,7 @@ from convgrad._cpu.conv.factors cimport list_columns, list_factor_terms, plan_fa
 from convgrad._cpu.conv.gemm cimport multiply
 from convgrad._cpu.conv.plan cimport Integers
 from convgrad._cpu.kernels.simd cimport (
-    ADD, MAX_QUANTIZED_TERMS, QUANTIZING_BYTES, STREAM, WRITE, Factor, Simd, Term,
+    ADD, MAX_QUANTIZED_TERMS, QUANTIZING_BYTES, STREAM, WRITE, Factor, Quantizing, Simd, Term,
 )
 from convgrad._cpu.runtime.integers cimport add_buffer, balanced_size, ceil_div, padded_pitch
 from convgrad._cpu.runtime.processor cimport cache_size, integer_microkernel
@@ -88,19 +88,18 @@ cdef double quantize(const Worker* worker, const Factor* factor, bint is_a) noex
     # could not be scaled.
     cdef const Plan* plan = worker.plan
     cdef const Simd* simd = plan.simd
-    cdef char* to = worker.local + (plan.integers.rows_at if is_a else plan.integers.panel_at)
-    cdef char* work = worker.local + plan.integers.work_at
+    cdef Quantizing job
+    job.to = worker.local + (plan.integers.rows_at if is_a else plan.integers.panel_at)
+    job.pitch, job.work = plan.integers.row_pitch if is_a else panel_pitch(simd), worker.local + plan.integers.work_at
+    job.coarsens_tiny_lines = plan.for_dw  # whose bound is on the norm alone. GELU's gradient leaves such lines.
     cdef int64_t terms = terms_per_run(simd, factor.term_count)
     cdef double steps = 0
     cdef int64_t index
     cdef Factor run
     for index in range(ceil_div(factor.term_count, terms)):
         run = some_terms(factor, index * terms, terms)
-        if is_a:
-            steps += simd.quantize_rows(to, plan.integers.row_pitch, &run, work)
-        else:
-            steps += simd.quantize_columns(to, panel_pitch(simd), &run, work)
-        to += words_for(terms) * (<int64_t>WORD_BYTES if is_a else panel_pitch(simd))
+        steps += (simd.quantize_rows if is_a else simd.quantize_columns)(&job, &run)
+        job.to += words_for(terms) * (<int64_t>WORD_BYTES if is_a else job.pitch)
     return steps
 
 
