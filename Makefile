@@ -17,7 +17,7 @@ simd_arguments = -std=gnu11 -Iinclude -DNAME='""' -DTABLE=table -DREAL_BYTES=$(2
 
 # Together these reach every kernel. They are for the builds on which the whole suite is slow.
 KERNEL_TESTS := $(addprefix tests/cpu/conv/, test_algorithms.py test_hand_made.py test_idle_taps.py test_kernel_paths.py test_locality.py \
-	test_skipping.py test_fourier.py::test_errors_stay_in_their_window) $(addprefix tests/operations/, \
+	test_skipping.py test_integers.py test_fourier.py::test_errors_stay_in_their_window) $(addprefix tests/operations/, \
 	test_conv_activation.py::test_a_relu_of_whole_numbers_is_exact \
 	test_conv_examples.py test_extreme_statistics.py test_rounding.py test_columns.py test_prelu.py test_slices.py \
 	$(addprefix test_conv_medium.py::, test_the_tables_reach_every_kernel test_accumulating_into_dense_results \

@@ -21,7 +21,8 @@ _operands_of = lru_cache(1)(make_operands)  # for the next pass
 
 def _prepare(layer: Conv, layout: str, result: str, algorithm: str) -> TimedCall:
     problem = Problem("conv_grad", layer, layout)
-    operands, options = _operands_of(problem), conv_options(problem, layer) | {"algorithm": algorithm}
+    operands, options = _operands_of(problem), conv_options(problem, layer)
+    options["algorithm"] = algorithm
     x, w, dy = operands["x"], operands["w"], operands["dy"]
     if result == "y":
         return TimedCall(partial(convgrad.conv, x, w, **options))

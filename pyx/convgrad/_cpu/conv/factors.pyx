@@ -19,8 +19,9 @@ cdef double room_for_pixels(const Plan* plan, double usual_bytes, double pixels)
     cdef const Footprint* footprint = &plan.footprint
     cdef double cells = footprint.density[0] * footprint.density[1] * footprint.density[2]  # for each pixel
     cdef double wanted = pixels * (footprint.per_output + footprint.per_source * cells)
-    cdef double most = <int64_t>MAX_INTEGER_BLOCK_BYTES if uses_integers(plan) else MAX_SKIPPING_BLOCK_L2 * cache_size(2)
-    return max(usual_bytes, min(wanted, most))
+    if uses_integers(plan):
+        return max(usual_bytes, min(wanted, <double>MAX_INTEGER_BLOCK_BYTES))
+    return max(usual_bytes, min(wanted, MAX_SKIPPING_BLOCK_L2 * cache_size(2)))
 
 
 cdef void plan_factors(Plan* plan, GemmSize size, int64_t panel_bytes) noexcept nogil:

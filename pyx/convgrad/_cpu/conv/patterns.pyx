@@ -240,14 +240,14 @@ cdef bint is_dense_enough(const Plan* plan, const Strided* array, const int64_t*
     # through a `norm`. Only frozen statistics leave that any zeros: those of the array, and where a ReLU was flat.
     cdef double least = plan.tuning.integer_dw_min_share if plan.for_dw else plan.tuning.integer_min_share
     cdef bint is_masked = norm and norm.mask and norm.activation.kind != CONVGRAD_ACT_LEAKY_RELU
-    cdef int64_t batches = <int64_t>min(plan.cycles / CYCLES_PER_SAMPLE, <double>MAX_DENSITY_SAMPLES) // SAMPLES_AT_ONCE
+    cdef double most = min(max(plan.cycles / CYCLES_PER_SAMPLE, <double>ZERO_SAMPLES), <double>MAX_DENSITY_SAMPLES)
     cdef char* places[SAMPLES_AT_ONCE]
     cdef uint64_t state = 1, same_state = 1
     cdef int64_t samples = 0, nonzeros = 0
     cdef int64_t sample, bit
     if norm and not norm.frozen:
         return True
-    for _batch in range(max(batches, ZERO_SAMPLES // SAMPLES_AT_ONCE)):
+    while samples < most:
         for sample in range(<int64_t>SAMPLES_AT_ONCE):
             places[sample] = array.data + draw_offset(&state, array, count)
             __builtin_prefetch(places[sample])

@@ -7,7 +7,9 @@ from convgrad.capi cimport CONVGRAD_ALGORITHM_DIRECT, CONVGRAD_ALGORITHM_FAST
 from convgrad._cpu.conv.chooser cimport is_forced
 from convgrad._cpu.conv.dw_pass cimport plan_dw_pass, run_dw_pass
 from convgrad._cpu.conv.image_pass cimport plan_image_pass, run_image_pass
-from convgrad._cpu.conv.job cimport ERROR_BOUNDED, FEWER_DIGITS, GENERAL, NAN_CONFINED, PLAIN_SUM, WHOLE_NUMBERS, Pattern
+from convgrad._cpu.conv.job cimport (
+    ERROR_BOUNDED, FEWER_DIGITS, GENERAL, NAN_CONFINED, PLAIN_SUM, WHOLE_NUMBERS, Pattern,
+)
 from convgrad._cpu.conv.patterns cimport find_dw_pattern, find_image_pattern, values_suit_integers
 from convgrad._cpu.conv.plan cimport uses_integers
 from convgrad._cpu.conv.simplify cimport simplify_job

@@ -4,6 +4,6 @@
 TARGET("avxvnni,avx2,fma,f16c,bmi2")
 #define NEEDS {AVX_BITS, AVX2_BITS, 0, bit_AVXVNNI, YMM_STATE}
 #define ONLY_ADDS_MICROKERNELS
-#define VPDPWSSD "%{vex%} vpdpwssd" /* or the assembler would take AVX-512's encoding */
+#define HAS_VNNI
 #include "isa_avx2.h"
 #endif

@@ -6,6 +6,6 @@ TARGET("avx512vnni,avx512f,avx512bw,avx512dq,avx512vl,fma,f16c,bmi2")
 #define NEEDS {AVX_BITS, AVX512_BITS, bit_AVX512VNNI, 0, ZMM_STATE}
 #endif
 #define ONLY_ADDS_MICROKERNELS
-#define VPDPWSSD "vpdpwssd"
+#define HAS_VNNI
 #include "isa_avx512.h"
 #endif

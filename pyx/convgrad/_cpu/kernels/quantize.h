@@ -8,7 +8,8 @@
  *
  *     q0|q3    q1|q4    q2|0    step            value i is about q[i] * step
  *
- * A line that cannot be scaled has a NaN for its step. What a line becomes depends on no other line. */
+ * A line that cannot be scaled has a NaN for its step, which the sums that these kernels return show.
+ * What a line becomes depends on no other line. */
 
 #define MAX_INTEGER 32765.0f /* before it is rounded */
 
@@ -95,16 +96,17 @@ typedef struct {
     int64_t pitch;
 } Columns;
 
-/* Terms that lie a multiple of four cache lines apart would crowd into a few of L1's sets, and be fetched twice. */
-INLINE int64_t step_for_reading_in_place(const Factor *factor) {
-    const int64_t step = even_step(factor->terms, factor->term_count);
-    return factor->term_count % 2 == 0 && step % (4 * CACHE_LINE_BYTES) != 0 ? step : 0;
+/* The bytes from one term to the next, if they can be read where they lie; else 0. Terms that lie a multiple of four
+ * cache lines apart would crowd into a few of L1's sets, and be fetched twice. */
+INLINE int64_t pitch_in_place(const Factor *factor) {
+    const int64_t pitch = even_step(factor->terms, factor->term_count);
+    return factor->term_count % 2 == 0 && pitch % (4 * CACHE_LINE_BYTES) != 0 ? pitch : 0;
 }
 
 /* For up to a cache line of lines, which are copied into `work` unless they lie well as they are. */
-INLINE Columns columns_of(const Factor *factor, int64_t step, char *work) {
-    if (step && factor->line_count % LANES == 0 && are_adjacent(factor->lines, factor->line_count))
-        return (Columns){factor->data + factor->lines[0] + factor->terms[0], step};
+INLINE Columns columns_of(const Factor *factor, int64_t term_pitch, char *work) {
+    if (term_pitch && factor->line_count % LANES == 0 && are_adjacent(factor->lines, factor->line_count))
+        return (Columns){factor->data + factor->lines[0] + factor->terms[0], term_pitch};
     const int64_t pitch = (factor->line_count + LANES - 1) / LANES * VECTOR_BYTES;
     pack_finite(work, factor);
     memset(work + factor->term_count * pitch, 0, CACHE_LINE_BYTES);
@@ -120,14 +122,14 @@ INLINE Scaling scale_lanes(const Quantizing *job, const char *from, int64_t pitc
 
 /* The columns of B, as to[word * pitch][line], in whole vectors. Returns the sum of their squared steps. */
 static double quantize_columns(const Quantizing *job, const Factor *factor) {
-    char *to = job->to, *const work = job->work;
+    char *to = job->to;
     const int64_t pitch = job->pitch;
     assert(0 < factor->term_count && factor->term_count <= MAX_QUANTIZED_TERMS && !factor->is_read_along_terms);
-    const int64_t pairs = pair_count(factor), step = step_for_reading_in_place(factor);
+    const int64_t pairs = pair_count(factor), term_pitch = pitch_in_place(factor);
     double steps = 0;
     for (int64_t first = 0; first < factor->line_count; first += CACHE_LINE_REALS) {
         const Factor part = some_lines(*factor, first, CACHE_LINE_REALS);
-        const Columns columns = columns_of(&part, step, work);
+        const Columns columns = columns_of(&part, term_pitch, job->work);
         for (int64_t line = 0; line < part.line_count; line += LANES, to += VECTOR_BYTES) {
             const char *from = columns.data + line * REAL_BYTES;
             const Scaling scaling = scale_lanes(job, from, columns.pitch, part.term_count);
@@ -142,7 +144,7 @@ static double quantize_columns(const Quantizing *job, const Factor *factor) {
 }
 
 INLINE void store_row_steps(char *to, int64_t pitch, Scaling scaling) {
-    UNROLLED for (int row = 0; row < LANES; row++) * (unaligned_real *)(to + row * pitch) = scaling.step[row];
+    UNROLLED for (int row = 0; row < LANES; row++)((unaligned_real *)(to + row * pitch))[0] = scaling.step[row];
 }
 
 /* The pairs of one vector of lines, transposed into rows. Past the last pair it repeats that one. */
@@ -163,13 +165,13 @@ INLINE void store_lanes_as_rows(char *to, int64_t pitch, Columns columns, int64_
 }
 
 NOT_INLINED double quantize_rows_across(const Quantizing *job, const Factor *factor) {
-    char *to = job->to, *const work = job->work;
+    char *to = job->to;
     const int64_t pitch = job->pitch;
-    const int64_t pairs = pair_count(factor), step = step_for_reading_in_place(factor);
+    const int64_t pairs = pair_count(factor), term_pitch = pitch_in_place(factor);
     double steps = 0;
     for (int64_t first = 0; first < factor->line_count; first += CACHE_LINE_REALS) {
         const Factor part = some_lines(*factor, first, CACHE_LINE_REALS);
-        const Columns columns = columns_of(&part, step, work);
+        const Columns columns = columns_of(&part, term_pitch, job->work);
         for (int64_t line = 0; line < part.line_count; line += LANES, to += LANES * pitch) {
             const char *from = columns.data + line * REAL_BYTES;
             const Scaling scaling = scale_lanes(job, from, columns.pitch, part.term_count);

@@ -12,7 +12,8 @@ integers (kernels/quantize.h), and the microkernel sums their products exactly:
             multiply
 
 An entry depends on its own row and column alone, so the bits do not follow the blocks or the threads. A line with a
-value that is not finite, or is near the limits of float32, cannot be scaled. Its entries are summed as reals.
+value that is not finite, or is near the limits of float32, cannot be scaled. Its entries are summed as reals, or
+for dw the whole pass is.
 """
 
 from libc.math cimport isnan
