@@ -11,7 +11,7 @@ from convgrad._cpu.conv.dw_sums cimport (
     begin_sums, clear_partial_bias, flush_sums, merge_bias, merge_dw, partial_bias, plan_sums, store_sums,
 )
 from convgrad._cpu.conv.fused_dx cimport across_stride, make_fused_dx, try_to_fuse_dx
-from convgrad._cpu.conv.integer.dw_check cimport is_rounding_small, plan_integer_check, record_energies
+from convgrad._cpu.conv.integer_check cimport is_rounding_small, plan_integer_check, record_energies
 from convgrad._cpu.conv.job cimport FEWER_DIGITS, NAN_CONFINED, PLAIN_SUM
 from convgrad._cpu.conv.plan cimport (
     Algorithm, Worker, begin_blocks, begin_plan, chunks_of, cycles_to_share, output_pixels, plan_within_bound,

@@ -1,4 +1,4 @@
-"""Describes the operands of a GEMM as two Factors, for sparse_gemm.pyx and integer/gemm.pyx, which pack them anew.
+"""Describes the operands of a GEMM as two Factors, for sparse_gemm.pyx and integer_gemm.pyx, which pack them anew.
 
 A factor's lines are the rows of A or the columns of B, and each has one value for each term.
 """

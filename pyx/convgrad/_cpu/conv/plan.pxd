@@ -107,7 +107,7 @@ cdef struct FactorTables:
     int64_t columns_at  # an int64_t for each column: its offset in B
     int64_t terms_at  # an int64_t for each term: its offset in A; and then the same for B
 
-# For a pass that multiplies integers. See integer/gemm.pyx.
+# For a pass that multiplies integers. See integer_gemm.pyx.
 cdef struct Integers:
     bint has_adjacent_terms  # in A, which is then quantised along them
     int64_t turn_rows  # that are quantised at a time, at most
@@ -117,7 +117,7 @@ cdef struct Integers:
     int64_t work_at
     int64_t a_rows_at  # the tables of the GEMM of those two
     int64_t terms_at
-    int64_t energies_at  # for dw, in shared scratch; see integer/dw_check.pyx
+    int64_t energies_at  # for dw, in shared scratch; see integer_check.pyx
 
 # For a pass that may skip zeros. See skipping.pyx, and for the second part sparse_gemm.pyx.
 cdef struct Skipping:

@@ -16,7 +16,7 @@ from convgrad._cpu.conv.gemm cimport (
     output_array, panel_size,
 )
 from convgrad._cpu.conv.in_place cimport can_read_in_place, view_source_as_pack
-from convgrad._cpu.conv.integer.gemm cimport multiply_as_integers, plan_integer_gemm
+from convgrad._cpu.conv.integer_gemm cimport multiply_as_integers, plan_integer_gemm
 from convgrad._cpu.conv.plan cimport (
     MAX_PACKS, RUNS_PER_FLUSH, Sums, begin_blocks, block_extent, chunks_of, uses_integers,
 )

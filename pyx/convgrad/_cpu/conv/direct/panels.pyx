@@ -15,7 +15,7 @@ from convgrad._cpu.conv.factors cimport GemmSize
 from convgrad._cpu.conv.gemm cimport (
     SHORT_SUM_TERMS, gemm_of, list_pixels, list_taps, multiply, output_array, panel_size,
 )
-from convgrad._cpu.conv.integer.gemm cimport multiply_as_integers, plan_integer_gemm
+from convgrad._cpu.conv.integer_gemm cimport multiply_as_integers, plan_integer_gemm
 from convgrad._cpu.conv.move_costs cimport Packing, pack_cycles
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, output_pixels, uses_integers
 from convgrad._cpu.conv.roofline cimport summed_pixels, taps_per_phase, terms_per_result, weight_count

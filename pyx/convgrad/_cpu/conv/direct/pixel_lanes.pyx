@@ -29,7 +29,7 @@ from convgrad._cpu.conv.direct.terms cimport (
 from convgrad._cpu.conv.factors cimport GemmSize
 from convgrad._cpu.conv.gemm cimport gemm_of, list_taps, multiply
 from convgrad._cpu.conv.in_place cimport is_pointwise, reads_in_place
-from convgrad._cpu.conv.integer.gemm cimport multiply_as_integers, plan_integer_gemm
+from convgrad._cpu.conv.integer_gemm cimport multiply_as_integers, plan_integer_gemm
 from convgrad._cpu.conv.move_costs cimport Packing, in_place_cycles, other_image_cycles, pack_cycles, run_cycles
 from convgrad._cpu.conv.plan cimport MAX_RUN_TERMS, Plan, Worker, uses_integers
 from convgrad._cpu.conv.roofline cimport (

@@ -5,8 +5,8 @@
 #     GemmConfig   the microkernel, and how its operands       fma.pyx, bfloat16_dot.pyx
 #                  are packed
 #
-# algorithm.pyx lists them. The other files here know none of them by name. ../integer/ runs some of the
-# variants with a GEMM of its own.
+# algorithm.pyx lists them. The other files here know none of them by name. ../integer/ runs some of the variants
+# with products of integers, which the files here hand to ../integer_gemm.pyx.
 from libc.stdint cimport int64_t
 
 from convgrad._cpu.conv.gemm cimport GemmPlan

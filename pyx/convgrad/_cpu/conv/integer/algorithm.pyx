@@ -2,8 +2,8 @@
 
 Its blocks, packs and loops are those of ../direct/, for the variants that broadcast one factor. Only the GEMM differs.
 
-    gemm        quantises both factors and multiplies them, with the kernels of quantize.h and gemm.h
-    dw_check    sends dw back to be summed in reals, if the rounding would show
+    ../integer_gemm.pyx     quantises both factors and multiplies them
+    ../integer_check.pyx    sends dw back to be summed in reals, if the rounding would show
 
 Quantising costs a few cycles for each vector of either factor, so both sides of the product have to be long.
 """

@@ -171,7 +171,7 @@ cdef void multiply_turn(Worker* worker, Gemm* integers, const Gemm* reals, const
         if not isnan(steps):
             multiply(worker, integer_microkernel(), integers, turn.line_count,
                      ceil_div(panel.line_count, plan.simd.lanes))
-        elif plan.for_dw:  # which is then summed again as a whole; see dw_check.pyx
+        elif plan.for_dw:  # which is then summed again as a whole; see integer_check.pyx
             raise_flag(worker.needs_fallback)
         else:
             multiply_with_unscaled_lines(worker, integers, reals, turn, &panel)
