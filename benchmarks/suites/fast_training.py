@@ -87,7 +87,7 @@ def steps(options: Options) -> Iterator[Case]:
 
 
 def _train_digits(algorithm: str, seed: int) -> Outcome:
-    """The network of `make demo`, which names no algorithm. Few of its layers are wide enough to choose integers."""
+    """The network of `make demo`, which names no algorithm. None of its layers is wide enough to choose integers."""
     sys.path.append(str(EXAMPLES))
     import digits
     from resnet import ResNet
@@ -109,7 +109,7 @@ def _fine_tune(algorithm: str, seed: int) -> Outcome:
         RESNET_50, num_labels=len(PHOTOGRAPHS), ignore_mismatched_sizes=True
     )
     _compile(model.train(), algorithm)
-    optimiser, data = torch.optim.SGD(model.parameters(), lr=1e-2, momentum=0.9), list(batches())
+    optimiser, data = torch.optim.SGD(model.parameters(), lr=3e-3, momentum=0.9), list(batches())
     held_out, training = data[:HELD_OUT_BATCHES], data[HELD_OUT_BATCHES:]
     for _epoch in range(2):
         for index in torch.randperm(len(training)):

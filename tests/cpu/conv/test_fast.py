@@ -9,7 +9,7 @@ from convgrad._cpu.runtime import processor
 from convgrad.ops.explain import _plans
 from support import c_table
 from support.accuracy import same_bits
-from support.arrays import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, LAYOUTS, Guarded, integers, normals
+from support.arrays import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, LAST, LAYOUTS, Guarded, integers, normals
 from support.c_table import API, OK, sized, tensor, window
 from support.conv_trial import ConvTrial, images_in
 from support.footprint import MIB
@@ -73,6 +73,18 @@ def test_layers_that_would_not_gain(layer):
     assert not passes_in_integers(ConvTrial(layer, FLOAT32, normals, {}))
 
 
+def test_dx_takes_integers_also_where_one_thread_would_make_it_in_the_pass_for_dw():
+    layer = Layer((3, 64, 40, 15), (256, 64, 1, 1))
+    trial, results = ConvTrial(layer, FLOAT32, normals, images_in(LAST)), []
+    with convgrad.threads(1):
+        assert any(plan["with_dw"] for plan in _plans(trial.x, trial.w))
+    for count in (1, 2, 12):
+        with convgrad.threads(count):
+            results.append(trial.run("fast", ("dx", "dw"))["dx"])
+        assert chooser.last_run()["image"] in INTEGER_VARIANTS
+    assert all(same_bits(result, results[0]) for result in results)
+
+
 def test_the_types_that_take_integers():
     """The stand-in has a dot product of bfloat16 too, which is the faster."""
     for dtype, expected in (FLOAT64, set()), (FLOAT16, PASSES), (BFLOAT16, set()):
@@ -98,7 +110,7 @@ def test_many_zeros_are_skipped_instead(operand, unaffected, rng):
     [("frozen", "relu", False), ("frozen", "leaky_relu", True), ("train", "relu", True)],
 )
 def test_the_zeros_of_a_fused_units_gradient_count_too(mode, act, takes_integers):
-    trial = UnitTrial(POINTWISE, FLOAT32, mode, "plain", unit_images_in(LAYOUTS[1]), act=act)
+    trial = UnitTrial(POINTWISE, FLOAT32, mode, "plain", unit_images_in(LAST), act=act)
     trial.inputs["bias"] = -1.5 * np.abs(trial.inputs["scale"])  # which leaves about a tenth above 0
     chooser.last_run()
     trial.run("fast")

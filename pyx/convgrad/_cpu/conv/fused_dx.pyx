@@ -11,7 +11,7 @@ from libc.stdint cimport int64_t
 
 from convgrad._core.problem cimport Axis
 from convgrad._cpu.conv.chooser cimport choose
-from convgrad._cpu.conv.job cimport ERROR_BOUNDED
+from convgrad._cpu.conv.job cimport FEWER_DIGITS
 from convgrad._cpu.conv.plan cimport begin_plan
 from convgrad._cpu.runtime.integers cimport add_buffer
 from convgrad._cpu.tensor.strided cimport AXES, CHANNEL, DEPTH, volume_of
@@ -38,7 +38,7 @@ cdef void try_to_fuse_dx(Plan* plan, Plan* dx_plan) noexcept nogil:
         extent[DEPTH + axis] = min(conv.input, extent[DEPTH + axis] * conv.stride + left_over)
     begin_plan(dx_plan, plan.job, True, 0)
     dx_plan.writes_image = True
-    choose(dx_plan, ERROR_BOUNDED)
+    choose(dx_plan, FEWER_DIGITS)  # as for a pass of its own, since whether dx is fused follows the threads
     if not dx_plan.algorithm.plan_fused_dx:
         return
     dx_plan.algorithm.plan_fused_dx(dx_plan, extent)
