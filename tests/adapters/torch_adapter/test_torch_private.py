@@ -56,15 +56,16 @@ def test_no_other_module_uses_a_private_name_of_pytorch():
     assert not {name: names for name, used in found.items() if (names := used - of_python - ours)}
 
 
-@pytest.mark.parametrize("owner", [torch.backends, torch.backends.mkldnn.conv], ids=["all", "convolutions"])
-@pytest.mark.parametrize("precision", ["none", "ieee", "tf32"])
-def test_the_precision_is_read_as_the_public_setting_has_it(owner, precision):
-    owner.fp32_precision = precision
-    try:
-        assert torch.backends.mkldnn.conv.fp32_precision == precision
-        assert _private.allows_fewer_digits() == (precision == "tf32")
-    finally:
-        owner.fp32_precision = "none"
+def test_the_precision_is_read_as_the_public_setting_has_it():
+    """In a process of its own, since importing PyTorch's test suite freezes the setting for all backends."""
+    program = """
+        import torch
+        from convgrad.torch._private import allows_fewer_digits
+        for owner in torch.backends, torch.backends.mkldnn.conv:
+            for owner.fp32_precision in "ieee", "tf32", "none":
+                print(torch.backends.mkldnn.conv.fp32_precision, allows_fewer_digits(), end=" ")
+    """
+    assert python_output(program).split() == 2 * ["ieee", "False", "tf32", "True", "none", "False"]
 
 
 def test_an_address_is_read_without_copying():
