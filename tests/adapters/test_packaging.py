@@ -27,7 +27,7 @@ def test_an_adapter_uses_only_the_public_interface(adapter):
                 used |= {prefix + alias.name for alias in node.names}
     of_the_core = {name.split(".")[1] for name in used if name.startswith("convgrad.")} - {adapter}
     assert of_the_core
-    below_the_core = {"_activations", "_adapter", "_borders"}
+    below_the_core = {"_activations", "_adapter", "_algorithms", "_borders"}
     assert of_the_core - below_the_core <= {"__version__", *convgrad.__all__}
 
 
