@@ -23,6 +23,14 @@ def conv_options(problem: Problem, layer: Conv) -> dict[str, Any]:
     return geometry | {"layout": problem.layout}
 
 
+def one_pass(result: str, operands: Operands, options: dict[str, Any]) -> TimedCall:
+    """The call that makes "y", "dx" or "dw" alone."""
+    x, w, dy = operands["x"], operands["w"], operands["dy"]
+    if result == "y":
+        return _call(convgrad.conv, x, w, **options)
+    return _call(convgrad.conv_grad, x, w, dy, wrt=result[1:], **options)
+
+
 def _call(function: Callable[..., Any], *arguments: object, **options: object) -> TimedCall:
     return TimedCall(partial(function, *arguments, **options))
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache, partial
 from itertools import product
 
-import convgrad
-from benchmarks.contenders.with_convgrad import conv_options
+from benchmarks.contenders.with_convgrad import conv_options, one_pass
 from benchmarks.measure.checks import relative_norm
 from benchmarks.measure.suite import Case, Check, Contender, Options, TimedCall
 from benchmarks.workloads.layers import CONVS, CONVS_AT_BATCH_1, RESNET_50_DIRECT, WAV2VEC2_ENCODER, Conv
@@ -21,12 +20,7 @@ _operands_of = lru_cache(1)(make_operands)  # for the next pass
 
 def _prepare(layer: Conv, layout: str, result: str, algorithm: str) -> TimedCall:
     problem = Problem("conv_grad", layer, layout)
-    operands, options = _operands_of(problem), conv_options(problem, layer)
-    options["algorithm"] = algorithm
-    x, w, dy = operands["x"], operands["w"], operands["dy"]
-    if result == "y":
-        return TimedCall(partial(convgrad.conv, x, w, **options))
-    return TimedCall(partial(convgrad.conv_grad, x, w, dy, wrt=result[1:], **options))
+    return one_pass(result, _operands_of(problem), conv_options(problem, layer) | {"algorithm": algorithm})
 
 
 def cases(options: Options) -> Iterator[Case]:

@@ -16,6 +16,7 @@ from benchmarks.measure.machine import core_count
 from benchmarks.measure.race import Race
 from benchmarks.measure.results import Figures
 from benchmarks.measure.suite import Case, Check, Contender, Options, TimedCall
+from benchmarks.suites.real_zeros import LOSS_TOLERANCE, timed_step
 from benchmarks.workloads.photographs import PHOTOGRAPHS, RESNET_50, batches, first_crops
 from convgrad._cpu.conv import chooser
 
@@ -24,7 +25,6 @@ Outcome = tuple[float, float]  # the loss and the accuracy on held-out data
 
 WAV2VEC2 = "facebook/wav2vec2-base-960h"
 SOUNDS = 4, 4 * 16_000  # the batch, and the samples of each
-LOSS_TOLERANCE = 1e-3
 SEEDS = range(5)
 HELD_OUT_BATCHES = 5
 FORCED = "integers in every layer"
@@ -46,7 +46,7 @@ def _resnet_50(has_live_norms: bool) -> tuple[nn.Module, Loss]:
 
 
 def _speech_encoder() -> tuple[nn.Module, Loss]:
-    """Its time does not depend on what it hears, since GELU leaves few zeros."""
+    """The convolutions of wav2vec2, on white noise."""
     model, sounds = Wav2Vec2Model.from_pretrained(WAV2VEC2).feature_extractor, torch.randn(SOUNDS)
     return model.eval(), lambda: model(sounds).square().mean()  # in training mode it also asks for the sounds' gradient
 
@@ -59,21 +59,10 @@ NETWORKS: dict[str, Callable[[], tuple[nn.Module, Loss]]] = {
 
 
 def _prepare_step(network: str, algorithm: str) -> TimedCall:
-    """The first step compiles. The rate is tiny, which keeps the weights, and their zeros, as they were trained."""
     torch.manual_seed(0)
     model, find_loss = NETWORKS[network]()
     _compile(model, algorithm)
-    optimiser = torch.optim.SGD(model.parameters(), lr=1e-7, momentum=0.9)
-
-    def step() -> float:
-        optimiser.zero_grad()
-        loss = find_loss()
-        loss.backward()
-        optimiser.step()
-        return float(loss.detach())
-
-    first_loss = step()
-    return TimedCall(step, lambda loss: [np.array(first_loss), np.array(loss)])
+    return timed_step(model, find_loss)
 
 
 def steps(options: Options) -> Iterator[Case]:

@@ -1,7 +1,7 @@
 """The pretrained ResNet-50 on photographs, whose ReLUs leave real zeros: under the backend with and without skipping
 them, and on stock PyTorch. A second suite trains it with DETR's frozen norms in place of PyTorch's."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
 
@@ -21,8 +21,25 @@ BATCH = 16
 LOSS_TOLERANCE = 1e-3
 
 
-def _prepare(work: str, channels: str, name: str) -> TimedCall:
+def timed_step(model: torch.nn.Module, find_loss: Callable[[], torch.Tensor], trains: bool = True) -> TimedCall:
     """The first step compiles. Its loss is checked with the second's, which has the first's gradients in it."""
+    # The loss is not the model's own task, so the rate is tiny. That keeps its weights, and their zeros, as trained.
+    optimiser = torch.optim.SGD(model.parameters(), lr=1e-7, momentum=0.9)
+
+    @torch.set_grad_enabled(trains)  # type: ignore[untyped-decorator]
+    def step() -> float:
+        optimiser.zero_grad()
+        loss = find_loss()
+        if trains:
+            loss.backward()
+            optimiser.step()
+        return float(loss.detach())
+
+    first_loss = step()
+    return TimedCall(step, lambda loss: [np.array(first_loss), np.array(loss)])
+
+
+def _prepare(work: str, channels: str, name: str) -> TimedCall:
     torch.set_num_threads(core_count())
     memory_format = torch.channels_last if channels == "last" else torch.contiguous_format
     images, labels = first_crops(BATCH)
@@ -36,20 +53,7 @@ def _prepare(work: str, channels: str, name: str) -> TimedCall:
 
         skipping.force("neither" if name == "dense sum" else None)
         model.compile(backend="convgrad")
-    # The labels are not the model's classes, so the rate is tiny. That keeps its weights, and their zeros, as trained.
-    optimiser = torch.optim.SGD(model.parameters(), lr=1e-7, momentum=0.9)
-
-    @torch.set_grad_enabled(work != INFERENCE)  # type: ignore[untyped-decorator]
-    def step() -> float:
-        optimiser.zero_grad()
-        loss = model(images, labels=labels).loss
-        if work != INFERENCE:
-            loss.backward()
-            optimiser.step()
-        return float(loss.detach())
-
-    first_loss = step()
-    return TimedCall(step, lambda loss: [np.array(first_loss), np.array(loss)])
+    return timed_step(model, lambda: model(images, labels=labels).loss, trains=work != INFERENCE)
 
 
 def cases(options: Options) -> Iterator[Case]:

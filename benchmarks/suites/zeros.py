@@ -5,8 +5,7 @@ from functools import lru_cache, partial
 from itertools import product
 from statistics import NormalDist
 
-import convgrad
-from benchmarks.contenders.with_convgrad import conv_options
+from benchmarks.contenders.with_convgrad import conv_options, one_pass
 from benchmarks.measure.checks import largest_error
 from benchmarks.measure.suite import Case, Check, Contender, Options, TimedCall
 from benchmarks.workloads.layers import RESNET_50_DIRECT, Conv
@@ -29,11 +28,7 @@ def _rectified(problem: Problem, share: float) -> Operands:
 def _prepare(layer: Conv, layout: str, result: str, share: float, skips: bool) -> TimedCall:
     skipping.force(None if skips else "neither")
     problem = Problem("conv_grad", layer, layout)
-    operands, options = _rectified(problem, share), conv_options(problem, layer)
-    x, w, dy = operands["x"], operands["w"], operands["dy"]
-    if result == "y":
-        return TimedCall(partial(convgrad.conv, x, w, **options))
-    return TimedCall(partial(convgrad.conv_grad, x, w, dy, wrt=result[1:], **options))
+    return one_pass(result, _rectified(problem, share), conv_options(problem, layer))
 
 
 def cases(options: Options) -> Iterator[Case]:

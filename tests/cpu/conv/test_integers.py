@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import convgrad
 from convgrad._cpu.conv import chooser
-from support.accuracy import BOUNDS, assert_equal, same_bits
+from support.accuracy import BOUNDS, Expected, assert_equal, same_bits
 from support.arrays import FIRST, FLOAT32, HALF_TYPES, LAST, LAYOUTS, normals
 from support.conv_trial import ConvTrial, expected_dw, images_in
 from support.float_modes import float_mode, needs_float_modes
@@ -38,7 +38,8 @@ LAYERS = (
     | POINTWISE_LAYERS
     | {
         "two runs, in whole vectors": Layer((2, 320, 16, 16), (288, 320, 1, 1)),
-        "several turns of rows": Layer((1, 600, 1100), (24, 600, 1)),
+        "several packs of channels": Layer((1, 600, 1100), (24, 600, 1)),
+        "several turns of rows": Layer((1, 64, 60, 60), (16, 64, 3, 3)),
         "a filter packed as it is used": Layer((1, 700, 7, 7), (420, 700, 1, 1)),
     }
 )
@@ -109,6 +110,19 @@ def test_the_bits_do_not_follow_the_blocks_of_a_large_team(variant):
     """Small blocks are no longer whole rows of the result, which decides whether they are summed in place."""
     layer = Layer((3, 300, 208), (48, 300, 1))
     verify(ConvTrial(layer, FLOAT32, normals, {}, accumulate=True), variant, thread_counts=(1, 2, 5, 16))
+
+
+@pytest.mark.parametrize("ins", [64, 272], ids=["one run", "two runs"])
+def test_a_result_that_is_streamed_past_the_cache(ins, rng):
+    x, w = normals(rng, (1, 128, 128, ins)), normals(rng, (144, ins, 1, 1))
+    x[0, 5, 7, 3] = np.inf
+    with forcing(CHANNEL_LANES):
+        y = convgrad.conv(x, w, layout=LAST, algorithm="fast")
+    assert chooser.last_run()["image"] == CHANNEL_LANES
+    plain = convgrad.conv(x, w, layout=LAST, algorithm="direct")
+    is_finite = np.isfinite(plain)
+    assert_equal(y[~is_finite], plain[~is_finite])
+    Expected(plain).where(is_finite).assert_within(BOUNDS["fast"][FLOAT32], y[is_finite])
 
 
 @every_order

@@ -59,6 +59,14 @@ cdef void consider(Plan* plan, const Algorithm* algorithm, double plain_cycles, 
                 best[0] = Choice(algorithm, variant, estimates[variant].cycles, estimates[variant].overhead)
 
 
+cdef void consider_all(Plan* plan, Accuracy accuracy, double plain_cycles, Choice* best) noexcept nogil:
+    # The same for every algorithm that has just this accuracy.
+    cdef int index
+    for index in range(algorithm_count):
+        if algorithms[index].accuracy == accuracy:
+            consider(plan, algorithms[index], plain_cycles, best)
+
+
 cdef void choose(Plan* plan, Accuracy accuracy) noexcept nogil:
     cdef Choice best = Choice(NULL, 0, INFINITY, 0)
     cdef double plain_cycles
@@ -71,17 +79,13 @@ cdef void choose(Plan* plan, Accuracy accuracy) noexcept nogil:
     # The estimates leave out what all variants spend on memory alike. A transform later puts in its own cycles.
     plan.cycles = 1 + max(plan.job.geometry.groups * (best.cycles + best.overhead), image_elements(plan))
 
-    cdef Choice rounded = Choice(NULL, 0, best.cycles, best.overhead)  # which has to beat the plain sum in all, too
+    cdef Choice rounded = Choice(NULL, 0, best.cycles, best.overhead)  # integers must also beat this total
     if accuracy <= ERROR_BOUNDED:
         plain_cycles = best.cycles = max(best.cycles, load_bound_cycles(plan))  # the roofline of that plain sum
         best.overhead = 0
-        for index in range(algorithm_count):
-            if algorithms[index].accuracy == ERROR_BOUNDED:
-                consider(plan, algorithms[index], plain_cycles, &best)
+        consider_all(plan, ERROR_BOUNDED, plain_cycles, &best)
     if accuracy == FEWER_DIGITS:
-        for index in range(algorithm_count):
-            if algorithms[index].accuracy == FEWER_DIGITS:
-                consider(plan, algorithms[index], best.cycles, &rounded)
+        consider_all(plan, FEWER_DIGITS, best.cycles, &rounded)
         best = rounded if rounded.algorithm else best
 
     if forced.algorithm and forced.algorithm.accuracy >= accuracy and forced.algorithm.accepts(plan, forced.variant):

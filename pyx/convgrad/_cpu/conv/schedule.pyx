@@ -117,8 +117,10 @@ cdef void settle_integers(Schedule* schedule, Team* team, int64_t shared_bytes, 
     cdef bint dw_keeps = for_dw and keeps_integers(&schedule.dw, team)
     job.image_accuracy = job.dw_accuracy = ERROR_BOUNDED
     if for_image or for_dw:
+        team.shared_bytes, team.local_bytes = shared_bytes, local_bytes
         plan_passes(schedule, team, GENERAL, GENERAL)
-        size_other_plans(schedule, team)  # other values would have led here
+    if image_keeps or dw_keeps:
+        size_other_plans(schedule, team)  # other values would have kept the plans of "auto"
         job.image_accuracy = FEWER_DIGITS if image_keeps else ERROR_BOUNDED
         job.dw_accuracy = FEWER_DIGITS if dw_keeps else ERROR_BOUNDED
         team.shared_bytes, team.local_bytes = shared_bytes, local_bytes

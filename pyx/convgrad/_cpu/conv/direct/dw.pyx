@@ -127,7 +127,7 @@ cdef void plan_direct_dw(Plan* plan, int64_t threads) noexcept nogil:
     gemm.pack_ins = min(plan.ins, ceil_div(plan.chunk_rows, plan.taps) + (plan.chunk_rows % plan.taps != 0))
     # dx can only follow blocks that have a whole group, and that stand for no others.
     cdef bint has_whole_blocks = chunks_of(plan) == 1 and plan.chunk_groups == 1 and direct.config.kr == 1
-    # Values may turn either pass from integers. The scratch that a dry run reports covers no mixture in one pass.
+    # Nor does it follow a dw in integers: only some values would lead to that pair, and a dry run does not size it.
     plan.is_memory_bound = (has_whole_blocks and plan.ins * plan.taps <= plan.tuning.memory_bound_products
                             and not uses_integers(plan))
 
