@@ -257,3 +257,28 @@ static double quantize_rows(const Quantizing *job, const Factor *factor) {
     assert(0 < factor->term_count && factor->term_count <= MAX_QUANTIZED_TERMS);
     return (factor->is_read_along_terms ? quantize_rows_along : quantize_rows_across)(job, factor);
 }
+
+/* ---- Judging the result */
+
+/* Each fits a register. With the double_vec of sums.h, which takes two, a whole dw was about 7% slower. */
+typedef double wide_half __attribute__((vector_size(VECTOR_BYTES)));
+typedef float half_vec __attribute__((vector_size(VECTOR_BYTES / 2)));
+
+INLINE void add_wide_squares(wide_half *sums, const char *values, int64_t at, int64_t count) {
+    const vec value = load_some(values + at * REAL_BYTES, count);
+    half_vec halves[2];
+    memcpy(halves, &value, sizeof value);
+    UNROLLED for (int i = 0; i < 2; i++) {
+        const wide_half wide = __builtin_convertvector(halves[i], wide_half);
+        sums[i] += wide * wide;
+    }
+}
+
+/* The sum of the squares of float32 values, in float64. */
+static double sum_squares(const char *values, int64_t count) {
+    wide_half sums[2] = {{0}};
+    double total = 0;
+    FOR_VECTORS(count, add_wide_squares, sums, values);
+    UNROLLED for (int lane = 0; lane < LANES / 2; lane++) total += sums[0][lane] + sums[1][lane];
+    return total;
+}

@@ -448,6 +448,7 @@ typedef struct {
     /* quantize.h; NULL unless `real` is float32 */
     double (*quantize_rows)(const Quantizing *, const Factor *);
     double (*quantize_columns)(const Quantizing *, const Factor *);
+    double (*sum_squares)(const char *values, int64_t count);
 
     /* sparse.h */
     int64_t sparse_nr; /* the most vectors in a row of a panel */
@@ -471,7 +472,6 @@ typedef struct {
     void (*flush_sums)(double *totals, char *sums, int64_t count);
     void (*sum_columns)(double *totals, const char *values, int64_t pitch, int64_t rows, int64_t columns);
     double (*sum_row)(const char *values, int64_t count);
-    double (*sum_squares)(const char *values, int64_t count);
     void (*column_moments)(double *means, double *squares, const char *values, int64_t pitch, int64_t rows,
                            int64_t columns);
     void (*row_moments)(double *mean, double *squares, const char *values, int64_t count);

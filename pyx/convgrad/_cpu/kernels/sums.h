@@ -115,17 +115,3 @@ static void row_moments(double *mean, double *squares, const char *values, int64
     *mean = centre + correction;
     *squares = sum_lanes(square_sums) - correction * total;
 }
-
-INLINE void add_squares(double_vec *sums, const char *values, int64_t at, int64_t count) {
-    const double_vec value = __builtin_convertvector(load_some(values + at * REAL_BYTES, count), double_vec);
-    *sums += value * value;
-}
-
-/* The sum of the values' squares, taken in float64. */
-static double sum_squares(const char *values, int64_t count) {
-    double_vec sums = {0};
-    double total = 0;
-    FOR_VECTORS(count, add_squares, &sums, values);
-    UNROLLED for (int lane = 0; lane < LANES; lane++) total += sums[lane];
-    return total;
-}

@@ -76,6 +76,7 @@ const Simd TABLE = {
     .round = {NULL, NULL, round_float16, round_bfloat16},
     .quantize_rows = quantize_rows,
     .quantize_columns = quantize_columns,
+    .sum_squares = sum_squares,
 #else
     .load = {NULL, load_reals},
     .store = {NULL, store_reals},
@@ -89,7 +90,6 @@ const Simd TABLE = {
     .flush_sums = flush_sums,
     .sum_columns = sum_columns,
     .sum_row = sum_row,
-    .sum_squares = sum_squares,
     .column_moments = column_moments,
     .row_moments = row_moments,
     .all_finite = all_finite,
