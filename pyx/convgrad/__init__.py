@@ -35,10 +35,11 @@ Errors
     Bad input raises ``ValueError``, ``TypeError``, ``IndexError`` or ``MemoryError`` before anything is written.
 
 `convgrad.ndimage` filters bare arrays, as SciPy does.
-`convgrad.torch`, `convgrad.jax` and `convgrad.dask` bring these functions to those libraries, and are imported by name.
+`convgrad.torch`, `convgrad.jax`, `convgrad.paddle` and `convgrad.dask` bring these functions to those libraries, and are
+imported by name. ``python -m convgrad SCRIPT`` and ``%load_ext convgrad`` switch the first three on without an edit.
 """
 
-from convgrad import _bind, cuda, ndimage, phi
+from convgrad import _affinity, _bind, cuda, ndimage, phi  # noqa: F401  # _affinity must load before _bind
 from convgrad._version import __version__ as __version__
 from convgrad.ops._arrays import asarray
 from convgrad.ops.columns import col2vol, vol2col
@@ -86,3 +87,17 @@ __all__ = [
     "threads",
     "vol2col",
 ]
+
+
+def load_ipython_extension(shell: object) -> None:
+    """``%load_ext convgrad`` calls this."""
+    from convgrad._launcher import notebook
+
+    notebook.load()
+
+
+def unload_ipython_extension(shell: object) -> None:
+    """``%unload_ext convgrad`` calls this."""
+    from convgrad._launcher import notebook
+
+    notebook.unload()

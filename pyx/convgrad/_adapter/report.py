@@ -3,7 +3,8 @@
 import os
 import threading
 import time
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self, TypeAlias
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -18,6 +19,70 @@ class Entry(NamedTuple):
     calls: int
     seconds: float
     """In all, less that of any listed calls that they made."""
+
+    @property
+    def key(self) -> object:
+        return self.operator, self.shapes, self.reason
+
+    def plus(self, other: "Entry") -> "Entry":
+        return Entry(self.operator, self.shapes, self.reason, self.calls + other.calls, self.seconds + other.seconds)
+
+
+class Comparison(NamedTuple):
+    """The calls of one operator on one set of shapes, of which a sample was also run on the framework's kernel."""
+
+    operator: str
+    shapes: Shapes
+    calls: int
+    seconds: float
+    """What they all take on convgrad, going by the sample."""
+    framework_seconds: float
+    """What they all take on the framework's kernel, likewise."""
+    difference: float
+    """The largest in the sample: the norm of the difference between the results, over the norm of the framework's."""
+    overhead_seconds: float
+    """What the comparing itself took."""
+
+    @property
+    def key(self) -> object:
+        return self.operator, self.shapes
+
+    def plus(self, other: "Comparison") -> "Comparison":
+        return self._replace(
+            calls=self.calls + other.calls,
+            seconds=self.seconds + other.seconds,
+            framework_seconds=self.framework_seconds + other.framework_seconds,
+            difference=max(self.difference, other.difference),
+            overhead_seconds=self.overhead_seconds + other.overhead_seconds,
+        )
+
+
+Record: TypeAlias = Entry | Comparison
+
+
+class Totals:
+    """Sums the records that have the same key."""
+
+    def __init__(self) -> None:
+        self._by_key: dict[object, Any] = {}
+
+    def add(self, record: Record) -> Record:
+        """Returns the new total."""
+        earlier = self._by_key.get(record.key)
+        total = self._by_key[record.key] = earlier.plus(record) if earlier else record
+        return total
+
+    @property
+    def entries(self) -> list[Entry]:
+        """The longest first."""
+        entries = [total for total in self._by_key.values() if isinstance(total, Entry)]
+        return sorted(entries, key=lambda entry: -entry.seconds)
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        """The longest on the framework first."""
+        comparisons = [total for total in self._by_key.values() if isinstance(total, Comparison)]
+        return sorted(comparisons, key=lambda comparison: -comparison.framework_seconds)
 
 
 class _ThreadTotal(threading.local):
@@ -45,13 +110,14 @@ class Recorder:
     def collect(self) -> None:
         """An adapter whose kernels keep count by themselves overrides this, to `add` what they have counted."""
 
-    def add(self, entry: Entry) -> None:
+    def add(self, record: Record) -> None:
         """It may stand for many calls, as when kernels in C have kept count."""
-        key = entry.operator, entry.shapes, entry.reason
         with self.lock:
             for report in tuple(self.open_reports):
-                calls, seconds = report._totals.get(key, (0, 0.0))
-                report._totals[key] = calls + entry.calls, seconds + entry.seconds
+                if report.compares or isinstance(record, Entry):
+                    report._totals.add(record)
+                    if report.listener:
+                        report.listener(record)
 
 
 class Stopwatch:
@@ -75,9 +141,10 @@ class Stopwatch:
 class Report:
     """What an adapter's `report` returns. It collects within a ``with`` block, and ``print`` shows it as a table."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
-        self._totals: dict[tuple[str, Shapes, str | None], tuple[int, float]] = {}
+    def __init__(self, recorder: Recorder, compares: bool = False) -> None:
+        self._recorder, self._totals = recorder, Totals()
+        self.framework, self.compares = recorder.framework, compares
+        self.listener: Callable[[Record], None] | None = None  # is given each record as it is added
 
     def __enter__(self) -> Self:
         self._recorder.open(self)
@@ -86,22 +153,63 @@ class Report:
     def __exit__(self, *_exception: object) -> None:
         self._recorder.close(self)
 
+    def collect(self) -> None:
+        """Takes in what kernels have counted by themselves."""
+        self._recorder.collect()
+
     @property
     def entries(self) -> list[Entry]:
         """The longest first."""
-        self._recorder.collect()
+        self.collect()
         with self._recorder.lock:
-            entries = [Entry(*key, *totals) for key, totals in self._totals.items()]
-        return sorted(entries, key=lambda entry: -entry.seconds)
+            return self._totals.entries
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        """The longest on the framework first. There are none unless the report compares."""
+        with self._recorder.lock:
+            return self._totals.comparisons
 
     def __str__(self) -> str:
         entries, lines = self.entries, []
-        for title, is_left in ("On convgrad", False), (f"Left to {self._recorder.framework}", True):
+        for title, is_left in ("On convgrad", False), (f"Left to {self.framework}", True):
             chosen = [entry for entry in entries if (entry.reason is not None) == is_left]
             calls, seconds = sum(entry.calls for entry in chosen), sum(entry.seconds for entry in chosen)
-            lines.append(f"{title}: {calls} call{'s' * (calls != 1)}, {1e3 * seconds:.2f} ms")
+            lines.append(f"{title}: {counted(calls, 'call')}, {1e3 * seconds:.2f} ms")
             for entry in chosen:
-                shapes = " ".join(str(list(shape)) for shape in entry.shapes)
-                line = f"{entry.calls:7} {1e3 * entry.seconds:10.2f} ms  {entry.operator}  {shapes}"
+                line = f"{entry.calls:7} {1e3 * entry.seconds:10.2f} ms  {name_of(entry)}"
                 lines.append(f"{line}: {entry.reason}" if is_left else line)
+        if comparisons := self.comparisons:
+            lines += [*comparison_table(comparisons, self.framework), *comparison_totals(comparisons, self.framework)]
         return "\n".join(lines)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:,.2f} s" if seconds >= 1 else f"{1e3 * seconds:.3g} ms" if seconds < 0.1 else f"{1e3 * seconds:.0f} ms"
+
+
+def name_of(record: Record) -> str:
+    return f"{record.operator}  {' '.join(str(list(shape)) for shape in record.shapes)}"
+
+
+def comparison_table(comparisons: list[Comparison], framework: str) -> list[str]:
+    lines = [f"{'calls':>7} {framework + ', ms':>12} {'convgrad, ms':>12} {'speed-up':>8} {'difference':>10}"]
+    for each in comparisons:
+        times = f"{1e3 * each.framework_seconds:12.2f} {1e3 * each.seconds:12.2f}"
+        speedup = each.framework_seconds / each.seconds
+        lines.append(f"{each.calls:7} {times} {speedup:7.2f}x {each.difference:10.1e}  {name_of(each)}")
+    return lines
+
+
+def comparison_totals(comparisons: list[Comparison], framework: str) -> list[str]:
+    ours, theirs = sum(each.seconds for each in comparisons), sum(each.framework_seconds for each in comparisons)
+    worst = max(comparisons, key=lambda each: each.difference)
+    return [
+        f"Time {'saved' if theirs >= ours else 'lost'}: {duration(abs(theirs - ours))}. The compared calls take "
+        f"{duration(theirs)} on {framework} and {duration(ours)} on convgrad ({theirs / ours:.2f}x).",
+        f"Largest relative difference: {worst.difference:.1e}, in {name_of(worst)}",
+    ]

@@ -11,12 +11,13 @@ from pathlib import Path
 
 import jax
 
+from convgrad._adapter.report import Report
 from convgrad._adapter.switch import Switch
 from convgrad.jax._calls import TARGET
 from convgrad.jax._handler import make_handler
-from convgrad.jax._lowering import Rule, install_rule, installed_rule, lower
+from convgrad.jax._lowering import Rule, install_rule, installed_rule, lower, recorder
 
-__all__ = ["disable", "enable", "is_enabled"]
+__all__ = ["disable", "enable", "is_enabled", "report"]
 
 _FFI_MAJOR = 0
 
@@ -47,6 +48,16 @@ def disable() -> None:
 def is_enabled() -> bool:
     """Whether `enable` is in force."""
     return _switch.is_enabled
+
+
+def report() -> Report:
+    """List the convolutions that JAX compiles within a ``with`` block, for convgrad or for XLA.
+
+    The result prints as a table. Its ``entries`` are named tuples of ``operator``, ``shapes``, ``reason`` (None for
+    those on convgrad), ``calls`` and ``seconds``. Compiled code is not watched as it runs, so ``calls`` counts
+    compilations, and ``seconds`` is 0.
+    """
+    return Report(recorder)
 
 
 def _known_ffi_version() -> tuple[int, int]:

@@ -11,9 +11,12 @@ from jax.export import is_symbolic_dim
 from jax.interpreters import mlir
 
 from convgrad._adapter.fallback import Unsupported
+from convgrad._adapter.report import Entry, Recorder
 from convgrad.jax._calls import Lowering, Problem, plan_call
 
 Rule = Callable[..., Any]
+
+recorder = Recorder("JAX")
 
 _LOG = logging.getLogger("convgrad.jax")
 _FLOATS = tuple(map(jnp.dtype, (jnp.float32, jnp.float64, jnp.float16, jnp.bfloat16)))
@@ -35,8 +38,10 @@ def lower(fallback: Rule, algorithm: str, context: Any, *operands: Any, **parame
         call = _plan(left, right, result, algorithm, parameters)
     except Unsupported as reason:
         _LOG.info("the convolution of %s and %s stays with XLA: %s", left.str_short(), right.str_short(), reason)
+        _record("convolution", left, right, str(reason))
         return fallback(context, *operands, **parameters)
     _LOG.debug("the convolution of %s and %s runs as %s", left.str_short(), right.str_short(), call.operation)
+    _record(call.operation, left, right, None)
     with jax.numpy_dtype_promotion("standard"):  # the program's own rule is for its own arithmetic
         dtype = jnp.promote_types(left.dtype, result.dtype)
 
@@ -45,6 +50,12 @@ def lower(fallback: Rule, algorithm: str, context: Any, *operands: Any, **parame
         return lax.convert_element_type(lax.reshape(found, result.shape), result.dtype)
 
     return mlir.lower_fun(convolve, multiple_results=False)(context, *operands)
+
+
+def _record(operator: str, left: Any, right: Any, reason: str | None) -> None:
+    """A symbolic length is listed as -1."""
+    shapes = tuple(tuple(-1 if is_symbolic_dim(n) else int(n) for n in each.shape) for each in (left, right))
+    recorder.add(Entry(operator, shapes, reason, calls=1, seconds=0.0))
 
 
 def _expect_one_cpu(module: Any) -> None:

@@ -110,3 +110,9 @@ def _operand_outline(array: Array | None, shape: Shape, dtype: DType, layout: in
 
 def _dense_outline(shape: Shape, dtype: DType, order: Order) -> _Outline:
     return shape, dense_steps(shape, order), dtype
+
+
+def gains_from_integers() -> bool:
+    """Whether ``algorithm="fast"`` differs from ``"auto"`` on this processor, going by a wide 1x1 layer."""
+    layer = (16, 512, 28, 28), (512, 512, 1, 1)
+    return _plans(*layer, algorithm="fast") != _plans(*layer)

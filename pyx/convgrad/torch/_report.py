@@ -11,27 +11,31 @@ from convgrad.torch._private import next_node_number, nodes_since
 _SHOWN_TENSORS = 3
 _LISTED_NODES = ("Convolution", "BatchNorm", "GroupNorm", "Prelu")  # in the names of the gradients that convgrad has
 
-_recorder = Recorder("PyTorch")
-open_reports = _recorder.open_reports  # while there are none, a call can skip this module
+recorder = Recorder("PyTorch")
+open_reports = recorder.open_reports  # while there are none, a call can skip this module
 
 
-def report() -> Report:
+def report(*, compare: bool = False) -> Report:
     """List the calls that run on convgrad within a ``with`` block, and those that it leaves to PyTorch.
 
     It covers every thread, and `enable`, the compiler's backend, `accelerate` and this module's functions alike. The
     result prints as a table. Its ``entries`` are named tuples of ``operator``, ``shapes``, ``reason`` (None for calls
     that ran on convgrad), ``calls`` and ``seconds``.
+
+    With `compare`, a sample of the calls that `enable` takes is also run on PyTorch's own kernels, which changes no
+    result. ``comparisons`` then has named tuples of ``operator``, ``shapes``, ``calls``, ``seconds``,
+    ``framework_seconds``, the relative ``difference`` of the results, and ``overhead_seconds``.
     """
-    return Report(_recorder)
+    return Report(recorder, compare)
 
 
 def recorded(operator: str, reason: str | None, run: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     """``run(*arguments)``, listed in the open reports unless it fails. `reason` is None if `run` is convgrad's."""
     if not open_reports:
         return run(*arguments)
-    stopwatch = Stopwatch(_recorder)
+    stopwatch = Stopwatch(recorder)
     results = run(*arguments)
-    stopwatch.record(operator, _shapes_of(arguments), reason)
+    stopwatch.record(operator, shapes_of(arguments), reason)
     return results
 
 
@@ -40,18 +44,18 @@ def recorded_with_gradient(operator: str, reason: str, run: Callable[..., Any], 
 
     Either is left out if it has made listed calls, as under `enable`: those tell where it really ran.
     """
-    stopwatch, first_node = Stopwatch(_recorder), next_node_number()
+    stopwatch, first_node = Stopwatch(recorder), next_node_number()
     result = run(*arguments)
     if open_reports and not stopwatch.saw_listed_calls:
-        stopwatch.record(operator, _shapes_of(arguments), reason)
+        stopwatch.record(operator, shapes_of(arguments), reason)
     for node in nodes_since(first_node, [result]):
         if any(name in node.name() for name in _LISTED_NODES):
             kind, space, steps = operator.partition(" ")
-            _time_node(node, f"{kind}_grad{space}{steps}", _shapes_of(arguments), reason)
+            _time_node(node, f"{kind}_grad{space}{steps}", shapes_of(arguments), reason)
     return result
 
 
-def _shapes_of(arguments: Sequence[Any]) -> Shapes:
+def shapes_of(arguments: Sequence[Any]) -> Shapes:
     """Of the first tensors, which may stand in a record."""
     values = [value for each in arguments for value in (each if isinstance(each, tuple) else (each,))]
     tensors = [value for value in values if isinstance(value, Tensor) and not value.is_nested]
@@ -65,5 +69,5 @@ def _time_node(node: Any, operator: str, shapes: Shapes, reason: str) -> None:
         if not (stopwatch := running.pop()).saw_listed_calls:
             stopwatch.record(operator, shapes, reason)
 
-    node.register_prehook(lambda _gradients: running.append(Stopwatch(_recorder)))
+    node.register_prehook(lambda _gradients: running.append(Stopwatch(recorder)))
     node.register_hook(stop)
