@@ -35,3 +35,8 @@ def python_output(source, cwd=None, **settings):
     process = start_python(source, cwd, **settings)
     assert process.returncode == 0, process.stderr
     return process.stdout.strip()
+
+
+def launch(*arguments, **settings):
+    """The finished process of `python -m convgrad`."""
+    return start_script("-m", "convgrad", *map(str, arguments), **settings)
