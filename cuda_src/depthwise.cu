@@ -93,7 +93,6 @@ KERNEL(sizeof(SUM) == 4 && INDEX_BITS == 32 ? 2 : 1) depthwise(ARGUMENTS Convolu
                              {{(Real)sums[i][0], (Real)sums[i][1], (Real)sums[i][2], (Real)sums[i][3]}});
 #if FOR_FILTER
         __syncthreads();
-        Real *partial = (Real *)p.filter + (tile.cut * p.cut_step + tile.first_channel);
         for (int index = threadIdx.x; index < ROWS * COLUMNS; index += THREADS) {
             const int row = index / COLUMNS, at = index % COLUMNS;
             if (at >= tile.columns || !rows.place[row].exists())
@@ -101,7 +100,7 @@ KERNEL(sizeof(SUM) == 4 && INDEX_BITS == 32 ? 2 : 1) depthwise(ARGUMENTS Convolu
             Real sum = 0;
             for (int other = 0; other < LANES; other++)
                 sum += shared.results[row * LANES + other][at];
-            partial[rows.other[row] + at] = sum;
+            partial_at(p, tile, tile.row_tile * ROWS + row, at) = sum;
         }
 #else
         store_tile<ROWS, COLUMNS>(p, tile, shared.tables, shared.results);

@@ -13,6 +13,15 @@ struct Epilogue {
 
     INLINE Real bias_of(Index channel) const { return (Real)bias.read_or(channel, 0); }
 
+    INLINE bool adds_nothing() const { return !bias.data && !accumulate; }
+
+    // The same, if it adds nothing. The compiler can see that of this copy, and so leaves out half of a store's code.
+    INLINE Epilogue activation_alone() const {
+        Epilogue alone = {};
+        alone.slope = slope;
+        return alone;
+    }
+
     // Stores COUNT neighbouring channels of one pixel. The caller has their biases at hand, since it needs them for
     // many pixels; they are not read unless `adds_bias`.
     template <int COUNT>

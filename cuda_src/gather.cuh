@@ -4,7 +4,8 @@
 //   an image pass (y from x, or dx from dy) is    image[pixel][channel] = sum over terms of G * filter[term][channel]
 //   the filter pass (FOR_FILTER) is               filter[term][channel] = sum over pixels of G * image[pixel][channel]
 // The result's index is called the row, the summed index the depth, and the channel the column.
-// `filter` is dense, [tap][channel read, in its group][channel]: a packed w, or one cut's part of dw.
+// `filter` is dense. A packed w is [term][channel], and a cut's part of dw [channel][term], which is nearer to the
+// order of dw itself. A term is [tap][channel read, in its group].
 //
 // dx has a phase for each remainder of its position by the stride. A phase is a dense problem with its own taps.
 #pragma once
@@ -109,7 +110,7 @@ template <int ROWS, int COLUMNS, int TERMS = 1> struct Tables {
         }
     }
 
-    // Ends with the rows' table and the bias filled, and all of shared memory free from the tile before.
+    // Ends with both tables and the bias filled, and all of shared memory free from the tile before.
     INLINE Tile begin(const Convolution &p, Index piece) {
         const Index first_column = p.column_tiles.split(piece) * COLUMNS, group = p.groups.split(piece);
         __syncthreads();
@@ -130,6 +131,7 @@ template <int ROWS, int COLUMNS, int TERMS = 1> struct Tables {
         const Index all_rows = FOR_FILTER ? count_terms(p, phase) : p.pixels;
         tile.rows = lesser(ROWS, all_rows - tile.row_tile * ROWS);
         fill<!FOR_FILTER>(p, rows, tile.row_tile * ROWS, all_rows);
+        fill<FOR_FILTER>(p, depths, tile.first_depth, tile.end_depth);
         if (!FOR_FILTER && p.epilogue.bias.data && threadIdx.x < COLUMNS)
             bias[threadIdx.x] =
                 threadIdx.x < tile.columns ? (Real)p.epilogue.bias.read(tile.first_channel + threadIdx.x) : 0;
@@ -140,7 +142,7 @@ template <int ROWS, int COLUMNS, int TERMS = 1> struct Tables {
     // Returns the depth's place in the table, after refilling that if it has run out. The whole block must call it.
     INLINE int reach(const Convolution &p, const Tile &tile, Index depth) {
         const int entry = (Unsigned)(depth - tile.first_depth) % DEPTHS;
-        if (entry == 0) {
+        if (entry == 0 && depth != tile.first_depth) {
             __syncthreads();
             fill<FOR_FILTER>(p, depths, depth, tile.end_depth);
             __syncthreads();
@@ -148,6 +150,11 @@ template <int ROWS, int COLUMNS, int TERMS = 1> struct Tables {
         return entry;
     }
 };
+
+// Where the filter pass stores its cut's part of the sum for one of the tile's rows and columns.
+INLINE Real &partial_at(const Convolution &p, const Tile &tile, Index row, int column) {
+    return ((Real *)p.filter)[tile.cut * p.cut_step + (tile.first_channel + column) * p.terms + row];
+}
 
 // The factor that is not gathered, at a depth with this `other` offset.
 INLINE const Element *factor_at(const Convolution &p, Index other, Index channel) {

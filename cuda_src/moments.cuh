@@ -54,20 +54,21 @@ INLINE Moments unscaled(double count, double mean, double deviations, double fac
     return {count, mean / factor, 0, sqrt(deviations) / factor};
 }
 
-// Of the values as they are stored. It takes the mean first, since a plain sum of squares cancels when that is large.
-INLINE Moments measure(const Real *values, int step, int count) {
+// Of up to MOST values, as they are stored. It takes the mean first, since a plain sum of squares cancels when that is
+// large.
+template <int MOST> INLINE Moments measure(const Real *values, int step, int count) {
     if (count <= 0)
         return {};
-    const auto stored = [&](int index) { return widen(narrow<Element>(values[index * step])); };
-    Real peak = 0, centre = 0, drift = 0, squares = 0;
-    for (int index = 0; index < count; index++)
-        peak = fabs(stored(index)) > peak ? fabs(stored(index)) : peak;
-    const Real factor = isfinite(peak) ? factor_for(peak) : 1;
-    for (int index = 0; index < count; index++)
-        centre += stored(index) * factor;
+    Real stored[MOST], peak = 0, centre = 0, drift = 0, squares = 0;
+    UNROLLED for (int index = 0; index < MOST; index++) {
+        stored[index] = index < count ? widen(narrow<Element>(values[index * step])) : 0;
+        peak = fmax(peak, fabs(stored[index]));
+    }
+    const Real factor = KIND != FLOAT16 && isfinite(peak) ? factor_for(peak) : 1; // any float16's square fits a float
+    UNROLLED for (int index = 0; index < MOST; index++) centre += stored[index] * factor;
     centre /= count;
-    for (int index = 0; index < count; index++) {
-        const Real distance = stored(index) * factor - centre;
+    UNROLLED for (int index = 0; index < MOST; index++) {
+        const Real distance = index < count ? stored[index] * factor - centre : 0;
         drift += distance;
         squares += distance * distance;
     }

@@ -4,20 +4,26 @@
 // One launch serves both branches, so that their running statistics are updated together or not at all.
 #include "moments.cuh"
 
+constexpr int AHEAD = 4; // loads that a thread has in flight
+
 struct Statistics {
     FIELDS_OF(Statistics); // in arguments.py
 };
 
-KERNEL(4) statistics(ARGUMENTS Statistics p) {
+KERNEL(2) statistics(ARGUMENTS Statistics p) {
     for (Index piece = blockIdx.x; piece < p.pieces; piece += gridDim.x) {
         Index which = piece;
         const Index group = p.groups.split(which);
         const auto &branch = p.branch[which];
         Moments all = {};
-        for (Index part = threadIdx.x; part < branch.parts.count; part += THREADS) {
-            Index place[1] = {group * branch.group_step};
-            branch.parts.advance(part, place);
-            all += branch.moments[place[0]];
+        for (Index first = threadIdx.x; first < branch.parts.count; first += AHEAD * THREADS) {
+            Moments parts[AHEAD] = {};
+            UNROLLED for (int ahead = 0; ahead < AHEAD; ahead++) if (first + ahead * THREADS < branch.parts.count) {
+                Index place[1] = {group * branch.group_step};
+                branch.parts.advance(first + ahead * THREADS, place);
+                parts[ahead] = branch.moments[place[0]];
+            }
+            UNROLLED for (int ahead = 0; ahead < AHEAD; ahead++) all += parts[ahead];
         }
         all = add_in_tree(shared_memory<Moments[THREADS]>(), all, threadIdx.x, p.threads, 1);
         if (threadIdx.x > 0)

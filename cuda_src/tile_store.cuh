@@ -6,20 +6,37 @@
 
 template <int ROWS, int COLUMNS> using Results = Real[ROWS][COLUMNS + 4]; // the padding spreads rows over the banks
 
-template <int COUNT, int ROWS, int COLUMNS>
-INLINE void store_image_packs(const Convolution &p, const Tile &tile, const Places<ROWS> &rows,
-                              const Real (&biases)[COLUMNS], const Results<ROWS, COLUMNS> &results) {
-    constexpr int PACKS = COLUMNS / COUNT;
-    for (int index = threadIdx.x; index < ROWS * PACKS; index += THREADS) {
-        const bool by_rows = COUNT == 1 && p.image_is_planar;
-        const int row = by_rows ? index % ROWS : index / PACKS,
-                  column = (by_rows ? index / ROWS : index % PACKS) * COUNT;
-        if (column >= tile.columns || !rows.place[row].exists())
-            continue;
-        const Index channel = tile.first_channel + column;
+// Element by element.
+template <int ROWS, int COLUMNS>
+INLINE void store_image(const Convolution &p, const Tile &tile, const Places<ROWS> &rows, const Real (&biases)[COLUMNS],
+                        const Results<ROWS, COLUMNS> &results) {
+    for (int index = threadIdx.x; index < ROWS * COLUMNS; index += THREADS) {
+        const int row = p.image_is_planar ? index % ROWS : index / COLUMNS;
+        const int column = p.image_is_planar ? index / ROWS : index % COLUMNS;
+        if (column < tile.columns && rows.place[row].exists())
+            p.epilogue.store<1>(p.image.data + (rows.other[row] + (tile.first_channel + column) * p.image.channel_step),
+                                {results[row][column]}, reinterpret_cast<const Pack<Real, 1> &>(biases[column]),
+                                p.epilogue.bias.data != nullptr);
+    }
+}
+
+// For adjacent channels. A thread takes the same 16 bytes of several rows.
+template <int ROWS, int COLUMNS>
+INLINE void store_image_packs(const Convolution &p, const Epilogue &epilogue, const Tile &tile,
+                              const Places<ROWS> &rows, const Real (&biases)[COLUMNS],
+                              const Results<ROWS, COLUMNS> &results) {
+    constexpr int COUNT = 16 / sizeof(Element), PACKS = COLUMNS / COUNT, TURN_ROWS = THREADS / PACKS;
+    const int first_row = threadIdx.x / PACKS, column = threadIdx.x % PACKS * COUNT;
+    if (column >= tile.columns)
+        return;
+    Element *first = p.image.data + (tile.first_channel + column);
+    UNROLLED for (int turn = 0; turn < ROWS / TURN_ROWS; turn++) {
+        const int row = first_row + turn * TURN_ROWS;
         const Pack<Real, COUNT> sums = load_pack<COUNT>(&results[row][column]);
-        p.epilogue.store(p.image.data + (rows.other[row] + channel * p.image.channel_step), sums.at,
-                         reinterpret_cast<const Pack<Real, COUNT> &>(biases[column]), p.epilogue.bias.data != nullptr);
+        Element *target = first + rows.other[row];
+        if (rows.place[row].exists())
+            epilogue.store(target, sums.at, reinterpret_cast<const Pack<Real, COUNT> &>(biases[column]),
+                           epilogue.bias.data != nullptr);
     }
 }
 
@@ -30,7 +47,9 @@ INLINE void store_moments(const Convolution &p, const Tile &tile, Results<ROWS, 
     static_assert(sizeof results >= sizeof(Moments[THREADS]));
     const int column = threadIdx.x % COLUMNS, share = threadIdx.x / COLUMNS;
     const int count = column < tile.columns ? lesser(RUN, tile.rows - share * RUN) : 0;
-    const Moments mine = measure(&results[share * RUN][column], COLUMNS + 4, count);
+    const Real *first = &results[share * RUN][column];
+    // Nearly every run is whole, and its own copy of the code has no test of the count.
+    const Moments mine = count == RUN ? measure<RUN>(first, COLUMNS + 4, RUN) : measure<RUN>(first, COLUMNS + 4, count);
     const Moments all = add_in_tree(reinterpret_cast<Moments(&)[THREADS]>(results), mine, share, SHARES, COLUMNS);
     if (share == 0 && column < tile.columns)
         p.moments[(tile.first_channel + column) * p.row_tiles.value + tile.row_tile] = all;
@@ -61,19 +80,20 @@ INLINE void store_tile(const Convolution &p, const Tile &tile, const Tables<ROWS
     const auto &rows = tables.rows;
     __syncthreads();
     if constexpr (FOR_FILTER) {
-        Real *partial = (Real *)p.filter + (tile.cut * p.cut_step + tile.first_channel);
         for (int index = threadIdx.x; index < ROWS * COLUMNS; index += THREADS) {
-            const int row = index / COLUMNS, column = index % COLUMNS;
+            const int row = index % ROWS, column = index / ROWS;
             if (column < tile.columns && row < tile.rows)
-                partial[(tile.row_tile * ROWS + row) * p.pitch + column] = results[row][column];
+                partial_at(p, tile, tile.row_tile * ROWS + row, column) = results[row][column];
         }
     } else {
         if (p.skips_cells)
             clear_unread<ROWS, COLUMNS>(p, rows, tables.phase, results);
-        if (p.image_in_packs)
-            store_image_packs<16 / sizeof(Element), ROWS, COLUMNS>(p, tile, rows, tables.bias, results);
+        if (!p.image_in_packs)
+            store_image<ROWS, COLUMNS>(p, tile, rows, tables.bias, results);
+        else if (p.epilogue.adds_nothing())
+            store_image_packs<ROWS, COLUMNS>(p, p.epilogue.activation_alone(), tile, rows, tables.bias, results);
         else
-            store_image_packs<1, ROWS, COLUMNS>(p, tile, rows, tables.bias, results);
+            store_image_packs<ROWS, COLUMNS>(p, p.epilogue, tile, rows, tables.bias, results);
         if (p.moments)
             store_moments<ROWS, COLUMNS>(p, tile, results);
     }

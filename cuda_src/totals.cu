@@ -4,6 +4,8 @@
 
 enum { PARTIAL = 0, WEIGHT, RESULT, ARRAYS };
 
+constexpr int AHEAD = 8; // loads that a thread has in flight
+
 struct Totals {
     FIELDS_OF(Totals); // in arguments.py
 };
@@ -16,10 +18,16 @@ KERNEL(4) totals(ARGUMENTS Totals p) {
         double sum = 0;
         if (entry < p.entries.count) {
             p.entries.advance(entry, place);
-            for (Index term = share; term < p.terms.count; term += shares) {
-                Index at[RESULT] = {place[PARTIAL], place[WEIGHT]};
-                p.terms.advance(term, at);
-                sum += p.weights.read_or(at[WEIGHT], 1) * p.partials[at[PARTIAL]];
+            for (Index term = share; term < p.terms.count; term += AHEAD * shares) {
+                Real partials[AHEAD];
+                Index at[AHEAD][RESULT];
+                UNROLLED for (int ahead = 0; ahead < AHEAD; ahead++) if (term + ahead * shares < p.terms.count) {
+                    at[ahead][PARTIAL] = place[PARTIAL], at[ahead][WEIGHT] = place[WEIGHT];
+                    p.terms.advance(term + ahead * shares, at[ahead]);
+                    partials[ahead] = p.partials[at[ahead][PARTIAL]];
+                }
+                UNROLLED for (int ahead = 0; ahead < AHEAD; ahead++) if (term + ahead * shares < p.terms.count) sum +=
+                    p.weights.read_or(at[ahead][WEIGHT], 1) * partials[ahead];
             }
         }
         sum = add_in_tree(shared_memory<double[THREADS]>(), sum, share, shares, entries);

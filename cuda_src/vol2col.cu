@@ -29,7 +29,7 @@ template <class Read>
 INLINE void write_taps(const Vol2col &p, const Row &row, Index kd, Index kh, Index output, bool inside, Read read) {
     Element *__restrict__ col =
         p.col.data + (row.col + output * p.col.step[2] + kd * p.tap_step[0] + kh * p.tap_step[1]);
-    for (Index kw = 0; kw < p.axis[2].kernel; kw++) {
+    for (Index kw = 0; kw < p.axis[2].kernel.value; kw++) {
         const Index w = output * p.axis[2].stride - p.axis[2].before + kw * p.axis[2].dilation;
         Element value = {};
         if (inside && is_within(w, p.axis[2].input.value))
@@ -43,8 +43,8 @@ KERNEL(4) vol2col(ARGUMENTS Vol2col p) {
         Index rest = index;
         const Index output = p.axis[2].output.split(rest);
         const Row row = find_row(p, rest);
-        for (Index kd = 0; kd < p.axis[0].kernel; kd++)
-            for (Index kh = 0; kh < p.axis[1].kernel; kh++) {
+        for (Index kd = 0; kd < p.axis[0].kernel.value; kd++)
+            for (Index kh = 0; kh < p.axis[1].kernel.value; kh++) {
                 const Element *__restrict__ cells = cells_of(p, row, kd, kh);
                 write_taps(p, row, kd, kh, output, cells, [&](Index w) { return cells[w * p.vol.step[2]]; });
             }
@@ -70,29 +70,29 @@ INLINE void stage_rows(const Vol2col &p, const Row *rows, Index count, Index kd,
     }
 }
 
-// Under a stride, neighbouring outputs read cells that lie apart. So whole rows come in through shared memory.
+// Under a long stride, neighbouring outputs read cells that lie far apart. So whole rows come in through shared memory.
+// A block takes some rows, for one tap of the depth and the height.
 KERNEL(4) staged_vol2col(ARGUMENTS Vol2col p) {
     struct Shared {
         Row row[THREADS];
         StagedCells cells;
     } &shared = shared_memory<Shared>();
     const Index width = p.axis[2].input.value;
-    for (Index first = (Index)blockIdx.x * p.block_rows; first < p.rows; first += (Index)gridDim.x * p.block_rows) {
-        const Index rows = lesser(p.block_rows, p.rows - first);
+    for (Index piece = blockIdx.x; piece < p.pieces; piece += gridDim.x) {
+        Index row_block = piece;
+        const Index kh = p.axis[1].kernel.split(row_block), kd = p.axis[0].kernel.split(row_block);
+        const Index first = row_block * p.block_rows, rows = lesser(p.block_rows, p.rows - first);
         __syncthreads();
         if (threadIdx.x < rows)
             shared.row[threadIdx.x] = find_row(p, first + threadIdx.x);
-        for (Index kd = 0; kd < p.axis[0].kernel; kd++)
-            for (Index kh = 0; kh < p.axis[1].kernel; kh++) {
-                __syncthreads();
-                stage_rows(p, shared.row, rows, kd, kh, shared.cells);
-                __syncthreads();
-                for (Index index = threadIdx.x; index < rows * p.axis[2].output.value; index += THREADS) {
-                    Index row = index;
-                    const Index output = p.axis[2].output.split(row);
-                    const auto read = [&](Index w) { return shared.cells[row * width + w]; };
-                    write_taps(p, Row(shared.row[row]), kd, kh, output, true, read);
-                }
-            }
+        __syncthreads();
+        stage_rows(p, shared.row, rows, kd, kh, shared.cells);
+        __syncthreads();
+        for (Index index = threadIdx.x; index < rows * p.axis[2].output.value; index += THREADS) {
+            Index row = index;
+            const Index output = p.axis[2].output.split(row);
+            const auto read = [&](Index w) { return shared.cells[row * width + w]; };
+            write_taps(p, Row(shared.row[row]), kd, kh, output, true, read);
+        }
     }
 }

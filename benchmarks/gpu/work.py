@@ -22,6 +22,7 @@ GROUPS = {
     "fused unit, forward": problems_of("resnet_unit", UNITS, "float16", LAYOUTS[1:]),
     "depthwise conv_grad": problems_of("conv_grad", DEPTHWISE) + problems_of("conv_grad", DEPTHWISE, "float16"),
     "dense conv_grad": problems_of("conv_grad", DENSE, "float16", LAYOUTS[1:]),
+    "dense conv_grad, float32": problems_of("conv_grad", DENSE, "float32", LAYOUTS[:1]),
 }
 
 SHRINKING = {"w": 32, "dy": 32}  # of these operands' values, so that float16 sums stay in range

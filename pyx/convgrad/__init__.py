@@ -35,8 +35,8 @@ Errors
     Bad input raises ``ValueError``, ``TypeError``, ``IndexError`` or ``MemoryError`` before anything is written.
 
 `convgrad.ndimage` filters bare arrays, as SciPy does.
-`convgrad.torch`, `convgrad.jax`, `convgrad.paddle` and `convgrad.dask` bring these functions to those libraries, and are
-imported by name. ``python -m convgrad SCRIPT`` and ``%load_ext convgrad`` switch the first three on without an edit.
+`convgrad.torch`, `convgrad.jax`, `convgrad.paddle` and `convgrad.dask` bring these functions to those libraries, and
+are imported by name. ``python -m convgrad SCRIPT`` and ``%load_ext convgrad`` switch the first three on with no edit.
 """
 
 from convgrad import _affinity, _bind, cuda, ndimage, phi  # noqa: F401  # _affinity must load before _bind

@@ -41,6 +41,17 @@ def launched(gpu, monkeypatch):
     return seen
 
 
+@pytest.fixture(params=["warpgroups", "warps"])
+def tensor_instructions(gpu, request, monkeypatch):
+    """Hopper also has the matrix products of other GPUs, so both kinds are tested on it."""
+    from convgrad._gpu.runtime.device import open_device
+
+    if request.param == "warps":
+        monkeypatch.setattr(open_device(), "has_warpgroups", False)
+    elif not open_device().has_warpgroups:
+        pytest.skip("needs a Hopper GPU")
+
+
 @pytest.fixture
 def emulator(gpu):
     from support.mirror import IS_EMULATED

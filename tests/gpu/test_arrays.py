@@ -120,6 +120,12 @@ def test_torch_in_both_directions():
             assert torch.equal(y, x[:, :, ::2].sum(1, keepdim=True).expand_as(y))
 
 
+def test_a_negative_stride_that_was_divided_without_its_sign():
+    """CuPy's DLPack gives such strides."""
+    x = to_device(np.arange(12, dtype="f4").reshape(3, 4))[::-1]
+    assert_equal(convgrad.prelu(ByInterface(x, strides=(2**64 - 16, 4)), 0.5).get(), x.get())
+
+
 def test_cupy_in_both_directions():
     cupy = pytest.importorskip("cupy")
     x = cupy.arange(-6, 6, dtype="f4").reshape(3, 4)[::-1, 1:]

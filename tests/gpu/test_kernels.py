@@ -80,7 +80,7 @@ def test_small_cases_on_a_grid_so_short_that_each_block_loops(mirrored, monkeypa
 @pytest.mark.parametrize("order", LAYOUTS)
 @pytest.mark.parametrize("dtype", HALF_TYPES, ids=str)
 @pytest.mark.parametrize("name", TENSOR_LAYERS)
-def test_tensor_cores(mirrored, launched, name, dtype, order):
+def test_tensor_cores(mirrored, launched, tensor_instructions, name, dtype, order):
     values = integers if order == LAST else normals
     ConvTrial(TENSOR_LAYERS[name], dtype, values, images_in(order), accumulate=dtype == BFLOAT16).verify("direct")
     assert "conv_mma" in names(launched)
@@ -92,7 +92,7 @@ def test_tensor_cores_on_operands_that_are_not_in_aligned_eights(mirrored, detai
     ConvTrial(TENSOR_LAYERS["groups"], FLOAT16, integers, images_in(LAST, **details)).verify("direct")
 
 
-def test_a_nan_on_the_tensor_cores_reaches_only_what_depends_on_it(mirrored):
+def test_a_nan_on_the_tensor_cores_reaches_only_what_depends_on_it(mirrored, tensor_instructions):
     x, w = np.zeros((2, 8, 6, 6), FLOAT16), np.ones((8, 8, 3, 3), FLOAT16)
     x[0, 0, -1, -1] = np.nan
     expected = np.zeros(x.shape)
@@ -148,7 +148,15 @@ def test_an_infinite_corner_reaches_only_the_tap_that_reads_it(mirrored):
     assert_equal(convgrad.conv_grad(x, (2, 1, 3, 3), np.ones((1, 2, 3, 3), FLOAT32), groups=2, wrt="w"), expected)
 
 
-@pytest.mark.parametrize(("width", "kernel", "stride"), [(700, 5, 3), (5000, 4, 2), (900, 310, 300)])
+@pytest.mark.parametrize("dtype", [FLOAT16, FLOAT64], ids=str)
+@pytest.mark.parametrize(("channels", "pixels"), [(9, 300), (20, 131), (70, 67), (131, 20), (300, 9)])
+def test_transposing_in_tiles_of_every_shape(gpu, launched, rng, channels, pixels, dtype):
+    x = integers(rng, (2, channels, pixels), dtype)
+    assert_equal(convgrad.cuda.to_device(x).transpose((0, 2, 1)).reshape(-1).get(), x.transpose(0, 2, 1).ravel())
+    assert "transpose" in names(launched)
+
+
+@pytest.mark.parametrize(("width", "kernel", "stride"), [(700, 5, 3), (5000, 4, 3), (900, 310, 300)])
 def test_columns_wider_than_a_block(mirrored, rng, width, kernel, stride):
     vol, window = integers(rng, (1, 2, 3, width)), {"stride": (1, stride), "padding": 1}
     col = convgrad.vol2col(vol, (2, kernel), **window)

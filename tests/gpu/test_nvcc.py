@@ -25,6 +25,7 @@ LARGE_STENCILS = "DEPTH_TAPS=1 SIDE=7", "DEPTH_TAPS=3 SIDE=3"
 EPILOGUES = {name: f"ACTIVATION={act.code} SMOOTH={int(act.needs_input)}" for name, act in ACTIVATIONS.items()}
 PLAIN = EPILOGUES[None]
 PASSES = f"FOR_FILTER=0 {PLAIN}", f"FOR_FILTER=1 {PLAIN}"
+MMA = "WARPGROUPS=0 STAGES=2 BLOCKS=2 SOURCE_IS_THIN=0"
 ARGUMENTS = {
     "bias.cu": arguments.BIAS_GRAD,
     "border.cu": arguments.BORDERING,
@@ -60,12 +61,12 @@ HOT = [
         "stencil.cu", [f"{FLOAT32} STAGED=0", f"{FLOAT16} STAGED=1"], [f"WIDTH=1 STRIDE=1 {PLAIN}"], LARGE_STENCILS
     ),
     *variants("slices.cu", [f"{FOUR_BYTES} WIDTH=4"]),
-    *variants("transpose.cu", [FOUR_BYTES]),
+    *variants("transpose.cu", [FOUR_BYTES], ["READ_SIDE=64 WRITTEN_SIDE=64", "READ_SIDE=16 WRITTEN_SIDE=256"]),
     *variants("prelu.cu", [f"{FLOAT32} WIDTH=4", f"{FLOAT16} WIDTH=8"]),
     *variants("bias.cu", [f"{BFLOAT16} WIDTH=8"]),
     *variants("unit.cu", [f"{FLOAT16} WIDTH=8 BRANCHES=1", f"{FLOAT32} WIDTH=4 BRANCHES=2"], ["SMOOTH=0", "SMOOTH=1"]),
     *variants("unit.cu", [f"{FLOAT32} WIDTH=4", f"{BFLOAT16} WIDTH=8"], ["BRANCHES=1 SMOOTH=0"]),
-    *variants("conv_mma.cu", [f"{FLOAT16} TILE_COLUMNS=128", f"{BFLOAT16} TILE_COLUMNS=32"], PASSES),
+    *variants("conv_mma.cu", [f"{FLOAT16} TILE_COLUMNS=128", f"{BFLOAT16} TILE_COLUMNS=32"], [MMA], PASSES),
     *variants("conv_fma.cu", [f"{FLOAT32} SUM=float", f"{FLOAT64} SUM=double"], ORDERS, PASSES),
     *variants("depthwise.cu", [f"{FLOAT32} TILE_COLUMNS=64", f"{FLOAT16} TILE_COLUMNS=16"], ["SUM=float"], PASSES),
     *variants("totals.cu", [FLOAT32]),
@@ -74,7 +75,7 @@ HOT = [
 ]
 # Every store of a convolution, with the ReLU that holds a slope and the activation that has the longest code.
 STORES = [
-    f"conv_mma.cu {FLOAT16} TILE_COLUMNS=128 FOR_FILTER=0",
+    f"conv_mma.cu {FLOAT16} TILE_COLUMNS=128 FOR_FILTER=0 {MMA}",
     f"conv_fma.cu {FLOAT32} SUM=float SOURCE_IS_PLANAR=1 FOR_FILTER=0",
     f"depthwise.cu {FLOAT32} TILE_COLUMNS=64 SUM=float FOR_FILTER=0",
     f"stencil.cu {FLOAT32} WIDTH=2 DEPTH_TAPS=1 SIDE=3 STRIDE=1 STAGED=0",
@@ -82,6 +83,12 @@ STORES = [
     f"border.cu {FLOAT32} SUM=float",
 ]
 HOT += [f"{store} {EPILOGUES[act]}" for store in STORES for act in ("leaky_relu", "gelu")]
+ON_HOPPER = [
+    *variants(f"conv_mma.cu {FLOAT16} TILE_COLUMNS=128 STAGES=3 BLOCKS=2 SOURCE_IS_THIN=0", PASSES),
+    f"conv_mma.cu {BFLOAT16} TILE_COLUMNS=128 STAGES=3 BLOCKS=2 SOURCE_IS_THIN=0 FOR_FILTER=0 {EPILOGUES['gelu']}",
+    f"conv_mma.cu {BFLOAT16} TILE_COLUMNS=64 STAGES=2 BLOCKS=4 SOURCE_IS_THIN=1 FOR_FILTER=0 {PLAIN}",
+    f"conv_mma.cu {BFLOAT16} TILE_COLUMNS=32 STAGES=3 BLOCKS=2 SOURCE_IS_THIN=1 FOR_FILTER=1 {PLAIN}",
+]
 RARE = [
     *variants("border.cu", [f"{FLOAT64} SUM=double"], EPILOGUES.values()),
     "vol2col.cu ITEM_BYTES=32 ITEM_ALIGNMENT=8",
@@ -90,10 +97,10 @@ RARE = [
     f"measure.cu {FLOAT64} WIDTH=1",
     f"col2vol.cu {BFLOAT16} SUM=double",
     f"slices.cu {FLOAT16} WIDTH=8",
-    "transpose.cu ITEM_BYTES=1 ITEM_ALIGNMENT=1",
+    "transpose.cu ITEM_BYTES=1 ITEM_ALIGNMENT=1 READ_SIDE=128 WRITTEN_SIDE=32",
     f"prelu.cu {FLOAT64} WIDTH=1",
     f"unit.cu {FLOAT64} WIDTH=2 BRANCHES=2 SMOOTH=1",
-    f"conv_mma.cu {FLOAT16} TILE_COLUMNS=128 FOR_FILTER=1 {PLAIN}",
+    f"conv_mma.cu {FLOAT16} TILE_COLUMNS=128 FOR_FILTER=1 {MMA} {PLAIN}",
     f"conv_fma.cu {BFLOAT16} SUM=double SOURCE_IS_PLANAR=1 FOR_FILTER=0 {PLAIN}",
     *variants("depthwise.cu", [f"{FLOAT64} TILE_COLUMNS=32 SUM=double"], PASSES),
     f"totals.cu {FLOAT64}",
@@ -142,11 +149,14 @@ def test_every_file_is_listed():
     assert {variant.split()[0] for variant in HOT} == {path.name for path in SOURCES.glob("*.cu")}
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-@pytest.mark.parametrize("variant", HOT)
+@pytest.mark.parametrize(
+    ("variant", "architecture"),
+    [*product(HOT, ["sm_80", "sm_90a"]), *((f"{variant} WARPGROUPS=1", "sm_90a") for variant in ON_HOPPER)],
+)
 def test_hot_variants_stay_in_registers(variant, architecture, tmp_path):
     report = compiled(f"{variant} INDEX_BITS=32 MOST_AXES=4", architecture, tmp_path)
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", report)) == {"0"}, report
+    assert "serialized" not in report  # as ptxas says where it has to wait for each of Hopper's products
 
 
 @pytest.mark.parametrize("variant", RARE)

@@ -10,8 +10,8 @@ from support.gpu_cases import SMALL_CASES, sum_far_apart
 FAULTS = {
     "write one past the end": (
         "tile_store.cuh",
-        "column >= tile.columns",
-        "column > tile.columns",
+        "column < tile.columns && rows",
+        "column <= tile.columns && rows",
         "fma",
         "outside|out-of-bounds",
     ),
@@ -31,8 +31,8 @@ FAULTS = {
     ),
     "shared memory one short": (
         "transpose.cu",
-        "tile[line][lane] =",
-        "tile[line][lane + 2] =",
+        "[loaded.along] =",
+        "[loaded.along + 2] =",
         "columns",
         "race|out-of-bounds",
     ),
@@ -78,10 +78,11 @@ FAULTS = {
         "wide stencil",
         "wrong|race",
     ),
-    "fragments exchanged": ("conv_mma.cu", "load_matrices<true>(b[n]", "load_matrices<false>(b[n]", "mma", "wrong"),
+    "another swizzle": ("slab.cuh", "line % 8 * EIGHT", "line % 4 * EIGHT", "wide mma", "wrong"),
+    "panels too close": ("slab.cuh", "unsigned(PANEL_STEP << 16)", "unsigned(LINES_STEP << 16)", "wide mma", "wrong"),
     "misaligned pack": (
         "conv_mma.cu",
-        "first_channel + (wanted ? along : 0)",
+        "first_channel + (along < tile.columns ? along : 0)",
         "first_channel + 4",
         "mma",
         "misaligned",

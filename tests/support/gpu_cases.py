@@ -58,7 +58,7 @@ def norm(groups, dtype, act):
 # The wide ones have the widest tile of the tensor cores, and the widest packs.
 SMALL_CASES = {
     "columns": lambda: columns((1, 2, 1)),
-    "strided columns": lambda: columns((2, 1, 2)),
+    "strided columns": lambda: columns((2, 1, 3)),
     "slices": lambda: slices(FLOAT32, 7),
     "wide slices": lambda: slices(FLOAT16, 8),
     "prelu": lambda: prelu(FLOAT32, 36),

@@ -189,7 +189,13 @@ def counted(count: int, noun: str) -> str:
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds:,.2f} s" if seconds >= 1 else f"{1e3 * seconds:.3g} ms" if seconds < 0.1 else f"{1e3 * seconds:.0f} ms"
+    return (
+        f"{seconds:,.2f} s"
+        if seconds >= 1
+        else f"{1e3 * seconds:.3g} ms"
+        if seconds < 0.1
+        else f"{1e3 * seconds:.0f} ms"
+    )
 
 
 def name_of(record: Record) -> str:

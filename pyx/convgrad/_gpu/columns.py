@@ -17,6 +17,7 @@ from convgrad._gpu.transpose import copy, dense_copy
 _STAGED_CELL_BYTES, _STAGED_SUM_BYTES = 16384, 32768  # as in vol2col.cu and col2vol.cu
 _ROWS_AT_ONCE = {"float": 8, "double": 4}  # as in col2vol.cu
 _WARP = 32
+_STAGED_FROM_STRIDE = 3  # under a shorter one, the L1 cache gathers the cells faster
 _SECTOR_CELLS = 8  # taps that lie further apart leave whole sectors unread, so staging would fetch more
 
 
@@ -41,10 +42,11 @@ def vol2col(launches: Launches, vol: View, col: View, geometry: Geometry) -> Non
     block_rows = min(_STAGED_CELL_BYTES // vol.dtype.itemsize // max(width.input, width.output), THREADS)
     # An empty volume's `input` is no divisor, and the kernel only compares with it.
     axes = [axis._asdict() | dict(input=axis.input or None) for axis in geometry.axes]
-    fields = dict(tap_step=col.steps[2:5], axis=axes, rows=rows, block_rows=block_rows)
+    pieces = ceil_div(rows, max(block_rows, 1)) * col.shape[2] * col.shape[3]
+    fields = dict(tap_step=col.steps[2:5], axis=axes, rows=rows, block_rows=block_rows, pieces=pieces)
     arguments = _arguments(VOL2COL, vol, col, geometry, fields)
-    if block_rows and 1 < width.stride <= _SECTOR_CELLS * width.kernel:
-        name, blocks = "staged_vol2col", ceil_div(rows, block_rows)
+    if block_rows and _STAGED_FROM_STRIDE <= width.stride <= _SECTOR_CELLS * width.kernel:
+        name, blocks = "staged_vol2col", pieces
     else:
         name, blocks = "vol2col", blocks_for(rows * width.output)
     launches.add(

@@ -1,9 +1,10 @@
 """Plans and launches the passes of a convolution; gather.cuh has the terms. Images are lifted, and so is w."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 from convgrad._gpu import border, stencil
+from convgrad._gpu.conv_kernel import SLAB, choose_kernel
 from convgrad._gpu.epilogue import NO_ACTIVATION, Epilogue
 from convgrad._gpu.runtime.arguments import CONVOLUTION
 from convgrad._gpu.runtime.geometry import Geometry, WindowAxis
@@ -14,45 +15,9 @@ from convgrad._gpu.totals import RUN_TERMS, add_up, real_type, sum_type
 from convgrad._gpu.transpose import dense_copy
 
 CHANNELS_LAST = (0, 2, 3, 4, 1)
-_NARROW_OUTS = 8  # under this many channels per group, a matrix tile would be mostly empty
-_PADDED_FROM = 16  # with this many channels on one side, the tensor cores gain even on zeros that fill the other
-# Tensor cores truncate as they add, so their error grows with the count of terms, not with its root.
-_MOST_TENSOR_TERMS = 2**15
+_CHANNELS_BEFORE_TERMS = (0, 5, 6, 1, 2, 3, 4)  # in memory, of [cut, *filter_shape]
 # In pixels. One float32 accumulator of conv_fma takes them all, where depthwise shares them among 16 or more.
 _LONGEST_CUTS = {"conv_fma": 2**11, "conv_mma": 2**13, "depthwise": 2**13}
-_BLOCKS_PER_MULTIPROCESSOR = 4
-
-
-class _Kernel(NamedTuple):
-    name: str
-    rows: int
-    columns: int
-    result_rows: int  # in shared memory
-
-
-def _choose_kernel(source: View, ins: int, outs: int, channels: int, terms: int, for_filter: bool) -> _Kernel:
-    in_eights = ins % 8 == outs % 8 == 0 or (outs == channels and max(ins, outs) >= _PADDED_FROM)
-    is_short = for_filter or terms <= _MOST_TENSOR_TERMS
-    if source.dtype.itemsize == 2 and source.size > 0 and in_eights and is_short:
-        return _Kernel("conv_mma", 128, 32 if outs <= 32 else 128 if ceil_div(outs, 64) % 2 == 0 else 64, 128)
-    if outs < _NARROW_OUTS:
-        # Fewer columns mean more rows, which in float64 would outgrow the shared memory of smaller GPUs.
-        columns = 64 if channels > 32 else 32 if source.dtype.itemsize == 8 else 16
-        lanes = 4 * THREADS // columns
-        return (
-            _Kernel("depthwise", 9, columns, 9 * lanes)
-            if for_filter
-            else _Kernel("depthwise", 8 * lanes, columns, 8 * lanes)
-        )
-    return _Kernel("conv_fma", 128, 64, 128)
-
-
-def _shared_bytes(kernel: _Kernel, real_bytes: int, index_bits: int) -> int:
-    """The size of the kernel's `Shared`, which fails to compile if this is too little."""
-    tables = (5 * (kernel.rows + THREADS) + 16) * index_bits // 8 + kernel.columns * real_bytes + 32
-    results = kernel.result_rows * (kernel.columns + 4) * real_bytes
-    slabs = 3 * 2 * (128 * 40 + 32 * (kernel.columns + 8)) if kernel.name == "conv_mma" else 0
-    return tables + max(results, slabs)
 
 
 def _may_skip_cells(axis: WindowAxis) -> bool:
@@ -85,7 +50,15 @@ class _Pass:
         periods = [axis.stride if backward else 1 for axis in geometry.axes]
         self.phases = math.prod(map(min, periods, image.shape[2:]))
         self.pixels = image.shape[BATCH] * math.prod(map(ceil_div, image.shape[2:], periods))
-        self.kernel = _choose_kernel(source, self.ins, self.outs, self.channels, self.ins * taps, for_filter)
+        self.kernel = choose_kernel(
+            source,
+            self.ins,
+            self.outs,
+            self.channels,
+            self.ins * taps,
+            for_filter=for_filter,
+            has_warpgroups=launches.device.has_warpgroups,
+        )
         self.source = self._in_eights(source)
         self.image = self._in_eights(image) if for_filter else image
         self.ins = self.source.shape[CHANNEL] // geometry.groups
@@ -123,6 +96,7 @@ class _Pass:
             | dict(
                 pitch=self.pitch,
                 pixels=self.pixels,
+                terms=self.terms,
                 column_tiles=self.column_tiles,
                 groups=self.groups,
                 row_tiles=self.row_tiles,
@@ -148,11 +122,14 @@ class _Pass:
             variant["SOURCE_IS_PLANAR"] = int(source.is_planar)
         else:
             variant["TILE_COLUMNS"] = kernel.columns
-        if kernel.name != "conv_mma":
+        if kernel.name == "conv_mma":
+            variant |= dict(WARPGROUPS=int(self.launches.device.has_warpgroups), STAGES=kernel.stages)
+            variant |= dict(BLOCKS=kernel.blocks, SOURCE_IS_THIN=int(source.shape[CHANNEL] == 8))
+        else:
             # The filter pass is cut short enough as it is, and conv_fma adds up runs, not terms.
             terms = 0 if self.for_filter else self.terms
             variant["SUM"] = sum_type(source.dtype, terms // RUN_TERMS if kernel.name == "conv_fma" else terms)
-        shared = _shared_bytes(kernel, real_type(source.dtype).itemsize, arguments.index_bits)
+        shared = kernel.shared_bytes(real_type(source.dtype).itemsize, arguments.index_bits)
         self.launches.add(f"{kernel.name}.cu", kernel.name, pieces, arguments, shared, **variant)
 
 
@@ -202,11 +179,14 @@ def image_pass(
 
 
 def filter_pass(launches: Launches, x: View, dy: View, dw: View, geometry: Geometry, accumulate: bool) -> None:
-    """The sum over pixels is cut until the GPU is full, and so that no part is long enough to lose accuracy."""
+    """The sum over pixels is cut until no part is long enough to lose accuracy, and the last wave is full."""
     plan = _Pass(launches, x, dy, geometry, backward=False, for_filter=True)
-    wanted_cuts = max(_BLOCKS_PER_MULTIPROCESSOR * launches.device.multiprocessors // plan.tiles, 1)
-    cut_length = min(max(ceil_div(plan.pixels, wanted_cuts * THREADS), 1) * THREADS, _LONGEST_CUTS[plan.kernel.name])
-    partials = launches.scratch((ceil_div(plan.pixels, cut_length), *plan.filter_shape), real_type(dy.dtype))
+    wave = plan.kernel.blocks * launches.device.multiprocessors  # of blocks that run at once
+    fewest_cuts = max(ceil_div(plan.pixels, _LONGEST_CUTS[plan.kernel.name]), 1)
+    cuts = ceil_div(fewest_cuts * plan.tiles, wave) * wave // plan.tiles
+    cut_length = max(ceil_div(plan.pixels, cuts * SLAB) * SLAB, THREADS)
+    shape = ceil_div(plan.pixels, cut_length), *plan.filter_shape
+    partials = launches.scratch(shape, real_type(dy.dtype), _CHANNELS_BEFORE_TERMS)
     plan.launch(partials, Epilogue(), cut_length)
     held = _as_kernels_hold(dw, geometry.groups, False)
     add_up(launches, partials.viewed((partials.shape[0], *held.shape), partials.steps), held, accumulate)

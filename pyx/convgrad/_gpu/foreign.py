@@ -1,5 +1,6 @@
 """Takes another library's device array in place, after the work that produced it."""
 
+import ctypes
 from contextlib import nullcontext
 from typing import Any
 
@@ -50,9 +51,14 @@ def _device_of(address: int) -> Device:
     return device
 
 
+def _signed(stride: int) -> int:
+    """In bytes, modulo 2^64 as in an address. CuPy's DLPack divides a negative stride as if it had no sign."""
+    return ctypes.c_int64(stride).value
+
+
 def _wrap(device: Device, memory: ForeignMemory, dtype: DType, interface: dict[str, Any]) -> DeviceArray:
     (address, read_only), strides = interface["data"], interface.get("strides")
-    shape, strides, address = tuple(interface["shape"]), strides and tuple(strides), address or 0
+    shape, strides, address = tuple(interface["shape"]), strides and tuple(map(_signed, strides)), address or 0
     return DeviceArray._over(
         form_of(device, shape, dtype, strides, address % WIDEST_PACK, not read_only), memory, address
     )

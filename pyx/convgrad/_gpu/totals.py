@@ -10,7 +10,7 @@ from convgrad._gpu.runtime.launches import THREADS, Arguments, Launches, bits_to
 from convgrad._gpu.runtime.views import DType, View, kind_of, merged_axes, walk
 
 RUN_TERMS = 512  # the most that one float32 accumulator takes
-_TERMS_PER_THREAD = 4  # of totals.cu, where a block has the threads
+_TERMS_PER_THREAD = 16  # of totals.cu, where a block has the threads
 _SECTOR_BITS = 3  # eight neighbouring entries fill a sector
 
 

@@ -27,7 +27,11 @@ def _parser() -> argparse.ArgumentParser:
     add_mode("--compare", action="store_true", help="also time PyTorch's own kernels, and compare their results")
     add_mode("--config", action="store_true", help="describe this installation and machine, and run nothing")
     parser.add_argument(
-        "--algorithm", choices=list(ALGORITHMS), default="auto", metavar="NAME", help="auto (the default), direct or fast"
+        "--algorithm",
+        choices=list(ALGORITHMS),
+        default="auto",
+        metavar="NAME",
+        help="auto (the default), direct or fast",
     )
     parser.add_argument("-m", dest="is_module", action="store_true", help="the program is a module, as for python -m")
     return parser

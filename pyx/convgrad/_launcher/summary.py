@@ -73,7 +73,7 @@ def _next_steps(framework: str, run: Run, run_seconds: float, settings: Settings
     if saved_seconds < 0:
         yield f"run it without convgrad, as {framework} is faster on these calls."
     elif _seconds(entries) + saved_seconds < _SMALL_SHARE * run_seconds:
-        yield "most of this run was elsewhere, such as in start-up, data, attention or Linear. If it was short, try more."
+        yield "most of the time was elsewhere, as in start-up, data, attention or Linear. Try a longer run."
     elif _seconds(taken) < _seconds(entries) / 2:
         yield f"most of the time is in calls that were left to {framework}; see the reasons above."
     else:

@@ -7,7 +7,7 @@
 
 namespace emulator {
 
-alignas(128) static char dynamic_shared[MOST_DYNAMIC_SHARED];
+alignas(1024) static char dynamic_shared[MOST_DYNAMIC_SHARED];
 
 // Where a lane's value lies: the sum of each digit of (lane % 4, lane / 4; the value's bits) times its stride.
 struct Layout {
@@ -30,6 +30,8 @@ constexpr Layout LOADED_TRANSPOSED = {{16, 1}, {8, 64, 128}};
 
 inline char *dynamic_shared_memory() { return emulator::dynamic_shared; }
 
+inline unsigned shared_address(const void *pointer) { return (const char *)pointer - emulator::dynamic_shared; }
+
 inline float float_from_half(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 inline unsigned short half_from_float(float value) { return __builtin_bit_cast(unsigned short, (_Float16)value); }
 
@@ -39,7 +41,9 @@ inline unsigned short bfloat_from_float(float value) {
 }
 
 using emulator::commit_copies;
-using emulator::start_copy;
+template <bool THROUGH_L1 = false> __forceinline__ void start_copy(void *target, const void *source, bool wanted) {
+    emulator::start_copy(target, source, wanted);
+}
 template <int PENDING> void wait_for_copies() { emulator::wait_for_copies(PENDING); }
 
 template <bool TRANSPOSED> UNCHECKED void load_matrices(unsigned (&pairs)[4], const void *row) {
@@ -78,4 +82,48 @@ UNCHECKED void multiply_matrices(float (&c)[4], const unsigned (&a)[4], unsigned
             sum += whole_a[m + 16 * k] * whole_b[n + 8 * k];
         c[value] = sum;
     }
+}
+
+// Hopper's products are done at once here, so there is nothing to order or to wait for.
+inline void publish_to_products() {}
+inline void begin_products() {}
+inline void commit_products() {}
+template <int EIGHTS> void finish_products(float (&)[EIGHTS][4]) {}
+
+namespace emulator {
+
+// An operand with the 128-byte swizzle, by the "canonical layouts" of the PTX manual. `across` is A's row or B's
+// column.
+UNCHECKED const unsigned short *element_of(unsigned long long descriptor, bool is_k_major, int across, int k) {
+    const unsigned start = descriptor % 0x4000 * 16, leading = (descriptor >> 16) % 0x4000 * 16,
+                   stride = (descriptor >> 32) % 0x4000 * 16;
+    const unsigned plain = is_k_major ? start + across % 8 * 128 + across / 8 * stride + k * 2
+                                      : start + across % 64 * 2 + across / 64 * leading + k % 8 * 128 + k / 8 * stride;
+    return (const unsigned short *)(dynamic_shared + (plain ^ (plain >> 7 & 7) << 4));
+}
+
+} // namespace emulator
+
+template <bool BFLOAT, bool A_IS_TRANSPOSED, int EIGHTS>
+UNCHECKED void start_product(float (&c)[EIGHTS][4], unsigned long long a, unsigned long long b) {
+    using namespace emulator;
+    // Lane 0 runs first, and the others follow before any other warp does. It reads the matrices for them all.
+    static float whole_a[16][16] = {{1}}, whole_b[8 * EIGHTS][16] = {{1}}; // not zero, so not taken for shared memory
+    note_matrix_product();
+    exchange({});
+    const int me = lane(), first_row = threadIdx.x / WARP % 4 * 16;
+    for (int across = -16; across < 8 * EIGHTS && me == 0; across++)
+        for (int k = 0; k < 16; k++) {
+            const unsigned short *bits = across < 0 ? element_of(a, !A_IS_TRANSPOSED, first_row + across + 16, k)
+                                                    : element_of(b, false, across, k);
+            check_access(bits, 2, false, nullptr);
+            (across < 0 ? whole_a[across + 16] : whole_b[across])[k] =
+                BFLOAT ? __builtin_bit_cast(float, (unsigned)*bits << 16) : (float)__builtin_bit_cast(_Float16, *bits);
+        }
+    for (int eight = 0; eight < EIGHTS; eight++)
+        for (int value = 0; value < 4; value++) {
+            const int m = C.place(me, value) % 16, n = 8 * eight + C.place(me, value) / 16;
+            for (int k = 0; k < 16; k++)
+                c[eight][value] += whole_a[m][k] * whole_b[n][k];
+        }
 }

@@ -109,7 +109,8 @@ CONVOLUTION = Struct(
     outs=DIVISOR,  # channels written, per group
     channels=NUMBER,  # written by all groups
     pixels=NUMBER,  # of all images, in one phase
-    pitch=NUMBER,  # the length of a row of `filter`: the channels, and any zeros after them
+    terms=NUMBER,  # of all phases
+    pitch=NUMBER,  # the length of a row of the packed w: the channels, and any zeros after them
     column_tiles=DIVISOR,  # per group
     groups=DIVISOR,  # 1 where tiles span groups
     row_tiles=DIVISOR,  # per phase
@@ -265,11 +266,12 @@ VOL2COL = Struct(
     col=IMAGE,  # its spatial steps are those of its outputs
     tap_step=Array(NUMBER, 3),  # in col
     axis=Array(  # as geometry.WindowAxis
-        Struct(input=DIVISOR, output=DIVISOR, kernel=NUMBER, stride=NUMBER, dilation=NUMBER, before=NUMBER), 3
+        Struct(input=DIVISOR, output=DIVISOR, kernel=DIVISOR, stride=NUMBER, dilation=NUMBER, before=NUMBER), 3
     ),
     channels=DIVISOR,
     rows=NUMBER,  # in all
     block_rows=NUMBER,  # that a block stages at once
+    pieces=NUMBER,  # the blocks of rows, times the taps of the depth and the height
 )
 
 # col2vol.cu. A row is one line of vol along the width.

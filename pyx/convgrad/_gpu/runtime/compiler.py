@@ -19,6 +19,7 @@ from convgrad._gpu.runtime.options import COMMON_OPTIONS
 Defines: TypeAlias = tuple[tuple[str, int | str], ...]
 
 SOURCES = Path(str(files("convgrad.cuda_src")))
+HOPPER = "sm_90"
 
 
 class Variant(NamedTuple):
@@ -35,6 +36,11 @@ def _fingerprint(sources: Path, file: str) -> bytes:
 
 def options_for(defines: Defines) -> list[str]:
     return [*COMMON_OPTIONS, *(f"-D{name}={value}" for name, value in defines)]
+
+
+def target_of(architecture: str) -> str:
+    """Hopper's own instructions need a target of their own."""
+    return f"{HOPPER}a" if architecture == HOPPER else architecture
 
 
 def cubins_of(variants: Sequence[Variant], architecture: str) -> list[bytes]:
@@ -60,7 +66,7 @@ def _cubin_of(file: str, defines: Defines, architecture: str) -> bytes:
         f'#include "{file}"\n',
         options=options,
         no_extern_c=True,
-        arch=architecture,
+        arch=target_of(architecture),
         cache_dir=False,
         include_dirs=[str(SOURCES)],
     )

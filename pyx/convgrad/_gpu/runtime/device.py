@@ -29,6 +29,7 @@ class Device:
         card = cuda.Device(ordinal)
         self.ordinal, self.name = ordinal, card.name()
         self.architecture = architecture_of(card.compute_capability())
+        self.has_warpgroups = self.architecture == compiler.HOPPER  # whose matrix products no other GPU has
         self.multiprocessors: int = card.get_attribute(cuda.device_attribute.MULTIPROCESSOR_COUNT)
         self.context = driver.primary_context(ordinal)
         self.pool = Pool(card.total_memory() // 8, self)

@@ -54,7 +54,9 @@ def compare_if_wanted(
         recorder.add(Comparison(operator, shapes_of(arguments), 1, *figures, overhead))
 
 
-def _measure(ours: Callable[..., Any], theirs: Callable[..., Any], arguments: Sequence[Any]) -> tuple[float, float, float]:
+def _measure(
+    ours: Callable[..., Any], theirs: Callable[..., Any], arguments: Sequence[Any]
+) -> tuple[float, float, float]:
     """The best time of each, taking turns, and the difference between their results."""
     arguments = [_with_own_memory(argument) for argument in arguments]
     difference = _difference(ours(*arguments), theirs(*arguments))
