@@ -2,7 +2,7 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime
 from pathlib import Path
 
@@ -19,20 +19,21 @@ from benchmarks.suites import SUITES
 OUTPUT_FOLDER = Path("build/benchmarks")
 
 
-def measure(suites: Sequence[str], options: Options, path: Path) -> tuple[Run, list[str]]:
+def measure(suites: Mapping[str, Options], threads: int, path: Path) -> tuple[Run, list[str]]:
     """The run, and what kept it from being the one that was asked for."""
     for name in suites:
         SUITES[name].load()  # a missing library should show now, and not after an hour
-    is_narrowed = bool(options.pattern or options.contenders or options.rounds)
-    run, faults = Run(processor_name(), options.threads, date.today().isoformat(), is_partial=True), []
+    is_narrowed = any(options.pattern or options.contenders or options.rounds for options in suites.values())
+    run, faults = Run(processor_name(), threads, date.today().isoformat(), is_partial=True), []
     try:
-        for name in suites:
+        for name, options in suites.items():
             for result in measure_suite(name, SUITES[name], options, run.versions):
                 run.results.append(result)
                 print(progress_line(result), file=sys.stderr, flush=True)
         run.is_partial = is_narrowed
         raced = {name for result in run.results for each in result.timings for name in (each.name, each.label)}
-        faults += [f"No case had a contender {name!r}." for name in options.contenders if name not in raced]
+        named = dict.fromkeys(name for options in suites.values() for name in options.contenders)
+        faults += [f"No case had a contender {name!r}." for name in named if name not in raced]
     except KeyboardInterrupt:
         faults.append("The run was interrupted.")
     finally:
@@ -77,7 +78,7 @@ def main(words: Sequence[str] | None = None) -> str | None:
         print(Table("Suites", ["suite", 'in "all"', "measures"], rows, label_columns=3).text())
         return None
     path = given.save or OUTPUT_FOLDER / f"{datetime.now():%Y%m%d-%H%M%S}.json"
-    run, faults = (load_chosen(given), []) if given.load else measure(given.suites, given.options, path)
+    run, faults = (load_chosen(given), []) if given.load else measure(given.suites, given.threads, path)
     if run.results:
         report(run, given)
     else:

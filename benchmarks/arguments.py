@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from benchmarks import manual
 from benchmarks.measure.machine import core_count
 from benchmarks.measure.suite import Options
 from benchmarks.report.tables import SLOW
@@ -15,7 +16,8 @@ examples:
   python -m benchmarks layers --cases 'conv_grad: resnet_.* last' --contenders convgrad torch
   python -m benchmarks layers --against ../before --contenders convgrad
   python -m benchmarks all held_out --save build/all.json
-  python -m benchmarks layers --load build/all.json --markdown --chart build/speed.png
+  python -m benchmarks layers --load build/all.json --markdown
+  python -m benchmarks manual --markdown --chart docs/speed.png
 """
 
 
@@ -46,16 +48,16 @@ def _parser() -> argparse.ArgumentParser:
     show = f"every case, those with a speed-up under {SLOW}, or only the summary"
     report("--show", choices=("all", "slow", "summary"), default="all", help=show)
     report("--markdown", action="store_true", help="print tables for the manual, without targets")
-    report("--chart", type=Path, metavar="PNG", help="draw the speed-ups over the fastest peer")
+    report("--chart", type=Path, metavar="PNG", help="draw the speed-ups of whole training steps")
     return parser
 
 
 def parse_arguments(words: Sequence[str] | None) -> argparse.Namespace:
-    """Its `suites` has "all" written out, and its `options` are those for the suites."""
+    """Its `suites` has the options of each suite by name, with "all" and "manual" written out."""
     parser = _parser()
     given = parser.parse_intermixed_args(words)
-    if unknown := [name for name in given.suites if name not in (*SUITES, "all")]:
-        parser.error(f"there is no suite {unknown[0]!r}; expected some of {', '.join(SUITES)}, all")
+    if unknown := [name for name in given.suites if name not in (*SUITES, "all", "manual")]:
+        parser.error(f"there is no suite {unknown[0]!r}; expected some of {', '.join(SUITES)}, all, manual")
     named = given.suites or (SUITES if given.load else ["layers"])
     given.suites = [name for name, suite in SUITES.items() if name in named or ("all" in named and suite.in_all)]
     try:
@@ -76,4 +78,9 @@ def parse_arguments(words: Sequence[str] | None) -> argparse.Namespace:
             parser.error(f"the suite {shared[0]} runs in one process, so it cannot load another build")
     against = given.against and given.against.resolve()
     given.options = Options(given.threads, given.rounds, given.cases, given.contenders, against, range(*given.seeds))
+    given.suites = dict.fromkeys(given.suites, given.options)
+    if "manual" in named:
+        if len(named) > 1 or given.options != Options(given.threads, contenders=[]):
+            parser.error("manual chooses its own suites, cases, contenders, rounds and seeds")
+        given.suites = manual.options_by_suite(given.threads)
     return given
