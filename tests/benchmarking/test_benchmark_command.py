@@ -9,6 +9,7 @@ import pytest
 
 import benchmarks.suites
 from benchmarks.__main__ import main
+from benchmarks.arguments import parse_arguments
 from benchmarks.contenders import prepare
 from benchmarks.measure.checks import relative_norm
 from benchmarks.measure.suite import Case, Check, Contender, Suite, our
@@ -62,6 +63,13 @@ def test_another_build_is_the_one_that_runs_and_its_wrong_result_fails_the_comma
     assert f"other build 0 in {package}" in report
 
 
+def test_the_manual_is_a_selection_of_suites_with_options_of_their_own():
+    suites = parse_arguments(["manual", "--threads=1"]).suites
+    assert set(suites) < set(SUITES)
+    assert {options.threads for options in suites.values()} == {1}
+    assert suites["torch_training"].contenders != suites["layers"].contenders
+
+
 def test_a_choice_that_matches_nothing_is_an_error(command):
     assert command("--cases=three")[0] == "No case was measured."
     assert command("--contenders", "numpi")[0].startswith("No case had a contender 'numpi'.")
@@ -69,7 +77,7 @@ def test_a_choice_that_matches_nothing_is_an_error(command):
 
 @pytest.mark.parametrize(
     ("word", "message"),
-    [("layer", "no suite 'layer'"), ("--against=.", "a built pyx/convgrad"), ("--cases=(", "no regular expression")],
+    [("layer", "no suite 'layer'"), ("manual", "chooses its own"), ("--against=.", "a built pyx/convgrad"), ("--cases=(", "no regular expression")],
 )
 def test_bad_arguments_are_refused(command, capsys, word, message):
     with pytest.raises(SystemExit):

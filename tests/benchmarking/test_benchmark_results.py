@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.measure.results import FASTEST_PEER, Result, Run, Timing, load
+from benchmarks.report.chart import draw_chart, rows_of
 from benchmarks.report.summary import summary_table
 from benchmarks.report.tables import case_tables
 
@@ -72,3 +73,22 @@ def test_a_failed_case_is_counted_and_keeps_the_target_from_being_met(run):
     run.results[1] = result_of("broken", [], [1.0], failure="wrong")
     row = first_summary_row(run)
     assert (row["cases"], row["verdict"]) == ("1/2", "failed")
+
+
+def test_the_chart_has_training_steps_alone_by_framework_and_gain(run, tmp_path):
+    def step(suite, group, case, **seconds):
+        ours = [Timing(name, "", "convgrad", ["stock"], [each]) for name, each in seconds.items()]
+        return Result(suite, group, case, timings=[Timing("stock", "", "baseline", [], [4.0]), *ours])
+
+    with pytest.raises(SystemExit, match="no chart"):
+        draw_chart(run, tmp_path / "chart.png")
+    run.results += [step("jax", group, "U-Net", enable=0.5) for group in ("training", "inference")]
+    run.results += [step("torch_training", "a step", "small", enable=5.0, backend=4.0)]
+    run.results += [step("torch_training", "a step", "large", enable=2.0)]
+    assert rows_of(run) == [
+        ("PyTorch: large", {"enable": 2.0}),
+        ("PyTorch: small", {"enable": 0.8, "backend": 1.0}),
+        ("JAX: U-Net", {"enable": 8.0}),
+    ]
+    draw_chart(run, tmp_path / "chart.png")
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
