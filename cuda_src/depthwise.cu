@@ -1,6 +1,6 @@
 // The passes of a convolution that writes few channels per group, depthwise above all: see gather.cuh.
 //
-// There is nothing for a matrix tile to share, so a tile's COLUMNS (16 to 64) run across groups, and each column
+// There is nothing for a matrix tile to share, so a tile's COLUMNS (4 to 64) run across groups, and each column
 // gathers from its own. A thread takes four neighbouring columns, and is one of the LANES that share out the pixels.
 #include "tile_store.cuh"
 
@@ -43,6 +43,12 @@ struct Four {
                 if (is_inside(p, row, deep))
                     gathered[i] = load_pack<FOUR>(source_at(p, group_offset[0], row, deep));
             }
+        } else if (group_offset[0] == group_offset[FOUR - 1]) { // so one load serves all four
+            UNROLLED for (int i = 0; i < COUNT; i++) {
+                const Place row = rows[i * row_step];
+                const Element value = is_inside(p, row, deep) ? *source_at(p, group_offset[0], row, deep) : Element();
+                gathered[i] = {{value, value, value, value}};
+            }
         } else {
             UNROLLED for (int i = 0; i < COUNT; i++) {
                 const Place row = rows[i * row_step];
@@ -60,7 +66,8 @@ struct Four {
 // A tile's rows are a few terms, which every thread holds; the lanes' sums are then added up in order.
 constexpr int ROWS = 9, HELD = ROWS, ENTRY_STEP = LANES;
 #else
-constexpr int HELD = 8, ROWS = HELD * LANES, ENTRY_STEP = 1;
+// Under one thread's four columns all threads are lanes, and eight rows each would not fit in shared memory.
+constexpr int HELD = COLUMNS == FOUR ? 16 / sizeof(Real) : 8, ROWS = HELD * LANES, ENTRY_STEP = 1;
 #endif
 
 struct Shared {

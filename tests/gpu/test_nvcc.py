@@ -69,6 +69,7 @@ HOT = [
     *variants("conv_mma.cu", [f"{FLOAT16} TILE_COLUMNS=128", f"{BFLOAT16} TILE_COLUMNS=32"], [MMA], PASSES),
     *variants("conv_fma.cu", [f"{FLOAT32} SUM=float", f"{FLOAT64} SUM=double"], ORDERS, PASSES),
     *variants("depthwise.cu", [f"{FLOAT32} TILE_COLUMNS=64", f"{FLOAT16} TILE_COLUMNS=16"], ["SUM=float"], PASSES),
+    f"depthwise.cu {FLOAT32} TILE_COLUMNS=4 SUM=float FOR_FILTER=0 {PLAIN}",
     *variants("totals.cu", [FLOAT32]),
     *variants("statistics.cu", [FLOAT32]),
     *variants("mask.cu"),

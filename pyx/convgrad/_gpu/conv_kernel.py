@@ -42,6 +42,9 @@ def choose_kernel(
         return _on_tensor_cores(outs, for_filter, has_warpgroups)
     if outs >= _NARROW_OUTS:
         return ConvKernel("conv_fma", rows=128, columns=64, result_rows=128)
+    if channels <= 4 and not for_filter:  # as in a network's last layer, or the dx of its first
+        rows = (2 if source.dtype.itemsize == 8 else 4) * THREADS
+        return ConvKernel("depthwise", rows=rows, columns=4, result_rows=rows)
     # Fewer columns mean more rows, which in float64 would outgrow the shared memory of smaller GPUs.
     columns = 64 if channels > 32 else 32 if source.dtype.itemsize == 8 else 16
     lanes = 4 * THREADS // columns
