@@ -31,6 +31,7 @@ def check_files() -> None:
         f"torch/_bridge{SUFFIX}",
         f"jax/_handler{SUFFIX}",
         "dask/__init__.py",
+        "_launcher/startup/sitecustomize.py",
         "cuda_src/conv_mma.cu",
         Path(convgrad.get_include(), "convgrad.h"),
     ):

@@ -1,5 +1,6 @@
 """Programs that know nothing of convgrad, under `python -m convgrad` and `%load_ext convgrad`."""
 
+import os
 import re
 from pathlib import Path
 
@@ -34,7 +35,7 @@ def test_comparing_changes_no_result_and_no_running_statistic(tmp_path):
     compared = launch("--compare", program, "compared.pt", cwd=tmp_path)
     taken = {"convolution": 24, "convolution_backward": 24, "native_batch_norm": 12}
     assert calls_in(compared) == taken | {"it is too small to gain": 12}
-    assert len(re.findall(r"(?m)^ +12 +[\d.]+ +[\d.]+ +[\d.]+x ", compared.stderr)) == 5
+    assert len(re.findall(r"(?m)^ +12 +[\d.]+ +[\d.]+ +[\d.]+x ", compared.stderr)) == 6
     assert re.search(r"(?m)^Time (saved|lost): ", compared.stderr)
     assert 0 < float(re.findall(r"Largest relative difference: (\S+),", compared.stderr)[0]) < 1e-5
 
@@ -79,6 +80,24 @@ def test_jax_keeps_its_settings_and_lists_what_was_compiled():
     assert last_number(process) == pytest.approx(last_number(start_script(program)), rel=1e-5)
 
 
+def test_jax_keeps_every_core_when_openmp_binds_threads(tmp_path):
+    script = tmp_path / "main.py"
+    script.write_text("import jax, os; print(os.sched_getaffinity(0))")
+    assert launch(script, OMP_PROC_BIND="true").stdout == f"{os.sched_getaffinity(0)}\n"
+
+
+def test_a_program_may_trace_and_compile_its_model_under_a_comparison(tmp_path):
+    script = tmp_path / "main.py"
+    script.write_text(
+        "import torch, convgrad.torch; from torch import nn\n"
+        "model, x = nn.Sequential(nn.Conv2d(8, 8, 3), nn.BatchNorm2d(8), nn.PReLU()).eval(), torch.ones(4, 8, 32, 32)\n"
+        "with torch.inference_mode(), torch.autocast('cpu'): model(x)\n"
+        "runs = torch.compile(model, backend='convgrad'), torch.jit.trace(convgrad.torch.accelerate(model), x)\n"
+        "for run in runs: torch.testing.assert_close(run(x), model(x))"
+    )
+    assert "Time " in succeeded(launch("--compare", script)).stderr
+
+
 @pytest.mark.parametrize("option", ["--report", "--compare"])
 def test_paddle(option):
     program = str(PROGRAMS / "in_paddle.py")
@@ -110,8 +129,11 @@ def test_the_extension_of_ipython(tmp_path):
         f"print(subprocess.check_output([sys.executable, '-c', {in_a_child!r}], text=True).strip())",
         "%unload_ext convgrad",
         f"print({IS_ON.format('torch')}, before == (dict(os.environ), sys.meta_path))",
+        "import convgrad.torch; change = convgrad.torch.enable('direct')",
         "%load_ext convgrad",
         f"import jax; print({IS_ON.format('torch')}, {IS_ON.format('jax')})",
+        "%unload_ext convgrad",
+        f"print(convgrad.torch._enable._switch.algorithm, {IS_ON.format('jax')})",
     ]
     source = f"""
         from IPython import InteractiveShell
@@ -119,4 +141,4 @@ def test_the_extension_of_ipython(tmp_path):
             InteractiveShell.instance().run_cell(cell).raise_error()
     """
     output = python_output(source, IPYTHONDIR=str(tmp_path))
-    assert output.splitlines() == ["True False", "True", "False True", "True True"]
+    assert output.splitlines() == ["True False", "True", "False True", "True True", "direct False"]

@@ -77,7 +77,12 @@ def test_a_choice_that_matches_nothing_is_an_error(command):
 
 @pytest.mark.parametrize(
     ("word", "message"),
-    [("layer", "no suite 'layer'"), ("manual", "chooses its own"), ("--against=.", "a built pyx/convgrad"), ("--cases=(", "no regular expression")],
+    [
+        ("layer", "no suite 'layer'"),
+        ("manual", "chooses its own"),
+        ("--against=.", "a built pyx/convgrad"),
+        ("--cases=(", "no regular expression"),
+    ],
 )
 def test_bad_arguments_are_refused(command, capsys, word, message):
     with pytest.raises(SystemExit):

@@ -107,7 +107,9 @@ def test_depthwise_on_packs_of_channels(mirrored, name, dtype):
     convolution(DEPTHWISE_IN_PACKS[name], dtype, LAST)
 
 
-@pytest.mark.parametrize(("dtype", "order"), [(FLOAT32, FIRST), (FLOAT32, LAST), (FLOAT64, LAST), (FLOAT16, LAST)], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "order"), [(FLOAT32, FIRST), (FLOAT32, LAST), (FLOAT64, LAST), (FLOAT16, LAST)], ids=str
+)
 def test_few_channels_on_either_side_in_several_tiles(mirrored, launched, dtype, order):
     convolution(Layer((2, 3, 29, 23), (4, 3, 3, 3), padding=1), dtype, order)
     assert {launch["TILE_COLUMNS"] for launch in launched if launch.get("FOR_FILTER") == 0} == {4}

@@ -107,6 +107,21 @@ def test_a_framework_that_is_too_old_is_named_and_left_alone(write):
     ]
 
 
+def test_a_missing_framework_is_an_import_error_beside_a_finder_of_the_old_kind(write):
+    source = """
+        import sys, types
+        sys.meta_path.append(types.SimpleNamespace(find_module=lambda *_: None))
+        sys.path.clear()
+        import jax
+    """
+    assert launch(write("main.py", source)).stderr.splitlines()[-1] == "ModuleNotFoundError: No module named 'jax'"
+
+
+def test_a_program_without_standard_output_gets_its_report(write):
+    process = launch("--report", write("main.py", "import sys; sys.stdout = None"))
+    assert process.stderr.startswith("\nconvgrad: the program made no call")
+
+
 def test_a_module_of_the_program_is_not_taken_for_a_framework(write):
     write("paddle.py", "print('pong')")
     assert outcome(launch(write("main.py", "import paddle"))) == (0, "pong\n", "")

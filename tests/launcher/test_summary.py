@@ -6,17 +6,18 @@ import pytest
 
 from convgrad._adapter.report import Comparison, Entry, Recorder, Report, Totals
 from convgrad._launcher import summary
-from convgrad._launcher.journal import Journal, Run, read_journals
+from convgrad._launcher.journal import Journal, Process, Run, read_journals
 from convgrad._launcher.settings import Settings
 
 NARROW, WIDE = ((8, 16, 9, 9), (16, 16, 3, 3)), ((8, 256, 9, 9), (128, 256, 1, 1))
 
 
-def lines_of(*records, seconds=(10.0,), framework="PyTorch", **settings):
+def lines_of(*records, processes=None, framework="PyTorch", **settings):
     totals = Totals()
     for record in records:
         totals.add(record)
-    return summary.describe_run({framework: Run(totals, list(seconds))}, Settings(**settings)).splitlines()
+    processes = processes or [Process(sum(entry.seconds for entry in totals.entries), 10.0)]
+    return summary.describe_run({framework: Run(totals, processes)}, Settings(**settings)).splitlines()
 
 
 def advice_of(*records, **settings):
@@ -35,38 +36,44 @@ def test_journals_add_up_and_do_not_grow_with_the_calls(tmp_path):
         recorders[0].add(Entry("conv", NARROW, None, 10**9, 1 / 3))
     recorders[1].add(Comparison("conv", NARROW, 1, 0.5, 1.0, float("inf"), 0.0))
     assert [path.stat().st_size for path in sorted(tmp_path.iterdir())] == sizes
+    (tmp_path / "Paddle.empty").touch()
     runs = read_journals(tmp_path)
+    assert "Paddle" not in runs
     assert runs["PyTorch"].totals.entries == [
         ("conv", NARROW, None, 10**12 + 2, pytest.approx(1 + 1000 / 3)),
         ("conv", NARROW, "a reason\nof two lines, ½", 2, 0.5),
     ]
     assert runs["PyTorch"].totals.comparisons == [("conv", NARROW, 3, 1.5, 3.0, float("inf"), 4.0)]
-    assert [seconds >= 100 for seconds in runs["PyTorch"].process_seconds] == [True, True]
+    idle, threaded = sorted(runs["PyTorch"].processes)
+    assert idle.call_seconds == 0.75
+    assert idle.seconds >= 100 - 2.0
+    assert threaded.seconds == threaded.call_seconds > 333
     assert [entry.calls for entry in runs["JAX"].totals.entries] == [1, 1]
 
 
-def test_shares_are_of_all_processes_less_the_time_of_comparing():
+def test_a_nearly_idle_worker_does_not_dilute_the_shares():
     lines = lines_of(
         Entry("convolution", NARROW, None, 1200, 4.0),
         Entry("native_batch_norm", NARROW, None, 1, 1.0),
         Entry("convolution", WIDE, "it is empty", 2, 0.5),
         Entry("native_batch_norm", WIDE, "it is empty", 3, 0.3),
         Comparison("convolution", NARROW, 1200, 3.0, 7.5, 2e-7, 2.0),
-        seconds=(5.0, 7.0),
+        processes=[Process(0.58, 50.0), Process(5.22, 9.0)],
         compare=True,
     )
     assert lines[:-1] == [
         "  calls  PyTorch, ms convgrad, ms speed-up difference",
         "   1200      7500.00      3000.00    2.50x    2.0e-07  convolution  [8, 16, 9, 9] [16, 16, 3, 3]",
         "",
-        "convgrad: PyTorch's calls in a run of 10.00 s, summed over 2 processes, without the time spent comparing",
+        "convgrad: PyTorch's calls in a run of 9.00 s, without the time spent comparing",
+        "Calls and times are summed over 2 processes. Shares are scaled to the busiest.",
         "Convolutions: 1,202 calls, 4.50 s, 45% of the run",
         "On convgrad: 1,201 calls, 5.00 s, 50% of the run",
         "  convolution: 1,200 calls, 4.00 s, 40% of the run",
         "  native_batch_norm: 1 call, 1.00 s, 10% of the run",
         "Left to PyTorch: 5 calls, 800 ms, 8% of the run",
         "  it is empty: 5 calls, 800 ms, 8% of the run",
-        "Time saved: 4.50 s. The compared calls take 7.50 s on PyTorch and 3.00 s on convgrad (2.50x).",
+        "Time saved: 4.50 s. These calls take 7.50 s in stock PyTorch and 3.00 s with convgrad (2.50x).",
         "Largest relative difference: 2.0e-07, in convolution  [8, 16, 9, 9] [16, 16, 3, 3]",
     ]
 
@@ -80,7 +87,7 @@ def test_the_summary_fits_a_screen_and_still_counts_every_call(monkeypatch):
     lines = lines[lines.index("") + 1 :]
     assert len(lines) <= 24
     assert max(map(len, lines)) <= 120
-    assert "  others: 45 calls, 900 ms, 9% of the run" in lines
+    assert "  others: 46 calls, 920 ms, 9% of the run" in lines
 
 
 def test_what_to_try_next(monkeypatch):

@@ -29,15 +29,15 @@ class Entry(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """The calls of one operator on one set of shapes, of which a sample was also run on the framework's kernel."""
+    """The calls of one operator on one set of shapes, of which a sample was repeated with convgrad and without."""
 
     operator: str
     shapes: Shapes
     calls: int
     seconds: float
-    """What they all take on convgrad, going by the sample."""
+    """What they all take with convgrad, going by the sample."""
     framework_seconds: float
-    """What they all take on the framework's kernel, likewise."""
+    """What they all take without it, likewise."""
     difference: float
     """The largest in the sample: the norm of the difference between the results, over the norm of the framework's."""
     overhead_seconds: float
@@ -85,8 +85,9 @@ class Totals:
         return sorted(comparisons, key=lambda comparison: -comparison.framework_seconds)
 
 
-class _ThreadTotal(threading.local):
+class _ThreadState(threading.local):
     seconds = 0.0  # that this thread's listed calls have taken so far
+    is_comparing = False  # its calls are then repeats, and not the program's
 
 
 class Recorder:
@@ -95,8 +96,8 @@ class Recorder:
     def __init__(self, framework: str) -> None:
         self.framework = framework  # its name in a printed report
         self.open_reports: list[Report] = []  # while this is empty, an adapter need not time anything
-        self.lock, self.thread_total = threading.Lock(), _ThreadTotal()
-        lock = self.lock
+        self.this_thread = _ThreadState()
+        self.lock = lock = threading.RLock()  # a handler of a signal may make a call while this is held
         os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
     def open(self, report: "Report") -> None:
@@ -124,15 +125,15 @@ class Stopwatch:
     """Times one call from now on, less the listed calls that it makes."""
 
     def __init__(self, recorder: Recorder) -> None:
-        self._recorder, self._total_at_start = recorder, recorder.thread_total.seconds
+        self._recorder, self._total_at_start = recorder, recorder.this_thread.seconds
         self._start = time.perf_counter()
 
     @property
     def saw_listed_calls(self) -> bool:
-        return self._recorder.thread_total.seconds != self._total_at_start
+        return self._recorder.this_thread.seconds != self._total_at_start
 
     def record(self, operator: str, shapes: Shapes, reason: str | None) -> None:
-        seconds, total = time.perf_counter() - self._start, self._recorder.thread_total
+        seconds, total = time.perf_counter() - self._start, self._recorder.this_thread
         nested_seconds = total.seconds - self._total_at_start
         total.seconds = self._total_at_start + seconds
         self._recorder.add(Entry(operator, shapes, reason, calls=1, seconds=seconds - nested_seconds))
@@ -215,7 +216,7 @@ def comparison_totals(comparisons: list[Comparison], framework: str) -> list[str
     ours, theirs = sum(each.seconds for each in comparisons), sum(each.framework_seconds for each in comparisons)
     worst = max(comparisons, key=lambda each: each.difference)
     return [
-        f"Time {'saved' if theirs >= ours else 'lost'}: {duration(abs(theirs - ours))}. The compared calls take "
-        f"{duration(theirs)} on {framework} and {duration(ours)} on convgrad ({theirs / ours:.2f}x).",
+        f"Time {'saved' if theirs >= ours else 'lost'}: {duration(abs(theirs - ours))}. These calls take "
+        f"{duration(theirs)} in stock {framework} and {duration(ours)} with convgrad ({theirs / ours:.2f}x).",
         f"Largest relative difference: {worst.difference:.1e}, in {name_of(worst)}",
     ]

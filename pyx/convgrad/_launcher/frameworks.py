@@ -16,7 +16,7 @@ _switched_on: set[ModuleType] = set()
 
 def switch_on(adapter: ModuleType, fields: dict[str, Any], start_time: float) -> None:
     """`fields` are those of `Settings`, and `start_time` is the process's, by ``time.monotonic``."""
-    if adapter in _switched_on:
+    if adapter in _switched_on or adapter.is_enabled():
         return
     settings = Settings(**fields)
     adapter.enable(settings.algorithm)
@@ -38,6 +38,6 @@ def print_report(fields: dict[str, Any]) -> None:
     assert settings.journal_folder
     runs = read_journals(Path(settings.journal_folder))
     shutil.rmtree(settings.journal_folder, ignore_errors=True)
-    with suppress(OSError, ValueError):  # the program may have closed it
+    with suppress(Exception):  # the program may have closed or replaced it
         sys.stdout.flush()  # so that the report comes last where both go to one file
     print("\n" + describe_run(runs, settings), file=sys.__stderr__, flush=True)

@@ -10,7 +10,7 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -21,11 +21,16 @@ _ROOM_TO_GROW = 160  # characters, for the numbers of a line
 _RECORD_TYPES: dict[str, Callable[..., Record]] = {"Entry": Entry, "Comparison": Comparison}
 
 
+class Process(NamedTuple):
+    call_seconds: float
+    seconds: float  # from its start to its end, or to its last call; without the time spent comparing
+
+
 class Run(NamedTuple):
-    """What one framework did, in all processes."""
+    """What one framework did, in all processes that made calls."""
 
     totals: Totals
-    process_seconds: list[float]  # of each process that made calls: from its start to its end, or to its last call
+    processes: list[Process]
 
 
 class Journal:
@@ -47,7 +52,9 @@ class Journal:
         self._places: dict[object, tuple[int, int]] = {}  # the offset and the width of each total's line
 
     def _add(self, record: Record) -> None:
+        began = time.monotonic()
         self._write(self._totals.add(record))
+        self._start_time += time.monotonic() - began  # which keeps the writing out of the process's time
 
     def _end(self) -> None:
         """Brings the process's time up to date."""
@@ -70,11 +77,21 @@ def read_journals(folder: Path) -> dict[str, Run]:
     """By the name of each framework that made calls."""
     runs: dict[str, Run] = {}
     for path in sorted(folder.glob("*.*")):
-        run, process_seconds = runs.setdefault(path.stem, Run(Totals(), [])), 0.0
-        for line in path.read_text("ascii").splitlines():
-            with suppress(json.JSONDecodeError):  # a process that is still running may be writing it
-                seconds, type_name, (operator, shapes, *others) = json.loads(line)
-                run.totals.add(_RECORD_TYPES[type_name](operator, tuple(map(tuple, shapes)), *others))
-                process_seconds = max(process_seconds, seconds)
-        run.process_seconds.append(process_seconds)
+        if not (lines := list(_read_lines(path))):  # as on a full disk
+            continue
+        times, records = zip(*lines, strict=True)
+        run = runs.setdefault(path.stem, Run(Totals(), []))
+        for record in records:
+            run.totals.add(record)
+        call_seconds = sum(record.seconds for record in records if isinstance(record, Entry))
+        overhead = sum(record.overhead_seconds for record in records if isinstance(record, Comparison))
+        # Calls on several threads at once can add up to more than the clock shows.
+        run.processes.append(Process(call_seconds, max(max(times) - overhead, call_seconds)))
     return runs
+
+
+def _read_lines(path: Path) -> Iterator[tuple[float, Record]]:
+    for line in path.read_text("ascii").splitlines():
+        with suppress(json.JSONDecodeError):  # a process that is still running may be writing it
+            seconds, type_name, (operator, shapes, *others) = json.loads(line)
+            yield seconds, _RECORD_TYPES[type_name](operator, tuple(map(tuple, shapes)), *others)

@@ -5,7 +5,7 @@ import sys
 from contextlib import ExitStack
 
 from convgrad._launcher import frameworks
-from convgrad._launcher.settings import Settings
+from convgrad._launcher.settings import VARIABLE, Settings
 from convgrad._launcher.startup._convgrad_watcher import FRAMEWORKS, Watcher
 
 _undo = ExitStack()
@@ -13,6 +13,8 @@ _undo = ExitStack()
 
 def load() -> None:
     """Switches on the frameworks that are imported, now or later, here and in the Python processes that follow."""
+    if VARIABLE in os.environ:  # it runs under the launcher already, whose settings stand
+        return
     settings = Settings()
     watcher = Watcher(settings._asdict())
     sys.meta_path.insert(0, watcher)

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-_VARIABLE = "CONVGRAD_LAUNCHER"  # sitecustomize.py reads it too
+VARIABLE = "CONVGRAD_LAUNCHER"  # sitecustomize.py reads it too
 _STARTUP_FOLDER = Path(__file__).absolute().with_name("startup")
 
 
@@ -18,4 +18,4 @@ class Settings(NamedTuple):
     def as_variables(self) -> dict[str, str]:
         """A Python that is started with these runs on convgrad."""
         path = os.pathsep.join(filter(None, [str(_STARTUP_FOLDER), os.environ.get("PYTHONPATH")]))
-        return {_VARIABLE: json.dumps(self._asdict()), "PYTHONPATH": path}
+        return {VARIABLE: json.dumps(self._asdict()), "PYTHONPATH": path}

@@ -8,7 +8,7 @@ from convgrad._launcher.journal import Run
 from convgrad._launcher.settings import Settings
 from convgrad.ops.explain import gains_from_integers
 
-_MOST_ROWS = 6  # of operators, and of reasons, so that the summary fits a screen
+_MOST_ROWS = 5  # of operators, and of reasons, so that the summary fits a screen
 _SMALL_SHARE = 0.1  # of a run: speeding up less than this is hardly noticed
 _WIDE_CHANNELS = 128  # from which algorithm="fast" gains
 _LARGE_DIFFERENCE = 1e-4  # over a hundred times float32's rounding
@@ -31,18 +31,21 @@ def _compiled(run: Run) -> Iterator[str]:
 
 
 def _timed(framework: str, run: Run, settings: Settings) -> Iterator[str]:
-    entries, comparisons, processes = run.totals.entries, run.totals.comparisons, len(run.process_seconds)
-    run_seconds = sum(run.process_seconds) - sum(each.overhead_seconds for each in comparisons)
+    entries, comparisons = run.totals.entries, run.totals.comparisons
+    # A worker that loads data may make one small call in all its life, which must not dilute the shares.
+    busiest = max(run.processes, key=lambda process: process.call_seconds)
+    run_seconds = _seconds(entries) * busiest.seconds / busiest.call_seconds  # of all, were they as busy
 
     def amount(chosen: list[Entry]) -> str:
         share = _seconds(chosen) / run_seconds
         return f"{counted(_calls(chosen), 'call')}, {duration(_seconds(chosen))}, {share:.0%} of the run"
 
     yield (
-        f"convgrad: {framework}'s calls in a run of {duration(run_seconds)}"
-        + f", summed over {processes} processes" * (processes > 1)
+        f"convgrad: {framework}'s calls in a run of {duration(busiest.seconds)}"
         + ", without the time spent comparing" * bool(comparisons)
     )
+    if len(run.processes) > 1:
+        yield f"Calls and times are summed over {len(run.processes)} processes. Shares are scaled to the busiest."
     yield f"Convolutions: {amount([entry for entry in entries if _is_convolution(entry)])}"
     yield from _taken_and_left(framework, entries, amount)
     if comparisons:

@@ -22,7 +22,7 @@ def report(*, compare: bool = False) -> Report:
     result prints as a table. Its ``entries`` are named tuples of ``operator``, ``shapes``, ``reason`` (None for calls
     that ran on convgrad), ``calls`` and ``seconds``.
 
-    With `compare`, a sample of the calls that `enable` takes is also run on PyTorch's own kernels, which changes no
+    With `compare`, a sample of the calls under `enable` is repeated with convgrad and without, which changes no
     result. ``comparisons`` then has named tuples of ``operator``, ``shapes``, ``calls``, ``seconds``,
     ``framework_seconds``, the relative ``difference`` of the results, and ``overhead_seconds``.
     """
@@ -31,7 +31,7 @@ def report(*, compare: bool = False) -> Report:
 
 def recorded(operator: str, reason: str | None, run: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     """``run(*arguments)``, listed in the open reports unless it fails. `reason` is None if `run` is convgrad's."""
-    if not open_reports:
+    if not open_reports or recorder.this_thread.is_comparing:
         return run(*arguments)
     stopwatch = Stopwatch(recorder)
     results = run(*arguments)

@@ -9,13 +9,13 @@ from torch import nn
 
 import convgrad.torch as ct
 from convgrad._adapter.report import Comparison
-from convgrad.torch._planning import comparison
-from convgrad.torch._planning.comparison import compare_if_wanted
+from convgrad.torch._enable import comparison
+from convgrad.torch._enable.comparison import compare_if_wanted
 
 
 def compared(ours, theirs, *arguments):
     with ct.report(compare=True) as report:
-        compare_if_wanted("operator", b"", ours, theirs, arguments)
+        compare_if_wanted("operator", ours, theirs, arguments)
     return report.comparisons
 
 
@@ -46,14 +46,26 @@ def test_every_operator_is_compared_and_nothing_changes(dtype):
 
 def test_calls_are_sampled_ever_more_rarely_and_afresh_in_each_report(monkeypatch):
     measured = []
-    monkeypatch.setattr(comparison, "_measure", lambda *call: measured.append(call[2][0]) or (1.0, 3.0, 1 / call[2][0]))
+
+    def measure(_ours, _theirs, arguments):
+        measured.append(int(arguments[0]))
+        return 1.0, 3.0, 1 / measured[-1]
+
+    monkeypatch.setattr(comparison, "_measure", measure)
     for _ in range(2):
         with ct.report(compare=True) as report:
             for number in range(1, 121):
-                compare_if_wanted("operator", b"", None, None, [number])
+                compare_if_wanted("operator", None, None, [torch.tensor([number])])
         (total,) = report.comparisons
-        assert total._replace(overhead_seconds=0) == Comparison("operator", (), 120, 120.0, 360.0, 1.0, 0)
+        assert total._replace(overhead_seconds=0) == Comparison("operator", ((1,),), 120, 120.0, 360.0, 1.0, 0)
     assert measured == [1, 10, 100] * 2
+
+
+def test_a_call_that_is_left_to_pytorch_is_compared_too_and_listed_once():
+    with ct.enable(), ct.report(compare=True) as report:
+        torch.conv2d(torch.ones(1, 1, 4, 4), torch.ones(1, 1, 3, 3))
+    assert [(entry.reason, entry.calls) for entry in report.entries] == [("it is too small to gain", 1)]
+    assert [(each.calls, each.difference) for each in report.comparisons] == [(1, 0)]
 
 
 def test_the_difference_of_known_results():

@@ -24,7 +24,7 @@ class Watcher:
         if name.removeprefix("convgrad.") not in FRAMEWORKS:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            if spec := finder.find_spec(name, path, target):
+            if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
                 if spec.loader and spec.submodule_search_locations:  # a lone paddle.py is the program's own
                     spec.loader = _WatchedLoader(spec, self)  # type: ignore[assignment]
                 return spec
@@ -32,12 +32,15 @@ class Watcher:
 
     def switch_on(self, framework: str) -> None:
         """It is called after the framework's import and after its adapter's, since either may import the other."""
+        cores = os.sched_getaffinity(0)
         try:
             adapter = import_module(f"convgrad.{framework}")
             if hasattr(adapter, "enable"):  # or else it is still being imported
                 import_module("convgrad._launcher.frameworks").switch_on(adapter, self._settings, self._start_time)
         except Exception as error:  # the program can still run, at its old speed
             print(f"convgrad: {FRAMEWORKS[framework]} keeps its own kernels: {error}", file=sys.stderr)
+        # Under OMP_PROC_BIND, loading OpenMP pins this thread to one core. JAX's threads would inherit that.
+        os.sched_setaffinity(0, cores)
 
     def print_report(self) -> None:
         if os.getpid() == self._settings["reporting_process"]:

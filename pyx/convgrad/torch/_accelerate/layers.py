@@ -50,7 +50,8 @@ def _find_layer_obstacle(*operands: Tensor | None) -> str | None:
 
 def fall_back(operator: str, reason: str, run: Callable[..., Tensor], *arguments: Any) -> Tensor:
     """``run(*arguments)``, listed in an open report. A tracer would record the listing too."""
-    if torch.compiler.is_compiling() or not open_reports or not any(isinstance(each, Tensor) for each in arguments):
+    is_listed = not torch.compiler.is_compiling() and open_reports and not torch.jit.is_tracing()
+    if not (is_listed and any(isinstance(each, Tensor) for each in arguments)):
         return run(*arguments)
     return recorded_with_gradient(operator, reason, run, arguments)
 

@@ -13,11 +13,13 @@ from convgrad._adapter.switch import Switch
 from convgrad._algorithms import ALGORITHMS
 from convgrad.torch._bridge import hidden_from_compiler
 from convgrad.torch._enable import columns, conv, norms
+from convgrad.torch._enable.comparison import compare_if_wanted
 from convgrad.torch._planning.cache import PlanCache, Run
+from convgrad.torch._report import open_reports
 
 _library: Any = None  # dropping it gives PyTorch its kernels back
 # Handles keep the last kernels alive for a thread of C++ that has entered one, and has yet to take the GIL.
-_last_kernels: list[object] = []
+_last_kernels: dict[str, Any] = {}
 
 
 def _planners(algorithm: str) -> dict[str, Callable[..., Run]]:
@@ -75,14 +77,14 @@ _switch = Switch(_apply)
 
 
 def _register() -> Any:
-    library, kernels = torch.library.Library("aten", "IMPL"), []
+    library, kernels = torch.library.Library("aten", "IMPL"), {}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for name in _PLANS["auto"]:
             kernel = _kernel(name, torch.library.get_kernel(f"aten::{name}", "CPU").call_boxed)
             library.impl(name, hidden_from_compiler(kernel), "CPU", with_keyset=True)
-            kernels.append(torch.library.get_kernel(f"aten::{name}", "CPU"))
-    _last_kernels[:] = kernels
+            kernels[name] = torch.library.get_kernel(f"aten::{name}", "CPU")
+    _last_kernels.update(kernels)
     return library
 
 
@@ -90,6 +92,11 @@ def _kernel(name: str, fallback: Run) -> Run:
     def run(keyset: object, *arguments: Any) -> Any:
         if (algorithm := _switch.algorithm) is None:
             return fallback(keyset, *arguments)
-        return _PLANS[algorithm][name].run(partial(fallback, keyset), arguments)
+        theirs = partial(fallback, keyset)
+        results = _PLANS[algorithm][name].run(theirs, arguments)
+        if open_reports:
+            # Entered as PyTorch enters it, so that the way into Python counts, also where the call is passed back.
+            compare_if_wanted(name.lstrip("_"), partial(_last_kernels[name].call_boxed, keyset), theirs, arguments)
+        return results
 
     return run

@@ -7,7 +7,6 @@ import torch
 
 from convgrad._adapter.fallback import Unsupported
 from convgrad.torch._bridge import signature_of
-from convgrad.torch._planning.comparison import compare_if_wanted
 from convgrad.torch._private import allows_fewer_digits, is_mkldnn_enabled, is_nnpack_enabled
 from convgrad.torch._report import open_reports, recorded
 
@@ -23,8 +22,7 @@ class PlanCache:
     """`planner` takes a call's arguments, and returns a function of any with the same shapes, strides and options.
 
     That function too may decline a call, before it writes anything. Unless it `lists_itself` in the report, it is
-    listed as `operator`, and compared with its fallback if a report asks.
-    `run_fallback` is what runs and lists a call that stays with PyTorch.
+    listed as `operator`. `run_fallback` is what runs and lists a call that stays with PyTorch.
     """
 
     def __init__(
@@ -44,14 +42,11 @@ class PlanCache:
             plan = self._plans.get(key) or self._add_plan(key, arguments)
         if not isinstance(plan, str):
             try:
-                if not open_reports or self._lists_itself:
-                    return plan(*arguments)
-                results = recorded(self._operator, None, plan, arguments)
+                if open_reports and not self._lists_itself:
+                    return recorded(self._operator, None, plan, arguments)
+                return plan(*arguments)
             except (Unsupported, ValueError, TypeError) as refusal:
                 plan = str(refusal)
-            else:
-                compare_if_wanted(self._operator, key, plan, fallback, arguments)
-                return results
         return self._run_fallback(self._operator, plan, fallback, arguments)
 
     def clear(self) -> None:

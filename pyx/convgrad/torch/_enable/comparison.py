@@ -1,4 +1,4 @@
-"""``report(compare=True)``: runs a sample of the calls again, on convgrad and on PyTorch, and drops those results."""
+"""``report(compare=True)``: repeats a sample of the calls with convgrad and without, and drops those results."""
 
 import math
 import time
@@ -12,9 +12,11 @@ import torch
 from torch import Tensor
 
 from convgrad._adapter.report import Comparison, Report
+from convgrad.torch._bridge import signature_of
 from convgrad.torch._report import open_reports, recorder, shapes_of
 
 _SAMPLING_RATIO = 10  # the 1st, 10th, 100th... call of a kind is sampled, since values change as a network trains
+_PIECES = 16  # of a result, which are compared one by one to save memory
 _MOST_TURNS, _ENOUGH_SECONDS = 3, 0.2  # of timing each side, after a first turn that warms it up
 
 
@@ -34,21 +36,27 @@ _samples: weakref.WeakKeyDictionary[Report, dict[object, _Sample]] = weakref.Wea
 
 
 def compare_if_wanted(
-    operator: str, signature: object, ours: Callable[..., Any], theirs: Callable[..., Any], arguments: Sequence[Any]
+    operator: str, ours: Callable[..., Any], theirs: Callable[..., Any], arguments: Sequence[Any]
 ) -> None:
-    """Calls with one `signature` have the same shapes, strides, types and options."""
+    """Calls are of one kind if they have the same shapes, strides, types and options."""
+    if recorder.this_thread.is_comparing:
+        return
     reports = [report for report in tuple(open_reports) if report.compares]
-    if not reports:
+    if not reports or (signature := signature_of(arguments)) is None:
         return
     start = time.perf_counter()
     sample = _samples.setdefault(reports[-1], {}).setdefault((operator, signature), _Sample())
     sample.calls += 1
     if sample.calls >= sample.next_measured_call:
         sample.next_measured_call *= _SAMPLING_RATIO
-        with suppress(Exception):  # such as running out of memory, which the program by itself would not have
-            sample.seconds, sample.framework_seconds, sample.difference = _measure(ours, theirs, arguments)
+        recorder.this_thread.is_comparing = True
+        try:
+            with suppress(Exception):  # such as running out of memory, which the program by itself would not have
+                sample.seconds, sample.framework_seconds, sample.difference = _measure(ours, theirs, arguments)
+        finally:
+            recorder.this_thread.is_comparing = False
     overhead = time.perf_counter() - start
-    recorder.thread_total.seconds += overhead  # which keeps it out of the time of an enclosing call
+    recorder.this_thread.seconds += overhead  # which keeps it out of the time of an enclosing call
     if sample.seconds:
         figures = sample.seconds, sample.framework_seconds, sample.difference
         recorder.add(Comparison(operator, shapes_of(arguments), 1, *figures, overhead))
@@ -88,17 +96,25 @@ def _difference(ours: Any, theirs: Any) -> float:
     """
     results = zip(*((each,) if isinstance(each, Tensor) else each for each in (ours, theirs)), strict=True)
     pairs = [(found, expected) for found, expected in results if found is not None]
-    norms = [_norm(expected) for _, expected in pairs]
+    distances, norms = zip(*(_distance_and_norm(*pair) for pair in pairs), strict=True)
     largest = 0.0
-    for (found, expected), norm in zip(pairs, norms, strict=True):
-        if not torch.equal(found.isfinite(), expected.isfinite()):
-            return math.inf
-        if distance := _norm(found - expected):
+    for (found, _), distance, norm in zip(pairs, distances, norms, strict=True):
+        if distance:
             scale = norm if found.ndim > 2 else max(norms)
             largest = max(largest, distance / scale if scale else math.inf)
     return largest
 
 
+def _distance_and_norm(found: Tensor, expected: Tensor) -> tuple[float, float]:
+    """Over the finite elements. The distance is infinite unless those are the same ones in both."""
+    distance = norm = 0.0
+    axis = min(found.ndim - 1, 1)  # the channels, since a batch may be of one
+    for ours, theirs in zip(found.tensor_split(_PIECES, axis), expected.tensor_split(_PIECES, axis), strict=True):
+        is_alike = torch.equal(ours.isfinite(), theirs.isfinite())
+        distance = math.hypot(distance, _norm(ours - theirs) if is_alike else math.inf)
+        norm = math.hypot(norm, _norm(theirs))
+    return distance, norm
+
+
 def _norm(tensor: Tensor) -> float:
-    """Of its finite elements."""
     return float(torch.linalg.vector_norm(tensor.nan_to_num(0.0, 0.0, 0.0), dtype=torch.float64))
