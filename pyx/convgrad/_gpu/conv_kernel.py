@@ -58,5 +58,8 @@ def _on_tensor_cores(outs: int, for_filter: bool, has_warpgroups: bool) -> ConvK
     kernel = ConvKernel("conv_mma", rows=128, columns=columns, result_rows=128, stages=2)
     if not has_warpgroups:  # some of those GPUs give a block only 99 KiB
         return kernel
-    # A narrow tile of an image has few slabs. More blocks, which hide its start and its store, then beat a third stage.
-    return kernel._replace(blocks=4) if columns < 128 and not for_filter else kernel._replace(stages=3)
+    if for_filter or columns == 128:
+        return kernel._replace(stages=3)
+    # A narrow tile of an image has few slabs. As many blocks as its registers allow, which hide its start and its
+    # store, then beat a third stage.
+    return kernel._replace(blocks=4 if columns == 32 else 3)
