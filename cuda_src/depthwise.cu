@@ -66,7 +66,7 @@ struct Four {
 // A tile's rows are a few terms, which every thread holds; the lanes' sums are then added up in order.
 constexpr int ROWS = 9, HELD = ROWS, ENTRY_STEP = LANES;
 #else
-// Under one thread's four columns all threads are lanes, and eight rows each would not fit in shared memory.
+// In a tile of four columns every thread is a lane, and eight rows for each would not fit in shared memory.
 constexpr int HELD = COLUMNS == FOUR ? 16 / sizeof(Real) : 8, ROWS = HELD * LANES, ENTRY_STEP = 1;
 #endif
 

@@ -81,8 +81,7 @@ __device__ inline void multiply_matrices(float (&c)[4], const unsigned (&a)[4], 
         MMA_M16N8K16("f16");
 }
 
-// ---- Hopper's products, by a warpgroup of four warps. They read shared memory by themselves, and run in the
-// background.
+// ---- Hopper's products, by a warpgroup of four warps. They read shared memory, and run in the background.
 
 // Before the barrier after which a product reads what this thread has written to shared memory.
 __device__ inline void publish_to_products() { asm volatile("fence.proxy.async.shared::cta;" : : : "memory"); }

@@ -1,5 +1,4 @@
-// A matrix of 16-bit values in shared memory, laid out for the tensor cores, and how a block's threads share its
-// copying.
+// A matrix of 16-bit values in shared memory: its layout for the tensor cores, and which thread copies what.
 #pragma once
 
 #include "elements.cuh"
@@ -26,8 +25,7 @@ template <int LINES, int LENGTH> struct alignas(1024) Matrix {
         return start + offset + unsigned(PANEL_STEP << 16) | LINES_STEP << 32 | 1ull << 62;
     }
 
-    // In each turn, a thread copies the same eight of a line. Its lines are a multiple of 8 apart, and so swizzled
-    // alike.
+    // In each turn, a thread copies the same eight of a line. Its lines are a multiple of 8 apart, so swizzled alike.
     static constexpr int LINE_THREADS = PANELS * PANEL / EIGHT;
     static constexpr int TURN_LINES = THREADS / LINE_THREADS, TURNS = LINES / TURN_LINES;
 

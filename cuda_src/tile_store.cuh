@@ -25,6 +25,7 @@ template <int ROWS, int COLUMNS>
 INLINE void store_image_packs(const Convolution &p, const Epilogue &epilogue, const Tile &tile,
                               const Places<ROWS> &rows, const Real (&biases)[COLUMNS],
                               const Results<ROWS, COLUMNS> &results) {
+    // A tile of under 16 bytes never comes here, but must compile.
     constexpr int COUNT = COLUMNS * sizeof(Element) < 16 ? COLUMNS : 16 / sizeof(Element);
     constexpr int PACKS = COLUMNS / COUNT, TURN_ROWS = THREADS / PACKS;
     const int first_row = threadIdx.x / PACKS, column = threadIdx.x % PACKS * COUNT;

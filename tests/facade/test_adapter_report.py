@@ -2,7 +2,8 @@
 
 import time
 
-from convgrad._adapter.report import Entry, Recorder, Report, Stopwatch
+from convgrad._adapter.records import Entry
+from convgrad._adapter.report import Recorder, Report, Stopwatch
 
 SHAPES = ((2, 3, 5), (4, 3, 1))
 

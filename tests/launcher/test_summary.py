@@ -4,7 +4,8 @@ import time
 
 import pytest
 
-from convgrad._adapter.report import Comparison, Entry, Recorder, Report, Totals
+from convgrad._adapter.records import Comparison, Entry, Totals
+from convgrad._adapter.report import Recorder, Report
 from convgrad._launcher import summary
 from convgrad._launcher.journal import Journal, Process, Run, read_journals
 from convgrad._launcher.settings import Settings

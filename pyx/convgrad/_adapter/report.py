@@ -4,85 +4,10 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Self
 
-Shapes = tuple[tuple[int, ...], ...]
-
-
-class Entry(NamedTuple):
-    """The calls of one operator on one set of shapes that ran in the same place, for the same reason."""
-
-    operator: str
-    shapes: Shapes
-    reason: str | None
-    """Why they were left to the framework. None if they ran on convgrad."""
-    calls: int
-    seconds: float
-    """In all, less that of any listed calls that they made."""
-
-    @property
-    def key(self) -> object:
-        return self.operator, self.shapes, self.reason
-
-    def plus(self, other: "Entry") -> "Entry":
-        return Entry(self.operator, self.shapes, self.reason, self.calls + other.calls, self.seconds + other.seconds)
-
-
-class Comparison(NamedTuple):
-    """The calls of one operator on one set of shapes, of which a sample was repeated with convgrad and without."""
-
-    operator: str
-    shapes: Shapes
-    calls: int
-    seconds: float
-    """What they all take with convgrad, going by the sample."""
-    framework_seconds: float
-    """What they all take without it, likewise."""
-    difference: float
-    """The largest in the sample: the norm of the difference between the results, over the norm of the framework's."""
-    overhead_seconds: float
-    """What the comparing itself took."""
-
-    @property
-    def key(self) -> object:
-        return self.operator, self.shapes
-
-    def plus(self, other: "Comparison") -> "Comparison":
-        return self._replace(
-            calls=self.calls + other.calls,
-            seconds=self.seconds + other.seconds,
-            framework_seconds=self.framework_seconds + other.framework_seconds,
-            difference=max(self.difference, other.difference),
-            overhead_seconds=self.overhead_seconds + other.overhead_seconds,
-        )
-
-
-Record: TypeAlias = Entry | Comparison
-
-
-class Totals:
-    """Sums the records that have the same key."""
-
-    def __init__(self) -> None:
-        self._by_key: dict[object, Any] = {}
-
-    def add(self, record: Record) -> Record:
-        """Returns the new total."""
-        earlier = self._by_key.get(record.key)
-        total = self._by_key[record.key] = earlier.plus(record) if earlier else record
-        return total
-
-    @property
-    def entries(self) -> list[Entry]:
-        """The longest first."""
-        entries = [total for total in self._by_key.values() if isinstance(total, Entry)]
-        return sorted(entries, key=lambda entry: -entry.seconds)
-
-    @property
-    def comparisons(self) -> list[Comparison]:
-        """The longest on the framework first."""
-        comparisons = [total for total in self._by_key.values() if isinstance(total, Comparison)]
-        return sorted(comparisons, key=lambda comparison: -comparison.framework_seconds)
+from convgrad._adapter.records import Comparison, Entry, Record, Shapes, Totals
+from convgrad._adapter.report_text import comparison_table, comparison_totals, counted, name_of
 
 
 class _ThreadState(threading.local):
@@ -183,40 +108,3 @@ class Report:
         if comparisons := self.comparisons:
             lines += [*comparison_table(comparisons, self.framework), *comparison_totals(comparisons, self.framework)]
         return "\n".join(lines)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def duration(seconds: float) -> str:
-    return (
-        f"{seconds:,.2f} s"
-        if seconds >= 1
-        else f"{1e3 * seconds:.3g} ms"
-        if seconds < 0.1
-        else f"{1e3 * seconds:.0f} ms"
-    )
-
-
-def name_of(record: Record) -> str:
-    return f"{record.operator}  {' '.join(str(list(shape)) for shape in record.shapes)}"
-
-
-def comparison_table(comparisons: list[Comparison], framework: str) -> list[str]:
-    lines = [f"{'calls':>7} {framework + ', ms':>12} {'convgrad, ms':>12} {'speed-up':>8} {'difference':>10}"]
-    for each in comparisons:
-        times = f"{1e3 * each.framework_seconds:12.2f} {1e3 * each.seconds:12.2f}"
-        speedup = each.framework_seconds / each.seconds
-        lines.append(f"{each.calls:7} {times} {speedup:7.2f}x {each.difference:10.1e}  {name_of(each)}")
-    return lines
-
-
-def comparison_totals(comparisons: list[Comparison], framework: str) -> list[str]:
-    ours, theirs = sum(each.seconds for each in comparisons), sum(each.framework_seconds for each in comparisons)
-    worst = max(comparisons, key=lambda each: each.difference)
-    return [
-        f"Time {'saved' if theirs >= ours else 'lost'}: {duration(abs(theirs - ours))}. These calls take "
-        f"{duration(theirs)} in stock {framework} and {duration(ours)} with convgrad ({theirs / ours:.2f}x).",
-        f"Largest relative difference: {worst.difference:.1e}, in {name_of(worst)}",
-    ]

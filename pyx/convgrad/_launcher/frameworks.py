@@ -23,9 +23,8 @@ def switch_on(adapter: ModuleType, fields: dict[str, Any], start_time: float) ->
     _switched_on.add(adapter)
     if settings.journal_folder:
         compares = settings.compare and adapter.__name__ == "convgrad.torch"
-        Journal(
-            Path(settings.journal_folder), adapter.report(compare=True) if compares else adapter.report(), start_time
-        )
+        report = adapter.report(compare=True) if compares else adapter.report()
+        Journal(Path(settings.journal_folder), report, start_time)
 
 
 def switch_off() -> None:

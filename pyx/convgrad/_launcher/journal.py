@@ -15,7 +15,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from convgrad._adapter.report import Comparison, Entry, Record, Report, Totals
+from convgrad._adapter.records import Comparison, Entry, Record, Totals
+from convgrad._adapter.report import Report
 
 _ROOM_TO_GROW = 160  # characters, for the numbers of a line
 _RECORD_TYPES: dict[str, Callable[..., Record]] = {"Entry": Entry, "Comparison": Comparison}

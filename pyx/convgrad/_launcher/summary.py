@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from convgrad._adapter.report import Entry, comparison_table, comparison_totals, counted, duration
+from convgrad._adapter.records import Entry
+from convgrad._adapter.report_text import comparison_table, comparison_totals, counted, duration
 from convgrad._launcher.journal import Run
 from convgrad._launcher.settings import Settings
 from convgrad.ops.explain import gains_from_integers

@@ -11,7 +11,8 @@ from jax.export import is_symbolic_dim
 from jax.interpreters import mlir
 
 from convgrad._adapter.fallback import Unsupported
-from convgrad._adapter.report import Entry, Recorder
+from convgrad._adapter.records import Entry
+from convgrad._adapter.report import Recorder
 from convgrad.jax._calls import Lowering, Problem, plan_call
 
 Rule = Callable[..., Any]

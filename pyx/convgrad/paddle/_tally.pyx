@@ -5,7 +5,7 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memcpy, memset
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
-from convgrad._adapter.report import Entry
+from convgrad._adapter.records import Entry
 
 
 cdef extern from "<pthread.h>" nogil:

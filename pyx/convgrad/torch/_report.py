@@ -5,7 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from convgrad._adapter.report import Recorder, Report, Shapes, Stopwatch
+from convgrad._adapter.records import Shapes
+from convgrad._adapter.report import Recorder, Report, Stopwatch
 from convgrad.torch._private import next_node_number, nodes_since
 
 _SHOWN_TENSORS = 3

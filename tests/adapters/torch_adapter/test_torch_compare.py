@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import convgrad.torch as ct
-from convgrad._adapter.report import Comparison
+from convgrad._adapter.records import Comparison
 from convgrad.torch._enable import comparison
 from convgrad.torch._enable.comparison import compare_if_wanted
 

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from convgrad._adapter.report import Comparison, Report
+from convgrad._adapter.records import Comparison
+from convgrad._adapter.report import Report
 from convgrad.torch._bridge import signature_of
 from convgrad.torch._report import open_reports, recorder, shapes_of
 
