@@ -139,8 +139,9 @@ def compiled(variant, architecture, folder):
     file, *defines = variant.split()
     source = folder / "checked.cu"
     source.write_text(with_layout_checks(file, defines))
-    # The least shared memory that a block gets on any supported GPU.
-    options = [*COMMON_OPTIONS, f"-DSHARED_BYTES={99 * 1024}", *(f"-D{define}" for define in defines)]
+    # The least shared memory that a block gets on any supported GPU; or what each of two gets on Hopper.
+    shared_kib = 113 if "WARPGROUPS=1" in defines else 99
+    options = [*COMMON_OPTIONS, f"-DSHARED_BYTES={shared_kib * 1024}", *(f"-D{define}" for define in defines)]
     command = ["nvcc", "-cubin", f"-arch={architecture}", "-Werror=all-warnings", "-Xptxas=-v", "-o", "/dev/null"]
     process = subprocess.run([*command, *options, source], capture_output=True, text=True)
     assert process.returncode == 0, process.stderr
