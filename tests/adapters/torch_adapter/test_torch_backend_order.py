@@ -135,3 +135,23 @@ def test_a_traced_graph_has_the_same_orders(mode):
     traced = make_fx(graph, tracing_mode=mode)(*inputs)
     assert traced.code.count("torch.ops.convgrad") == 2
     assert_close(traced(*inputs)[0], model(x), check_stride=True)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
+@pytest.mark.parametrize("memory_format", [torch.channels_last, torch.channels_last_3d], ids=str)
+def test_a_border_keeps_the_order_that_the_compiler_takes_it_to_lose(memory_format, mode):
+    conv, size = (nn.Conv2d, (9, 8)) if memory_format == torch.channels_last else (nn.Conv3d, (7, 9, 8))
+    model = nn.Sequential(conv(8, 8, 3, padding=1, padding_mode=mode), nn.Tanh(), conv(8, 8, 3), conv(8, 8, 3))
+    x = torch.randn(2, 8, *size).contiguous(memory_format=memory_format)  # in float64, no volume keeps its order
+    found, expected = torch.compile(model, backend="convgrad")(x), model(x)
+    assert_close(found, expected)
+    assert found.stride() == expected.stride()
+
+
+def test_so_does_the_operator_that_an_export_makes_of_it():
+    def program(x, w):
+        padded = torch.ops.aten.reflection_pad3d.default(x, [1] * 6)
+        return functional.conv3d(functional.conv3d(padded, w), w)
+
+    x, w = torch.randn(2, 8, 7, 9, 8).contiguous(memory_format=torch.channels_last_3d), torch.randn(8, 8, 3, 3, 3)
+    assert torch.compile(program, backend="convgrad")(x, w).stride() == program(x, w).stride()

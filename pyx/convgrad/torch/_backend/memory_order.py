@@ -41,6 +41,10 @@ _BLIND = (
     *(torch.cat, aten.cat.default, functional.interpolate, functional.pixel_shuffle),
 )
 _BLIND_STEPS = ("pad", "add", "add_", *ACTIVATION_STEPS)
+_BORDERS = (
+    *(aten.reflection_pad2d.default, aten.reflection_pad3d.default),
+    *(aten.replication_pad2d.default, aten.replication_pad3d.default),
+)
 _SIZES = ("size", aten.sym_size.int)
 
 
@@ -57,7 +61,7 @@ def free_memory_orders(graph: Graph, chains: Sequence[Chain]) -> None:
     chain_of = chains_by_node(chains)
     results = [chain.result for chain in chain_of.values()]
     results += [node for node in graph.nodes if node not in chain_of and _is_blind(node)]
-    free = {node for node in results if _has_order(node) and _is_contiguous(node)}
+    free = {node for node in results if _has_order(node) and _is_contiguous(node)} - _with_doubtful_strides(graph)
 
     def passes_on(node: Node) -> list[Node]:
         """The images whose order its result takes."""
@@ -100,6 +104,21 @@ def in_eager_order(image: Node) -> Node:
 def with_dense_strides(image: Tensor) -> Tensor:
     """``contiguous`` would keep the strides of axes of length 1, by which PyTorch chooses a later result's order."""
     return image if image.stride() == dense_strides(image.shape) else image.clone(memory_format=torch.contiguous_format)
+
+
+def _with_doubtful_strides(graph: Graph) -> set[Node]:
+    """The compiler's examples lose channels last at a reflected or repeated border, where eager PyTorch keeps it.
+
+    So they cannot tell the order of such a padded image, or of anything that is computed from it.
+    """
+    doubtful: set[Node] = set()
+    for node in graph.nodes:
+        is_pad = kind_of(node) == "pad" or node.target in _BORDERS
+        seems_contiguous = is_pad and _has_order(node) and example_of(node).ndim > 3 and _is_contiguous(node)
+        images = filter(_has_order, node.all_input_nodes)
+        if (seems_contiguous and not all(map(_is_contiguous, images))) or not doubtful.isdisjoint(node.all_input_nodes):
+            doubtful.add(node)
+    return doubtful
 
 
 def _is_blind(node: Node) -> bool:
