@@ -60,7 +60,8 @@ def _compiled(variant: compiler.Variant) -> tuple[str, str]:
     nvdisasm = next(file for file in metadata.files("nvidia-cuda-nvdisasm") or () if file.name == "nvdisasm").locate()
     with TemporaryDirectory() as folder:
         cubin = str(Path(folder, "kernel.cubin"))
-        command = [os.environ["CUDA_EMULATOR_NVCC"], "-cubin", "-arch=sm_90a", "-Xptxas=-v", "-o", cubin]
+        target = compiler.target_of(compiler.HOPPER)
+        command = [os.environ["CUDA_EMULATOR_NVCC"], "-cubin", f"-arch={target}", "-Xptxas=-v", "-o", cubin]
         command += [*compiler.options_for(variant.defines), str(compiler.SOURCES / variant.file)]
         report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
         return report, subprocess.check_output([str(nvdisasm), "--print-code", cubin], text=True)

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-VARIABLE = "CONVGRAD_LAUNCHER"  # sitecustomize.py reads it too
+VARIABLE = "CONVGRAD_LAUNCHER"  # startup/_convgrad_watcher.py reads it, and cannot import this
 _STARTUP_FOLDER = Path(__file__).absolute().with_name("startup")
 
 
