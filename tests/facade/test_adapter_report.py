@@ -20,6 +20,7 @@ def test_calls_are_summed_by_operator_shapes_and_reason_while_a_report_is_open()
     assert report.entries == [("conv", SHAPES, "it is empty", 1, 1.0), ("conv", SHAPES, None, 5, 0.75)]
     assert inner.entries == [("conv", SHAPES, None, 4, 0.5)]
     assert not unrelated.entries
+    assert repr(report) == str(report)  # as a notebook shows it
     assert str(report).splitlines() == [
         "On convgrad: 5 calls, 750.00 ms",
         "      5     750.00 ms  conv  [2, 3, 5] [4, 3, 1]",

@@ -96,7 +96,8 @@ class Report:
         with self._recorder.lock:
             return self._totals.comparisons
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
+        """The table, which a notebook then shows for a cell that ends with the report."""
         entries, lines = self.entries, []
         for title, is_left in ("On convgrad", False), (f"Left to {self.framework}", True):
             chosen = [entry for entry in entries if (entry.reason is not None) == is_left]
