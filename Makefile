@@ -117,9 +117,12 @@ test-free-threaded:
 	PYTHON=$(call conda,free-threaded)/bin/python wheels/build.sh x86_64
 	PYTHON=$(call conda,free-threaded)/bin/python wheels/test.sh newest $(PORT_TESTS) $(if $(ARGS),,tests/c_interface)
 
+# A Python under qemu cannot start another, which many tests of threads do.
+test-aarch64: MODE_TESTS := $(addprefix tests/cpu/runtime/test_float_mode.py::, test_calls_leave_the_mode_alone \
+	test_worker_threads_follow_the_caller_into_flush_to_zero_and_back)
 test-aarch64: $(BIN)/pip
 	PYTHON=$(PYTHON) wheels/build.sh aarch64
-	tools/test_aarch64.sh --brief $(or $(ARGS),--examples=25 $(KERNEL_TESTS))
+	tools/test_aarch64.sh --brief $(or $(ARGS),--examples=25 $(KERNEL_TESTS) $(MODE_TESTS))
 
 neon-model: build/neon/float32.s build/neon/float64.s | $(BIN)/pip
 	$(BIN)/python tools/model_neon.py --llvm-mca $(call conda,llvm)/bin/llvm-mca $^
