@@ -23,6 +23,8 @@ from support.layers import MEDIUM_LAYERS
 CALLS_A_ROUND = 12
 SOAK_SECONDS = 600
 MIB = 2**20
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # options of glibc's mallopt
+PR_SET_THP_DISABLE = 41  # an option of Linux's prctl
 
 
 class Prepared(c.Structure):
@@ -104,6 +106,15 @@ def test_mixed_callers_get_the_bits_of_a_serial_run(make_calls, seed):
     one_round(make_calls, seed)
 
 
+def keep_free_memory_out_of_the_footprint():
+    libc = c.CDLL(None)
+    # malloc_trim skips the free top of a thread's arena, which can grow to 64 MiB unless it has a limit.
+    assert libc.mallopt(M_TRIM_THRESHOLD, 128 * 1024)
+    assert libc.mallopt(M_MMAP_THRESHOLD, 16 * MIB)  # with that limit set, this no longer adapts by itself
+    # NumPy asks for huge pages under a large array. Once it is freed, a few bytes in its place would hold 2 MiB.
+    assert libc.prctl(PR_SET_THP_DISABLE, *map(c.c_ulong, (1, 0, 0, 0))) == 0
+
+
 def footprint():
     """Resident bytes, once malloc has returned what is free; threads; memory mappings."""
     gc.collect()
@@ -115,6 +126,7 @@ def footprint():
 
 @pytest.mark.soak
 def test_ten_minutes(make_calls):
+    keep_free_memory_out_of_the_footprint()
     samples, rounds, end = [], 0, time.monotonic() + SOAK_SECONDS
     while time.monotonic() < end:
         one_round(make_calls, rounds := rounds + 1)
